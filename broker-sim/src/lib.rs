@@ -1,0 +1,1 @@
+//! A Kafka cluster in one process, for tests and local development.

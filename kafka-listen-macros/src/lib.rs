@@ -1,0 +1,1 @@
+//! The attribute macros of kafka-listen. Use them through that crate.

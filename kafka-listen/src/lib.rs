@@ -1,0 +1,1 @@
+//! Annotated Kafka listeners and a `KafkaTemplate` for Rust services.
