@@ -1,0 +1,83 @@
+//! What one handler call is about.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::ack::Acknowledgment;
+use crate::codec::States;
+use crate::policy::span::{self, Span};
+use crate::record::{RawRecord, TopicName};
+use crate::template::KafkaTemplate;
+
+/// One call of a handler: its records, and all that its arguments are made from. Cheap to clone.
+#[derive(Clone)]
+pub struct Call(Arc<dyn CallSource>);
+
+/// The container's side of a [`Call`].
+pub(crate) trait CallSource: Send + Sync {
+    /// Never empty.
+    fn spans(&self) -> &[Span];
+    fn attempt(&self) -> u32;
+    fn states(&self) -> &States;
+    fn template(&self) -> KafkaTemplate;
+    fn acknowledgment(self: Arc<Self>) -> Acknowledgment;
+}
+
+impl Call {
+    pub(crate) fn new(source: Arc<dyn CallSource>) -> Self {
+        Self(source)
+    }
+
+    /// The record, or the first of a batch.
+    #[inline]
+    pub fn record(&self) -> RawRecord<'_> {
+        self.0.spans()[0].get(0)
+    }
+
+    /// Every record, in offset order: one, unless the handler takes a batch.
+    pub fn records(&self) -> impl Iterator<Item = RawRecord<'_>> + Clone {
+        span::records(self.0.spans())
+    }
+
+    /// How many records there are.
+    pub fn record_count(&self) -> usize {
+        self.0.spans().iter().map(Span::len).sum()
+    }
+
+    /// The topic that the records came from.
+    pub fn topic(&self) -> &TopicName {
+        self.record().topic()
+    }
+
+    /// Which attempt this is, from 1.
+    pub fn attempt(&self) -> u32 {
+        self.0.attempt()
+    }
+
+    /// A template whose sends must be confirmed before the records are settled.
+    pub fn template(&self) -> KafkaTemplate {
+        self.0.template()
+    }
+
+    pub(crate) fn states(&self) -> &States {
+        self.0.states()
+    }
+
+    /// From now on only the acknowledgment settles the records.
+    pub(crate) fn acknowledgment(&self) -> Acknowledgment {
+        Arc::clone(&self.0).acknowledgment()
+    }
+}
+
+impl fmt::Debug for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let first = self.record();
+        f.debug_struct("Call")
+            .field("topic", self.topic())
+            .field("partition", &first.partition())
+            .field("offset", &first.offset())
+            .field("records", &self.record_count())
+            .field("attempt", &self.attempt())
+            .finish()
+    }
+}
