@@ -2,4 +2,15 @@
 //!
 //! Nothing here does I/O or reads a clock, so property tests can drive all of it.
 
+pub(crate) mod commit;
+pub(crate) mod done_map;
+pub(crate) mod flow;
+mod lanes;
+pub(crate) mod retry;
+pub(crate) mod schedule;
 pub(crate) mod span;
+pub(crate) mod window;
+pub(crate) mod work;
+
+#[cfg(test)]
+mod model_tests;

@@ -1,0 +1,54 @@
+//! When a consumer may send its next commit.
+
+use std::time::{Duration, Instant};
+
+const INTERVAL: Duration = Duration::from_millis(100);
+
+/// One commit in flight; at once after a quiet spell or on request, and otherwise one an interval.
+#[derive(Debug, Default)]
+pub(crate) struct Pacer {
+    in_flight: bool,
+    last_sent: Option<Instant>,
+    last_failed: bool,
+}
+
+impl Pacer {
+    /// The earliest time for the next commit, or `None` while one is in flight.
+    pub(crate) fn next_at(&self, requested: bool, now: Instant) -> Option<Instant> {
+        // A request does not hurry the retry of a failure, or we would hammer a coordinator that is in trouble.
+        let hurried = requested && !self.last_failed;
+        (!self.in_flight).then(|| self.last_sent.filter(|_| !hurried).map_or(now, |sent| sent + INTERVAL))
+    }
+
+    pub(crate) fn sent(&mut self, now: Instant) {
+        self.in_flight = true;
+        self.last_sent = Some(now);
+    }
+
+    pub(crate) fn answered(&mut self, failed: bool) {
+        self.in_flight = false;
+        self.last_failed = failed;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn commits_are_prompt_but_paced() {
+        let (mut pacer, start) = (Pacer::default(), Instant::now());
+        assert_eq!(pacer.next_at(false, start), Some(start));
+
+        pacer.sent(start);
+        assert_eq!(pacer.next_at(true, start + 2 * INTERVAL), None);
+
+        pacer.answered(false);
+        assert_eq!(pacer.next_at(false, start), Some(start + INTERVAL));
+        assert_eq!(pacer.next_at(true, start), Some(start));
+
+        pacer.sent(start);
+        pacer.answered(true);
+        assert_eq!(pacer.next_at(true, start), Some(start + INTERVAL));
+    }
+}

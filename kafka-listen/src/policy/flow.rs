@@ -1,0 +1,146 @@
+//! How the partitions of one consumer share its window and its prefetch budget.
+
+use std::ops::AddAssign;
+
+/// An amount of records.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Load {
+    pub(crate) records: usize,
+    pub(crate) bytes: usize,
+}
+
+impl AddAssign for Load {
+    fn add_assign(&mut self, other: Self) {
+        self.records += other.records;
+        self.bytes += other.bytes;
+    }
+}
+
+/// What one partition has in the window, and the size that its next record is likely to have.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Tenant {
+    pub(crate) load: Load,
+    pub(crate) record_bytes: usize,
+}
+
+/// The window of unsettled records. A quarter of it is set aside in equal places, so that partitions that are
+/// stuck cannot shut out the others; the rest goes to whoever asks first.
+pub(crate) struct Room {
+    place: Load,
+    /// What is neither used nor set aside.
+    free: Load,
+}
+
+impl Room {
+    pub(crate) fn new(limit: Load, tenants: impl ExactSizeIterator<Item = Tenant>) -> Self {
+        let places = 4 * tenants.len().max(1);
+        let place = Load { records: (limit.records / places).max(1), bytes: limit.bytes / places };
+        let mut room = Self { place, free: limit };
+        for tenant in tenants {
+            room.claim(Load::default(), room.claim_of(tenant));
+        }
+        room
+    }
+
+    /// How many more records `tenant` may take. An empty partition may always take one.
+    pub(crate) fn records_for(&self, tenant: Tenant) -> usize {
+        let claim = self.claim_of(tenant);
+        let records = self.free.records + (claim.records - tenant.load.records);
+        let bytes = self.free.bytes + (claim.bytes - tenant.load.bytes);
+        records.min(bytes / tenant.record_bytes.max(1))
+    }
+
+    /// Whether `tenant` has so little left that it should be fetched for again, if it has been parked.
+    pub(crate) fn runs_low(&self, tenant: Tenant) -> bool {
+        tenant.load.records <= self.records_for(tenant)
+    }
+
+    /// Notes that a tenant has taken records in.
+    pub(crate) fn grow(&mut self, before: Tenant, after: Tenant) {
+        self.claim(self.claim_of(before), self.claim_of(after));
+    }
+
+    fn claim(&mut self, before: Load, after: Load) {
+        self.free.records = self.free.records.saturating_sub(after.records.saturating_sub(before.records));
+        self.free.bytes = self.free.bytes.saturating_sub(after.bytes.saturating_sub(before.bytes));
+    }
+
+    fn claim_of(&self, tenant: Tenant) -> Load {
+        Load {
+            records: tenant.load.records.max(self.place.records),
+            bytes: tenant.load.bytes.max(self.place.bytes).max(tenant.record_bytes),
+        }
+    }
+}
+
+/// What librdkafka spends on each queued record besides its bytes.
+pub(crate) const QUEUED_RECORD_OVERHEAD: usize = 320;
+
+/// One partition's records that librdkafka has fetched and we have had no room for.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Prefetched {
+    /// Names the partition to the caller.
+    pub(crate) index: usize,
+    pub(crate) bytes: usize,
+    /// What the consumer has taken from other partitions while the oldest of these records waited. Each queued
+    /// record keeps its whole fetch response alive, so this much may be held on their account.
+    pub(crate) overtaken_by: usize,
+    /// Records in the window: the more there are, the longer it can go without fetching.
+    pub(crate) unsettled: usize,
+}
+
+/// The partitions to park (pause, dropping their prefetch) so that `waiting` fits in `budget` bytes.
+pub(crate) fn partitions_to_park(mut waiting: Vec<Prefetched>, budget: usize) -> Vec<usize> {
+    let mut parked: Vec<usize> = waiting.extract_if(.., |p| p.overtaken_by > budget).map(|p| p.index).collect();
+    let mut total: usize = waiting.iter().map(|partition| partition.bytes).sum();
+    if total > budget {
+        waiting.sort_unstable_by_key(|partition| partition.unsettled);
+        // Pausing is slow, so go well below the budget and not do it again at once.
+        while total > budget / 4 * 3
+            && let Some(partition) = waiting.pop()
+        {
+            total -= partition.bytes;
+            parked.push(partition.index);
+        }
+    }
+    parked
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn the_window_holds_its_limit_and_a_place_for_each_partition(
+            records in 1..5_000_usize,
+            bytes in 1..500_000_usize,
+            sizes in prop::collection::vec(1..3_000_usize, 1..40),
+            steps in prop::collection::vec((any::<prop::sample::Index>(), any::<bool>()), 0..200),
+        ) {
+            let mut tenants: Vec<Tenant> =
+                sizes.iter().map(|size| Tenant { load: Load::default(), record_bytes: *size }).collect();
+            for (which, takes) in steps {
+                let room = Room::new(Load { records, bytes }, tenants.iter().copied());
+                prop_assert!(tenants.iter().all(|tenant| tenant.load.records > 0 || room.records_for(*tenant) > 0));
+                let tenant = which.get_mut(&mut tenants);
+                let held = if takes { tenant.load.records + room.records_for(*tenant) } else { tenant.load.records / 3 };
+                tenant.load = Load { records: held, bytes: held * tenant.record_bytes };
+
+                let one_each: usize = sizes.iter().map(|size| (*size).max(bytes / 4 / sizes.len())).sum();
+                prop_assert!(tenants.iter().map(|t| t.load.records).sum::<usize>() <= records.max(sizes.len()));
+                prop_assert!(tenants.iter().map(|t| t.load.bytes).sum::<usize>() <= bytes.max(one_each));
+            }
+        }
+    }
+
+    #[test]
+    fn parking_takes_the_best_stocked_partitions_and_those_that_pin_old_fetches() {
+        let partition = |index, bytes, overtaken_by, unsettled| Prefetched { index, bytes, overtaken_by, unsettled };
+        assert_eq!(partitions_to_park(vec![partition(0, 50, 0, 9), partition(1, 50, 100, 1)], 100), [0_usize; 0]);
+        assert_eq!(partitions_to_park(vec![partition(0, 60, 0, 1), partition(1, 60, 0, 9)], 100), [1]);
+        assert_eq!(partitions_to_park(vec![partition(0, 1, 101, 1), partition(1, 60, 0, 9)], 100), [0]);
+    }
+}

@@ -1,0 +1,187 @@
+//! The queues of one partition. Work in one lane runs in order, one call at a time; lanes run side by side.
+
+use std::cmp::Reverse;
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, BinaryHeap, HashMap, VecDeque};
+use std::time::Instant;
+
+use smallvec::SmallVec;
+
+use super::work::{LaneId, Work};
+
+/// The work of one job, in offset order.
+pub(super) type Parts<F> = SmallVec<[Work<F>; 1]>;
+
+/// Lanes by the offset at their head, lowest first, which closes gaps soonest.
+type ByOffset = BinaryHeap<Reverse<(i64, LaneId)>>;
+
+pub(super) struct Lanes<F> {
+    /// Only lanes that have work, or whose work is out.
+    lanes: HashMap<LaneId, Lane<F>>,
+    ready: ByOffset,
+    sleeping: BinaryHeap<Reverse<(Instant, LaneId)>>,
+    /// Retries that wait out their delay beside their lane, not in it.
+    aside: BTreeMap<(Instant, i64), Work<F>>,
+    /// Records in all lanes.
+    queued: usize,
+}
+
+struct Lane<F> {
+    queue: VecDeque<Work<F>>,
+    state: State,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    /// Its head is waiting out a delay, or it has not been looked at yet.
+    Asleep,
+    /// Listed in `ready`.
+    Ready,
+    /// A job has some of its work.
+    Busy,
+}
+
+impl<F> Lanes<F> {
+    pub(super) fn new() -> Self {
+        let (ready, sleeping) = (BinaryHeap::new(), BinaryHeap::new());
+        Self { lanes: HashMap::new(), ready, sleeping, aside: BTreeMap::new(), queued: 0 }
+    }
+
+    pub(super) fn queued(&self) -> usize {
+        self.queued
+    }
+
+    /// The oldest work that could run now.
+    pub(super) fn first_ready(&self) -> Option<&Work<F>> {
+        self.ready.peek().and_then(|Reverse((_, lane))| self.lanes[lane].queue.front())
+    }
+
+    /// Puts `work` in its lane, in offset order.
+    pub(super) fn insert(&mut self, work: Work<F>, now: Instant) {
+        let id = work.lane;
+        self.queued += work.span.len();
+        let new_lane = || Lane { queue: VecDeque::with_capacity(1), state: State::Asleep };
+        let lane = self.lanes.entry(id).or_insert_with(new_lane);
+        let offset = work.span.first_offset();
+        let place = match lane.queue.back() {
+            Some(last) if last.span.first_offset() > offset => {
+                lane.queue.partition_point(|other| other.span.first_offset() < offset)
+            }
+            _ => lane.queue.len(),
+        };
+        lane.queue.insert(place, work);
+        if place == 0 {
+            self.wake(id, now);
+        }
+    }
+
+    /// Like [`insert`](Self::insert), but later records of the lane do not wait for the work's delay.
+    pub(super) fn insert_when_due(&mut self, work: Work<F>, now: Instant) {
+        match work.not_before {
+            Some(due) if due > now => drop(self.aside.insert((due, work.span.first_offset()), work)),
+            _ => self.insert(work, now),
+        }
+    }
+
+    /// Takes the oldest work that can run, whole. Its lane is busy until [`free`](Self::free).
+    pub(super) fn take_run(&mut self) -> Parts<F> {
+        let lane = self.ready.pop().map(|Reverse((_, lane))| lane);
+        lane.map(|lane| self.take_head(lane, usize::MAX)).into_iter().collect()
+    }
+
+    /// Takes up to `max` records for one call, oldest first, from as many lanes as it needs.
+    pub(super) fn take_batch(&mut self, max: usize, now: Instant) -> Parts<F> {
+        let mut parts = Parts::new();
+        let (mut count, mut limit) = (0, max);
+        // Lanes that this batch already holds, and may take more from.
+        let mut held = ByOffset::new();
+        while count < limit {
+            let from_held = held.peek() > self.ready.peek();
+            let source = if from_held { &mut held } else { &mut self.ready };
+            let Some(&Reverse((_, id))) = source.peek() else { break };
+            let head = &self.lanes[&id].queue[0];
+            let head_limit = if head.verdict.is_some() { 1 } else { head.batch_limit };
+            if count > 0 && (head_limit <= count || head.not_before.is_some_and(|due| due > now)) {
+                if from_held {
+                    held.pop();
+                    continue;
+                }
+                break;
+            }
+            source.pop();
+            limit = limit.min(head_limit);
+            let part = self.take_head(id, limit - count);
+            count += part.span.len();
+            parts.push(part);
+            if let Some(next) = self.lanes[&id].queue.front() {
+                held.push(Reverse((next.span.first_offset(), id)));
+            }
+        }
+        parts.sort_unstable_by_key(|part| part.span.first_offset());
+        parts
+    }
+
+    fn take_head(&mut self, id: LaneId, at_most: usize) -> Work<F> {
+        let lane = self.lanes.get_mut(&id).expect("a lane that is listed exists");
+        lane.state = State::Busy;
+        let work = if lane.queue[0].span.len() > at_most {
+            lane.queue[0].split_front(at_most)
+        } else {
+            lane.queue.pop_front().expect("a lane that is listed has work")
+        };
+        self.queued -= work.span.len();
+        work
+    }
+
+    /// Lets a busy lane go on.
+    pub(super) fn free(&mut self, id: LaneId, now: Instant) {
+        if let Some(lane) = self.lanes.get_mut(&id).filter(|lane| lane.state == State::Busy) {
+            lane.state = State::Asleep;
+            self.wake(id, now);
+        }
+    }
+
+    /// Looks at the head of a sleeping lane again.
+    pub(super) fn wake(&mut self, id: LaneId, now: Instant) {
+        let Entry::Occupied(mut entry) = self.lanes.entry(id) else { return };
+        let lane = entry.get_mut();
+        if lane.state != State::Asleep {
+            return;
+        }
+        while let Some(head) = lane.queue.front_mut() {
+            self.queued -= head.span.len();
+            head.span.drop_settled_front();
+            self.queued += head.span.len();
+            match head.not_before {
+                _ if head.span.is_empty() => {
+                    lane.queue.pop_front();
+                    continue;
+                }
+                Some(due) if due > now => self.sleeping.push(Reverse((due, id))),
+                _ => {
+                    lane.state = State::Ready;
+                    self.ready.push(Reverse((head.span.first_offset(), id)));
+                }
+            }
+            return;
+        }
+        entry.remove();
+    }
+
+    /// Wakes all that is due.
+    pub(super) fn tick(&mut self, now: Instant) {
+        while let Some(entry) = self.aside.first_entry().filter(|entry| entry.key().0 <= now) {
+            let work = entry.remove();
+            self.insert(work, now);
+        }
+        while let Some(&Reverse((_, id))) = self.sleeping.peek().filter(|Reverse((due, _))| *due <= now) {
+            self.sleeping.pop();
+            self.wake(id, now);
+        }
+    }
+
+    pub(super) fn next_due(&self) -> Option<Instant> {
+        let sleeping = self.sleeping.peek().map(|Reverse((due, _))| *due);
+        sleeping.into_iter().chain(self.aside.first_key_value().map(|((due, _), _)| *due)).min()
+    }
+}

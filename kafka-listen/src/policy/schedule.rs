@@ -1,0 +1,329 @@
+//! Which records a listener's handler gets next, across all its partitions.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use smallvec::SmallVec;
+
+use super::lanes::{Lanes, Parts};
+use super::retry::{self, Decision, Retries, RetryRules};
+use super::span::Span;
+use super::work::{Fault, LaneId, Retry, Tries, Verdict, Work};
+use crate::config::Ordering;
+use crate::record::RawRecord;
+
+/// Names one spell of holding one partition. Ids are never reused, so what comes late finds nothing to change.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct TenureId(pub(crate) u64);
+
+#[derive(Debug, Clone)]
+pub(crate) struct Rules {
+    pub(crate) ordering: Ordering,
+    /// For a batch handler: the most records in a call, and how long the first waits for that many.
+    pub(crate) batch: Option<(usize, Duration)>,
+    pub(crate) retry: RetryRules,
+}
+
+/// Work that one worker has to itself until it calls [`Scheduler::finish`].
+pub(crate) struct Job<F> {
+    pub(crate) tenure: TenureId,
+    parts: Parts<F>,
+}
+
+impl<F> Job<F> {
+    /// The records, in offset order: one batch, or a run to handle one by one. Some may be settled already.
+    pub(crate) fn spans(&self) -> impl Iterator<Item = &Span> {
+        self.parts.iter().map(|part| &part.span)
+    }
+
+    pub(crate) fn tries(&self) -> Tries {
+        self.parts[0].tries
+    }
+
+    /// If set, the job is not for the handler: it is to carry this out for its one record.
+    pub(crate) fn verdict(&self) -> Option<&Verdict<F>> {
+        self.parts[0].verdict.as_ref()
+    }
+}
+
+/// How a [`Job`] ended.
+pub(crate) struct Outcome<F> {
+    /// Records below this offset are settled, or wait for an acknowledgment. Unsettled ones from it on come again.
+    pub(crate) done_below: i64,
+    pub(crate) fault: Option<Fault<F>>,
+}
+
+/// The latest failure of a record that is still unsettled.
+pub(crate) struct Trouble<F> {
+    record: Span,
+    pub(crate) attempts: u32,
+    pub(crate) cause: Arc<F>,
+}
+
+pub(crate) struct Scheduler<F> {
+    ordering: Ordering,
+    batch: Option<(usize, Duration)>,
+    retries: Retries,
+    key_hasher: RandomState,
+    partitions: BTreeMap<TenureId, Partition<F>>,
+    /// Partitions that may have a job, taking turns.
+    turns: VecDeque<TenureId>,
+    paused: bool,
+    /// No later than the first time at which [`tick`](Self::tick) has something to do.
+    next_due: Option<Instant>,
+}
+
+struct Partition<F> {
+    lanes: Lanes<F>,
+    /// How many retry topics its records have passed through.
+    hops: usize,
+    has_turn: bool,
+    /// No more jobs start, and no failure counts.
+    stopped: bool,
+    jobs_out: usize,
+    troubles: BTreeMap<i64, Trouble<F>>,
+}
+
+impl<F> Scheduler<F> {
+    pub(crate) fn new(rules: Rules, seed: u64) -> Self {
+        Self {
+            ordering: rules.ordering,
+            batch: rules.batch,
+            retries: Retries::new(rules.retry, seed),
+            key_hasher: RandomState::new(),
+            partitions: BTreeMap::new(),
+            turns: VecDeque::new(),
+            paused: false,
+            next_due: None,
+        }
+    }
+
+    pub(crate) fn open(&mut self, id: TenureId, hops: usize) {
+        let (lanes, troubles) = (Lanes::new(), BTreeMap::new());
+        self.partitions.insert(id, Partition { lanes, hops, has_turn: false, stopped: false, jobs_out: 0, troubles });
+    }
+
+    /// Stops dispatch for good. Jobs that are out may finish.
+    pub(crate) fn stop(&mut self, id: TenureId) {
+        if let Some(partition) = self.partitions.get_mut(&id) {
+            partition.stopped = true;
+        }
+    }
+
+    pub(crate) fn close(&mut self, id: TenureId) {
+        self.partitions.remove(&id);
+    }
+
+    pub(crate) fn set_paused(&mut self, paused: bool) {
+        self.paused = paused;
+    }
+
+    pub(crate) fn has_jobs_out(&self, id: TenureId) -> bool {
+        self.partitions.get(&id).is_some_and(|partition| partition.jobs_out > 0)
+    }
+
+    /// Whether [`take`](Self::take) is worth calling.
+    pub(crate) fn may_have_job(&self) -> bool {
+        !self.paused && !self.turns.is_empty()
+    }
+
+    pub(crate) fn next_due(&self) -> Option<Instant> {
+        self.next_due
+    }
+
+    pub(crate) fn note_success(&mut self) {
+        self.retries.note_success();
+    }
+
+    pub(crate) fn in_outage(&self) -> bool {
+        self.retries.in_outage()
+    }
+
+    /// Queues newly released records.
+    pub(crate) fn push(&mut self, id: TenureId, span: Span, now: Instant) {
+        let work = self.work_of(span, Tries::default(), now);
+        self.change(id, now, |partition, _| work.into_iter().for_each(|work| partition.lanes.insert(work, now)));
+    }
+
+    pub(crate) fn take(&mut self, now: Instant) -> Option<Job<F>> {
+        while self.may_have_job() {
+            let tenure = self.turns.pop_front()?;
+            let batch = self.batch;
+            let parts = self.change(tenure, now, |partition, _| {
+                partition.has_turn = false;
+                partition.job_ready_at(batch).filter(|at| *at <= now)?;
+                partition.jobs_out += 1;
+                Some(match batch {
+                    Some((max, _)) => partition.lanes.take_batch(max, now),
+                    None => partition.lanes.take_run(),
+                })
+            });
+            if let Some(parts) = parts.flatten() {
+                return Some(Job { tenure, parts });
+            }
+        }
+        None
+    }
+
+    pub(crate) fn finish(&mut self, job: Job<F>, outcome: Outcome<F>, now: Instant) {
+        self.change(job.tenure, now, |partition, retries| {
+            partition.jobs_out -= 1;
+            let lanes: SmallVec<[LaneId; 1]> = job.parts.iter().map(|part| part.lane).collect();
+            let mut left = job.parts;
+            left.retain(|part| {
+                part.span.drop_front(part.span.count_below(outcome.done_below));
+                part.span.drop_settled_front();
+                !part.span.is_empty()
+            });
+            if let Some(fault) = outcome.fault {
+                left = partition.after_fault(left, fault, retries, now);
+            }
+            left.into_iter().rev().for_each(|work| partition.lanes.insert(work, now));
+            lanes.into_iter().for_each(|lane| partition.lanes.free(lane, now));
+        });
+    }
+
+    /// Fails a call that had returned, and was waiting for its acknowledgment. Its lanes have moved on since.
+    pub(crate) fn fail_late(&mut self, id: TenureId, spans: &[Span], tries: Tries, fault: Fault<F>, now: Instant) {
+        let left = spans.iter().flat_map(|span| self.work_of(span.clone(), tries, now)).collect();
+        self.change(id, now, |partition, retries| {
+            for work in partition.after_fault(left, fault, retries, now) {
+                partition.lanes.insert_when_due(work, now);
+            }
+        });
+    }
+
+    /// Lets the lane of a record that was settled from outside go on without waiting for its delay.
+    pub(crate) fn pass_over(&mut self, id: TenureId, record: RawRecord<'_>, now: Instant) {
+        let lane = self.lane_of(record);
+        self.change(id, now, |partition, _| partition.lanes.wake(lane, now));
+    }
+
+    /// Makes runnable all whose delay has passed.
+    pub(crate) fn tick(&mut self, now: Instant) {
+        if self.next_due.take_if(|due| *due <= now).is_some() {
+            for id in self.partitions.keys().copied().collect::<Vec<_>>() {
+                self.change(id, now, |partition, _| partition.lanes.tick(now));
+            }
+        }
+    }
+
+    /// The failures of a partition's unsettled records, by offset.
+    pub(crate) fn troubles(&mut self, id: TenureId) -> Option<&BTreeMap<i64, Trouble<F>>> {
+        let troubles = &mut self.partitions.get_mut(&id)?.troubles;
+        troubles.retain(|_, trouble| !trouble.record.is_settled(0));
+        Some(troubles)
+    }
+
+    /// Applies `change` to a partition, then gives it a turn or a wake-up time if it needs one.
+    fn change<R>(
+        &mut self,
+        id: TenureId,
+        now: Instant,
+        change: impl FnOnce(&mut Partition<F>, &mut Retries) -> R,
+    ) -> Option<R> {
+        let partition = self.partitions.get_mut(&id)?;
+        let result = change(partition, &mut self.retries);
+        let ready_at = partition.job_ready_at(self.batch);
+        if !partition.has_turn && ready_at.is_some_and(|at| at <= now) {
+            partition.has_turn = true;
+            self.turns.push_back(id);
+        }
+        let wake_ups = [self.next_due, partition.lanes.next_due(), ready_at.filter(|at| *at > now)];
+        self.next_due = wake_ups.into_iter().flatten().min();
+        Some(result)
+    }
+
+    fn work_of(&self, mut span: Span, tries: Tries, now: Instant) -> Parts<F> {
+        span.drop_settled_front();
+        let work = |span: Span| {
+            let lane = self.lane_of(span.get(0));
+            Work::new(span, lane, now, tries)
+        };
+        match self.ordering {
+            Ordering::Partition => (!span.is_empty()).then(|| work(span)).into_iter().collect(),
+            Ordering::Key | Ordering::None => span.unsettled().map(|index| work(span.one(index))).collect(),
+        }
+    }
+
+    /// Two keys with one hash only wait for each other, which is safe.
+    fn lane_of(&self, record: RawRecord<'_>) -> LaneId {
+        match self.ordering {
+            Ordering::Partition => 0,
+            Ordering::Key => self.key_hasher.hash_one(record.key()),
+            Ordering::None => record.offset().cast_unsigned(),
+        }
+    }
+}
+
+impl<F> Partition<F> {
+    /// When the next job can start, if there is work for one: a batch may wait to fill.
+    fn job_ready_at(&self, batch: Option<(usize, Duration)>) -> Option<Instant> {
+        let first = self.lanes.first_ready().filter(|_| !self.stopped)?;
+        Some(match batch {
+            Some((max, wait)) if self.lanes.queued() < max && first.tries == Tries::default() => {
+                retry::after(first.arrived, wait)
+            }
+            _ => first.arrived,
+        })
+    }
+
+    /// Marks the records of a failed call with what is to happen to them next.
+    fn after_fault(&mut self, mut left: Parts<F>, fault: Fault<F>, retries: &mut Retries, now: Instant) -> Parts<F> {
+        if self.stopped {
+            return left;
+        }
+        let Some(culprit) = fault.culprit else {
+            // Halving the batch until the bad record stands alone costs the good ones no attempt.
+            let half = left.iter().map(|work| work.span.unsettled_count()).sum::<usize>().div_ceil(2);
+            for work in &mut left {
+                work.tries.calls = work.tries.calls.saturating_add(1);
+                work.batch_limit = work.batch_limit.min(half.max(1));
+                if let Retry::After(delay) = fault.retry {
+                    work.not_before = Some(retry::after(now, delay));
+                }
+            }
+            return left;
+        };
+        let mut marked = Parts::new();
+        for mut work in left {
+            if work.span.find(culprit).is_some_and(|record| !record.is_settled(0)) {
+                let before = work.span.count_below(culprit);
+                if before > 0 {
+                    marked.push(work.split_front(before));
+                }
+                let mut failed = work.split_front(1);
+                self.charge(&mut failed, &fault, retries, now);
+                marked.push(failed);
+            }
+            if !work.span.is_empty() {
+                marked.push(work);
+            }
+        }
+        marked
+    }
+
+    /// Counts a failure against the one record of `work`.
+    fn charge(&mut self, work: &mut Work<F>, fault: &Fault<F>, retries: &mut Retries, now: Instant) {
+        work.batch_limit = 1;
+        work.tries.failures = work.tries.failures.saturating_add(1);
+        if work.verdict.is_some() {
+            // The record stays unsettled for as long as its verdict cannot be carried out.
+            work.not_before = Some(retries.backoff(work.tries.failures, now));
+        } else {
+            work.tries.calls = work.tries.calls.saturating_add(1);
+            match retries.decide(fault.retry, work.tries.failures, self.hops, now) {
+                Decision::TryAgainAt(due) => work.not_before = Some(due),
+                Decision::Then(next) => {
+                    work.verdict = Some(Verdict { next, cause: Arc::clone(&fault.cause) });
+                    work.tries.failures = 0;
+                }
+            }
+        }
+        let trouble =
+            Trouble { record: work.span.clone(), attempts: work.tries.calls, cause: Arc::clone(&fault.cause) };
+        self.troubles.insert(work.span.first_offset(), trouble);
+    }
+}
