@@ -10,19 +10,22 @@ pub(crate) struct Pacer {
     in_flight: bool,
     last_sent: Option<Instant>,
     last_failed: bool,
+    quiet: bool,
 }
 
 impl Pacer {
     /// The earliest time for the next commit, or `None` while one is in flight.
     pub(crate) fn next_at(&self, requested: bool, now: Instant) -> Option<Instant> {
         // A request does not hurry the retry of a failure, or we would hammer a coordinator that is in trouble.
-        let hurried = requested && !self.last_failed;
+        let hurried = (requested || self.quiet) && !self.last_failed;
         (!self.in_flight).then(|| self.last_sent.filter(|_| !hurried).map_or(now, |sent| sent + INTERVAL))
     }
 
-    pub(crate) fn sent(&mut self, now: Instant) {
+    /// A commit that only stores where a partition starts does not end a quiet spell.
+    pub(crate) fn sent(&mut self, now: Instant, shows_progress: bool) {
         self.in_flight = true;
         self.last_sent = Some(now);
+        self.quiet = !shows_progress;
     }
 
     pub(crate) fn answered(&mut self, failed: bool) {
@@ -38,16 +41,18 @@ mod tests {
     #[test]
     fn commits_are_prompt_but_paced() {
         let (mut pacer, start) = (Pacer::default(), Instant::now());
+        pacer.sent(start, false);
+        pacer.answered(false);
         assert_eq!(pacer.next_at(false, start), Some(start));
 
-        pacer.sent(start);
+        pacer.sent(start, true);
         assert_eq!(pacer.next_at(true, start + 2 * INTERVAL), None);
 
         pacer.answered(false);
         assert_eq!(pacer.next_at(false, start), Some(start + INTERVAL));
         assert_eq!(pacer.next_at(true, start), Some(start));
 
-        pacer.sent(start);
+        pacer.sent(start, true);
         pacer.answered(true);
         assert_eq!(pacer.next_at(true, start), Some(start + INTERVAL));
     }

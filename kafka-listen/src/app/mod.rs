@@ -1,0 +1,169 @@
+//! Starting and stopping an app.
+
+mod handle;
+mod running;
+
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::{mpsc, watch};
+
+pub use self::handle::AppHandle;
+pub use self::running::{RunningApp, Unfinished};
+use crate::admin::NewTopic;
+use crate::codec::States;
+use crate::config::{KafkaConfig, ListenerSettings};
+use crate::container::{Container, Services};
+use crate::error::Error;
+use crate::handler::HandlerInterceptor;
+use crate::listener::Listener;
+use crate::template::KafkaTemplate;
+
+/// How long `start` waits for listeners to join their groups.
+const JOIN_WAIT: Duration = Duration::from_secs(10);
+
+/// A service's listeners and the state that they share, before they start.
+///
+/// ```no_run
+/// use kafka_listen::prelude::*;
+///
+/// #[kafka_listener(topic = "greetings", group = "greeter")]
+/// async fn on_greeting(text: String) {
+///     println!("{text}");
+/// }
+///
+/// #[tokio::main]
+/// async fn main() -> Result<(), kafka_listen::Error> {
+///     let app = KafkaApp::new(KafkaConfig::load()?).listeners(listeners![on_greeting]).start().await?;
+///     app.run_until_signal().await
+/// }
+/// ```
+#[must_use = "an app does nothing until `start` is awaited"]
+pub struct KafkaApp {
+    config: KafkaConfig,
+    template: Option<KafkaTemplate>,
+    states: States,
+    state_given_twice: Option<&'static str>,
+    listeners: Vec<Listener>,
+    topics: Vec<NewTopic>,
+    interceptors: Vec<Arc<dyn HandlerInterceptor>>,
+}
+
+impl KafkaApp {
+    /// An app with no listeners yet.
+    pub fn new(config: KafkaConfig) -> Self {
+        Self {
+            config,
+            template: None,
+            states: States::default(),
+            state_given_twice: None,
+            listeners: Vec::new(),
+            topics: Vec::new(),
+            interceptors: Vec::new(),
+        }
+    }
+
+    /// Gives handlers a value to take as `State<T>`. Each type can be given once.
+    pub fn state<T: Clone + Send + Sync + 'static>(mut self, state: T) -> Self {
+        if !self.states.insert(state) {
+            self.state_given_twice = Some(std::any::type_name::<T>());
+        }
+        self
+    }
+
+    /// Adds listeners, usually from [`listeners!`](crate::listeners).
+    pub fn listeners(mut self, listeners: impl IntoIterator<Item = Listener>) -> Self {
+        self.listeners.extend(listeners);
+        self
+    }
+
+    /// Adds one listener.
+    pub fn listener(self, listener: Listener) -> Self {
+        self.listeners([listener])
+    }
+
+    /// Has `start` create this topic, unless it exists.
+    pub fn topic(mut self, topic: NewTopic) -> Self {
+        self.topics.push(topic);
+        self
+    }
+
+    /// Runs `interceptor` round every handler of the app, outside the listeners' own. The first added is outermost.
+    pub fn interceptor(mut self, interceptor: impl HandlerInterceptor) -> Self {
+        self.interceptors.push(Arc::new(interceptor));
+        self
+    }
+
+    /// Sends through a template that the service already has, and closes it when the app has stopped.
+    pub fn with_template(mut self, template: KafkaTemplate) -> Self {
+        self.template = Some(template);
+        self
+    }
+
+    /// Connects, creates the declared topics, and starts the listeners.
+    ///
+    /// It returns once each listener whose topics exist has joined its group. A join that takes more than 10 s
+    /// goes on in the background. Handlers run on the tokio runtime that this is awaited on.
+    ///
+    /// # Errors
+    /// If a listener's settings or state are wrong, the cluster does not answer within 10 s, or it refuses a listener.
+    pub async fn start(self) -> Result<RunningApp, Error> {
+        let settings = self.check()?;
+        let template = match self.template {
+            Some(template) => template,
+            None => KafkaTemplate::new(&self.config).await?,
+        };
+        let template = template.with_states(self.states.clone());
+        let admin = template.admin(&self.config).await?;
+        let declared: Vec<NewTopic> = self.config.declared_topics().iter().cloned().chain(self.topics).collect();
+        admin.create(&declared).await?;
+
+        let stopping = watch::Sender::new(false);
+        let (failures, failed) = mpsc::unbounded_channel();
+        let services = Services {
+            config: Arc::new(self.config),
+            states: self.states,
+            template,
+            admin,
+            interceptors: self.interceptors,
+            stopping: stopping.subscribe(),
+            failures,
+        };
+        let listeners = self.listeners.into_iter().zip(settings);
+        let containers = listeners.map(|(listener, settings)| Container::new(listener, settings, &services)).collect();
+        let handle = AppHandle::new(containers, stopping, services.config.drain_timeout());
+        // From here on, an early return drops the app, which stops whatever has started.
+        let app = RunningApp::new(handle.clone(), services.template, failed);
+
+        let automatic = || handle.containers().filter(|container| container.starts_with_the_app());
+        for container in automatic() {
+            container.start().await?;
+        }
+        let deadline = Instant::now() + JOIN_WAIT;
+        for container in automatic() {
+            container.joined(deadline).await?;
+        }
+        Ok(app)
+    }
+
+    /// Finds every mistake that needs no cluster, and returns each listener's settings.
+    fn check(&self) -> Result<Vec<ListenerSettings>, Error> {
+        if let Some(state) = self.state_given_twice {
+            return Err(Error::DuplicateState { state });
+        }
+        let mut ids = HashSet::new();
+        if let Some(twin) = self.listeners.iter().find(|listener| !ids.insert(listener.id())) {
+            return Err(Error::DuplicateListener { listener: twin.id().to_owned() });
+        }
+        self.config.check_overrides(&ids)?;
+        self.listeners.iter().map(|listener| listener.resolve(&self.config, &self.states)).collect()
+    }
+}
+
+impl fmt::Debug for KafkaApp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KafkaApp").field("config", &self.config).field("listeners", &self.listeners).finish_non_exhaustive()
+    }
+}

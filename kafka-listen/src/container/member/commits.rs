@@ -1,0 +1,207 @@
+//! Stores the window's checkpoints with the broker, one commit at a time.
+
+use std::time::Instant;
+
+use super::Member;
+use super::partition::Partition;
+use crate::client::consumer::{Commit, Severity, Trouble};
+use crate::container::tenure::CommitWaiter;
+use crate::health::ProblemKind;
+use crate::policy::commit::Pacer;
+use crate::policy::done_map::DEFAULT_METADATA_LIMIT;
+use crate::policy::schedule::TenureId;
+use crate::policy::window::{Checkpoint, Position};
+use crate::record::TopicPartition;
+
+/// This many failures in a row make a problem even of the errors that every rebalance brings.
+const ROUTINE_FAILURES: u32 = 100;
+
+pub(super) struct Commits {
+    pacer: Pacer,
+    in_flight: Vec<InFlight>,
+    /// Where partitions that other members may get are to start, if this group is new.
+    pub(super) for_others: Vec<(TopicPartition, Position)>,
+    metadata_limit: usize,
+    /// Set while partitions are being let go.
+    pub(super) hurry: bool,
+    /// The group no longer knows this member. A commit now could fence a static member.
+    forbidden: bool,
+    failures_in_a_row: u32,
+    /// Commits that were refused because their generation has passed.
+    pub(super) stale_generations: u32,
+}
+
+struct InFlight {
+    name: TopicPartition,
+    tenure: TenureId,
+    checkpoint: Checkpoint,
+    /// Those that were waiting when the checkpoint was taken.
+    waiters: Vec<CommitWaiter>,
+}
+
+impl Default for Commits {
+    fn default() -> Self {
+        Self {
+            pacer: Pacer::default(),
+            in_flight: Vec::new(),
+            for_others: Vec::new(),
+            metadata_limit: DEFAULT_METADATA_LIMIT,
+            hurry: false,
+            forbidden: false,
+            failures_in_a_row: 0,
+            stale_generations: 0,
+        }
+    }
+}
+
+impl Commits {
+    pub(super) fn metadata_limit(&self) -> usize {
+        self.metadata_limit
+    }
+
+    pub(super) fn forbid(&mut self) {
+        self.forbidden = true;
+    }
+
+    pub(super) fn allow(&mut self) {
+        self.forbidden = false;
+    }
+
+    pub(super) fn are_forbidden(&self) -> bool {
+        self.forbidden
+    }
+}
+
+impl Member {
+    /// Sends a commit if there is something new and the pacer allows. Otherwise returns when it will.
+    pub(super) fn commit(&mut self, now: Instant) -> Option<Instant> {
+        let (mut changed, mut requested) = (false, self.commits.hurry);
+        for partition in self.partitions.iter_mut().filter(|partition| partition.restart_at.is_none()) {
+            if partition.tenure.has_changed() || !partition.commit.clean {
+                changed = true;
+                requested |= partition.tenure.has_commit_waiters() || !partition.commit.waiters.is_empty();
+            }
+        }
+        if !changed || self.commits.forbidden || self.ids_in_doubt {
+            return None;
+        }
+        let allowed_at = self.commits.pacer.next_at(requested, now)?;
+        if allowed_at > now {
+            return Some(allowed_at);
+        }
+        if self.consumer.assignment_lost() {
+            self.commits.forbid();
+            return None;
+        }
+        self.send_commit(now);
+        // The sweep may have made room.
+        Some(now)
+    }
+
+    fn send_commit(&mut self, now: Instant) {
+        let mut shows_progress = false;
+        for partition in self.partitions.iter_mut().filter(|partition| partition.restart_at.is_none()) {
+            let settled_more = partition.tenure.take_changed();
+            if !settled_more && partition.commit.clean {
+                continue;
+            }
+            let mut waiters = std::mem::take(&mut partition.commit.waiters);
+            waiters.extend(partition.tenure.take_commit_waiters());
+            let checkpoint = partition.window.checkpoint(self.commits.metadata_limit);
+            partition.commit.clean = true;
+            if partition.has_stored(&checkpoint) {
+                partition.answer(waiters, &checkpoint);
+            } else {
+                shows_progress |= settled_more || partition.commit.stored.is_some();
+                let (name, tenure) = (partition.name.clone(), partition.tenure.id);
+                self.commits.in_flight.push(InFlight { name, tenure, checkpoint, waiters });
+            }
+        }
+        if self.commits.in_flight.is_empty() {
+            return;
+        }
+        let ours = self.commits.in_flight.iter().map(|sent| Commit {
+            partition: &sent.name,
+            position: sent.checkpoint.position,
+            metadata: &sent.checkpoint.metadata,
+        });
+        let others = self.commits.for_others.iter();
+        let others = others.map(|(partition, position)| Commit { partition, position: *position, metadata: "" });
+        let sent = self.consumer.commit(ours.chain(others));
+        self.commits.pacer.sent(now, shows_progress);
+        if let Err(trouble) = sent {
+            let failures: Vec<_> = self.commits.in_flight.iter().map(|sent| (sent.name.clone(), trouble.clone())).collect();
+            self.commit_answered(&failures);
+        }
+    }
+
+    /// `failures` is sorted by partition.
+    pub(super) fn commit_answered(&mut self, failures: &[(TopicPartition, Trouble)]) {
+        self.commits.pacer.answered(!failures.is_empty());
+        for InFlight { name, tenure, checkpoint, waiters } in std::mem::take(&mut self.commits.in_flight) {
+            let Some(index) = self.position_of(&name).filter(|index| self.partitions[*index].tenure.id == tenure) else {
+                continue;
+            };
+            let partition = &mut self.partitions[index];
+            if failures.binary_search_by(|(failed, _)| failed.cmp(&name)).is_ok() {
+                partition.commit.clean = false;
+                partition.commit.waiters.extend(waiters);
+            } else {
+                partition.answer(waiters, &checkpoint);
+                partition.commit.stored = Some(checkpoint);
+            }
+        }
+
+        let subject = self.index.to_string();
+        let Some((name, trouble)) = failures.iter().min_by_key(|(_, trouble)| trouble.severity) else {
+            self.commits.for_others.clear();
+            if std::mem::take(&mut self.commits.failures_in_a_row) > 0 {
+                self.context.problems.withdraw(ProblemKind::Commit, &subject);
+            }
+            return;
+        };
+        self.commits.failures_in_a_row += 1;
+        let message = format!("cannot commit {name} for group `{}`: {trouble}", self.context.settings.group);
+        match trouble.severity {
+            Severity::Fatal | Severity::Evicted => {
+                self.commits.forbid();
+                self.dispatcher.fail(ProblemKind::Fatal, message);
+            }
+            Severity::OutOfGroup | Severity::Rebalancing if self.commits.failures_in_a_row < ROUTINE_FAILURES => {
+                tracing::debug!(listener = self.context.id, "{message}");
+                self.commits.stale_generations += u32::from(trouble.severity == Severity::OutOfGroup);
+            }
+            Severity::MetadataTooLarge => {
+                self.commits.metadata_limit /= 2;
+                tracing::info!(listener = self.context.id, limit = self.commits.metadata_limit, "shortening commit metadata");
+            }
+            _ => self.context.problems.raise(ProblemKind::Commit, &subject, message),
+        }
+    }
+
+    /// Whether the broker has all that is settled of this partition.
+    pub(super) fn is_committed(&self, partition: &Partition) -> bool {
+        let in_flight = || self.commits.in_flight.iter().any(|sent| sent.tenure == partition.tenure.id);
+        partition.commit.clean && !partition.tenure.has_changed() && !in_flight()
+    }
+}
+
+impl Partition {
+    /// The epoch alone is not worth a commit.
+    pub(super) fn has_stored(&self, checkpoint: &Checkpoint) -> bool {
+        self.commit.stored.as_ref().is_some_and(|stored| {
+            stored.position.offset == checkpoint.position.offset && stored.metadata == checkpoint.metadata
+        })
+    }
+
+    /// Answers those whose records `stored` covers. The others wait for a later commit.
+    fn answer(&mut self, waiters: Vec<CommitWaiter>, stored: &Checkpoint) {
+        for waiter in waiters {
+            if waiter.offset < stored.described_end {
+                let _ = waiter.reply.send(Ok(()));
+            } else {
+                self.commit.waiters.push(waiter);
+            }
+        }
+    }
+}

@@ -1,0 +1,264 @@
+//! Moves records from librdkafka's partition queues, through the window, to the scheduler.
+//!
+//! A partition with no room is just not drained, and librdkafka stops fetching for it. Only when the prefetch
+//! budget is spent is one parked: paused, which drops its queue and costs a fetch.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use super::Member;
+use super::partition::{Backlog, Partition};
+use crate::client::consumer::{Fetched, Severity};
+use crate::health::ProblemKind;
+use crate::policy::flow::{self, Prefetched, QUEUED_RECORD_OVERHEAD, Room};
+use crate::policy::retry::after;
+use crate::policy::span::Span;
+use crate::record::TopicPartition;
+
+/// The most records taken from one partition before the others, and the group's events, get a look.
+const DRAIN_RECORDS: usize = 2048;
+
+/// Records of a retry topic may sit for minutes, so few are taken at a time.
+const RETRY_DRAIN_RECORDS: usize = 256;
+
+/// The shortest time between sweeps, and the most of its time that the thread spends on them.
+const SWEEP_INTERVAL: Duration = Duration::from_micros(250);
+const SWEEP_SHARE: u32 = 20;
+
+/// How often a seek is tried again, and growing queues are measured against the budget.
+const RECHECK: Duration = Duration::from_millis(50);
+
+pub(super) struct Intake {
+    next_sweep: Instant,
+    /// Where the next round starts, so that no partition is always last to the room.
+    first: usize,
+    bytes_taken: usize,
+    /// When fetching last gave an error, while that is an open problem.
+    pub(super) fetch_trouble_at: Option<Instant>,
+}
+
+impl Intake {
+    pub(super) fn new(now: Instant) -> Self {
+        Self { next_sweep: now, first: 0, bytes_taken: 0, fetch_trouble_at: None }
+    }
+}
+
+impl Member {
+    /// Frees the room of settled records, if a partition is waiting for some.
+    pub(super) fn sweep(&mut self, now: Instant) -> Option<Instant> {
+        if !self.partitions.iter().any(|partition| partition.fetch.starved)
+            || !self.partitions.iter().any(|partition| partition.tenure.has_changed())
+        {
+            return None;
+        }
+        if now < self.intake.next_sweep {
+            return Some(self.intake.next_sweep);
+        }
+        self.partitions.iter_mut().for_each(Partition::sweep);
+        self.intake.next_sweep = now + SWEEP_INTERVAL.max(now.elapsed() * SWEEP_SHARE);
+        None
+    }
+
+    pub(super) fn take_in(&mut self, now: Instant) -> Option<Instant> {
+        if self.ids_in_doubt || self.partitions.is_empty() {
+            return None;
+        }
+        let mut wake_at = self.seek_where_needed().then(|| now + RECHECK);
+        let mut wake_by = |time: Instant| wake_at = Some(wake_at.map_or(time, |other| other.min(time)));
+
+        let mut room = Room::new(self.context.window_limit(), self.partitions.iter().map(Partition::tenant));
+        let (mut waiting, mut running_low) = (Vec::new(), Vec::new());
+        self.intake.first = (self.intake.first + 1) % self.partitions.len();
+        for index in (self.intake.first..self.partitions.len()).chain(0..self.intake.first) {
+            if !self.partitions[index].takes_in() {
+                continue;
+            }
+            self.release(index, now);
+            let partition = &mut self.partitions[index];
+            let (tenant, was_starved) = (partition.tenant(), partition.fetch.starved);
+            let allowed = if partition.window.has_staged() { 0 } else { room.records_for(tenant) };
+            let has_more = partition.fetch.parked || partition.queue.may_have_records();
+            partition.fetch.starved = partition.window.has_staged() || (has_more && allowed == 0);
+
+            if partition.fetch.parked {
+                partition.fetch.starved = true;
+                if allowed > 0 && room.runs_low(tenant) {
+                    running_low.push(index);
+                }
+            } else if has_more && allowed == 0 {
+                waiting.push(self.measure_backlog(index));
+                wake_by(now + RECHECK);
+            } else if has_more && !partition.fetch.must_seek {
+                self.drain(index, allowed);
+                self.release(index, now);
+                room.grow(tenant, self.partitions[index].tenant());
+                wake_by(now);
+            }
+
+            let fetch = &self.partitions[index].fetch;
+            // Nobody has been sweeping on its behalf, so room may have come free unseen.
+            if fetch.starved && !was_starved {
+                wake_by(now);
+            }
+            if let Some(due) = fetch.due_at {
+                wake_by(due);
+            }
+        }
+        if self.keep_to_budget(waiting, &running_low) {
+            wake_by(now);
+        }
+        wake_at
+    }
+
+    fn drain(&mut self, index: usize, allowed: usize) {
+        let partition = &mut self.partitions[index];
+        let most = match partition.fetch.record_bytes {
+            0 => 1, // Learn how large they are first.
+            _ if partition.tenure.hops > 0 => RETRY_DRAIN_RECORDS,
+            _ => DRAIN_RECORDS,
+        };
+        for fetched in partition.queue.drain(allowed.min(most), self.context.chunk_records()) {
+            let goes_on = match fetched {
+                Fetched::Records(chunk) => self.accept(index, Span::new(chunk)),
+                Fetched::End(offset) => self.reach_end(index, offset),
+                Fetched::Trouble(mut trouble) => {
+                    trouble.message = format!("{}: {}", self.partitions[index].name, trouble.message);
+                    self.note(&trouble);
+                    // librdkafka skips a corrupt batch, so what follows must never be counted as progress.
+                    self.partitions[index].gated |= trouble.severity == Severity::Fatal;
+                    !self.partitions[index].gated
+                }
+            };
+            if !goes_on {
+                break;
+            }
+        }
+        let partition = &mut self.partitions[index];
+        if !partition.queue.may_have_records() {
+            partition.fetch.backlog = None;
+        }
+    }
+
+    fn accept(&mut self, index: usize, span: Span) -> bool {
+        if !self.follows_on(index, span.first_offset()) {
+            return false;
+        }
+        let partition = &mut self.partitions[index];
+        let bytes = span.pinned_bytes();
+        partition.fetch.record_bytes = bytes.div_ceil(span.len());
+        self.intake.bytes_taken = self.intake.bytes_taken.wrapping_add(bytes);
+        partition.fetch.backlog = partition.fetch.backlog.take().and_then(|backlog| {
+            let records = backlog.records.checked_sub(span.len()).filter(|left| *left > 0)?;
+            Some(Backlog { records, bytes_taken: backlog.bytes_taken.wrapping_add(bytes) })
+        });
+        partition.window.stage(span);
+        true
+    }
+
+    fn reach_end(&mut self, index: usize, offset: i64) -> bool {
+        if !self.follows_on(index, offset) {
+            return false;
+        }
+        let partition = &mut self.partitions[index];
+        if offset > partition.window.next().offset {
+            partition.window.reach_end(offset);
+            partition.commit.clean = false;
+        }
+        true
+    }
+
+    /// Checks that the log goes on at `offset` from where we are. If it went back, tracking has to restart.
+    fn follows_on(&mut self, index: usize, offset: i64) -> bool {
+        let partition = &mut self.partitions[index];
+        let (name, expected) = (&partition.name, partition.window.next().offset);
+        let blind = std::mem::take(&mut partition.fetch.starts_blind);
+        let gap = if offset < expected {
+            let restart = offset.min(partition.window.first_open().offset);
+            partition.restart_at = Some(restart);
+            self.ids_in_doubt = true;
+            format!("{name} went back from offset {expected} to {offset}: its log was truncated or recreated, so reading restarts at {restart}")
+        } else if offset > expected && !blind && self.consumer.watermarks(name).0.is_some_and(|start| start >= offset) {
+            format!("{name}: offsets {expected} to {} were deleted before they were read", offset - 1)
+        } else {
+            return true;
+        };
+        self.context.problems.raise(ProblemKind::Gap, &name.to_string(), gap);
+        offset > expected
+    }
+
+    /// Hands to the scheduler whatever the window lets go.
+    fn release(&mut self, index: usize, now: Instant) {
+        let Partition { window, tenure, fetch, .. } = &mut self.partitions[index];
+        if !window.has_staged() || fetch.due_at.is_some_and(|due| due > now) {
+            return;
+        }
+        fetch.due_at = None;
+        let clock = (tenure.hops > 0).then(SystemTime::now);
+        while let Some(span) = window.release(self.commits.metadata_limit(), |record| {
+            let wait = clock.and_then(|clock| self.context.time_until_due(record, clock));
+            fetch.due_at = wait.map(|wait| after(now, wait));
+            wait.is_none()
+        }) {
+            if span.unsettled_count() < span.len() {
+                tenure.mark_changed();
+            }
+            self.dispatcher.schedule(|scheduler, now| scheduler.push(tenure.id, span, now));
+        }
+    }
+
+    fn measure_backlog(&mut self, index: usize) -> Prefetched {
+        let Partition { queue, fetch, window, .. } = &mut self.partitions[index];
+        let (records, bytes_taken) = (queue.len(), self.intake.bytes_taken);
+        let backlog = fetch.backlog.get_or_insert(Backlog { records, bytes_taken });
+        Prefetched {
+            index,
+            bytes: records * (fetch.record_bytes + QUEUED_RECORD_OVERHEAD),
+            overtaken_by: bytes_taken.wrapping_sub(backlog.bytes_taken),
+            unsettled: window.load().records,
+        }
+    }
+
+    /// Parks and unparks partitions. Returns whether any was unparked.
+    fn keep_to_budget(&mut self, waiting: Vec<Prefetched>, running_low: &[usize]) -> bool {
+        let to_park = flow::partitions_to_park(waiting, self.context.prefetch_budget());
+        if !to_park.is_empty() {
+            tracing::debug!(listener = self.context.id, partitions = to_park.len(), "the prefetch budget is spent");
+            self.consumer.pause(&self.names_of(&to_park));
+            for index in to_park {
+                let fetch = &mut self.partitions[index].fetch;
+                (fetch.parked, fetch.backlog) = (true, None);
+            }
+        }
+        self.unpark(running_low);
+        !running_low.is_empty()
+    }
+
+    pub(super) fn unpark(&mut self, indexes: &[usize]) {
+        if !indexes.is_empty() {
+            self.consumer.resume(&self.names_of(indexes));
+        }
+        for index in indexes {
+            // The seek also wakes librdkafka's fetcher, which resuming does not.
+            let fetch = &mut self.partitions[*index].fetch;
+            (fetch.parked, fetch.must_seek) = (false, true);
+        }
+    }
+
+    /// Returns whether a seek is still owed: librdkafka refuses one until fetching has started.
+    fn seek_where_needed(&mut self) -> bool {
+        let owed = |partition: &Partition| partition.fetch.must_seek && !partition.fetch.parked && partition.takes_in();
+        let targets: Vec<_> = self.partitions.iter().filter(|p| owed(p)).map(|p| (p.name.clone(), p.window.next())).collect();
+        if targets.is_empty() {
+            return false;
+        }
+        for name in self.consumer.seek(&targets) {
+            if let Some(index) = self.position_of(&name) {
+                self.partitions[index].fetch.must_seek = false;
+            }
+        }
+        self.partitions.iter().any(owed)
+    }
+
+    fn names_of(&self, indexes: &[usize]) -> Vec<TopicPartition> {
+        indexes.iter().map(|index| self.partitions[*index].name.clone()).collect()
+    }
+}

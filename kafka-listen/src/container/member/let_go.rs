@@ -1,0 +1,121 @@
+//! Gives partitions up, in a rebalance or at shutdown: stop dispatch, hook, drain, flush, commit, let go.
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use super::assign::summary;
+use super::partition::Partition;
+use super::{Member, Rebalance};
+use crate::container::{COMMIT_GRACE, Phase, Uncommitted};
+use crate::health::ProblemKind;
+use crate::policy::schedule::TenureId;
+use crate::record::TopicPartition;
+
+impl Member {
+    pub(super) fn revoke(&mut self, names: &[TopicPartition]) {
+        if self.consumer.assignment_lost() {
+            self.commits.forbid();
+            tracing::warn!(
+                listener = self.context.id, partitions = %summary(names),
+                "the group has moved on without this member, so records since its last commit will be repeated"
+            );
+        } else if !names.is_empty() {
+            tracing::info!(listener = self.context.id, partitions = %summary(names), "revoked");
+        }
+        let (uncommitted, _) = self.let_go(names, self.context.drain_deadline());
+        for Uncommitted { topic, partition, offset, .. } in uncommitted {
+            tracing::warn!(listener = self.context.id, %topic, partition, offset, "not committed before the partition moved");
+        }
+        self.answer_revoke(names);
+        // A rebalance pauses the partitions that we keep, and librdkafka may resume them a batch too early.
+        self.partitions.iter_mut().for_each(|kept| kept.fetch.must_seek = true);
+        self.report(Instant::now());
+    }
+
+    pub(super) fn shut_down(mut self, deadline: Instant) {
+        let names: Vec<_> = self.partitions.iter().map(|partition| partition.name.clone()).collect();
+        let (uncommitted, finish_by) = self.let_go(&names, deadline);
+        *self.status.uncommitted.lock() = uncommitted;
+
+        let closing = self.consumer.begin_close();
+        let closed = self.turn_until(finish_by, |member| {
+            while let Some(rebalance) = member.rebalances.pop_front() {
+                match rebalance {
+                    Rebalance::Assign(names) => member.answer_assign(names.into_iter().map(|name| (name, None)).collect()),
+                    Rebalance::Revoke(names) => member.answer_revoke(&names),
+                }
+            }
+            !closing || member.consumer.is_closed()
+        });
+        if !closed {
+            // Destroying the consumer may now take as long as the session timeout. Nobody waits for that.
+            tracing::warn!(listener = self.context.id, "could not leave the group in time");
+            self.status.phase.send_replace(Phase::Ended);
+        }
+    }
+
+    /// Returns what could not be committed, and the time by which all had to be done.
+    fn let_go(&mut self, names: &[TopicPartition], deadline: Instant) -> (Vec<Uncommitted>, Instant) {
+        let held: Vec<usize> = names.iter().filter_map(|name| self.position_of(name)).collect();
+        if held.is_empty() {
+            return (Vec::new(), deadline.max(Instant::now() + COMMIT_GRACE));
+        }
+        let ids: Vec<TenureId> = held.iter().map(|index| self.partitions[*index].tenure.id).collect();
+        self.dispatcher.stop_dispatch(&ids);
+        held.iter().for_each(|index| self.partitions[*index].gated = true);
+
+        let hook = self.context.run_hook(self.context.on_revoked.as_ref(), self.sources_among(names));
+        let drained = self.turn_until(deadline, |member| {
+            let acks_out = || held.iter().any(|index| member.partitions[*index].tenure.has_held_acks());
+            hook.is_finished() && !member.has_jobs_out(&ids) && !acks_out()
+        });
+        if !drained {
+            tracing::warn!(listener = self.context.id, "the drain deadline has passed; unfinished records will come again");
+            held.iter().for_each(|index| self.partitions[*index].tenure.abandon());
+        }
+        let finish_by = deadline.max(Instant::now() + COMMIT_GRACE);
+
+        // Commits go on during the flush, so a send that is stuck cannot keep them from the broker.
+        self.commits.hurry = true;
+        let flush = self.context.flush_sends();
+        self.turn_until(deadline, |_| flush.is_finished());
+        // While the group waits for our answer, no new generation can come to make a refused commit good.
+        let refusals_allowed = self.commits.stale_generations + if self.dispatcher.stop.deadline().is_some() { 10 } else { 1 };
+        self.turn_until(finish_by, |member| {
+            let is_done = |partition: &Partition| partition.restart_at.is_some() || member.is_committed(partition);
+            let hopeless = member.commits.are_forbidden() || member.commits.stale_generations > refusals_allowed;
+            hopeless || member.ids_in_doubt || held.iter().all(|index| is_done(&member.partitions[*index]))
+        });
+        self.commits.hurry = false;
+
+        // librdkafka would remember a pause, and keep the partition silent if it came back.
+        let parked: Vec<usize> = held.into_iter().filter(|index| self.partitions[*index].fetch.parked).collect();
+        self.unpark(&parked);
+        let ids = BTreeSet::from_iter(ids);
+        let gone: Vec<Partition> = self.partitions.extract_if(.., |p| ids.contains(&p.tenure.id)).collect();
+        (gone.into_iter().filter_map(|partition| self.close(partition)).collect(), finish_by)
+    }
+
+    fn close(&self, mut partition: Partition) -> Option<Uncommitted> {
+        self.dispatcher.close(&partition.tenure);
+        self.context.problems.withdraw(ProblemKind::Recovery, &partition.name.to_string());
+        let checkpoint = partition.window.checkpoint(self.commits.metadata_limit());
+        let untouched = partition.commit.stored.is_none() && checkpoint.described_end == 0;
+        (!untouched && !partition.has_stored(&checkpoint)).then(|| Uncommitted {
+            listener: self.context.id.clone(),
+            topic: partition.name.topic,
+            partition: partition.name.partition,
+            offset: checkpoint.position.offset,
+        })
+    }
+
+    fn answer_revoke(&mut self, names: &[TopicPartition]) {
+        if let Err(trouble) = self.consumer.unassign(names) {
+            self.dispatcher.fail(ProblemKind::Fatal, format!("cannot give its partitions up: {trouble}"));
+        }
+    }
+
+    pub(super) fn has_jobs_out(&self, ids: &[TenureId]) -> bool {
+        self.dispatcher.schedule(|scheduler, _| ids.iter().any(|id| scheduler.has_jobs_out(*id)))
+    }
+}

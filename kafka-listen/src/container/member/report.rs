@@ -1,0 +1,86 @@
+//! Publishes each partition's health, and logs records that are stuck.
+
+use std::time::{Duration, Instant};
+
+use super::partition::{Oldest, Partition};
+use super::{IDLE_WAKE, Member};
+use crate::health::{PartitionHealth, ProblemKind, StuckRecord};
+
+const REPORT_INTERVAL: Duration = Duration::from_millis(100);
+
+/// A fetch error that has not come again for this long has healed.
+const FETCH_TROUBLE_LASTS: Duration = Duration::from_secs(10);
+
+impl Member {
+    /// Reports if it is time to. Otherwise returns when it will be, since this turn may have changed something.
+    pub(super) fn report_if_due(&mut self, now: Instant) -> Option<Instant> {
+        let due = self.last_report + REPORT_INTERVAL;
+        if now < due {
+            return Some(due);
+        }
+        self.report(now);
+        let any_unsettled = self.partitions.iter().any(|partition| partition.oldest.is_some());
+        any_unsettled.then(|| now + self.context.settings.stuck_after.clamp(REPORT_INTERVAL, IDLE_WAKE))
+    }
+
+    pub(super) fn report(&mut self, now: Instant) {
+        self.last_report = now;
+        if self.intake.fetch_trouble_at.take_if(|at| now >= *at + FETCH_TROUBLE_LASTS).is_some() {
+            self.context.problems.withdraw(ProblemKind::Fetch, &self.index.to_string());
+        }
+        let health = (0..self.partitions.len()).map(|index| self.health_of(index, now)).collect();
+        *self.status.partitions.lock() = health;
+    }
+
+    fn health_of(&mut self, index: usize, now: Instant) -> PartitionHealth {
+        let stuck = self.stuck_record(index, now);
+        let partition = &mut self.partitions[index];
+        if partition.tenure.has_changed() {
+            partition.window.sweep();
+        }
+        let Partition { name, window, fetch, .. } = partition;
+        let position = window.first_open().offset;
+        let end = self.consumer.watermarks(name).1.max(self.context.known_end(name).filter(|_| fetch.starved));
+        PartitionHealth {
+            topic: name.topic.clone(),
+            partition: name.partition,
+            position,
+            lag: end.map(|end| end.max(window.next().offset) - position),
+            unsettled: window.load().records,
+            window_full: fetch.starved && fetch.due_at.is_none(),
+            stuck,
+        }
+    }
+
+    fn stuck_record(&mut self, index: usize, now: Instant) -> Option<StuckRecord> {
+        let partition = &mut self.partitions[index];
+        let Some(offset) = partition.window.oldest().map(|record| record.offset()) else {
+            if partition.oldest.take().is_some() {
+                self.context.problems.withdraw(ProblemKind::Recovery, &partition.name.to_string());
+                // Forgets the failures of records that have been settled since.
+                self.dispatcher.schedule(|scheduler, _| drop(scheduler.troubles(partition.tenure.id)));
+            }
+            return None;
+        };
+        let (attempts, last_error) = self.dispatcher.schedule(|scheduler, _| {
+            let trouble = scheduler.troubles(partition.tenure.id).and_then(|troubles| troubles.get(&offset));
+            trouble.map_or((0, None), |trouble| (trouble.attempts, Some(trouble.cause.clone())))
+        });
+        // Waiting while the listener is paused is not being stuck.
+        partition.oldest.take_if(|oldest| oldest.offset != offset || self.context.is_paused());
+        let oldest = partition.oldest.get_or_insert(Oldest { offset, since: now, logged_at: None });
+        let (age, stuck_after) = (now - oldest.since, self.context.settings.stuck_after);
+        if age < stuck_after {
+            return None;
+        }
+        let last_error = last_error.map(|failure| failure.to_string());
+        if oldest.logged_at.is_none_or(|at| now - at >= stuck_after) {
+            oldest.logged_at = Some(now);
+            tracing::warn!(
+                listener = self.context.id, topic = %partition.name.topic, partition = partition.name.partition,
+                offset, ?age, attempts, ?last_error, "a record is stuck"
+            );
+        }
+        Some(StuckRecord { offset, age, attempts, last_error })
+    }
+}

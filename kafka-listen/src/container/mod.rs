@@ -1,0 +1,294 @@
+//! Runs one listener: a poll thread for each of its consumers, and workers that call its handler.
+//!
+//! ```text
+//! librdkafka ─► member (poll thread) ─► dispatcher (scheduler) ─► worker ─► handler
+//!                  ▲ commits what is settled                        │ ticket: return value, ack, sends
+//!                  └──────────────── tenure (atomic marks) ◄────────┘
+//! ```
+
+mod context;
+mod delivery;
+mod dispatch;
+mod member;
+mod panic;
+mod stop;
+mod tenure;
+mod ticket;
+mod topics;
+mod verdict;
+mod worker;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use self::context::Context;
+pub(crate) use self::context::{ListenerFailure, Services};
+use self::dispatch::Dispatcher;
+use self::member::{Command, MemberHandle};
+use crate::admin::OffsetSpec;
+use crate::config::ListenerSettings;
+use crate::error::Error;
+use crate::health::{ListenerHealth, ListenerState};
+use crate::listener::Listener;
+use crate::record::{TopicName, TopicPartition};
+
+/// The time left for the last commit when handlers have used up the whole drain.
+pub(crate) const COMMIT_GRACE: Duration = Duration::from_secs(1);
+
+/// A poll thread that has missed its deadline by this much is left behind.
+const THREAD_GRACE: Duration = Duration::from_millis(250);
+
+/// Progress that a listener had made, and could not store before it let go of the partition.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Uncommitted {
+    /// The listener's id.
+    pub listener: String,
+    /// The topic.
+    pub topic: TopicName,
+    /// The partition.
+    pub partition: i32,
+    /// The offset that should have been committed. Records since the last commit will come again.
+    pub offset: i64,
+}
+
+/// Where to move a listener.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SeekTo {
+    /// The oldest record that still exists.
+    Earliest,
+    /// The end of the log, past every record in it.
+    Latest,
+    /// This offset, which must lie between the two.
+    Offset(i64),
+    /// The first record with this timestamp or a later one, or the end if there is none.
+    Time(SystemTime),
+}
+
+impl From<i64> for SeekTo {
+    fn from(offset: i64) -> Self {
+        Self::Offset(offset)
+    }
+}
+
+impl From<SystemTime> for SeekTo {
+    fn from(time: SystemTime) -> Self {
+        Self::Time(time)
+    }
+}
+
+/// How far a member has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Phase {
+    Joining,
+    Joined,
+    Ended,
+}
+
+pub(crate) struct Container {
+    context: Arc<Context>,
+    /// The latest run, which may have ended.
+    run: Mutex<Option<Run>>,
+    /// Held while a run starts.
+    starting: tokio::sync::Mutex<()>,
+}
+
+/// One spell from start to stop.
+#[derive(Clone)]
+struct Run {
+    dispatcher: Arc<Dispatcher>,
+    members: Vec<MemberHandle>,
+}
+
+impl Container {
+    pub(crate) fn new(listener: Listener, settings: ListenerSettings, services: &Services) -> Self {
+        let context = Arc::new(Context::new(listener, settings, services));
+        Self { context, run: Mutex::default(), starting: tokio::sync::Mutex::default() }
+    }
+
+    pub(crate) fn id(&self) -> &str {
+        &self.context.id
+    }
+
+    pub(crate) fn starts_with_the_app(&self) -> bool {
+        self.context.settings.auto_start
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        self.running().is_some()
+    }
+
+    /// Starts the consumers, unless they are running. They join their group in the background.
+    pub(crate) async fn start(&self) -> Result<(), Error> {
+        let _starting = self.starting.lock().await;
+        if self.is_running() {
+            return Ok(());
+        }
+        self.stopped().await;
+        self.context.problems.withdraw_if(|_, _| true);
+        let topics = Arc::new(topics::first_survey(&self.context).await?);
+
+        let dispatcher = Dispatcher::start(Arc::clone(&self.context));
+        let members = (0..self.context.settings.consumers).map(|index| member::spawn(&dispatcher, index, &topics));
+        let members = members.collect::<Result<Vec<_>, _>>().inspect_err(|_| dispatcher.begin_stop(Instant::now()))?;
+        let run = Run { dispatcher, members };
+        self.context.runtime.spawn(topics::watch(run.clone(), topics));
+        *self.run.lock() = Some(run.clone());
+
+        // Read only now that the run can be seen, so that neither a pause nor a shutdown slips between.
+        run.dispatcher.follow_pause();
+        if *self.context.app_stopping.borrow() {
+            self.begin_stop(Instant::now());
+        }
+        Ok(())
+    }
+
+    /// Waits until every consumer has joined its group, or the listener has failed, or `deadline`.
+    pub(crate) async fn joined(&self, deadline: Instant) -> Result<(), Error> {
+        let Some(run) = self.run.lock().clone() else { return Ok(()) };
+        if tokio::time::timeout_at(deadline.into(), run.reached(Phase::Joined)).await.is_err() {
+            tracing::warn!(listener = self.id(), "still joining its group; that goes on in the background");
+        }
+        self.context.fatal_error().map_or(Ok(()), Err)
+    }
+
+    /// Stops dispatch at once. Handlers that are running have until `deadline`.
+    pub(crate) fn begin_stop(&self, deadline: Instant) {
+        if let Some(run) = self.running() {
+            run.dispatcher.begin_stop(deadline);
+        }
+    }
+
+    /// Waits for a run that is stopping to end, and returns what it could not commit.
+    pub(crate) async fn stopped(&self) -> Vec<Uncommitted> {
+        let Some(run) = self.run.lock().clone() else { return Vec::new() };
+        let Some(deadline) = run.dispatcher.stop.deadline() else { return Vec::new() };
+        let give_up_at = deadline + COMMIT_GRACE + THREAD_GRACE;
+        if tokio::time::timeout_at(give_up_at.into(), run.reached(Phase::Ended)).await.is_err() {
+            tracing::warn!(listener = self.id(), "did not stop in time, and is left to end by itself");
+        }
+        run.members.iter().flat_map(|member| std::mem::take(&mut *member.status.uncommitted.lock())).collect()
+    }
+
+    pub(crate) fn set_paused(&self, paused: bool) {
+        self.context.set_paused(paused);
+        if let Some(run) = self.running() {
+            run.dispatcher.follow_pause();
+        }
+    }
+
+    /// Moves `only`, or else every partition that the listener holds, retry topics apart.
+    pub(crate) async fn seek(&self, only: Option<TopicPartition>, to: SeekTo) -> Result<(), Error> {
+        let run = self.running().ok_or_else(|| self.refusal("it is not running".to_owned()))?;
+        let mut names = run.partitions_held();
+        match &only {
+            Some(name) => names.retain(|held| held == name),
+            None => names.retain(|held| !self.context.is_retry_topic(&held.topic)),
+        }
+        let targets = self.offsets_for(&names, to).await?;
+        let mut moved = 0;
+        for member in &run.members {
+            let (reply, answer) = oneshot::channel();
+            member.send(Command::Seek { targets: targets.clone().into_iter().collect(), moved: reply });
+            moved += answer.await.unwrap_or_default();
+        }
+        match only {
+            Some(name) if moved == 0 => Err(self.refusal(format!("it does not hold {name}"))),
+            _ => Ok(()),
+        }
+    }
+
+    async fn offsets_for(&self, names: &[TopicPartition], to: SeekTo) -> Result<BTreeMap<TopicPartition, i64>, Error> {
+        let look_up = async |spec| self.context.admin.offsets(names, spec).await;
+        match to {
+            SeekTo::Earliest => look_up(OffsetSpec::Earliest).await,
+            SeekTo::Latest => look_up(OffsetSpec::Latest).await,
+            SeekTo::Time(time) => {
+                // The end is read first, so that a record written in between is not passed over.
+                let mut offsets = look_up(OffsetSpec::Latest).await?;
+                offsets.extend(look_up(OffsetSpec::Time(time)).await?);
+                Ok(offsets)
+            }
+            // Out of range, librdkafka would go back to the start and replay the whole partition.
+            SeekTo::Offset(offset) => {
+                let (starts, ends) = (look_up(OffsetSpec::Earliest).await?, look_up(OffsetSpec::Latest).await?);
+                for ((name, start), end) in starts.iter().zip(ends.values()) {
+                    if !(*start..=*end).contains(&offset) {
+                        return Err(self.refusal(format!("{name} has offsets {start} to {end}, and not {offset}")));
+                    }
+                }
+                Ok(names.iter().map(|name| (name.clone(), offset)).collect())
+            }
+        }
+    }
+
+    pub(crate) async fn skip(&self, partition: TopicPartition, offset: i64) -> Result<(), Error> {
+        for member in self.running().iter().flat_map(|run| &run.members) {
+            let (skipped, answer) = oneshot::channel();
+            member.send(Command::Skip { partition: partition.clone(), offset, skipped });
+            if answer.await.unwrap_or_default() {
+                return Ok(());
+            }
+        }
+        Err(self.refusal(format!("it has no unsettled record at offset {offset} of {partition}")))
+    }
+
+    pub(crate) fn health(&self) -> ListenerHealth {
+        let run = self.run.lock().clone();
+        let state = match &run {
+            Some(run) if run.dispatcher.stop.has_failed() => ListenerState::Failed,
+            Some(run) if run.dispatcher.stop.deadline().is_none() => {
+                // Brings an outage up to date: an acknowledgment that ends one takes no lock.
+                run.dispatcher.schedule(|_, _| ());
+                if run.members.iter().any(|member| *member.status.phase.borrow() == Phase::Joining) {
+                    ListenerState::Starting
+                } else if self.context.is_paused() {
+                    ListenerState::Paused
+                } else {
+                    ListenerState::Running
+                }
+            }
+            _ => ListenerState::Stopped,
+        };
+        let members = run.iter().flat_map(|run| &run.members);
+        let mut partitions: Vec<_> = members.flat_map(|member| member.status.partitions.lock().clone()).collect();
+        partitions.sort_by(|a, b| (&a.topic, a.partition).cmp(&(&b.topic, b.partition)));
+        ListenerHealth {
+            id: self.context.id.clone(),
+            group: self.context.settings.group.clone(),
+            state,
+            problems: if state == ListenerState::Stopped { Vec::new() } else { self.context.problems.list() },
+            partitions,
+        }
+    }
+
+    fn running(&self) -> Option<Run> {
+        self.run.lock().clone().filter(|run| run.dispatcher.stop.deadline().is_none())
+    }
+
+    fn refusal(&self, reason: String) -> Error {
+        Error::Control { listener: self.context.id.clone(), reason }
+    }
+}
+
+impl Run {
+    async fn reached(&self, phase: Phase) {
+        for member in &self.members {
+            member.reached(phase).await;
+        }
+    }
+
+    fn partitions_held(&self) -> Vec<TopicPartition> {
+        self.partitions_where(|_| true)
+    }
+
+    fn partitions_where(&self, keep: impl Fn(&crate::health::PartitionHealth) -> bool) -> Vec<TopicPartition> {
+        let held = self.members.iter().flat_map(|member| member.status.partitions.lock().clone());
+        held.filter(keep).map(|held| TopicPartition { topic: held.topic, partition: held.partition }).collect()
+    }
+}

@@ -1,0 +1,150 @@
+//! One spell of holding one partition: what its poll thread, the workers and the acknowledgments share.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Weak};
+use std::thread::Thread;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::dispatch::Dispatcher;
+use crate::ack::CommitReply;
+use crate::policy::schedule::TenureId;
+use crate::policy::span::{self, Span};
+
+/// A call to `Acknowledgment::commit` that waits for the broker.
+pub(super) struct CommitWaiter {
+    /// The highest offset that it acknowledged.
+    pub(super) offset: i64,
+    pub(super) reply: CommitReply,
+}
+
+pub(super) struct Tenure {
+    pub(super) id: TenureId,
+    /// How many retry topics the partition's records have passed through.
+    pub(super) hops: usize,
+    /// Weak, so that an acknowledgment kept in the app's own state does not keep the app alive.
+    pub(super) dispatcher: Weak<Dispatcher>,
+    poll_thread: Thread,
+    /// Something has been settled since the poll thread last looked.
+    changed: AtomicBool,
+    /// A handler of the listener has succeeded since the scheduler last looked.
+    succeeded: Arc<AtomicBool>,
+    /// Acknowledgments that handlers have kept past their return.
+    held_acks: AtomicUsize,
+    /// `None` once nothing more will be committed.
+    commit_waiters: Mutex<Option<Vec<CommitWaiter>>>,
+    abandoned: AtomicBool,
+    skipped: Mutex<Vec<i64>>,
+    /// Rung when either of the two above changes.
+    interrupt: Notify,
+}
+
+impl Tenure {
+    /// Called on the poll thread.
+    pub(super) fn new(id: TenureId, hops: usize, dispatcher: Weak<Dispatcher>, succeeded: Arc<AtomicBool>) -> Self {
+        Self {
+            id,
+            hops,
+            dispatcher,
+            poll_thread: std::thread::current(),
+            changed: AtomicBool::new(false),
+            succeeded,
+            held_acks: AtomicUsize::new(0),
+            commit_waiters: Mutex::new(Some(Vec::new())),
+            abandoned: AtomicBool::new(false),
+            skipped: Mutex::default(),
+            interrupt: Notify::new(),
+        }
+    }
+
+    /// Settles one record. Under load this is one atomic write and one read.
+    #[inline]
+    pub(super) fn settle(&self, span: &Span, index: usize) {
+        span.settle(index);
+        self.mark_changed();
+    }
+
+    #[inline]
+    pub(super) fn mark_changed(&self) {
+        if !self.changed.load(SeqCst) {
+            self.changed.store(true, SeqCst);
+            self.poll_thread.unpark();
+        }
+    }
+
+    #[inline]
+    pub(super) fn note_success(&self) {
+        if !self.succeeded.load(Relaxed) {
+            self.succeeded.store(true, Relaxed);
+        }
+    }
+
+    pub(super) fn has_changed(&self) -> bool {
+        self.changed.load(SeqCst)
+    }
+
+    /// Call before reading the marks, so that whatever is settled later wakes the poll thread again.
+    pub(super) fn take_changed(&self) -> bool {
+        self.changed.swap(false, SeqCst)
+    }
+
+    pub(super) fn hold_ack(&self) {
+        self.held_acks.fetch_add(1, SeqCst);
+    }
+
+    pub(super) fn release_ack(&self) {
+        self.held_acks.fetch_sub(1, SeqCst);
+    }
+
+    pub(super) fn has_held_acks(&self) -> bool {
+        self.held_acks.load(SeqCst) > 0
+    }
+
+    pub(super) fn wait_for_commit(&self, waiter: CommitWaiter) {
+        if let Some(waiters) = self.commit_waiters.lock().as_mut() {
+            waiters.push(waiter);
+        }
+        self.changed.store(true, SeqCst);
+        self.poll_thread.unpark();
+    }
+
+    pub(super) fn has_commit_waiters(&self) -> bool {
+        self.commit_waiters.lock().as_ref().is_some_and(|waiters| !waiters.is_empty())
+    }
+
+    pub(super) fn take_commit_waiters(&self) -> Vec<CommitWaiter> {
+        self.commit_waiters.lock().as_mut().map(std::mem::take).unwrap_or_default()
+    }
+
+    /// Settles a record that the user chose to skip, and cancels the call that has it.
+    pub(super) fn skip(&self, record: &Span) {
+        self.settle(record, 0);
+        self.skipped.lock().push(record.first_offset());
+        self.interrupt.notify_waiters();
+    }
+
+    /// Cancels every call that is still running.
+    pub(super) fn abandon(&self) {
+        self.abandoned.store(true, SeqCst);
+        self.interrupt.notify_waiters();
+    }
+
+    pub(super) fn close(&self) {
+        self.abandon();
+        self.commit_waiters.lock().take();
+    }
+
+    /// Resolves when work on `spans` is to be cancelled.
+    pub(super) async fn interrupted(&self, spans: &[Span]) {
+        let is_ours = |offset: &i64| span::records(spans).any(|record| record.offset() == *offset);
+        loop {
+            let rung = self.interrupt.notified();
+            if self.abandoned.load(SeqCst) || self.skipped.lock().iter().any(is_ours) {
+                return;
+            }
+            rung.await;
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! A worker: a long-lived task, or a thread for a plain `fn`, that makes one handler call at a time.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{self, Poll};
+use std::time::{Duration, Instant};
+
+use super::delivery::Delivery;
+use super::dispatch::{Assignment, Dispatcher};
+use super::panic::catch;
+use crate::handler::{Call, Failure, Slot};
+use crate::health::ProblemKind;
+use crate::policy::schedule::Outcome;
+use crate::policy::span::{self, Span, Spans};
+use crate::policy::work::{Fault, Retry};
+
+/// How long a worker stays with one partition, and keeps its runtime thread, before others get a turn.
+const TIME_SLICE: Duration = Duration::from_millis(1);
+
+/// Calls between looks at the clock, while they return without waiting.
+const CALLS_PER_CLOCK_CHECK: usize = 16;
+
+const ALL_DONE: Outcome<Failure> = Outcome { done_below: i64::MAX, fault: None };
+
+pub(super) fn spawn(dispatcher: &Arc<Dispatcher>) {
+    let context = &dispatcher.context;
+    let blocking = context.handler.needs().blocking;
+    let worker = Worker { dispatcher: Arc::clone(dispatcher), slot: context.handler.slot(), blocking, waited: false };
+    if !blocking {
+        context.runtime.spawn(worker.run());
+        return;
+    }
+    let runtime = context.runtime.clone();
+    let spawned = std::thread::Builder::new().name("kafka-handler".to_owned()).spawn(move || {
+        // Not the runtime's own `block_on`, inside which the handler could not block on a future itself.
+        let _entered = runtime.enter();
+        pollster::block_on(worker.run());
+    });
+    if let Err(error) = spawned {
+        dispatcher.fail(ProblemKind::Fatal, format!("cannot start a handler thread: {error}; lower `concurrency`"));
+    }
+}
+
+struct Worker {
+    dispatcher: Arc<Dispatcher>,
+    slot: Box<dyn Slot + Send>,
+    blocking: bool,
+    /// A call of the current job had to wait.
+    waited: bool,
+}
+
+impl Worker {
+    async fn run(mut self) {
+        let mut finished = None;
+        let mut running_since = Instant::now();
+        while let Some(assignment) = self.dispatcher.next_job(finished.take()).await {
+            if std::mem::take(&mut self.waited) || self.blocking {
+                running_since = assignment.taken_at;
+            } else if assignment.taken_at - running_since > TIME_SLICE {
+                tokio::task::yield_now().await;
+                running_since = Instant::now();
+            }
+            let outcome = if self.dispatcher.context.handler.needs().batch {
+                self.run_batch(&assignment).await
+            } else {
+                self.run_each(&assignment, running_since.max(assignment.taken_at)).await
+            };
+            if let (Some(fault), Some(first)) = (&outcome.fault, assignment.job.spans().next()) {
+                self.dispatcher.context.log_fault(first, assignment.job.tries(), fault);
+            }
+            finished = Some((assignment.job, outcome));
+        }
+    }
+
+    /// The hot path: one call for each record of a run, with no lock and no allocation between them.
+    async fn run_each(&mut self, assignment: &Assignment, started: Instant) -> Outcome<Failure> {
+        let Assignment { job, tenure, .. } = assignment;
+        let run = job.spans().next().expect("a job has work");
+        let mut delivery = Delivery::new(&self.dispatcher.context, tenure, [run.one(0)].into(), job.tries());
+        for index in 0..run.len() {
+            let may_be_slow = self.waited || self.blocking || index % CALLS_PER_CLOCK_CHECK == 0;
+            let time_is_up = index > 0 && may_be_slow && started.elapsed() > TIME_SLICE;
+            if time_is_up || self.dispatcher.is_interrupted(assignment) {
+                return Outcome { done_below: run.get(index).offset(), fault: None };
+            }
+            match self.is_for_the_handler(assignment, run, index) {
+                Ok(true) => {}
+                Ok(false) => continue,
+                Err(fault) => return Outcome { done_below: run.get(index).offset(), fault: Some(fault) },
+            }
+            delivery.move_to(run, index);
+            if let Some(outcome) = self.call(&delivery).await {
+                return outcome;
+            }
+        }
+        ALL_DONE
+    }
+
+    async fn run_batch(&mut self, assignment: &Assignment) -> Outcome<Failure> {
+        let Assignment { job, tenure, .. } = assignment;
+        let mut spans = Spans::new();
+        for span in job.spans() {
+            for index in 0..span.len() {
+                match self.is_for_the_handler(assignment, span, index) {
+                    Ok(true) => span::append(&mut spans, span.one(index)),
+                    Ok(false) => {}
+                    Err(fault) => return Outcome { done_below: i64::MIN, fault: Some(fault) },
+                }
+            }
+        }
+        if spans.is_empty() || self.dispatcher.is_interrupted(assignment) {
+            return Outcome { done_below: i64::MIN, fault: None };
+        }
+        let delivery = Delivery::new(&self.dispatcher.context, tenure, spans, job.tries());
+        self.call(&delivery).await.unwrap_or(ALL_DONE)
+    }
+
+    /// Whether a record is still to be handled. One that the listener does not want is settled here.
+    #[inline]
+    fn is_for_the_handler(&self, assignment: &Assignment, span: &Span, index: usize) -> Result<bool, Fault<Failure>> {
+        let (context, tenure) = (&self.dispatcher.context, &assignment.tenure);
+        if span.is_settled(index) {
+            return Ok(false);
+        }
+        let record = || span.get(index);
+        let wanted = match &context.filter {
+            // It passed the filter on its first topic.
+            _ if tenure.hops > 0 => context.is_our_retry(record()),
+            Some(filter) => catch(|| filter(record())).map_err(|panic| Fault {
+                cause: Arc::new(panic),
+                culprit: Some(record().offset()),
+                retry: Retry::WithBackoff,
+            })?,
+            None => true,
+        };
+        if !wanted {
+            tenure.settle(span, index);
+        }
+        Ok(wanted)
+    }
+
+    /// Makes one handler call. Returns an outcome if the job cannot go on to its next record.
+    #[inline]
+    async fn call(&mut self, delivery: &Arc<Delivery>) -> Option<Outcome<Failure>> {
+        let ticket = &*delivery.ticket;
+        let timeout = self.dispatcher.context.settings.timeout.map(|timeout| (timeout, Instant::now()));
+        self.slot.start(Call::new(delivery.clone()));
+        let first_poll = poll_fn(|cx| Poll::Ready(poll_handler(&mut *self.slot, cx))).await;
+        if matches!(first_poll, Poll::Ready(Ok(()))) && ticket.succeed_at_once() {
+            return None;
+        }
+
+        self.waited = true;
+        let slot = &mut *self.slot;
+        let to_the_end = async {
+            let result = match first_poll {
+                Poll::Ready(result) => return ticket.conclude(result).await,
+                Poll::Pending => run_to_completion(slot, timeout).await,
+            };
+            if result.is_ok() && ticket.succeed_at_once() { None } else { ticket.conclude(result).await }
+        };
+        tokio::select! {
+            biased;
+            outcome = to_the_end => return outcome,
+            () = ticket.tenure.interrupted(&ticket.spans) => {}
+        }
+        ticket.cancel();
+        cancel(&mut *self.slot);
+        Some(Outcome { done_below: ticket.spans[0].first_offset(), fault: None })
+    }
+}
+
+async fn run_to_completion(slot: &mut (dyn Slot + Send), timeout: Option<(Duration, Instant)>) -> Result<(), Failure> {
+    let handler = poll_fn(|cx| poll_handler(slot, cx));
+    let Some((timeout, started)) = timeout else { return handler.await };
+    let result = tokio::time::timeout(timeout.saturating_sub(started.elapsed()), handler).await;
+    result.unwrap_or_else(|_| {
+        cancel(slot);
+        Err(Failure::timed_out(timeout))
+    })
+}
+
+#[inline]
+fn poll_handler(slot: &mut (dyn Slot + Send), cx: &mut task::Context<'_>) -> Poll<Result<(), Failure>> {
+    catch(|| slot.poll(cx)).unwrap_or_else(|panic| {
+        cancel(slot);
+        Poll::Ready(Err(panic))
+    })
+}
+
+/// Drops the handler's future. That runs the user's destructors, and the call has already failed if they panic.
+fn cancel(slot: &mut (dyn Slot + Send)) {
+    let _ = catch(|| slot.cancel());
+}
