@@ -1,0 +1,38 @@
+//! ConsumerGroupDescribe: groups on the consumer protocol. Clients ask DescribeGroups about those not found.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::consumer_group_describe_response::DescribedGroup;
+use kafka_protocol::messages::{ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, GroupId};
+
+use super::group_support::{GROUP_OPERATIONS, named};
+use super::{Call, Handler};
+use crate::error::Refusal;
+
+impl Handler for ConsumerGroupDescribeRequest {
+    async fn handle(self, call: &Call) -> ConsumerGroupDescribeResponse {
+        let mut response = ConsumerGroupDescribeResponse::default();
+        for group_id in self.group_ids {
+            let group = match describe(call, &group_id).await {
+                Ok(group) if self.include_authorized_operations => group.with_authorized_operations(GROUP_OPERATIONS),
+                Ok(group) => group,
+                Err(refusal) => refused(refusal),
+            };
+            response.groups.push(group.with_group_id(group_id));
+        }
+        response
+    }
+
+    fn refuse(&self, _version: i16, error: ResponseError) -> ConsumerGroupDescribeResponse {
+        let groups = self.group_ids.iter().map(|group_id| refused(error.into()).with_group_id(group_id.clone()));
+        ConsumerGroupDescribeResponse::default().with_groups(groups.collect())
+    }
+}
+
+async fn describe(call: &Call, group_id: &GroupId) -> Result<DescribedGroup, Refusal> {
+    let (broker, wanted) = (&call.broker, named(group_id)?);
+    broker.groups.read(broker, group_id, move |groups, step| groups.describe_consumer(step.topics, &wanted)).await?
+}
+
+fn refused(refusal: Refusal) -> DescribedGroup {
+    DescribedGroup::default().with_error_code(refusal.error.code()).with_error_message(refusal.message.map(Into::into))
+}

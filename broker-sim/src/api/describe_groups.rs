@@ -1,0 +1,36 @@
+//! DescribeGroups: classic groups. Any other name is "Dead", and from version 6 also an error.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::describe_groups_response::DescribedGroup;
+use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
+
+use super::group_support::GROUP_OPERATIONS;
+use super::{Call, Handler};
+
+impl Handler for DescribeGroupsRequest {
+    async fn handle(self, call: &Call) -> DescribeGroupsResponse {
+        let broker = &call.broker;
+        let mut response = DescribeGroupsResponse::default();
+        for group_id in self.groups {
+            let wanted = group_id.clone();
+            let dead = DescribedGroup::default().with_group_state("Dead".into());
+            let mut group = match broker.groups.read(broker, &group_id, move |groups, _| groups.describe_classic(&wanted)).await {
+                Ok(Ok(group)) => group,
+                Ok(Err(_)) if call.version < 6 => dead,
+                Ok(Err(missing)) => dead.with_error_code(missing.error.code()).with_error_message(missing.message.map(Into::into)),
+                Err(error) => DescribedGroup::default().with_error_code(error.code()),
+            };
+            if self.include_authorized_operations && group.error_code == 0 {
+                group.authorized_operations = GROUP_OPERATIONS;
+            }
+            response.groups.push(group.with_group_id(group_id));
+        }
+        response
+    }
+
+    fn refuse(&self, _version: i16, error: ResponseError) -> DescribeGroupsResponse {
+        let refused = DescribedGroup::default().with_error_code(error.code());
+        let groups = self.groups.iter().map(|group_id| refused.clone().with_group_id(group_id.clone()));
+        DescribeGroupsResponse::default().with_groups(groups.collect())
+    }
+}

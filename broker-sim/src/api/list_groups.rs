@@ -1,0 +1,28 @@
+//! ListGroups: the groups that this broker coordinates, filtered by state (version 4) and type (version 5).
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{ListGroupsRequest, ListGroupsResponse};
+use kafka_protocol::protocol::StrBytes;
+
+use super::{Call, Handler};
+use crate::group::GroupCoordinator;
+
+impl Handler for ListGroupsRequest {
+    async fn handle(self, call: &Call) -> ListGroupsResponse {
+        let listed = match call.broker.groups.read_all(&call.broker, GroupCoordinator::list).await {
+            Ok(listed) => listed.into_iter().flatten(),
+            Err(error) => return self.refuse(call.version, error),
+        };
+        let passes = |filter: &[StrBytes], value: &str| {
+            filter.is_empty() || filter.iter().any(|wanted| wanted.trim().eq_ignore_ascii_case(value))
+        };
+        let groups = listed.filter(|group| {
+            passes(&self.states_filter, &group.group_state) && passes(&self.types_filter, &group.group_type)
+        });
+        ListGroupsResponse::default().with_groups(groups.collect())
+    }
+
+    fn refuse(&self, _version: i16, error: ResponseError) -> ListGroupsResponse {
+        ListGroupsResponse::default().with_error_code(error.code())
+    }
+}

@@ -1,0 +1,148 @@
+//! Runs a coordinator's state machine for each partition of its internal topic that this broker leads.
+//!
+//! Each such partition has one task, its [`tenure`], which owns the machine. Requests are sent to it as
+//! closures, so they run one at a time and need no lock.
+
+mod groups;
+mod tenure;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+
+use super::Broker;
+use crate::config::Settings;
+use crate::shard::{self, Machine, Step, Ticket, Wait};
+use tenure::Job;
+
+/// A machine that a broker can host.
+pub(crate) trait Hosted: Machine<Reply: Send> + Send + 'static {
+    /// The internal topic that holds its state.
+    const TOPIC: &'static str;
+    /// The setting that says how long a reply may wait for replication.
+    const WRITE_TIMEOUT_SETTING: &'static str;
+
+    fn empty(settings: &Settings) -> Self;
+}
+
+pub(crate) struct Coordinator<M: Hosted> {
+    /// The leader epoch and the inbox of each partition's latest tenure.
+    tenures: Mutex<HashMap<i32, (i32, mpsc::UnboundedSender<Job<M>>)>>,
+}
+
+impl<M: Hosted> Default for Coordinator<M> {
+    fn default() -> Self {
+        Coordinator { tenures: Mutex::default() }
+    }
+}
+
+impl<M: Hosted> Coordinator<M> {
+    /// Loads each partition as soon as this broker leads it, so that its timers run before any request comes.
+    pub async fn run(&self, broker: &Arc<Broker>) {
+        let mut changes = broker.metadata_changes();
+        loop {
+            for index in 0..partition_count::<M>(broker) {
+                // Most partitions are led by others.
+                let _ = self.inbox(broker, index);
+            }
+            if changes.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// Looks at the machine that coordinates `key`.
+    pub async fn read<R: Send + 'static>(
+        &self,
+        broker: &Arc<Broker>,
+        key: &str,
+        look: impl FnOnce(&M, &Step<'_, M::Reply>) -> R + Send + 'static,
+    ) -> Result<R, ResponseError> {
+        let index = partition_for::<M>(broker, key)?;
+        Ok(self.submit(broker, index, Wait::Loaded, |machine, step, _| look(machine, step)).await?.0)
+    }
+
+    /// Looks at each machine that this broker hosts.
+    pub async fn read_all<R: Send + 'static>(
+        &self,
+        broker: &Arc<Broker>,
+        look: fn(&M) -> R,
+    ) -> Result<Vec<R>, ResponseError> {
+        let mut results = Vec::new();
+        for index in 0..partition_count::<M>(broker) {
+            match self.submit(broker, index, Wait::Loaded, move |machine, _, _| look(machine)).await {
+                Ok((result, _)) => results.push(result),
+                Err(ResponseError::NotCoordinator) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(results)
+    }
+
+    /// Changes the machine that coordinates `key`, and returns once the change is replicated.
+    pub async fn write<R: Send + 'static>(
+        &self,
+        broker: &Arc<Broker>,
+        key: &str,
+        decide: impl FnOnce(&mut M, &mut Step<'_, M::Reply>) -> R + Send + 'static,
+    ) -> Result<R, ResponseError> {
+        let index = partition_for::<M>(broker, key)?;
+        Ok(self.submit(broker, index, Wait::Written, |machine, step, _| decide(machine, step)).await?.0)
+    }
+
+    /// Leaves a request with the machine that coordinates `key`, and returns its reply to the ticket.
+    pub async fn park(
+        &self,
+        broker: &Arc<Broker>,
+        key: &str,
+        decide: impl FnOnce(&mut M, &mut Step<'_, M::Reply>, Ticket) + Send + 'static,
+    ) -> Result<M::Reply, ResponseError> {
+        let index = partition_for::<M>(broker, key)?;
+        self.submit(broker, index, Wait::Parked, decide).await?.1.ok_or(ResponseError::UnknownServerError)
+    }
+
+    async fn submit<R: Send + 'static>(
+        &self,
+        broker: &Arc<Broker>,
+        index: i32,
+        wait: Wait,
+        decide: impl FnOnce(&mut M, &mut Step<'_, M::Reply>, Ticket) -> R + Send + 'static,
+    ) -> Result<(R, Option<M::Reply>), ResponseError> {
+        let (finish, finished) = oneshot::channel();
+        let job: Job<M> = Box::new(move |shard, env| {
+            let (ticket, result) = shard.submit(env, wait, decide);
+            (ticket, Box::new(|outcome| drop(finish.send(outcome.map(|reply| (result, reply))))))
+        });
+        // A tenure that ends drops its jobs, queued and parked alike.
+        let _ = self.inbox(broker, index)?.send(job);
+        finished.await.unwrap_or(Err(ResponseError::NotCoordinator))
+    }
+
+    /// The inbox of a partition that this broker leads. Starts a tenure if none is running in this epoch.
+    fn inbox(&self, broker: &Arc<Broker>, index: i32) -> Result<mpsc::UnboundedSender<Job<M>>, ResponseError> {
+        let partition = broker.partition(M::TOPIC, index).map_err(|_| ResponseError::NotCoordinator)?;
+        let mut tenures = self.tenures.lock();
+        let epoch = partition.leader_epoch().ok_or(ResponseError::NotCoordinator)?;
+        if let Some((_, inbox)) = tenures.get(&index).filter(|(known, inbox)| *known == epoch && !inbox.is_closed()) {
+            return Ok(inbox.clone());
+        }
+        let (inbox, jobs) = mpsc::unbounded_channel();
+        broker.spawn(tenure::serve(broker.clone(), partition, epoch, jobs));
+        tenures.insert(index, (epoch, inbox.clone()));
+        Ok(inbox)
+    }
+}
+
+fn partition_count<M: Hosted>(broker: &Broker) -> i32 {
+    broker.metadata().topic(M::TOPIC).map_or(0, |topic| topic.partitions.len() as i32)
+}
+
+fn partition_for<M: Hosted>(broker: &Broker, key: &str) -> Result<i32, ResponseError> {
+    match partition_count::<M>(broker) {
+        0 => Err(ResponseError::NotCoordinator),
+        count => Ok(shard::partition_for(key, count)),
+    }
+}

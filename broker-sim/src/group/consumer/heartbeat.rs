@@ -1,0 +1,167 @@
+//! ConsumerGroupHeartbeat: the one request by which a member joins, stays, reconciles and leaves.
+
+use std::collections::BTreeMap;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
+use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
+
+use super::member::{Member, Progress, Subscription};
+use super::{Assignor, ConsumerGroup, Partitions, by_topic, target};
+use crate::group::Identity;
+use crate::group::context::{Client, Context, text};
+use crate::error::Refusal;
+
+/// The member epoch of a first heartbeat.
+pub(in crate::group) const JOINING: i32 = 0;
+/// The member epoch of a static member that will be back. It keeps its partitions until its session ends.
+const AWAY: i32 = -2;
+
+/// Refuses an assignor or a regex that cannot be used, before the request has changed anything.
+pub(in crate::group) fn check_subscription(
+    cx: &Context<'_>,
+    request: &ConsumerGroupHeartbeatRequest,
+) -> Result<(), Refusal> {
+    let supported = || cx.config.assignors.iter().map(|assignor| assignor.name());
+    if let Some(name) =
+        request.server_assignor.as_deref().filter(|name| supported().all(|known| known != *name))
+    {
+        let supported = supported().collect::<Vec<_>>().join(", ");
+        let message = format!("The assignor {name} is not supported. Use one of: {supported}.");
+        return Err(Refusal::new(ResponseError::UnsupportedAssignor, message));
+    }
+    if let Some(regex) = request.subscribed_topic_regex.as_deref().filter(|regex| !regex.is_empty())
+        && let Err(error) = target::compile(regex)
+    {
+        let message = format!("SubscribedTopicRegex `{regex}` is not a valid regular expression: {error}.");
+        return Err(Refusal::new(ResponseError::InvalidRegularExpression, message));
+    }
+    Ok(())
+}
+
+impl ConsumerGroup {
+    pub fn heartbeat(
+        &mut self,
+        cx: &mut Context<'_>,
+        request: &ConsumerGroupHeartbeatRequest,
+        client: &Client,
+    ) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
+        let member_id = match request.member_id.as_str() {
+            "" => cx.random_id().to_string(),
+            chosen => chosen.to_owned(),
+        };
+        let who = Identity::new(&member_id, &request.instance_id);
+        let response = ConsumerGroupHeartbeatResponse::default().with_member_id(Some(text(&member_id)));
+        let owned: Option<Partitions> = request.topic_partitions.as_ref().map(|topics| {
+            topics
+                .iter()
+                .flat_map(|topic| topic.partitions.iter().map(|index| (topic.topic_id, *index)))
+                .collect()
+        });
+        match request.member_epoch {
+            JOINING => self.admit(cx, who)?,
+            epoch if epoch > 0 => check_epoch(&self.find(cx, who)?.progress, epoch, owned.as_ref())?,
+            epoch => {
+                self.depart(cx, who, epoch)?;
+                return Ok(response.with_member_epoch(epoch));
+            }
+        }
+
+        let known = self.members.get(&member_id);
+        let before: Partitions =
+            known.into_iter().flat_map(|known| known.progress.assigned.keys().copied()).collect();
+        let subscription =
+            amend(known.map(|known| known.subscription.clone()).unwrap_or_default(), request, client);
+        let member = self.advance(cx, &member_id, subscription, owned.as_ref());
+        let progress = &member.progress;
+
+        // A member that has met an error sends every field again, and must be told everything again.
+        let is_full = request.rebalance_timeout_ms != -1
+            && (request.subscribed_topic_names.is_some() || request.subscribed_topic_regex.is_some())
+            && owned.is_some();
+        let assignment = (is_full || !progress.assigned.keys().eq(&before)).then(|| {
+            let topics = by_topic(progress.assigned.keys()).into_iter();
+            let topics = topics
+                .map(|(id, indexes)| TopicPartitions::default().with_topic_id(id).with_partitions(indexes));
+            Assignment::default().with_topic_partitions(topics.collect())
+        });
+        Ok(response
+            .with_member_epoch(progress.epoch)
+            .with_heartbeat_interval_ms(cx.config.consumer_heartbeat_interval_ms)
+            .with_assignment(assignment))
+    }
+
+    fn admit(&mut self, cx: &mut Context<'_>, who: Identity<'_>) -> Result<(), Refusal> {
+        if !self.has_room_for(cx, who) {
+            let message = format!("The group is at its limit of {} members.", cx.config.consumer_max_size);
+            return Err(Refusal::new(ResponseError::GroupMaxSizeReached, message));
+        }
+        if let Some(old_id) = who.holder(&self.members, Member::instance_id) {
+            let old = &self.members[&old_id];
+            if old.progress.epoch != AWAY && old.subscription.classic.is_none() {
+                let message = format!("The instance id is in use by member {old_id}, which has not left.");
+                return Err(Refusal::new(ResponseError::UnreleasedInstanceId, message));
+            }
+            self.rename(cx, &old_id, who.member_id);
+        }
+        Ok(())
+    }
+
+    fn depart(&mut self, cx: &mut Context<'_>, who: Identity<'_>, epoch: i32) -> Result<(), Refusal> {
+        let progress = &self.find(cx, who)?.progress;
+        if epoch == AWAY {
+            // Its next incarnation starts again from epoch 0, and must be able to commit.
+            let assigned = progress.assigned.keys().map(|partition| (*partition, JOINING)).collect();
+            let away = Progress { epoch, assigned, revoking: BTreeMap::new(), ..*progress };
+            self.set_progress(cx, who.member_id, away);
+        } else {
+            self.remove(cx, &[who.member_id.to_owned()]);
+        }
+        Ok(())
+    }
+
+    fn find(&mut self, cx: &Context<'_>, who: Identity<'_>) -> Result<&mut Member, Refusal> {
+        who.find(&mut self.members, Member::instance_id).map_err(|error| {
+            let message = match error {
+                ResponseError::FencedInstanceId => {
+                    format!("Another member has the instance id of {}.", who.member_id)
+                }
+                _ => format!("Member {} is not a member of group {}.", who.member_id, cx.group_id),
+            };
+            Refusal::new(error, message)
+        })
+    }
+}
+
+/// The previous epoch is good enough from a member that owns nothing more than it should.
+fn check_epoch(progress: &Progress, epoch: i32, owned: Option<&Partitions>) -> Result<(), Refusal> {
+    let owns_no_more =
+        || owned.is_some_and(|owned| owned.iter().all(|key| progress.assigned.contains_key(key)));
+    if epoch == progress.epoch || epoch < progress.epoch && epoch == progress.previous_epoch && owns_no_more()
+    {
+        return Ok(());
+    }
+    let message = format!(
+        "The member is at epoch {}, not {epoch}. It must give up its partitions and join again.",
+        progress.epoch
+    );
+    Err(Refusal::new(ResponseError::FencedMemberEpoch, message))
+}
+
+/// A heartbeat leaves out the fields that have not changed.
+fn amend(known: Subscription, request: &ConsumerGroupHeartbeatRequest, client: &Client) -> Subscription {
+    let topics = request.subscribed_topic_names.as_ref();
+    Subscription {
+        instance_id: request.instance_id.as_deref().map(str::to_owned).or(known.instance_id),
+        rack_id: request.rack_id.as_deref().map(str::to_owned).or(known.rack_id),
+        client: client.clone(),
+        topics: topics.map_or(known.topics, |names| names.iter().map(|name| name.to_string()).collect()),
+        regex: request.subscribed_topic_regex.as_deref().map_or(known.regex, str::to_owned),
+        rebalance_timeout_ms: match request.rebalance_timeout_ms {
+            -1 => known.rebalance_timeout_ms,
+            given => given,
+        },
+        assignor: request.server_assignor.as_deref().and_then(Assignor::from_name).or(known.assignor),
+        classic: None,
+    }
+}

@@ -1,0 +1,131 @@
+//! Turning a live classic group into a consumer group, and back. Members keep their partitions.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::ConsumerProtocolSubscription;
+use kafka_protocol::messages::consumer_protocol_assignment::TopicPartition;
+
+use super::member::{ClassicTerms, Member, Progress, Subscription};
+use super::{ConsumerGroup, Partitions, by_topic};
+use crate::group::GroupState;
+use crate::group::classic::{self, ClassicGroup};
+use crate::group::context::{Client, Context, text};
+use crate::error::Refusal;
+use crate::group::embedded::{self, Protocol};
+use crate::shard::Topics;
+
+/// The consumer group that `old` would be. Nothing is written.
+pub(in crate::group) fn upgrade(cx: &mut Context<'_>, old: &ClassicGroup) -> Result<ConsumerGroup, Refusal> {
+    let group_id = cx.group_id;
+    let refuse = |reason: &str| {
+        let message = format!("The classic group {group_id} cannot become a consumer group: {reason}.");
+        Refusal::new(ResponseError::GroupIdNotFound, message)
+    };
+    if !cx.config.allow_upgrade {
+        return Err(refuse("group.consumer.migration.policy forbids it"));
+    } else if !old.has_consumers() {
+        return Err(refuse("its members are not consumers"));
+    } else if old.members.len() > cx.config.consumer_max_size {
+        return Err(refuse("it is larger than group.consumer.max.size"));
+    }
+
+    let epoch = old.generation.max(1);
+    let mut group = ConsumerGroup { epoch, target_epoch: epoch, ..ConsumerGroup::default() };
+    for (member_id, member) in &old.members {
+        let offer = member.protocols.first().and_then(|protocol| embedded::subscription(&protocol.metadata));
+        let (offer, assignment) = offer
+            .zip(embedded::assignment(&member.assignment))
+            .ok_or_else(|| refuse("a member's subscription or assignment is malformed"))?;
+        if assignment.user_data.is_some_and(|data| !data.is_empty()) {
+            return Err(refuse("its assignor keeps data of its own in the assignments"));
+        }
+        let assigned =
+            assignment.assigned_partitions.iter().map(|topic| (&**topic.topic, &topic.partitions[..]));
+        let target = by_id(cx.topics, assigned);
+        let assigned = target.iter().map(|partition| (*partition, epoch)).collect();
+        let terms = ClassicTerms {
+            session_timeout_ms: member.session_timeout_ms,
+            protocols: member.protocols.clone(),
+        };
+        let instance_id = member.instance_id.as_deref();
+        let member = Member {
+            subscription: subscription(
+                &offer,
+                terms,
+                instance_id,
+                &member.client,
+                member.rebalance_timeout_ms,
+            ),
+            progress: Progress { epoch, previous_epoch: epoch, assigned, ..Progress::default() },
+            target,
+            ..Member::default()
+        };
+        group.members.insert(member_id.clone(), member);
+    }
+    group.loaded(cx);
+    Ok(group)
+}
+
+/// Replaces the records of a group that has only classic members left with those of a classic group.
+pub(in crate::group) fn downgrade(cx: &mut Context<'_>, old: &ConsumerGroup) -> Option<ClassicGroup> {
+    if !cx.config.allow_downgrade || !(1..=cx.config.classic_max_size).contains(&old.members.len()) {
+        return None;
+    }
+    let members = old.members.iter().map(|(member_id, member)| {
+        let (subscription, terms) = (&member.subscription, member.subscription.classic.as_ref()?);
+        let member = classic::Member {
+            instance_id: subscription.instance_id.clone(),
+            client: subscription.client.clone(),
+            rebalance_timeout_ms: subscription.rebalance_timeout_ms,
+            session_timeout_ms: terms.session_timeout_ms,
+            protocols: terms.protocols.clone(),
+            assignment: classic_assignment(cx.topics, member, terms.protocols.first()?),
+            session: classic::Session::default(),
+        };
+        Some((member_id.clone(), member))
+    });
+    let members: BTreeMap<_, _> = members.collect::<Option<_>>()?;
+    old.erase(cx);
+    // The members know the epoch of the last target as their generation.
+    let mut group = ClassicGroup::adopt(cx, old.target_epoch, members);
+    if old.state() != GroupState::Stable {
+        group.rebalance(cx);
+    }
+    Some(group)
+}
+
+pub(super) fn subscription(
+    offer: &ConsumerProtocolSubscription,
+    terms: ClassicTerms,
+    instance_id: Option<&str>,
+    client: &Client,
+    rebalance_timeout_ms: i32,
+) -> Subscription {
+    Subscription {
+        instance_id: instance_id.map(str::to_owned),
+        rack_id: offer.rack_id.as_deref().filter(|rack| !rack.is_empty()).map(str::to_owned),
+        client: client.clone(),
+        topics: offer.topics.iter().map(ToString::to_string).collect(),
+        rebalance_timeout_ms,
+        classic: Some(terms),
+        ..Subscription::default()
+    }
+}
+
+/// Leaves out topics that do not exist.
+pub(super) fn by_id<'a>(
+    topics: &dyn Topics,
+    named: impl Iterator<Item = (&'a str, &'a [i32])>,
+) -> Partitions {
+    let known = named.filter_map(|(name, indexes)| Some((topics.shape(name)?.id, indexes)));
+    known.flat_map(|(id, indexes)| indexes.iter().map(move |index| (id, *index))).collect()
+}
+
+pub(super) fn classic_assignment(topics: &dyn Topics, member: &Member, protocol: &Protocol) -> Bytes {
+    let named = by_topic(member.progress.assigned.keys()).into_iter().filter_map(|(id, indexes)| {
+        Some(TopicPartition::default().with_topic(text(topics.name_of(id)?)).with_partitions(indexes))
+    });
+    embedded::encode_assignment(named.collect(), &protocol.metadata)
+}

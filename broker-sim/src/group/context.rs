@@ -1,0 +1,80 @@
+//! What one group sees of a step.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{JoinGroupResponse, SyncGroupResponse};
+use kafka_protocol::protocol::StrBytes;
+use uuid::Uuid;
+
+use super::GroupConfig;
+use super::record::{Key, Value};
+use crate::shard::{Effects, Ticket, Topics};
+
+/// Who sent a request.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Client {
+    pub id: String,
+    /// As Java prints an address: `/127.0.0.1`.
+    pub host: String,
+}
+
+/// The answer to a request that can wait for other members.
+#[derive(Debug)]
+pub(crate) enum Reply {
+    Join(JoinGroupResponse),
+    Sync(SyncGroupResponse),
+}
+
+pub(super) struct Context<'a> {
+    pub group_id: &'a str,
+    pub now: i64,
+    pub config: &'a GroupConfig,
+    pub topics: &'a dyn Topics,
+    pub(super) effects: &'a mut Effects<Reply>,
+    pub(super) rng: &'a mut fastrand::Rng,
+    /// The earliest deadline set during this step.
+    pub(super) alarm: i64,
+}
+
+impl Context<'_> {
+    /// A deadline `delay_ms` from now, at which the group will be woken.
+    pub fn after(&mut self, delay_ms: impl Into<i64>) -> i64 {
+        let deadline = self.now.saturating_add(delay_ms.into());
+        self.wake_at(deadline);
+        deadline
+    }
+
+    pub fn wake_at(&mut self, deadline: i64) {
+        self.alarm = self.alarm.min(deadline);
+    }
+
+    pub fn write(&mut self, key: Key<'_>, value: Value) {
+        self.effects.records.push(key.record(self.group_id, Some(value)));
+    }
+
+    pub fn erase(&mut self, key: Key<'_>) {
+        self.effects.records.push(key.record(self.group_id, None));
+    }
+
+    pub fn answer_join(&mut self, ticket: Ticket, response: JoinGroupResponse) {
+        self.effects.replies.push((ticket, Reply::Join(response)));
+    }
+
+    pub fn refuse_join(&mut self, ticket: Ticket, member_id: &str, error: ResponseError) {
+        let response = JoinGroupResponse::default().with_member_id(text(member_id));
+        self.answer_join(ticket, response.with_error_code(error.code()));
+    }
+
+    pub fn answer_sync(&mut self, ticket: Ticket, response: Result<SyncGroupResponse, ResponseError>) {
+        let refusal = |error: ResponseError| SyncGroupResponse::default().with_error_code(error.code());
+        self.effects.replies.push((ticket, Reply::Sync(response.unwrap_or_else(refusal))));
+    }
+
+    pub fn random_id(&mut self) -> Uuid {
+        uuid::Builder::from_random_bytes(self.rng.u128(..).to_be_bytes()).into_uuid()
+    }
+}
+
+/// Copies a string into a reply.
+pub(crate) fn text<T: From<StrBytes>>(value: &str) -> T {
+    StrBytes::from_string(value.to_owned()).into()
+}
