@@ -1,0 +1,41 @@
+//! The cluster's time: the machine's, plus whatever a test has skipped.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use tokio::sync::watch;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Clock {
+    skipped_ms: watch::Sender<i64>,
+}
+
+impl Clock {
+    /// Milliseconds since the Unix epoch.
+    pub fn now_ms(&self) -> i64 {
+        let real = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        millis(real).saturating_add(*self.skipped_ms.borrow())
+    }
+
+    pub fn advance(&self, by: Duration) {
+        self.skipped_ms.send_modify(|skipped| *skipped = skipped.saturating_add(millis(by)));
+    }
+
+    /// Waits until the clock reads `deadline_ms`, whether time passes or is skipped.
+    pub async fn sleep_until(&self, deadline_ms: i64) {
+        /// Far deadlines are approached in steps, which keeps them within the timer's range.
+        const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
+        let mut skips = self.skipped_ms.subscribe();
+        while let left_ms @ 1.. = deadline_ms.saturating_sub(self.now_ms()) {
+            let _ = tokio::time::timeout(duration(left_ms).min(LONGEST_SLEEP), skips.changed()).await;
+        }
+    }
+}
+
+fn millis(duration: Duration) -> i64 {
+    duration.as_millis().try_into().unwrap_or(i64::MAX)
+}
+
+/// A span given in milliseconds, as requests and settings give it. A negative one is empty.
+pub(crate) fn duration(ms: impl Into<i64>) -> Duration {
+    Duration::from_millis(ms.into().try_into().unwrap_or(0))
+}

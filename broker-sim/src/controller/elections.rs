@@ -1,0 +1,126 @@
+//! Leaders and in-sync replicas.
+
+use kafka_protocol::ResponseError;
+
+use super::{Change, Controller, PartitionId, PartitionState};
+use crate::error::Refusal;
+use crate::replica::IsrProposal;
+
+/// Who is to lead.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Election {
+    /// The first replica, which must be in sync.
+    Preferred,
+    /// For a partition with no leader: any live replica, even if records are lost.
+    Unclean,
+    /// This broker, which must be in sync.
+    Broker(i32),
+}
+
+impl Controller {
+    pub fn elect(&mut self, topic: &str, index: i32, election: Election) -> Result<(), Refusal> {
+        let (id, state) = self.find(topic, index)?;
+        self.hold_election(id, state, election)
+    }
+
+    /// Gives each partition back to its preferred leader, where that one is in sync.
+    pub fn elect_preferred_leaders(&mut self) {
+        for (id, state) in self.select(|state| state.leader != state.replicas.first().copied()) {
+            let _ = self.hold_election(id, state, Election::Preferred);
+        }
+    }
+
+    /// A leader asks to change its ISR.
+    pub fn alter_isr(&mut self, id: PartitionId, proposal: &IsrProposal) -> Result<(), ResponseError> {
+        let mut state = self.metadata.partition_by_id(id).ok_or(ResponseError::UnknownTopicId)?.clone();
+        if state.leader != Some(proposal.leader) || state.leader_epoch != proposal.leader_epoch {
+            return Err(ResponseError::FencedLeaderEpoch);
+        }
+        if state.partition_epoch != proposal.partition_epoch {
+            return Err(ResponseError::InvalidUpdateVersion);
+        }
+        // A broker that has restarted since the leader saw it catch up may have lost those bytes.
+        let is_current = |&(broker, epoch): &(i32, i64)| {
+            self.metadata.brokers.get(&broker).is_some_and(|found| found.alive && found.epoch == epoch)
+        };
+        if !proposal.joining.iter().all(is_current) {
+            return Err(ResponseError::IneligibleReplica);
+        }
+        state.isr.clone_from(&proposal.isr);
+        self.update(id, state);
+        Ok(())
+    }
+
+    pub(super) fn elect_where_leaderless(&mut self) {
+        for (id, state) in self.select(|state| state.leader.is_none()) {
+            self.update(id, state);
+        }
+    }
+
+    /// The one way in which a partition changes: finishes a reassignment that is ready, replaces a leader
+    /// that cannot go on, and moves the epochs.
+    pub(super) fn update(&mut self, id: PartitionId, mut state: PartitionState) {
+        state.finish_reassignment_if_ready();
+        if !state.leader.is_some_and(|leader| self.can_lead(&state, leader)) {
+            state.leader = state.replicas.iter().copied().find(|&replica| self.can_lead(&state, replica));
+        }
+        if state.leader.is_none() && self.allows_unclean_election(id) {
+            self.elect_uncleanly(&mut state);
+        }
+        let Some(before) = self.metadata.partition_by_id(id).filter(|&before| *before != state) else { return };
+        let lost_a_replica = before.replicas.iter().any(|replica| !state.replicas.contains(replica));
+        if state.leader != before.leader || lost_a_replica {
+            state.leader_epoch = before.leader_epoch + 1;
+        }
+        state.partition_epoch = before.partition_epoch + 1;
+        self.record(Change::Partition { id, state });
+    }
+
+    pub(super) fn allows_unclean_election(&self, id: PartitionId) -> bool {
+        self.metadata
+            .topic_by_id(id.topic)
+            .is_some_and(|topic| self.settings.topic(&topic.configs).flag("unclean.leader.election.enable"))
+    }
+
+    fn hold_election(
+        &mut self,
+        id: PartitionId,
+        mut state: PartitionState,
+        election: Election,
+    ) -> Result<(), Refusal> {
+        let (candidate, unavailable) = match election {
+            Election::Preferred => (state.replicas[0], ResponseError::PreferredLeaderNotAvailable),
+            Election::Broker(broker) => (broker, ResponseError::EligibleLeadersNotAvailable),
+            Election::Unclean if state.leader.is_some() => {
+                return Err(Refusal::new(ResponseError::ElectionNotNeeded, "The partition has a leader."));
+            }
+            Election::Unclean => {
+                self.elect_uncleanly(&mut state);
+                let none = Refusal::new(ResponseError::EligibleLeadersNotAvailable, "No replica is alive.");
+                return state.leader.map(|_| self.update(id, state)).ok_or(none);
+            }
+        };
+        if state.leader == Some(candidate) {
+            let message = format!("Broker {candidate} already leads the partition.");
+            return Err(Refusal::new(ResponseError::ElectionNotNeeded, message));
+        }
+        if !self.can_lead(&state, candidate) {
+            let message = format!("Broker {candidate} is not a live, in-sync replica of the partition.");
+            return Err(Refusal::new(unavailable, message));
+        }
+        state.leader = Some(candidate);
+        self.update(id, state);
+        Ok(())
+    }
+
+    fn can_lead(&self, state: &PartitionState, broker: i32) -> bool {
+        state.isr.contains(&broker) && self.metadata.is_alive(broker)
+    }
+
+    fn elect_uncleanly(&self, state: &mut PartitionState) {
+        if let Some(&survivor) = state.replicas.iter().find(|&&replica| self.metadata.is_alive(replica)) {
+            state.leader = Some(survivor);
+            state.isr = vec![survivor];
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! What the controller knows, and the changes that build it up.
+//!
+//! [`Change`] and the types in it are stored in the data folder. A field that is added needs a default.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::config::{ConfigResource, Endpoint, Overrides};
+
+/// The topic that holds groups and their offsets.
+pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
+/// Kafka's topic for transactions, which clients may not write to either.
+const TRANSACTIONS_TOPIC: &str = "__transaction_state";
+
+pub(crate) fn is_internal(topic: &str) -> bool {
+    [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].contains(&topic)
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Registration {
+    /// Goes up each time that the broker starts.
+    pub epoch: i64,
+    /// Only a live broker may lead or join an ISR.
+    pub alive: bool,
+    pub rack: Option<String>,
+    /// Advertised addresses, by listener name.
+    pub endpoints: BTreeMap<String, Endpoint>,
+}
+
+impl Registration {
+    pub fn endpoint(&self, listener: &str) -> Option<&Endpoint> {
+        self.endpoints.get(listener)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct PartitionState {
+    /// The first is the preferred leader.
+    pub replicas: Vec<i32>,
+    /// Never empty: the last member stays, dead or alive, because only it has every committed record.
+    pub isr: Vec<i32>,
+    pub leader: Option<i32>,
+    pub leader_epoch: i32,
+    /// Goes up with every change.
+    pub partition_epoch: i32,
+    /// The replicas that a reassignment in progress brings in.
+    pub adding: Vec<i32>,
+    /// The replicas that it will drop once those are in sync.
+    pub removing: Vec<i32>,
+}
+
+impl PartitionState {
+    pub fn is_reassigning(&self) -> bool {
+        !self.adding.is_empty() || !self.removing.is_empty()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Topic {
+    pub name: String,
+    pub id: Uuid,
+    pub partitions: Vec<PartitionState>,
+    pub configs: Overrides,
+}
+
+impl Topic {
+    pub fn is_internal(&self) -> bool {
+        is_internal(&self.name)
+    }
+
+    pub fn partition(&self, index: i32) -> Option<&PartitionState> {
+        self.partitions.get(usize::try_from(index).ok()?)
+    }
+
+    pub fn indexed(&self) -> impl Iterator<Item = (i32, &PartitionState)> {
+        (0..).zip(&self.partitions)
+    }
+}
+
+/// A partition of one incarnation of a topic.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct PartitionId {
+    pub topic: Uuid,
+    pub index: i32,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Change {
+    Broker { id: i32, registration: Registration },
+    TopicCreated { name: String, id: Uuid },
+    TopicDeleted { id: Uuid },
+    /// Replaces a partition's state, or adds the topic's next partition.
+    Partition { id: PartitionId, state: PartitionState },
+    Configs { resource: ConfigResource, values: Overrides },
+    ProducerIds { reserved_below: i64 },
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Metadata {
+    pub cluster_id: String,
+    pub brokers: BTreeMap<i32, Registration>,
+    topics: BTreeMap<Uuid, Arc<Topic>>,
+    topic_ids: BTreeMap<String, Uuid>,
+    /// The same, with each `.` turned into `_`.
+    lookalikes: BTreeMap<String, Uuid>,
+    broker_configs: BTreeMap<ConfigResource, Overrides>,
+    pub(super) partition_count: usize,
+    pub(super) producer_ids_reserved: i64,
+}
+
+impl Metadata {
+    pub fn new(cluster_id: String) -> Self {
+        Metadata { cluster_id, ..Metadata::default() }
+    }
+
+    pub fn live_brokers(&self) -> impl Iterator<Item = (i32, &Registration)> {
+        self.brokers.iter().filter(|(_, broker)| broker.alive).map(|(&id, broker)| (id, broker))
+    }
+
+    pub fn is_alive(&self, broker: i32) -> bool {
+        self.brokers.get(&broker).is_some_and(|broker| broker.alive)
+    }
+
+    /// The broker that clients are told to send admin requests to. Any live one would do.
+    pub fn controller_id(&self) -> i32 {
+        self.live_brokers().next().map_or(-1, |(id, _)| id)
+    }
+
+    pub fn offline_replicas(&self, partition: &PartitionState) -> Vec<i32> {
+        partition.replicas.iter().copied().filter(|&replica| !self.is_alive(replica)).collect()
+    }
+
+    pub fn topic(&self, name: &str) -> Option<&Topic> {
+        self.topic_by_id(*self.topic_ids.get(name)?)
+    }
+
+    pub fn topic_by_id(&self, id: Uuid) -> Option<&Topic> {
+        self.topics.get(&id).map(Arc::as_ref)
+    }
+
+    /// The topic whose name differs from `name` at most in using `.` for `_`, which Kafka forbids.
+    pub(super) fn lookalike(&self, name: &str) -> Option<&str> {
+        Some(&self.topic_by_id(*self.lookalikes.get(&name.replace('.', "_"))?)?.name)
+    }
+
+    /// In order of name.
+    pub fn topics(&self) -> impl Iterator<Item = &Topic> {
+        self.topic_ids.values().filter_map(|&id| self.topic_by_id(id))
+    }
+
+    pub fn partition(&self, topic: &str, index: i32) -> Option<&PartitionState> {
+        self.topic(topic)?.partition(index)
+    }
+
+    pub fn partition_by_id(&self, id: PartitionId) -> Option<&PartitionState> {
+        self.topic_by_id(id.topic)?.partition(id.index)
+    }
+
+    pub fn partitions(&self) -> impl Iterator<Item = (PartitionId, &PartitionState)> {
+        self.topics().flat_map(|topic| {
+            topic.indexed().map(|(index, state)| (PartitionId { topic: topic.id, index }, state))
+        })
+    }
+
+    /// The settings that were changed at run time, or given when a topic was created.
+    pub fn configs(&self, resource: &ConfigResource) -> Option<&Overrides> {
+        match resource {
+            ConfigResource::Topic(name) => self.topic(name).map(|topic| &topic.configs),
+            _ => self.broker_configs.get(resource),
+        }
+    }
+
+    pub fn apply(&mut self, change: &Change) {
+        match change {
+            Change::Broker { id, registration } => {
+                self.brokers.insert(*id, registration.clone());
+            }
+            Change::TopicCreated { name, id } => {
+                let topic =
+                    Topic { name: name.clone(), id: *id, partitions: Vec::new(), configs: Overrides::new() };
+                self.topics.insert(*id, Arc::new(topic));
+                self.topic_ids.insert(name.clone(), *id);
+                self.lookalikes.insert(name.replace('.', "_"), *id);
+            }
+            Change::TopicDeleted { id } => {
+                if let Some(topic) = self.topics.remove(id) {
+                    self.topic_ids.remove(&topic.name);
+                    self.lookalikes.remove(&topic.name.replace('.', "_"));
+                    self.partition_count -= topic.partitions.len();
+                }
+            }
+            Change::Partition { id, state } => {
+                let Some(topic) = self.topics.get_mut(&id.topic).map(Arc::make_mut) else { return };
+                match topic.partitions.get_mut(id.index as usize) {
+                    Some(partition) => partition.clone_from(state),
+                    None => {
+                        topic.partitions.push(state.clone());
+                        self.partition_count += 1;
+                    }
+                }
+            }
+            Change::Configs { resource: ConfigResource::Topic(name), values } => {
+                if let Some(topic) = self.topic_ids.get(name).and_then(|id| self.topics.get_mut(id)) {
+                    Arc::make_mut(topic).configs.clone_from(values);
+                }
+            }
+            Change::Configs { resource, values } => {
+                self.broker_configs.insert(resource.clone(), values.clone());
+            }
+            Change::ProducerIds { reserved_below } => self.producer_ids_reserved = *reserved_below,
+        }
+    }
+
+    /// The fewest changes that rebuild this metadata.
+    pub fn snapshot(&self) -> Vec<Change> {
+        let mut changes = vec![Change::ProducerIds { reserved_below: self.producer_ids_reserved }];
+        for (&id, registration) in &self.brokers {
+            changes.push(Change::Broker { id, registration: registration.clone() });
+        }
+        for (resource, values) in &self.broker_configs {
+            changes.push(Change::Configs { resource: resource.clone(), values: values.clone() });
+        }
+        for Topic { name, id, configs, .. } in self.topics() {
+            changes.push(Change::TopicCreated { name: name.clone(), id: *id });
+            let resource = ConfigResource::Topic(name.clone());
+            changes.push(Change::Configs { resource, values: configs.clone() });
+        }
+        changes.extend(self.partitions().map(|(id, state)| Change::Partition { id, state: state.clone() }));
+        changes
+    }
+}

@@ -1,0 +1,95 @@
+//! The faults in force. The cluster sets them; connections, links and disks consult them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use parking_lot::{Mutex, RwLock};
+
+/// What is wrong with one broker.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct BrokerFaults {
+    /// When it was cut off from the other brokers and the controller, by the cluster's clock.
+    pub isolated_since_ms: Option<i64>,
+    /// The brokers that it cannot reach, or be reached by.
+    pub cut_from: BTreeSet<i32>,
+    /// Added to each round of its fetches from a leader.
+    pub replication_delay: Duration,
+    /// Added to each of its replies to a client.
+    pub latency: Duration,
+    pub disk_full: bool,
+}
+
+/// What happens to a request in place of normal service.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum RequestFault {
+    /// It is answered with the error, and not applied.
+    Fail(ResponseError),
+    /// It is applied, and its connection is closed in place of the reply.
+    LoseReply,
+}
+
+struct Scripted {
+    api_key: i16,
+    left: usize,
+    fault: RequestFault,
+}
+
+#[derive(Default)]
+pub(crate) struct Faults {
+    brokers: RwLock<BTreeMap<i32, BrokerFaults>>,
+    script: Mutex<Vec<Scripted>>,
+}
+
+impl Faults {
+    pub fn of(&self, broker: i32) -> BrokerFaults {
+        self.brokers.read().get(&broker).cloned().unwrap_or_default()
+    }
+
+    pub fn change(&self, broker: i32, change: impl FnOnce(&mut BrokerFaults)) {
+        change(self.brokers.write().entry(broker).or_default());
+    }
+
+    /// Ends every fault of `broker`, including its cut links.
+    pub fn heal(&self, broker: i32) {
+        let mut brokers = self.brokers.write();
+        brokers.remove(&broker);
+        for other in brokers.values_mut() {
+            other.cut_from.remove(&broker);
+        }
+    }
+
+    pub fn is_isolated(&self, broker: i32) -> bool {
+        self.of(broker).isolated_since_ms.is_some()
+    }
+
+    pub fn is_linked(&self, a: i32, b: i32) -> bool {
+        let blocks = |from, to| self.is_isolated(from) || self.of(from).cut_from.contains(&to);
+        !blocks(a, b) && !blocks(b, a)
+    }
+
+    /// Lines up `fault` for the next `count` requests of an API, after those already lined up for it.
+    pub fn script(&self, api_key: i16, count: usize, fault: RequestFault) {
+        if count > 0 {
+            self.script.lock().push(Scripted { api_key, left: count, fault });
+        }
+    }
+
+    /// Uses up the next fault lined up for an API.
+    pub fn next_for(&self, api_key: i16) -> Option<RequestFault> {
+        let mut script = self.script.lock();
+        let position = script.iter().position(|entry| entry.api_key == api_key)?;
+        let entry = &mut script[position];
+        entry.left -= 1;
+        Some(if entry.left == 0 { script.remove(position).fault } else { entry.fault })
+    }
+
+    /// How many requests are still to meet a scripted fault.
+    pub fn scripted(&self) -> usize {
+        self.script.lock().iter().fold(0, |sum, entry| sum.saturating_add(entry.left))
+    }
+
+    pub fn clear_script(&self) {
+        self.script.lock().clear();
+    }
+}

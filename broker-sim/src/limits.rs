@@ -1,0 +1,16 @@
+//! The fixed limits. Those that can be changed are settings, such as `socket.request.max.bytes`.
+
+/// Partitions in a cluster, over all topics.
+pub(crate) const MAX_PARTITIONS: usize = 100_000;
+
+/// Brokers in a cluster.
+pub(crate) const MAX_BROKERS: usize = 100;
+
+/// Kafka's limit, which leaves room for the partition number in a folder name of 255 bytes.
+pub(crate) const MAX_TOPIC_NAME_BYTES: usize = 249;
+
+/// Items in one array of a request.
+pub(crate) const MAX_ARRAY_ITEMS: usize = MAX_PARTITIONS;
+
+/// Fields in one request, over all of its arrays. Decoded fields take far more memory than encoded ones.
+pub(crate) const MAX_REQUEST_FIELDS: usize = 2_000_000;
