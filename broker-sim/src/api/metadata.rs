@@ -1,0 +1,140 @@
+//! Metadata: the brokers that a client can reach from its listener, and who leads what.
+//!
+//! A topic that is missing is created if both the request and the broker allow it. As in Kafka, that reply
+//! still says that it is unknown.
+
+use std::collections::HashSet;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::{
+    MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+};
+use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, TopicName};
+use uuid::Uuid;
+
+use super::{Call, Handler, text};
+use crate::controller::{Metadata, NewTopic, PartitionState, Topic, check_topic_name, is_internal};
+
+/// Bits for Read, Write, Create, Delete, Alter, Describe, DescribeConfigs and AlterConfigs.
+pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+/// Bits for Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs and IdempotentWrite.
+pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+
+impl Handler for MetadataRequest {
+    async fn handle(self, call: &Call) -> MetadataResponse {
+        let metadata = call.broker.metadata();
+        let wanted = self.topics.as_deref().filter(|topics| call.version > 0 || !topics.is_empty());
+        let mut topics = match wanted {
+            None => metadata.topics().map(|topic| describe(topic, &metadata, call)).collect(),
+            Some(wanted) if wanted.iter().all(|topic| topic.name.is_some() && topic.topic_id.is_nil()) => {
+                by_name(wanted, self.allow_auto_topic_creation, &metadata, call)
+            }
+            Some(_) if call.version < 12 => return self.refuse(call.version, ResponseError::InvalidRequest),
+            Some(wanted) => by_id(wanted, &metadata, call),
+        };
+        if self.include_topic_authorized_operations {
+            for topic in topics.iter_mut().filter(|topic| topic.name.is_some()) {
+                topic.topic_authorized_operations = TOPIC_OPERATIONS;
+            }
+        }
+        let brokers = metadata.live_brokers().filter_map(|(id, broker)| {
+            let endpoint = broker.endpoint(&call.listener)?;
+            let entry = MetadataResponseBroker::default().with_node_id(id.into()).with_host(text(&endpoint.host));
+            Some(entry.with_port(endpoint.port.into()).with_rack(broker.rack.as_deref().map(text)))
+        });
+        let mut response = MetadataResponse::default()
+            .with_brokers(brokers.collect())
+            .with_cluster_id(Some(text(&metadata.cluster_id)))
+            .with_controller_id(metadata.controller_id().into())
+            .with_topics(topics);
+        if self.include_cluster_authorized_operations {
+            response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+        }
+        response
+    }
+
+    fn refuse(&self, _version: i16, error: ResponseError) -> MetadataResponse {
+        let topics = self.topics.iter().flatten().map(|topic| {
+            failure(Some(topic.name.clone().unwrap_or_default()), error).with_topic_id(topic.topic_id)
+        });
+        MetadataResponse::default().with_topics(topics.collect()).with_error_code(error.code())
+    }
+}
+
+fn by_name(
+    wanted: &[MetadataRequestTopic],
+    may_create: bool,
+    metadata: &Metadata,
+    call: &Call,
+) -> Vec<MetadataResponseTopic> {
+    let (mut topics, mut missing, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+    for name in wanted.iter().filter_map(|topic| topic.name.as_ref()).filter(|&name| seen.insert(name)) {
+        match (metadata.topic(name), check_topic_name(name)) {
+            (Some(topic), _) => topics.push(describe(topic, metadata, call)),
+            (None, Err(refusal)) => topics.push(failure(Some(name.clone()), refusal.error)),
+            (None, Ok(())) => missing.push(name),
+        }
+    }
+    let settings = call.broker.settings();
+    if may_create && !missing.is_empty() && settings.flag("auto.create.topics.enable") {
+        let created = call.broker.control(|controller| {
+            let create = |name: &&TopicName| controller.create_topic(NewTopic::automatic(name, &settings), false).err();
+            missing.iter().filter_map(create).find(|refusal| refusal.error != ResponseError::TopicAlreadyExists)
+        });
+        if let Some(refusal) = created.unwrap_or_else(Some) {
+            tracing::warn!(error = %refusal.error, reason = refusal.message, "a topic was not auto-created");
+        }
+    }
+    topics.extend(missing.into_iter().map(|name| {
+        failure(Some(name.clone()), ResponseError::UnknownTopicOrPartition).with_is_internal(is_internal(name))
+    }));
+    topics
+}
+
+/// Once a request names one topic by id, Kafka passes over those that it names otherwise.
+fn by_id(wanted: &[MetadataRequestTopic], metadata: &Metadata, call: &Call) -> Vec<MetadataResponseTopic> {
+    let mut seen = HashSet::from([Uuid::nil()]);
+    let ids = wanted.iter().map(|topic| topic.topic_id).filter(|&id| seen.insert(id));
+    ids.map(|id| match metadata.topic_by_id(id) {
+        Some(topic) => describe(topic, metadata, call),
+        None => failure(None, ResponseError::UnknownTopicId).with_topic_id(id),
+    })
+    .collect()
+}
+
+fn failure(name: Option<TopicName>, error: ResponseError) -> MetadataResponseTopic {
+    MetadataResponseTopic::default().with_name(name).with_error_code(error.code())
+}
+
+fn describe(topic: &Topic, metadata: &Metadata, call: &Call) -> MetadataResponseTopic {
+    let partitions = topic.indexed().map(|(index, state)| partition(state, metadata, call).with_partition_index(index));
+    MetadataResponseTopic::default()
+        .with_name(Some(text(&topic.name)))
+        .with_topic_id(topic.id)
+        .with_is_internal(topic.is_internal())
+        .with_partitions(partitions.collect())
+}
+
+fn partition(state: &PartitionState, metadata: &Metadata, call: &Call) -> MetadataResponsePartition {
+    let is_reachable = |id: &i32| {
+        metadata.brokers.get(id).is_some_and(|broker| broker.alive && broker.endpoint(&call.listener).is_some())
+    };
+    // Version 0 leaves out the replicas that cannot be reached, and says so.
+    let listed = |ids: &[i32]| -> Vec<BrokerId> {
+        ids.iter().filter(|id| call.version > 0 || is_reachable(id)).map(|&id| id.into()).collect()
+    };
+    let (leader, replicas) = (state.leader.filter(is_reachable), listed(&state.replicas));
+    let error = match leader {
+        None if state.leader.is_some() && call.version >= 6 => Some(ResponseError::ListenerNotFound),
+        None => Some(ResponseError::LeaderNotAvailable),
+        Some(_) => (replicas.len() < state.replicas.len()).then_some(ResponseError::ReplicaNotAvailable),
+    };
+    MetadataResponsePartition::default()
+        .with_error_code(error.map_or(0, |error| error.code()))
+        .with_leader_id(leader.unwrap_or(-1).into())
+        .with_leader_epoch(state.leader_epoch)
+        .with_replica_nodes(replicas)
+        .with_isr_nodes(listed(&state.isr))
+        .with_offline_replicas(state.replicas.iter().filter(|id| !is_reachable(id)).map(|&id| id.into()).collect())
+}

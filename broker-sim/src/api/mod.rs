@@ -1,0 +1,148 @@
+//! One file for each Kafka API, and the table that feeds dispatch, ApiVersions and the docs.
+
+mod api_versions;
+mod consumer_group_describe;
+mod consumer_group_heartbeat;
+mod delete_groups;
+mod describe_groups;
+mod fetch;
+mod find_coordinator;
+mod group_support;
+mod heartbeat;
+mod init_producer_id;
+mod join_group;
+mod leave_group;
+mod list_groups;
+mod list_offsets;
+mod metadata;
+mod offset_commit;
+mod offset_delete;
+mod offset_fetch;
+mod offset_for_leader_epoch;
+mod partition_support;
+mod produce;
+mod reply;
+mod request;
+mod sync_group;
+
+use std::net::SocketAddr;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{self, ApiKey};
+use kafka_protocol::protocol::{self, StrBytes};
+
+pub(crate) use reply::{Outcome, Reply};
+use request::Fields;
+pub(crate) use request::{Unreadable, parse};
+
+use crate::broker::Broker;
+
+/// Who sent a request, and to which broker.
+pub(crate) struct Call {
+    pub broker: Arc<Broker>,
+    pub version: i16,
+    pub client_id: StrBytes,
+    pub peer: SocketAddr,
+    /// The name of the listener that the client came in on.
+    pub listener: Arc<str>,
+}
+
+/// An API that answers each request with one message. The handler is dropped if its client hangs up.
+trait Handler: protocol::Request + Send {
+    fn handle(self, call: &Call) -> impl Future<Output = Self::Response> + Send;
+
+    /// The reply that fails the whole request with `error`.
+    fn refuse(&self, version: i16, error: ResponseError) -> Self::Response;
+}
+
+/// What dispatch needs of an API. Only those that stay silent or send from files implement it themselves.
+trait Api {
+    fn serve(self, call: &Call) -> impl Future<Output = Outcome> + Send;
+
+    fn fail(&self, version: i16, error: ResponseError) -> Outcome;
+}
+
+impl<T: Handler> Api for T {
+    async fn serve(self, call: &Call) -> Outcome {
+        Outcome::reply(&self.handle(call).await, call.version)
+    }
+
+    fn fail(&self, version: i16, error: ResponseError) -> Outcome {
+        Outcome::reply(&self.refuse(version, error), version)
+    }
+}
+
+macro_rules! served {
+    ($($key:ident $request:ident $versions:expr,)*) => {
+        /// Each API with the versions that are served.
+        pub(crate) fn served() -> impl Iterator<Item = (ApiKey, RangeInclusive<i16>)> {
+            [$((ApiKey::$key, $versions),)*].into_iter()
+        }
+
+        /// A request without its header.
+        pub(crate) enum Body {
+            $($key(messages::$request),)*
+            /// An ApiVersions request of a version that is not served, which has an answer of its own.
+            NewerApiVersions,
+        }
+
+        impl Body {
+            /// `None` if the API or the version is not served.
+            fn decode(key: ApiKey, version: i16, fields: &mut Fields) -> Option<Result<Body, Unreadable>> {
+                match key {
+                    $(ApiKey::$key if ($versions).contains(&version) => {
+                        Some(fields.decode(version).map(Body::$key))
+                    })*
+                    ApiKey::ApiVersions => Some(Ok(Body::NewerApiVersions)),
+                    _ => None,
+                }
+            }
+
+            pub async fn serve(self, call: &Call) -> Outcome {
+                match self {
+                    $(Body::$key(request) => request.serve(call).await,)*
+                    Body::NewerApiVersions => api_versions::too_new(),
+                }
+            }
+
+            /// Answers with `error`, and does nothing that the request asks for.
+            pub fn fail(&self, version: i16, error: ResponseError) -> Outcome {
+                match self {
+                    $(Body::$key(request) => request.fail(version, error),)*
+                    Body::NewerApiVersions => api_versions::too_new(),
+                }
+            }
+        }
+    };
+}
+
+// In order of key.
+served! {
+    Produce ProduceRequest 3..=13,
+    Fetch FetchRequest 4..=18,
+    ListOffsets ListOffsetsRequest 1..=11,
+    Metadata MetadataRequest 0..=13,
+    OffsetCommit OffsetCommitRequest 2..=10,
+    OffsetFetch OffsetFetchRequest 1..=10,
+    FindCoordinator FindCoordinatorRequest 0..=6,
+    JoinGroup JoinGroupRequest 0..=9,
+    Heartbeat HeartbeatRequest 0..=4,
+    LeaveGroup LeaveGroupRequest 0..=5,
+    SyncGroup SyncGroupRequest 0..=5,
+    DescribeGroups DescribeGroupsRequest 0..=6,
+    ListGroups ListGroupsRequest 0..=5,
+    ApiVersions ApiVersionsRequest 0..=4,
+    InitProducerId InitProducerIdRequest 0..=5,
+    OffsetForLeaderEpoch OffsetForLeaderEpochRequest 2..=4,
+    DeleteGroups DeleteGroupsRequest 0..=2,
+    OffsetDelete OffsetDeleteRequest 0..=0,
+    ConsumerGroupHeartbeat ConsumerGroupHeartbeatRequest 0..=1,
+    ConsumerGroupDescribe ConsumerGroupDescribeRequest 0..=1,
+}
+
+/// A string of a reply, such as a topic name.
+fn text<T: From<StrBytes>>(text: &str) -> T {
+    StrBytes::from_string(text.to_owned()).into()
+}
