@@ -1,0 +1,37 @@
+//! JSON, through serde.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Decode, DecodeContext, DecodeError, Encode, EncodeContext, EncodeError, derefs_to_inner};
+
+/// A key, a value or a header as JSON.
+///
+/// A tombstone is not JSON's `null`: `Option<Json<T>>` accepts the first, and `Json<Option<T>>` the second.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Json<T>(pub T);
+
+derefs_to_inner!(Json);
+
+impl<T: Serialize> Encode for Json<T> {
+    #[inline]
+    fn encode<'a>(
+        &'a self,
+        buffer: &'a mut Vec<u8>,
+        _: &mut EncodeContext<'_>,
+    ) -> Result<Option<&'a [u8]>, EncodeError> {
+        serde_json::to_writer(&mut *buffer, &self.0).map_err(EncodeError::new)?;
+        Ok(Some(buffer))
+    }
+}
+
+impl<T: DeserializeOwned + Send + 'static> Decode for Json<T> {
+    #[inline]
+    async fn decode(bytes: &[u8], _: &DecodeContext<'_>) -> Result<Self, DecodeError> {
+        // One pass over the whole text is faster than serde_json's check of each string in it.
+        let text = str::from_utf8(bytes).map_err(DecodeError::new)?;
+        // A file piped into a console producer may start with a byte-order mark, which Jackson accepts too.
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        serde_json::from_str(text).map(Self).map_err(DecodeError::new)
+    }
+}

@@ -1,0 +1,63 @@
+//! The values that an app shares with its handlers and codecs, one of each type.
+
+use std::any::{Any, TypeId, type_name};
+use std::fmt;
+use std::sync::Arc;
+
+/// Names a type of state that an argument or a decoder cannot do without, so that `start()` can check for it.
+#[derive(Clone, Copy)]
+pub struct StateType {
+    id: TypeId,
+    name: &'static str,
+}
+
+impl StateType {
+    /// The state of type `T`.
+    pub fn of<T: 'static>() -> Self {
+        Self { id: TypeId::of::<T>(), name: type_name::<T>() }
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        self.name
+    }
+
+    pub(crate) fn missing(self) -> String {
+        format!("the app has no state of type `{}`; give it with `KafkaApp::state`", self.name)
+    }
+}
+
+impl fmt::Debug for StateType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+/// An app has a handful of states, for which a scan beats a hash.
+#[derive(Clone, Default)]
+pub(crate) struct States(Vec<(StateType, Arc<dyn Any + Send + Sync>)>);
+
+impl States {
+    /// Returns `false`, and keeps the earlier one, if there is a state of this type.
+    pub(crate) fn insert<T: Send + Sync + 'static>(&mut self, state: T) -> bool {
+        let is_new = !self.contains(StateType::of::<T>());
+        if is_new {
+            self.0.push((StateType::of::<T>(), Arc::new(state)));
+        }
+        is_new
+    }
+
+    #[inline]
+    pub(crate) fn get<T: 'static>(&self) -> Option<&T> {
+        self.0.iter().find(|(held, _)| held.id == TypeId::of::<T>())?.1.downcast_ref()
+    }
+
+    pub(crate) fn contains(&self, wanted: StateType) -> bool {
+        self.0.iter().any(|(held, _)| held.id == wanted.id)
+    }
+}
+
+impl fmt::Debug for States {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.0.iter().map(|(held, _)| held)).finish()
+    }
+}
