@@ -1,0 +1,140 @@
+//! `listeners` and `advertised.listeners`: where a broker listens, and where it tells clients to go.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::overrides::Problem;
+use super::settings::Settings;
+
+const LOOPBACK: &str = "127.0.0.1";
+const PLAINTEXT: &str = "PLAINTEXT";
+const PROTOCOL_MAP: &str = "listener.security.protocol.map";
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Endpoint {
+    /// A name or an IP address, without brackets.
+    pub host: String,
+    pub port: u16,
+}
+
+impl Endpoint {
+    fn is_wildcard(&self) -> bool {
+        self.host.parse::<IpAddr>().is_ok_and(|address| address.is_unspecified())
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Endpoint { host, port } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
+}
+
+/// An address that a broker serves clients on.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Listener {
+    /// In upper case.
+    pub name: String,
+    /// Port 0 stands for any free port.
+    pub bind: Endpoint,
+    advertised: Option<Endpoint>,
+}
+
+impl Listener {
+    /// The address that clients of this listener are given, once it listens on `bound_port`.
+    pub fn advertised(&self, bound_port: u16) -> Endpoint {
+        let told = self.advertised.as_ref().unwrap_or(&self.bind);
+        Endpoint {
+            host: if told.is_wildcard() { LOOPBACK.to_owned() } else { told.host.clone() },
+            port: if told.port == 0 { bound_port } else { told.port },
+        }
+    }
+}
+
+impl Settings {
+    /// The listeners for clients, in the order given. Without `listeners`, one on loopback at `default_port`.
+    pub fn listeners(&self, default_port: u16) -> Vec<Listener> {
+        // `Given::resolve` has refused the settings for which this fails.
+        self.read_listeners(default_port).unwrap_or_default()
+    }
+
+    pub(super) fn read_listeners(&self, default_port: u16) -> Result<Vec<Listener>, Problem> {
+        let mut bound = self.client_endpoints("listeners")?;
+        if self.list("listeners").is_empty() {
+            bound.push((PLAINTEXT.to_owned(), Endpoint { host: LOOPBACK.to_owned(), port: default_port }));
+        }
+        if bound.is_empty() {
+            return Err(Problem::new("listeners", "has only the controller's listeners, and none for clients"));
+        }
+        let advertised = self.client_endpoints("advertised.listeners")?;
+        for (name, endpoint) in &advertised {
+            let wrong = |reason| Err(Problem::new("advertised.listeners", reason));
+            if !bound.iter().any(|(other, _)| other == name) {
+                return wrong(format!("has {name}, which is not in listeners"));
+            }
+            if endpoint.is_wildcard() {
+                return wrong(format!("gives {name} the address {}, which no client can connect to", endpoint.host));
+            }
+        }
+        if let Some(name) = self.optional("inter.broker.listener.name")
+            && !bound.iter().any(|(other, _)| other.eq_ignore_ascii_case(name))
+        {
+            return Err(Problem::new("inter.broker.listener.name", format!("is {name:?}, which is not in listeners")));
+        }
+        let listener = |(name, bind): (String, Endpoint)| {
+            self.check_is_plaintext(&name)?;
+            let advertised = advertised.iter().find(|(other, _)| *other == name).map(|(_, told)| told.clone());
+            Ok(Listener { name, bind, advertised })
+        };
+        bound.into_iter().map(listener).collect()
+    }
+
+    /// The entries of a list of listeners, but for those of a KRaft controller.
+    fn client_endpoints(&self, setting: &str) -> Result<Vec<(String, Endpoint)>, Problem> {
+        let controllers = self.list("controller.listener.names");
+        let mut endpoints: Vec<(String, Endpoint)> = Vec::new();
+        for entry in self.list(setting) {
+            let malformed = || Problem::new(setting, format!("has {entry:?}, which is not NAME://HOST:PORT"));
+            let (name, endpoint) = parse(entry).ok_or_else(malformed)?;
+            if endpoints.iter().any(|(other, _)| *other == name) {
+                return Err(Problem::new(setting, format!("has {name} twice")));
+            }
+            if !controllers.iter().any(|controller| controller.eq_ignore_ascii_case(&name)) {
+                endpoints.push((name, endpoint));
+            }
+        }
+        Ok(endpoints)
+    }
+
+    /// A listener that the map leaves out speaks plain text.
+    fn check_is_plaintext(&self, listener: &str) -> Result<(), Problem> {
+        let secured = ["SSL", "SASL_SSL", "SASL_PLAINTEXT"];
+        let mut protocol = if secured.contains(&listener) { listener } else { PLAINTEXT };
+        for entry in self.list(PROTOCOL_MAP) {
+            let malformed = || Problem::new(PROTOCOL_MAP, format!("has {entry:?}, which is not NAME:PROTOCOL"));
+            let (name, mapped) = entry.split_once(':').ok_or_else(malformed)?;
+            if name.trim().eq_ignore_ascii_case(listener) {
+                protocol = mapped.trim();
+            }
+        }
+        if protocol.eq_ignore_ascii_case(PLAINTEXT) {
+            return Ok(());
+        }
+        Err(Problem::new("listeners", format!("has {listener} speak {protocol:?}, but broker-sim speaks only PLAINTEXT")))
+    }
+}
+
+/// An empty host means loopback, where Kafka takes it to mean every interface.
+fn parse(entry: &str) -> Option<(String, Endpoint)> {
+    let (name, address) = entry.split_once("://")?;
+    let (host, port) = address.rsplit_once(':')?;
+    let host = host.strip_prefix('[').and_then(|inner| inner.strip_suffix(']')).unwrap_or(host);
+    let is_made_of = |text: &str, marks: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c));
+    if name.is_empty() || !is_made_of(name, "_-") || !is_made_of(host, "_-.:%") {
+        return None;
+    }
+    let host = if host.is_empty() { LOOPBACK } else { host };
+    Some((name.to_ascii_uppercase(), Endpoint { host: host.to_owned(), port: port.parse().ok()? }))
+}

@@ -1,0 +1,54 @@
+//! Kafka's settings: what each is, where its value comes from, and which values are accepted.
+//!
+//! One [`table`] defines them. [`Given`] checks what a cluster is started with, [`check_overrides`] what
+//! clients change later, and [`Settings`] finds the value in force.
+
+mod definition;
+mod given;
+mod listeners;
+mod overrides;
+mod properties;
+mod settings;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use definition::{Definition, Kind};
+pub(crate) use given::{Given, Resolved};
+pub(crate) use listeners::{Endpoint, Listener};
+pub(crate) use overrides::check_overrides;
+pub(crate) use settings::{Settings, Source, View};
+pub(crate) use table::Level;
+
+/// Values by the name of their setting.
+pub(crate) type Overrides = BTreeMap<String, String>;
+
+/// Something whose settings can change while the cluster runs. Stored in the data folder.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ConfigResource {
+    Topic(String),
+    Broker(i32),
+    /// The defaults of every broker.
+    Cluster,
+    Group(String),
+}
+
+impl ConfigResource {
+    pub fn level(&self) -> Level {
+        match self {
+            ConfigResource::Topic(_) => Level::Topic,
+            ConfigResource::Broker(_) | ConfigResource::Cluster => Level::Broker,
+            ConfigResource::Group(_) => Level::Group,
+        }
+    }
+}
+
+/// The items of a comma-separated list.
+pub(crate) fn split_list(value: &str) -> Vec<&str> {
+    value.split(',').map(str::trim).filter(|item| !item.is_empty()).collect()
+}

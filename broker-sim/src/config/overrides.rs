@@ -1,0 +1,108 @@
+//! Checking settings: one at a time, and against each other.
+
+use kafka_protocol::ResponseError;
+
+use super::definition::Support;
+use super::settings::{Settings, View};
+use super::table::{Level, support_of_other};
+use super::{ConfigResource, Overrides};
+use crate::error::{Error, Refusal};
+
+/// What is wrong with a setting.
+#[derive(Debug)]
+pub(super) struct Problem {
+    pub name: String,
+    /// Words that follow the name.
+    pub reason: String,
+}
+
+impl Problem {
+    pub fn new(name: &str, reason: impl Into<String>) -> Self {
+        Problem { name: name.to_owned(), reason: reason.into() }
+    }
+}
+
+impl From<Problem> for Error {
+    fn from(Problem { name, reason }: Problem) -> Self {
+        Error::config(&name, reason)
+    }
+}
+
+/// Checks all the values that a client wants `resource` to have.
+pub(crate) fn check_overrides(
+    resource: &ConfigResource,
+    values: &Overrides,
+    settings: &Settings,
+) -> Result<(), Refusal> {
+    let level = resource.level();
+    let error = if level == Level::Broker { ResponseError::InvalidRequest } else { ResponseError::InvalidConfig };
+    let refusal = |Problem { name, reason }| Refusal::new(error, format!("The setting {name:?} {reason}."));
+    for (name, value) in values {
+        check_value(level, name, value).map_err(refusal)?;
+        if level == Level::Broker && level.find(name).is_some_and(|row| !row.is_dynamic) {
+            return Err(refusal(Problem::new(name, "cannot change while the broker runs")));
+        }
+    }
+    match resource {
+        ConfigResource::Topic(_) => check_topic(&settings.topic(values)),
+        ConfigResource::Group(_) => check_group(&settings.group(values), settings),
+        ConfigResource::Broker(_) | ConfigResource::Cluster => check_broker(&settings.with_dynamic(Some(values), None)),
+    }
+    .map_err(refusal)
+}
+
+/// Checks one value, and tells whether it has any effect.
+pub(super) fn check_value(level: Level, name: &str, value: &str) -> Result<Support, Problem> {
+    if let Some(definition) = level.find(name) {
+        return definition.check(value).map(|()| definition.support).map_err(|reason| Problem::new(name, reason));
+    }
+    match support_of_other(name).filter(|_| level == Level::Broker) {
+        Some(Support::DefaultOnly(reason)) if !value.trim().is_empty() => {
+            Err(Problem::new(name, format!("cannot be set in broker-sim, {reason}")))
+        }
+        Some(_) => Ok(Support::PassedOver),
+        None => Err(Problem::new(name, level.explain_unknown(name))),
+    }
+}
+
+/// Checks the settings of a broker against each other.
+pub(super) fn check_broker(settings: &Settings) -> Result<(), Problem> {
+    check_order(settings, "log.cleaner.min.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms")?;
+    check_order(settings, "group.min.session.timeout.ms", "group.max.session.timeout.ms")?;
+    if settings.long("log.retention.ms") == 0 {
+        return Err(Problem::new("log.retention.ms", "must be at least 1, or -1 for no limit"));
+    }
+    if settings.list("group.consumer.assignors").is_empty() {
+        return Err(Problem::new("group.consumer.assignors", "must name an assignor"));
+    }
+    // A group with no settings of its own shows the broker's, under names that lack this prefix.
+    check_group(&settings.group(&Overrides::new()), settings)
+        .map_err(|problem| Problem { name: format!("group.{}", problem.name), ..problem })
+}
+
+fn check_topic(topic: &View) -> Result<(), Problem> {
+    check_order(topic, "min.compaction.lag.ms", "max.compaction.lag.ms")
+}
+
+fn check_group(group: &View, broker: &View) -> Result<(), Problem> {
+    for what in ["heartbeat.interval.ms", "session.timeout.ms", "assignment.interval.ms"] {
+        let name = format!("consumer.{what}");
+        let (min, max) = (format!("group.consumer.min.{what}"), format!("group.consumer.max.{what}"));
+        let (value, least, most) = (group.long(&name), broker.long(&min), broker.long(&max));
+        if !(least..=most).contains(&value) {
+            return Err(Problem::new(&name, format!("is {value}, but {min} is {least} and {max} is {most}")));
+        }
+    }
+    if group.long("consumer.heartbeat.interval.ms") >= group.long("consumer.session.timeout.ms") {
+        return Err(Problem::new("consumer.heartbeat.interval.ms", "must be less than the session timeout"));
+    }
+    Ok(())
+}
+
+fn check_order(view: &View, lesser: &str, greater: &str) -> Result<(), Problem> {
+    let (low, high) = (view.long(lesser), view.long(greater));
+    if low > high {
+        return Err(Problem::new(lesser, format!("is {low}, which is more than {greater} ({high})")));
+    }
+    Ok(())
+}

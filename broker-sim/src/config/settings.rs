@@ -1,0 +1,205 @@
+//! Finding the value in force for a broker, a topic or a group.
+
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::definition::{Definition, Kind};
+use super::table::Level;
+use super::{Overrides, split_list};
+
+/// Where a value comes from. The numbers are those of DescribeConfigs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Source {
+    Topic = 1,
+    DynamicBroker = 2,
+    DynamicCluster = 3,
+    Static = 4,
+    Default = 5,
+    Group = 8,
+}
+
+/// A value that a setting takes unless an earlier candidate overrules it.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Candidate<'a> {
+    pub definition: &'static Definition,
+    pub value: &'a str,
+    pub source: Source,
+    /// From this candidate's unit to that of the setting that was asked for.
+    factor: i64,
+}
+
+impl Candidate<'_> {
+    fn number(&self) -> i64 {
+        let number: i64 = self.value.trim().parse().unwrap_or_default();
+        // -1 means "no limit" in every unit.
+        if number < 0 && self.factor > 1 { -1 } else { number.saturating_mul(self.factor) }
+    }
+}
+
+/// The settings of one broker, or of the controller. Every value in it has been checked.
+///
+/// It dereferences to a [`View`] of the broker's own level, which has the getters.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Settings(View);
+
+/// The settings of a broker, a topic or a group.
+///
+/// The getters panic on a name that is not in the table, since names come from this crate and never from
+/// a client. Each call searches and parses, so hot paths keep what they need.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct View {
+    level: Level,
+    /// The topic's or the group's own values.
+    own: Arc<Overrides>,
+    dynamic_broker: Arc<Overrides>,
+    dynamic_cluster: Arc<Overrides>,
+    statics: Arc<Overrides>,
+    /// How many brokers the cluster started with.
+    brokers: usize,
+}
+
+impl Settings {
+    pub(super) fn new(statics: Overrides, brokers: usize) -> Self {
+        Settings(View {
+            level: Level::Broker,
+            own: Arc::default(),
+            dynamic_broker: Arc::default(),
+            dynamic_cluster: Arc::default(),
+            statics: Arc::new(statics),
+            brokers,
+        })
+    }
+
+    /// One broker's settings, unchecked.
+    #[cfg(test)]
+    pub fn of(values: &[(&str, &str)]) -> Self {
+        Settings::new(values.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect(), 1)
+    }
+
+    /// Replaces what was set at run time for the whole cluster, and for this broker.
+    pub fn with_dynamic(&self, cluster: Option<&Overrides>, broker: Option<&Overrides>) -> Self {
+        let layer = |values: Option<&Overrides>| Arc::new(values.cloned().unwrap_or_default());
+        Settings(View { dynamic_cluster: layer(cluster), dynamic_broker: layer(broker), ..self.0.clone() })
+    }
+
+    pub fn topic(&self, overrides: &Overrides) -> View {
+        View { level: Level::Topic, own: Arc::new(overrides.clone()), ..self.0.clone() }
+    }
+
+    pub fn group(&self, overrides: &Overrides) -> View {
+        View { level: Level::Group, own: Arc::new(overrides.clone()), ..self.0.clone() }
+    }
+
+    /// Empty unless `log.dirs` or `log.dir` is set.
+    pub fn log_dirs(&self) -> Vec<PathBuf> {
+        self.list("log.dirs").into_iter().map(PathBuf::from).collect()
+    }
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Settings::new(Overrides::new(), 1)
+    }
+}
+
+impl Deref for Settings {
+    type Target = View;
+
+    fn deref(&self) -> &View {
+        &self.0
+    }
+}
+
+impl View {
+    /// `None` if the setting is not set and has no default.
+    pub fn optional(&self, name: &str) -> Option<&str> {
+        self.in_force(name).map(|candidate| candidate.value.trim())
+    }
+
+    pub fn text(&self, name: &str) -> &str {
+        self.optional(name).unwrap_or_default()
+    }
+
+    pub fn list(&self, name: &str) -> Vec<&str> {
+        split_list(self.text(name))
+    }
+
+    pub fn flag(&self, name: &str) -> bool {
+        self.text(name).eq_ignore_ascii_case("true")
+    }
+
+    pub fn double(&self, name: &str) -> f64 {
+        self.text(name).parse().unwrap_or_default()
+    }
+
+    /// Any whole number, in the unit that `name` says.
+    pub fn long(&self, name: &str) -> i64 {
+        let small_segments = || self.in_force("internal.segment.bytes");
+        let overruling = (name == "segment.bytes").then(small_segments).flatten();
+        overruling.or_else(|| self.in_force(name)).map_or(0, |candidate| candidate.number())
+    }
+
+    pub fn level(&self) -> Level {
+        self.level
+    }
+
+    /// The value as DescribeConfigs gives it. A broker's setting does not show what it falls back on.
+    pub fn reported(&self, definition: &'static Definition) -> Option<String> {
+        let first = self.candidates(definition).into_iter().next();
+        match first.filter(|first| self.level != Level::Broker || first.definition.name == definition.name) {
+            Some(first) if matches!(definition.kind, Kind::Int | Kind::Long) => Some(first.number().to_string()),
+            Some(first) => Some(definition.normalise(first.value)),
+            None => definition.default.map(str::to_owned),
+        }
+    }
+
+    /// Every value that was set for a setting or one that it falls back on, and then their defaults.
+    pub fn candidates(&self, definition: &'static Definition) -> Vec<Candidate<'_>> {
+        let mut found = Vec::new();
+        let mut chain = Vec::new();
+        if self.level == Level::Broker {
+            chain.push((definition, 1));
+        } else if let Some(value) = self.own.get(definition.name) {
+            let source = if self.level == Level::Topic { Source::Topic } else { Source::Group };
+            found.push(Candidate { definition, value, source, factor: 1 });
+        }
+        let mut last = (definition, 1);
+        while let Some((name, factor)) = last.0.fallback {
+            last = (find(Level::Broker, name), last.1 * factor);
+            chain.push(last);
+        }
+        for (layer, source) in [
+            (&self.dynamic_broker, Source::DynamicBroker),
+            (&self.dynamic_cluster, Source::DynamicCluster),
+            (&self.statics, Source::Static),
+        ] {
+            found.extend(chain.iter().filter_map(|&(definition, factor)| {
+                Some(Candidate { definition, value: layer.get(definition.name)?, source, factor })
+            }));
+        }
+        found.extend(chain.iter().filter_map(|&(definition, factor)| {
+            Some(Candidate { definition, value: self.default_of(definition)?, source: Source::Default, factor })
+        }));
+        found
+    }
+
+    fn in_force(&self, name: &str) -> Option<Candidate<'_>> {
+        let definition = find(self.level, name);
+        let own_default = || Some(Candidate { definition, value: definition.default?, source: Source::Default, factor: 1 });
+        self.candidates(definition).into_iter().next().or_else(own_default)
+    }
+
+    fn default_of(&self, definition: &Definition) -> Option<&'static str> {
+        match definition.name {
+            "default.replication.factor" | "offsets.topic.replication.factor" => {
+                Some(["1", "2", "3"][self.brokers.clamp(1, 3) - 1])
+            }
+            _ => definition.default,
+        }
+    }
+}
+
+fn find(level: Level, name: &str) -> &'static Definition {
+    level.find(name).unwrap_or_else(|| panic!("{name} is not in the table of {level:?} settings"))
+}

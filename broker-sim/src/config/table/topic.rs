@@ -1,0 +1,41 @@
+//! The settings of a topic. Most fall back on one of the broker's.
+
+use super::*;
+
+#[rustfmt::skip]
+pub(super) const SETTINGS: &[Definition] = &[
+    list("cleanup.policy", "delete").one_of(CLEANUP_POLICIES).or("log.cleanup.policy"),
+    int("compression.gzip.level", "-1").between(-1, 9).or("compression.gzip.level").passed_over(),
+    int("compression.lz4.level", "9").between(1, 17).or("compression.lz4.level").passed_over(),
+    text("compression.type", "producer").one_of(CODECS).or("compression.type").default_only(AS_RECEIVED),
+    int("compression.zstd.level", "3").between(-131_072, 22).or("compression.zstd.level").passed_over(),
+    long("delete.retention.ms", "86400000").min(0).or("log.cleaner.delete.retention.ms"),
+    long("file.delete.delay.ms", "60000").min(0).or("log.segment.delete.delay.ms").passed_over(),
+    long("flush.messages", LONG_MAX).min(1).or("log.flush.interval.messages"),
+    long("flush.ms", LONG_MAX).min(0).or("log.flush.interval.ms"),
+    list("follower.replication.throttled.replicas", "").replicas().passed_over(),
+    int("index.interval.bytes", "4096").min(0).or("log.index.interval.bytes"),
+    unset("internal.segment.bytes", Kind::Int).min(14).hidden(),
+    list("leader.replication.throttled.replicas", "").replicas().passed_over(),
+    long("local.retention.bytes", "-2").min(-2).or("log.local.retention.bytes").passed_over(),
+    long("local.retention.ms", "-2").min(-2).or("log.local.retention.ms").passed_over(),
+    long("max.compaction.lag.ms", LONG_MAX).min(1).or("log.cleaner.max.compaction.lag.ms"),
+    int("max.message.bytes", "1048588").min(0).or("message.max.bytes"),
+    long("message.timestamp.after.max.ms", "3600000").min(0).or("log.message.timestamp.after.max.ms"),
+    long("message.timestamp.before.max.ms", LONG_MAX).min(0).or("log.message.timestamp.before.max.ms"),
+    text("message.timestamp.type", "CreateTime").one_of(TIMESTAMP_TYPES).or("log.message.timestamp.type"),
+    double("min.cleanable.dirty.ratio", "0.5").ratio().or("log.cleaner.min.cleanable.ratio"),
+    long("min.compaction.lag.ms", "0").min(0).or("log.cleaner.min.compaction.lag.ms"),
+    int("min.insync.replicas", "1").min(1).or("min.insync.replicas"),
+    flag("preallocate", false).or("log.preallocate").passed_over(),
+    flag("remote.log.copy.disable", false).passed_over(),
+    flag("remote.log.delete.on.disable", false).passed_over(),
+    flag("remote.storage.enable", false).default_only(NO_TIERS),
+    long("retention.bytes", "-1").or("log.retention.bytes"),
+    long("retention.ms", "604800000").min(-1).or("log.retention.ms"),
+    int("segment.bytes", "1073741824").min(MIN_SEGMENT_BYTES).or("log.segment.bytes"),
+    int("segment.index.bytes", "10485760").min(4).or("log.index.size.max.bytes"),
+    long("segment.jitter.ms", "0").min(0).or("log.roll.jitter.ms"),
+    long("segment.ms", "604800000").min(1).or("log.roll.ms"),
+    flag("unclean.leader.election.enable", false).or("unclean.leader.election.enable"),
+];
