@@ -1,1 +1,7 @@
-//! What the end-to-end tests share.
+//! What the end-to-end tests share: a cluster to run on, and what the product logged.
+
+mod kafka;
+pub mod logs;
+
+pub use kafka::{Kafka, unique};
+pub use wire::{Process, Record, tools, wait};

@@ -1,0 +1,1 @@
+//! Administration, configuration files, the control endpoint and the binary.

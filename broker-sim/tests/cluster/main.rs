@@ -1,0 +1,6 @@
+//! Whole clusters, driven through the protocol, the library and the binary.
+
+mod admin;
+mod groups;
+mod replication;
+mod storage;

@@ -1,0 +1,1 @@
+//! Placement, failover and faults.

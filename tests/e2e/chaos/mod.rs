@@ -1,0 +1,1 @@
+//! Service processes that come and go under load.

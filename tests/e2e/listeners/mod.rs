@@ -1,0 +1,1 @@
+//! Ordering, retries, rebalances and control of listeners.

@@ -1,0 +1,1 @@
+//! Service processes under load while brokers fail.

@@ -1,0 +1,1 @@
+//! Listeners while brokers fail.

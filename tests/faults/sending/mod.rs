@@ -1,0 +1,1 @@
+//! Sending while brokers fail.

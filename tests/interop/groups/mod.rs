@@ -1,0 +1,1 @@
+//! Kafka's tools on groups and their offsets.

@@ -1,0 +1,1 @@
+//! Kafka's tools read broker-sim's files.

@@ -1,0 +1,6 @@
+//! broker-sim under Apache Kafka's own tools and other projects' clients.
+
+mod clients;
+mod groups;
+mod log_files;
+mod shell;

@@ -1,0 +1,1 @@
+//! Operating a cluster with Kafka's tools.
