@@ -1,0 +1,150 @@
+//! The properties that each kind of client gets: the user's, over defaults that are safe and quick.
+
+use super::KafkaConfig;
+use super::catalog::Side;
+use super::properties::Properties;
+use super::value::{flag, number};
+use crate::error::ConfigError;
+
+const MAX_IN_FLIGHT: &str = "max.in.flight.requests.per.connection";
+
+/// The highest `message.max.bytes` that librdkafka takes.
+const LARGEST_RECORD: usize = 1_000_000_000;
+
+/// Under the new group protocol the broker decides these.
+const CLASSIC_ONLY: [&str; 4] =
+    ["session.timeout.ms", "heartbeat.interval.ms", "partition.assignment.strategy", "group.protocol.type"];
+
+/// An amount of sends.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Load {
+    pub(crate) records: u64,
+    pub(crate) bytes: u64,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct ProducerSettings {
+    pub(crate) properties: Properties,
+    /// The most bytes of key, value and headers in one of the user's records.
+    pub(crate) max_record_bytes: usize,
+    /// Beyond this many unresolved sends, a caller that waits for room is held back.
+    pub(crate) queue: Load,
+    /// Beyond this many more, a send fails.
+    pub(crate) line: Load,
+}
+
+impl KafkaConfig {
+    pub(crate) fn producer_settings(&self) -> Result<ProducerSettings, ConfigError> {
+        self.check_keys()?;
+        let mut properties = self.common.only(|side| side != Side::Consumer);
+        properties.overlay(&self.producer);
+        connection(&mut properties, "kafka-listen")?;
+        keep_order(&mut properties)?;
+        properties.set_default("partitioner", "murmur2_random");
+        // Batches still form under load, while earlier ones are in flight.
+        properties.set_default("linger.ms", 0);
+        // Records that stick to a partition bypass a custom partitioner.
+        properties.set_default("sticky.partitioning.linger.ms", 0);
+        properties.set_default("delivery.timeout.ms", 120_000);
+
+        // The template keeps these limits itself, so that a send can wait its turn and a dead letter can be larger.
+        let max_record_bytes = properties.read("message.max.bytes", number)?.unwrap_or(1 << 20);
+        let records = properties.read("queue.buffering.max.messages", number)?.unwrap_or(100_000);
+        let kibibytes: u32 = properties.read("queue.buffering.max.kbytes", number)?.unwrap_or(32 << 10);
+        let queue = Load { records: if records == 0 { u32::MAX.into() } else { records }, bytes: u64::from(kibibytes) << 10 };
+        properties.set("message.max.bytes", LARGEST_RECORD);
+        properties.set("queue.buffering.max.messages", 0);
+        properties.set("queue.buffering.max.kbytes", i32::MAX);
+        // To Java, 0 means no batching.
+        let batch_size = properties.read("batch.size", number)?.unwrap_or(1_000_000_usize);
+        properties.set("batch.size", batch_size.min(max_record_bytes).max(1));
+        Ok(ProducerSettings { properties, max_record_bytes, queue, line: self.line })
+    }
+
+    pub(crate) fn admin_properties(&self) -> Result<Properties, ConfigError> {
+        self.check_keys()?;
+        let mut properties = self.common.clone();
+        properties.overlay(&self.producer);
+        let mut properties = properties.only(|side| side == Side::Both);
+        connection(&mut properties, "kafka-listen-admin")?;
+        properties.set("allow.auto.create.topics", false);
+        properties.remove("message.max.bytes");
+        Ok(properties)
+    }
+}
+
+pub(super) fn consumer(users: &Properties, listener: &str, group: &str, index: usize) -> Properties {
+    let mut properties = users.clone();
+    connection_defaults(&mut properties, &format!("{listener}-{index}"));
+    properties.set("group.id", group);
+    properties.set("enable.auto.commit", false);
+    properties.set("enable.auto.offset.store", false);
+    // Only an offset that is out of range gets this far, and the end of the log would skip records.
+    properties.set("auto.offset.reset", "earliest");
+    properties.set_default("check.crcs", true);
+    // A partition whose queue was full sleeps this long, however soon the queue is drained.
+    properties.set_default("fetch.queue.backoff.ms", 1);
+    // A partition that has room again waits behind the long poll of the idle ones.
+    properties.set_default("fetch.wait.max.ms", 100);
+    properties.set_default("fetch.error.backoff.ms", 100);
+    properties.set_default("group.protocol", "classic");
+    if properties.get("group.protocol") == Some("classic") {
+        properties.set_default("partition.assignment.strategy", "cooperative-sticky");
+        if let Some(session) = properties.get("session.timeout.ms").and_then(|text| text.parse::<u32>().ok()) {
+            properties.set_default("heartbeat.interval.ms", (session / 3).clamp(1, 3_000));
+            properties.set_default("max.poll.interval.ms", session.max(300_000));
+        } else if let Some(poll) = properties.get("max.poll.interval.ms").and_then(|text| text.parse::<u32>().ok()) {
+            // Java allows this below the session timeout. Handlers never hold up polling, so raising it is harmless.
+            properties.set("max.poll.interval.ms", poll.max(45_000));
+        }
+    }
+    // Two members with one instance id would fence each other. The first keeps its id when `consumers` changes.
+    if let Some(instance) = users.get("group.instance.id").filter(|_| index > 0) {
+        properties.set("group.instance.id", format!("{instance}-{index}"));
+    }
+    properties
+}
+
+pub(super) fn check_consumer(users: &Properties) -> Result<(), ConfigError> {
+    require_servers(users)?;
+    match CLASSIC_ONLY.iter().find(|name| users.get(name).is_some()) {
+        Some(name) if users.get("group.protocol") == Some("consumer") => {
+            Err(users.error(name, "has no effect with `group.protocol=consumer`, where the broker decides; remove it"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn connection(properties: &mut Properties, client_id: &str) -> Result<(), ConfigError> {
+    connection_defaults(properties, client_id);
+    require_servers(properties)
+}
+
+fn connection_defaults(properties: &mut Properties, client_id: &str) {
+    properties.set_default("client.id", client_id);
+    properties.set_default("socket.keepalive.enable", true);
+    // Half of this also spaces the first connections, and so decides how soon a client is ready.
+    properties.set_default("reconnect.backoff.ms", 20);
+    let least = properties.get("reconnect.backoff.ms").and_then(|text| text.parse().ok()).unwrap_or(0);
+    properties.set_default("reconnect.backoff.max.ms", least.max(1_000));
+}
+
+fn require_servers(properties: &Properties) -> Result<(), ConfigError> {
+    let missing = "is not set; put it in kafka.toml, or set KAFKA_BOOTSTRAP_SERVERS";
+    properties.get("bootstrap.servers").map(drop).ok_or_else(|| ConfigError::for_key("bootstrap.servers", missing))
+}
+
+/// Turns idempotence on unless, as in Java, `acks` or `retries` rule it out. Without it, order takes one request at a time.
+fn keep_order(properties: &mut Properties) -> Result<(), ConfigError> {
+    properties.set_default("acks", "all");
+    let all_acks = properties.get("acks").is_some_and(|acks| acks == "-1" || acks.eq_ignore_ascii_case("all"));
+    let retries = properties.read("retries", number::<u32>)? != Some(0);
+    properties.set_default("enable.idempotence", all_acks && retries);
+    if properties.read("enable.idempotence", flag)? == Some(false) {
+        properties.set_default(MAX_IN_FLIGHT, 1);
+        if retries && properties.read(MAX_IN_FLIGHT, number::<u32>)? != Some(1) {
+            return Err(properties.error(MAX_IN_FLIGHT, "must be 1 without idempotence, or a retry could reorder records"));
+        }
+    }
+    Ok(())
+}

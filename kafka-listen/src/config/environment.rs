@@ -1,0 +1,74 @@
+//! Reads settings from variables such as `KAFKA_BOOTSTRAP_SERVERS`.
+
+use super::KafkaConfig;
+use super::keys::{APP_KEYS, Applied};
+use super::options::ListenerOptions;
+use super::rules::{self, Verdict};
+use crate::error::ConfigError;
+
+impl KafkaConfig {
+    /// Applies the variables that start with `prefix` and name a setting. Others belong to someone else.
+    pub(super) fn apply_variables(
+        &mut self,
+        prefix: &str,
+        variables: impl Iterator<Item = (String, String)>,
+    ) -> Result<(), ConfigError> {
+        let prefix = format!("{}_", prefix.trim_end_matches('_'));
+        let mut ours: Vec<_> = variables.filter(|(name, value)| name.starts_with(&prefix) && !value.is_empty()).collect();
+        // A variable for one kind of client is longer than its twin for all, and has to come after it.
+        ours.sort_by(|a, b| (a.0.len(), &a.0).cmp(&(b.0.len(), &b.0)));
+
+        let mut passed_over = Vec::new();
+        for (variable, value) in &ours {
+            let name = variable[prefix.len()..].to_ascii_lowercase();
+            let origin = Some(variable.as_str().into());
+            let (key, outcome) = if let Some((id, key)) = name.strip_prefix("listeners_").and_then(listener_key) {
+                let outcome = self.override_for(id, true, &origin).apply(&key, value.trim(), &origin);
+                (key, outcome)
+            } else if let Some(key) = app_key(&name) {
+                let outcome = self.apply(&key, value.trim(), &origin);
+                (key, outcome)
+            } else {
+                continue;
+            };
+            if outcome.map_err(|reason| ConfigError::for_key(&key, reason).found_in(Some(variable)))? == Applied::PassedOver {
+                passed_over.push(variable.as_str());
+            }
+        }
+        super::log_passed_over("the environment", &passed_over);
+        Ok(())
+    }
+}
+
+/// How a listener's id or a placeholder's name is written in a variable.
+pub(super) fn variable_form(name: &str) -> String {
+    name.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_uppercase() } else { '_' }).collect()
+}
+
+fn app_key(name: &str) -> Option<String> {
+    match name.split_once('_') {
+        _ if APP_KEYS.contains(&name) => Some(name.to_owned()),
+        // Kafka's own scripts read `KAFKA_DEBUG`.
+        _ if name == "debug" => None,
+        Some(("listener", option)) => ListenerOptions::NAMES.contains(&option).then(|| format!("listener.{option}")),
+        Some((section @ ("producer" | "consumer"), rest)) => property(rest).map(|name| format!("{section}.{name}")),
+        _ => property(name),
+    }
+}
+
+fn property(name: &str) -> Option<String> {
+    let name = name.replace('_', ".");
+    (!matches!(rules::judge(&name, "", false), Verdict::Unknown)).then_some(name)
+}
+
+/// Splits `<id>_<option>` or `<id>_consumer_<property>`, taking the longest option that fits.
+fn listener_key(name: &str) -> Option<(&str, String)> {
+    name.match_indices('_').find_map(|(at, _)| {
+        let (id, rest) = (&name[..at], &name[at + 1..]);
+        let key = match rest.strip_prefix("consumer_") {
+            Some(rest) => property(rest).map(|name| format!("consumer.{name}")),
+            None => ListenerOptions::NAMES.contains(&rest).then(|| rest.to_owned()),
+        };
+        key.map(|key| (id, key))
+    })
+}

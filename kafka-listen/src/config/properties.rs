@@ -1,0 +1,84 @@
+//! A set of librdkafka properties.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use super::catalog::{self, Side};
+use crate::error::ConfigError;
+
+/// The file or variable that a setting came from. `None` is code.
+pub(super) type Origin = Option<Arc<str>>;
+
+/// Values by name. Each is under the name that the catalog prefers, so that two aliases never compete.
+#[derive(Clone, Default)]
+pub(crate) struct Properties(BTreeMap<&'static str, (String, Origin)>);
+
+impl Properties {
+    pub(crate) fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(main_name(name)).map(|(value, _)| value.as_str())
+    }
+
+    /// Sets a property, whatever the user has said.
+    pub(crate) fn set(&mut self, name: &'static str, value: impl ToString) {
+        self.insert(main_name(name), value.to_string(), None);
+    }
+
+    /// Sets a property that the user has not.
+    pub(crate) fn set_default(&mut self, name: &'static str, value: impl ToString) {
+        self.0.entry(main_name(name)).or_insert_with(|| (value.to_string(), None));
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        self.0.iter().map(|(name, (value, _))| (*name, value.as_str()))
+    }
+
+    /// An error about `name` that says where it was set.
+    pub(crate) fn error(&self, name: &str, reason: impl Into<String>) -> ConfigError {
+        ConfigError::for_key(name, reason).found_in(self.0.get(name).and_then(|(_, origin)| origin.as_deref()))
+    }
+
+    /// Reads a property, if it is set.
+    pub(super) fn read<T>(&self, name: &str, read: fn(&str) -> Result<T, String>) -> Result<Option<T>, ConfigError> {
+        self.get(name).map(read).transpose().map_err(|reason| self.error(name, reason))
+    }
+
+    pub(super) fn insert(&mut self, name: &'static str, value: String, origin: Origin) {
+        self.0.insert(name, (value, origin));
+    }
+
+    pub(super) fn remove(&mut self, name: &str) {
+        self.0.remove(name);
+    }
+
+    pub(super) fn remove_unless_from(&mut self, name: &str, origin: &Origin) {
+        if self.0.get(name).is_some_and(|(_, set_in)| set_in != origin) {
+            self.0.remove(name);
+        }
+    }
+
+    pub(super) fn overlay(&mut self, over: &Self) {
+        self.0.extend(over.0.clone());
+    }
+
+    pub(super) fn for_consumer(&self) -> Self {
+        self.only(|side| side != Side::Producer)
+    }
+
+    pub(super) fn only(&self, keep: impl Fn(Side) -> bool) -> Self {
+        let mut kept = self.clone();
+        kept.0.retain(|name, _| catalog::look_up(name).is_none_or(|(_, side)| keep(side)));
+        kept
+    }
+}
+
+fn main_name(name: &str) -> &str {
+    catalog::look_up(name).map_or(name, |(main, _)| main)
+}
+
+impl fmt::Debug for Properties {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let shown = self.iter().map(|(name, value)| (name, if catalog::is_secret(name) { "[hidden]" } else { value }));
+        f.debug_map().entries(shown).finish()
+    }
+}

@@ -1,0 +1,130 @@
+//! What becomes of a client property: it is kept, translated from Java, passed over or refused.
+
+use super::catalog::{self, Side};
+use super::value::{choice, flag, items, size};
+
+pub(super) enum Verdict {
+    Keep { name: &'static str, side: Side, value: String },
+    /// Another way to write this listener option.
+    Option { name: &'static str, value: String },
+    /// It means nothing here, and nothing is lost without it.
+    PassOver,
+    /// With the rest of a sentence that starts with its name.
+    Refuse(String),
+    Unknown,
+}
+
+/// Keys of Java clients, and beginnings of keys, that have no use here.
+const PASSED_OVER: &str = "
+    auto.commit.interval.ms auto.include.jmx.reporter config.providers consumer.timeout.ms default.api.timeout.ms
+    deserializer.encoding exclude.internal.topics internal.leave.group.on.close key.deserializer key.serializer
+    max.block.ms max.poll.records metadata.max.idle.ms metric.reporters metrics. partitioner.adaptive.
+    partitioner.availability. producer.type receive.buffer.bytes send.buffer.bytes serializer.
+    socket.connection.setup.timeout.max.ms spring.deserializer. spring.json. value.deserializer value.serializer
+    zookeeper. schema.registry. specific.avro.reader auto.register.schemas basic.auth. use.latest.version";
+
+/// Keys, and beginnings of keys, that are refused whatever their value.
+const REFUSED: &[(&str, &str)] = &[
+    ("partitioner.class", "names a Java class; write the partitioner in Rust and give it to `KafkaTemplate::with_partitioner`"),
+    ("interceptor.classes", "names Java classes; use `KafkaTemplate::with_interceptor` or `KafkaApp::interceptor`"),
+    ("sasl.jaas.config", "is for Java; set `sasl.username` and `sasl.password`"),
+    ("ssl.truststore.", "is for Java; export the certificates as PEM and set `ssl.ca.location`"),
+    ("transactional.id", "is refused: the template does not send in transactions"),
+    ("enabled_events", "is refused: sends and rebalances depend on the events that the library picks"),
+    ("log.queue", "is refused: the library passes librdkafka's log to `tracing` itself"),
+    ("enable.partition.eof", "is refused: the library tracks the end of each partition itself"),
+];
+
+/// Properties that may only have one value, and what any other would do.
+const FIXED: &[(&str, &str, &str)] = &[
+    ("enable.auto.commit", "false", "offsets would be committed for records that are not handled yet"),
+    ("enable.auto.offset.store", "false", "offsets would be stored for records that are not handled yet"),
+    ("delivery.report.only.error", "false", "a send that succeeds would never resolve"),
+    ("queuing.strategy", "fifo", "records would be written out of order"),
+    ("offset.store.method", "broker", "the rest of the group would not see the offsets"),
+    ("partitioner.ignore.keys", "false", "one key would not stay on one partition; use `KafkaTemplate::with_partitioner`"),
+];
+
+/// Judges a property. `in_code` is false for files and variables, which are often shared with Java services.
+pub(super) fn judge(written: &str, value: &str, in_code: bool) -> Verdict {
+    let known = catalog::look_up(written);
+    let name = known.map_or(written, |(name, _)| name);
+    let is_named = |key: &str| name == key || (key.ends_with('.') && name.starts_with(key));
+
+    if PASSED_OVER.split_whitespace().any(is_named) || (name == "enable.auto.commit" && !in_code) {
+        return Verdict::PassOver;
+    }
+    if let Some((_, reason)) = REFUSED.iter().find(|(key, _)| is_named(key)) {
+        return if value.is_empty() { Verdict::PassOver } else { Verdict::Refuse((*reason).to_owned()) };
+    }
+    if let Some((_, only, harm)) = FIXED.iter().find(|(key, ..)| is_named(key)) {
+        let is_harmless = value.is_empty() || value.eq_ignore_ascii_case(only);
+        return if is_harmless { Verdict::PassOver } else { Verdict::Refuse(format!("must be {only}, or {harm}")) };
+    }
+    translate(name, known, value).unwrap_or_else(Verdict::Refuse)
+}
+
+fn translate(name: &str, known: Option<(&'static str, Side)>, value: &str) -> Result<Verdict, String> {
+    let for_producer = |name, value: usize| Ok(Verdict::Keep { name, side: Side::Producer, value: value.to_string() });
+    let (name, side) = match (name, known) {
+        ("max.request.size", _) => return for_producer("message.max.bytes", size(value)?),
+        ("buffer.memory", _) => return for_producer("queue.buffering.max.kbytes", size(value)?.div_ceil(1024)),
+        (_, Some(known)) => known,
+        (_, None) => return Ok(Verdict::Unknown),
+    };
+    let value = match name {
+        "ssl.endpoint.identification.algorithm" if value.is_empty() => "none".to_owned(),
+        _ if value.is_empty() => return Ok(Verdict::PassOver),
+        "group.id" => return Ok(Verdict::Option { name: "group", value: value.to_owned() }),
+        "auto.offset.reset" => return Ok(Verdict::Option { name: "from", value: start(value)?.to_owned() }),
+        "acks" if value.parse() == Ok(0) => return Err("must be all or 1, or no broker would confirm a send".to_owned()),
+        "enable.idempotence" => flag(value)?.to_string(),
+        "group.protocol" => choice(value, &[("classic", "classic"), ("consumer", "consumer")])?.to_owned(),
+        "bootstrap.servers" => servers(value)?,
+        "partition.assignment.strategy" => assignors(value)?,
+        _ => value.to_owned(),
+    };
+    Ok(Verdict::Keep { name, side, value })
+}
+
+fn start(value: &str) -> Result<&'static str, String> {
+    match value.to_ascii_lowercase().as_str() {
+        "earliest" | "smallest" | "beginning" => Ok("earliest"),
+        "latest" | "largest" | "end" => Ok("latest"),
+        _ => Err(format!("takes earliest or latest, not {value:?}")),
+    }
+}
+
+/// librdkafka would pass over a malformed address with a log line, and read a bad port as 0.
+fn servers(value: &str) -> Result<String, String> {
+    let addresses: Vec<&str> = items(value).flat_map(str::split_whitespace).collect();
+    let is_address = |address: &str| {
+        let address = address.split_once("://").map_or(address, |(_, rest)| rest);
+        let (host, port) = address.rsplit_once(':').filter(|_| !address.ends_with(']')).unwrap_or((address, "9092"));
+        let is_legal = |c: char| c.is_ascii_alphanumeric() || ".-_:[]%".contains(c);
+        host.chars().all(is_legal) && port.parse::<u16>().is_ok_and(|port| port > 0)
+    };
+    match addresses.iter().find(|address| !is_address(address)) {
+        Some(wrong) => Err(format!("takes `host:port` addresses with commas between them, not {wrong:?}")),
+        None if addresses.is_empty() => Err("has no address".to_owned()),
+        None => Ok(addresses.join(",")),
+    }
+}
+
+fn assignors(value: &str) -> Result<String, String> {
+    const COOPERATIVE: &str = "cooperative-sticky";
+    let mut names = Vec::new();
+    for item in items(value) {
+        names.push(match item.strip_prefix("org.apache.kafka.clients.consumer.").unwrap_or(item) {
+            "range" | "RangeAssignor" => "range",
+            "roundrobin" | "RoundRobinAssignor" => "roundrobin",
+            COOPERATIVE | "CooperativeStickyAssignor" => COOPERATIVE,
+            _ => return Err(format!("takes {COOPERATIVE}, range or roundrobin, or their Java classes, not {item:?}")),
+        });
+    }
+    // Java rebalances eagerly if any of its assignors does. librdkafka refuses the mixture.
+    if names.iter().any(|name| *name != COOPERATIVE) {
+        names.retain(|name| *name != COOPERATIVE);
+    }
+    Ok(names.join(","))
+}

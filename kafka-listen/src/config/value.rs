@@ -1,0 +1,63 @@
+//! Reads the text of a setting. An error completes a sentence that starts with the setting's name.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+pub(super) fn number<T: FromStr>(text: &str) -> Result<T, String> {
+    text.parse().map_err(|_| format!("takes a whole number, not {text:?}"))
+}
+
+pub(super) fn flag(text: &str) -> Result<bool, String> {
+    choice(text, &[("true", true), ("false", false)])
+}
+
+pub(super) fn duration(text: &str) -> Result<Duration, String> {
+    humantime::parse_duration(text).map_err(|_| format!("takes a time with its unit, such as \"200ms\" or \"30s\", not {text:?}"))
+}
+
+pub(super) fn size(text: &str) -> Result<usize, String> {
+    const UNITS: [(&str, usize); 8] = [
+        ("", 1),
+        ("B", 1),
+        ("KB", 1_000),
+        ("MB", 1_000_000),
+        ("GB", 1_000_000_000),
+        ("KiB", 1 << 10),
+        ("MiB", 1 << 20),
+        ("GiB", 1 << 30),
+    ];
+    let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let bytes = digits.parse::<usize>().ok().zip(choice(unit.trim(), &UNITS).ok());
+    bytes
+        .and_then(|(count, unit)| count.checked_mul(unit))
+        .ok_or_else(|| format!("takes a size, such as 65536 or \"32MiB\", not {text:?}"))
+}
+
+pub(super) fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+    chosen.map(|(_, value)| *value).ok_or_else(|| {
+        let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
+        format!("takes {}, not {text:?}", names.join(" or "))
+    })
+}
+
+pub(super) fn items(text: &str) -> impl Iterator<Item = &str> {
+    text.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+/// "; did you mean …?" with the name that is closest to `wrong`, or nothing if none is close.
+pub(crate) fn suggestion<'a>(wrong: &str, names: impl IntoIterator<Item = &'a str>) -> String {
+    /// No name is this long, and comparing takes time by length.
+    const LONGEST: usize = 200;
+    const LEAST_LIKENESS: f64 = 0.6;
+    if wrong.len() > LONGEST {
+        return String::new();
+    }
+    let plain = |name: &str| name.to_lowercase().replace(['_', '-'], ".");
+    let wrong = plain(wrong);
+    let scored = names.into_iter().map(|name| (strsim::normalized_damerau_levenshtein(&wrong, &plain(name)), name));
+    match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
+        Some((likeness, name)) if likeness >= LEAST_LIKENESS => format!("; did you mean `{name}`?"),
+        _ => String::new(),
+    }
+}

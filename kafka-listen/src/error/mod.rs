@@ -1,0 +1,153 @@
+//! What can go wrong outside a handler.
+
+mod send;
+mod unfinished;
+
+use std::{fmt, io};
+
+pub use self::send::SendError;
+pub use self::unfinished::{Uncommitted, Unfinished, Unsent};
+
+/// An error from configuring, starting, steering or stopping an app or a template.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting is wrong.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+
+    /// No broker answered in time.
+    #[error("cannot reach Kafka at {servers}: {reason}")]
+    Unreachable {
+        /// The addresses that were tried.
+        servers: String,
+        /// The last thing that went wrong.
+        reason: String,
+    },
+
+    /// The cluster refused a request about topics or offsets, or did not answer it.
+    #[error("cannot {action}: {reason}")]
+    Admin {
+        /// What was asked, such as ``create topic `orders` ``.
+        action: String,
+        /// The answer.
+        reason: String,
+    },
+
+    /// A listener's options are wrong, or do not suit its handler.
+    #[error("listener `{listener}`: {reason}")]
+    InvalidListener {
+        /// The listener's id.
+        listener: String,
+        /// What is wrong, and what to write.
+        reason: String,
+    },
+
+    /// A handler takes state that the app was not given.
+    #[error("listener `{listener}` takes `State<{state}>`, which the app lacks; give it with `KafkaApp::state`")]
+    MissingState {
+        /// The listener's id.
+        listener: String,
+        /// The name of the type.
+        state: &'static str,
+    },
+
+    /// The app was given two values of one type.
+    #[error("state of type `{state}` was given twice; wrap one of them in a type of its own")]
+    DuplicateState {
+        /// The name of the type.
+        state: &'static str,
+    },
+
+    /// Two listeners have one id.
+    #[error("two listeners have the id `{listener}`; give one of them another with `id = \"…\"`")]
+    DuplicateListener {
+        /// The id.
+        listener: String,
+    },
+
+    /// A control named a listener that the app does not have.
+    #[error("there is no listener `{listener}`; the app has {known:?}")]
+    UnknownListener {
+        /// The id that was asked for.
+        listener: String,
+        /// The ids that there are.
+        known: Vec<String>,
+    },
+
+    /// A listener cannot do what a control asked.
+    #[error("listener `{listener}` cannot do that: {reason}")]
+    Control {
+        /// The listener's id.
+        listener: String,
+        /// Why not.
+        reason: String,
+    },
+
+    /// A listener met an error that will not heal, and has stopped.
+    #[error("listener `{listener}` failed: {reason}")]
+    ListenerFailed {
+        /// The listener's id.
+        listener: String,
+        /// The error.
+        reason: String,
+    },
+
+    /// The deadline for stopping passed with work left over.
+    #[error(transparent)]
+    Unfinished(#[from] Unfinished),
+
+    /// A record was not sent.
+    #[error(transparent)]
+    Send(#[from] SendError),
+
+    /// The operating system would not start a thread.
+    #[error("cannot start a thread: {0}")]
+    Thread(io::Error),
+}
+
+/// A setting that is unknown, malformed or refused. It never holds the value of a secret.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ConfigError {
+    origin: Option<String>,
+    key: Option<String>,
+    reason: String,
+}
+
+impl ConfigError {
+    pub(crate) fn new(reason: impl Into<String>) -> Self {
+        Self { origin: None, key: None, reason: reason.into() }
+    }
+
+    pub(crate) fn for_key(key: &str, reason: impl Into<String>) -> Self {
+        Self { key: Some(key.to_owned()), ..Self::new(reason) }
+    }
+
+    pub(crate) fn found_in(self, origin: Option<&str>) -> Self {
+        Self { origin: origin.map(str::to_owned), ..self }
+    }
+
+    /// The setting at fault, if it is about one.
+    pub fn key(&self) -> Option<&str> {
+        self.key.as_deref()
+    }
+
+    /// The file or environment variable that it came from. `None` for a setting made in code.
+    pub fn origin(&self) -> Option<&str> {
+        self.origin.as_deref()
+    }
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(origin) = &self.origin {
+            write!(f, "{origin}: ")?;
+        }
+        if let Some(key) = &self.key {
+            write!(f, "`{}` ", key.escape_debug())?;
+        }
+        f.write_str(&self.reason)
+    }
+}
+
+impl std::error::Error for ConfigError {}
