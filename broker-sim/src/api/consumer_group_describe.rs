@@ -30,7 +30,7 @@ impl Handler for ConsumerGroupDescribeRequest {
 
 async fn describe(call: &Call, group_id: &GroupId) -> Result<DescribedGroup, Refusal> {
     let (broker, wanted) = (&call.broker, named(group_id)?);
-    broker.groups.read(broker, group_id, move |groups, step| groups.describe_consumer(step.topics, &wanted)).await?
+    broker.groups.read(broker, group_id, move |groups, step| groups.describe_consumer(step.catalog, &wanted)).await?
 }
 
 fn refused(refusal: Refusal) -> DescribedGroup {

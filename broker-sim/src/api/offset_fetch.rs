@@ -55,11 +55,11 @@ async fn fetch(call: &Call, mut group: OffsetFetchRequestGroup, stable: bool) ->
         });
     }
     let mut topics = if stable {
-        let fetch = broker.groups.write(broker, &group_id, move |groups, step| groups.fetch_offsets(step.topics, &group, true));
+        let fetch = broker.groups.write(broker, &group_id, move |groups, step| groups.fetch_offsets(step.catalog, &group, true));
         // Clients of this API take "not available" as fatal, so Kafka sends them to look for the coordinator.
         fetch.await.map_err(|_| ResponseError::NotCoordinator)??
     } else {
-        let fetch = broker.groups.read(broker, &group_id, move |groups, step| groups.fetch_offsets(step.topics, &group, false));
+        let fetch = broker.groups.read(broker, &group_id, move |groups, step| groups.fetch_offsets(step.catalog, &group, false));
         fetch.await.map_err(|_| ResponseError::NotCoordinator)??
     };
     topics.append(&mut unknown);

@@ -128,7 +128,7 @@ impl Cluster {
         let Some(broker) = self.coordinator(group_id)? else { return Ok(None) };
         let (coordinator, key, wanted) = (broker.id, group_id.to_owned(), group_id.to_owned());
         let summary = self.block_on(async move {
-            broker.groups.read(&broker, &key, move |groups, step| groups.summary(step.topics, &wanted)).await
+            broker.groups.read(&broker, &key, move |groups, step| groups.summary(step.catalog, &wanted)).await
         });
         let Some(summary) = summary.map_err(no_coordinator)? else { return Ok(None) };
 

@@ -11,7 +11,7 @@ use super::context::{Client, text};
 use crate::error::Refusal;
 use super::offsets::Committed;
 use super::{Group, GroupCoordinator, Step, embedded};
-use crate::shard::Topics;
+use crate::shard::Catalog;
 
 /// Where a group stands, by Kafka's names.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -121,21 +121,21 @@ impl GroupCoordinator {
 
     pub fn describe_consumer(
         &self,
-        topics: &dyn Topics,
+        catalog: &dyn Catalog,
         group_id: &str,
     ) -> Result<consumer_describe::DescribedGroup, Refusal> {
         match self.groups.get(group_id) {
-            Some(Group::Consumer(group)) => Ok(group.describe(&self.config, topics)),
+            Some(Group::Consumer(group)) => Ok(group.describe(&self.config, catalog)),
             _ => Err(self.not_found(group_id, GroupProtocol::Consumer)),
         }
     }
 
-    pub fn summary(&self, topics: &dyn Topics, group_id: &str) -> Option<Summary> {
+    pub fn summary(&self, catalog: &dyn Catalog, group_id: &str) -> Option<Summary> {
         let group = self.groups.get(group_id)?;
         let (generation, assignor, members) = match group {
             Group::Consumer(group) => {
                 let assignor = group.assignor(&self.config).name().to_owned();
-                (group.epoch, Some(assignor), group.member_summaries(topics))
+                (group.epoch, Some(assignor), group.member_summaries(catalog))
             }
             Group::Classic(group) => {
                 let members = group.members.iter().map(|(member_id, member)| {
@@ -152,7 +152,7 @@ impl GroupCoordinator {
             }
         };
         let offsets = self.offsets.view(group_id, false).into_iter();
-        let offsets = offsets.filter(|((topic, _), committed)| committed.topic_exists(topic, topics));
+        let offsets = offsets.filter(|((topic, _), committed)| committed.topic_exists(topic, catalog));
         let offsets = offsets.map(|((topic, index), committed)| (topic.to_owned(), index, committed.clone()));
         let (protocol, state) = (group.protocol(), group.state());
         Some(Summary { protocol, state, generation, assignor, members, offsets: offsets.collect() })

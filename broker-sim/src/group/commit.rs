@@ -11,7 +11,7 @@ use super::classic::ClassicGroup;
 use super::context::{Context, text};
 use super::offsets::{Committed, Offsets};
 use super::{Group, GroupCoordinator, Identity, Step};
-use crate::shard::Topics;
+use crate::shard::Catalog;
 
 type Verdict = Result<(), ResponseError>;
 
@@ -45,7 +45,7 @@ impl GroupCoordinator {
             let retention = Some(request.retention_time_ms).filter(|retention| *retention != -1);
             let mut verdicts = Vec::new();
             for topic in &request.topics {
-                let shape = cx.topics.shape(&topic.name);
+                let shape = cx.catalog.shape(&topic.name);
                 verdicts.extend(topic.partitions.iter().map(|partition| {
                     let shape = shape.ok_or(ResponseError::UnknownTopicOrPartition)?;
                     let metadata = partition.committed_metadata.as_deref().unwrap_or_default();
@@ -72,7 +72,7 @@ impl GroupCoordinator {
     /// Topics must be named. A `stable` fetch sees every commit, so its reply must wait for their replication.
     pub fn fetch_offsets(
         &self,
-        topics: &dyn Topics,
+        catalog: &dyn Catalog,
         request: &OffsetFetchRequestGroup,
         stable: bool,
     ) -> Result<Vec<OffsetFetchResponseTopics>, ResponseError> {
@@ -80,7 +80,7 @@ impl GroupCoordinator {
             group.admit_fetch(request.member_id.as_deref(), request.member_epoch)?;
         }
         let mut view = self.offsets.view(&request.group_id, stable);
-        view.retain(|(topic, _), committed| committed.topic_exists(topic, topics));
+        view.retain(|(topic, _), committed| committed.topic_exists(topic, catalog));
         let answer = |topic: &str, partitions: &[i32]| {
             let partitions = partitions.iter().map(|index| {
                 let partition = OffsetFetchResponsePartitions::default().with_partition_index(*index);
@@ -94,7 +94,7 @@ impl GroupCoordinator {
             });
             OffsetFetchResponseTopics::default()
                 .with_name(text(topic))
-                .with_topic_id(topics.shape(topic).map(|shape| shape.id).unwrap_or_default())
+                .with_topic_id(catalog.shape(topic).map(|shape| shape.id).unwrap_or_default())
                 .with_partitions(partitions.collect())
         };
         Ok(match &request.topics {
@@ -123,7 +123,7 @@ impl GroupCoordinator {
                 return Err(ResponseError::NonEmptyGroup);
             }
             let verdict = |&(topic, index): &(&str, i32)| {
-                if cx.topics.shape(topic).is_none_or(|shape| !(0..shape.partitions).contains(&index)) {
+                if cx.catalog.shape(topic).is_none_or(|shape| !(0..shape.partitions).contains(&index)) {
                     return Err(ResponseError::UnknownTopicOrPartition);
                 }
                 if group.is_subscribed(topic) {

@@ -6,8 +6,10 @@ use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
 use super::GroupConfig;
+use super::config::ConsumerTiming;
 use super::record::{Key, Value};
-use crate::shard::{Effects, Ticket, Topics};
+use crate::config::ConfigResource;
+use crate::shard::{Effects, Ticket, Catalog};
 
 /// Who sent a request.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -28,7 +30,7 @@ pub(super) struct Context<'a> {
     pub group_id: &'a str,
     pub now: i64,
     pub config: &'a GroupConfig,
-    pub topics: &'a dyn Topics,
+    pub catalog: &'a dyn Catalog,
     pub(super) effects: &'a mut Effects<Reply>,
     pub(super) rng: &'a mut fastrand::Rng,
     /// The earliest deadline set during this step.
@@ -67,6 +69,14 @@ impl Context<'_> {
     pub fn answer_sync(&mut self, ticket: Ticket, response: Result<SyncGroupResponse, ResponseError>) {
         let refusal = |error: ResponseError| SyncGroupResponse::default().with_error_code(error.code());
         self.effects.replies.push((ticket, Reply::Sync(response.unwrap_or_else(refusal))));
+    }
+
+    /// The broker's timing for consumer groups, unless this group has settings of its own.
+    pub fn consumer_timing(&self) -> ConsumerTiming {
+        match self.catalog.overrides(&ConfigResource::Group(self.group_id.to_owned())) {
+            Some(overrides) => ConsumerTiming::new(&self.config.settings, overrides),
+            None => self.config.consumer_timing,
+        }
     }
 
     pub fn random_id(&mut self) -> Uuid {

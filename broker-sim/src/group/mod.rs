@@ -20,10 +20,9 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use admin::{GroupProtocol, GroupState};
-pub(crate) use admin::{MemberSummary, Summary};
+pub(crate) use admin::MemberSummary;
 pub(crate) use config::GroupConfig;
-pub(crate) use consumer::Assignor;
-pub(crate) use context::{Client, Reply, text};
+pub(crate) use context::{Client, Reply};
 pub(crate) use identity::Identity;
 pub(crate) use membership::Join;
 
@@ -103,7 +102,7 @@ impl GroupCoordinator {
             group_id,
             now: step.now,
             config: &self.config,
-            topics: step.topics,
+            catalog: step.catalog,
             effects: &mut step.effects,
             rng: &mut self.rng,
             alarm: NEVER,
@@ -196,8 +195,8 @@ impl Machine for GroupCoordinator {
 
     fn topics_changed(&mut self, step: &mut Step<'_>) {
         self.update_all(step, |cx, slot, offsets| {
-            let topics = cx.topics;
-            offsets.delete_where(cx, |topic, committed| !committed.topic_exists(topic, topics));
+            let catalog = cx.catalog;
+            offsets.delete_where(cx, |topic, committed| !committed.topic_exists(topic, catalog));
             if let Some(Group::Consumer(group)) = slot {
                 group.topics_changed();
             }

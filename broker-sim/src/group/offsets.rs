@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::context::Context;
 use super::record::{Key, Value};
 use crate::shard::schema::{Malformed, Reader, Writer};
-use crate::shard::{NEVER, Topics};
+use crate::shard::{NEVER, Catalog};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Committed {
@@ -24,8 +24,8 @@ pub(crate) struct Committed {
 
 impl Committed {
     /// False once the topic is deleted, even if another has taken its name.
-    pub(super) fn topic_exists(&self, name: &str, topics: &dyn Topics) -> bool {
-        topics.shape(name).is_some_and(|topic| self.topic_id.is_nil() || self.topic_id == topic.id)
+    pub(super) fn topic_exists(&self, name: &str, catalog: &dyn Catalog) -> bool {
+        catalog.shape(name).is_some_and(|topic| self.topic_id.is_nil() || self.topic_id == topic.id)
     }
 
     fn encode(&self) -> Value {

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use uuid::Uuid;
 
 use super::schema::{Malformed, Oversized};
+use crate::config::{ConfigResource, Overrides};
 
 /// A deadline that never comes.
 pub(crate) const NEVER: i64 = i64::MAX;
@@ -26,11 +27,12 @@ pub(crate) struct TopicShape {
     pub partitions: i32,
 }
 
-/// The topics that exist, as the coordinator's broker knows them.
-pub(crate) trait Topics {
+/// The cluster's topics and run-time settings, as the coordinator's broker knows them.
+pub(crate) trait Catalog {
     fn shape(&self, name: &str) -> Option<TopicShape>;
     fn name_of(&self, id: Uuid) -> Option<&str>;
     fn names(&self) -> Box<dyn Iterator<Item = &str> + '_>;
+    fn overrides(&self, resource: &ConfigResource) -> Option<&Overrides>;
 }
 
 /// What one step decided. Its records are appended as one batch, and its replies wait for them.
@@ -43,7 +45,7 @@ pub(crate) struct Effects<Reply> {
 pub(crate) struct Step<'a, Reply> {
     /// Milliseconds since the Unix epoch, by the cluster's clock.
     pub now: i64,
-    pub topics: &'a dyn Topics,
+    pub catalog: &'a dyn Catalog,
     pub effects: Effects<Reply>,
 }
 

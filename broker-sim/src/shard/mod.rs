@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 
 use kafka_protocol::ResponseError;
 
-pub(crate) use machine::{Effects, Machine, NEVER, StateRecord, Step, Ticket, TopicShape, Topics};
+pub(crate) use machine::{Effects, Machine, NEVER, StateRecord, Step, Ticket, TopicShape, Catalog};
 
 /// The partition that a shard writes to.
 pub(crate) trait Journal {
@@ -21,7 +21,7 @@ pub(crate) trait Journal {
 /// The world outside a shard, lent to it for one event.
 pub(crate) struct Env<'a> {
     pub now: i64,
-    pub topics: &'a dyn Topics,
+    pub catalog: &'a dyn Catalog,
     pub journal: &'a mut dyn Journal,
 }
 
@@ -149,7 +149,7 @@ impl<M: Machine> Shard<M> {
         decide: impl FnOnce(&mut M, &mut Step<'_, M::Reply>) -> R,
     ) -> (R, Result<(), ResponseError>) {
         let effects = Effects { records: Vec::new(), replies: Vec::new() };
-        let mut step = Step { now: env.now, topics: env.topics, effects };
+        let mut step = Step { now: env.now, catalog: env.catalog, effects };
         let result = decide(&mut self.machine, &mut step);
         let appended = self.append(env, step.effects.records).map_err(client_error);
         for (ticket, reply) in step.effects.replies {

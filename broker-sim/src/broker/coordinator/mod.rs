@@ -3,6 +3,7 @@
 //! Each such partition has one task, its [`tenure`], which owns the machine. Requests are sent to it as
 //! closures, so they run one at a time and need no lock.
 
+mod catalog;
 mod groups;
 mod tenure;
 

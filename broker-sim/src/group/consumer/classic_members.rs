@@ -55,7 +55,7 @@ impl ConsumerGroup {
             request.rebalance_timeout_ms,
         );
         let owned = offer.owned_partitions.iter().map(|topic| (&**topic.topic, &topic.partitions[..]));
-        let owned = migration::by_id(cx.topics, owned);
+        let owned = migration::by_id(cx.catalog, owned);
         let member = self.advance(cx, &member_id, subscription, Some(&owned));
         member.rebalance_deadline = NEVER;
         member.sync_deadline = cx.after(request.rebalance_timeout_ms);
@@ -92,7 +92,7 @@ impl ConsumerGroup {
         let response = SyncGroupResponse::default()
             .with_protocol_type(request.protocol_type.clone())
             .with_protocol_name(request.protocol_name.clone())
-            .with_assignment(migration::classic_assignment(cx.topics, member, protocol));
+            .with_assignment(migration::classic_assignment(cx.catalog, member, protocol));
         member.sync_deadline = NEVER;
         member.renew_session(cx);
         cx.answer_sync(ticket, Ok(response));

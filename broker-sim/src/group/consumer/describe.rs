@@ -5,10 +5,10 @@ use kafka_protocol::messages::consumer_group_describe_response as wire;
 use super::{ConsumerGroup, Partitions, by_topic};
 use crate::group::context::text;
 use crate::group::{GroupConfig, MemberSummary};
-use crate::shard::Topics;
+use crate::shard::Catalog;
 
 impl ConsumerGroup {
-    pub fn describe(&self, config: &GroupConfig, topics: &dyn Topics) -> wire::DescribedGroup {
+    pub fn describe(&self, config: &GroupConfig, catalog: &dyn Catalog) -> wire::DescribedGroup {
         let members = self.members.iter().map(|(member_id, member)| {
             let subscription = &member.subscription;
             wire::Member::default()
@@ -20,8 +20,8 @@ impl ConsumerGroup {
                 .with_client_host(text(&subscription.client.host))
                 .with_subscribed_topic_names(subscription.topics.iter().map(|name| text(name)).collect())
                 .with_subscribed_topic_regex(Some(text(&subscription.regex)))
-                .with_assignment(assignment(topics, &member.progress.held().collect()))
-                .with_target_assignment(assignment(topics, &member.target))
+                .with_assignment(assignment(catalog, &member.progress.held().collect()))
+                .with_target_assignment(assignment(catalog, &member.target))
                 .with_member_type(subscription.classic.is_none().into())
         });
         wire::DescribedGroup::default()
@@ -32,12 +32,12 @@ impl ConsumerGroup {
             .with_members(members.collect())
     }
 
-    pub fn member_summaries(&self, topics: &dyn Topics) -> Vec<MemberSummary> {
+    pub fn member_summaries(&self, catalog: &dyn Catalog) -> Vec<MemberSummary> {
         let members = self.members.iter().map(|(member_id, member)| {
             let named = member
                 .progress
                 .held()
-                .filter_map(|(id, index)| Some((topics.name_of(id)?.to_owned(), index)));
+                .filter_map(|(id, index)| Some((catalog.name_of(id)?.to_owned(), index)));
             MemberSummary {
                 member_id: member_id.clone(),
                 instance_id: member.instance_id().clone(),
@@ -49,10 +49,10 @@ impl ConsumerGroup {
     }
 }
 
-fn assignment(topics: &dyn Topics, partitions: &Partitions) -> wire::Assignment {
+fn assignment(catalog: &dyn Catalog, partitions: &Partitions) -> wire::Assignment {
     let named = by_topic(partitions).into_iter().filter_map(|(id, indexes)| {
         let topic = wire::TopicPartitions::default().with_topic_id(id).with_partitions(indexes);
-        Some(topic.with_topic_name(text(topics.name_of(id)?)))
+        Some(topic.with_topic_name(text(catalog.name_of(id)?)))
     });
     wire::Assignment::default().with_topic_partitions(named.collect())
 }

@@ -87,7 +87,7 @@ impl ConsumerGroup {
         });
         Ok(response
             .with_member_epoch(progress.epoch)
-            .with_heartbeat_interval_ms(cx.config.consumer_heartbeat_interval_ms)
+            .with_heartbeat_interval_ms(cx.consumer_timing().heartbeat_interval_ms)
             .with_assignment(assignment))
     }
 

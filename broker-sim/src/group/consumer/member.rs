@@ -41,7 +41,7 @@ impl Member {
 
     pub(super) fn renew_session(&mut self, cx: &mut Context<'_>) {
         let own_timeout = self.subscription.classic.as_ref().map(|classic| classic.session_timeout_ms.into());
-        self.expires_at = cx.after(own_timeout.unwrap_or(cx.config.consumer_session_timeout_ms));
+        self.expires_at = cx.after(own_timeout.unwrap_or(cx.consumer_timing().session_timeout_ms));
     }
 
     pub(super) fn wrong_epoch(&self) -> ResponseError {

@@ -14,7 +14,7 @@ use crate::group::classic::{self, ClassicGroup};
 use crate::group::context::{Client, Context, text};
 use crate::error::Refusal;
 use crate::group::embedded::{self, Protocol};
-use crate::shard::Topics;
+use crate::shard::Catalog;
 
 /// The consumer group that `old` would be. Nothing is written.
 pub(in crate::group) fn upgrade(cx: &mut Context<'_>, old: &ClassicGroup) -> Result<ConsumerGroup, Refusal> {
@@ -43,7 +43,7 @@ pub(in crate::group) fn upgrade(cx: &mut Context<'_>, old: &ClassicGroup) -> Res
         }
         let assigned =
             assignment.assigned_partitions.iter().map(|topic| (&**topic.topic, &topic.partitions[..]));
-        let target = by_id(cx.topics, assigned);
+        let target = by_id(cx.catalog, assigned);
         let assigned = target.iter().map(|partition| (*partition, epoch)).collect();
         let terms = ClassicTerms {
             session_timeout_ms: member.session_timeout_ms,
@@ -81,7 +81,7 @@ pub(in crate::group) fn downgrade(cx: &mut Context<'_>, old: &ConsumerGroup) -> 
             rebalance_timeout_ms: subscription.rebalance_timeout_ms,
             session_timeout_ms: terms.session_timeout_ms,
             protocols: terms.protocols.clone(),
-            assignment: classic_assignment(cx.topics, member, terms.protocols.first()?),
+            assignment: classic_assignment(cx.catalog, member, terms.protocols.first()?),
             session: classic::Session::default(),
         };
         Some((member_id.clone(), member))
@@ -116,16 +116,16 @@ pub(super) fn subscription(
 
 /// Leaves out topics that do not exist.
 pub(super) fn by_id<'a>(
-    topics: &dyn Topics,
+    catalog: &dyn Catalog,
     named: impl Iterator<Item = (&'a str, &'a [i32])>,
 ) -> Partitions {
-    let known = named.filter_map(|(name, indexes)| Some((topics.shape(name)?.id, indexes)));
+    let known = named.filter_map(|(name, indexes)| Some((catalog.shape(name)?.id, indexes)));
     known.flat_map(|(id, indexes)| indexes.iter().map(move |index| (id, *index))).collect()
 }
 
-pub(super) fn classic_assignment(topics: &dyn Topics, member: &Member, protocol: &Protocol) -> Bytes {
+pub(super) fn classic_assignment(catalog: &dyn Catalog, member: &Member, protocol: &Protocol) -> Bytes {
     let named = by_topic(member.progress.assigned.keys()).into_iter().filter_map(|(id, indexes)| {
-        Some(TopicPartition::default().with_topic(text(topics.name_of(id)?)).with_partitions(indexes))
+        Some(TopicPartition::default().with_topic(text(catalog.name_of(id)?)).with_partitions(indexes))
     });
     embedded::encode_assignment(named.collect(), &protocol.metadata)
 }

@@ -131,7 +131,7 @@ impl ConsumerGroup {
         let progress = &member.progress;
         let held_since_then = || {
             request.topics.iter().all(|topic| {
-                let id = cx.topics.shape(&topic.name).map(|shape| shape.id).unwrap_or_default();
+                let id = cx.catalog.shape(&topic.name).map(|shape| shape.id).unwrap_or_default();
                 let mut since =
                     topic.partitions.iter().map(|entry| progress.held_since((id, entry.partition_index)));
                 since.all(|since| since.is_some_and(|since| since <= epoch))
@@ -185,7 +185,7 @@ impl ConsumerGroup {
         if resubscribed || !member.progress.has_reached(self.target_epoch) {
             // The target may be older than the subscription.
             let wanted: BTreeSet<Uuid> =
-                self.topics_of(member).filter_map(|name| Some(cx.topics.shape(name)?.id)).collect();
+                self.topics_of(member).filter_map(|name| Some(cx.catalog.shape(name)?.id)).collect();
             let target = member.target.iter().filter(|(topic, _)| wanted.contains(topic)).copied().collect();
             let next = member.progress.towards(&target, self.target_epoch, owned, &self.held);
             self.set_progress(cx, member_id, next);

@@ -54,7 +54,7 @@ impl ConsumerGroup {
         self.topics_checked = true;
         let names: BTreeSet<&str> = self.members.values().flat_map(|member| self.topics_of(member)).collect();
         let mut shapes = Vec::new();
-        for shape in names.into_iter().filter_map(|name| cx.topics.shape(name)) {
+        for shape in names.into_iter().filter_map(|name| cx.catalog.shape(name)) {
             shapes.extend(shape.id.as_bytes().iter().chain(&shape.partitions.to_be_bytes()));
         }
         let hash = crc_fast::checksum(crc_fast::CrcAlgorithm::Crc64Nvme, &shapes) as i64;
@@ -66,7 +66,7 @@ impl ConsumerGroup {
 
     pub(super) fn update_target(&mut self, cx: &mut Context<'_>) {
         let too_soon = self.target_computed_at != 0
-            && (0..cx.config.consumer_assignment_interval_ms).contains(&(cx.now - self.target_computed_at));
+            && (0..cx.consumer_timing().assignment_interval_ms).contains(&(cx.now - self.target_computed_at));
         if self.target_epoch >= self.epoch || too_soon {
             return;
         }
@@ -74,7 +74,7 @@ impl ConsumerGroup {
             instance_id: member.instance_id().as_deref(),
             topics: self
                 .topics_of(member)
-                .filter_map(|name| cx.topics.shape(name))
+                .filter_map(|name| cx.catalog.shape(name))
                 .map(|t| (t.id, t.partitions))
                 .collect(),
             current: &member.target,
@@ -124,5 +124,5 @@ pub(super) fn compile(regex: &str) -> Result<Regex, regex_lite::Error> {
 
 fn matching_topics(cx: &Context<'_>, regex: &str) -> BTreeSet<String> {
     let Ok(regex) = compile(regex) else { return BTreeSet::new() };
-    cx.topics.names().filter(|name| regex.is_match(name)).map(str::to_owned).collect()
+    cx.catalog.names().filter(|name| regex.is_match(name)).map(str::to_owned).collect()
 }

@@ -117,8 +117,7 @@ fn members_choose_among_the_configured_assignors() {
 
 #[test]
 fn targets_are_computed_at_most_once_an_interval() {
-    let mut rig =
-        Rig::with(GroupConfig { consumer_assignment_interval_ms: 1_000, consumer_max_size: 2, ..config() });
+    let mut rig = Rig::with(GroupConfig::new(&Settings::of(&[("group.consumer.max.size", "2")])));
     let mut a = joined(&mut rig, Consumer::new("a"));
     joined(&mut rig, Consumer::new("b"));
     assert_eq!(rig.beat(&mut Consumer::new("c")), Err(GroupMaxSizeReached));
@@ -153,7 +152,7 @@ proptest! {
                     rig.set_topic(TOPIC, 1, partitions);
                 }
                 2 => {
-                    let describe = |rig: &mut Rig| rig.call(|m, step| m.describe_consumer(step.topics, GROUP));
+                    let describe = |rig: &mut Rig| rig.call(|m, step| m.describe_consumer(step.catalog, GROUP));
                     let before = describe(&mut rig);
                     rig.fail_over();
                     prop_assert_eq!(describe(&mut rig), before);

@@ -21,8 +21,11 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Encodable;
 use uuid::Uuid;
 
+use super::admin::Summary;
+use super::context::text;
 use super::*;
-use crate::shard::{Env, Journal, Outcome, Shard, Ticket, TopicShape, Topics, Wait};
+use crate::config::{ConfigResource, Overrides, Settings};
+use crate::shard::{Env, Journal, Outcome, Shard, Ticket, TopicShape, Catalog, Wait};
 
 const GROUP: &str = "lottery";
 const TOPIC: &str = "invoices";
@@ -32,25 +35,12 @@ const REBALANCE_MS: i64 = 30_000;
 const WRITE_TIMEOUT_MS: i64 = 5_000;
 const DAY_MS: i64 = 86_400_000;
 
+/// Kafka's defaults, but with no pause between two target assignments.
 fn config() -> GroupConfig {
-    GroupConfig {
-        classic_session_timeout_ms: 6_000..=1_800_000,
-        classic_max_size: usize::MAX,
-        initial_rebalance_delay_ms: 0,
-        consumer_session_timeout_ms: 45_000,
-        consumer_heartbeat_interval_ms: 5_000,
-        consumer_assignment_interval_ms: 0,
-        consumer_max_size: usize::MAX,
-        assignors: vec![Assignor::Uniform, Assignor::Range],
-        allow_upgrade: true,
-        allow_downgrade: true,
-        offset_metadata_max_bytes: 4096,
-        offsets_retention_ms: 7 * DAY_MS,
-        offsets_retention_check_interval_ms: 600_000,
-    }
+    GroupConfig::new(&Settings::of(&[("group.consumer.assignment.interval.ms", "0")]))
 }
 
-impl Topics for BTreeMap<&'static str, TopicShape> {
+impl Catalog for BTreeMap<&'static str, TopicShape> {
     fn shape(&self, name: &str) -> Option<TopicShape> {
         self.get(name).copied()
     }
@@ -61,6 +51,10 @@ impl Topics for BTreeMap<&'static str, TopicShape> {
 
     fn names(&self) -> Box<dyn Iterator<Item = &str> + '_> {
         Box::new(self.keys().copied())
+    }
+
+    fn overrides(&self, _resource: &ConfigResource) -> Option<&Overrides> {
+        None
     }
 }
 
@@ -98,13 +92,13 @@ impl Rig {
         let (mut log, now) = (MemoryLog::default(), 1_000_000);
         let machine = GroupCoordinator::new(config.clone(), 0);
         let shard =
-            Shard::new(machine, 0, WRITE_TIMEOUT_MS, &mut Env { now, topics: &topics, journal: &mut log });
+            Shard::new(machine, 0, WRITE_TIMEOUT_MS, &mut Env { now, catalog: &topics, journal: &mut log });
         Rig { config, shard, topics, log, now, replicating: true, outcomes: BTreeMap::new() }
     }
 
     fn drive<R>(&mut self, event: impl FnOnce(&mut Shard<GroupCoordinator>, &mut Env<'_>) -> R) -> R {
         let result =
-            event(&mut self.shard, &mut Env { now: self.now, topics: &self.topics, journal: &mut self.log });
+            event(&mut self.shard, &mut Env { now: self.now, catalog: &self.topics, journal: &mut self.log });
         if self.replicating {
             self.shard.advance_high_watermark(self.log.records.len() as i64);
         }
@@ -149,7 +143,7 @@ impl Rig {
     }
 
     fn summary(&mut self) -> Option<Summary> {
-        self.drive(|shard, env| shard.submit(env, Wait::Loaded, |m, step, _| m.summary(step.topics, GROUP))).1
+        self.drive(|shard, env| shard.submit(env, Wait::Loaded, |m, step, _| m.summary(step.catalog, GROUP))).1
     }
 
     fn state(&mut self) -> (GroupProtocol, GroupState, usize) {

@@ -1,0 +1,123 @@
+//! One spell as the coordinator of one partition: replay its log, then serve until the leader epoch ends.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use tokio::sync::mpsc;
+
+use super::{Hosted, catalog};
+use crate::batch::{self, BatchBuilder, Codec};
+use crate::broker::{Broker, Partition};
+use crate::shard::{Env, Journal, Machine, Outcome, Shard, StateRecord, Ticket};
+
+/// Submits one request to the shard, and says what to do once its ticket has finished.
+pub(super) type Job<M> = Box<dyn FnOnce(&mut Shard<M>, &mut Env<'_>) -> (Ticket, Finish<M>) + Send>;
+type Finish<M> = Box<dyn FnOnce(Outcome<<M as Machine>::Reply>) + Send>;
+
+/// How much of the log is replayed before other tasks get a turn.
+const LOAD_STEP_BYTES: usize = 1 << 20;
+
+struct Tenure {
+    partition: Arc<Partition>,
+    epoch: i32,
+}
+
+/// Requests that come while the log is being replayed wait in `jobs`.
+pub(super) async fn serve<M: Hosted>(
+    broker: Arc<Broker>,
+    partition: Arc<Partition>,
+    epoch: i32,
+    mut jobs: mpsc::UnboundedReceiver<Job<M>>,
+) {
+    let mut tenure = Tenure { partition, epoch };
+    while let Ok(loaded) = tenure.load(&broker).await
+        && tenure.run_until_diverged(&broker, loaded, &mut jobs).await.is_ok()
+    {}
+}
+
+impl Tenure {
+    /// The machine that the log describes, and the offset at which the log ends.
+    async fn load<M: Hosted>(&self, broker: &Broker) -> Result<(M, i64), ResponseError> {
+        let (topic, partition) = (M::TOPIC, self.partition.id.index);
+        let mut machine = M::empty(&broker.settings());
+        let mut offset = self.partition.start_offset();
+        loop {
+            let bytes = self.partition.read_log(offset, LOAD_STEP_BYTES)?;
+            let Some(Ok(last)) = batch::batches(&bytes).last() else {
+                return Ok((machine, self.partition.end_offset()));
+            };
+            offset = last.header.next_offset();
+            let mut malformed = None;
+            let unpacked = batch::for_each_record(&bytes, |_, record| {
+                let shared = |field: &[u8]| Bytes::copy_from_slice(field);
+                let (key, value) = (record.key.map(shared).unwrap_or_default(), record.value.map(shared));
+                if let Err(cause) = machine.replay(StateRecord { key, value }) {
+                    malformed.get_or_insert(format!("offset {}: {cause}", record.offset));
+                }
+            });
+            // To go on without a record would hand out offsets and assignments that are wrong.
+            if let Some(cause) = malformed.or(unpacked.err().map(|cause| cause.to_string())) {
+                tracing::error!(topic, partition, cause, "a coordinator cannot load its partition");
+                return Err(ResponseError::CorruptMessage);
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+
+    /// Fails when the tenure is over. Requests that are still waiting are dropped either way.
+    async fn run_until_diverged<M: Hosted>(
+        &mut self,
+        broker: &Broker,
+        (machine, end_offset): (M, i64),
+        jobs: &mut mpsc::UnboundedReceiver<Job<M>>,
+    ) -> Result<(), ResponseError> {
+        let mut changes = broker.metadata_changes();
+        let mut metadata = broker.metadata();
+        let write_timeout_ms = broker.settings().long(M::WRITE_TIMEOUT_SETTING);
+        let mut env = Env { now: broker.clock.now_ms(), catalog: &*metadata, journal: self };
+        let mut shard = Shard::new(machine, end_offset, write_timeout_ms, &mut env);
+        let mut waiting = BTreeMap::<Ticket, Finish<M>>::new();
+        let mut high_watermark = 0;
+
+        while !shard.has_diverged() {
+            let mut job = None;
+            tokio::select! {
+                biased;
+                risen = self.partition.high_watermark_above(self.epoch, high_watermark) => {
+                    high_watermark = risen?;
+                    shard.advance_high_watermark(high_watermark);
+                }
+                next = jobs.recv() => job = Some(next.ok_or(ResponseError::NotCoordinator)?),
+                changed = changes.changed() => changed.map_err(|_| ResponseError::NotCoordinator)?,
+                () = broker.clock.sleep_until(shard.next_deadline()) => {}
+            }
+
+            // Whatever woke the task, a request must see the topics and the time that its sender saw.
+            let before = std::mem::replace(&mut metadata, broker.metadata());
+            let mut env = Env { now: broker.clock.now_ms(), catalog: &*metadata, journal: self };
+            if !Arc::ptr_eq(&before, &metadata) && catalog::topics_differ(&before, &metadata) {
+                shard.topics_changed(&mut env);
+            }
+            shard.on_timer(&mut env);
+            waiting.extend(job.map(|job| job(&mut shard, &mut env)));
+            for (ticket, outcome) in shard.take_finished() {
+                if let Some(finish) = waiting.remove(&ticket) {
+                    finish(outcome);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Journal for Tenure {
+    fn append(&mut self, records: &[StateRecord], now: i64) -> Result<i64, ResponseError> {
+        let mut batch = BatchBuilder::new();
+        for StateRecord { key, value } in records {
+            batch.push(now, Some(key), value.as_deref());
+        }
+        self.partition.append_internal(self.epoch, batch.finish(Codec::None))
+    }
+}
