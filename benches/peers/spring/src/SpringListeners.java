@@ -1,0 +1,106 @@
+import java.util.HashMap;
+import java.util.Map;
+import org.apache.kafka.common.serialization.ByteArrayDeserializer;
+import org.apache.kafka.common.serialization.Deserializer;
+import org.apache.kafka.clients.consumer.ConsumerRecord;
+import org.springframework.context.annotation.AnnotationConfigApplicationContext;
+import org.springframework.kafka.annotation.EnableKafka;
+import org.springframework.kafka.annotation.KafkaListener;
+import org.springframework.kafka.config.ConcurrentKafkaListenerContainerFactory;
+import org.springframework.kafka.config.KafkaListenerEndpointRegistry;
+import org.springframework.kafka.core.DefaultKafkaConsumerFactory;
+import org.springframework.kafka.listener.ConcurrentMessageListenerContainer;
+import org.springframework.kafka.listener.ContainerProperties.AckMode;
+import org.springframework.kafka.support.Acknowledgment;
+import org.springframework.kafka.support.serializer.JacksonJsonDeserializer;
+
+/** One {@code @KafkaListener} for each listen workload; the trial's mode is its id. */
+@EnableKafka
+public class SpringListeners {
+    public record Invoice(long id, String user, int award, double price, boolean paid, String note) {}
+
+    private static final String TOPIC = "#{@topic}";
+
+    private final Stopwatch stopwatch;
+
+    SpringListeners(Stopwatch stopwatch) {
+        this.stopwatch = stopwatch;
+    }
+
+    // A ConsumerRecord argument is Spring's quickest path: it skips the conversion to a Message.
+    @KafkaListener(id = "listen", idIsGroup = false, topics = TOPIC)
+    public void listen(ConsumerRecord<byte[], byte[]> record) {
+        stopwatch.count();
+    }
+
+    @KafkaListener(id = "listen-json", idIsGroup = false, topics = TOPIC)
+    public void listenJson(ConsumerRecord<byte[], Invoice> record) {
+        stopwatch.count();
+    }
+
+    @KafkaListener(id = "listen-manual", idIsGroup = false, topics = TOPIC)
+    public void listenManual(ConsumerRecord<byte[], byte[]> record, Acknowledgment ack) {
+        ack.acknowledge();
+        stopwatch.count();
+    }
+
+    @KafkaListener(id = "listen-slow", idIsGroup = false, topics = TOPIC)
+    public void listenSlow(ConsumerRecord<byte[], byte[]> record) throws InterruptedException {
+        Thread.sleep(5);
+        stopwatch.count();
+    }
+
+    static Map<String, Object> consumerConfig(Main.Trial trial) {
+        return new HashMap<>(Map.of(
+                "bootstrap.servers", trial.servers(),
+                "group.id", trial.group(),
+                "auto.offset.reset", "earliest",
+                "enable.auto.commit", false,
+                "enable.metrics.push", false,
+                "heartbeat.interval.ms", 100,
+                "max.poll.records", 10_000,
+                "receive.buffer.bytes", -1));
+    }
+
+    private static ConcurrentKafkaListenerContainerFactory<byte[], Object> containerFactory(Main.Trial trial) {
+        Deserializer<?> values = trial.mode().equals("listen-json")
+                ? new JacksonJsonDeserializer<>(Invoice.class, false)
+                : new ByteArrayDeserializer();
+        var factory = new ConcurrentKafkaListenerContainerFactory<byte[], Object>();
+        factory.setConsumerFactory(new DefaultKafkaConsumerFactory<>(consumerConfig(trial), new ByteArrayDeserializer(), values));
+        factory.setConcurrency(Math.min(trial.partitions(), Runtime.getRuntime().availableProcessors()));
+        factory.setAutoStartup(false);
+        var container = factory.getContainerProperties();
+        container.setAckMode(trial.mode().equals("listen-manual") ? AckMode.MANUAL : AckMode.BATCH);
+        container.setSyncCommits(false);
+        container.setMicrometerEnabled(false);
+        return factory;
+    }
+
+    static void run(Main.Trial trial, Stopwatch stopwatch) throws InterruptedException {
+        try (var context = new AnnotationConfigApplicationContext()) {
+            context.registerBean("topic", String.class, trial::topic);
+            context.registerBean("kafkaListenerContainerFactory", ConcurrentKafkaListenerContainerFactory.class,
+                    () -> containerFactory(trial));
+            context.registerBean(SpringListeners.class, () -> new SpringListeners(stopwatch));
+            context.refresh();
+
+            var container = (ConcurrentMessageListenerContainer<?, ?>)
+                    context.getBean(KafkaListenerEndpointRegistry.class).getListenerContainer(trial.mode());
+            // Paused until every consumer has its share, so that no rebalance falls into the timed part.
+            container.pause();
+            container.start();
+            while (!isBalanced(container)) {
+                Thread.sleep(10);
+            }
+            container.resume();
+            stopwatch.finished.await();
+        }
+    }
+
+    private static boolean isBalanced(ConcurrentMessageListenerContainer<?, ?> container) {
+        return container.getContainers().stream()
+                .map(consumer -> consumer.getAssignedPartitions())
+                .allMatch(partitions -> partitions != null && !partitions.isEmpty());
+    }
+}

@@ -1,0 +1,40 @@
+//! What the timed Rust programs share: the exchange with `benches/run`, the stopwatch and the records.
+
+mod data;
+mod stopwatch;
+
+use std::io::stdin;
+
+use serde::{Deserialize, Serialize};
+
+pub use data::{Invoice, Samples, slow_work};
+pub use stopwatch::Stopwatch;
+
+/// One timed run, as `benches/run` asks for it.
+#[derive(Debug, Deserialize)]
+pub struct Trial {
+    pub mode: String,
+    pub servers: String,
+    pub topic: String,
+    pub partitions: i32,
+    pub group: String,
+    pub records: u64,
+    pub concurrency: usize,
+}
+
+/// How many records a trial saw, and the time from the first to the last.
+#[derive(Debug, Default, Serialize)]
+pub struct Outcome {
+    pub records: u64,
+    pub seconds: f64,
+}
+
+/// Answers each line of standard input, a [`Trial`], with a line that holds its [`Outcome`].
+pub fn serve(run: impl AsyncFn(Trial) -> anyhow::Result<Outcome>) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    for line in stdin().lines() {
+        let outcome = runtime.block_on(run(serde_json::from_str(&line?)?))?;
+        println!("{}", serde_json::to_string(&outcome)?);
+    }
+    Ok(())
+}
