@@ -115,10 +115,14 @@ impl Definition {
 
     /// Says what is wrong with `value`, in words that follow the setting's name.
     pub(super) fn check(&self, value: &str) -> Result<(), String> {
+        /// What a string of the protocol can hold.
+        const MAX_VALUE_BYTES: usize = i16::MAX as usize;
+        if value.len() > MAX_VALUE_BYTES {
+            return Err(format!("cannot be longer than {MAX_VALUE_BYTES} bytes"));
+        }
         let value = value.trim();
-        let wrong = |expected: String| Err(format!("must be {expected}, not {value:?}"));
         if let Some(expected) = self.unmet_expectation(value) {
-            return wrong(expected);
+            return Err(format!("must be {expected}, not {value:?}"));
         }
         match (self.support, self.default) {
             (Support::DefaultOnly(reason), default) if self.normalise(value) != default.unwrap_or("") => {

@@ -17,7 +17,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use definition::{Definition, Kind};
+pub(crate) use definition::Kind;
 pub(crate) use given::{Given, Resolved};
 pub(crate) use listeners::{Endpoint, Listener};
 pub(crate) use overrides::check_overrides;

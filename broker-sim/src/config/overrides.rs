@@ -39,14 +39,15 @@ pub(crate) fn check_overrides(
     let refusal = |Problem { name, reason }| Refusal::new(error, format!("The setting {name:?} {reason}."));
     for (name, value) in values {
         check_value(level, name, value).map_err(refusal)?;
-        if level == Level::Broker && level.find(name).is_some_and(|row| !row.is_dynamic) {
+        if level == Level::Broker && !level.find(name).is_some_and(|row| row.is_dynamic) {
             return Err(refusal(Problem::new(name, "cannot change while the broker runs")));
         }
     }
-    match resource {
-        ConfigResource::Topic(_) => check_topic(&settings.topic(values)),
-        ConfigResource::Group(_) => check_group(&settings.group(values), settings),
-        ConfigResource::Broker(_) | ConfigResource::Cluster => check_broker(&settings.with_dynamic(Some(values), None)),
+    let view = settings.of_resource(resource, values);
+    match level {
+        Level::Topic => check_order(&view, "min.compaction.lag.ms", "max.compaction.lag.ms"),
+        Level::Group => check_group(&view, "", settings),
+        Level::Broker => check_broker(&view),
     }
     .map_err(refusal)
 }
@@ -66,7 +67,7 @@ pub(super) fn check_value(level: Level, name: &str, value: &str) -> Result<Suppo
 }
 
 /// Checks the settings of a broker against each other.
-pub(super) fn check_broker(settings: &Settings) -> Result<(), Problem> {
+pub(super) fn check_broker(settings: &View) -> Result<(), Problem> {
     check_order(settings, "log.cleaner.min.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms")?;
     check_order(settings, "group.min.session.timeout.ms", "group.max.session.timeout.ms")?;
     if settings.long("log.retention.ms") == 0 {
@@ -75,26 +76,22 @@ pub(super) fn check_broker(settings: &Settings) -> Result<(), Problem> {
     if settings.list("group.consumer.assignors").is_empty() {
         return Err(Problem::new("group.consumer.assignors", "must name an assignor"));
     }
-    // A group with no settings of its own shows the broker's, under names that lack this prefix.
-    check_group(&settings.group(&Overrides::new()), settings)
-        .map_err(|problem| Problem { name: format!("group.{}", problem.name), ..problem })
+    check_group(settings, "group.", settings)
 }
 
-fn check_topic(topic: &View) -> Result<(), Problem> {
-    check_order(topic, "min.compaction.lag.ms", "max.compaction.lag.ms")
-}
-
-fn check_group(group: &View, broker: &View) -> Result<(), Problem> {
+/// A broker has the settings of a group too, under names with a prefix.
+fn check_group(view: &View, prefix: &str, broker: &View) -> Result<(), Problem> {
+    let name = |what| format!("{prefix}consumer.{what}");
     for what in ["heartbeat.interval.ms", "session.timeout.ms", "assignment.interval.ms"] {
-        let name = format!("consumer.{what}");
         let (min, max) = (format!("group.consumer.min.{what}"), format!("group.consumer.max.{what}"));
-        let (value, least, most) = (group.long(&name), broker.long(&min), broker.long(&max));
+        let (value, least, most) = (view.long(&name(what)), broker.long(&min), broker.long(&max));
         if !(least..=most).contains(&value) {
-            return Err(Problem::new(&name, format!("is {value}, but {min} is {least} and {max} is {most}")));
+            return Err(Problem::new(&name(what), format!("is {value}, but {min} is {least} and {max} is {most}")));
         }
     }
-    if group.long("consumer.heartbeat.interval.ms") >= group.long("consumer.session.timeout.ms") {
-        return Err(Problem::new("consumer.heartbeat.interval.ms", "must be less than the session timeout"));
+    let (heartbeat, session) = (name("heartbeat.interval.ms"), name("session.timeout.ms"));
+    if view.long(&heartbeat) >= view.long(&session) {
+        return Err(Problem::new(&heartbeat, format!("must be less than {session}")));
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::definition::{Definition, Kind};
 use super::table::Level;
-use super::{Overrides, split_list};
+use super::{ConfigResource, Overrides, split_list};
 
 /// Where a value comes from. The numbers are those of DescribeConfigs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -91,6 +91,16 @@ impl Settings {
         View { level: Level::Group, own: Arc::new(overrides.clone()), ..self.0.clone() }
     }
 
+    /// What `resource` sees if it has `values` as its own.
+    pub fn of_resource(&self, resource: &ConfigResource, values: &Overrides) -> View {
+        match resource {
+            ConfigResource::Topic(_) => self.topic(values),
+            ConfigResource::Group(_) => self.group(values),
+            ConfigResource::Cluster => self.with_dynamic(Some(values), None).0,
+            ConfigResource::Broker(_) => View { dynamic_broker: Arc::new(values.clone()), ..self.0.clone() },
+        }
+    }
+
     /// Empty unless `log.dirs` or `log.dir` is set.
     pub fn log_dirs(&self) -> Vec<PathBuf> {
         self.list("log.dirs").into_iter().map(PathBuf::from).collect()
@@ -140,8 +150,12 @@ impl View {
         overruling.or_else(|| self.in_force(name)).map_or(0, |candidate| candidate.number())
     }
 
-    pub fn level(&self) -> Level {
-        self.level
+    /// The settings that are reported, each with where its value comes from.
+    pub fn listed(&self) -> impl Iterator<Item = (&'static Definition, Source)> {
+        self.level.definitions().iter().filter_map(|definition| {
+            let source = self.candidates(definition).first().map_or(Source::Default, |first| first.source);
+            (!definition.is_hidden || source != Source::Default).then_some((definition, source))
+        })
     }
 
     /// The value as DescribeConfigs gives it. A broker's setting does not show what it falls back on.

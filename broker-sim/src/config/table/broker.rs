@@ -52,7 +52,8 @@ pub(super) const SETTINGS: &[Definition] = &[
 
     // Records
     int("message.max.bytes", "1048588").min(0).dynamic(),
-    text("compression.type", "producer").one_of(CODECS).dynamic().default_only(AS_RECEIVED),
+    int("max.decompressed.message.bytes", "2147483639").dynamic().default_only(FIXED_DECOMPRESSION_LIMIT),
+    text("compression.type", "producer").one_of(CODECS).dynamic(),
     int("compression.gzip.level", "-1").between(-1, 9).dynamic().passed_over(),
     int("compression.lz4.level", "9").between(1, 17).dynamic().passed_over(),
     int("compression.zstd.level", "3").between(-131_072, 22).dynamic().passed_over(),
@@ -65,8 +66,8 @@ pub(super) const SETTINGS: &[Definition] = &[
     int("log.segment.bytes", "1073741824").min(MIN_SEGMENT_BYTES).dynamic(),
     unset("log.roll.ms", Kind::Long).min(1).or_scaled("log.roll.hours", HOUR_MS).dynamic(),
     int("log.roll.hours", "168").min(1),
-    unset("log.roll.jitter.ms", Kind::Long).min(0).or_scaled("log.roll.jitter.hours", HOUR_MS).dynamic(),
-    int("log.roll.jitter.hours", "0").min(0),
+    unset("log.roll.jitter.ms", Kind::Long).min(0).or_scaled("log.roll.jitter.hours", HOUR_MS).dynamic().passed_over(),
+    int("log.roll.jitter.hours", "0").min(0).passed_over(),
     int("log.index.interval.bytes", "4096").min(0).dynamic(),
     int("log.index.size.max.bytes", "10485760").min(4).dynamic(),
     long("log.flush.interval.messages", LONG_MAX).min(1).dynamic(),
@@ -91,6 +92,8 @@ pub(super) const SETTINGS: &[Definition] = &[
     flag("remote.log.storage.system.enable", false).default_only(NO_TIERS),
     long("log.local.retention.bytes", "-2").min(-2).dynamic().passed_over(),
     long("log.local.retention.ms", "-2").min(-2).dynamic().passed_over(),
+    long("log.remote.copy.lag.bytes", "-1").min(-1).dynamic().passed_over(),
+    long("log.remote.copy.lag.ms", "0").min(-1).dynamic().passed_over(),
 
     // Classic groups
     int("group.initial.rebalance.delay.ms", "0").min(0),
@@ -120,4 +123,12 @@ pub(super) const SETTINGS: &[Definition] = &[
     int("offsets.topic.num.partitions", "3").min(1),
     short("offsets.topic.replication.factor", "1").min(1),
     int("offsets.topic.segment.bytes", "104857600").min(MIN_SEGMENT_BYTES),
+
+    // The JVM's tuning that operators change at run time
+    int("background.threads", "10").min(1).dynamic().passed_over(),
+    int("log.cleaner.threads", "1").min(0).dynamic().passed_over(),
+    int("num.io.threads", "8").min(1).dynamic().passed_over(),
+    int("num.network.threads", "3").min(1).dynamic().passed_over(),
+    int("num.recovery.threads.per.data.dir", "2").min(1).dynamic().passed_over(),
+    int("num.replica.fetchers", "1").min(1).dynamic().passed_over(),
 ];

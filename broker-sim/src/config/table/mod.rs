@@ -18,7 +18,7 @@ const MIN_SEGMENT_BYTES: i64 = 1024 * 1024;
 const CLEANUP_POLICIES: &[&str] = &["compact", "delete"];
 const CODECS: &[&str] = &["uncompressed", "zstd", "lz4", "snappy", "gzip", "producer"];
 const TIMESTAMP_TYPES: &[&str] = &["CreateTime", "LogAppendTime"];
-const AS_RECEIVED: &str = "which stores batches as the producer compressed them";
+const FIXED_DECOMPRESSION_LIMIT: &str = "where the limit on a decompressed batch is fixed";
 const NO_TIERS: &str = "which has no tiered storage";
 
 /// What a setting belongs to. Each level has names of its own.

@@ -1,0 +1,49 @@
+//! AlterPartitionReassignments: starts to move partitions to other brokers, or cancels a move.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::alter_partition_reassignments_request::ReassignablePartition;
+use kafka_protocol::messages::alter_partition_reassignments_response::{
+    ReassignablePartitionResponse, ReassignableTopicResponse,
+};
+use kafka_protocol::messages::{AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse};
+
+use super::admin_support::{from_wire, status};
+use super::{Call, Handler};
+use crate::error::Refusal;
+
+impl Handler for AlterPartitionReassignmentsRequest {
+    async fn handle(self, call: &Call) -> AlterPartitionReassignmentsResponse {
+        let may_change_size = self.allow_replication_factor_change;
+        let altered = call.broker.control(|controller| {
+            respond(&self, |topic, asked| match &asked.replicas {
+                Some(target) => controller.reassign(topic, asked.partition_index, &from_wire(target), may_change_size),
+                None => controller.cancel_reassignment(topic, asked.partition_index),
+            })
+        });
+        altered.unwrap_or_else(|refusal| self.refuse(call.version, refusal.error))
+    }
+
+    fn refuse(&self, _version: i16, error: ResponseError) -> AlterPartitionReassignmentsResponse {
+        respond(self, |_, _| Err(error.into())).with_error_code(error.code())
+    }
+}
+
+fn respond(
+    request: &AlterPartitionReassignmentsRequest,
+    mut alter: impl FnMut(&str, &ReassignablePartition) -> Result<(), Refusal>,
+) -> AlterPartitionReassignmentsResponse {
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|asked| {
+            let (code, message) = status(&alter(&topic.name, asked));
+            ReassignablePartitionResponse::default()
+                .with_partition_index(asked.partition_index)
+                .with_error_code(code)
+                .with_error_message(message)
+        });
+        ReassignableTopicResponse::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
+    });
+    AlterPartitionReassignmentsResponse::default()
+        .with_allow_replication_factor_change(request.allow_replication_factor_change)
+        .with_error_message(None)
+        .with_responses(topics.collect())
+}

@@ -1,0 +1,45 @@
+//! CreatePartitions: grows topics to a new partition count.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
+use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
+use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
+
+use super::admin_support::{check_new_partitions, distinct, from_wire, invalid, repeated, status};
+use super::{Call, Handler};
+use crate::error::Refusal;
+
+impl Handler for CreatePartitionsRequest {
+    async fn handle(self, call: &Call) -> CreatePartitionsResponse {
+        let repeats = repeated(self.topics.iter().map(|topic| &topic.name));
+        let grown = call.broker.control(|controller| {
+            check_new_partitions(self.topics.iter().filter_map(|topic| {
+                Some(i64::from(topic.count) - controller.metadata().topic(&topic.name)?.partitions.len() as i64)
+            }))?;
+            Ok(respond(&self, |topic| {
+                if repeats.contains(&topic.name) {
+                    return Err(invalid("The request names the topic twice."));
+                }
+                let assignments = topic.assignments.as_ref();
+                let assignments = assignments.map(|all| all.iter().map(|one| from_wire(&one.broker_ids)).collect());
+                controller.create_partitions(&topic.name, topic.count, assignments, self.validate_only)
+            }))
+        });
+        grown.flatten().unwrap_or_else(|refusal| respond(&self, |_| Err(refusal.clone())))
+    }
+
+    fn refuse(&self, _version: i16, error: ResponseError) -> CreatePartitionsResponse {
+        respond(self, |_| Err(error.into()))
+    }
+}
+
+fn respond(
+    request: &CreatePartitionsRequest,
+    mut grow: impl FnMut(&CreatePartitionsTopic) -> Result<(), Refusal>,
+) -> CreatePartitionsResponse {
+    let results = distinct(&request.topics, |topic| &topic.name).map(|topic| {
+        let (code, message) = status(&grow(topic));
+        CreatePartitionsTopicResult::default().with_name(topic.name.clone()).with_error_code(code).with_error_message(message)
+    });
+    CreatePartitionsResponse::default().with_results(results.collect())
+}

@@ -1,0 +1,109 @@
+//! CreateTopics: makes topics from counts, or from the replicas of each partition.
+//!
+//! The reply comes once the brokers lead the new partitions. From version 5 it has each topic's settings.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::create_topics_request::CreatableTopic;
+use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
+use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
+
+use super::admin_support::{check_new_partitions, distinct, from_wire, invalid, repeated, status};
+use super::{Call, Handler};
+use crate::config::{Overrides, View};
+use crate::controller::{Controller, Layout, NewTopic};
+use crate::error::Refusal;
+
+/// KRaft's own log, whose name no topic may take.
+const METADATA_TOPIC: &str = "__cluster_metadata";
+
+impl Handler for CreateTopicsRequest {
+    async fn handle(self, call: &Call) -> CreateTopicsResponse {
+        let repeats = repeated(self.topics.iter().map(|topic| &topic.name));
+        let results = call.broker.control(|controller| {
+            let default = controller.settings().long("num.partitions");
+            check_new_partitions(self.topics.iter().map(|topic| match topic.num_partitions {
+                _ if !topic.assignments.is_empty() => topic.assignments.len() as i64,
+                -1 => default,
+                count => count.into(),
+            }))?;
+            let results = distinct(&self.topics, |topic| &topic.name).map(|topic| {
+                if repeats.contains(&topic.name) {
+                    return result(topic, Err(invalid("The request names the topic twice.")));
+                }
+                result(topic, create(controller, topic, self.validate_only))
+            });
+            Ok(CreateTopicsResponse::default().with_topics(results.collect()))
+        });
+        results.flatten().unwrap_or_else(|refusal| refuse(&self, &refusal))
+    }
+
+    fn refuse(&self, _version: i16, error: ResponseError) -> CreateTopicsResponse {
+        refuse(self, &error.into())
+    }
+}
+
+fn refuse(request: &CreateTopicsRequest, refusal: &Refusal) -> CreateTopicsResponse {
+    let results = request.topics.iter().map(|topic| result(topic, Err(refusal.clone())));
+    CreateTopicsResponse::default().with_topics(results.collect())
+}
+
+fn result(topic: &CreatableTopic, created: Result<CreatableTopicResult, Refusal>) -> CreatableTopicResult {
+    let (code, message) = status(&created);
+    created.unwrap_or_default().with_name(topic.name.clone()).with_error_code(code).with_error_message(message)
+}
+
+fn create(
+    controller: &mut Controller,
+    topic: &CreatableTopic,
+    validate_only: bool,
+) -> Result<CreatableTopicResult, Refusal> {
+    if topic.name.as_str() == METADATA_TOPIC {
+        return Err(invalid(format!("The name {METADATA_TOPIC} is reserved.")));
+    }
+    let configs = configs(topic)?;
+    let settings = controller.settings().topic(&configs);
+    let new = NewTopic { name: topic.name.to_string(), layout: layout(topic)?, configs };
+    let created = controller.create_topic(new, validate_only)?;
+    Ok(CreatableTopicResult::default()
+        .with_topic_id(created.id)
+        .with_num_partitions(created.partitions as i32)
+        .with_replication_factor(created.replicas as i16)
+        .with_configs(Some(report(&settings))))
+}
+
+fn configs(topic: &CreatableTopic) -> Result<Overrides, Refusal> {
+    let entries = topic.configs.iter().map(|config| {
+        let name = config.name.as_str();
+        let null = || Refusal::new(ResponseError::InvalidConfig, format!("The setting {name:?} cannot be null."));
+        Ok((name.to_owned(), config.value.as_ref().ok_or_else(null)?.to_string()))
+    });
+    entries.collect()
+}
+
+fn layout(topic: &CreatableTopic) -> Result<Layout, Refusal> {
+    let given = |count: i32| (count != -1).then_some(count);
+    let (partitions, replicas) = (given(topic.num_partitions), given(topic.replication_factor.into()));
+    if topic.assignments.is_empty() {
+        return Ok(Layout::Counted { partitions, replicas });
+    }
+    if partitions.or(replicas).is_some() {
+        return Err(invalid("With assigned replicas, the partition count and replication factor must be -1."));
+    }
+    let mut assignments: Vec<_> = topic.assignments.iter().collect();
+    assignments.sort_by_key(|assignment| assignment.partition_index);
+    if !(0..).zip(&assignments).all(|(index, assignment)| assignment.partition_index == index) {
+        let message = "The assigned partitions must be numbered from 0, each once and with no gap.";
+        return Err(Refusal::new(ResponseError::InvalidReplicaAssignment, message));
+    }
+    Ok(Layout::Assigned(assignments.iter().map(|assignment| from_wire(&assignment.broker_ids)).collect()))
+}
+
+fn report(settings: &View) -> Vec<CreatableTopicConfigs> {
+    let entries = settings.listed().map(|(definition, source)| {
+        CreatableTopicConfigs::default()
+            .with_name(definition.name.into())
+            .with_value(settings.reported(definition).map(Into::into))
+            .with_config_source(source as i8)
+    });
+    entries.collect()
+}

@@ -1,0 +1,84 @@
+//! DescribeConfigs: the settings of topics, brokers and groups, each with where its value comes from.
+//!
+//! A broker lists the settings in broker-sim's table, not all of Kafka's. No setting has documentation.
+
+use std::collections::HashSet;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::describe_configs_response::{
+    DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
+};
+use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
+
+use super::admin_support::status;
+use super::config_support::resource;
+use super::{Call, Handler, text};
+use crate::config::{ConfigResource, Level, Overrides, Source};
+use crate::error::Refusal;
+
+type Entries = Vec<DescribeConfigsResourceResult>;
+
+impl Handler for DescribeConfigsRequest {
+    async fn handle(self, call: &Call) -> DescribeConfigsResponse {
+        let mut described_in_full = HashSet::new();
+        let results = self.resources.iter().filter_map(|asked| {
+            let keys: HashSet<&str> = asked.configuration_keys.iter().flatten().map(|key| key.as_str()).collect();
+            let resource = resource(asked.resource_type, &asked.resource_name, call);
+            // Were repeats answered, a small request could ask for a reply of gigabytes.
+            if keys.is_empty() && resource.as_ref().is_ok_and(|resource| !described_in_full.insert(resource.clone())) {
+                return None;
+            }
+            Some(result(asked, resource.and_then(|resource| describe(&resource, &keys, self.include_synonyms, call))))
+        });
+        DescribeConfigsResponse::default().with_results(results.collect())
+    }
+
+    fn refuse(&self, _version: i16, error: ResponseError) -> DescribeConfigsResponse {
+        let results = self.resources.iter().map(|asked| result(asked, Err(error.into())));
+        DescribeConfigsResponse::default().with_results(results.collect())
+    }
+}
+
+fn result(asked: &DescribeConfigsResource, described: Result<Entries, Refusal>) -> DescribeConfigsResult {
+    let (code, message) = status(&described);
+    DescribeConfigsResult::default()
+        .with_resource_type(asked.resource_type)
+        .with_resource_name(asked.resource_name.clone())
+        .with_error_code(code)
+        .with_error_message(message.or(Some("".into())))
+        .with_configs(described.unwrap_or_default())
+}
+
+/// No `keys` stands for all of them.
+fn describe(resource: &ConfigResource, keys: &HashSet<&str>, with_synonyms: bool, call: &Call) -> Result<Entries, Refusal> {
+    let (metadata, settings, none) = (call.broker.metadata(), call.broker.settings(), Overrides::new());
+    let values = match (resource, metadata.configs(resource)) {
+        (ConfigResource::Topic(_), None) => return Err(ResponseError::UnknownTopicOrPartition.into()),
+        (_, values) => values.unwrap_or(&none),
+    };
+    let view = settings.of_resource(resource, values);
+    // The cluster as a whole has only the values that were set for it.
+    let is_shown = |source| *resource != ConfigResource::Cluster || source == Source::DynamicCluster;
+    let wanted = view.listed().filter(|&(definition, source)| {
+        (keys.is_empty() || keys.contains(definition.name)) && is_shown(source)
+    });
+    let entries = wanted.map(|(definition, source)| {
+        let candidates = if with_synonyms { view.candidates(definition) } else { Vec::new() };
+        let synonyms = candidates.into_iter().filter(|candidate| is_shown(candidate.source)).map(|candidate| {
+            DescribeConfigsSynonym::default()
+                .with_name(candidate.definition.name.into())
+                .with_value(Some(text(candidate.value)))
+                .with_source(candidate.source as i8)
+        });
+        DescribeConfigsResourceResult::default()
+            .with_name(definition.name.into())
+            .with_value(view.reported(definition).map(Into::into))
+            .with_read_only(resource.level() == Level::Broker && !definition.is_dynamic)
+            .with_config_source(source as i8)
+            .with_config_type(definition.kind as i8)
+            .with_synonyms(synonyms.collect())
+            .with_documentation(None)
+    });
+    Ok(entries.collect())
+}
