@@ -1,1 +1,62 @@
-//! The attribute macros of kafka-listen. Use them through that crate.
+//! The macros of kafka-listen. Use them through that crate, which exports them.
+
+mod attribute;
+mod expand;
+mod registry;
+mod signature;
+mod values;
+
+use proc_macro::TokenStream;
+use syn::punctuated::Punctuated;
+use syn::{Token, parse_macro_input};
+
+/// Makes a function or a method the handler of a listener. Register it with [`listeners!`].
+///
+/// The function is left as it is, so a unit test can call it. An `async fn` runs on the app's tokio runtime,
+/// and a plain `fn` on the framework's own threads. A method takes `&self` or `self: Arc<Self>`, and the app
+/// must have an `Arc<Self>` as state.
+///
+/// Each argument is a `FromCall` type, or has `#[header("name")]` and is a `Decode` type.
+/// The function returns `()` or `Result<(), E>`.
+///
+/// | Option | Default | Meaning |
+/// |---|---|---|
+/// | `topic = "a"`, `topics = ["a", "b"]` or `pattern = "a.*"` | required | What to read |
+/// | `group = "g"` | `group.id` in the configuration | The consumer group |
+/// | `id = "name"` | the function's name | Names the listener in configuration, logs and health |
+/// | `auto_start = false` | `true` | Whether it starts with the app |
+/// | `partitions = [0, 2]` | the group assigns them | A fixed assignment |
+/// | `from = earliest \| latest` | `earliest` | Where a group with no commits starts |
+/// | `ordering = partition \| key \| none` | `partition` | What is handled one at a time |
+/// | `concurrency = 8` | one a partition; 256 under `key` and `none` | The most handler calls at once |
+/// | `consumers = 2` | 1 | Group members in this process |
+/// | `timeout = "30s"` | none | Cancels an async handler, as a failed attempt |
+/// | `attempts = 3` | 5 | Tries in place, the first included |
+/// | `backoff = "1s"`, `max_backoff = "1m"` | `"200ms"`, `"30s"` | The first and the longest wait between them |
+/// | `retry_topics = ["10s", "5m"]` | none | Later tries through topics, out of order |
+/// | `on_failure = dead_letter \| retry_forever \| stop \| skip` | `dead_letter` | What follows the last attempt |
+/// | `dead_letter = "name"` | `<topic>-dlt` | Where dead letters go |
+/// | `batch(max = 100, wait = "50ms")` | 500, `"0ms"` | The size of a `Batch`, and how long one may wait to fill |
+///
+/// A const may stand for any name, number, list or duration (a `Duration`). Topics, the pattern, the group and the
+/// dead-letter topic may hold `${NAME}` or `${NAME:default}`, which are read from the configuration at start.
+#[proc_macro_attribute]
+pub fn kafka_listener(options: TokenStream, item: TokenStream) -> TokenStream {
+    expand::kafka_listener(options.into(), item.into()).into()
+}
+
+/// The listeners of functions and methods that have [`#[kafka_listener]`](macro@kafka_listener), as a `Vec<Listener>`:
+/// `listeners![on_order, billing::on_invoice, Kitchen::on_ticket]`.
+#[proc_macro]
+pub fn listeners(paths: TokenStream) -> TokenStream {
+    let paths = parse_macro_input!(paths with Punctuated::<registry::Registered, Token![,]>::parse_terminated);
+    let listeners = paths.into_iter().map(registry::Registered::listener);
+    quote::quote!(::std::vec::Vec::<::kafka_listen::Listener>::from([#(#listeners),*])).into()
+}
+
+/// The `Listener` of one function or method that has [`#[kafka_listener]`](macro@kafka_listener),
+/// to which a filter, interceptors, a recoverer or hooks can be added: `listener!(on_order).filter(…)`.
+#[proc_macro]
+pub fn listener(path: TokenStream) -> TokenStream {
+    parse_macro_input!(path as registry::Registered).listener().into()
+}

@@ -1,1 +1,89 @@
 //! Annotated Kafka listeners and a `KafkaTemplate` for Rust services.
+//!
+//! ```no_run
+//! use kafka_listen::prelude::*;
+//!
+//! #[derive(serde::Serialize, serde::Deserialize)]
+//! struct Order {
+//!     dish: String,
+//! }
+//!
+//! #[kafka_listener(topic = "orders", group = "kitchen")]
+//! async fn on_order(Json(order): Json<Order>) {
+//!     println!("cooking {}", order.dish);
+//! }
+//!
+//! #[tokio::main]
+//! async fn main() -> anyhow::Result<()> {
+//!     let app = KafkaApp::new(KafkaConfig::load()?).listeners(listeners![on_order]).start().await?;
+//!     app.template().send("orders", Json(Order { dish: "soup".into() })).await?;
+//!     Ok(app.run_until_signal().await?)
+//! }
+//! ```
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Handle records | [`kafka_listener`], or [`Listener::builder`] at run time |
+//! | Choose a handler's arguments | [`FromCall`], [`Batch`], [`Acknowledgment`] |
+//! | Read and write your own formats | [`Decode`], [`Encode`] |
+//! | Send | [`KafkaTemplate`] |
+//! | Start, watch and stop a service | [`KafkaApp`], [`AppHandle`] |
+//! | Configure it | [`KafkaConfig`] |
+
+mod ack;
+mod admin;
+mod app;
+mod client;
+mod codec;
+mod config;
+mod container;
+mod error;
+mod handler;
+mod health;
+mod listener;
+mod policy;
+mod record;
+mod recovery;
+mod template;
+
+pub use async_trait::async_trait;
+#[doc(no_inline)]
+pub use bytes::Bytes;
+pub use kafka_listen_macros::{kafka_listener, listener, listeners};
+
+pub use self::ack::*;
+pub use self::app::*;
+pub use self::codec::*;
+pub use self::config::*;
+pub use self::container::*;
+pub use self::error::*;
+pub use self::handler::*;
+pub use self::health::*;
+pub use self::listener::*;
+pub use self::record::*;
+pub use self::template::*;
+
+/// What most services need: `use kafka_listen::prelude::*`.
+pub mod prelude {
+    #[doc(no_inline)]
+    pub use crate::{
+        Acknowledgment, AppHandle, Attempt, Batch, BigEndian, Bytes, ConsumerRecord, Decode, DecodeContext, DecodeError,
+        Encode, EncodeContext, EncodeError, FailedAt, Failure, Headers, Json, KafkaApp, KafkaConfig, KafkaTemplate, Key,
+        Listener, NewTopic, OnFailure, Ordering, Permanent, ProducerRecord, ResultExt as _, RunningApp, SendError,
+        SendFuture, SendResult, StartFrom, State, Text, Tombstone, Topic, TopicName, TopicPartition, kafka_listener,
+        listener, listeners,
+    };
+}
+
+/// What the macros expand to, beside the public API. It may change in any release.
+#[doc(hidden)]
+pub mod __private {
+    /// Implemented by the type that `#[kafka_listener]` declares under a function's own name, so that `use` brings both.
+    #[diagnostic::on_unimplemented(
+        message = "this is not a Kafka listener",
+        label = "put `#[kafka_listener(topic = \"…\")]` on the function"
+    )]
+    pub trait Annotated {
+        fn listener() -> crate::Listener;
+    }
+}

@@ -3,8 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::{Failure, FromCall};
 use crate::ack::Acknowledgment;
-use crate::codec::States;
+use crate::codec::{Decode, DecodeContext, Part, StateType, States};
 use crate::policy::span::{self, Span};
 use crate::record::{RawRecord, TopicName};
 use crate::template::KafkaTemplate;
@@ -59,6 +60,44 @@ impl Call {
         self.0.template()
     }
 
+    /// The value of [`record`](Self::record), decoded.
+    #[inline]
+    pub async fn value<T: Decode>(&self) -> Result<T, Failure> {
+        let record = self.record();
+        DecodeContext::of(record, Part::Value, self.states()).decode(record.value()).await.map_err(Failure::undecodable)
+    }
+
+    /// The key of [`record`](Self::record), decoded.
+    #[inline]
+    pub async fn key<T: Decode>(&self) -> Result<T, Failure> {
+        let record = self.record();
+        DecodeContext::of(record, Part::Key, self.states()).decode(record.key()).await.map_err(Failure::undecodable)
+    }
+
+    /// The last header of [`record`](Self::record) that has this name, decoded. An absent one reads as a null.
+    pub async fn header<T: Decode>(&self, name: &str) -> Result<T, Failure> {
+        let record = self.record();
+        let context = DecodeContext::of_header(record, name, self.states());
+        context.decode(record.headers().get(name)).await.map_err(Failure::undecodable)
+    }
+
+    /// Makes a handler's argument.
+    #[inline]
+    pub async fn argument<A: FromCall>(&self) -> Result<A, Failure> {
+        A::from_call(self).await.map_err(Failure::before_the_handler)
+    }
+
+    /// The app's state of type `T`.
+    #[inline]
+    pub fn state<T: 'static>(&self) -> Result<&T, Failure> {
+        self.states().get().ok_or_else(|| Failure::missing_state(StateType::of::<T>()))
+    }
+
+    pub(super) fn spans(&self) -> &[Span] {
+        self.0.spans()
+    }
+
+    #[inline]
     pub(crate) fn states(&self) -> &States {
         self.0.states()
     }

@@ -1,0 +1,130 @@
+//! The options inside `#[kafka_listener(..)]`, read into calls of `ListenerBuilder`.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, format_ident, quote};
+use syn::meta::ParseNestedMeta;
+use syn::parse::Parser;
+use syn::spanned::Spanned;
+use syn::{Error, Expr, Ident, Result, Token, token};
+
+use crate::values::{self, Reader, choice, closest, count, duration, list};
+
+/// An option's name, an example of its value, and how that is read.
+type Known = (&'static str, &'static str, Reader);
+
+const TOPICS: &str = r#"["a", "b"]"#;
+const PARTITIONS: &str = "[0, 2]";
+const DELAYS: &str = r#"["10s", "5m"]"#;
+
+/// All but `id` have a builder method of the same name.
+const OPTIONS: &[Known] = &[
+    ("topic", r#""orders""#, values::topic),
+    ("topics", TOPICS, |option, value| list(option, value, values::topic, TOPICS)),
+    ("pattern", r#""orders-.*""#, values::pattern),
+    ("group", r#""billing""#, values::text),
+    ("id", r#""orders""#, values::text),
+    ("auto_start", "false", values::flag),
+    ("partitions", PARTITIONS, |option, value| list(option, value, values::partition, PARTITIONS)),
+    ("from", "latest", |option, value| choice(option, value, "StartFrom", &["earliest", "latest"])),
+    ("ordering", "key", |option, value| choice(option, value, "Ordering", &["partition", "key", "none"])),
+    ("concurrency", "8", count),
+    ("consumers", "2", count),
+    ("timeout", r#""30s""#, duration),
+    ("attempts", "3", count),
+    ("backoff", r#""1s""#, duration),
+    ("max_backoff", r#""1m""#, duration),
+    ("retry_topics", DELAYS, |option, value| list(option, value, duration, DELAYS)),
+    ("on_failure", "skip", |option, value| {
+        choice(option, value, "OnFailure", &["dead_letter", "retry_forever", "stop", "skip"])
+    }),
+    ("dead_letter", r#""orders-failed""#, values::topic),
+];
+
+/// The options inside `batch(..)`. Their builder methods start with `batch_`.
+const BATCH_OPTIONS: &[Known] = &[("max", "100", count), ("wait", r#""50ms""#, duration)];
+
+/// Spring's names for our options, where a likeness of spelling would not find them.
+const SPRING_NAMES: &[(&str, &str)] = &[("topicPattern", "pattern"), ("topicPartitions", "partitions")];
+
+const SUBSCRIPTIONS: [&str; 3] = ["topic", "topics", "pattern"];
+
+#[derive(Default)]
+pub(crate) struct Attribute {
+    /// Each option as its builder method, spanned where it was written, and the argument for that.
+    options: Vec<(Ident, TokenStream)>,
+    /// Where `batch(..)` was written.
+    pub(crate) batch: Option<Span>,
+}
+
+impl Attribute {
+    pub(crate) fn parse(tokens: TokenStream) -> Result<Self> {
+        let mut attribute = Self::default();
+        if let Ok(topic) = syn::parse2::<syn::LitStr>(tokens.clone()) {
+            return Err(Error::new(topic.span(), format!("write `topic = {:?}`", topic.value())));
+        }
+        syn::meta::parser(|meta| attribute.read(&meta)).parse2(tokens)?;
+
+        let mut subscriptions =
+            attribute.options.iter().map(|(name, _)| name).filter(|name| SUBSCRIPTIONS.iter().any(|known| name == &known));
+        match (subscriptions.next(), subscriptions.next()) {
+            (None, _) => Err(Error::new(
+                Span::call_site(),
+                r#"say what to read: `topic = "orders"`, `topics = ["a", "b"]` or `pattern = "orders-.*"`"#,
+            )),
+            (Some(first), Some(second)) => {
+                Err(Error::new(second.span(), format!("`{first}` already says what to read; keep one of the two")))
+            }
+            (Some(_), None) => Ok(attribute),
+        }
+    }
+
+    fn read(&mut self, meta: &ParseNestedMeta<'_>) -> Result<()> {
+        if !meta.path.is_ident("batch") {
+            return self.read_option(meta, OPTIONS, "");
+        }
+        if !meta.input.peek(token::Paren) {
+            return Err(meta.error(r#"write `batch(max = 100, wait = "50ms")`; for the defaults, just take a `Batch` argument"#));
+        }
+        self.batch = Some(meta.path.span());
+        meta.parse_nested_meta(|inner| self.read_option(&inner, BATCH_OPTIONS, "batch_"))
+    }
+
+    fn read_option(&mut self, meta: &ParseNestedMeta<'_>, known: &[Known], method_prefix: &str) -> Result<()> {
+        let written = meta.path.to_token_stream().to_string();
+        let Some((name, example, read)) = known.iter().find(|(name, ..)| *name == written) else {
+            return Err(meta.error(unknown_option(&written, known, method_prefix.is_empty())));
+        };
+        let method = format_ident!("{method_prefix}{name}", span = meta.path.span());
+        if self.span_of(&method.to_string()).is_some() {
+            return Err(meta.error(format!("`{name}` is given twice; remove one")));
+        }
+        if !meta.input.peek(Token![=]) {
+            return Err(meta.error(format!("write `{name} = {example}`")));
+        }
+        let value: Expr = meta.value()?.parse()?;
+        self.options.push((method, read(name, &value)?));
+        Ok(())
+    }
+
+    /// Where an option was written, if it was.
+    pub(crate) fn span_of(&self, option: &str) -> Option<Span> {
+        self.options.iter().find(|(name, _)| name == option).map(|(name, _)| name.span())
+    }
+
+    /// An expression for the `ListenerBuilder` with these options.
+    pub(crate) fn builder(&self, default_id: &str) -> TokenStream {
+        let (id, others): (Vec<_>, Vec<_>) = self.options.iter().partition(|(name, _)| name == "id");
+        let id = id.first().map_or_else(|| default_id.to_token_stream(), |(_, id)| id.clone());
+        let calls = others.iter().map(|(method, argument)| quote!(.#method(#argument)));
+        quote!(::kafka_listen::Listener::builder(#id) #(#calls)*)
+    }
+}
+
+fn unknown_option(written: &str, known: &[Known], is_outermost: bool) -> String {
+    let names = || known.iter().map(|(name, ..)| *name).chain(is_outermost.then_some("batch"));
+    let from_spring = SPRING_NAMES.iter().find(|(spring, _)| *spring == written).map(|(_, ours)| *ours);
+    match from_spring.or_else(|| closest(written, names())) {
+        Some(meant) => format!("there is no option `{written}`; write `{meant}`"),
+        None => format!("there is no option `{written}`; the options are: {}", names().collect::<Vec<_>>().join(", ")),
+    }
+}

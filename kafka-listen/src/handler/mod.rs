@@ -1,0 +1,27 @@
+//! What a handler may take and return, and how the container calls one.
+
+mod argument;
+mod batch;
+mod call;
+mod erased;
+mod failure;
+mod function;
+mod interceptor;
+mod marks;
+mod needs;
+mod recoverer;
+#[cfg(test)]
+mod tests;
+
+pub use self::argument::{ArgumentKind, Attempt, FromCall, Key, State, Topic};
+pub use self::batch::Batch;
+pub use self::call::Call;
+pub(crate) use self::call::CallSource;
+pub(crate) use self::erased::{ErasedHandler, Slot, erase};
+pub use self::failure::{Failure, FailureKind};
+pub use self::function::{BlockingHandler, Handler, HandlerOutput};
+pub(crate) use self::interceptor::intercept;
+pub use self::interceptor::{HandlerInterceptor, Next};
+pub use self::marks::{FailedAt, Permanent, ResultExt};
+pub use self::needs::Needs;
+pub use self::recoverer::Recoverer;
