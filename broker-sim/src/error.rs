@@ -73,6 +73,20 @@ pub enum Error {
         /// The partition.
         partition: i32,
     },
+    /// Nobody has joined this group or committed for it.
+    #[error("there is no group {0:?}")]
+    UnknownGroup(String),
+    /// The group has no such member.
+    #[error("group {group:?} has no member {member:?}")]
+    UnknownMember {
+        /// The group's id.
+        group: String,
+        /// The member id that was given.
+        member: String,
+    },
+    /// The partition of `__consumer_offsets` that holds a group cannot be used just now.
+    #[error("the group coordinator is not available: {0}")]
+    NoCoordinator(String),
     /// The cluster refused the call, as it would refuse a client.
     #[error("{reason} (Kafka error {code})")]
     Refused {

@@ -13,7 +13,7 @@ pub(crate) struct BrokerFaults {
     pub isolated_since_ms: Option<i64>,
     /// The brokers that it cannot reach, or be reached by.
     pub cut_from: BTreeSet<i32>,
-    /// Added to each round of its fetches from a leader.
+    /// How long the batches that it fetches from a leader take to reach it.
     pub replication_delay: Duration,
     /// Added to each of its replies to a client.
     pub latency: Duration,
@@ -43,7 +43,23 @@ pub(crate) struct Faults {
 
 impl Faults {
     pub fn of(&self, broker: i32) -> BrokerFaults {
-        self.brokers.read().get(&broker).cloned().unwrap_or_default()
+        self.look(broker, Clone::clone)
+    }
+
+    pub fn latency(&self, broker: i32) -> Duration {
+        self.look(broker, |faults| faults.latency)
+    }
+
+    pub fn replication_delay(&self, broker: i32) -> Duration {
+        self.look(broker, |faults| faults.replication_delay)
+    }
+
+    pub fn isolated_since_ms(&self, broker: i32) -> Option<i64> {
+        self.look(broker, |faults| faults.isolated_since_ms)
+    }
+
+    fn look<R: Default>(&self, broker: i32, look: impl FnOnce(&BrokerFaults) -> R) -> R {
+        self.brokers.read().get(&broker).map(look).unwrap_or_default()
     }
 
     pub fn change(&self, broker: i32, change: impl FnOnce(&mut BrokerFaults)) {
@@ -60,11 +76,11 @@ impl Faults {
     }
 
     pub fn is_isolated(&self, broker: i32) -> bool {
-        self.of(broker).isolated_since_ms.is_some()
+        self.isolated_since_ms(broker).is_some()
     }
 
     pub fn is_linked(&self, a: i32, b: i32) -> bool {
-        let blocks = |from, to| self.is_isolated(from) || self.of(from).cut_from.contains(&to);
+        let blocks = |from, to| self.is_isolated(from) || self.look(from, |faults| faults.cut_from.contains(&to));
         !blocks(a, b) && !blocks(b, a)
     }
 

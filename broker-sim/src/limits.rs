@@ -6,6 +6,9 @@ pub(crate) const MAX_PARTITIONS: usize = 100_000;
 /// Brokers in a cluster.
 pub(crate) const MAX_BROKERS: usize = 100;
 
+/// Connections to one broker, however high `max.connections` is.
+pub(crate) const MAX_CONNECTIONS: i64 = 10_000;
+
 /// Kafka's limit, which leaves room for the partition number in a folder name of 255 bytes.
 pub(crate) const MAX_TOPIC_NAME_BYTES: usize = 249;
 

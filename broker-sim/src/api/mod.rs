@@ -35,7 +35,7 @@ use kafka_protocol::protocol::{self, StrBytes};
 
 pub(crate) use reply::{Outcome, Reply};
 use request::Fields;
-pub(crate) use request::{Unreadable, parse};
+pub(crate) use request::{Request, Unreadable, parse};
 
 use crate::broker::Broker;
 
@@ -57,7 +57,7 @@ trait Handler: protocol::Request + Send {
     fn refuse(&self, version: i16, error: ResponseError) -> Self::Response;
 }
 
-/// What dispatch needs of an API. Only those that stay silent or send from files implement it themselves.
+/// What dispatch needs of an API. Only those that stay silent or attach batches implement it themselves.
 trait Api {
     fn serve(self, call: &Call) -> impl Future<Output = Outcome> + Send;
 
@@ -143,6 +143,6 @@ served! {
 }
 
 /// A string of a reply, such as a topic name.
-fn text<T: From<StrBytes>>(text: &str) -> T {
+pub(crate) fn text<T: From<StrBytes>>(text: &str) -> T {
     StrBytes::from_string(text.to_owned()).into()
 }

@@ -1,13 +1,14 @@
 //! Decides who holds and leads each partition. It stands where ZooKeeper or KRaft would.
 //!
 //! The [`Controller`] has no I/O and no clock. Each call changes its [`Metadata`] and notes the same
-//! [`Change`]s for its owner, who must store them before any broker or client learns of them.
+//! [`Change`]s for its owner, who must put them in the [`Store`] before any broker or client learns of them.
 
 mod brokers;
 mod elections;
 mod metadata;
 mod placement;
 mod reassignment;
+mod store;
 #[cfg(test)]
 mod tests;
 mod topics;
@@ -21,6 +22,7 @@ pub(crate) use elections::Election;
 pub(crate) use metadata::{
     Change, Metadata, OFFSETS_TOPIC, PartitionId, PartitionState, Registration, Topic, is_internal,
 };
+pub(crate) use store::Store;
 pub(crate) use topics::{Layout, NewTopic, check_topic_name};
 
 use crate::config::{ConfigResource, Settings};

@@ -114,9 +114,9 @@ impl Replica {
         self.leadership.as_ref().is_some_and(|leadership| self.high_watermark >= leadership.epoch_start_offset)
     }
 
-    /// Where the leader's log ends for `epoch`, or `None` for an epoch that is yet to come.
+    /// Where the log ends for `epoch`, or `None` for an epoch that is yet to come.
     pub fn end_of_epoch(&self, epoch: i32, log: &impl LogView) -> Option<EpochEnd> {
-        let current = self.leader_epoch().filter(|current| (0..=*current).contains(&epoch))?;
+        let current = Some(self.state.as_ref()?.leader_epoch).filter(|current| (0..=*current).contains(&epoch))?;
         Some(if epoch == current { EpochEnd { epoch, end_offset: log.end_offset() } } else { log.end_of_epoch(epoch) })
     }
 
@@ -184,6 +184,11 @@ impl Replica {
             }
             self.advance_high_watermark(log);
         }
+    }
+
+    /// Where a follower's log started when it last fetched.
+    pub fn start_offset_of(&self, follower: i32) -> Option<i64> {
+        Some(self.leadership.as_ref()?.followers.get(&follower)?.last_fetch?.fetch.start_offset)
     }
 
     /// The lowest start offset among the leader and the followers that are alive.

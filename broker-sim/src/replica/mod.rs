@@ -111,6 +111,11 @@ impl Replica {
         self.advance_high_watermark(log);
     }
 
+    /// Gives up every role, because the replica is removed or its broker ends.
+    pub fn resign(&mut self) {
+        (self.state, self.leadership) = (None, None);
+    }
+
     /// Checks that this replica leads, in the epoch that the caller knows, if it knows one.
     pub fn check_leader(&self, epoch: Option<i32>) -> Result<i32, ResponseError> {
         self.check_epoch(epoch)?;

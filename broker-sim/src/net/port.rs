@@ -1,0 +1,52 @@
+//! An address that stays a broker's own while it is down.
+
+use std::io;
+use std::net::{SocketAddr, ToSocketAddrs};
+
+use tokio::net::{TcpListener, TcpSocket};
+
+use crate::error::{Error, Result};
+
+pub(crate) struct Port {
+    address: SocketAddr,
+    /// Bound but not listening: clients are refused, and the system hands the port to nobody else.
+    held: Option<TcpSocket>,
+}
+
+impl Port {
+    /// Port 0 takes a free one.
+    pub fn take(host: &str, port: u16) -> Result<Port> {
+        let take = || {
+            // IPv4 first, where a name such as `localhost` has both kinds of address.
+            let address = (host, port).to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
+            let socket = bind(address.ok_or(io::ErrorKind::AddrNotAvailable)?)?;
+            Ok(Port { address: socket.local_addr()?, held: Some(socket) })
+        };
+        take().map_err(|cause| Error::Listen { address: format!("{host}:{port}"), cause })
+    }
+
+    pub fn number(&self) -> u16 {
+        self.address.port()
+    }
+
+    /// Must be called within the cluster's runtime.
+    pub fn listen(&mut self) -> Result<TcpListener> {
+        const BACKLOG: u32 = 1024;
+        let socket = self.held.take().map_or_else(|| bind(self.address), Ok);
+        let listener = socket.and_then(|socket| socket.listen(BACKLOG));
+        listener.map_err(|cause| Error::Listen { address: self.address.to_string(), cause })
+    }
+
+    /// The listener has been closed. If the port cannot be held, the next `listen` tries again and says why.
+    pub fn hold(&mut self) {
+        self.held = self.held.take().or_else(|| bind(self.address).ok());
+    }
+}
+
+fn bind(address: SocketAddr) -> io::Result<TcpSocket> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    // So that connections still closing do not block a restart. On Windows it would let others share the port.
+    socket.set_reuseaddr(cfg!(unix))?;
+    socket.bind(address)?;
+    Ok(socket)
+}
