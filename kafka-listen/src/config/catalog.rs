@@ -76,7 +76,7 @@ fn properties() -> impl Iterator<Item = (&'static str, Side)> {
 }
 
 /// Every name, aliases included.
-pub(super) fn names<'a>() -> impl Iterator<Item = &'a str> {
+pub(crate) fn names<'a>() -> impl Iterator<Item = &'a str> {
     properties().map(|(name, _)| name).chain(ALIASES.iter().map(|(alias, _)| *alias)).map(|name| -> &'a str { name })
 }
 

@@ -104,6 +104,10 @@ pub enum Error {
     /// The operating system would not start a thread.
     #[error("cannot start a thread: {0}")]
     Thread(io::Error),
+
+    /// The operating system would not install a signal handler.
+    #[error("cannot listen for signals: {0}")]
+    Signal(io::Error),
 }
 
 /// A setting that is unknown, malformed or refused. It never holds the value of a secret.

@@ -1,0 +1,334 @@
+//! librdkafka's producer, in two halves: one takes records, and the other reports what became of them.
+
+use std::collections::HashMap;
+use std::ffi::{c_int, c_void};
+use std::marker::PhantomData;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rdkafka::bindings::rd_kafka_vtype_t::*;
+use rdkafka::bindings::{
+    self as c, rd_kafka_resp_err_t as Code, rd_kafka_vu_s__bindgen_ty_1 as Argument,
+    rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 as Memory,
+};
+
+use super::native::{About, Topic};
+use super::{Event, Kind, Native, Queue, events, explain, millis, text};
+use crate::config::{Properties, check_topic_name};
+use crate::error::{ConfigError, Error, SendError, Unsent};
+use crate::record::{Headers, TopicName};
+
+const ANY_PARTITION: i32 = -1;
+
+/// How long a new producer waits for its second answer, which only makes the first send quicker.
+const WARM_UP_TIMEOUT: Duration = Duration::from_millis(250);
+
+/// What travels with a record, and comes back with its report.
+pub(crate) trait Token: Send + Sync + 'static {
+    /// The record's partition, if the user's partitioner has an opinion.
+    fn partition(&self, partitions: i32) -> Option<i32>;
+
+    /// The bytes in the record's key, value and headers.
+    fn size(&self) -> usize;
+}
+
+/// An encoded record.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Outgoing<'a> {
+    pub(crate) topic: &'a str,
+    pub(crate) partition: Option<i32>,
+    pub(crate) timestamp: Option<i64>,
+    pub(crate) key: Option<&'a [u8]>,
+    pub(crate) value: Option<&'a [u8]>,
+    pub(crate) headers: &'a Headers,
+}
+
+impl Outgoing<'_> {
+    #[inline]
+    pub(crate) fn size(&self) -> usize {
+        let length = |field: Option<&[u8]>| field.map_or(0, <[u8]>::len);
+        length(self.key) + length(self.value) + self.headers.iter().map(|(name, value)| name.len() + length(value)).sum::<usize>()
+    }
+}
+
+/// Where a record was written.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Written {
+    pub(crate) partition: i32,
+    pub(crate) offset: i64,
+    pub(crate) timestamp: i64,
+}
+
+pub(crate) struct Producer<T> {
+    // Dropped in this order.
+    main: Queue,
+    client: Native,
+    tokens: PhantomData<Arc<T>>,
+}
+
+impl<T: Token> Producer<T> {
+    /// Does not wait for a connection.
+    pub(crate) fn new(properties: &Properties) -> Result<Arc<Self>, ConfigError> {
+        let fallback = built_in_partitioner(properties.get("partitioner"));
+        // SAFETY: `partitioner` is always among the properties, so there is a default topic configuration.
+        let client = Native::with(Kind::Producer, properties, events::DELIVERY | events::ERROR, |conf| unsafe {
+            let topics = c::rd_kafka_conf_get_default_topic_conf(conf);
+            assert!(!topics.is_null(), "the producer's properties include `partitioner`");
+            c::rd_kafka_topic_conf_set_opaque(topics, fallback as *mut c_void);
+            c::rd_kafka_topic_conf_set_partitioner_cb(topics, Some(choose_partition::<T>));
+        })?;
+        Ok(Arc::new(Self { main: Queue::main(&client), client, tokens: PhantomData }))
+    }
+
+    /// Waits until the cluster answers. Call it before the first send.
+    pub(crate) fn connect(&self, properties: &Properties) -> Result<(), Error> {
+        self.client.connect(&self.main, properties)?;
+        // librdkafka asks for a producer id when metadata comes while a broker is up, and otherwise after 500 ms.
+        // The first answer closes the bootstrap connection, so it takes a second.
+        let _ = self.client.metadata(About::Brokers, WARM_UP_TIMEOUT);
+        Ok(())
+    }
+
+    /// Waits for the reports of one batch. Returns early after [`wake`](Self::wake) or any error.
+    pub(crate) fn poll(&self, timeout: Duration) -> Option<Reports<'_, T>> {
+        let event = self.main.poll(timeout).filter(|event| event.kind() == events::DELIVERY)?;
+        Some(Reports { producer: self, event })
+    }
+
+    pub(crate) fn wake(&self) {
+        self.main.wake();
+    }
+
+    /// Sends without lingering until nothing is left, or for `timeout`.
+    pub(crate) fn hurry(&self, timeout: Duration) {
+        // SAFETY: the client is live. With delivery events turned on, this serves no callbacks.
+        unsafe { c::rd_kafka_flush(self.client.ptr(), millis(timeout)) };
+    }
+
+    /// Fails every record that is queued or in flight. The reports follow.
+    pub(crate) fn purge(&self) {
+        let flags = c::RD_KAFKA_PURGE_F_QUEUE | c::RD_KAFKA_PURGE_F_INFLIGHT | c::RD_KAFKA_PURGE_F_NON_BLOCKING;
+        // SAFETY: the client is live.
+        unsafe { c::rd_kafka_purge(self.client.ptr(), flags) };
+    }
+
+    /// The error that has finished this producer, if one has.
+    pub(crate) fn fatal_error(&self) -> Option<String> {
+        self.client.fatal_error().map(|(code, reason)| format!("{reason} ({})", explain(code)))
+    }
+
+    #[cfg(test)]
+    pub(crate) fn raise_fatal_error(&self, reason: &std::ffi::CStr) {
+        let code = Code::RD_KAFKA_RESP_ERR_OUT_OF_ORDER_SEQUENCE_NUMBER;
+        // SAFETY: the client is live, and the reason is copied.
+        unsafe { c::rd_kafka_test_fatal_error(self.client.ptr(), code, reason.as_ptr()) };
+    }
+
+    #[cold]
+    fn send_error(&self, code: Code, topic: &TopicName, size: usize, possibly_written: bool) -> SendError {
+        let topic = topic.clone();
+        let reason = match code {
+            Code::RD_KAFKA_RESP_ERR__MSG_TIMED_OUT => return SendError::TimedOut { topic, possibly_written },
+            Code::RD_KAFKA_RESP_ERR__UNKNOWN_PARTITION => return SendError::UnknownPartition { topic },
+            Code::RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC | Code::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART => {
+                return SendError::UnknownTopic { topic };
+            }
+            Code::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE | Code::RD_KAFKA_RESP_ERR_RECORD_LIST_TOO_LARGE => {
+                let reason = "the record, or the batch that it was in (`batch.size`), is over the topic's `max.message.bytes`";
+                return SendError::TooLarge { topic, size, reason: reason.to_owned() };
+            }
+            Code::RD_KAFKA_RESP_ERR__FATAL | Code::RD_KAFKA_RESP_ERR__PURGE_QUEUE | Code::RD_KAFKA_RESP_ERR__PURGE_INFLIGHT => {
+                let fatal = self.fatal_error().map(|reason| format!("the producer failed: {reason}"));
+                fatal.unwrap_or_else(|| "the template was closed before a broker confirmed it".to_owned())
+            }
+            _ => explain(code),
+        };
+        SendError::Failed { topic, reason, possibly_written }
+    }
+}
+
+/// The half that takes records. It also counts those that have no report yet.
+pub(crate) struct Sender<T> {
+    // Dropped before the producer.
+    topics: Vec<OpenTopic>,
+    index: HashMap<TopicName, usize>,
+    /// The topic of the last send, which is most often that of the next.
+    last: usize,
+    in_flight: u64,
+    producer: Arc<Producer<T>>,
+}
+
+struct OpenTopic {
+    name: TopicName,
+    handle: Topic,
+    in_flight: u64,
+}
+
+impl<T: Token> Sender<T> {
+    pub(crate) fn new(producer: Arc<Producer<T>>) -> Self {
+        Self { topics: Vec::new(), index: HashMap::new(), last: 0, in_flight: 0, producer }
+    }
+
+    pub(crate) fn producer(&self) -> &Arc<Producer<T>> {
+        &self.producer
+    }
+
+    /// Copies the record into librdkafka's queue. On success, and only then, `token` comes back in a report.
+    #[inline]
+    pub(crate) fn send(&mut self, record: &Outgoing<'_>, token: Arc<T>) -> Result<(), SendError> {
+        if self.topics.get(self.last).is_none_or(|topic| topic.name != record.topic) {
+            self.last = self.open(record.topic)?;
+        }
+        let topic = &mut self.topics[self.last];
+        let token = Arc::into_raw(token);
+        let headers = native_headers(record.headers);
+        let arguments = [
+            (RD_KAFKA_VTYPE_RKT, Argument { rkt: topic.handle.ptr() }),
+            (RD_KAFKA_VTYPE_PARTITION, Argument { i32_: record.partition.unwrap_or(ANY_PARTITION) }),
+            (RD_KAFKA_VTYPE_MSGFLAGS, Argument { i: c::RD_KAFKA_MSG_F_COPY }),
+            (RD_KAFKA_VTYPE_KEY, Argument { mem: memory(record.key) }),
+            (RD_KAFKA_VTYPE_VALUE, Argument { mem: memory(record.value) }),
+            (RD_KAFKA_VTYPE_TIMESTAMP, Argument { i64_: record.timestamp.unwrap_or(0) }),
+            (RD_KAFKA_VTYPE_OPAQUE, Argument { ptr: token.cast_mut().cast() }),
+            (RD_KAFKA_VTYPE_HEADERS, Argument { headers }),
+        ]
+        .map(|(vtype, u)| c::rd_kafka_vu_t { vtype, u });
+        // SAFETY: the key and the value are copied. The headers and the token are librdkafka's if it takes the
+        // record, and still ours if it returns an error.
+        unsafe {
+            let error = c::rd_kafka_produceva(self.producer.client.ptr(), arguments.as_ptr(), arguments.len());
+            if !error.is_null() {
+                let code = c::rd_kafka_error_code(error);
+                c::rd_kafka_error_destroy(error);
+                if !headers.is_null() {
+                    c::rd_kafka_headers_destroy(headers);
+                }
+                return Err(self.producer.send_error(code, &topic.name, Arc::from_raw(token).size(), false));
+            }
+        }
+        topic.in_flight += 1;
+        self.in_flight += 1;
+        Ok(())
+    }
+
+    /// Notes that `count` records of `topic` have had their reports.
+    pub(crate) fn note_reported(&mut self, topic: &str, count: u64) {
+        self.topics[self.index[topic]].in_flight -= count;
+        self.in_flight -= count;
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.in_flight == 0
+    }
+
+    pub(crate) fn unreported(&self) -> impl Iterator<Item = Unsent> {
+        let busy = self.topics.iter().filter(|topic| topic.in_flight > 0);
+        busy.map(|topic| Unsent { topic: topic.name.clone(), records: topic.in_flight })
+    }
+
+    fn open(&mut self, name: &str) -> Result<usize, SendError> {
+        if let Some(at) = self.index.get(name) {
+            return Ok(*at);
+        }
+        check_topic_name(name).map_err(|reason| SendError::invalid(name, reason))?;
+        let handle = Topic::new(&self.producer.client, name).map_err(|code| SendError::invalid(name, explain(code)))?;
+        let name = TopicName::from(name);
+        self.index.insert(name.clone(), self.topics.len());
+        self.topics.push(OpenTopic { name, handle, in_flight: 0 });
+        Ok(self.topics.len() - 1)
+    }
+}
+
+/// The reports of some records of one topic.
+pub(crate) struct Reports<'a, T> {
+    event: Event,
+    producer: &'a Producer<T>,
+}
+
+impl<T: Token> Reports<'_, T> {
+    /// Hands over each report, in the order of the sends. Returns the topic and the count, unless there were none.
+    pub(crate) fn for_each(self, mut each: impl FnMut(&TopicName, Arc<T>, Result<Written, SendError>)) -> Option<(TopicName, u64)> {
+        let mut seen: Option<(TopicName, u64)> = None;
+        // SAFETY: each message lives as long as the event, and comes out once. Its opaque is the token from `send`.
+        unsafe {
+            while let Some(message) = c::rd_kafka_event_message_next(self.event.ptr()).as_ref() {
+                let (topic, count) = seen.get_or_insert_with(|| ((&*text(c::rd_kafka_topic_name(message.rkt))).into(), 0));
+                *count += 1;
+                let token = Arc::from_raw(message._private.cast_const().cast::<T>());
+                let result = if message.err == Code::RD_KAFKA_RESP_ERR_NO_ERROR {
+                    let timestamp = c::rd_kafka_message_timestamp(message, ptr::null_mut());
+                    Ok(Written { partition: message.partition, offset: message.offset, timestamp })
+                } else {
+                    let status = c::rd_kafka_message_status(message);
+                    let possibly_written = status != c::rd_kafka_msg_status_t::RD_KAFKA_MSG_STATUS_NOT_PERSISTED;
+                    Err(self.producer.send_error(message.err, topic, token.size(), possibly_written))
+                };
+                each(topic, token, result);
+            }
+        }
+        seen
+    }
+}
+
+#[inline]
+fn memory(bytes: Option<&[u8]>) -> Memory {
+    Memory { ptr: bytes.map_or(ptr::null(), <[u8]>::as_ptr).cast_mut().cast(), size: bytes.map_or(0, <[u8]>::len) }
+}
+
+/// Null if there are none. The caller owns the result.
+#[inline]
+fn native_headers(headers: &Headers) -> *mut c::rd_kafka_headers_t {
+    if headers.is_empty() {
+        return ptr::null_mut();
+    }
+    // SAFETY: names and values are given with their lengths, and are copied.
+    unsafe {
+        let native = c::rd_kafka_headers_new(headers.len());
+        for (name, value) in headers {
+            let value = memory(value);
+            c::rd_kafka_header_add(native, name.as_ptr().cast(), name.len().cast_signed(), value.ptr, value.size.cast_signed());
+        }
+        native
+    }
+}
+
+type PartitionFn = unsafe extern "C" fn(*const c::rd_kafka_topic_t, *const c_void, usize, i32, *mut c_void, *mut c_void) -> i32;
+
+fn built_in_partitioner(name: Option<&str>) -> PartitionFn {
+    match name {
+        Some("random") => c::rd_kafka_msg_partitioner_random,
+        Some("consistent") => c::rd_kafka_msg_partitioner_consistent,
+        Some("consistent_random") => c::rd_kafka_msg_partitioner_consistent_random,
+        Some("murmur2") => c::rd_kafka_msg_partitioner_murmur2,
+        Some("fnv1a") => c::rd_kafka_msg_partitioner_fnv1a,
+        Some("fnv1a_random") => c::rd_kafka_msg_partitioner_fnv1a_random,
+        // librdkafka has refused any other name.
+        _ => c::rd_kafka_msg_partitioner_murmur2_random,
+    }
+}
+
+/// Runs inside `send`, or on librdkafka's main thread for a record that was sent before the topic was known.
+unsafe extern "C" fn choose_partition<T: Token>(
+    topic: *const c::rd_kafka_topic_t,
+    key: *const c_void,
+    key_length: usize,
+    partitions: i32,
+    fallback: *mut c_void,
+    token: *mut c_void,
+) -> i32 {
+    /// No topic has it, so the send fails.
+    const NOWHERE: c_int = c_int::MAX;
+    // SAFETY: the record still holds its token, and the topic's opaque is the function that `Producer::new` stored.
+    unsafe {
+        match catch_unwind(AssertUnwindSafe(|| (*token.cast::<T>()).partition(partitions))) {
+            Ok(None) => {
+                let fallback = std::mem::transmute::<*mut c_void, PartitionFn>(fallback);
+                fallback(topic, key, key_length, partitions, ptr::null_mut(), ptr::null_mut())
+            }
+            Ok(Some(partition)) if partition >= 0 => partition,
+            _ => NOWHERE,
+        }
+    }
+}
