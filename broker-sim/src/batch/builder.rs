@@ -17,8 +17,7 @@ impl BatchBuilder {
 
     /// An empty batch with the offsets, epoch and producer of `original`.
     pub fn replacing(original: &Header, delete_horizon: Option<i64>) -> Self {
-        let max_timestamp = original.log_append_time().unwrap_or(NO_TIMESTAMP);
-        let mut header = Header { base_timestamp: NO_TIMESTAMP, max_timestamp, record_count: 0, ..*original };
+        let mut header = Header { base_timestamp: NO_TIMESTAMP, record_count: 0, ..*original };
         header.set_delete_horizon(delete_horizon);
         BatchBuilder { header, plain: Vec::new(), scratch: Vec::new() }
     }
@@ -33,8 +32,9 @@ impl BatchBuilder {
     /// Adds a record of the batch that is being replaced.
     pub fn keep(&mut self, record: &Record<'_>) {
         let (header, out) = (&mut self.header, &mut self.scratch);
-        if header.record_count == 0 && header.delete_horizon().is_none() {
-            header.base_timestamp = record.timestamp;
+        if header.record_count == 0 {
+            header.base_timestamp = header.delete_horizon().unwrap_or(record.timestamp);
+            header.max_timestamp = record.timestamp;
         }
         header.max_timestamp = header.max_timestamp.max(record.timestamp);
         header.record_count += 1;

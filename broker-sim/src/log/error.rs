@@ -1,0 +1,75 @@
+//! Why a log did not do what it was asked.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use kafka_protocol::ResponseError;
+
+use crate::batch::BadBatch;
+use crate::error::{Error, Refusal};
+
+pub(super) type Result<T, E = LogError> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum LogError {
+    /// The request is at fault, or a simulated fault stands in its way.
+    #[error("{}", Error::from(.0.clone()))]
+    Refused(Refusal),
+    #[error("{}: {cause}", path.display())]
+    Io { path: PathBuf, cause: io::Error },
+    #[error("{}: damaged at byte {position}: {flaw}", path.display())]
+    Damaged { path: PathBuf, position: u64, flaw: Flaw },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Flaw {
+    #[error(transparent)]
+    Batch(#[from] BadBatch),
+    #[error("the batch has offsets {first} to {last}, where offset {expected} should come")]
+    Offsets { first: i64, last: i64, expected: i64 },
+    #[error("the batch has leader epoch {0}, which does not belong there")]
+    Epoch(i32),
+    #[error("the segment ends before offset {end}, but the next one starts at {next}")]
+    Seam { end: i64, next: i64 },
+    #[error("the checkpoint cannot be read")]
+    Checkpoint,
+}
+
+impl LogError {
+    pub(super) fn refused(error: ResponseError, message: impl Into<String>) -> Self {
+        LogError::Refused(Refusal::new(error, message))
+    }
+
+    /// For `map_err` on a file operation.
+    pub(super) fn at<E: Into<io::Error>>(path: &Path) -> impl FnOnce(E) -> Self {
+        move |cause| LogError::Io { path: path.to_owned(), cause: cause.into() }
+    }
+}
+
+impl From<LogError> for Refusal {
+    fn from(error: LogError) -> Self {
+        match error {
+            LogError::Refused(refusal) => refusal,
+            LogError::Io { .. } => Refusal::new(ResponseError::KafkaStorageError, error.to_string()),
+            LogError::Damaged { .. } => Refusal::new(ResponseError::CorruptMessage, error.to_string()),
+        }
+    }
+}
+
+impl From<LogError> for ResponseError {
+    fn from(error: LogError) -> Self {
+        Refusal::from(error).error
+    }
+}
+
+impl From<LogError> for Error {
+    fn from(error: LogError) -> Self {
+        match error {
+            LogError::Refused(refusal) => refusal.into(),
+            LogError::Io { path, cause } => Error::Io { path, cause },
+            LogError::Damaged { path, position, flaw } => {
+                Error::Folder { path, reason: format!("damaged at byte {position}: {flaw}") }
+            }
+        }
+    }
+}

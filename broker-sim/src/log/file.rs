@@ -1,0 +1,139 @@
+//! Files that are open only while they are in use, so that any number of partitions fits a limit on open files.
+
+use std::collections::VecDeque;
+use std::fs::{self, File};
+use std::io::{self, IoSlice};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::error::{LogError, Result};
+
+/// Shared by all clusters in the process, since the operating system's limit is.
+const MAX_OPEN_FILES: usize = 256;
+
+/// The open files, in the order in which they will be considered for closing.
+static OPEN: Mutex<VecDeque<Weak<Slot>>> = Mutex::new(VecDeque::new());
+
+#[derive(Debug, Clone)]
+pub(super) struct LazyFile(Arc<Slot>);
+
+#[derive(Debug)]
+struct Slot {
+    path: PathBuf,
+    file: Mutex<Option<Arc<File>>>,
+    used: AtomicBool,
+}
+
+impl LazyFile {
+    /// A file that exists.
+    pub fn at(path: PathBuf) -> Self {
+        LazyFile(Arc::new(Slot { path, file: Mutex::new(None), used: AtomicBool::new(false) }))
+    }
+
+    /// A file that is made if it does not exist.
+    pub fn create(path: PathBuf) -> Result<Self> {
+        let file = Self::at(path);
+        file.open(true)?;
+        Ok(file)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0.path
+    }
+
+    pub fn handle(&self) -> Result<Arc<File>> {
+        self.0.used.store(true, Relaxed);
+        let held = self.0.file.lock().clone();
+        held.map_or_else(|| self.open(false), Ok)
+    }
+
+    fn open(&self, create: bool) -> Result<Arc<File>> {
+        let opened = File::options().read(true).write(true).create(create).truncate(false).open(self.path());
+        let file = Arc::new(opened.map_err(LogError::at(self.path()))?);
+        if self.0.file.lock().replace(file.clone()).is_none() {
+            admit(&self.0);
+        }
+        Ok(file)
+    }
+
+    pub fn len(&self) -> Result<u64> {
+        Ok(self.metadata()?.len())
+    }
+
+    pub fn metadata(&self) -> Result<fs::Metadata> {
+        fs::metadata(self.path()).map_err(LogError::at(self.path()))
+    }
+
+    pub fn set_len(&self, len: u64) -> Result<()> {
+        self.handle()?.set_len(len).map_err(LogError::at(self.path()))
+    }
+
+    /// Returns fewer than `len` bytes only if the file ends first.
+    pub fn read(&self, position: u64, len: usize) -> Result<Vec<u8>> {
+        let (file, mut bytes) = (self.handle()?, Vec::with_capacity(len));
+        while bytes.len() < len {
+            let at = position + bytes.len() as u64;
+            // Reading into spare capacity saves filling it with zeros first.
+            let read = rustix::io::retry_on_intr(|| rustix::io::pread(&file, rustix::buffer::spare_capacity(&mut bytes), at));
+            if read.map_err(LogError::at(self.path()))? == 0 {
+                break;
+            }
+        }
+        bytes.truncate(len);
+        Ok(bytes)
+    }
+
+    pub fn write<const N: usize>(&self, mut position: u64, parts: [&[u8]; N]) -> Result<()> {
+        let (file, mut slices) = (self.handle()?, parts.map(IoSlice::new));
+        let mut left = &mut slices[..];
+        while !left.is_empty() {
+            let written = rustix::io::retry_on_intr(|| rustix::io::pwritev(&file, left, position));
+            let written = written.map_err(LogError::at(self.path()))?;
+            IoSlice::advance_slices(&mut left, written);
+            position += written as u64;
+        }
+        Ok(())
+    }
+}
+
+/// Closes a file that has not been used lately, if room is needed for `slot`.
+fn admit(slot: &Arc<Slot>) {
+    let mut open = OPEN.lock();
+    for second_chances in (0..=MAX_OPEN_FILES).rev() {
+        if open.len() < MAX_OPEN_FILES {
+            break;
+        }
+        let Some(oldest) = open.pop_front().and_then(|oldest| oldest.upgrade()) else { break };
+        if oldest.used.swap(false, Relaxed) && second_chances > 0 {
+            open.push_back(Arc::downgrade(&oldest));
+        } else {
+            oldest.file.lock().take();
+        }
+    }
+    open.push_back(Arc::downgrade(slot));
+}
+
+/// Waits until a file, or the names in a folder, are on the disk.
+pub(super) fn sync(path: &Path) -> Result<()> {
+    File::open(path).and_then(|file| file.sync_data()).map_err(LogError::at(path))
+}
+
+pub(super) fn rename(from: &Path, to: &Path) -> Result<()> {
+    fs::rename(from, to).map_err(LogError::at(from))
+}
+
+/// A file that is already gone is no error.
+pub(super) fn remove(path: &Path) -> Result<()> {
+    match fs::remove_file(path) {
+        Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(LogError::at(path)(cause)),
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn names_in(folder: &Path) -> Result<Vec<String>> {
+    let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
+    fs::read_dir(folder).and_then(|entries| entries.map(name).collect()).map_err(LogError::at(folder))
+}

@@ -1,0 +1,69 @@
+//! Getting what was written onto the disk.
+
+use std::path::PathBuf;
+
+use super::error::Result;
+use super::{Log, file, names};
+
+/// The files to sync, and what that will prove.
+pub(super) struct Flush {
+    paths: Vec<PathBuf>,
+    sealed_below: i64,
+    synced_below: i64,
+    segment_count: usize,
+}
+
+impl Flush {
+    pub fn is_slow(&self) -> bool {
+        !self.paths.is_empty()
+    }
+
+    pub fn run(&self) -> Result<()> {
+        self.paths.iter().try_for_each(|path| file::sync(path))
+    }
+}
+
+impl Log {
+    pub(super) fn flush(&mut self) -> Result<()> {
+        let flush = self.plan_flush(true)?;
+        flush.run()?;
+        self.flushed(&flush);
+        Ok(())
+    }
+
+    pub(super) fn flush_if_enough(&mut self) -> Result<()> {
+        if self.end_offset() - self.flushed_offset >= self.config.flush_messages { self.flush() } else { Ok(()) }
+    }
+
+    /// Covers the sealed segments, and the active one too if asked.
+    pub(super) fn plan_flush(&mut self, with_active: bool) -> Result<Flush> {
+        self.active_mut().write_indexes()?;
+        let active = &self.active().extent;
+        let synced_below = if with_active { active.end_offset } else { active.base_offset };
+        let mut paths = Vec::new();
+        if self.disk.durable {
+            let last = self.segments.len() - 1;
+            for (place, segment) in self.segments.iter().enumerate().skip(self.segment_of(self.checkpoint.sealed_below)) {
+                if place < last {
+                    paths.extend(segment.paths());
+                } else if synced_below > self.checkpoint.synced_below {
+                    paths.push(active.file.path().to_owned());
+                }
+            }
+            if self.has_new_files && !paths.is_empty() {
+                paths.extend([self.folder.join(names::CHECKPOINT), self.folder.clone()]);
+                paths.extend(self.folder.parent().map(PathBuf::from));
+            }
+        }
+        Ok(Flush { paths, sealed_below: active.base_offset, synced_below, segment_count: self.segments.len() })
+    }
+
+    pub(super) fn flushed(&mut self, flush: &Flush) {
+        self.checkpoint.sealed_below = self.checkpoint.sealed_below.max(flush.sealed_below);
+        self.checkpoint.synced_below = self.checkpoint.synced_below.max(flush.synced_below);
+        self.flushed_offset = self.flushed_offset.max(flush.synced_below);
+        if flush.is_slow() && flush.segment_count == self.segments.len() {
+            self.has_new_files = false;
+        }
+    }
+}

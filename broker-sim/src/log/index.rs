@@ -1,0 +1,167 @@
+//! The sparse offset and time indexes, in Kafka's formats. They are searched on disk, so that memory does not
+//! grow with the log.
+
+use bytes::{Buf, BufMut};
+
+use super::error::Result;
+use super::file::LazyFile;
+
+/// Entries go to the file in runs of this many, which saves two writes for each batch. Recovery rebuilds the
+/// indexes of an open segment, so none depends on them.
+const RUN: usize = 64;
+
+pub(super) trait Entry: Copy {
+    const BYTES: usize;
+
+    fn decode(bytes: &[u8]) -> Self;
+
+    fn encode(&self, out: &mut Vec<u8>);
+}
+
+/// The batch at `position` ends with `offset`, which counts from the segment's base offset.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct OffsetEntry {
+    pub offset: u32,
+    pub position: u32,
+}
+
+impl Entry for OffsetEntry {
+    const BYTES: usize = 8;
+
+    fn decode(mut bytes: &[u8]) -> Self {
+        OffsetEntry { offset: bytes.get_u32(), position: bytes.get_u32() }
+    }
+
+    fn encode(&self, out: &mut Vec<u8>) {
+        out.put_u32(self.offset);
+        out.put_u32(self.position);
+    }
+}
+
+/// The batch that ends with `offset` has `timestamp`, and all before it in the segment are older.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct TimeEntry {
+    pub timestamp: i64,
+    pub offset: u32,
+}
+
+impl Entry for TimeEntry {
+    const BYTES: usize = 12;
+
+    fn decode(mut bytes: &[u8]) -> Self {
+        TimeEntry { timestamp: bytes.get_i64(), offset: bytes.get_u32() }
+    }
+
+    fn encode(&self, out: &mut Vec<u8>) {
+        out.put_i64(self.timestamp);
+        out.put_u32(self.offset);
+    }
+}
+
+pub(super) struct Index<E> {
+    file: LazyFile,
+    len: usize,
+    written: usize,
+    /// The last entries, including all that are not yet written. Readers at the end of the log need no others.
+    recent: Vec<E>,
+}
+
+impl<E: Entry> Index<E> {
+    /// An index with the entries that are in `file`.
+    pub fn open(file: LazyFile) -> Result<Self> {
+        let len = file.len()? as usize / E::BYTES;
+        let mut index = Index { file, len, written: len, recent: Vec::new() };
+        index.truncate(len)?;
+        Ok(index)
+    }
+
+    pub fn file(&self) -> &LazyFile {
+        &self.file
+    }
+
+    pub fn last(&self) -> Option<E> {
+        self.recent.last().copied()
+    }
+
+    /// True if `spare` entries would fill a file of `max_bytes`.
+    pub fn is_full(&self, max_bytes: u64, spare: usize) -> bool {
+        self.len + spare >= max_bytes as usize / E::BYTES
+    }
+
+    pub fn push(&mut self, entry: E) {
+        self.recent.push(entry);
+        self.len += 1;
+    }
+
+    fn get(&self, at: usize) -> Result<E> {
+        match at.checked_sub(self.len - self.recent.len()) {
+            Some(at) => Ok(self.recent[at]),
+            None => {
+                let mut bytes = self.file.read((at * E::BYTES) as u64, E::BYTES)?;
+                // An entry that is missing reads as a wrong one, which its user finds out.
+                bytes.resize(E::BYTES, 0);
+                Ok(E::decode(&bytes))
+            }
+        }
+    }
+
+    /// How many entries come before the first for which `is_before` is false, by binary search.
+    fn count_where(&self, is_before: impl Fn(E) -> bool) -> Result<usize> {
+        let first_recent = self.len - self.recent.len();
+        let (mut low, mut high) = match self.recent.first() {
+            Some(&entry) if is_before(entry) => (first_recent + 1, self.len),
+            _ => (0, first_recent),
+        };
+        while low < high {
+            let middle = low.midpoint(high);
+            if is_before(self.get(middle)?) { low = middle + 1 } else { high = middle }
+        }
+        Ok(low)
+    }
+
+    pub fn last_where(&self, is_before: impl Fn(E) -> bool) -> Result<Option<E>> {
+        self.count_where(is_before)?.checked_sub(1).map(|at| self.get(at)).transpose()
+    }
+
+    pub fn keep_while(&mut self, is_before: impl Fn(E) -> bool) -> Result<()> {
+        self.write_out()?;
+        self.truncate(self.count_where(is_before)?)
+    }
+
+    pub fn clear(&mut self) -> Result<()> {
+        self.truncate(0)
+    }
+
+    fn truncate(&mut self, len: usize) -> Result<()> {
+        let last = len.checked_sub(1).map(|at| self.get(at)).transpose()?;
+        let bytes = (len * E::BYTES) as u64;
+        if self.file.len()? != bytes {
+            self.file.set_len(bytes)?;
+        }
+        (self.len, self.written, self.recent) = (len, len, last.into_iter().collect());
+        Ok(())
+    }
+
+    pub fn write_if_due(&mut self) -> Result<()> {
+        if self.len - self.written >= RUN { self.write_out() } else { Ok(()) }
+    }
+
+    pub fn write_out(&mut self) -> Result<()> {
+        if self.written < self.len {
+            let unwritten = &self.recent[self.recent.len() - (self.len - self.written)..];
+            let mut bytes = Vec::with_capacity(unwritten.len() * E::BYTES);
+            unwritten.iter().for_each(|entry| entry.encode(&mut bytes));
+            self.file.write((self.written * E::BYTES) as u64, [&bytes])?;
+            self.written = self.len;
+            self.recent.drain(..self.recent.len().saturating_sub(RUN));
+        }
+        Ok(())
+    }
+
+    /// Writes the entries, and frees their memory.
+    pub fn seal(&mut self) -> Result<()> {
+        self.write_out()?;
+        self.recent = self.last().into_iter().collect();
+        Ok(())
+    }
+}

@@ -1,0 +1,147 @@
+//! A broker's log folders, and which partitions lie in each.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError::KafkaStorageError;
+use parking_lot::Mutex;
+use uuid::Uuid;
+
+use super::{Folder, Log, LogConfig, LogError, file, names};
+use crate::error::{Error, Result};
+use crate::faults::Faults;
+
+/// A partition's folder is first renamed to end in this, so that a crash cannot leave half of it behind.
+const DELETED_SUFFIX: &str = ".deleted";
+
+pub(crate) struct StoreOptions {
+    pub broker: i32,
+    pub cluster_id: Uuid,
+    /// `log.dirs`.
+    pub folders: Vec<PathBuf>,
+    /// False if the folders will not outlive the process, so that a flush need not wait for the disk.
+    pub durable: bool,
+    pub faults: Arc<Faults>,
+}
+
+/// What the logs of one broker share.
+pub(super) struct Disk {
+    pub broker: i32,
+    pub durable: bool,
+    faults: Arc<Faults>,
+}
+
+impl Disk {
+    pub fn check_space(&self) -> Result<(), LogError> {
+        let is_full = self.faults.of(self.broker).disk_full;
+        if is_full { Err(LogError::refused(KafkaStorageError, "The broker's disk is full.")) } else { Ok(()) }
+    }
+
+    pub fn sync(&self, path: &Path) -> Result<(), LogError> {
+        if self.durable { file::sync(path) } else { Ok(()) }
+    }
+}
+
+pub(crate) struct LogStore {
+    disk: Arc<Disk>,
+    paths: Vec<PathBuf>,
+    contents: Mutex<Contents>,
+}
+
+struct Contents {
+    /// Empty once the store is released.
+    claims: Vec<Folder>,
+    /// The place in `paths` of each partition.
+    places: BTreeMap<(String, i32), usize>,
+    /// How many partitions each folder has.
+    counts: Vec<usize>,
+}
+
+impl LogStore {
+    pub fn open(options: StoreOptions) -> Result<LogStore> {
+        let StoreOptions { broker, cluster_id, folders: paths, durable, faults } = options;
+        let mut contents = Contents { claims: Vec::new(), places: BTreeMap::new(), counts: vec![0; paths.len()] };
+        for (place, path) in paths.iter().enumerate() {
+            let claim = Folder::claim_log(path, broker, cluster_id)?;
+            if durable {
+                claim.sync()?;
+            }
+            contents.claims.push(claim);
+            for name in file::names_in(path)? {
+                if name.ends_with(DELETED_SUFFIX) {
+                    remove_folder(&path.join(name))?;
+                } else if let Some(partition) = names::parse_partition_folder(&name) {
+                    if let Some(other) = contents.places.insert(partition, place) {
+                        let reason = format!("the same partition is in {}", paths[other].display());
+                        return Err(Error::folder(&path.join(name), reason));
+                    }
+                    contents.counts[place] += 1;
+                }
+            }
+        }
+        Ok(LogStore { disk: Arc::new(Disk { broker, durable, faults }), paths, contents: Mutex::new(contents) })
+    }
+
+    pub fn folders(&self) -> Vec<PathBuf> {
+        self.paths.clone()
+    }
+
+    /// The partitions that have a folder.
+    pub fn stored(&self) -> Vec<(String, i32)> {
+        self.contents.lock().places.keys().cloned().collect()
+    }
+
+    /// Recovers a partition's log, or makes one in the folder that has the fewest. The log of an earlier topic
+    /// of the same name is deleted.
+    pub fn open_log(&self, topic: &str, index: i32, topic_id: Uuid, config: LogConfig, now: i64) -> Result<Log> {
+        let name = folder_name(topic, index)?;
+        let (mut contents, key) = (self.contents.lock(), (topic.to_owned(), index));
+        let emptiest = |contents: &Contents| (0..contents.claims.len()).min_by_key(|&place| contents.counts[place]);
+        emptiest(&contents).ok_or(Error::BrokerDown(self.disk.broker))?;
+        if let Some(&place) = contents.places.get(&key) {
+            let folder = self.paths[place].join(&name);
+            match Log::find_checkpoint(&folder)?.filter(|checkpoint| checkpoint.topic_id == topic_id) {
+                Some(checkpoint) => return Ok(Log::recover(folder, checkpoint, config, self.disk.clone(), now)?),
+                None => self.discard(&mut contents, topic, index)?,
+            }
+        }
+        let place = emptiest(&contents).unwrap_or_default();
+        let log = Log::create(self.paths[place].join(name), topic_id, config, self.disk.clone(), now)?;
+        contents.places.insert(key, place);
+        contents.counts[place] += 1;
+        Ok(log)
+    }
+
+    /// Deletes a partition's folder, if it has one. Its log must be closed.
+    pub fn remove(&self, topic: &str, index: i32) -> Result<()> {
+        self.discard(&mut self.contents.lock(), topic, index)
+    }
+
+    fn discard(&self, contents: &mut Contents, topic: &str, index: i32) -> Result<()> {
+        let key = (topic.to_owned(), index);
+        let Some(&place) = contents.places.get(&key) else { return Ok(()) };
+        let deleted = self.paths[place].join(format!("{}{DELETED_SUFFIX}", Uuid::new_v4()));
+        file::rename(&self.paths[place].join(folder_name(topic, index)?), &deleted)?;
+        contents.places.remove(&key);
+        contents.counts[place] -= 1;
+        remove_folder(&deleted)
+    }
+
+    /// Unlocks the folders. The store makes and deletes nothing from then on.
+    pub fn release(&self) {
+        let mut contents = self.contents.lock();
+        contents.claims.clear();
+        contents.places.clear();
+    }
+}
+
+fn folder_name(topic: &str, index: i32) -> Result<String> {
+    let invalid = || Error::Invalid(format!("partition {index} of topic {topic:?} cannot name a folder"));
+    names::partition_folder(topic, index).ok_or_else(invalid)
+}
+
+fn remove_folder(path: &Path) -> Result<()> {
+    fs::remove_dir_all(path).map_err(Error::at(path))
+}
