@@ -15,6 +15,7 @@ mod error;
 mod file;
 mod flush;
 mod folder;
+mod from_settings;
 mod index;
 mod maintenance;
 mod names;
