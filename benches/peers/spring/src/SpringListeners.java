@@ -1,8 +1,8 @@
 import java.util.HashMap;
 import java.util.Map;
+import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 import org.apache.kafka.common.serialization.Deserializer;
-import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.springframework.context.annotation.AnnotationConfigApplicationContext;
 import org.springframework.kafka.annotation.EnableKafka;
 import org.springframework.kafka.annotation.KafkaListener;
@@ -62,11 +62,9 @@ public class SpringListeners {
                 "receive.buffer.bytes", -1));
     }
 
-    private static ConcurrentKafkaListenerContainerFactory<byte[], Object> containerFactory(Main.Trial trial) {
-        Deserializer<?> values = trial.mode().equals("listen-json")
-                ? new JacksonJsonDeserializer<>(Invoice.class, false)
-                : new ByteArrayDeserializer();
-        var factory = new ConcurrentKafkaListenerContainerFactory<byte[], Object>();
+    private static <V> ConcurrentKafkaListenerContainerFactory<byte[], V> containerFactory(
+            Main.Trial trial, Deserializer<V> values) {
+        var factory = new ConcurrentKafkaListenerContainerFactory<byte[], V>();
         factory.setConsumerFactory(new DefaultKafkaConsumerFactory<>(consumerConfig(trial), new ByteArrayDeserializer(), values));
         factory.setConcurrency(Math.min(trial.partitions(), Runtime.getRuntime().availableProcessors()));
         factory.setAutoStartup(false);
@@ -78,10 +76,13 @@ public class SpringListeners {
     }
 
     static void run(Main.Trial trial, Stopwatch stopwatch) throws InterruptedException {
+        Deserializer<?> values = trial.mode().equals("listen-json")
+                ? new JacksonJsonDeserializer<>(Invoice.class, false)
+                : new ByteArrayDeserializer();
         try (var context = new AnnotationConfigApplicationContext()) {
             context.registerBean("topic", String.class, trial::topic);
             context.registerBean("kafkaListenerContainerFactory", ConcurrentKafkaListenerContainerFactory.class,
-                    () -> containerFactory(trial));
+                    () -> containerFactory(trial, values));
             context.registerBean(SpringListeners.class, () -> new SpringListeners(stopwatch));
             context.refresh();
 
