@@ -4,6 +4,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tokio::sync::watch;
 
+use crate::error::{Error, Result};
+use crate::limits::MAX_SKIPPED_YEARS;
+
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Clock {
     skipped_ms: watch::Sender<i64>,
@@ -16,8 +19,13 @@ impl Clock {
         millis(real).saturating_add(*self.skipped_ms.borrow())
     }
 
-    pub fn advance(&self, by: Duration) {
-        self.skipped_ms.send_modify(|skipped| *skipped = skipped.saturating_add(millis(by)));
+    pub fn advance(&self, by: Duration) -> Result<()> {
+        let fits = self.skipped_ms.send_if_modified(|skipped| {
+            let total = skipped.saturating_add(millis(by));
+            (total <= MAX_SKIPPED_YEARS * 365 * 24 * 3_600_000).then(|| *skipped = total).is_some()
+        });
+        let too_far = || Error::Invalid(format!("time can be advanced by at most {MAX_SKIPPED_YEARS} years in all"));
+        fits.then_some(()).ok_or_else(too_far)
     }
 
     /// Waits until the clock reads `deadline_ms`, whether time passes or is skipped.

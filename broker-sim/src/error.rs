@@ -73,6 +73,16 @@ pub enum Error {
         /// The partition.
         partition: i32,
     },
+    /// The broker holds no copy of the partition.
+    #[error("broker {broker} has no replica of partition {partition} of topic {topic:?}")]
+    NoReplica {
+        /// The topic's name.
+        topic: String,
+        /// The partition.
+        partition: i32,
+        /// The broker.
+        broker: i32,
+    },
     /// Nobody has joined this group or committed for it.
     #[error("there is no group {0:?}")]
     UnknownGroup(String),

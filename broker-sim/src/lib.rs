@@ -1,1 +1,42 @@
 //! A Kafka cluster in one process, for tests and local development.
+//!
+//! Each broker listens on TCP, speaks Kafka's protocol and keeps its own copy of its replicas in Kafka's file
+//! format, so any client or tool works with it. [`Cluster`] starts the brokers, makes them fail, and looks inside.
+//!
+//! ```
+//! # fn main() -> broker_sim::Result<()> {
+//! let cluster = broker_sim::Cluster::builder()
+//!     .brokers(3)
+//!     .topic("orders", 5, 3)
+//!     .config("min.insync.replicas", "2")
+//!     .start()?;
+//! println!("bootstrap.servers={}", cluster.bootstrap_servers());
+//!
+//! cluster.kill(0)?;
+//! assert_eq!(cluster.partition("orders", 0)?.leader, Some(1));
+//! cluster.restart(0)?;
+//! # Ok(()) }
+//! ```
+
+mod api;
+mod batch;
+mod broker;
+mod clock;
+mod cluster;
+mod config;
+mod controller;
+mod error;
+mod faults;
+mod group;
+mod limits;
+mod log;
+mod net;
+mod replica;
+mod shard;
+
+pub use cluster::{
+    BrokerInfo, Cluster, ClusterBuilder, GroupInfo, GroupMember, GroupOffset, PartitionInfo, Record, ReplicaInfo,
+    TopicInfo,
+};
+pub use error::{Error, Result};
+pub use group::{GroupProtocol, GroupState};

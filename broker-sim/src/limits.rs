@@ -17,3 +17,6 @@ pub(crate) const MAX_ARRAY_ITEMS: usize = MAX_PARTITIONS;
 
 /// Fields in one request, over all of its arrays. Decoded fields take far more memory than encoded ones.
 pub(crate) const MAX_REQUEST_FIELDS: usize = 2_000_000;
+
+/// How far the cluster's clock can be moved on, which keeps sums of times far from overflow.
+pub(crate) const MAX_SKIPPED_YEARS: i64 = 1000;

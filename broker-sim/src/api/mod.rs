@@ -1,19 +1,35 @@
 //! One file for each Kafka API, and the table that feeds dispatch, ApiVersions and the docs.
 
+mod admin_support;
+mod alter_configs;
+mod alter_partition_reassignments;
 mod api_versions;
+mod config_support;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
+mod create_partitions;
+mod create_topics;
 mod delete_groups;
+mod delete_records;
+mod delete_topics;
+mod describe_cluster;
+mod describe_configs;
 mod describe_groups;
+mod describe_log_dirs;
+mod describe_topic_partitions;
+mod elect_leaders;
 mod fetch;
 mod find_coordinator;
 mod group_support;
 mod heartbeat;
+mod incremental_alter_configs;
 mod init_producer_id;
 mod join_group;
 mod leave_group;
+mod list_config_resources;
 mod list_groups;
 mod list_offsets;
+mod list_partition_reassignments;
 mod metadata;
 mod offset_commit;
 mod offset_delete;
@@ -134,12 +150,26 @@ served! {
     DescribeGroups DescribeGroupsRequest 0..=6,
     ListGroups ListGroupsRequest 0..=5,
     ApiVersions ApiVersionsRequest 0..=4,
+    CreateTopics CreateTopicsRequest 2..=7,
+    DeleteTopics DeleteTopicsRequest 1..=6,
+    DeleteRecords DeleteRecordsRequest 0..=2,
     InitProducerId InitProducerIdRequest 0..=5,
     OffsetForLeaderEpoch OffsetForLeaderEpochRequest 2..=4,
+    DescribeConfigs DescribeConfigsRequest 1..=4,
+    AlterConfigs AlterConfigsRequest 0..=2,
+    DescribeLogDirs DescribeLogDirsRequest 1..=5,
+    CreatePartitions CreatePartitionsRequest 0..=3,
     DeleteGroups DeleteGroupsRequest 0..=2,
+    ElectLeaders ElectLeadersRequest 0..=2,
+    IncrementalAlterConfigs IncrementalAlterConfigsRequest 0..=1,
+    AlterPartitionReassignments AlterPartitionReassignmentsRequest 0..=1,
+    ListPartitionReassignments ListPartitionReassignmentsRequest 0..=0,
     OffsetDelete OffsetDeleteRequest 0..=0,
+    DescribeCluster DescribeClusterRequest 0..=2,
     ConsumerGroupHeartbeat ConsumerGroupHeartbeatRequest 0..=1,
     ConsumerGroupDescribe ConsumerGroupDescribeRequest 0..=1,
+    ListConfigResources ListConfigResourcesRequest 0..=1,
+    DescribeTopicPartitions DescribeTopicPartitionsRequest 0..=0,
 }
 
 /// A string of a reply, such as a topic name.

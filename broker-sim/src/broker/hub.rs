@@ -1,7 +1,6 @@
 //! What the brokers of a cluster have between them: the controller, the links and the time.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
@@ -36,12 +35,9 @@ struct Seat {
 }
 
 impl Hub {
-    /// Loads the controller from `folder`.
-    pub fn open(folder: &Path, cluster_id: String, durable: bool, settings: Settings, runtime: Handle) -> Result<Hub> {
-        let mut metadata = Metadata::new(cluster_id);
-        let store = Store::open(folder, durable, &mut metadata)?;
+    pub fn new(store: Store, metadata: Metadata, settings: Settings, runtime: Handle) -> Hub {
         let controller = Controller::new(metadata, &settings, random_seed());
-        Ok(Hub {
+        Hub {
             clock: Clock::default(),
             faults: Arc::default(),
             runtime,
@@ -50,7 +46,7 @@ impl Hub {
             seat: Mutex::new(Seat { controller, store, informed: BTreeSet::new() }),
             running: RwLock::default(),
             faults_changed: Notify::new(),
-        })
+        }
     }
 
     pub fn metadata(&self) -> Arc<Metadata> {
@@ -68,7 +64,15 @@ impl Hub {
 
     /// The same, for the decision that registers `newcomers`.
     pub fn join<R>(&self, newcomers: &[Arc<Broker>], decide: impl FnOnce(&mut Controller) -> R) -> Result<R> {
-        let seat = &mut *self.seat.lock();
+        self.decide(&mut self.seat.lock(), newcomers, decide)
+    }
+
+    fn decide<R>(
+        &self,
+        seat: &mut Seat,
+        newcomers: &[Arc<Broker>],
+        decide: impl FnOnce(&mut Controller) -> R,
+    ) -> Result<R> {
         let result = decide(&mut seat.controller);
         let (changes, metadata) = (seat.controller.take_changes(), seat.controller.metadata().clone());
         if !changes.is_empty() {
@@ -98,10 +102,22 @@ impl Hub {
         Ok(result)
     }
 
-    /// Cuts a broker that is ending off from the others. No decision is on its way to it when this returns.
-    pub fn leave(&self, id: i32) {
-        let _no_decision_in_flight = self.seat.lock();
+    /// Cuts off a broker that is ending, and gives its partitions other leaders. If it `hands_over`, it is
+    /// told of that, and so sends the clients that wait for it to those leaders.
+    pub fn leave(&self, id: i32, hands_over: bool) -> Result<()> {
+        let mut seat = self.seat.lock();
+        if !hands_over {
+            self.running.write().remove(&id);
+        }
+        let fenced = self.decide(&mut seat, &[], |controller| controller.fence(id));
         self.running.write().remove(&id);
+        fenced
+    }
+
+    /// Cuts off every broker, and returns them.
+    pub fn disband(&self) -> Vec<Arc<Broker>> {
+        let _no_decision_in_flight = self.seat.lock();
+        std::mem::take(&mut *self.running.write()).into_values().collect()
     }
 
     /// Acts on a change in [`Hub::faults`].

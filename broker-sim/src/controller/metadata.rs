@@ -174,6 +174,14 @@ impl Metadata {
         }
     }
 
+    /// The groups that have settings of their own.
+    pub fn configured_groups(&self) -> impl Iterator<Item = &str> {
+        self.broker_configs.keys().filter_map(|resource| match resource {
+            ConfigResource::Group(id) => Some(id.as_str()),
+            _ => None,
+        })
+    }
+
     pub fn apply(&mut self, change: &Change) {
         match change {
             Change::Broker { id, registration } => {
@@ -207,6 +215,9 @@ impl Metadata {
                 if let Some(topic) = self.topic_ids.get(name).and_then(|id| self.topics.get_mut(id)) {
                     Arc::make_mut(topic).configs.clone_from(values);
                 }
+            }
+            Change::Configs { resource, values } if values.is_empty() => {
+                self.broker_configs.remove(resource);
             }
             Change::Configs { resource, values } => {
                 self.broker_configs.insert(resource.clone(), values.clone());

@@ -137,9 +137,12 @@ impl Controller {
             if resource == ConfigResource::Cluster {
                 self.settings = self.settings.with_dynamic(Some(&values), None);
             }
+            let unclean = |values: Option<&Overrides>| values?.get("unclean.leader.election.enable").cloned();
+            let may_allow_elections = unclean(self.metadata.configs(&resource)) != unclean(Some(&values));
             self.record(Change::Configs { resource, values });
-            // Unclean elections may have just been allowed.
-            self.elect_where_leaderless();
+            if may_allow_elections {
+                self.elect_where_leaderless();
+            }
         }
         Ok(())
     }

@@ -1,0 +1,147 @@
+//! Describing a cluster, and starting it.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use parking_lot::Mutex;
+
+use super::partitions::new_topic;
+use super::{Cluster, Node, Threads};
+use crate::broker::Hub;
+use crate::config::Given;
+use crate::controller::{Controller, Metadata, NewTopic, Store};
+use crate::error::{Error, Refusal, Result};
+use crate::log::Folder;
+
+/// Describes a [`Cluster`]. Nothing is checked until [`start`](ClusterBuilder::start).
+#[derive(Debug, Clone, Default)]
+#[must_use = "nothing runs until `start` is called"]
+pub struct ClusterBuilder {
+    brokers: Option<usize>,
+    topics: Vec<NewTopic>,
+    settings: Given,
+    has_files: bool,
+    data_dir: Option<PathBuf>,
+    first_port: u16,
+}
+
+impl ClusterBuilder {
+    /// How many brokers to start, with ids from 0. The default is one for each properties file; failing that,
+    /// those that the data folder has had before; failing that, one.
+    pub fn brokers(mut self, count: usize) -> Self {
+        self.brokers = Some(count);
+        self
+    }
+
+    /// Creates a topic at the start. One of that name in the data folder is left as it is.
+    pub fn topic(self, name: impl Into<String>, partitions: i32, replicas: i32) -> Self {
+        self.topic_with(name, partitions, replicas, std::iter::empty::<(&str, &str)>())
+    }
+
+    /// The same, with topic settings by Kafka's names, such as `cleanup.policy`.
+    pub fn topic_with(
+        mut self,
+        name: impl Into<String>,
+        partitions: i32,
+        replicas: i32,
+        settings: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+    ) -> Self {
+        self.topics.push(new_topic(name.into(), partitions, replicas, settings));
+        self
+    }
+
+    /// Sets one of Kafka's broker settings, such as `min.insync.replicas`, for every broker.
+    pub fn config(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.settings.set(name, value);
+        self
+    }
+
+    /// Sets one for a single broker, such as its `broker.rack` or `listeners`.
+    pub fn broker_config(mut self, broker: i32, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.settings.set_for(broker, name, value);
+        self
+    }
+
+    /// Adds a broker that a `server.properties` file describes. [`config`](Self::config) overrules the file.
+    pub fn properties_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.settings.add_file(path);
+        self.has_files = true;
+        self
+    }
+
+    /// Keeps the data in this folder, and carries on from what an earlier cluster left there. By default the
+    /// data is in a temporary folder, which goes when the cluster does.
+    pub fn data_dir(mut self, path: impl Into<PathBuf>) -> Self {
+        self.data_dir = Some(path.into());
+        self
+    }
+
+    /// Gives the first broker this port, the next broker the next, and so on, unless they have `listeners`.
+    /// The default, 0, takes free ports.
+    pub fn port(mut self, first: u16) -> Self {
+        self.first_port = first;
+        self
+    }
+
+    /// Returns once clients can work: every broker listens, and every topic has its leaders.
+    pub fn start(self) -> Result<Cluster> {
+        let mut settings = self.settings.resolve(self.brokers)?;
+        let (path, temporary) = match &self.data_dir {
+            Some(path) => (path.clone(), None),
+            None => {
+                let made = tempfile::Builder::new().prefix("broker-sim-").tempdir();
+                let temporary = made.map_err(Error::at(&std::env::temp_dir()))?;
+                (temporary.path().to_owned(), Some(temporary))
+            }
+        };
+        let folder = Folder::claim_data(&path)?;
+        let mut metadata = Metadata::new(BASE64_URL_SAFE_NO_PAD.encode(folder.cluster_id()));
+        let store = Store::open(folder.path(), temporary.is_none(), &mut metadata)?;
+        if self.brokers.is_none() && !self.has_files && metadata.brokers.len() > 1 {
+            settings = self.settings.resolve(Some(metadata.brokers.len()))?;
+        }
+        let threads = Threads::start(settings.brokers.len())?;
+        let hub = Arc::new(Hub::new(store, metadata, settings.cluster.clone(), threads.handle().clone()));
+        let cluster = Cluster { hub, nodes: Mutex::default(), settings, threads, folder, temporary };
+        self.start_brokers(&cluster)?;
+        cluster.runtime().spawn(cluster.hub.clone().run());
+        Ok(cluster)
+    }
+
+    fn start_brokers(self, cluster: &Cluster) -> Result<()> {
+        let mut nodes = cluster.nodes.lock();
+        for (nth, (&id, settings)) in (0..).zip(&cluster.settings.brokers) {
+            let port = if self.first_port == 0 { Some(0) } else { self.first_port.checked_add(nth) };
+            let port = port.ok_or_else(|| Error::Invalid(format!("broker {id} would need a port above 65535")))?;
+            nodes.insert(id, Node::new(id, settings.clone(), port, cluster.data_dir())?);
+        }
+        let ready = nodes.values_mut().map(|node| node.prepare(cluster)).collect::<Result<Vec<_>>>()?;
+        let brokers: Vec<_> = ready.iter().map(|ready| ready.broker.clone()).collect();
+        let mut log_ends = BTreeMap::new();
+        for broker in &brokers {
+            for partition in broker.partitions() {
+                log_ends.insert((broker.id, partition.id), partition.look(|_, log| (log.last_epoch(), log.end_offset())));
+            }
+        }
+        cluster.hub.join(&brokers, |controller| {
+            let starting = nodes.values().map(|node| (node.id, node.rack(), node.endpoints()));
+            controller.start_cluster(starting.collect(), |broker, id| log_ends.get(&(broker, id)).copied());
+            create_missing(controller, self.topics)
+        })??;
+        ready.into_iter().for_each(|ready| ready.serve());
+        Ok(())
+    }
+}
+
+fn create_missing(controller: &mut Controller, mut topics: Vec<NewTopic>) -> Result<(), Refusal> {
+    topics.retain(|topic| controller.metadata().topic(&topic.name).is_none());
+    topics.into_iter().try_for_each(|topic| {
+        let name = topic.name.clone();
+        controller.create_topic(topic, false).map(drop).map_err(|Refusal { error, message }| {
+            Refusal::new(error, format!("cannot create topic {name:?}: {}", message.unwrap_or_default()))
+        })
+    })
+}

@@ -1,0 +1,81 @@
+//! What a broker keeps from one start to the next: its settings, its addresses and its folders.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tokio::net::TcpListener;
+
+use super::Cluster;
+use crate::broker::Broker;
+use crate::config::{Endpoint, Listener, Settings};
+use crate::error::Result;
+use crate::log::{LogStore, StoreOptions};
+use crate::net::{self, Port};
+
+pub(super) struct Node {
+    pub id: i32,
+    pub settings: Settings,
+    pub log_dirs: Vec<PathBuf>,
+    /// Never empty.
+    listeners: Vec<(Listener, Port)>,
+}
+
+/// A broker that has its logs and its sockets, and has yet to join the cluster.
+pub(super) struct Ready {
+    pub broker: Arc<Broker>,
+    listeners: Vec<(Arc<str>, TcpListener)>,
+}
+
+impl Node {
+    /// `default_port` serves if the settings name no listeners.
+    pub fn new(id: i32, settings: Settings, default_port: u16, data_dir: &Path) -> Result<Node> {
+        let take = |listener: Listener| Port::take(&listener.bind.host, listener.bind.port).map(|port| (listener, port));
+        let listeners = settings.listeners(default_port).into_iter().map(take).collect::<Result<_>>()?;
+        let mut log_dirs = settings.log_dirs();
+        if log_dirs.is_empty() {
+            log_dirs.push(data_dir.join(format!("broker-{id}")));
+        }
+        Ok(Node { id, settings, log_dirs, listeners })
+    }
+
+    /// Where clients of the first listener are told to go.
+    pub fn address(&self) -> Endpoint {
+        let (listener, port) = &self.listeners[0];
+        listener.advertised(port.number())
+    }
+
+    pub fn endpoints(&self) -> BTreeMap<String, Endpoint> {
+        self.listeners.iter().map(|(it, port)| (it.name.clone(), it.advertised(port.number()))).collect()
+    }
+
+    pub fn rack(&self) -> Option<String> {
+        self.settings.optional("broker.rack").map(str::to_owned)
+    }
+
+    pub fn prepare(&mut self, cluster: &Cluster) -> Result<Ready> {
+        let store = LogStore::open(StoreOptions {
+            broker: self.id,
+            cluster_id: cluster.folder.cluster_id(),
+            folders: self.log_dirs.clone(),
+            // Folders that were named outlast a temporary data folder, but are of no use without it.
+            durable: cluster.is_durable(),
+            faults: cluster.hub.faults.clone(),
+        })?;
+        let broker = Broker::open(self.id, &cluster.hub, &self.settings, store)?;
+        let _in_runtime = cluster.runtime().enter();
+        let listeners = self.listeners.iter_mut().map(|(it, port)| Ok((it.name.as_str().into(), port.listen()?)));
+        Ok(Ready { broker, listeners: listeners.collect::<Result<_>>()? })
+    }
+
+    pub fn hold_ports(&mut self) {
+        self.listeners.iter_mut().for_each(|(_, port)| port.hold());
+    }
+}
+
+impl Ready {
+    pub fn serve(self) {
+        self.broker.run();
+        net::serve(&self.broker, self.listeners);
+    }
+}
