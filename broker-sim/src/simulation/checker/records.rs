@@ -1,0 +1,64 @@
+//! What clients may expect of a partition's records.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Anomaly, History, Operation, Sighting};
+use crate::simulation::Part;
+
+pub(super) fn check(history: &History, excused: &BTreeSet<Sighting>) -> Vec<Anomaly> {
+    let counts = |record: &Sighting| !excused.contains(record);
+    let acknowledged: Vec<Sighting> = history.acknowledged().filter(counts).collect();
+    let polled: Vec<Sighting> = history.polled().filter(counts).collect();
+
+    let mut anomalies = Vec::new();
+    let (mut drained, mut start_offsets) = (BTreeSet::new(), BTreeMap::new());
+    let (mut refused, mut last_sent) = (BTreeSet::new(), BTreeMap::new());
+    for operation in &history.0 {
+        match operation {
+            Operation::Drained { part, start_offset, records } => {
+                start_offsets.insert(*part, *start_offset);
+                drained.extend(records);
+            }
+            Operation::Refused { value } => drop(refused.insert(*value)),
+            Operation::Acknowledged { process, record } if counts(record) => {
+                if last_sent.insert(*process, record.offset).is_some_and(|last| last >= record.offset) {
+                    anomalies.push(Anomaly::NonmonotonicSend(*record));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    // In order of partition and offset.
+    let read: BTreeSet<Sighting> = polled.iter().chain(&drained).copied().collect();
+    let seen: BTreeSet<Sighting> = read.iter().chain(&acknowledged).copied().collect();
+    let (mut by_offset, mut by_value) = (BTreeMap::new(), BTreeMap::new());
+    for &record in &seen {
+        let clash = by_offset.insert((record.part, record.offset), record);
+        anomalies.extend(clash.map(|other| Anomaly::InconsistentOffsets(other, record)));
+        anomalies.extend(by_value.insert(record.value, record).map(|other| Anomaly::Duplicate(other, record)));
+    }
+    anomalies.extend(read.iter().filter(|record| refused.contains(&record.value)).copied().map(Anomaly::AbortedRead));
+
+    for record in acknowledged {
+        let was_deleted = start_offsets.get(&record.part).is_some_and(|start| record.offset < *start);
+        if !if was_deleted { &read } else { &drained }.contains(&record) {
+            let next_read = read.range(Sighting { offset: record.offset + 1, value: 0, ..record }..).next();
+            let is_passed = next_read.is_some_and(|later| later.part == record.part);
+            anomalies.push(if is_passed { Anomaly::LostWrite(record) } else { Anomaly::Unseen(record) });
+        }
+    }
+
+    let mut positions = BTreeMap::<Part, i64>::new();
+    for record in polled {
+        let position = positions.insert(record.part, record.offset + 1).unwrap_or(0);
+        if record.offset < position {
+            anomalies.push(Anomaly::NonmonotonicPoll(record));
+        } else {
+            // Gaps are legal, so only a record that someone saw, and that was not lost, can be skipped.
+            let passed = by_offset.range((record.part, position)..(record.part, record.offset));
+            anomalies.extend(passed.map(|(_, record)| *record).find(counts).map(Anomaly::PollSkip));
+        }
+    }
+    anomalies
+}

@@ -1,0 +1,71 @@
+//! Carries messages, each with a delay of its own, unless a fault is in the way.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kafka_protocol::ResponseError;
+
+use super::Surroundings;
+use super::message::{Address, Call, Message, Response};
+
+pub(super) struct Envelope {
+    pub from: Address,
+    pub to: Address,
+    pub message: Message,
+}
+
+#[derive(Default)]
+pub(super) struct Network {
+    /// By time of arrival, and then of sending.
+    in_flight: BTreeMap<(i64, u64), Envelope>,
+    pub faults: NetworkFaults,
+}
+
+#[derive(Default)]
+pub(super) struct NetworkFaults {
+    /// Brokers that only clients can reach.
+    pub isolated: BTreeSet<Address>,
+    /// Each is cut in one direction.
+    pub cuts: BTreeSet<(Address, Address)>,
+    /// The most that a message to or from a broker is held up.
+    pub slow_ms: BTreeMap<Address, i64>,
+    pub dropped_percent: u8,
+    pub lost_replies_percent: u8,
+}
+
+impl NetworkFaults {
+    pub fn is_cut(&self, from: Address, to: Address) -> bool {
+        let ends = [from, to];
+        let is_internal = ends.iter().all(|end| matches!(end, Address::Broker(_) | Address::Controller));
+        self.cuts.contains(&(from, to)) || is_internal && ends.iter().any(|end| self.isolated.contains(end))
+    }
+}
+
+impl Network {
+    /// The next message that arrives by `time`, with the time at which it does.
+    pub fn next_by(&mut self, time: i64) -> Option<(i64, Envelope)> {
+        let first = self.in_flight.first_entry().filter(|first| first.key().0 <= time)?;
+        Some((first.key().0, first.remove()))
+    }
+}
+
+impl Surroundings {
+    pub fn send(&mut self, from: Address, to: Address, message: Message) {
+        let faults = &self.network.faults;
+        let lost_percent = match message {
+            // A leader must learn what became of a proposal, so that exchange is only ever late or refused.
+            Message::Propose(..) | Message::Refused(..) => 0,
+            _ if faults.is_cut(from, to) => 100,
+            Message::Response(..) => faults.dropped_percent.max(faults.lost_replies_percent),
+            _ => faults.dropped_percent,
+        };
+        let slow_ms = faults.slow_ms.get(&from).max(faults.slow_ms.get(&to)).copied().unwrap_or(0);
+        if !self.chance(lost_percent) {
+            let key = (self.now + self.rng.i64(1..=10 + slow_ms), self.serial());
+            self.network.in_flight.insert(key, Envelope { from, to, message });
+        }
+    }
+
+    pub fn respond(&mut self, broker: i32, call: Call, result: Result<Response, ResponseError>) {
+        self.send(Address::Broker(broker), call.caller, Message::Response(call, result));
+    }
+}

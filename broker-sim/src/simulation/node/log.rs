@@ -1,0 +1,136 @@
+//! A log in memory, with one offset to a batch, that forgets what a power loss would take.
+
+use std::rc::Rc;
+
+use kafka_protocol::ResponseError;
+
+use crate::replica::{EpochEnd, LogView};
+use crate::shard::StateRecord;
+use crate::simulation::Part;
+use crate::simulation::checker::Sighting;
+
+#[derive(Clone)]
+pub(in crate::simulation) struct Entry {
+    pub leader_epoch: i32,
+    /// No two sends, and no two batches of a coordinator, have the same.
+    pub value: u64,
+    pub body: Body,
+}
+
+#[derive(Clone)]
+pub(in crate::simulation) enum Body {
+    Sent(Stamp),
+    State(Rc<[StateRecord]>),
+}
+
+/// What an idempotent producer writes on a batch.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(in crate::simulation) struct Stamp {
+    pub producer_id: u64,
+    pub sequence: i32,
+}
+
+#[derive(Clone)]
+pub(in crate::simulation) struct Log {
+    part: Part,
+    start_offset: i64,
+    entries: Vec<Entry>,
+    pub flushed_offset: i64,
+    pub saved_high_watermark: i64,
+    pub is_disk_full: bool,
+}
+
+impl Log {
+    pub fn new(part: Part) -> Self {
+        Log {
+            part,
+            start_offset: 0,
+            entries: Vec::new(),
+            flushed_offset: 0,
+            saved_high_watermark: 0,
+            is_disk_full: false,
+        }
+    }
+
+    /// As much of the range as the log has.
+    pub fn entries(&self, from: i64, below: i64) -> &[Entry] {
+        let index = |offset: i64| (offset.clamp(self.start_offset, self.end_offset()) - self.start_offset) as usize;
+        &self.entries[index(from)..index(below.max(from))]
+    }
+
+    pub fn sightings(&self, from: i64, below: i64) -> impl Iterator<Item = Sighting> {
+        let numbered = (from.max(self.start_offset)..).zip(self.entries(from, below));
+        numbered.map(|(offset, entry)| Sighting { part: self.part, offset, value: entry.value })
+    }
+
+    pub fn at(&self, offset: i64) -> Option<Sighting> {
+        self.sightings(offset, offset + 1).next()
+    }
+
+    /// The offset of the batch if it is here already. Fails if it does not follow its producer's last one.
+    pub fn find_duplicate(&self, stamp: Stamp) -> Result<Option<i64>, ResponseError> {
+        let last = self.entries.iter().enumerate().rev().find_map(|(index, entry)| match entry.body {
+            Body::Sent(last) if last.producer_id == stamp.producer_id => Some((index, last.sequence)),
+            _ => None,
+        });
+        match last {
+            Some((index, sequence)) if sequence == stamp.sequence => Ok(Some(self.start_offset + index as i64)),
+            Some((_, sequence)) if sequence + 1 != stamp.sequence => Err(ResponseError::OutOfOrderSequenceNumber),
+            _ => Ok(None),
+        }
+    }
+
+    pub fn append(&mut self, entries: impl IntoIterator<Item = Entry>) -> Result<(), ResponseError> {
+        if self.is_disk_full {
+            return Err(ResponseError::KafkaStorageError);
+        }
+        self.entries.extend(entries);
+        Ok(())
+    }
+
+    pub fn truncate_to(&mut self, offset: i64) {
+        self.entries.truncate((offset - self.start_offset) as usize);
+        self.flushed_offset = self.flushed_offset.min(offset);
+        self.saved_high_watermark = self.saved_high_watermark.min(offset);
+    }
+
+    pub fn restart_at(&mut self, offset: i64) {
+        self.start_offset = offset;
+        self.truncate_to(offset);
+    }
+
+    pub fn delete_before(&mut self, offset: i64) {
+        let count = self.entries(self.start_offset, offset).len();
+        self.entries.drain(..count);
+        self.start_offset += count as i64;
+    }
+
+    /// Loses some of what lies beyond both `durable_offset` and the last flush, and returns that.
+    pub fn lose_power(&mut self, durable_offset: i64, rng: &mut fastrand::Rng) -> Vec<Sighting> {
+        let end_offset = self.end_offset();
+        let kept = rng.i64(self.flushed_offset.max(durable_offset).clamp(self.start_offset, end_offset)..=end_offset);
+        let lost = self.sightings(kept, end_offset).collect();
+        self.truncate_to(kept);
+        lost
+    }
+}
+
+impl LogView for Log {
+    fn start_offset(&self) -> i64 {
+        self.start_offset
+    }
+
+    fn end_offset(&self) -> i64 {
+        self.start_offset + self.entries.len() as i64
+    }
+
+    fn last_epoch(&self) -> Option<i32> {
+        self.entries.last().map(|entry| entry.leader_epoch)
+    }
+
+    fn end_of_epoch(&self, epoch: i32) -> EpochEnd {
+        let count = self.entries.partition_point(|entry| entry.leader_epoch <= epoch);
+        let epoch = self.entries[..count].last().map_or(epoch, |entry| entry.leader_epoch);
+        EpochEnd { epoch, end_offset: self.start_offset + count as i64 }
+    }
+}

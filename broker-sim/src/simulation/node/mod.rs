@@ -1,0 +1,98 @@
+//! A broker: hands messages and time to its partitions.
+
+mod coordinator;
+mod log;
+mod partition;
+
+use std::collections::BTreeMap;
+
+use kafka_protocol::ResponseError;
+
+pub(super) use log::{Entry, Log, Stamp};
+pub(super) use partition::Partition;
+
+use super::message::{Address, Message, Snapshot};
+use super::{Part, Surroundings};
+use crate::group::GroupConfig;
+use crate::replica::ReplicaConfig;
+
+pub(super) struct NodeConfig {
+    pub replica: ReplicaConfig,
+    pub groups: GroupConfig,
+}
+
+/// What a partition knows about the running broker that it is on.
+pub(super) struct Process {
+    pub id: i32,
+    pub epoch: i64,
+    pub snapshot: Snapshot,
+    pub config: std::rc::Rc<NodeConfig>,
+}
+
+#[derive(Default)]
+pub(super) struct Node {
+    /// `None` while the broker is down.
+    pub process: Option<Process>,
+    pub partitions: BTreeMap<Part, Partition>,
+}
+
+impl Node {
+    pub fn start(&mut self, process: Process, world: &mut Surroundings) {
+        for partition in self.partitions.values_mut() {
+            *partition = Partition::open(&process, partition.part, partition.log.clone());
+        }
+        self.process = Some(process);
+        self.take_roles(world);
+    }
+
+    pub fn tick(&mut self, world: &mut Surroundings) {
+        let Some(process) = &self.process else { return };
+        let heartbeat = Message::Heartbeat { broker_epoch: process.epoch, known_version: process.snapshot.version };
+        world.send(Address::Broker(process.id), Address::Controller, heartbeat);
+        for partition in self.partitions.values_mut() {
+            partition.tick(process, world);
+        }
+    }
+
+    pub fn receive(&mut self, message: Message, world: &mut Surroundings) {
+        let Some(process) = &mut self.process else {
+            // The connection is refused.
+            if let Message::Request(call, ..) = message {
+                world.send(Address::Operator, call.caller, Message::Response(call, Err(ResponseError::NetworkException)));
+            }
+            return;
+        };
+        let part = match &message {
+            Message::Metadata(snapshot) => {
+                if snapshot.version > process.snapshot.version {
+                    process.snapshot = snapshot.clone();
+                    self.take_roles(world);
+                }
+                return;
+            }
+            Message::Refused(part, _) | Message::Fetch(part, _) | Message::Fetched(part, ..) => part,
+            Message::Request(_, part, _) => part,
+            _ => unreachable!("not a message for a broker"),
+        };
+        match (self.partitions.get_mut(part), message) {
+            (Some(partition), message) => partition.receive(process, message, world),
+            (None, Message::Request(call, ..)) => {
+                world.respond(process.id, call, Err(ResponseError::NotLeaderOrFollower));
+            }
+            (None, _) => {}
+        }
+    }
+
+    fn take_roles(&mut self, world: &mut Surroundings) {
+        let Some(process) = &self.process else { return };
+        for part in Part::all() {
+            let state = part.state(&process.snapshot.metadata);
+            if state.replicas.contains(&process.id) {
+                let open = || Partition::open(process, part, Log::new(part));
+                self.partitions.entry(part).or_insert_with(open).assign(process, state, world);
+            } else if self.partitions.remove(&part).is_some() {
+                world.count("replicas moved away");
+            }
+        }
+    }
+}
