@@ -6,8 +6,8 @@
 //! be late, lost or overtaken, news from the controller included. One seed decides a whole run.
 //!
 //! ```text
-//! cargo test -p broker-sim --lib simulation                                       # 300 schedules
-//! cargo test -p broker-sim --lib --release ten_thousand -- --ignored --nocapture  # 10,000
+//! cargo test -p broker-sim --lib simulation                             # 300 schedules
+//! cargo test -p broker-sim --lib ten_thousand -- --ignored --nocapture  # 10,000
 //! SIMULATION_SEED=7 cargo test -p broker-sim --lib one_seed -- --ignored --nocapture
 //! ```
 

@@ -71,7 +71,7 @@ fn three_hundred_schedules_show_no_anomaly() {
 }
 
 #[test]
-#[ignore = "takes minutes: cargo test -p broker-sim --lib --release ten_thousand -- --ignored --nocapture"]
+#[ignore = "takes minutes: cargo test -p broker-sim --lib ten_thousand -- --ignored --nocapture"]
 fn ten_thousand_schedules_show_no_anomaly() {
     assert_no_anomalies(0..10_000);
 }

@@ -22,7 +22,7 @@ impl Ledger {
             return;
         }
         match self.committed.entry(record.part).or_default().insert(record.offset, record) {
-            None => drop(self.unaudited.insert(record.part)),
+            None => _ = self.unaudited.insert(record.part),
             Some(other) if other != record => self.anomalies.push(Anomaly::ReplicasDisagree { broker, record }),
             Some(_) => {}
         }

@@ -19,7 +19,7 @@ pub(super) fn check(history: &History, excused: &BTreeSet<Sighting>) -> Vec<Anom
                 start_offsets.insert(*part, *start_offset);
                 drained.extend(records);
             }
-            Operation::Refused { value } => drop(refused.insert(*value)),
+            Operation::Refused { value } => _ = refused.insert(*value),
             Operation::Acknowledged { process, record } if counts(record) => {
                 if last_sent.insert(*process, record.offset).is_some_and(|last| last >= record.offset) {
                     anomalies.push(Anomaly::NonmonotonicSend(*record));

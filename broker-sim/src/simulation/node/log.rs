@@ -1,9 +1,13 @@
-//! A log in memory, with one offset to a batch, that forgets what a power loss would take.
+//! A log in memory, with one offset to a batch, that forgets what a power loss would take. Leader epochs and
+//! producers are tracked by the same tables as in a log on disk.
 
 use std::rc::Rc;
+use std::sync::LazyLock;
 
 use kafka_protocol::ResponseError;
 
+use crate::batch::{BatchBuilder, Codec, Header};
+use crate::log::{Epochs, Producers};
 use crate::replica::{EpochEnd, LogView};
 use crate::shard::StateRecord;
 use crate::simulation::Part;
@@ -30,11 +34,21 @@ pub(in crate::simulation) struct Stamp {
     pub sequence: i32,
 }
 
+impl Stamp {
+    fn header(self, base_offset: i64) -> Header {
+        static BLANK: LazyLock<Header> = LazyLock::new(|| BatchBuilder::new().finish(Codec::None).header);
+        let (producer_id, base_sequence) = (self.producer_id as i64, self.sequence);
+        Header { base_offset, last_offset_delta: 0, producer_id, producer_epoch: 0, base_sequence, ..*BLANK }
+    }
+}
+
 #[derive(Clone)]
 pub(in crate::simulation) struct Log {
     part: Part,
     start_offset: i64,
     entries: Vec<Entry>,
+    epochs: Epochs,
+    producers: Producers,
     pub flushed_offset: i64,
     pub saved_high_watermark: i64,
     pub is_disk_full: bool,
@@ -46,6 +60,8 @@ impl Log {
             part,
             start_offset: 0,
             entries: Vec::new(),
+            epochs: Epochs::default(),
+            producers: Producers::default(),
             flushed_offset: 0,
             saved_high_watermark: 0,
             is_disk_full: false,
@@ -69,27 +85,22 @@ impl Log {
 
     /// The offset of the batch if it is here already. Fails if it does not follow its producer's last one.
     pub fn find_duplicate(&self, stamp: Stamp) -> Result<Option<i64>, ResponseError> {
-        let last = self.entries.iter().enumerate().rev().find_map(|(index, entry)| match entry.body {
-            Body::Sent(last) if last.producer_id == stamp.producer_id => Some((index, last.sequence)),
-            _ => None,
-        });
-        match last {
-            Some((index, sequence)) if sequence == stamp.sequence => Ok(Some(self.start_offset + index as i64)),
-            Some((_, sequence)) if sequence + 1 != stamp.sequence => Err(ResponseError::OutOfOrderSequenceNumber),
-            _ => Ok(None),
-        }
+        Ok(self.producers.check(&stamp.header(self.end_offset()))?.map(|stored| stored.base_offset))
     }
 
     pub fn append(&mut self, entries: impl IntoIterator<Item = Entry>) -> Result<(), ResponseError> {
         if self.is_disk_full {
             return Err(ResponseError::KafkaStorageError);
         }
-        self.entries.extend(entries);
+        entries.into_iter().for_each(|entry| self.push(entry));
         Ok(())
     }
 
     pub fn truncate_to(&mut self, offset: i64) {
-        self.entries.truncate((offset - self.start_offset) as usize);
+        (self.epochs, self.producers) = Default::default();
+        for entry in std::mem::take(&mut self.entries).into_iter().take((offset - self.start_offset) as usize) {
+            self.push(entry);
+        }
         self.flushed_offset = self.flushed_offset.min(offset);
         self.saved_high_watermark = self.saved_high_watermark.min(offset);
     }
@@ -103,6 +114,7 @@ impl Log {
         let count = self.entries(self.start_offset, offset).len();
         self.entries.drain(..count);
         self.start_offset += count as i64;
+        self.epochs.start_at(self.start_offset);
     }
 
     /// Loses some of what lies beyond both `durable_offset` and the last flush, and returns that.
@@ -112,6 +124,14 @@ impl Log {
         let lost = self.sightings(kept, end_offset).collect();
         self.truncate_to(kept);
         lost
+    }
+
+    fn push(&mut self, entry: Entry) {
+        self.epochs.note(entry.leader_epoch, self.end_offset());
+        if let Body::Sent(stamp) = entry.body {
+            self.producers.note(&stamp.header(self.end_offset()));
+        }
+        self.entries.push(entry);
     }
 }
 
@@ -125,12 +145,11 @@ impl LogView for Log {
     }
 
     fn last_epoch(&self) -> Option<i32> {
-        self.entries.last().map(|entry| entry.leader_epoch)
+        self.epochs.last()
     }
 
     fn end_of_epoch(&self, epoch: i32) -> EpochEnd {
-        let count = self.entries.partition_point(|entry| entry.leader_epoch <= epoch);
-        let epoch = self.entries[..count].last().map_or(epoch, |entry| entry.leader_epoch);
-        EpochEnd { epoch, end_offset: self.start_offset + count as i64 }
+        let (epoch, end_offset) = self.epochs.end_of(epoch, self.end_offset());
+        EpochEnd { epoch, end_offset }
     }
 }

@@ -37,9 +37,9 @@ impl World {
                 }
             }
             Fault::Blackout { power_loss } => self.black_out(power_loss),
-            Fault::Isolate(broker) => drop(network.isolated.insert(Address::Broker(broker))),
-            Fault::Cut(from, to) => drop(network.cuts.insert((from, to))),
-            Fault::Slow { broker, by_ms } => drop(network.slow_ms.insert(Address::Broker(broker), by_ms)),
+            Fault::Isolate(broker) => _ = network.isolated.insert(Address::Broker(broker)),
+            Fault::Cut(from, to) => _ = network.cuts.insert((from, to)),
+            Fault::Slow { broker, by_ms } => _ = network.slow_ms.insert(Address::Broker(broker), by_ms),
             Fault::Heal(broker) => {
                 let broker = Address::Broker(broker);
                 network.isolated.remove(&broker);

@@ -86,7 +86,9 @@ impl World {
         };
 
         let controller = &mut world.control.controller;
-        (0..brokers).for_each(|broker| drop(controller.register(broker, None, BTreeMap::new())));
+        for broker in 0..brokers {
+            controller.register(broker, None, BTreeMap::new());
+        }
         for (name, partitions) in [(TOPIC, TOPIC_PARTITIONS), (OFFSETS_TOPIC, 1)] {
             let layout = Layout::Counted { partitions: Some(partitions), replicas: Some(replicas) };
             let topic = NewTopic { name: name.to_owned(), layout, configs: Overrides::new() };
