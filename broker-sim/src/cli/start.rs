@@ -1,0 +1,113 @@
+//! `broker-sim start`.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracing::level_filters::LevelFilter;
+
+use super::{DEFAULT_CONTROL_PORT, output};
+use crate::control::Control;
+use crate::{Cluster, Error};
+
+#[derive(Args)]
+pub(super) struct Start {
+    /// How many brokers [default: one for each file, or as many as the data folder has had, or 1]
+    #[arg(long, value_name = "N")]
+    brokers: Option<usize>,
+    /// The first broker's port, which the others follow; 0 picks free ports
+    #[arg(long, value_name = "P", default_value_t = 9092)]
+    port: u16,
+    /// The control endpoint's port; 0 picks a free one [default: 9089 if it is free and --port is not 0]
+    #[arg(long, value_name = "P")]
+    control_port: Option<u16>,
+    /// Where the data is kept
+    #[arg(long, value_name = "DIR", default_value = "broker-sim-data")]
+    data_dir: PathBuf,
+    /// Keep the data in a temporary folder, and delete it at the end
+    #[arg(long, conflicts_with = "data_dir")]
+    ephemeral: bool,
+    /// A setting of every broker, by Kafka's name; it overrules the files
+    #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
+    config: Vec<(String, String)>,
+    /// How much goes to standard error: off, error, warn, info, debug or trace
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    log_level: LevelFilter,
+    /// One server.properties for each broker
+    #[arg(value_name = "server.properties")]
+    files: Vec<PathBuf>,
+}
+
+impl Start {
+    pub(super) fn run(self) -> Result<()> {
+        tracing_subscriber::fmt().with_max_level(self.log_level).with_target(false).with_writer(|| output::Log).init();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+        // From here on a signal waits its turn, so even one that comes during recovery stops things cleanly.
+        let mut signals = runtime.block_on(async { StopSignals::listen() }).context("cannot listen for signals")?;
+
+        let cluster = Arc::new(self.start_cluster()?);
+        let control = self.start_control(&cluster)?;
+        output::print([format!("bootstrap.servers={}", cluster.bootstrap_servers()), format!("control={}", control.url())])?;
+
+        runtime.block_on(signals.next());
+        tracing::info!("stopping");
+        std::thread::spawn(move || {
+            runtime.block_on(signals.next());
+            output::log_line("error: stopped at once by a second signal; the next start will recover the logs");
+            std::process::exit(1);
+        });
+        drop(control);
+        drop(cluster);
+        Ok(())
+    }
+
+    fn start_cluster(&self) -> Result<Cluster, Error> {
+        let mut builder = Cluster::builder().port(self.port);
+        if let Some(count) = self.brokers {
+            builder = builder.brokers(count);
+        }
+        if !self.ephemeral {
+            builder = builder.data_dir(&self.data_dir);
+        }
+        builder = self.files.iter().fold(builder, |builder, file| builder.properties_file(file));
+        self.config.iter().fold(builder, |builder, (name, value)| builder.config(name, value)).start()
+    }
+
+    fn start_control(&self, cluster: &Arc<Cluster>) -> Result<Control, Error> {
+        let at = |port| Control::start(cluster.clone(), port);
+        match self.control_port {
+            Some(port) => at(port),
+            None if self.port == 0 => at(0),
+            None => at(DEFAULT_CONTROL_PORT).or_else(|error| {
+                tracing::warn!("{error}; commands for this cluster need --control");
+                at(0)
+            }),
+        }
+    }
+}
+
+fn setting(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+struct StopSignals {
+    interrupt: Signal,
+    terminate: Signal,
+}
+
+impl StopSignals {
+    fn listen() -> io::Result<Self> {
+        Ok(StopSignals { interrupt: signal(SignalKind::interrupt())?, terminate: signal(SignalKind::terminate())? })
+    }
+
+    async fn next(&mut self) {
+        tokio::select! {
+            _ = self.interrupt.recv() => {}
+            _ = self.terminate.recv() => {}
+        }
+    }
+}

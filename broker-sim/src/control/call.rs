@@ -1,0 +1,239 @@
+//! Every fault and inspection call. This one list is both the endpoint's paths and the binary's commands.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use clap::{Args, Subcommand};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Subcommand, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub(crate) enum Call {
+    /// Show the brokers, their faults, and who leads each partition
+    Status {},
+    /// Show the partitions of one topic
+    Topic { topic: String },
+    /// Show one partition's leader, replicas and high watermark
+    Partition { topic: String, partition: i32 },
+    /// Show one broker's copy of a partition
+    Replica { topic: String, partition: i32, broker: i32 },
+    /// Print the records that consumers can see
+    Records(Records),
+    /// List the consumer groups
+    Groups {},
+    /// Show a group's members, offsets and lag
+    Group { group: String },
+
+    /// Wait until every partition of a topic has a leader
+    WaitTopic(WaitTopic),
+    /// Wait until a partition has a leader
+    WaitPartition(WaitPartition),
+    /// Wait until a group exists and is not rebalancing
+    WaitGroup(WaitGroup),
+
+    /// End a broker at once, as SIGKILL would
+    Kill { broker: i32 },
+    /// Shut a broker down cleanly, after handing over its partitions
+    Stop { broker: i32 },
+    /// Start a broker again, on the same port and from its own files
+    Restart { broker: i32 },
+    /// Kill a broker, and discard what it had not flushed
+    PowerLoss { broker: i32 },
+    /// Cut a broker off from the other brokers and the controller, but not from clients
+    Isolate { broker: i32 },
+    /// Cut the link between two brokers
+    CutLink { broker: i32, peer: i32 },
+    /// Delay each round in which a broker copies from its leaders
+    SlowFollower {
+        broker: i32,
+        /// Such as 500ms or 1m
+        delay: Span,
+    },
+    /// Delay each of a broker's replies to clients
+    Latency {
+        broker: i32,
+        /// Such as 500ms or 1m
+        delay: Span,
+    },
+    /// Make a broker's writes fail for lack of space
+    DiskFull { broker: i32 },
+    /// End a broker's isolation, cut links, delays and full disk
+    Heal { broker: i32 },
+    /// Answer the next requests of an API with an error, without applying them
+    FailNext {
+        /// Such as Produce
+        api: String,
+        count: usize,
+        /// Such as NOT_LEADER_OR_FOLLOWER
+        error: String,
+    },
+    /// Apply the next requests of an API, but close the connection in place of the reply
+    LoseNextReplies {
+        /// Such as Produce
+        api: String,
+        count: usize,
+    },
+    /// Take back what is left of fail-next and lose-next-replies
+    ClearRequestFaults {},
+    /// Remove a member from its group, as if its session had timed out
+    EvictMember { group: String, member: String },
+    /// Move the cluster's clock on, for retention and expiry
+    AdvanceTime {
+        /// Such as 90s or 8days
+        by: Span,
+    },
+
+    /// Make an in-sync replica the leader of a partition
+    MoveLeader { topic: String, partition: i32, broker: i32 },
+    /// Give each partition back to its first replica, where that one is in sync
+    ElectPreferredLeaders {},
+    /// Give a partition that has no leader to any live replica, even if records are lost
+    ElectUncleanLeader { topic: String, partition: i32 },
+    /// Start to move a partition to other brokers
+    Reassign {
+        topic: String,
+        partition: i32,
+        /// Such as 2,0,1
+        replicas: Brokers,
+    },
+    /// Create a topic
+    CreateTopic { topic: String, partitions: i32, replicas: i32 },
+    /// Delete a topic and its files
+    DeleteTopic { topic: String },
+    /// Start one more broker
+    AddBroker {},
+}
+
+impl Call {
+    pub(super) fn only_reads(&self) -> bool {
+        use Call::*;
+        matches!(
+            self,
+            Status {} | Topic { .. } | Partition { .. } | Replica { .. } | Records(_) | Groups {} | Group { .. }
+        ) || matches!(self, WaitTopic(_) | WaitPartition(_) | WaitGroup(_))
+    }
+}
+
+#[derive(Debug, Args, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Records {
+    pub topic: String,
+    /// Only this partition
+    #[arg(long)]
+    pub partition: Option<i32>,
+    /// Start at this offset of each partition
+    #[arg(long, value_name = "OFFSET")]
+    pub from: Option<i64>,
+    /// Stop after this many records
+    #[arg(long, value_name = "COUNT")]
+    pub limit: Option<usize>,
+}
+
+#[derive(Debug, Args, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct WaitTopic {
+    pub topic: String,
+    /// ...and its high watermarks add up to at least this
+    #[arg(long, value_name = "COUNT")]
+    pub records: Option<i64>,
+    /// ...and every replica is in sync
+    #[arg(long)]
+    #[serde(default)]
+    pub in_sync: bool,
+    /// Give up after this long [default: 30s]
+    #[arg(long)]
+    pub timeout: Option<Span>,
+}
+
+#[derive(Debug, Args, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct WaitPartition {
+    pub topic: String,
+    pub partition: i32,
+    /// ...and it is this broker
+    #[arg(long, value_name = "BROKER")]
+    pub leader: Option<i32>,
+    /// ...and exactly these brokers are in sync, in any order
+    #[arg(long, value_name = "BROKERS")]
+    pub isr: Option<Brokers>,
+    /// ...and the high watermark is at least this
+    #[arg(long, value_name = "OFFSET")]
+    pub high_watermark: Option<i64>,
+    /// Give up after this long [default: 30s]
+    #[arg(long)]
+    pub timeout: Option<Span>,
+}
+
+#[derive(Debug, Args, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct WaitGroup {
+    pub group: String,
+    /// ...and has exactly this many members
+    #[arg(long, value_name = "COUNT")]
+    pub members: Option<usize>,
+    /// ...and has committed every record of this topic
+    #[arg(long, value_name = "TOPIC")]
+    pub consumed: Option<String>,
+    /// Give up after this long [default: 30s]
+    #[arg(long)]
+    pub timeout: Option<Span>,
+}
+
+/// A duration, written with its unit.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub(crate) struct Span(pub Duration);
+
+impl FromStr for Span {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        humantime::parse_duration(text).map(Span).map_err(|_| format!("{text:?} is not a duration such as 500ms or 2h"))
+    }
+}
+
+impl TryFrom<String> for Span {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<Span> for String {
+    fn from(span: Span) -> Self {
+        humantime::format_duration(span.0).to_string()
+    }
+}
+
+/// Broker ids, as `2,0,1` or as a JSON array.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(try_from = "WrittenBrokers")]
+pub(crate) struct Brokers(pub Vec<i32>);
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "brokers must be given as \"2,0,1\" or [2, 0, 1]")]
+enum WrittenBrokers {
+    Array(Vec<i32>),
+    Text(String),
+}
+
+impl FromStr for Brokers {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let ids: Result<_, _> = text.split(',').map(|id| id.trim().parse()).collect();
+        ids.map(Brokers).map_err(|_| format!("{text:?} is not a list of broker ids such as 2,0,1"))
+    }
+}
+
+impl TryFrom<WrittenBrokers> for Brokers {
+    type Error = String;
+
+    fn try_from(written: WrittenBrokers) -> Result<Self, String> {
+        match written {
+            WrittenBrokers::Array(ids) => Ok(Brokers(ids)),
+            WrittenBrokers::Text(text) => text.parse(),
+        }
+    }
+}
