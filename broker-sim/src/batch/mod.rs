@@ -8,7 +8,7 @@ mod codec;
 mod header;
 mod record;
 #[cfg(test)]
-pub(crate) mod tests;
+mod tests;
 mod validate;
 mod varint;
 
@@ -111,7 +111,7 @@ pub(crate) struct NewBatch {
 
 impl NewBatch {
     /// Makes the header's size and checksum agree with the rest.
-    fn sealed(mut header: Header, body: Bytes) -> Self {
+    pub fn sealed(mut header: Header, body: Bytes) -> Self {
         header.size = HEADER_BYTES + body.len();
         let mut digest = crc_fast::Digest::new(crc_fast::CrcAlgorithm::Crc32Iscsi);
         digest.update(&header.encode()[CHECKED_FROM..]);

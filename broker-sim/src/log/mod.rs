@@ -26,7 +26,7 @@ mod segment;
 mod store;
 mod tail;
 #[cfg(test)]
-pub(crate) mod tests;
+mod tests;
 mod trim;
 
 use std::path::{Path, PathBuf};
