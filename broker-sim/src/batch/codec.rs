@@ -29,7 +29,7 @@ pub(crate) enum Codec {
 }
 
 impl Codec {
-    pub(super) const ALL: [Codec; 5] = [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd];
+    pub const ALL: [Codec; 5] = [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd];
 
     pub(super) fn decompress(self, packed: &[u8]) -> Result<Cow<'_, [u8]>, BadBatch> {
         self.decompress_within(packed, MAX_DECOMPRESSED_BYTES)

@@ -119,4 +119,9 @@ impl NewBatch {
         header.crc = digest.finalize() as u32;
         NewBatch { header, body }
     }
+
+    #[cfg(any(test, feature = "fuzzing"))]
+    pub fn to_vec(&self) -> Vec<u8> {
+        [&self.header.encode()[..], &self.body].concat()
+    }
 }

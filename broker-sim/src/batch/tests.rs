@@ -20,7 +20,7 @@ const RULES: BatchRules = BatchRules {
 type Owned = (i64, i64, Option<Vec<u8>>, Option<Vec<u8>>);
 
 fn bytes_of(batch: &NewBatch) -> Bytes {
-    [&batch.header.encode()[..], &batch.body].concat().into()
+    batch.to_vec().into()
 }
 
 fn three(codec: Codec) -> NewBatch {
