@@ -39,7 +39,7 @@ impl Log {
         self.attempt(|log| {
             for batch in batch::batches(bytes) {
                 let batch = batch.map_err(|bad| LogError::refused(CorruptMessage, bad.to_string()))?;
-                log.line_up(&batch.header, now)?;
+                log.line_up(&batch.header)?;
                 log.store(&batch.header, [batch.bytes], now)?;
             }
             log.flush_if_enough()
@@ -47,14 +47,14 @@ impl Log {
     }
 
     /// Makes sure that a leader's batch can go next.
-    fn line_up(&mut self, header: &Header, now: i64) -> Result<()> {
+    fn line_up(&mut self, header: &Header) -> Result<()> {
         let (start, end) = (self.start_offset(), self.end_offset());
         if header.base_offset >= end {
             return Ok(());
         }
         // DeleteRecords can leave the start of the leader's log, and so of an empty copy, inside a batch.
         if start == end && header.last_offset() >= end {
-            self.restart_at(header.base_offset, now)?;
+            self.restart_at(header.base_offset)?;
             self.checkpoint.start_offset = start;
             return self.save_checkpoint();
         }

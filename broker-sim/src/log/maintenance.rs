@@ -14,7 +14,7 @@ const PRODUCER_EXPIRY_INTERVAL_MS: i64 = 600_000;
 
 /// When each duty was last done, and the chore that is under way.
 pub(super) struct Schedule {
-    pub flushed_at: i64,
+    flushed_at: i64,
     checkpointed_at: i64,
     expired_producers_at: i64,
     retention_at: i64,

@@ -135,7 +135,7 @@ impl Log {
             }
         }
         if start_offset > end {
-            return self.restart_at(start_offset, now);
+            return self.restart_at(start_offset);
         }
         self.checkpoint.cut_at(end);
         self.checkpoint.start_offset = start_offset.max(first);

@@ -7,7 +7,7 @@ impl Log {
     /// Drops the batch that holds `offset`, and all after it.
     pub fn truncate_to(&mut self, offset: i64, now: i64) -> Result<()> {
         if offset <= self.start_offset() {
-            return self.restart_at(offset, now);
+            return self.restart_at(offset);
         }
         self.attempt(|log| {
             if offset >= log.end_offset() {
@@ -41,7 +41,7 @@ impl Log {
     }
 
     /// Drops every record, and all that was learnt from them. The next record gets `offset`.
-    pub fn restart_at(&mut self, offset: i64, now: i64) -> Result<()> {
+    pub fn restart_at(&mut self, offset: i64) -> Result<()> {
         self.attempt(|log| {
             log.or_close(|log| {
                 log.checkpoint.cut_at(log.start_offset());
@@ -55,14 +55,13 @@ impl Log {
                 log.segments = vec![Segment::open(&log.folder, offset, log.config.index_interval_bytes)?];
                 (log.history, log.active_since) = (History::default(), None);
                 (log.flushed_offset, log.has_new_files) = (offset, true);
-                log.schedule.flushed_at = now;
                 Ok(())
             })
         })
     }
 
     /// Hides the records before `offset` for good, and deletes the sealed segments that hold no others.
-    pub fn delete_before(&mut self, offset: i64, _now: i64) -> Result<()> {
+    pub fn delete_before(&mut self, offset: i64) -> Result<()> {
         self.attempt(|log| if offset > log.start_offset() { log.move_start(offset) } else { Ok(()) })
     }
 
