@@ -98,6 +98,9 @@ impl ClusterBuilder {
             }
         };
         let folder = Folder::claim_data(&path)?;
+        if temporary.is_none() {
+            folder.sync()?;
+        }
         let mut metadata = Metadata::new(BASE64_URL_SAFE_NO_PAD.encode(folder.cluster_id()));
         let store = Store::open(folder.path(), temporary.is_none(), &mut metadata)?;
         if self.brokers.is_none() && !self.has_files && metadata.brokers.len() > 1 {
