@@ -122,8 +122,8 @@ impl Broker {
         &self.hub.faults
     }
 
-    pub fn log_dirs(&self) -> Vec<PathBuf> {
-        self.replicas.folders()
+    pub fn log_dirs(&self) -> &[PathBuf] {
+        &self.replicas.folders
     }
 
     /// Asks the controller. What it decides is stored, and known to every broker in reach, when this returns.

@@ -50,6 +50,7 @@ impl Scope {
 }
 
 pub(super) struct Replicas {
+    pub folders: Vec<PathBuf>,
     host: Arc<Host>,
     store: LogStore,
     open: RwLock<BTreeMap<PartitionId, Arc<Partition>>>,
@@ -61,11 +62,11 @@ impl Replicas {
     /// Opens the logs that `metadata` puts on the broker, and removes those that it lost while it was down.
     pub fn recover(broker: i32, store: LogStore, clock: Clock, metadata: &Metadata, settings: &Settings) -> Result<Self> {
         let host = Arc::new(Host::new(broker, clock));
-        let replicas = Replicas { host, store, open: RwLock::default(), offline: RwLock::default() };
+        let replicas = Replicas { folders: store.folders(), host, store, open: RwLock::default(), offline: RwLock::default() };
         for (topic, index) in replicas.store.stored() {
             if !metadata.brokers.contains_key(&broker) {
                 let reason = format!("holds {topic}-{index}, but the cluster's metadata has no broker {broker}");
-                return Err(Error::folder(&replicas.folders()[0], reason));
+                return Err(Error::folder(&replicas.folders[0], reason));
             }
             if !metadata.partition(&topic, index).is_some_and(|state| state.replicas.contains(&broker)) {
                 replicas.store.remove(&topic, index)?;
@@ -94,10 +95,6 @@ impl Replicas {
 
     pub fn has_offline(&self) -> bool {
         !self.offline.read().is_empty()
-    }
-
-    pub fn folders(&self) -> Vec<PathBuf> {
-        self.store.folders()
     }
 
     pub fn host(&self) -> &Host {
