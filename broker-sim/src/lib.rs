@@ -27,12 +27,17 @@ mod config;
 mod controller;
 mod error;
 mod faults;
+#[cfg(any(test, feature = "fuzzing"))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod group;
 mod limits;
 mod log;
 mod net;
 mod replica;
 mod shard;
+#[cfg(test)]
+mod simulation;
 
 pub use cluster::{
     BrokerInfo, Cluster, ClusterBuilder, GroupInfo, GroupMember, GroupOffset, PartitionInfo, Record, ReplicaInfo,

@@ -67,14 +67,14 @@ impl Partition {
                 None => return Ok(None),
                 Some(FollowerStep::Append) if batches.is_empty() => {}
                 Some(FollowerStep::Append) => log.append_copied(batches, now)?,
-                Some(FollowerStep::RestartAt(offset)) => log.restart_at(offset, now)?,
+                Some(FollowerStep::RestartAt(offset)) => log.restart_at(offset)?,
                 Some(FollowerStep::TruncateTo(offset)) => {
                     let (broker, partition, end) = (fetch.follower, self.id.index, log.end_offset());
                     tracing::info!(broker, self.topic, partition, offset, end, "dropping records that the leader lacks");
                     log.truncate_to(offset, now)?;
                 }
             }
-            log.delete_before(replica.followed(*answer, log), now)?;
+            log.delete_before(replica.followed(*answer, log))?;
             Ok::<_, Refusal>(Some(log.start_offset()))
         })?;
         if !delivery.is_parked() || start_offset != Some(fetch.start_offset) {

@@ -46,7 +46,7 @@ impl Partition {
 
     /// Drops the records below `offset`, where -1 stands for the high watermark. Returns the offset.
     pub fn delete_records(&self, offset: i64) -> Result<i64, Refusal> {
-        self.change(|Inner { replica, log, .. }, now| {
+        self.change(|Inner { replica, log, .. }, _| {
             replica.check_leader(None)?;
             if !log.config().delete {
                 let message = "Records cannot be deleted from a topic whose cleanup.policy lacks 'delete'.";
@@ -56,7 +56,7 @@ impl Partition {
             if !(0..=replica.high_watermark()).contains(&offset) {
                 return Err(ResponseError::OffsetOutOfRange.into());
             }
-            log.delete_before(offset, now)?;
+            log.delete_before(offset)?;
             Ok(offset)
         })
     }
