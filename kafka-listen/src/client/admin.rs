@@ -1,5 +1,6 @@
 //! Single, blocking attempts at requests about topics and offsets.
 
+use std::collections::BTreeMap;
 use std::ffi::{CString, c_char};
 use std::ptr;
 use std::time::Duration;
@@ -60,6 +61,8 @@ pub(crate) struct TopicInfo {
     /// `None` from a broker that is too old to have ids.
     pub(crate) id: Option<TopicId>,
     pub(crate) partitions: i32,
+    /// Of its first partition.
+    pub(crate) replicas: i32,
 }
 
 /// Its callers check topic names first, and give each topic or partition once.
@@ -114,12 +117,14 @@ impl AdminClient {
                     Code::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART => continue,
                     code => return Err(Refusal::new(code, format!("`{name}`: {}", explain(code)))),
                 }
-                let (uuid, mut partitions) = (c::rd_kafka_TopicDescription_topic_id(topic), 0);
-                c::rd_kafka_TopicDescription_partitions(topic, &raw mut partitions);
+                let (uuid, mut partitions, mut replicas) = (c::rd_kafka_TopicDescription_topic_id(topic), 0, 0);
+                if let [first, ..] = array(c::rd_kafka_TopicDescription_partitions(topic, &raw mut partitions), partitions) {
+                    c::rd_kafka_TopicPartitionInfo_replicas(*first, &raw mut replicas);
+                }
                 let high = u128::from(c::rd_kafka_Uuid_most_significant_bits(uuid).cast_unsigned());
                 let id = high << 64 | u128::from(c::rd_kafka_Uuid_least_significant_bits(uuid).cast_unsigned());
-                let partitions = partitions.try_into().unwrap_or(i32::MAX);
-                found.push((name, TopicInfo { id: (id != 0).then_some(TopicId(id)), partitions }));
+                let [partitions, replicas] = [partitions, replicas].map(|count| count.try_into().unwrap_or(i32::MAX));
+                found.push((name, TopicInfo { id: (id != 0).then_some(TopicId(id)), partitions, replicas }));
             }
         }
         Ok(found)
@@ -151,8 +156,7 @@ impl AdminClient {
         Ok(())
     }
 
-    /// The value of one of a topic's settings.
-    pub(crate) fn topic_setting(&self, topic: &str, setting: &str, timeout: Duration) -> Result<Option<String>, Refusal> {
+    pub(crate) fn topic_settings(&self, topic: &str, timeout: Duration) -> Result<BTreeMap<String, String>, Refusal> {
         let name = c_string(topic)?;
         // SAFETY: the resource copies the name, and the request copies the resource.
         let event = self.request(Operation::RD_KAFKA_ADMIN_OP_DESCRIBECONFIGS, None, timeout, |options, queue| unsafe {
@@ -166,14 +170,14 @@ impl AdminClient {
         unsafe {
             let result = c::rd_kafka_event_DescribeConfigs_result(event.ptr());
             let found = array(c::rd_kafka_DescribeConfigs_result_resources(result, &raw mut resources), resources);
-            let Some(&resource) = found.first() else { return Ok(None) };
+            let Some(&resource) = found.first() else { return Ok(BTreeMap::new()) };
             match c::rd_kafka_ConfigResource_error(resource) {
                 Code::RD_KAFKA_RESP_ERR_NO_ERROR => {}
                 code => return Err(code.into()),
             }
             let entries = array(c::rd_kafka_ConfigResource_configs(resource, &raw mut entries), entries);
-            let entry = entries.iter().find(|entry| text(c::rd_kafka_ConfigEntry_name(**entry)) == setting);
-            Ok(entry.map(|entry| text(c::rd_kafka_ConfigEntry_value(*entry)).into_owned()))
+            let read = |&entry| (text(c::rd_kafka_ConfigEntry_name(entry)).into(), text(c::rd_kafka_ConfigEntry_value(entry)).into());
+            Ok(entries.iter().map(read).collect())
         }
     }
 

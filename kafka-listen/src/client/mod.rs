@@ -11,10 +11,11 @@ mod log;
 mod native;
 pub(crate) mod producer;
 mod queue;
+pub(crate) mod thread;
 
 use std::borrow::Cow;
 use std::ffi::{CStr, c_char, c_int};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use rdkafka::bindings::{rd_kafka_err2str, rd_kafka_resp_err_t};
 
@@ -27,6 +28,11 @@ mod events {
     pub(super) use rdkafka::bindings::{
         RD_KAFKA_EVENT_DR as DELIVERY, RD_KAFKA_EVENT_ERROR as ERROR, RD_KAFKA_EVENT_LOG as LOG,
     };
+}
+
+/// A time as Kafka has it. One before 1970 becomes 0.
+pub(crate) fn epoch_millis(time: SystemTime) -> i64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis().try_into().unwrap_or(i64::MAX)
 }
 
 /// A timeout as librdkafka takes it, rounded up so that a wait does not end just short of its deadline.

@@ -101,10 +101,10 @@ impl<T: Token> Producer<T> {
         self.main.wake();
     }
 
-    /// Sends without lingering until nothing is left, or for `timeout`.
-    pub(crate) fn hurry(&self, timeout: Duration) {
+    /// Sends without lingering until nothing is left, or for `timeout`. Says whether nothing is left.
+    pub(crate) fn hurry(&self, timeout: Duration) -> bool {
         // SAFETY: the client is live. With delivery events turned on, this serves no callbacks.
-        unsafe { c::rd_kafka_flush(self.client.ptr(), millis(timeout)) };
+        unsafe { c::rd_kafka_flush(self.client.ptr(), millis(timeout)) == Code::RD_KAFKA_RESP_ERR_NO_ERROR }
     }
 
     /// Fails every record that is queued or in flight. The reports follow.

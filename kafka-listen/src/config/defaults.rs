@@ -46,6 +46,8 @@ impl KafkaConfig {
         // Records that stick to a partition bypass a custom partitioner.
         properties.set_default("sticky.partitioning.linger.ms", 0);
         properties.set_default("delivery.timeout.ms", 120_000);
+        // A send to a partition that was added since the last refresh fails without a second look.
+        properties.set_default("topic.metadata.refresh.interval.ms", 30_000);
 
         // The template keeps these limits itself, so that a send can wait its turn and a dead letter can be larger.
         let max_record_bytes = properties.read("message.max.bytes", number)?.unwrap_or(1 << 20);

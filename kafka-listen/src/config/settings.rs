@@ -7,7 +7,7 @@ use regex_lite::Regex;
 
 use super::options::{ListenerOptions, OnFailure, Ordering, StartFrom, Topics};
 use super::properties::Properties;
-use super::topic::check_topic_name;
+use super::topic::{check_topic_name, derived_name};
 use super::value::items;
 use super::{KafkaConfig, defaults};
 use crate::error::Error;
@@ -60,6 +60,32 @@ pub(crate) struct ListenerSettings {
 }
 
 impl ListenerSettings {
+    pub(crate) fn dead_letter_topic(&self, source: &str) -> TopicName {
+        self.dead_letter.clone().unwrap_or_else(|| derived_name(source, "-dlt"))
+    }
+
+    /// The retry topic for the `hop`-th delay, from 0.
+    pub(crate) fn retry_topic(&self, source: &str, hop: usize) -> TopicName {
+        derived_name(&format!("{source}-{}", self.group), &format!("-retry-{}", self.retry_topics[hop].as_millis()))
+    }
+
+    /// Whether the listener reads `topic` for its own sake. A pattern leaves out the topics that hold the failures
+    /// of what it matches: this listener's dead letters, and any group's retries.
+    pub(crate) fn is_source(&self, topic: &str) -> bool {
+        let pattern = match &self.subscription {
+            Subscription::Topics(topics) => return topics.binary_search_by(|known| known.as_str().cmp(topic)).is_ok(),
+            Subscription::Pattern(pattern) => pattern,
+        };
+        let holds_dead_letters = match &self.dead_letter {
+            Some(name) => name == topic,
+            None => topic.strip_suffix("-dlt").is_some_and(|source| pattern.is_match(source)),
+        };
+        let holds_retries = topic.rsplit_once("-retry-").is_some_and(|(stem, delay)| {
+            delay.parse::<u128>().is_ok() && stem.match_indices('-').any(|(at, _)| pattern.is_match(&stem[..at]))
+        });
+        pattern.is_match(topic) && !holds_dead_letters && !holds_retries
+    }
+
     /// All the librdkafka properties of the listener's `index`-th consumer, but for the prefetch sizes.
     pub(crate) fn consumer_properties(&self, index: usize) -> Properties {
         defaults::consumer(&self.properties, &self.id, &self.group, index)
@@ -172,10 +198,10 @@ fn check(settings: &ListenerSettings, can_time_out: bool) -> Result<(), String> 
     if settings.consumers > MOST_CONSUMERS {
         return Err(format!("`consumers` is at most {MOST_CONSUMERS}; for more calls at once, raise `concurrency`"));
     }
-    if let (Subscription::Topics(topics), Some(name)) = (&settings.subscription, &settings.dead_letter)
-        && topics.contains(name)
+    if let (Subscription::Topics(topics), OnFailure::DeadLetter) = (&settings.subscription, settings.on_failure)
+        && let Some(name) = topics.iter().map(|topic| settings.dead_letter_topic(topic)).find(|name| topics.binary_search(name).is_ok())
     {
-        return Err(format!("`{name}` is both its topic and its `dead_letter`, so a failed record would go round for ever"));
+        return Err(format!("it would read its own dead letters from `{name}`; name another topic in `dead_letter`"));
     }
 
     let delays: BTreeSet<u128> = settings.retry_topics.iter().map(Duration::as_millis).collect();

@@ -46,7 +46,6 @@ impl NewTopic {
 
 /// Says why Kafka would not allow `name` for a topic.
 pub(crate) fn check_topic_name(name: &str) -> Result<(), String> {
-    let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
     if name.len() > LONGEST_NAME {
         Err(format!("a topic name has at most {LONGEST_NAME} characters, and this one has {}", name.len()))
     } else if matches!(name, "" | "." | "..") || !name.chars().all(is_legal) {
@@ -54,4 +53,20 @@ pub(crate) fn check_topic_name(name: &str) -> Result<(), String> {
     } else {
         Ok(())
     }
+}
+
+/// `stem` and `suffix` as a legal name. A stem that is too long ends in a hash of the whole, so names stay apart.
+pub(super) fn derived_name(stem: &str, suffix: &str) -> TopicName {
+    let mut name = stem.replace(|c| !is_legal(c), "_");
+    if name.len() + suffix.len() > LONGEST_NAME {
+        // FNV-1a, because the name must be the same in every version and on every machine.
+        let hash = stem.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+        let hash = format!("-{hash:08x}");
+        name.replace_range(LONGEST_NAME - suffix.len() - hash.len().., &hash);
+    }
+    (name + suffix).into()
+}
+
+fn is_legal(c: char) -> bool {
+    c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-')
 }

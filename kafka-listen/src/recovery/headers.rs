@@ -1,0 +1,155 @@
+//! The headers on dead letters and retries, with Spring Kafka's names and encodings.
+//!
+//! A retry is the first record's headers, then a block of ours that starts with `retry_topic-attempts`. So the
+//! originals can be had back exactly, whatever their names.
+
+use std::time::{Duration, SystemTime};
+
+use crate::client::epoch_millis;
+use crate::handler::Failure;
+use crate::record::{Headers, RawHeaders, RawRecord, TimestampType, TopicName};
+
+const DEAD_LETTER_PREFIX: &str = "kafka_dlt-";
+const RETRY_PREFIX: &str = "kafka_";
+
+/// Spring has this one name for both.
+const GROUP: &str = "kafka_dlt-original-consumer-group";
+
+/// The number of the attempt that the record is waiting for.
+const ATTEMPT: &str = "retry_topic-attempts";
+const DUE: &str = "retry_topic-backoff-timestamp";
+const FIRST_TIMESTAMP: &str = "retry_topic-original-timestamp";
+
+const FULL_TEXT_BYTES: usize = 16 << 10;
+const BRIEF_TEXT_BYTES: usize = 256;
+
+/// How much is said about a failure.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Detail {
+    Full,
+    /// A short message, and no list of causes.
+    Brief,
+    /// Only where the record came from.
+    Origin,
+    /// For a dead letter, nothing at all. A retry cannot do without its origin.
+    Least,
+}
+
+/// A record as it was on the topic that the listener first read it from.
+pub(super) struct Origin {
+    pub(super) topic: TopicName,
+    pub(super) partition: i32,
+    offset: i64,
+    timestamp: i64,
+    timestamp_type: Vec<u8>,
+    headers: Headers,
+}
+
+impl Origin {
+    pub(super) fn of(record: RawRecord<'_>, is_retry: bool) -> Self {
+        is_retry.then(|| Self::of_retry(record.headers())).flatten().unwrap_or_else(|| Self {
+            topic: record.topic().clone(),
+            partition: record.partition(),
+            offset: record.offset(),
+            timestamp: record.timestamp(),
+            timestamp_type: Vec::from(match record.timestamp_type() {
+                TimestampType::NotAvailable => "NoTimestampType",
+                TimestampType::CreateTime => "CreateTime",
+                TimestampType::LogAppendTime => "LogAppendTime",
+            }),
+            headers: record.shared_headers(),
+        })
+    }
+
+    fn of_retry(headers: RawHeaders<'_>) -> Option<Self> {
+        let (originals, _) = headers.clone().enumerate().filter(|(_, (name, _))| *name == ATTEMPT.as_bytes()).last()?;
+        let field = |name: &str| headers.get(format!("{RETRY_PREFIX}original-{name}"));
+        Some(Self {
+            topic: str::from_utf8(field("topic")?).ok().filter(|topic| crate::config::check_topic_name(topic).is_ok())?.into(),
+            partition: integer(field("partition")?)?.try_into().ok()?,
+            offset: integer(field("offset")?)?,
+            timestamp: integer(field("timestamp")?)?,
+            timestamp_type: field("timestamp-type")?.to_vec(),
+            headers: headers.clone().take(originals).collect(),
+        })
+    }
+
+    pub(super) fn dead_letter_headers(&self, group: &str, failure: &Failure, detail: Detail) -> Headers {
+        let kept = self.headers.iter().filter(|(name, _)| !name.starts_with(DEAD_LETTER_PREFIX.as_bytes()));
+        let mut headers = kept.collect();
+        if detail != Detail::Least {
+            self.describe(&mut headers, DEAD_LETTER_PREFIX, group, failure, detail);
+        }
+        headers
+    }
+
+    pub(super) fn retry_headers(&self, group: &str, failure: &Failure, next: Next, detail: Detail) -> Headers {
+        let mut headers = self.headers.clone();
+        headers.append(ATTEMPT, i32::try_from(next.attempt).unwrap_or(i32::MAX).to_be_bytes());
+        // Rounded up, so that it is never early. Spring writes the shortest form of these two, and reads any length.
+        headers.append(DUE, epoch_millis(next.due).saturating_add(1).to_be_bytes());
+        headers.append(FIRST_TIMESTAMP, self.timestamp.to_be_bytes());
+        self.describe(&mut headers, RETRY_PREFIX, group, failure, detail);
+        headers
+    }
+
+    fn describe(&self, headers: &mut Headers, prefix: &str, group: &str, failure: &Failure, detail: Detail) {
+        headers.append(format!("{prefix}original-topic"), self.topic.as_str());
+        headers.append(format!("{prefix}original-partition"), self.partition.to_be_bytes());
+        headers.append(format!("{prefix}original-offset"), self.offset.to_be_bytes());
+        headers.append(format!("{prefix}original-timestamp"), self.timestamp.to_be_bytes());
+        headers.append(format!("{prefix}original-timestamp-type"), &self.timestamp_type);
+        headers.append(GROUP, group);
+
+        let limit = match detail {
+            Detail::Full => FULL_TEXT_BYTES,
+            Detail::Brief => BRIEF_TEXT_BYTES,
+            Detail::Origin | Detail::Least => return,
+        };
+        let (kind, messages) = (failure.type_name(), failure.messages());
+        let exception = if failure.is_key_failure() { "key-exception" } else { "exception" };
+        let mut add = |name: &str, text: &str| headers.append(name, cut(text, limit));
+        add(&format!("{prefix}{exception}-fqcn"), kind);
+        add(&format!("{prefix}{exception}-message"), &messages.join("; "));
+        if detail == Detail::Full {
+            // Spring's outer exception is its own wrapper, so readers look here for the handler's.
+            add(&format!("{prefix}exception-cause-fqcn"), kind);
+            add(&format!("{prefix}{exception}-stacktrace"), &format!("{kind}: {}", messages.join("\nCaused by: ")));
+        }
+    }
+}
+
+/// The attempt that a retry waits for.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Next {
+    pub(super) attempt: u32,
+    pub(super) due: SystemTime,
+}
+
+/// The attempts that a record on a retry topic had before it got there.
+pub(crate) fn attempts_made(record: RawRecord<'_>) -> u32 {
+    let next = record.headers().get(ATTEMPT).and_then(integer).and_then(|next| u32::try_from(next).ok());
+    next.map_or(0, |next| next.saturating_sub(1))
+}
+
+/// When a record on a retry topic may be tried again.
+pub(crate) fn due(record: RawRecord<'_>) -> Option<SystemTime> {
+    let millis = integer(record.headers().get(DUE)?)?;
+    SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(millis.try_into().ok()?))
+}
+
+/// The group that a record on a retry topic belongs to.
+pub(super) fn group(record: RawRecord<'_>) -> Option<&[u8]> {
+    record.headers().get(GROUP)
+}
+
+/// Reads a signed big-endian number of 1 to 8 bytes.
+fn integer(bytes: &[u8]) -> Option<i64> {
+    let (first, rest) = bytes.split_first().filter(|_| bytes.len() <= 8)?;
+    Some(rest.iter().fold(i64::from(first.cast_signed()), |number, byte| number << 8 | i64::from(*byte)))
+}
+
+/// At most `limit` bytes of `text`, in whole characters.
+fn cut(text: &str, limit: usize) -> &str {
+    (0..=limit.min(text.len())).rev().find_map(|end| text.get(..end)).unwrap_or_default()
+}

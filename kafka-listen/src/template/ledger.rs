@@ -1,0 +1,170 @@
+//! Counts the sends that are not over yet, and so decides who has room, who is refused and when a flush ends.
+//!
+//! Every accepted record goes to librdkafka at once, which is what keeps call order. The "queue" and the "line" are
+//! two marks on this count: past the first a caller may wait, and past the second it is turned away.
+
+use std::collections::BTreeMap;
+use std::task::Waker;
+
+use tokio::sync::oneshot;
+
+use crate::config::Load;
+
+/// A send's entry.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Place {
+    /// Its number among all sends, from 1.
+    number: u64,
+    pub(super) bytes: u64,
+}
+
+/// All that had been admitted when a send was, itself included. It has room once all but a queueful of that is over.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Turn(Load);
+
+struct Flush {
+    /// The number of the last send that it waits for.
+    through: u64,
+    left: u64,
+    /// Dropped to say that it is done.
+    _done: oneshot::Sender<()>,
+}
+
+pub(super) struct Ledger {
+    queue: Load,
+    line: Load,
+    admitted: Load,
+    released: Load,
+    /// By the number of the send.
+    waiting_for_room: BTreeMap<u64, (Turn, Waker)>,
+    flushes: Vec<Flush>,
+}
+
+impl Ledger {
+    pub(super) fn new(queue: Load, line: Load) -> Self {
+        let (admitted, released) = Default::default();
+        Self { queue, line, admitted, released, waiting_for_room: BTreeMap::new(), flushes: Vec::new() }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.admitted.records == self.released.records
+    }
+
+    /// Whether a send of `bytes` must be turned away. A record that is alone never is.
+    #[inline]
+    pub(super) fn is_full_for(&self, bytes: u64) -> bool {
+        let records = self.admitted.records - self.released.records + 1;
+        let bytes = self.admitted.bytes - self.released.bytes + bytes;
+        records > 1
+            && (records > self.queue.records.saturating_add(self.line.records)
+                || bytes > self.queue.bytes.saturating_add(self.line.bytes))
+    }
+
+    /// The place that the next send gets. Nothing is counted until it is admitted.
+    #[inline]
+    pub(super) fn next_place(&self, bytes: u64) -> Place {
+        Place { number: self.admitted.records + 1, bytes }
+    }
+
+    /// Counts a send. Returns its turn if it is beyond the queue.
+    #[inline]
+    pub(super) fn admit(&mut self, place: Place) -> Option<Turn> {
+        self.admitted = Load { records: place.number, bytes: self.admitted.bytes + place.bytes };
+        Some(Turn(self.admitted)).filter(|turn| !self.has_come(*turn))
+    }
+
+    /// Says whether `turn` has come. If not, `waker` is woken when it does.
+    pub(super) fn wait_for(&mut self, turn: Turn, waker: &Waker) -> bool {
+        let has_come = self.has_come(turn);
+        if !has_come {
+            self.waiting_for_room.insert(turn.0.records, (turn, waker.clone()));
+        }
+        has_come
+    }
+
+    /// Returns a channel that closes once every send so far has been released, unless they all are.
+    pub(super) fn flush(&mut self) -> Option<oneshot::Receiver<()>> {
+        let left = self.admitted.records - self.released.records;
+        (left > 0).then(|| {
+            let (done, wait) = oneshot::channel();
+            self.flushes.push(Flush { through: self.admitted.records, left, _done: done });
+            wait
+        })
+    }
+
+    /// Takes sends off the count, in any order.
+    pub(super) fn release(&mut self, places: &[Place]) {
+        self.released.records += places.len() as u64;
+        self.released.bytes += places.iter().map(|place| place.bytes).sum::<u64>();
+        self.flushes.retain_mut(|flush| {
+            flush.left -= places.iter().filter(|place| place.number <= flush.through).count() as u64;
+            flush.left > 0
+        });
+        while self.waiting_for_room.first_key_value().is_some_and(|(_, (turn, _))| self.has_come(*turn))
+            && let Some((_, (_, waker))) = self.waiting_for_room.pop_first()
+        {
+            waker.wake();
+        }
+    }
+
+    #[inline]
+    fn has_come(&self, Turn(ahead): Turn) -> bool {
+        ahead.records.saturating_sub(self.released.records) <= self.queue.records
+            && ahead.bytes.saturating_sub(self.released.bytes) <= self.queue.bytes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::sync::oneshot::error::TryRecvError;
+
+    use super::*;
+
+    fn ledger() -> Ledger {
+        Ledger::new(Load { records: 2, bytes: 100 }, Load { records: 2, bytes: 100 })
+    }
+
+    fn admit(ledger: &mut Ledger, bytes: u64) -> (Place, Option<Turn>) {
+        assert!(!ledger.is_full_for(bytes));
+        let place = ledger.next_place(bytes);
+        (place, ledger.admit(place))
+    }
+
+    #[test]
+    fn sends_beyond_the_queue_get_room_in_order_and_beyond_the_line_none() {
+        let mut ledger = ledger();
+        let [(a, None), (b, None), (_, Some(third)), (_, Some(fourth))] = [1; 4].map(|bytes| admit(&mut ledger, bytes)) else {
+            panic!("two fit in the queue, and two in the line");
+        };
+        assert!(ledger.is_full_for(1));
+
+        ledger.release(&[b]);
+        assert!(ledger.wait_for(third, Waker::noop()) && !ledger.wait_for(fourth, Waker::noop()));
+        assert!(!ledger.is_full_for(1));
+        ledger.release(&[a]);
+        assert!(ledger.waiting_for_room.is_empty() && ledger.wait_for(fourth, Waker::noop()));
+    }
+
+    #[test]
+    fn a_record_larger_than_the_whole_line_goes_alone() {
+        let mut ledger = ledger();
+        let (large, turn) = admit(&mut ledger, 1_000);
+        assert!(ledger.is_full_for(1) && !ledger.wait_for(turn.unwrap(), Waker::noop()));
+        ledger.release(&[large]);
+        assert!(ledger.is_empty() && ledger.wait_for(turn.unwrap(), Waker::noop()));
+    }
+
+    #[test]
+    fn a_flush_waits_for_earlier_sends_and_not_for_later_ones() {
+        let mut ledger = ledger();
+        assert!(ledger.flush().is_none());
+        let (earlier, _) = admit(&mut ledger, 1);
+        let mut flush = ledger.flush().unwrap();
+        let [(later, _), _] = [1; 2].map(|bytes| admit(&mut ledger, bytes));
+
+        ledger.release(&[later]);
+        assert_eq!(flush.try_recv(), Err(TryRecvError::Empty));
+        ledger.release(&[earlier]);
+        assert_eq!(flush.try_recv(), Err(TryRecvError::Closed));
+    }
+}

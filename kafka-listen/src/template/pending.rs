@@ -1,0 +1,142 @@
+//! One send between `send` and its report: the meeting place of the result and whoever wants it.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use parking_lot::Mutex;
+
+use super::hooks::{Escort, SendInterceptor};
+use super::ledger::Place;
+use super::{SendResult, SendScope};
+use crate::client::producer::Token;
+use crate::error::SendError;
+
+pub(super) type Outcome = Result<SendResult, SendError>;
+pub(super) type Callback = Box<dyn FnOnce(Outcome) + Send>;
+
+/// The only allocation that a plain send makes.
+pub(super) struct Pending {
+    state: Mutex<State>,
+    pub(super) place: Place,
+    scope: Option<SendScope>,
+    escort: Option<Box<Escort>>,
+}
+
+enum State {
+    /// The future is alive, and has no result yet.
+    Awaited(Option<Waker>),
+    WantsCallback(Callback),
+    /// The future has not taken it yet.
+    Resolved(Outcome),
+    /// Nobody will look.
+    Over,
+}
+
+/// What is left to do once a send has its result.
+pub(super) enum Sequel {
+    Nothing,
+    /// The user's code, which belongs on the callback thread.
+    Run(Callback, Outcome),
+    Unobserved(SendError),
+}
+
+impl Pending {
+    #[inline]
+    pub(super) fn new(place: Place, scope: Option<SendScope>, escort: Option<Box<Escort>>) -> Arc<Self> {
+        Arc::new(Self { state: Mutex::new(State::Awaited(None)), place, scope, escort })
+    }
+
+    #[inline]
+    pub(super) fn resolve(&self, outcome: Outcome) -> Sequel {
+        if let Some(scope) = &self.scope {
+            scope.end(outcome.as_ref().err());
+        }
+        let Some(interceptors) = self.escort.as_ref().and_then(|escort| escort.interceptors.clone()) else {
+            return self.hand_over(outcome);
+        };
+        let sequel = self.hand_over(outcome.clone());
+        let both = move |outcome| {
+            tell_interceptors(&interceptors, &outcome);
+            match sequel {
+                Sequel::Nothing => {}
+                Sequel::Run(callback, outcome) => callback(outcome),
+                Sequel::Unobserved(error) => log_unobserved(&error, 1),
+            }
+        };
+        Sequel::Run(Box::new(both), outcome)
+    }
+
+    #[inline]
+    fn hand_over(&self, outcome: Outcome) -> Sequel {
+        let mut state = self.state.lock();
+        match std::mem::replace(&mut *state, State::Over) {
+            State::Awaited(waker) => {
+                *state = State::Resolved(outcome);
+                drop(state);
+                waker.into_iter().for_each(Waker::wake);
+                Sequel::Nothing
+            }
+            State::WantsCallback(callback) => Sequel::Run(callback, outcome),
+            State::Over | State::Resolved(_) => outcome.map_or_else(Sequel::Unobserved, |_| Sequel::Nothing),
+        }
+    }
+
+    pub(super) fn poll(&self, waker: &Waker) -> Poll<Outcome> {
+        self.take_or(State::Awaited(Some(waker.clone()))).map_or(Poll::Pending, |(outcome, _)| Poll::Ready(outcome))
+    }
+
+    /// Leaves the callback for the result, or hands both back if the result is here already.
+    #[inline]
+    pub(super) fn set_callback(&self, callback: Callback) -> Option<(Callback, Outcome)> {
+        match self.take_or(State::WantsCallback(callback))? {
+            (outcome, State::WantsCallback(callback)) => Some((callback, outcome)),
+            _ => unreachable!("`take_or` hands back what it was given"),
+        }
+    }
+
+    /// Notes that nobody will look, and returns the result if it is here already.
+    #[inline]
+    pub(super) fn abandon(&self) -> Option<Outcome> {
+        self.take_or(State::Over).map(|(outcome, _)| outcome)
+    }
+
+    /// Takes the result and hands `next` back, or if there is no result yet, moves on to `next`.
+    #[inline]
+    fn take_or(&self, next: State) -> Option<(Outcome, State)> {
+        let mut state = self.state.lock();
+        if let State::Resolved(outcome) = std::mem::replace(&mut *state, State::Over) {
+            return Some((outcome, next));
+        }
+        *state = next;
+        None
+    }
+}
+
+impl Token for Pending {
+    #[inline]
+    fn partition(&self, partitions: i32) -> Option<i32> {
+        let (partitioner, record) = self.escort.as_ref()?.partitioner.as_ref()?;
+        partitioner(record, partitions)
+    }
+
+    fn size(&self) -> usize {
+        self.place.bytes.try_into().unwrap_or(usize::MAX)
+    }
+}
+
+pub(super) fn tell_interceptors(interceptors: &[Arc<dyn SendInterceptor>], outcome: &Outcome) {
+    interceptors.iter().for_each(|interceptor| contain_panic(|| interceptor.on_result(outcome.as_ref())));
+}
+
+#[inline]
+pub(super) fn contain_panic(callback: impl FnOnce()) {
+    if catch_unwind(AssertUnwindSafe(callback)).is_err() {
+        tracing::error!("a send callback panicked");
+    }
+}
+
+#[cold]
+pub(super) fn log_unobserved(error: &SendError, records: u64) {
+    tracing::error!(%error, records, "a send failed, and nothing awaited it or had a callback on it");
+}

@@ -1,0 +1,192 @@
+//! The producer that a family of templates shares.
+//!
+//! ```text
+//! send ─► librdkafka ─► reporter thread ─► futures
+//!   │                         └─► callback thread ─► callbacks
+//!   └─ counted in the ledger, until it has resolved and its callback has run
+//! ```
+
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+
+use super::callbacks::{self, Callbacks, Job};
+use super::hooks::Escort;
+use super::ledger::{Ledger, Place, Turn};
+use super::pending::{Callback, Outcome, Pending, contain_panic};
+use super::{SendFuture, SendScope, reporter};
+use crate::client::producer::{Outgoing, Producer, Sender};
+use crate::client::thread::{on_thread, spawn};
+use crate::config::ProducerSettings;
+use crate::error::{Error, SendError, Unsent};
+
+/// How long one push against `linger.ms` lasts, and so how long it can outlive its flush.
+const HURRY_STEP: Duration = Duration::from_millis(20);
+
+pub(super) struct Pipeline {
+    pub(super) settings: ProducerSettings,
+    /// Held across the call into librdkafka, so that the ledger's order is the order of the records.
+    pub(super) gate: Mutex<Gate>,
+    pub(super) callbacks: Callbacks,
+    /// What was not sent, once a close is over.
+    pub(super) closed: watch::Sender<Option<Vec<Unsent>>>,
+}
+
+pub(super) struct Gate {
+    pub(super) ledger: Ledger,
+    /// `None` once the reporter has ended.
+    pub(super) sender: Option<Sender<Pending>>,
+    pub(super) phase: Phase,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Phase {
+    Open,
+    /// Every template is gone. What was sent goes on until it resolves.
+    Abandoned,
+    /// What has not resolved by then is failed.
+    ClosingBy(Instant),
+}
+
+/// Whose record it is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Class {
+    User,
+    /// A dead letter or a retry. The listener's window bounds those, and only the broker limits their size.
+    Recovery,
+}
+
+/// The templates' hold on the pipeline. Futures and threads hold the pipeline itself, and do not keep it open.
+pub(super) struct Owner(pub(super) Arc<Pipeline>);
+
+impl Owner {
+    pub(super) async fn connect(settings: ProducerSettings) -> Result<Self, Error> {
+        let runtime = Handle::try_current().ok();
+        on_thread(move |_| {
+            let producer = Producer::new(&settings.properties)?;
+            if let Err(error) = producer.connect(&settings.properties) {
+                // Destroying it can wait on a name lookup, which must not delay the error.
+                drop(spawn("kafka-close", move || drop(producer)));
+                return Err(error);
+            }
+            Self::start(producer, settings, runtime)
+        })
+        .await
+    }
+
+    pub(super) fn start(producer: Arc<Producer<Pending>>, settings: ProducerSettings, runtime: Option<Handle>) -> Result<Self, Error> {
+        let ledger = Ledger::new(settings.queue, settings.line);
+        let gate = Mutex::new(Gate { ledger, sender: Some(Sender::new(Arc::clone(&producer))), phase: Phase::Open });
+        let owner = Self(Arc::new(Pipeline { settings, gate, callbacks: Callbacks::default(), closed: watch::Sender::new(None) }));
+        let [for_reports, for_callbacks] = [Arc::clone(&owner.0), Arc::clone(&owner.0)];
+        spawn("kafka-reports", move || reporter::run(&for_reports, producer))?;
+        spawn("kafka-callbacks", move || {
+            let _entered = runtime.as_ref().map(Handle::enter);
+            callbacks::run(&for_callbacks);
+        })?;
+        Ok(owner)
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.0.move_on(|phase| if phase == Phase::Open { Phase::Abandoned } else { phase });
+    }
+}
+
+impl Pipeline {
+    /// On success the scope hears of the result later. An error is the caller's to pass on.
+    #[inline]
+    pub(super) fn send(
+        self: &Arc<Self>,
+        record: &Outgoing<'_>,
+        class: Class,
+        scope: Option<&SendScope>,
+        escort: Option<Box<Escort>>,
+    ) -> Result<SendFuture, SendError> {
+        let (size, limit) = (record.size(), self.settings.max_record_bytes);
+        if class == Class::User && size > limit {
+            let reason = format!("this client's `message.max.bytes` is {limit}");
+            return Err(SendError::TooLarge { topic: record.topic.into(), size, reason });
+        }
+        let mut gate = self.gate.lock();
+        let Gate { ledger, sender: Some(sender), phase: Phase::Open } = &mut *gate else { return Err(SendError::Closed) };
+        if class == Class::User && ledger.is_full_for(size as u64) {
+            return Err(SendError::QueueFull);
+        }
+        let place = ledger.next_place(size as u64);
+        let pending = Pending::new(place, scope.cloned(), escort);
+        sender.send(record, Arc::clone(&pending))?;
+        let turn = ledger.admit(place);
+        drop(gate);
+        Ok(SendFuture::sent(pending, Arc::clone(self), turn))
+    }
+
+    pub(super) fn wait_for(&self, turn: Turn, waker: &Waker) -> bool {
+        self.gate.lock().ledger.wait_for(turn, waker)
+    }
+
+    /// Queues a callback that was added after its send had resolved. It counts as a send, so a flush waits for it.
+    pub(super) fn call_back_late(&self, callback: Callback, outcome: Outcome) -> Option<Turn> {
+        let mut gate = self.gate.lock();
+        let place = gate.ledger.next_place(0);
+        let turn = gate.ledger.admit(place);
+        drop(gate);
+        if let Some(job) = self.callbacks.push(Job { callback, outcome, place }) {
+            contain_panic(|| (job.callback)(job.outcome));
+            self.release(&[place]);
+        }
+        turn
+    }
+
+    pub(super) fn release(&self, places: &[Place]) {
+        self.gate.lock().ledger.release(places);
+    }
+
+    pub(super) fn flush(self: &Arc<Self>) -> impl Future<Output = ()> + Send + use<> {
+        let done = self.gate.lock().ledger.flush();
+        self.cut_lingering_short();
+        async move {
+            if let Some(done) = done {
+                let _ = done.await;
+            }
+        }
+    }
+
+    pub(super) async fn close_by(self: &Arc<Self>, deadline: Instant) -> Vec<Unsent> {
+        self.move_on(|phase| match phase {
+            Phase::ClosingBy(earlier) => Phase::ClosingBy(earlier.min(deadline)),
+            _ => Phase::ClosingBy(deadline),
+        });
+        self.cut_lingering_short();
+        let mut closed = self.closed.subscribe();
+        closed.wait_for(Option::is_some).await.ok().and_then(|unsent| unsent.clone()).unwrap_or_default()
+    }
+
+    fn move_on(&self, next: impl FnOnce(Phase) -> Phase) {
+        let mut gate = self.gate.lock();
+        gate.phase = next(gate.phase);
+        gate.sender.iter().for_each(|sender| sender.producer().wake());
+    }
+
+    /// librdkafka ignores `linger.ms` only while a thread waits in its flush, so one does until the sends so far are over.
+    fn cut_lingering_short(&self) {
+        if self.settings.properties.get("linger.ms") == Some("0") {
+            return;
+        }
+        let mut gate = self.gate.lock();
+        let Some((mut done, sender)) = gate.ledger.flush().zip(gate.sender.as_ref()) else { return };
+        let producer = Arc::downgrade(sender.producer());
+        drop(gate);
+        // Without the thread, the flush still ends when the linger does.
+        drop(spawn("kafka-flush", move || {
+            while done.try_recv() == Err(tokio::sync::oneshot::error::TryRecvError::Empty)
+                && producer.upgrade().is_some_and(|producer| !producer.hurry(HURRY_STEP))
+            {}
+        }));
+    }
+}

@@ -1,0 +1,140 @@
+//! The thread that takes librdkafka's reports. It also replaces a producer that has failed, and sees a close through.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::SendResult;
+use super::callbacks::Job;
+use super::ledger::Place;
+use super::pending::{Pending, Sequel, log_unobserved};
+use super::pipeline::{Phase, Pipeline};
+use crate::client::producer::{Producer, Reports, Sender, Written};
+use crate::error::Unsent;
+use crate::record::TopicName;
+
+/// How often to look round while nothing is due. Reports, errors and a close all wake the thread sooner.
+const IDLE_WAIT: Duration = Duration::from_secs(1);
+
+/// How often to look round during a close or after a fatal error.
+const BUSY_WAIT: Duration = Duration::from_millis(2);
+
+/// How long past its deadline a close waits for the sends that it has failed, and for their callbacks.
+const PURGE_GRACE: Duration = Duration::from_millis(150);
+
+/// The least time between two replacements, for an error that every new producer meets.
+const REPLACEMENT_GAP: Duration = Duration::from_secs(1);
+
+struct Reporter<'a> {
+    pipeline: &'a Pipeline,
+    producer: Arc<Producer<Pending>>,
+    has_failed: bool,
+    may_replace_at: Instant,
+    /// Failures since a close began, by topic.
+    unsent: BTreeMap<TopicName, u64>,
+    places: Vec<Place>,
+}
+
+pub(super) fn run(pipeline: &Pipeline, producer: Arc<Producer<Pending>>) {
+    let (unsent, places) = Default::default();
+    let mut reporter = Reporter { pipeline, producer, has_failed: false, may_replace_at: Instant::now(), unsent, places };
+    let mut wait = IDLE_WAIT;
+    loop {
+        let producer = Arc::clone(&reporter.producer);
+        let reported = producer.poll(wait).map(|reports| reporter.resolve(reports));
+        // While reports flow and nothing else is going on, there is nothing to look at.
+        if reported == Some(Phase::Open) && !reporter.has_failed {
+            continue;
+        }
+        match reporter.look_round() {
+            Some(next) => wait = next,
+            None => break,
+        }
+    }
+    pipeline.callbacks.end();
+    let sender = pipeline.gate.lock().sender.take();
+    drop(sender);
+}
+
+impl Reporter<'_> {
+    fn resolve(&mut self, reports: Reports<'_, Pending>) -> Phase {
+        let (mut failed, mut unobserved) = (0, None);
+        let reported = self.pipeline.callbacks.extend(|jobs| {
+            reports.for_each(|topic, pending, result| {
+                failed += u64::from(result.is_err());
+                let sent = |Written { partition, offset, timestamp }| SendResult { topic: topic.clone(), partition, offset, timestamp };
+                match pending.resolve(result.map(sent)) {
+                    Sequel::Run(callback, outcome) => return jobs.push(Job { callback, outcome, place: pending.place }),
+                    // The records of one batch fail for one reason, so one line does for them all.
+                    Sequel::Unobserved(error) => unobserved.get_or_insert((error, 0)).1 += 1,
+                    Sequel::Nothing => {}
+                }
+                self.places.push(pending.place);
+            })
+        });
+        if let Some((error, records)) = unobserved {
+            log_unobserved(&error, records);
+        }
+
+        let mut gate = self.pipeline.gate.lock();
+        gate.ledger.release(&self.places);
+        self.places.clear();
+        if let (Some((topic, count)), Some(sender)) = (reported, &mut gate.sender) {
+            sender.note_reported(&topic, count);
+            if failed > 0 && matches!(gate.phase, Phase::ClosingBy(_)) {
+                *self.unsent.entry(topic).or_default() += failed;
+            }
+        }
+        gate.phase
+    }
+
+    /// Does what is due. Returns how long to wait for the next report, or `None` when the work is over.
+    fn look_round(&mut self) -> Option<Duration> {
+        if !self.has_failed
+            && let Some(reason) = self.producer.fatal_error()
+        {
+            tracing::error!(reason, "the producer has failed; its unconfirmed sends fail, and a new one takes over");
+            self.has_failed = true;
+        }
+        let gate = self.pipeline.gate.lock();
+        let sender = gate.sender.as_ref()?;
+        let (phase, is_idle, now) = (gate.phase, sender.is_idle(), Instant::now());
+        let mut is_overdue = false;
+        if let Phase::ClosingBy(deadline) = phase {
+            is_overdue = now >= deadline;
+            let is_over = gate.ledger.is_empty() || now.saturating_duration_since(deadline) >= PURGE_GRACE;
+            if is_over && self.pipeline.closed.borrow().is_none() {
+                for Unsent { topic, records } in sender.unreported() {
+                    *self.unsent.entry(topic).or_default() += records;
+                }
+                let unsent = std::mem::take(&mut self.unsent).into_iter().map(|(topic, records)| Unsent { topic, records });
+                self.pipeline.closed.send_replace(Some(unsent.collect()));
+            }
+        }
+        drop(gate);
+
+        if !is_idle && (is_overdue || self.has_failed) {
+            self.producer.purge();
+        }
+        match phase {
+            Phase::Open if self.has_failed && is_idle && now >= self.may_replace_at => self.replace_producer(),
+            Phase::Abandoned if is_idle => return None,
+            Phase::ClosingBy(_) if is_idle && self.pipeline.closed.borrow().is_some() => return None,
+            _ => {}
+        }
+        Some(if self.has_failed || matches!(phase, Phase::ClosingBy(_)) { BUSY_WAIT } else { IDLE_WAIT })
+    }
+
+    /// The failed producer takes no more records, and has reported all that it had, so order is kept.
+    fn replace_producer(&mut self) {
+        self.may_replace_at = Instant::now() + REPLACEMENT_GAP;
+        match Producer::new(&self.pipeline.settings.properties) {
+            Ok(producer) => {
+                let old = self.pipeline.gate.lock().sender.replace(Sender::new(Arc::clone(&producer)));
+                drop(old);
+                (self.producer, self.has_failed) = (producer, false);
+            }
+            Err(error) => tracing::error!(%error, "cannot make a new producer; sends fail until that works"),
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! The way from a user's values to the producer: encode, intercept, check, hand over.
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::hooks::Escort;
+use super::pending::{Outcome, tell_interceptors};
+use super::pipeline::Class;
+use super::{Destination, KafkaTemplate, SendFuture};
+use crate::client::producer::Outgoing;
+use crate::codec::{Encode, EncodeContext, Part};
+use crate::error::SendError;
+use crate::record::{Headers, ProducerRecord};
+
+/// A thread keeps its encoding buffers unless they have grown beyond this.
+const LARGEST_KEPT_BUFFER: usize = 1 << 20;
+
+thread_local! {
+    /// For a key and a value. They are taken out while in use, so an encoder may itself send.
+    static BUFFERS: Cell<[Vec<u8>; 2]> = const { Cell::new([Vec::new(), Vec::new()]) };
+}
+
+/// All of a record but its key and value.
+pub(super) struct Envelope<'a> {
+    pub(super) topic: &'a str,
+    pub(super) partition: Option<i32>,
+    pub(super) timestamp: Option<i64>,
+    pub(super) headers: Headers,
+}
+
+impl<'a> Envelope<'a> {
+    #[inline]
+    pub(super) fn to(topic: &'a str) -> Self {
+        Self { topic, partition: None, timestamp: None, headers: Headers::new() }
+    }
+}
+
+impl KafkaTemplate {
+    pub(super) fn submit(&self, envelope: Envelope<'_>, key: &dyn Encode, value: &dyn Encode) -> SendFuture {
+        let Envelope { topic, partition, timestamp, mut headers } = envelope;
+        let mut buffers = BUFFERS.try_with(Cell::take).unwrap_or_default();
+        let [key_buffer, value_buffer] = &mut buffers;
+        let states = &self.family.hooks.states;
+        let encoded = key.encode(key_buffer, &mut EncodeContext::new(topic, Part::Key, &mut headers).with_states(states)).and_then(|key| {
+            let context = &mut EncodeContext::new(topic, Part::Value, &mut headers).with_states(states);
+            Ok((key, value.encode(value_buffer, context)?))
+        });
+        let sent = match encoded {
+            Ok((key, value)) => self.intercept(&Outgoing { topic, partition, timestamp, key, value, headers: &headers }),
+            Err(error) => Err(SendError::invalid(topic, error)),
+        };
+        for buffer in &mut buffers {
+            buffer.clear();
+            buffer.shrink_to(LARGEST_KEPT_BUFFER);
+        }
+        let _ = BUFFERS.try_with(|kept| kept.set(buffers));
+        sent.unwrap_or_else(|error| self.resolve_now(Err(error)))
+    }
+
+    /// Sends a dead letter or a retry as it is: past the hooks, and past the limits on the user's sends.
+    pub(crate) async fn send_for_recovery(&self, record: &Outgoing<'_>) -> Outcome {
+        match &self.family.destination {
+            Destination::Cluster(owner) => owner.0.send(record, Class::Recovery, None, None)?.await,
+            Destination::Fake(probe) => probe.send(owned(record)),
+        }
+    }
+
+    #[inline]
+    fn intercept(&self, record: &Outgoing<'_>) -> Result<SendFuture, SendError> {
+        let hooks = &self.family.hooks;
+        if hooks.interceptors.is_none() && hooks.partitioner.is_none() {
+            return self.hand_over(record, None);
+        }
+        let mut record = owned(record);
+        for interceptor in hooks.interceptors.iter().flat_map(|all| all.iter()) {
+            interceptor.on_send(&mut record).map_err(|error| SendError::invalid(&record.topic, error))?;
+        }
+        let partitioner = hooks.partitioner.as_ref().filter(|_| record.partition.is_none());
+        let partitioner = partitioner.map(|partitioner| (Arc::clone(partitioner), record.clone()));
+        let escort = Escort { interceptors: hooks.interceptors.clone(), partitioner };
+        let ProducerRecord { topic, partition, timestamp, key, value, headers } = &record;
+        let (key, value) = (key.as_deref(), value.as_deref());
+        let record = Outgoing { topic, partition: *partition, timestamp: *timestamp, key, value, headers };
+        self.hand_over(&record, Some(Box::new(escort)))
+    }
+
+    #[inline]
+    fn hand_over(&self, record: &Outgoing<'_>, escort: Option<Box<Escort>>) -> Result<SendFuture, SendError> {
+        // To librdkafka these would mean "any partition" and "now".
+        if let Some(partition) = record.partition.filter(|partition| *partition < 0) {
+            return Err(SendError::invalid(record.topic, format!("partitions count from 0, so there is no {partition}")));
+        }
+        if let Some(timestamp) = record.timestamp.filter(|timestamp| *timestamp < 1) {
+            return Err(SendError::invalid(record.topic, format!("a timestamp must be at least 1, not {timestamp}")));
+        }
+        match &self.family.destination {
+            Destination::Cluster(owner) => {
+                // Counted first, since the report may come before `send` returns.
+                let scope = self.scope.as_ref().inspect(|scope| scope.begin());
+                let sent = owner.0.send(record, Class::User, scope, escort);
+                sent.inspect_err(|error| scope.into_iter().for_each(|scope| scope.end(Some(error))))
+            }
+            Destination::Fake(probe) => Ok(self.resolve_now(probe.send(owned(record)))),
+        }
+    }
+
+    /// Ends a send that the producer never had.
+    #[cold]
+    fn resolve_now(&self, outcome: Outcome) -> SendFuture {
+        if let (Some(scope), Err(error)) = (&self.scope, &outcome) {
+            scope.begin();
+            scope.end(Some(error));
+        }
+        tell_interceptors(self.family.hooks.interceptors.as_deref().unwrap_or_default(), &outcome);
+        SendFuture::ready(outcome)
+    }
+}
+
+fn owned(record: &Outgoing<'_>) -> ProducerRecord {
+    let Outgoing { topic, partition, timestamp, key, value, headers } = *record;
+    let [key, value] = [key, value].map(|field| field.map(Bytes::copy_from_slice));
+    ProducerRecord { topic: topic.into(), partition, timestamp, key, value, headers: headers.clone() }
+}
