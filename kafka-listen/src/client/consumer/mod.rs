@@ -1,0 +1,292 @@
+//! One member of a consumer group, driven by the one thread that owns it.
+//!
+//! Rebalances, commit results and errors come as events on the group's queue. Records never do: each partition has
+//! a [`PartitionQueue`] of its own, opened before it is assigned.
+
+mod list;
+mod message;
+mod queue;
+mod trouble;
+
+use std::collections::BTreeMap;
+use std::ptr;
+use std::rc::Rc;
+use std::time::Duration;
+
+use rdkafka::bindings::{self as c, rd_kafka_resp_err_t as Code};
+
+use self::list::{Entry, List, c_name};
+use self::queue::WatchedQueue;
+pub(crate) use self::queue::{Fetched, PartitionQueue};
+pub(crate) use self::trouble::{Severity, Trouble};
+use super::native::About;
+use super::{Event, Kind, Native, events, log, millis, text};
+use crate::config::Properties;
+use crate::error::Error;
+use crate::policy::window::Position;
+use crate::record::{TopicName, TopicPartition};
+
+/// For calls that wait only on librdkafka's own threads, or whose answer we can do without.
+const SHORT_WAIT: Duration = Duration::from_secs(2);
+
+/// syslog's level for the lines that the `debug` property turns on.
+const DEBUG_LEVEL: i32 = 7;
+
+/// How librdkafka prints the id of a topic that it has only just heard of.
+const NO_TOPIC_ID: &str = "AAAAAAAAAAAAAAAAAAAAAA";
+
+pub(crate) enum ConsumerEvent {
+    /// To be answered with [`Consumer::assign`].
+    Assign(Vec<TopicPartition>),
+    /// To be answered with [`Consumer::unassign`].
+    Revoke(Vec<TopicPartition>),
+    /// The answer to [`Consumer::commit`]: the partitions that failed, sorted.
+    Committed(Vec<(TopicPartition, Trouble)>),
+    /// A topic was deleted and created again. librdkafka goes on reading it at the old offsets.
+    TopicIdChanged,
+    Trouble(Trouble),
+}
+
+/// What a group has stored for a partition.
+pub(crate) struct Committed {
+    pub(crate) position: Position,
+    pub(crate) metadata: Vec<u8>,
+}
+
+pub(crate) struct Commit<'a> {
+    pub(crate) partition: &'a TopicPartition,
+    pub(crate) position: Position,
+    pub(crate) metadata: &'a str,
+}
+
+pub(crate) struct Consumer {
+    events: WatchedQueue,
+    client: Rc<Native>,
+    user_wants_debug: bool,
+}
+
+impl Consumer {
+    /// `wake` is called from librdkafka's threads when there is an event, and must only signal.
+    pub(crate) fn new(mut properties: Properties, wake: impl Fn() + Send + Sync + 'static) -> Result<Self, Error> {
+        let debug = properties.get("debug").map(str::to_owned).filter(|debug| !debug.is_empty());
+        // Only a debug line tells that a topic's id has changed, and it comes before any record of the new topic.
+        properties.set("debug", debug.as_ref().map_or_else(|| "metadata".to_owned(), |debug| format!("{debug},metadata")));
+        properties.set("log_level", DEBUG_LEVEL);
+        properties.set("enable.partition.eof", true);
+        let wanted = events::ERROR | events::LOG | c::RD_KAFKA_EVENT_REBALANCE | c::RD_KAFKA_EVENT_OFFSET_COMMIT;
+        let client = Rc::new(Native::new(Kind::Consumer, &properties, wanted)?);
+        // SAFETY: the client is live and has a group, and the reference to its queue is ours.
+        let events = unsafe {
+            c::rd_kafka_poll_set_consumer(client.ptr());
+            WatchedQueue::new(&client, c::rd_kafka_queue_get_consumer(client.ptr()), wake)
+        };
+        Ok(Self { events, client, user_wants_debug: debug.is_some() })
+    }
+
+    /// Replaces the subscription.
+    pub(crate) fn subscribe<'a>(&self, topics: impl Iterator<Item = &'a TopicName>) -> Result<(), Trouble> {
+        let mut list = List::new();
+        for topic in topics {
+            list.add(topic, -1);
+        }
+        // SAFETY: the client and the list are live, and the list is copied.
+        Trouble::check(unsafe {
+            match list.entries() {
+                [] => c::rd_kafka_unsubscribe(self.ptr()),
+                _ => c::rd_kafka_subscribe(self.ptr(), list.ptr()),
+            }
+        })
+    }
+
+    /// Has the group notice added partitions now. Only a listing of all topics does that.
+    pub(crate) fn refresh_metadata(&self) -> bool {
+        self.client.metadata(About::AllTopics, SHORT_WAIT).is_ok()
+    }
+
+    /// Never waits. Calling it also tells librdkafka that the member is alive.
+    pub(crate) fn next_event(&self) -> Option<ConsumerEvent> {
+        std::iter::from_fn(|| self.events.poll()).find_map(|event| self.read(&event))
+    }
+
+    fn read(&self, event: &Event) -> Option<ConsumerEvent> {
+        // SAFETY: the list, if there is one, lives as long as the event.
+        let entries = unsafe { list::entries(c::rd_kafka_event_topic_partition_list(event.ptr())) };
+        let names = || entries.iter().map(Entry::name).collect();
+        match (event.kind(), event.error()) {
+            (c::RD_KAFKA_EVENT_REBALANCE, Some((Code::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS, _))) => {
+                Some(ConsumerEvent::Assign(names()))
+            }
+            (c::RD_KAFKA_EVENT_REBALANCE, _) => Some(ConsumerEvent::Revoke(names())),
+            (c::RD_KAFKA_EVENT_OFFSET_COMMIT, error) => {
+                let of_all = error.map(|(code, reason)| Trouble::new(code, reason));
+                let failure = |entry: &Entry| Some((entry.name(), entry.result().err().or_else(|| of_all.clone())?));
+                let mut failures: Vec<_> = entries.iter().filter_map(failure).collect();
+                failures.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
+                Some(ConsumerEvent::Committed(failures))
+            }
+            (events::LOG, _) => self.read_log(event),
+            (_, error) => error.map(|(code, reason)| {
+                ConsumerEvent::Trouble(match self.client.fatal_error() {
+                    Some((_, reason)) => Trouble::new(Code::RD_KAFKA_RESP_ERR__FATAL, reason),
+                    None => Trouble::new(code, reason),
+                })
+            }),
+        }
+    }
+
+    fn read_log(&self, event: &Event) -> Option<ConsumerEvent> {
+        let (mut facility, mut line, mut level) = (ptr::null(), ptr::null(), DEBUG_LEVEL);
+        // SAFETY: the strings live as long as the event.
+        let (facility, line) = unsafe {
+            c::rd_kafka_event_log(event.ptr(), &raw mut facility, &raw mut line, &raw mut level);
+            (text(facility), text(line))
+        };
+        if level < DEBUG_LEVEL || self.user_wants_debug {
+            log(level, &facility, &line);
+        }
+        let (_, ids) = line.split_once(" changed id from ")?;
+        (!ids.contains(NO_TOPIC_ID)).then_some(ConsumerEvent::TopicIdChanged)
+    }
+
+    /// Gives a partition a queue of its own. Do it before each assignment, once the last such queue is dropped.
+    pub(crate) fn open_queue(&self, name: &TopicPartition, wake: impl Fn() + Send + Sync + 'static) -> PartitionQueue {
+        let topic = c_name(&name.topic);
+        // SAFETY: the client is a live consumer, and the reference to the queue is ours.
+        let queue = unsafe {
+            WatchedQueue::new(&self.client, c::rd_kafka_queue_get_partition(self.ptr(), topic.as_ptr(), name.partition), wake)
+        };
+        PartitionQueue::new(name.clone(), queue)
+    }
+
+    /// Starts fetching, in answer to an assignment or, if `fixed`, outside any.
+    pub(crate) fn assign(&self, positions: &[(TopicPartition, Option<Position>)], fixed: bool) -> Result<(), Trouble> {
+        let mut list = List::new();
+        for (name, position) in positions {
+            let entry = list.add(&name.topic, name.partition);
+            if let Some(position) = position {
+                entry.set_position(*position);
+            }
+        }
+        // SAFETY: the client and the list are live, and the list is copied.
+        unsafe {
+            if fixed || self.is_cooperative() {
+                take_error(c::rd_kafka_incremental_assign(self.ptr(), list.ptr()))
+            } else {
+                Trouble::check(c::rd_kafka_assign(self.ptr(), list.ptr()))
+            }
+        }
+    }
+
+    /// Answers a revocation.
+    pub(crate) fn unassign(&self, names: &[TopicPartition]) -> Result<(), Trouble> {
+        // SAFETY: the client and the list are live, and the list is copied.
+        unsafe {
+            if self.is_cooperative() {
+                take_error(c::rd_kafka_incremental_unassign(self.ptr(), List::of(names).ptr()))
+            } else {
+                Trouble::check(c::rd_kafka_assign(self.ptr(), ptr::null()))
+            }
+        }
+    }
+
+    fn is_cooperative(&self) -> bool {
+        // SAFETY: the client is live, and the name is static or null.
+        unsafe { text(c::rd_kafka_rebalance_protocol(self.ptr())) == "COOPERATIVE" }
+    }
+
+    /// Whether the group has given this member's partitions away without asking.
+    pub(crate) fn assignment_lost(&self) -> bool {
+        // SAFETY: the client is live.
+        unsafe { c::rd_kafka_assignment_lost(self.ptr()) != 0 }
+    }
+
+    /// The commits of those of `names` that have one.
+    pub(crate) fn committed(
+        &self,
+        names: &[TopicPartition],
+        timeout: Duration,
+    ) -> Result<BTreeMap<TopicPartition, Committed>, Trouble> {
+        let list = List::of(names);
+        if !names.is_empty() {
+            // SAFETY: the client and the list are live, and nothing else refers to the list.
+            Trouble::check(unsafe { c::rd_kafka_committed(self.ptr(), list.ptr(), millis(timeout)) })?;
+        }
+        let mut found = BTreeMap::new();
+        for entry in list.entries() {
+            entry.result().or_else(|trouble| if trouble.severity == Severity::MissingTopic { Ok(()) } else { Err(trouble) })?;
+            if let Some(position) = entry.position() {
+                found.insert(entry.name(), Committed { position, metadata: entry.metadata().to_vec() });
+            }
+        }
+        Ok(found)
+    }
+
+    /// Sends a commit. Unless this fails, one [`ConsumerEvent::Committed`] follows.
+    pub(crate) fn commit<'a>(&self, commits: impl Iterator<Item = Commit<'a>>) -> Result<(), Trouble> {
+        let mut list = List::new();
+        for Commit { partition, position, metadata } in commits {
+            list.add(&partition.topic, partition.partition).set_position(position).set_metadata(metadata);
+        }
+        // SAFETY: the client, the list and the queue are live, and the list is copied.
+        Trouble::check(unsafe { c::rd_kafka_commit_queue(self.ptr(), list.ptr(), self.events.ptr(), None, ptr::null_mut()) })
+    }
+
+    /// Stops fetching, and voids what has been fetched.
+    pub(crate) fn pause(&self, names: &[TopicPartition]) {
+        // SAFETY: the client and the list are live. It fails only for a partition that librdkafka does not have.
+        unsafe { c::rd_kafka_pause_partitions(self.ptr(), List::of(names).ptr()) };
+    }
+
+    pub(crate) fn resume(&self, names: &[TopicPartition]) {
+        // SAFETY: as for `pause`.
+        unsafe { c::rd_kafka_resume_partitions(self.ptr(), List::of(names).ptr()) };
+    }
+
+    /// Returns the partitions that have moved. One that has not started fetching does not.
+    pub(crate) fn seek(&self, targets: &[(TopicPartition, Position)]) -> Vec<TopicPartition> {
+        let mut list = List::new();
+        for (name, position) in targets {
+            list.add(&name.topic, name.partition).set_position(*position);
+        }
+        // SAFETY: the client and the list are live. After a timeout, the entries say which were not answered.
+        let _ = unsafe { take_error(c::rd_kafka_seek_partitions(self.ptr(), list.ptr(), millis(SHORT_WAIT))) };
+        list.entries().iter().filter(|entry| entry.result().is_ok()).map(Entry::name).collect()
+    }
+
+    /// The start and the end of a partition's log, as of its last fetch.
+    pub(crate) fn watermarks(&self, name: &TopicPartition) -> (Option<i64>, Option<i64>) {
+        let (topic, mut start, mut end) = (c_name(&name.topic), -1, -1);
+        // SAFETY: the client is live, and the name is only read.
+        unsafe { c::rd_kafka_get_watermark_offsets(self.ptr(), topic.as_ptr(), name.partition, &raw mut start, &raw mut end) };
+        ((start >= 0).then_some(start), (end >= 0).then_some(end))
+    }
+
+    /// Starts to leave the group. Returns false if a fatal error has already ended the membership.
+    pub(crate) fn begin_close(&self) -> bool {
+        // SAFETY: the client and the queue are live.
+        unsafe { take_error(c::rd_kafka_consumer_close_queue(self.ptr(), self.events.ptr())) }.is_ok()
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        // SAFETY: the client is live.
+        unsafe { c::rd_kafka_consumer_closed(self.ptr()) != 0 }
+    }
+
+    fn ptr(&self) -> *mut c::rd_kafka_t {
+        self.client.ptr()
+    }
+}
+
+/// # Safety
+/// `error` is null, or ours to free.
+unsafe fn take_error(error: *mut c::rd_kafka_error_t) -> Result<(), Trouble> {
+    if error.is_null() {
+        return Ok(());
+    }
+    // SAFETY: the caller vouches for it, and its text is copied before it is freed.
+    unsafe {
+        let trouble = Trouble::new(c::rd_kafka_error_code(error), text(c::rd_kafka_error_string(error)));
+        c::rd_kafka_error_destroy(error);
+        Err(trouble)
+    }
+}
