@@ -2,6 +2,8 @@
 
 mod kafka;
 pub mod logs;
+#[cfg(doctest)]
+mod manual;
 
 pub use kafka::{Kafka, unique};
 pub use wire::{Process, Record, tools, wait};
