@@ -76,8 +76,10 @@ impl Tenure {
         let mut changes = broker.metadata_changes();
         let mut metadata = broker.metadata();
         let write_timeout_ms = broker.settings().long(M::WRITE_TIMEOUT_SETTING);
-        let mut env = Env { now: broker.clock.now_ms(), catalog: &*metadata, journal: self };
-        let mut shard = Shard::new(machine, end_offset, write_timeout_ms, &mut env);
+        let mut shard = {
+            let mut env = Env { now: broker.clock.now_ms(), catalog: &*metadata, journal: self };
+            Shard::new(machine, end_offset, write_timeout_ms, &mut env)
+        };
         let mut waiting = BTreeMap::<Ticket, Finish<M>>::new();
         let mut high_watermark = 0;
 
