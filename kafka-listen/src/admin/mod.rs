@@ -131,7 +131,7 @@ impl Admin {
         };
         match topics.iter().try_for_each(|topic| check_topic_name(topic)) {
             Ok(()) => self.ask(action, timeout, move |client, timeout| attempt(client, &topics, timeout)).await,
-            Err(reason) => Err(Error::Admin { action, reason }),
+            Err(reason) => Err(Error::Admin { action, reason, retriable: false }),
         }
     }
 
@@ -152,7 +152,7 @@ impl Admin {
                     Err(Refusal { is_passing: true, .. }) if Instant::now() + 2 * pause < deadline && is_wanted() => {}
                     Err(Refusal { reason, is_passing }) => {
                         let detail = connection_error.filter(|_| is_passing).map(|error| format!(" ({error})"));
-                        return Err(Error::Admin { action, reason: reason + &detail.unwrap_or_default() });
+                        return Err(Error::Admin { action, reason: reason + &detail.unwrap_or_default(), retriable: is_passing });
                     }
                 }
                 std::thread::sleep(pause);

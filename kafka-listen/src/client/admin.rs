@@ -156,6 +156,7 @@ impl AdminClient {
         Ok(())
     }
 
+    /// Empty for a topic that does not exist.
     pub(crate) fn topic_settings(&self, topic: &str, timeout: Duration) -> Result<BTreeMap<String, String>, Refusal> {
         let name = c_string(topic)?;
         // SAFETY: the resource copies the name, and the request copies the resource.
@@ -173,6 +174,7 @@ impl AdminClient {
             let Some(&resource) = found.first() else { return Ok(BTreeMap::new()) };
             match c::rd_kafka_ConfigResource_error(resource) {
                 Code::RD_KAFKA_RESP_ERR_NO_ERROR => {}
+                Code::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART => return Ok(BTreeMap::new()),
                 code => return Err(code.into()),
             }
             let entries = array(c::rd_kafka_ConfigResource_configs(resource, &raw mut entries), entries);

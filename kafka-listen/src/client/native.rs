@@ -113,13 +113,12 @@ impl Native {
         let deadline = Instant::now() + CONNECT_TIMEOUT;
         let mut reason = None;
         loop {
-            // A slow broker gets its answer in with the rest of the time.
             let left = deadline.saturating_duration_since(Instant::now());
-            if self.metadata(About::Brokers, if left > 2 * PROBE_TIMEOUT { PROBE_TIMEOUT } else { left / 2 }).is_ok() {
+            if self.metadata(About::Brokers, left.min(PROBE_TIMEOUT)).is_ok() {
                 return Ok(());
             }
             reason = main.last_error().or(reason);
-            if left <= 4 * RETRY_PAUSE {
+            if Instant::now() + RETRY_PAUSE >= deadline {
                 return Err(Error::Unreachable {
                     servers: properties.get("bootstrap.servers").unwrap_or_default().to_owned(),
                     reason: reason.unwrap_or_else(|| format!("no answer within {CONNECT_TIMEOUT:?}")),

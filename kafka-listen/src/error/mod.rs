@@ -32,6 +32,8 @@ pub enum Error {
         action: String,
         /// The answer.
         reason: String,
+        /// Whether time ran out on trouble that may pass, as opposed to a refusal.
+        retriable: bool,
     },
 
     /// A listener's options are wrong, or do not suit its handler.

@@ -1,6 +1,6 @@
 //! Makes sure that a dead-letter or retry topic is there, and fit for the records of its source.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -57,7 +57,7 @@ impl Topics {
             (Some(existing), _) => existing.partitions,
             (None, _) if !self.may_create => {
                 let action = format!("use topic `{}` for the failed records of `{}`", target.name, target.source);
-                return Err(Error::Admin { action, reason: "it does not exist, and `create_topics` is false".to_owned() });
+                return Err(Error::Admin { action, reason: "it does not exist, and `create_topics` is false".to_owned(), retriable: false });
             }
             (None, source) => {
                 let partitions = source.map_or(1, |source| source.partitions);
@@ -79,7 +79,10 @@ impl Topics {
         let plain = NewTopic::new(target.name).partitions(partitions).config("cleanup.policy", "delete");
 
         // A service may well lack the right to read these, and Kafka's defaults are then the best guess.
-        let settings = self.admin.topic_settings(target.source).await.unwrap_or_default();
+        let settings = match self.admin.topic_settings(target.source).await {
+            Err(Error::Admin { retriable: false, .. }) => BTreeMap::new(),
+            result => result?,
+        };
         let setting = |name: &str| settings.get(name).and_then(|value| value.parse::<i64>().ok());
         let record_limit = setting("max.message.bytes").unwrap_or(0).max(USUAL_RECORD_LIMIT) + HEADER_ROOM;
         let mut fitted = NewTopic { replicas, ..plain.clone() }.config("max.message.bytes", record_limit.min(i32::MAX.into()));
@@ -89,7 +92,10 @@ impl Topics {
             fitted = fitted.config("retention.ms", if kept < 0 { -1 } else { kept.max(RETRY_RETENTION_MS).saturating_add(delay) });
         }
 
-        let Err(error) = self.admin.create(&[fitted]).await else { return Ok(()) };
+        let error = match self.admin.create(&[fitted]).await {
+            Err(error @ Error::Admin { retriable: false, .. }) => error,
+            result => return result,
+        };
         // A cluster with a policy on topics may take nothing but its own defaults.
         self.admin.create(&[plain]).await?;
         tracing::warn!(topic = %target.name, %error, "created with the cluster's defaults, since those of its source were refused");
