@@ -20,13 +20,19 @@ impl Queue {
     /// The queue for errors, log lines and delivery reports.
     pub(super) fn main(client: &Native) -> Self {
         // SAFETY: the client is live.
-        Self(NonNull::new(unsafe { c::rd_kafka_queue_get_main(client.ptr()) }).expect("a client has a main queue"))
+        unsafe { Self::adopt(c::rd_kafka_queue_get_main(client.ptr())) }
     }
 
     /// An empty queue, for the answer to one request.
     pub(super) fn new(client: &Native) -> Self {
         // SAFETY: the client is live.
-        Self(NonNull::new(unsafe { c::rd_kafka_queue_new(client.ptr()) }).expect("librdkafka aborts when out of memory"))
+        unsafe { Self::adopt(c::rd_kafka_queue_new(client.ptr())) }
+    }
+
+    /// # Safety
+    /// `queue` is a reference to a live queue, which this takes over.
+    pub(super) unsafe fn adopt(queue: *mut c::rd_kafka_queue_t) -> Self {
+        Self(NonNull::new(queue).expect("librdkafka has this queue"))
     }
 
     pub(super) fn ptr(&self) -> *mut c::rd_kafka_queue_t {

@@ -123,6 +123,10 @@ impl KafkaConfig {
         let backoff = options.backoff.unwrap_or(Duration::from_millis(200));
         let mut properties = self.common.for_consumer();
         properties.overlay(&self.consumer);
+        // Two listeners of one group would fence each other if they shared the app's instance id.
+        if let Some(instance) = properties.get("group.instance.id") {
+            properties.set("group.instance.id", derived_name(&format!("{instance}-{id}"), ""));
+        }
         properties.overlay(&options.properties);
         Ok(ListenerSettings {
             subscription: self.subscription(options.topics)?,
