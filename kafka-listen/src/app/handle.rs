@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
-use super::{JOIN_WAIT, Unfinished};
+use super::JOIN_WAIT;
 use crate::container::{Container, SeekTo};
-use crate::error::Error;
+use crate::error::{Error, Unfinished};
 use crate::health::{Health, ListenerHealth, ProblemKind};
 use crate::policy::retry::after;
 use crate::record::TopicPartition;

@@ -11,10 +11,10 @@ use std::time::{Duration, Instant};
 use tokio::sync::{mpsc, watch};
 
 pub use self::handle::AppHandle;
-pub use self::running::{RunningApp, Unfinished};
-use crate::admin::NewTopic;
+pub use self::running::RunningApp;
+use crate::admin::Admin;
 use crate::codec::States;
-use crate::config::{KafkaConfig, ListenerSettings};
+use crate::config::{KafkaConfig, ListenerSettings, NewTopic};
 use crate::container::{Container, Services};
 use crate::error::Error;
 use crate::handler::HandlerInterceptor;
@@ -111,12 +111,14 @@ impl KafkaApp {
     /// If a listener's settings or state are wrong, the cluster does not answer within 10 s, or it refuses a listener.
     pub async fn start(self) -> Result<RunningApp, Error> {
         let settings = self.check()?;
-        let template = match self.template {
-            Some(template) => template,
-            None => KafkaTemplate::new(&self.config).await?,
+        let template = async {
+            match self.template {
+                Some(template) => Ok(template),
+                None => KafkaTemplate::new(&self.config).await,
+            }
         };
+        let (template, admin) = tokio::try_join!(template, Admin::connect(&self.config))?;
         let template = template.with_states(self.states.clone());
-        let admin = template.admin(&self.config).await?;
         let declared: Vec<NewTopic> = self.config.declared_topics().iter().cloned().chain(self.topics).collect();
         admin.create(&declared).await?;
 

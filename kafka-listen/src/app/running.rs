@@ -56,7 +56,7 @@ impl RunningApp {
         for container in self.handle.containers() {
             uncommitted.extend(container.stopped().await);
         }
-        let unsent = self.template.close(deadline.max(Instant::now() + CLOSE_GRACE)).await;
+        let unsent = self.template.close_by(deadline.max(Instant::now() + CLOSE_GRACE)).await;
         Unfinished { uncommitted, unsent }.into_result()
     }
 

@@ -49,9 +49,9 @@ pub(super) struct Assignment {
 }
 
 impl Dispatcher {
-    pub(super) fn start(context: Arc<Context>, paused: bool) -> Arc<Self> {
+    pub(super) fn start(context: Arc<Context>) -> Arc<Self> {
         let mut scheduler = Scheduler::new(context.rules(), fastrand::u64(..));
-        scheduler.set_paused(paused);
+        scheduler.set_paused(context.is_paused());
         let dispatcher = Arc::new(Self {
             context,
             stop: StopSignal::default(),
@@ -106,8 +106,9 @@ impl Dispatcher {
         });
     }
 
-    pub(super) fn set_paused(self: &Arc<Self>, paused: bool) {
-        self.interrupt(|state| state.scheduler.set_paused(paused));
+    /// Pauses or resumes as the listener now wants. That is read under the lock, so the last word stands.
+    pub(super) fn follow_pause(self: &Arc<Self>) {
+        self.interrupt(|state| state.scheduler.set_paused(self.context.is_paused()));
     }
 
     /// Stops all dispatch now, and has the poll threads drain until `deadline`, commit and leave.
@@ -121,10 +122,12 @@ impl Dispatcher {
     }
 
     /// Stops the listener for a reason of its own.
-    pub(super) fn fail(self: &Arc<Self>, kind: ProblemKind, message: String) {
+    pub(super) fn fail(self: &Arc<Self>, kind: ProblemKind, reason: String) {
         if self.stop.mark_failed() {
+            // Reported first, so that whoever sees the listener end also sees why.
+            self.context.problems.raise(kind, "", reason.clone());
             self.begin_stop(self.context.drain_deadline());
-            self.context.report_failure(kind, message);
+            self.context.tell_the_app(kind, reason);
         }
     }
 

@@ -31,30 +31,16 @@ use self::dispatch::Dispatcher;
 use self::member::{Command, MemberHandle};
 use crate::admin::OffsetSpec;
 use crate::config::ListenerSettings;
-use crate::error::Error;
-use crate::health::{ListenerHealth, ListenerState};
+use crate::error::{Error, Uncommitted};
+use crate::health::{ListenerHealth, ListenerState, PartitionHealth};
 use crate::listener::Listener;
-use crate::record::{TopicName, TopicPartition};
+use crate::record::TopicPartition;
 
 /// The time left for the last commit when handlers have used up the whole drain.
 pub(crate) const COMMIT_GRACE: Duration = Duration::from_secs(1);
 
 /// A poll thread that has missed its deadline by this much is left behind.
 const THREAD_GRACE: Duration = Duration::from_millis(250);
-
-/// Progress that a listener had made, and could not store before it let go of the partition.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Uncommitted {
-    /// The listener's id.
-    pub listener: String,
-    /// The topic.
-    pub topic: TopicName,
-    /// The partition.
-    pub partition: i32,
-    /// The offset that should have been committed. Records since the last commit will come again.
-    pub offset: i64,
-}
 
 /// Where to move a listener.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -188,7 +174,7 @@ impl Container {
         let mut names = run.partitions_held();
         match &only {
             Some(name) => names.retain(|held| held == name),
-            None => names.retain(|held| !self.context.is_retry_topic(&held.topic)),
+            None => names.retain(|held| self.context.recovery.is_source(&held.topic)),
         }
         let targets = self.offsets_for(&names, to).await?;
         let mut moved = 0;
@@ -287,7 +273,7 @@ impl Run {
         self.partitions_where(|_| true)
     }
 
-    fn partitions_where(&self, keep: impl Fn(&crate::health::PartitionHealth) -> bool) -> Vec<TopicPartition> {
+    fn partitions_where(&self, keep: impl Fn(&PartitionHealth) -> bool) -> Vec<TopicPartition> {
         let held = self.members.iter().flat_map(|member| member.status.partitions.lock().clone());
         held.filter(keep).map(|held| TopicPartition { topic: held.topic, partition: held.partition }).collect()
     }

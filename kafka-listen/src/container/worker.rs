@@ -125,7 +125,7 @@ impl Worker {
         let record = || span.get(index);
         let wanted = match &context.filter {
             // It passed the filter on its first topic.
-            _ if tenure.hops > 0 => context.is_our_retry(record()),
+            _ if tenure.hops > 0 => context.recovery.is_our_retry(record()),
             Some(filter) => catch(|| filter(record())).map_err(|panic| Fault {
                 cause: Arc::new(panic),
                 culprit: Some(record().offset()),

@@ -99,8 +99,8 @@ impl Consumer {
     }
 
     /// Has the group notice added partitions now. Only a listing of all topics does that.
-    pub(crate) fn refresh_metadata(&self) -> bool {
-        self.client.metadata(About::AllTopics, SHORT_WAIT).is_ok()
+    pub(crate) fn refresh_metadata(&self) {
+        let _ = self.client.metadata(About::AllTopics, SHORT_WAIT);
     }
 
     /// Never waits. Calling it also tells librdkafka that the member is alive.

@@ -33,8 +33,8 @@ impl Member {
     pub(super) fn follow(&mut self, topics: Arc<Topics>) {
         let before = std::mem::replace(&mut self.topics, topics);
         self.ids_in_doubt |= self.partitions.iter().any(|p| self.topics.id_of(&p.name.topic) != p.topic_id);
-        if self.context.settings.partitions.is_some() {
-            let mut ours = self.topics.fixed_share(&self.context, self.index);
+        if let Some(fixed) = &self.context.settings.partitions {
+            let mut ours = self.topics.fixed_share(fixed, self.index, self.context.settings.consumers);
             ours.retain(|name| self.position_of(name).is_none());
             self.assign(&ours);
         } else if !self.topics.names().eq(before.names()) {
@@ -72,7 +72,7 @@ impl Member {
             tracing::info!(listener = self.context.id, partitions = %summary(names), "assigned");
         }
 
-        let hook = self.context.run_hook(self.context.on_assigned.as_ref(), self.sources_among(names));
+        let hook = self.run_hook(self.context.on_assigned.as_ref(), names);
         let stopping = |member: &Self| member.dispatcher.stop.deadline().is_some();
         if !self.turn_until(self.context.drain_deadline(), |member| hook.is_finished() || stopping(member)) {
             tracing::warn!(listener = self.context.id, "the assignment hook is slow; handling starts without it");
@@ -109,7 +109,7 @@ impl Member {
         let thread = std::thread::current();
         Partition {
             queue: self.consumer.open_queue(&name, move || thread.unpark()),
-            tenure: self.dispatcher.open(self.topics.hops_of(&name.topic)),
+            tenure: self.dispatcher.open(self.topics.hops_of(&name.topic).unwrap_or(0)),
             window: Window::new(position, inherited, self.context.settles_out_of_order()),
             name,
             topic_id,
@@ -149,7 +149,7 @@ impl Member {
         let mut latest = BTreeMap::new();
         if self.context.settings.from == StartFrom::Latest && ours.is_empty() && !names.is_empty() {
             // A partition with no commit is new, and is read from its start, unless the whole group is new.
-            let all = self.context.first_partitions();
+            let all = self.context.first_partitions.lock().clone();
             let stored = committed(&all)?;
             if stored.is_empty() {
                 let ends = pollster::block_on(self.context.admin.offsets(&all, OffsetSpec::Latest));
@@ -213,11 +213,6 @@ impl Member {
             partition.oldest = None;
         }
         self.report(Instant::now());
-    }
-
-    /// Those of `names` that are not retry topics, which the user's hooks need not know about.
-    pub(super) fn sources_among(&self, names: &[TopicPartition]) -> Vec<TopicPartition> {
-        names.iter().filter(|name| self.topics.hops_of(&name.topic) == 0).cloned().collect()
     }
 }
 

@@ -219,7 +219,7 @@ impl Member {
 
     /// Parks and unparks partitions. Returns whether any was unparked.
     fn keep_to_budget(&mut self, waiting: Vec<Prefetched>, running_low: &[usize]) -> bool {
-        let to_park = flow::partitions_to_park(waiting, self.context.prefetch_budget());
+        let to_park = flow::partitions_to_park(waiting, self.context.settings.prefetch_bytes);
         if !to_park.is_empty() {
             tracing::debug!(listener = self.context.id, partitions = to_park.len(), "the prefetch budget is spent");
             self.consumer.pause(&self.names_of(&to_park));

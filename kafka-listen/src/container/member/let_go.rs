@@ -6,7 +6,8 @@ use std::time::Instant;
 use super::assign::summary;
 use super::partition::Partition;
 use super::{Member, Rebalance};
-use crate::container::{COMMIT_GRACE, Phase, Uncommitted};
+use crate::container::{COMMIT_GRACE, Phase};
+use crate::error::Uncommitted;
 use crate::health::ProblemKind;
 use crate::policy::schedule::TenureId;
 use crate::record::TopicPartition;
@@ -64,7 +65,7 @@ impl Member {
         self.dispatcher.stop_dispatch(&ids);
         held.iter().for_each(|index| self.partitions[*index].gated = true);
 
-        let hook = self.context.run_hook(self.context.on_revoked.as_ref(), self.sources_among(names));
+        let hook = self.run_hook(self.context.on_revoked.as_ref(), names);
         let drained = self.turn_until(deadline, |member| {
             let acks_out = || held.iter().any(|index| member.partitions[*index].tenure.has_held_acks());
             hook.is_finished() && !member.has_jobs_out(&ids) && !acks_out()
@@ -77,7 +78,7 @@ impl Member {
 
         // Commits go on during the flush, so a send that is stuck cannot keep them from the broker.
         self.commits.hurry = true;
-        let flush = self.context.flush_sends();
+        let flush = self.flush_sends();
         self.turn_until(deadline, |_| flush.is_finished());
         // While the group waits for our answer, no new generation can come to make a refused commit good.
         let refusals_allowed = self.commits.stale_generations + if self.dispatcher.stop.deadline().is_some() { 10 } else { 1 };

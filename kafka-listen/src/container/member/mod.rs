@@ -2,9 +2,11 @@
 
 mod assign;
 mod commits;
+mod errand;
 mod intake;
 mod let_go;
 mod partition;
+mod properties;
 mod report;
 
 use std::collections::VecDeque;
@@ -23,9 +25,9 @@ use super::context::Context;
 use super::dispatch::Dispatcher;
 use super::panic::catch;
 use super::topics::Topics;
-use super::{Phase, Uncommitted};
+use super::Phase;
 use crate::client::consumer::{Consumer, ConsumerEvent, Severity, Trouble};
-use crate::error::Error;
+use crate::error::{Error, Uncommitted};
 use crate::health::{PartitionHealth, ProblemKind};
 use crate::record::TopicPartition;
 
@@ -38,8 +40,8 @@ const WAIT_STEP: Duration = Duration::from_millis(2);
 pub(super) enum Command {
     /// The topics that the listener reads have changed.
     Topics(Arc<Topics>),
-    /// Replies with the partitions that this member holds, and so has moved.
-    Seek { targets: Vec<(TopicPartition, i64)>, moved: oneshot::Sender<Vec<TopicPartition>> },
+    /// Replies with how many of the partitions this member holds, and so has moved.
+    Seek { targets: Vec<(TopicPartition, i64)>, moved: oneshot::Sender<usize> },
     /// Replies whether this member had the record, unsettled.
     Skip { partition: TopicPartition, offset: i64, skipped: oneshot::Sender<bool> },
 }
@@ -71,35 +73,32 @@ impl MemberHandle {
     }
 }
 
-/// Starts member number `index` of a listener, and waits until it has made its consumer.
-pub(super) async fn spawn(dispatcher: &Arc<Dispatcher>, index: usize, topics: &Arc<Topics>) -> Result<MemberHandle, Error> {
-    let properties = dispatcher.context.consumer_properties(index, topics.partition_count())?;
+/// Starts member number `index` of a listener. If its consumer cannot be made, the listener fails.
+pub(super) fn spawn(dispatcher: &Arc<Dispatcher>, index: usize, topics: &Arc<Topics>) -> Result<MemberHandle, Error> {
+    let properties = properties::for_member(&dispatcher.context.settings, index, topics.partition_count());
     let status = Arc::new(Status {
         phase: watch::Sender::new(Phase::Joining),
         partitions: Mutex::default(),
         uncommitted: Mutex::default(),
     });
     let (commands, inbox) = mpsc::channel();
-    let (made, consumer_made) = oneshot::channel();
     let (dispatcher, shared_status) = (Arc::clone(dispatcher), Arc::clone(&status));
     let body = move || {
         dispatcher.stop.watch();
         let thread = thread::current();
-        match Consumer::new(&properties, move || thread.unpark()) {
+        match Consumer::new(properties, move || thread.unpark()) {
             Ok(consumer) => {
-                let _ = made.send(Ok(()));
                 let member = Member::new(Arc::clone(&dispatcher), index, consumer, inbox, Arc::clone(&shared_status));
                 if let Err(panic) = catch(|| member.run()) {
                     dispatcher.fail(ProblemKind::Fatal, format!("its poll thread failed: {panic}"));
                 }
             }
-            Err(error) => drop(made.send(Err(error))),
+            Err(error) => dispatcher.fail(ProblemKind::Fatal, error.to_string()),
         }
         shared_status.partitions.lock().clear();
         shared_status.phase.send_replace(Phase::Ended);
     };
     let thread = thread::Builder::new().name("kafka-poll".to_owned()).spawn(body).map_err(Error::Thread)?;
-    consumer_made.await.expect("the poll thread answers before it does anything else")?;
     let handle = MemberHandle { commands, thread: thread.thread().clone(), status };
     handle.send(Command::Topics(Arc::clone(topics)));
     Ok(handle)
@@ -114,7 +113,7 @@ struct Member {
     context: Arc<Context>,
     dispatcher: Arc<Dispatcher>,
     index: usize,
-    /// Sorted by name. Declared before the consumer, which cannot be destroyed while their queues exist.
+    /// Sorted by name.
     partitions: Vec<Partition>,
     consumer: Consumer,
     inbox: Receiver<Command>,
@@ -204,8 +203,8 @@ impl Member {
         } else if let Ok(command) = self.inbox.try_recv() {
             match command {
                 Command::Topics(topics) => self.follow(topics),
-                Command::Seek { targets, moved } => drop(moved.send(self.seek(targets))),
-                Command::Skip { partition, offset, skipped } => drop(skipped.send(self.skip(&partition, offset))),
+                Command::Seek { targets, moved } => _ = moved.send(self.seek(targets)),
+                Command::Skip { partition, offset, skipped } => _ = skipped.send(self.skip(&partition, offset)),
             }
         } else {
             return false;
@@ -232,7 +231,9 @@ impl Member {
                 self.commits.forbid();
                 self.dispatcher.fail(ProblemKind::Fatal, trouble.to_string());
             }
-            Severity::AssignorMismatch => self.dispatcher.fail(ProblemKind::Fatal, self.context.assignor_advice(trouble)),
+            Severity::AssignorMismatch => {
+ self.dispatcher.fail(ProblemKind::Fatal, properties::assignor_advice(&self.context.settings));
+ }
             // The topic watcher can tell whether these matter, and when they have healed.
             Severity::Disconnected | Severity::MissingTopic => {
                 tracing::debug!(listener = self.context.id, %trouble, "asking the cluster how it is");
@@ -249,12 +250,12 @@ impl Member {
         self.partitions.binary_search_by(|partition| partition.name.cmp(name)).ok()
     }
 
-    fn seek(&mut self, targets: Vec<(TopicPartition, i64)>) -> Vec<TopicPartition> {
-        let mut moved = Vec::new();
+    fn seek(&mut self, targets: Vec<(TopicPartition, i64)>) -> usize {
+        let mut moved = 0;
         for (name, offset) in targets {
             if let Some(index) = self.position_of(&name) {
                 self.partitions[index].restart_at = Some(offset);
-                moved.push(name);
+                moved += 1;
             }
         }
         self.restart_partitions();

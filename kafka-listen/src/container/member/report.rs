@@ -40,7 +40,7 @@ impl Member {
         }
         let Partition { name, window, fetch, .. } = partition;
         let position = window.first_open().offset;
-        let end = self.consumer.watermarks(name).1.max(self.context.known_end(name).filter(|_| fetch.starved));
+        let end = self.consumer.watermarks(name).1.max(self.context.known_ends.lock().get(name).copied().filter(|_| fetch.starved));
         PartitionHealth {
             topic: name.topic.clone(),
             partition: name.partition,

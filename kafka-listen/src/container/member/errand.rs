@@ -1,0 +1,58 @@
+//! Async work that a poll thread starts on the runtime, and waits for without blocking.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread::{self, Thread};
+
+use super::Member;
+use crate::container::panic::catch_async;
+use crate::listener::PartitionHook;
+use crate::record::TopicPartition;
+
+pub(super) struct Errand(Arc<AtomicBool>);
+
+impl Errand {
+    pub(super) fn is_finished(&self) -> bool {
+        self.0.load(SeqCst)
+    }
+}
+
+/// Marks an errand as finished however its task ends, even if the runtime drops it unrun.
+struct Finish(Arc<AtomicBool>, Thread);
+
+impl Drop for Finish {
+    fn drop(&mut self) {
+        self.0.store(true, SeqCst);
+        self.1.unpark();
+    }
+}
+
+impl Member {
+    /// Tells a hook of the user's about those of `names` that are not retry topics, if there are any.
+    pub(super) fn run_hook(&self, hook: Option<&PartitionHook>, names: &[TopicPartition]) -> Errand {
+        let sources: Vec<_> = names.iter().filter(|name| self.context.recovery.is_source(&name.topic)).cloned().collect();
+        let Some(hook) = hook.filter(|_| !sources.is_empty()).cloned() else { return Errand(Arc::new(true.into())) };
+        let listener = self.context.id.clone();
+        self.start_errand(async move {
+            if let Err(panic) = catch_async(async { hook(sources).await }).await {
+                tracing::error!(listener, error = ?panic.to_string(), "a rebalance hook failed");
+            }
+        })
+    }
+
+    /// Waits for sends that handlers made through the app's template, which no record waits for.
+    pub(super) fn flush_sends(&self) -> Errand {
+        let template = self.context.template.clone();
+        self.start_errand(async move { template.flush().await })
+    }
+
+    fn start_errand(&self, work: impl Future + Send + 'static) -> Errand {
+        let finished = Arc::new(AtomicBool::new(false));
+        let finish = Finish(Arc::clone(&finished), thread::current());
+        self.context.runtime.spawn(async move {
+            work.await;
+            drop(finish);
+        });
+        Errand(finished)
+    }
+}
