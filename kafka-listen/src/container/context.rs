@@ -171,7 +171,7 @@ impl Context {
         let (topic, partition, offset) = (record.topic(), record.partition(), fault.culprit.unwrap_or(record.offset()));
         // Debug-formatted, because an error may quote the record.
         let (attempt, error) = (tries.calls.saturating_add(1), fault.cause.to_string());
-        if fault.cause.kind() == FailureKind::Nacked {
+        if fault.cause.kind() == FailureKind::Nack {
             tracing::debug!(listener = self.id, %topic, partition, offset, attempt, "nacked");
         } else {
             tracing::warn!(listener = self.id, %topic, partition, offset, attempt, ?error, "the handler failed");

@@ -165,7 +165,7 @@ async fn survey(context: &Context, before: &Topics) -> Result<(Topics, Result<()
     let mut topics = Topics::default();
     for (hops, name) in sources.iter().flat_map(|source| chain(source).into_iter().enumerate()) {
         match described.get(&name) {
-            Some(&TopicInfo { id, partitions }) => {
+            Some(&TopicInfo { id, partitions, .. }) => {
                 let absent = settings.partitions.iter().flatten().filter(|fixed| **fixed >= partitions);
                 topics.missing.extend(absent.map(|fixed| format!("topic `{name}` has no partition {fixed} yet")));
                 topics.found.entry(name).or_insert(Found { id, partitions, hops });

@@ -107,7 +107,8 @@ impl Span {
 
     /// Drops the settled records at the front.
     pub(crate) fn drop_settled_front(&mut self) {
-        self.drop_front(self.unsettled().next().unwrap_or(self.len()));
+        let settled = self.unsettled().next().unwrap_or(self.len());
+        self.drop_front(settled);
     }
 
     /// Grows to cover `next`, if that follows directly in the same chunk.
