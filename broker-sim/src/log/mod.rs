@@ -44,7 +44,7 @@ pub(crate) use folder::Folder;
 pub(crate) use maintenance::Chore;
 use maintenance::Schedule;
 pub(crate) use producers::Producers;
-pub(crate) use read::{Fetched, TimedOffset};
+pub(crate) use read::TimedOffset;
 use segment::Segment;
 use store::Disk;
 pub(crate) use store::{LogStore, StoreOptions};
