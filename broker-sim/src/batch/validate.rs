@@ -71,12 +71,12 @@ pub(crate) fn validate(records: &Bytes, version: i16, rules: &BatchRules, now: i
     check_header(&sent)?;
 
     let mut unpacked = batch.unpack()?;
-    let found = check_records(&unpacked, rules, now)?;
+    unpacked.header.set_log_append_time(None);
+    let found = check_records(&unpacked, sent.log_append_time().is_some(), rules, now)?;
     let codec = rules.codec.unwrap_or(sent.codec()?);
     let (mut header, body) = if codec == sent.codec()? && found.numbered_in_order {
         (Header { max_timestamp: found.max_timestamp, ..sent }, records.slice(HEADER_BYTES..sent.size))
     } else {
-        unpacked.header.set_log_append_time(None);
         let rewritten = renumber(&unpacked, codec)?;
         check_size(&rewritten.header, rules)?;
         (rewritten.header, rewritten.body)
@@ -129,7 +129,7 @@ struct Found {
     numbered_in_order: bool,
 }
 
-fn check_records(unpacked: &Unpacked<'_>, rules: &BatchRules, now: i64) -> Result<Found, Rejection> {
+fn check_records(unpacked: &Unpacked<'_>, claims_append_time: bool, rules: &BatchRules, now: i64) -> Result<Found, Rejection> {
     let mut found = Found { max_timestamp: NO_TIMESTAMP, numbered_in_order: true };
     let (mut error, mut record_errors) = (InvalidRecord, Vec::new());
     let earliest = now.saturating_sub(rules.timestamp_before_max_ms);
@@ -144,7 +144,7 @@ fn check_records(unpacked: &Unpacked<'_>, rules: &BatchRules, now: i64) -> Resul
         } else if has_own_time && !(earliest..=latest).contains(&timestamp) {
             error = InvalidTimestamp;
             format!("Timestamp {timestamp} is outside the topic's range, {earliest} to {latest}.")
-        } else if !has_own_time && unpacked.header.log_append_time().is_some() {
+        } else if !has_own_time && claims_append_time {
             error = InvalidTimestamp;
             "A producer may not set the timestamp type to LogAppendTime.".to_owned()
         } else {

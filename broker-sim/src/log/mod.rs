@@ -77,7 +77,6 @@ pub(crate) struct Log {
     /// When the active segment got its first batch, and that batch's timestamp.
     active_since: Option<(i64, i64)>,
     schedule: Schedule,
-    lost_records: bool,
     /// The last failure that was logged. Clients that retry meet the same one many times a second.
     reported: String,
     closed: bool,
@@ -121,11 +120,6 @@ impl Log {
 
     pub fn saved_high_watermark(&self) -> i64 {
         self.saved.high_watermark
-    }
-
-    /// True if recovery found less than had been written.
-    pub fn lost_records(&self) -> bool {
-        self.lost_records
     }
 
     /// The leader epoch of the last record, even if that has been deleted.

@@ -74,7 +74,6 @@ impl Log {
             has_new_files: true,
             active_since: None,
             schedule: Schedule::new(now),
-            lost_records: false,
             reported: String::new(),
             closed: false,
         }
@@ -118,9 +117,7 @@ impl Log {
         }
         let (file, position, bytes) = (sound.file.path().display(), sound.size, sound.file.len()? - sound.size);
         tracing::warn!(broker = self.disk.broker, %file, position, bytes, "cutting a torn tail: {flaw}");
-        sound.file.set_len(sound.size)?;
-        self.lost_records = true;
-        Ok(())
+        sound.file.set_len(sound.size)
     }
 
     /// Brings the checkpoint into line with the records that were found.
@@ -131,7 +128,6 @@ impl Log {
             if !missing.is_empty() {
                 let (broker, folder) = (self.disk.broker, self.folder.display());
                 tracing::error!(broker, %folder, "the records at offsets {missing:?} are missing from the files");
-                self.lost_records = true;
             }
         }
         if start_offset > end {

@@ -147,14 +147,19 @@ impl Segment {
             && self.newest.is_some()
     }
 
-    /// Finds the end offset and the latest timestamp from the last index entries. False if they are wrong.
+    /// Finds the end offset and the latest timestamp from the last index entries. False if they are wrong,
+    /// or later ones are missing.
     fn read_tail(&mut self) -> Result<bool> {
         self.newest = self.times.last();
         let Some(mut cursor) = self.cursor_at(self.offsets.last())? else { return Ok(false) };
         if self.cursor_at_time(self.newest)?.is_none() {
             return Ok(false);
         }
+        let indexed_at = cursor.position();
         while let Some(header) = cursor.header()? {
+            if cursor.position() - indexed_at > self.index_interval {
+                return Ok(false);
+            }
             self.note_time(&header);
             cursor.skip(&header);
         }

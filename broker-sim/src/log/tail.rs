@@ -12,9 +12,9 @@ pub(super) fn is_torn(sound: &Extent, flaw: &Flaw, synced_below: i64) -> Result<
     let header = Header::parse(&sound.file.read(sound.size, HEADER_BYTES)?);
     match (flaw, header) {
         (_, Err(BadBatch::Incomplete)) => Ok(true),
-        (Flaw::Batch(BadBatch::Incomplete), Ok(header)) => Ok(!has_wrong_length(sound, &header, file_size)?),
-        // The checksum does not cover these fields, so the records may well be whole.
-        (Flaw::Offsets { .. } | Flaw::Epoch(_), _) => Ok(false),
+        (Flaw::Batch(BadBatch::Incomplete), Ok(header)) => Ok(!is_whole(sound, &header, file_size)?),
+        // The checksum does not cover these fields, so the records can be whole.
+        (Flaw::Offsets { .. } | Flaw::Epoch(_), Ok(header)) if is_whole(sound, &header, file_size)? => Ok(false),
         // A real power loss can leave any bytes at all where a write had not reached the disk.
         _ if sound.end_offset < synced_below => Ok(false),
         _ => {
@@ -30,9 +30,9 @@ pub(super) fn is_torn(sound: &Extent, flaw: &Flaw, synced_below: i64) -> Result<
     }
 }
 
-/// True if a batch that seems to run past the end of the file in fact ends earlier, as its checksum shows.
-/// Only places where another batch or the file's end would fit are tried.
-fn has_wrong_length(sound: &Extent, header: &Header, file_size: u64) -> Result<bool> {
+/// True if a batch's checksum shows that all of it is there, whatever its length field says. The places tried
+/// for its end are the file's end and each start of a later batch.
+fn is_whole(sound: &Extent, header: &Header, file_size: u64) -> Result<bool> {
     let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
     find_in_windows(sound, sound.size + CHECKED_FROM as u64, |start, window| {
         let step = window.len().min(SCAN_WINDOW);

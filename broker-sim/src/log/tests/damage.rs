@@ -15,7 +15,6 @@ fn a_tail_torn_at_any_byte_is_cut() {
         rig.log.close(Shutdown::Killed);
         rig.edit(3, names::LOG, |bytes| bytes.truncate(2 * BATCH + kept));
         rig.reopen().unwrap();
-        assert!(rig.log.lost_records());
         rig.fill(2);
         assert_eq!(rig.offsets(), Vec::from_iter(0..7));
     }
@@ -106,7 +105,6 @@ fn cutting_at_the_damage_by_hand_lets_the_log_start() {
     rig.edit(3, names::LOG, |bytes| bytes.truncate(BATCH));
     [6, 9].into_iter().for_each(|offset| fs::remove_file(rig.file(offset, names::LOG)).unwrap());
     rig.reopen().unwrap();
-    assert!(rig.log.lost_records());
     assert_eq!((rig.offsets(), rig.log.saved_high_watermark()), (vec![0, 1, 2, 3], 4));
 }
 
