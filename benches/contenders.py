@@ -53,24 +53,22 @@ def rust_program(name: str) -> Contender:
     return Contender(name, (build,), (TARGET / "release" / f"bench-{name}",))
 
 
+def jvm_program(name: str) -> Contender:
+    source, jars, classes = PEERS / "jvm" / name, BUILT / name / "jars", BUILT / name / "classes"
+    copy_jars = "org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies"
+    resolve = ("mvn", "--quiet", "--batch-mode", "--file", source / "pom.xml", f"-DoutputDirectory={jars}", copy_jars)
+    sources = [*source.glob("*.java"), *source.parent.glob("*.java")]
+    javac = ("javac", "-proc:none", "-parameters", "-cp", jars / "*", "-d", classes, *sources)
+    flags = ("-Xms2g", "-Xmx2g", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error")
+    return Contender(name, (resolve, javac), ("java", *flags, "-cp", f"{classes}:{jars}/*", "Main"), needs_warm_up=True)
+
+
 OURS = rust_program("ours")
 RDKAFKA = rust_program("rdkafka")
 IDEAL = rust_program("ideal")
 TOPICS = rust_program("topics")
-
-JARS = BUILT / "spring" / "jars"
-CLASSES = BUILT / "spring" / "classes"
-JVM = Contender(
-    "jvm",
-    (
-        ("mvn", "--quiet", "--batch-mode", "--file", PEERS / "spring" / "pom.xml", f"-DoutputDirectory={JARS}",
-         "org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies"),
-        ("javac", "-proc:none", "-parameters", "-cp", JARS / "*", "-d", CLASSES, *PEERS.glob("spring/src/*.java")),
-    ),
-    ("java", "-Xms2g", "-Xmx2g", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error",
-     "-cp", f"{CLASSES}:{JARS}/*", "Main"),
-    needs_warm_up=True,
-)
+SPRING = jvm_program("spring")
+PARALLEL_CONSUMER = jvm_program("parallel-consumer")
 
 FRANZ_GO = Contender(
     "franz-go",

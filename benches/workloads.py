@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from contenders import FRANZ_GO, IDEAL, JVM, OURS, RDKAFKA, RUSTSTREAM, Contender
+from contenders import FRANZ_GO, IDEAL, OURS, PARALLEL_CONSUMER, RDKAFKA, RUSTSTREAM, SPRING, Contender
 
 
 @dataclass(frozen=True)
@@ -52,22 +52,22 @@ def against(
 
 
 COMPARISONS = [
-    against("listen", BACKLOG, "spring", 2, JVM),
+    against("listen", BACKLOG, "spring", 2, SPRING),
     against("listen", BACKLOG, "rdkafka", 1.5, RDKAFKA),
     against("listen", BACKLOG, "franz-go", 1, FRANZ_GO),
-    against("listen-json", BACKLOG, "spring", 2, JVM),
+    against("listen-json", BACKLOG, "spring", 2, SPRING),
     against("listen-json", BACKLOG, "ruststream", 2, RUSTSTREAM),
     against("listen-json", BACKLOG, "rdkafka", 1.5, RDKAFKA),
-    against("listen-manual", BACKLOG, "spring", 2, JVM),
+    against("listen-manual", BACKLOG, "spring", 2, SPRING),
     Comparison(
         "listen-slow", "ideal", 0.9,
         [(Trial(OURS, "listen-slow", slow(calls)), Trial(IDEAL, "listen-slow", slow(calls, access="none")))
          for calls in (16, 256, 2048)],
     ),
     # Spring handles one partition on one thread whatever its concurrency, so it gets a load that it can finish.
-    against("listen-slow", slow(2048), "spring", 1000, JVM, theirs=slow(1)),
-    against("listen-slow", slow(2048), "parallel-consumer", 2, JVM, "parallel-consumer"),
-    against("send", BURST, "spring", 2, JVM),
+    against("listen-slow", slow(2048), "spring", 1000, SPRING, theirs=slow(1)),
+    against("listen-slow", slow(2048), "parallel-consumer", 2, PARALLEL_CONSUMER),
+    against("send", BURST, "spring", 2, SPRING),
     against("send", BURST, "rdkafka", 3, RDKAFKA, "send-futures"),
     against("send", BURST, "threaded-producer", 0.9, RDKAFKA, "send-threaded"),
 ]

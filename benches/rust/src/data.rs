@@ -30,7 +30,8 @@ impl Default for Samples {
     fn default() -> Self {
         let sample = |index: usize| {
             let key = format!("user-{index:05}");
-            let fields = format!(r#"{{"id":{index},"user":"{key}","award":7,"price":19.5,"paid":true,"note":""#);
+            let fields =
+                format!(r#"{{"id":{index},"user":"{key}","award":7,"price":19.5,"paid":true,"note":""#);
             let value = format!("{fields:x<width$}\"}}", width = VALUE_BYTES - 2);
             (key, value)
         };

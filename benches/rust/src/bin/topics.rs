@@ -29,8 +29,8 @@ fn main() -> anyhow::Result<()> {
 async fn create(config: &ClientConfig, trial: &Trial) -> anyhow::Result<()> {
     let admin: AdminClient<DefaultClientContext> = config.create()?;
     // Deleting the files at once spares later trials the writing back of their pages.
-    let topic =
-        NewTopic::new(&trial.topic, trial.partitions, TopicReplication::Fixed(1)).set("file.delete.delay.ms", "0");
+    let topic = NewTopic::new(&trial.topic, trial.partitions, TopicReplication::Fixed(1))
+        .set("file.delete.delay.ms", "0");
     for result in admin.create_topics([&topic], &AdminOptions::new()).await? {
         result.map_err(|(_, code)| code)?;
     }
@@ -47,7 +47,9 @@ async fn delete(config: &ClientConfig, trial: &Trial) -> anyhow::Result<()> {
 
 fn stored(config: &ClientConfig, trial: &Trial) -> anyhow::Result<i64> {
     let consumer: BaseConsumer = config.create()?;
-    (0..trial.partitions).map(|partition| Ok(consumer.fetch_watermarks(&trial.topic, partition, TIMEOUT)?.1)).sum()
+    (0..trial.partitions)
+        .map(|partition| Ok(consumer.fetch_watermarks(&trial.topic, partition, TIMEOUT)?.1))
+        .sum()
 }
 
 fn committed(config: &ClientConfig, trial: &Trial) -> anyhow::Result<i64> {

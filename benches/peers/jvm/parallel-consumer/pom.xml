@@ -1,23 +1,13 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Names the jars of the JVM peers. benches/run resolves them and calls javac. -->
+<!-- Names the jars of this peer, which brings its own, older Kafka client. benches/run resolves them and calls javac. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>kafka-listen.benches</groupId>
-  <artifactId>spring-peer</artifactId>
+  <artifactId>parallel-consumer-peer</artifactId>
   <version>0</version>
   <packaging>pom</packaging>
 
   <dependencies>
-    <dependency>
-      <groupId>org.springframework.kafka</groupId>
-      <artifactId>spring-kafka</artifactId>
-      <version>4.2.0</version>
-    </dependency>
-    <dependency>
-      <groupId>org.apache.kafka</groupId>
-      <artifactId>kafka-clients</artifactId>
-      <version>4.4.0</version>
-    </dependency>
     <dependency>
       <groupId>tools.jackson.core</groupId>
       <artifactId>jackson-databind</artifactId>

@@ -2,23 +2,23 @@ import java.io.BufferedReader;
 import java.io.InputStreamReader;
 import tools.jackson.databind.json.JsonMapper;
 
-/** The JVM peers. One process serves every trial, so it stays warm. benches/contenders.py describes the exchange. */
-public final class Main {
+/** The exchange that benches/contenders.py describes. One process serves every trial, so it stays warm. */
+final class Trials {
     record Trial(String mode, String servers, String topic, int partitions, String group, long records, int concurrency) {}
 
     record Outcome(long records, double seconds) {}
 
-    public static void main(String[] args) {
+    interface Peer {
+        void run(Trial trial, Stopwatch stopwatch) throws Exception;
+    }
+
+    static void serve(Peer peer) {
         var json = JsonMapper.shared();
         try (var lines = new BufferedReader(new InputStreamReader(System.in))) {
             for (String line; (line = lines.readLine()) != null; ) {
                 var trial = json.readValue(line, Trial.class);
                 var stopwatch = new Stopwatch(trial.records());
-                switch (trial.mode()) {
-                    case "send" -> SpringSender.run(trial, stopwatch);
-                    case "parallel-consumer" -> ParallelListener.run(trial, stopwatch);
-                    default -> SpringListeners.run(trial, stopwatch);
-                }
+                peer.run(trial, stopwatch);
                 System.gc();
                 System.out.println(json.writeValueAsString(stopwatch.outcome()));
             }

@@ -1,4 +1,3 @@
-import java.util.HashMap;
 import java.util.Map;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.common.serialization.ByteArrayDeserializer;
@@ -50,8 +49,8 @@ public class SpringListeners {
         stopwatch.count();
     }
 
-    static Map<String, Object> consumerConfig(Main.Trial trial) {
-        return new HashMap<>(Map.of(
+    private static Map<String, Object> consumerConfig(Trials.Trial trial) {
+        return Map.of(
                 "bootstrap.servers", trial.servers(),
                 "group.id", trial.group(),
                 "auto.offset.reset", "earliest",
@@ -59,11 +58,11 @@ public class SpringListeners {
                 "enable.metrics.push", false,
                 "heartbeat.interval.ms", 100,
                 "max.poll.records", 10_000,
-                "receive.buffer.bytes", -1));
+                "receive.buffer.bytes", -1);
     }
 
     private static <V> ConcurrentKafkaListenerContainerFactory<byte[], V> containerFactory(
-            Main.Trial trial, Deserializer<V> values) {
+            Trials.Trial trial, Deserializer<V> values) {
         var factory = new ConcurrentKafkaListenerContainerFactory<byte[], V>();
         factory.setConsumerFactory(new DefaultKafkaConsumerFactory<>(consumerConfig(trial), new ByteArrayDeserializer(), values));
         factory.setConcurrency(Math.min(trial.partitions(), Runtime.getRuntime().availableProcessors()));
@@ -75,7 +74,7 @@ public class SpringListeners {
         return factory;
     }
 
-    static void run(Main.Trial trial, Stopwatch stopwatch) throws InterruptedException {
+    static void run(Trials.Trial trial, Stopwatch stopwatch) throws InterruptedException {
         Deserializer<?> values = trial.mode().equals("listen-json")
                 ? new JacksonJsonDeserializer<>(Invoice.class, false)
                 : new ByteArrayDeserializer();

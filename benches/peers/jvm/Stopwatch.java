@@ -26,7 +26,7 @@ final class Stopwatch {
         }
     }
 
-    Main.Outcome outcome() {
-        return new Main.Outcome(seen.get(), (lastNanos - firstNanos) / 1e9);
+    Trials.Outcome outcome() {
+        return new Trials.Outcome(seen.get(), (lastNanos - firstNanos) / 1e9);
     }
 }

@@ -2,21 +2,30 @@ import io.confluent.parallelconsumer.ParallelConsumerOptions;
 import io.confluent.parallelconsumer.ParallelConsumerOptions.ProcessingOrder;
 import io.confluent.parallelconsumer.ParallelStreamProcessor;
 import java.util.List;
+import java.util.Map;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.common.serialization.StringDeserializer;
 
 /** Confluent's Parallel Consumer in key order, with the 5 ms handler of listen-slow. */
-final class ParallelListener {
-    static void run(Main.Trial trial, Stopwatch stopwatch) throws InterruptedException {
-        var consumer = new KafkaConsumer<>(SpringListeners.consumerConfig(trial), new StringDeserializer(), new StringDeserializer());
+public final class Main {
+    public static void main(String[] args) {
+        Trials.serve(Main::listen);
+    }
+
+    private static void listen(Trials.Trial trial, Stopwatch stopwatch) throws InterruptedException {
+        Map<String, Object> config = Map.of(
+                "bootstrap.servers", trial.servers(),
+                "group.id", trial.group(),
+                "auto.offset.reset", "earliest",
+                "enable.auto.commit", false,
+                "max.poll.records", 10_000);
+        var consumer = new KafkaConsumer<>(config, new StringDeserializer(), new StringDeserializer());
         var options = ParallelConsumerOptions.<String, String>builder()
                 .consumer(consumer)
                 .ordering(ProcessingOrder.KEY)
                 .maxConcurrency(trial.concurrency())
                 // A fixed buffer: the default one starts small and grows over many seconds.
                 .messageBufferSize(10 * trial.concurrency())
-                // That check reaches into a class which kafka-clients 4 has renamed.
-                .ignoreReflectiveAccessExceptionsForAutoCommitDisabledCheck(true)
                 .build();
         var processor = ParallelStreamProcessor.createEosStreamProcessor(options);
         processor.subscribe(List.of(trial.topic()));

@@ -9,7 +9,7 @@ import org.springframework.kafka.core.KafkaTemplate;
 final class SpringSender {
     private static final int KEYS = 10_000;
 
-    static void run(Main.Trial trial, Stopwatch stopwatch) throws InterruptedException {
+    static void run(Trials.Trial trial, Stopwatch stopwatch) throws InterruptedException {
         var keys = new byte[KEYS][];
         var values = new byte[KEYS][];
         for (int index = 0; index < KEYS; index++) {
