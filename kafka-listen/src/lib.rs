@@ -30,6 +30,10 @@
 //! | Start, watch and stop a service | [`KafkaApp`], [`AppHandle`] |
 //! | Configure it | [`KafkaConfig`] |
 
+// The macros name the crate, and its unit tests use them.
+#[cfg(test)]
+extern crate self as kafka_listen;
+
 mod ack;
 mod admin;
 mod app;

@@ -1,6 +1,8 @@
 //! A handler, with the options and hooks that say how it is to be run.
 
 mod builder;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 use std::pin::Pin;
