@@ -1,17 +1,18 @@
 //! How keys, values and headers become bytes, and bytes become them.
 
-mod bytes;
+
 mod decode;
 mod encode;
 mod json;
 mod numbers;
+mod plain;
 mod states;
 #[cfg(test)]
 mod tests;
 
 use std::fmt;
 
-pub use self::bytes::Tombstone;
+pub use self::plain::Tombstone;
 pub use self::decode::{Decode, DecodeContext, DecodeError};
 pub use self::encode::{Encode, EncodeContext, EncodeError};
 pub use self::json::Json;

@@ -175,7 +175,7 @@ impl Failure {
 
 /// `error` and its causes.
 fn chain<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    std::iter::successors(Some(error), |error| error.source()).take(MAX_CAUSES)
+    std::iter::successors(Some(error), |&error| error.source()).take(MAX_CAUSES)
 }
 
 impl fmt::Display for Failure {

@@ -226,7 +226,7 @@ mod tests {
 
                 let owned = ConsumerRecord::from(raw);
                 prop_assert_eq!((owned.key(), owned.value().as_deref()), (raw.key(), raw.value()));
-                prop_assert!(owned.headers().iter().eq(headers_of(index)));
+                prop_assert_eq!(owned.headers(), &headers_of(index).collect::<Headers>());
             }
         }
     }
