@@ -4,7 +4,7 @@ use std::fmt;
 
 use bytes::Bytes;
 
-use super::headers::{NULL, length_of, write_header};
+use super::headers::{NULL, length_of, room_for_header, write_header};
 use super::{Headers, RawHeaders, TimestampType, TopicName};
 
 /// A run of one partition's records.
@@ -56,6 +56,17 @@ impl ChunkBuilder {
     /// `bytes` is the room for keys, values and headers. Both capacities grow if they must.
     pub(crate) fn with_capacity(topic: TopicName, partition: i32, records: usize, bytes: usize) -> Self {
         Self { topic, partition, entries: Vec::with_capacity(records), data: Vec::with_capacity(bytes) }
+    }
+
+    /// The bytes that [`push`](Self::push) takes for these parts.
+    #[inline]
+    pub(crate) fn room_for<'h>(
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: impl IntoIterator<Item = (&'h [u8], Option<&'h [u8]>)>,
+    ) -> usize {
+        let headers: usize = headers.into_iter().map(|(name, value)| room_for_header(name, value)).sum();
+        key.map_or(0, <[u8]>::len) + value.map_or(0, <[u8]>::len) + headers
     }
 
     #[inline]
@@ -214,7 +225,9 @@ mod tests {
             let mut builder = ChunkBuilder::with_capacity("topic".into(), 7, 0, 0);
             for (index, (key, value, _)) in records.iter().enumerate() {
                 let (key, value) = (key.as_deref(), value.as_deref());
+                let expected = builder.data.len() + ChunkBuilder::room_for(key, value, headers_of(index));
                 builder.push(index as i64, 99, TimestampType::CreateTime, 3, key, value, headers_of(index));
+                prop_assert_eq!(builder.data.len(), expected);
             }
             let chunk = builder.finish();
             prop_assert_eq!(chunk.len(), records.len());

@@ -15,6 +15,11 @@ pub(super) fn length_of(field: Option<&[u8]>) -> u32 {
 }
 
 #[inline]
+pub(super) fn room_for_header(name: &[u8], value: Option<&[u8]>) -> usize {
+    2 * size_of::<u32>() + name.len() + value.map_or(0, <[u8]>::len)
+}
+
+#[inline]
 pub(super) fn write_header(buffer: &mut impl BufMut, name: &[u8], value: Option<&[u8]>) {
     for field in [Some(name), value] {
         buffer.put_u32_ne(length_of(field));
@@ -116,7 +121,7 @@ impl<'a> Extend<(&'a [u8], Option<&'a [u8]>)> for Headers {
         // This copies only if the buffer is shared.
         let mut encoded = BytesMut::from(std::mem::take(&mut self.encoded));
         for (name, value) in headers {
-            encoded.reserve(2 * size_of::<u32>() + name.len() + value.map_or(0, <[u8]>::len));
+            encoded.reserve(room_for_header(name, value));
             write_header(&mut encoded, name, value);
         }
         self.encoded = encoded.freeze();
