@@ -21,9 +21,14 @@
 mod api;
 mod batch;
 mod broker;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 mod clock;
 mod cluster;
 mod config;
+#[cfg(feature = "control")]
+pub mod control;
 mod controller;
 mod error;
 mod faults;
