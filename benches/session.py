@@ -2,12 +2,14 @@
 
 import itertools
 import json
+import os
 import select
 import signal
 import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 from contenders import RDKAFKA, ROOT, TOPICS, BenchError, Contender
@@ -28,6 +30,7 @@ class Session:
         self.programs: dict[Contender, subprocess.Popen[str]] = {}
         self.backlogs: dict[tuple[int, int], str] = {}
         self.names = (f"bench-{number}" for number in itertools.count())
+        self.folder = Path()
         self.servers = ""
 
     def __enter__(self) -> "Session":
@@ -41,6 +44,7 @@ class Session:
             if started.returncode != 0:
                 raise BenchError("Apache Kafka did not start")
             self.servers = started.stdout.strip().removeprefix("bootstrap.servers=")
+            self.folder = Path(folder)
             self.cleanup = cleanup.pop_all()
         return self
 
@@ -80,7 +84,10 @@ class Session:
             topic = self.backlogs[shape] = next(self.names)
             self.ask(TOPICS, "create", load, topic)
             self.ask(RDKAFKA, "send-threaded", load, topic)
-            subprocess.run(["sync"], check=True)  # or the kernel writes it back in the middle of a trial
+            # Or the kernel would write it back in the middle of a trial.
+            for segment in self.folder.glob(f"broker-0/data/{topic}-*/*.log"):
+                with segment.open() as file:
+                    os.fsync(file.fileno())
         return self.backlogs[shape]
 
     def ask(self, contender: Contender, mode: str, load: Load, topic: str, group: str = "") -> Any:
