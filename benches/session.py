@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import select
 import signal
 import subprocess
@@ -22,6 +21,8 @@ KAFKA_JVM = (
     "-XX:+ExplicitGCInvokesConcurrent -XX:MaxInlineLevel=15"
 )
 TRIAL_DEADLINE_S = 120
+# The clients are being timed, so the disk is kept out of it where the system has a place for that.
+IN_MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None
 
 
 class Session:
@@ -30,7 +31,6 @@ class Session:
         self.programs: dict[Contender, subprocess.Popen[str]] = {}
         self.backlogs: dict[tuple[int, int], str] = {}
         self.names = (f"bench-{number}" for number in itertools.count())
-        self.folder = Path()
         self.servers = ""
 
     def __enter__(self) -> "Session":
@@ -38,13 +38,12 @@ class Session:
         RDKAFKA.build()
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the broker is stopped then too
         with ExitStack() as cleanup:
-            folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="bench-kafka."))
+            folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="bench-kafka.", dir=IN_MEMORY))
             cleanup.callback(subprocess.run, [KAFKA, "stop", folder])
             started = subprocess.run([KAFKA, "start", folder, "--jvm", KAFKA_JVM], stdout=subprocess.PIPE, text=True)
             if started.returncode != 0:
                 raise BenchError("Apache Kafka did not start")
             self.servers = started.stdout.strip().removeprefix("bootstrap.servers=")
-            self.folder = Path(folder)
             self.cleanup = cleanup.pop_all()
         return self
 
@@ -84,10 +83,6 @@ class Session:
             topic = self.backlogs[shape] = next(self.names)
             self.ask(TOPICS, "create", load, topic)
             self.ask(RDKAFKA, "send-threaded", load, topic)
-            # Or the kernel would write it back in the middle of a trial.
-            for segment in self.folder.glob(f"broker-0/data/{topic}-*/*.log"):
-                with segment.open() as file:
-                    os.fsync(file.fileno())
         return self.backlogs[shape]
 
     def ask(self, contender: Contender, mode: str, load: Load, topic: str, group: str = "") -> Any:

@@ -28,7 +28,7 @@ fn main() -> anyhow::Result<()> {
 
 async fn create(config: &ClientConfig, trial: &Trial) -> anyhow::Result<()> {
     let admin: AdminClient<DefaultClientContext> = config.create()?;
-    // Deleting the files at once spares later trials the writing back of their pages.
+    // Every send trial writes a new topic, and a minute's worth of deleted ones would take gigabytes.
     let topic = NewTopic::new(&trial.topic, trial.partitions, TopicReplication::Fixed(1))
         .set("file.delete.delay.ms", "0");
     for result in admin.create_topics([&topic], &AdminOptions::new()).await? {
