@@ -76,6 +76,11 @@ pub(super) fn check_broker(settings: &View) -> Result<(), Problem> {
     if settings.list("group.consumer.assignors").is_empty() {
         return Err(Problem::new("group.consumer.assignors", "must name an assignor"));
     }
+    let protocols = settings.list("group.coordinator.rebalance.protocols");
+    if let Some(missing) = ["classic", "consumer"].iter().find(|protocol| !protocols.contains(protocol)) {
+        let reason = format!("cannot leave out {missing}, which broker-sim always serves");
+        return Err(Problem::new("group.coordinator.rebalance.protocols", reason));
+    }
     check_group(settings, "group.", settings)
 }
 

@@ -109,6 +109,8 @@ fn what_would_not_be_honoured_is_refused() {
     assert_refused(&[("remote.log.storage.system.enable", "true")], &["tiered storage"]);
     assert_refused(&[("listeners", "SSL://:0")], &["listeners", "only PLAINTEXT"]);
     assert_refused(&[("listeners", "OUT://:0"), ("listener.security.protocol.map", "out:SASL_SSL")], &["SASL_SSL"]);
+    assert_refused(&[("group.coordinator.rebalance.protocols", "classic")], &["leave out consumer"]);
+    assert_refused(&[("listener.name.out.max.connections", "5")], &["listener.name.out.max.connections"]);
     // The values that turn them off are what broker-sim does anyway.
     broker(&[("authorizer.class.name", ""), ("remote.log.storage.system.enable", "FALSE")]);
 }

@@ -102,6 +102,7 @@ pub(super) const SETTINGS: &[Definition] = &[
     int("group.max.size", INT_MAX).min(1),
 
     // Groups that use the consumer protocol
+    list("group.coordinator.rebalance.protocols", "classic,consumer").one_of(&["classic", "consumer", "share", "streams"]),
     list("group.consumer.assignors", "uniform,range").one_of(&["uniform", "range"]),
     int("group.consumer.assignment.interval.ms", "1000").min(0),
     int("group.consumer.min.assignment.interval.ms", "0").min(0),

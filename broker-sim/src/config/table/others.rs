@@ -55,8 +55,8 @@ const PASSED_OVER: &str = "
     fetch.purgatory.purge.interval.requests follower.fetch.last.tiered.offset.enable
     group.consumer.assignor.offload.enable group.consumer.regex.refresh.interval.ms
     group.coordinator.append.linger.ms group.coordinator.background.threads
-    group.coordinator.cached.buffer.max.bytes group.coordinator.rebalance.protocols
-    group.coordinator.threads initial.broker.registration.timeout.ms inter.broker.protocol.version
+    group.coordinator.cached.buffer.max.bytes group.coordinator.threads
+    initial.broker.registration.timeout.ms inter.broker.protocol.version
     leader.imbalance.per.broker.percentage log.cleaner.dedupe.buffer.size log.cleaner.io.buffer.load.factor
     log.cleaner.io.buffer.size log.cleaner.io.max.bytes.per.second log.dir.failure.timeout.ms
     log.flush.offset.checkpoint.interval.ms log.flush.start.offset.checkpoint.interval.ms
@@ -79,6 +79,9 @@ const PASSED_OVER: &str = "
 pub(in crate::config) fn support_of_other(name: &str) -> Option<Support> {
     if let Some((_, reason)) = REFUSED.iter().find(|(refused, _)| *refused == name) {
         return Some(Support::DefaultOnly(reason));
+    }
+    if name.starts_with("listener.name.") && name.contains(".max.connection") {
+        return Some(Support::DefaultOnly("which has one limit for all of a broker's listeners"));
     }
     let is_known = PASSED_OVER_FAMILIES.iter().any(|family| name.starts_with(family))
         || PASSED_OVER.split_whitespace().any(|known| known == name);
