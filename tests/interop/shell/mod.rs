@@ -17,8 +17,9 @@ impl Shell {
 
     /// `line` is a tool's name without `kafka-`, and its arguments.
     fn spawn(&self, line: &str) -> Process {
-        let (tool, args) = line.split_once(' ').unwrap();
-        let args = ["--bootstrap-server", self.0.bootstrap_servers()].into_iter().chain(args.split(' '));
+        let mut words = line.split(' ');
+        let tool = words.next().unwrap();
+        let args = ["--bootstrap-server", self.0.bootstrap_servers()].into_iter().chain(words);
         tools::spawn(tool, &args.collect::<Vec<_>>())
     }
 
@@ -38,7 +39,7 @@ impl Shell {
 #[test]
 fn a_topic_is_created_described_grown_and_deleted() {
     let shell = Shell::start();
-    let brokers = shell.run("org.apache.kafka.tools.BrokerApiVersionsCommand --");
+    let brokers = shell.run("org.apache.kafka.tools.BrokerApiVersionsCommand");
     for broker in shell.0.cluster().brokers() {
         assert!(brokers.contains(&format!("{} (id: {}", broker.address, broker.id)), "{brokers}");
     }
@@ -88,7 +89,7 @@ fn console_consumers_get_what_a_console_producer_types() {
     let consume = |options: &str| shell.spawn(&format!("console-consumer --topic chat {options}"));
 
     // A consumer has found the end of the log once it has committed there.
-    let grouped = consume("--group readers --max-messages 2 --consumer-property auto.commit.interval.ms=100");
+    let grouped = consume("--group readers --max-messages 2 --command-property auto.commit.interval.ms=100");
     wait::equal("the commit of readers", Some(1), || kafka.committed("readers", "chat", 0));
     let loners = [(); 2].map(|()| consume("--from-beginning --max-messages 3"));
     let mut producer = shell.spawn("console-producer --topic chat");
@@ -102,7 +103,9 @@ fn console_consumers_get_what_a_console_producer_types() {
     kafka.write("chat", 0, ["later"]);
     shell.expect("consumer-groups --list", &["readers"]);
     shell.expect("consumer-groups --describe --group readers", &["readers chat 0 3 4 1"]);
-    assert_eq!(consume("--consumer-property group.id=readers --max-messages 1").succeed(), "later");
+    // The older option prints a notice first.
+    let resumed = consume("--consumer-property group.id=readers --max-messages 1").succeed();
+    assert_eq!(resumed.lines().last(), Some("later"));
 }
 
 #[tokio::test(flavor = "multi_thread")]

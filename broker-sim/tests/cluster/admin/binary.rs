@@ -7,6 +7,8 @@ use kafka_protocol::messages::JoinGroupRequest;
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use wire::{Client, Process, Record, text, wait};
 
+use super::create_with_defaults;
+
 fn binary() -> Command {
     Command::new(env!("CARGO_BIN_EXE_broker-sim"))
 }
@@ -60,7 +62,7 @@ fn failure(command: &mut Command) -> String {
 fn data_outlives_a_clean_stop_by_either_signal() {
     let folder = tempfile::tempdir().unwrap();
     let running = Running::start(folder.path(), "--brokers 2 --config num.partitions=3");
-    running.client.create_topic("orders", -1, -1, &[]);
+    create_with_defaults(&running.client, "orders");
     running.client.write("orders", 2, ["a"]);
     assert_eq!(running.stop_with("-INT").stdout().len(), 2);
     assert!(folder.path().join("broker-sim-data/broker-1/orders-2").is_dir());

@@ -6,6 +6,8 @@ use broker_sim::Cluster;
 use kafka_protocol::messages::{DescribeClusterRequest, DescribeLogDirsRequest, FindCoordinatorRequest, MetadataRequest};
 use wire::{Client, Connection, text, wait};
 
+use super::create_with_defaults;
+
 fn save(folder: &Path, name: &str, text: &str) -> PathBuf {
     let path = folder.join(name);
     std::fs::write(&path, text.replace("FOLDER", folder.to_str().unwrap())).unwrap();
@@ -33,7 +35,7 @@ fn each_file_gives_a_broker_its_id_and_folders() {
     let cluster = builder().start().unwrap();
     let client = Client::new(cluster.bootstrap_servers());
     assert_eq!(client.brokers(), [10, 20]);
-    client.create_topic("orders", -1, 2, &[]);
+    create_with_defaults(&client, "orders");
     client.write("orders", 3, ["a"]);
 
     assert_eq!(replicas_in(&folder.join("one")), ["orders-0", "orders-1", "orders-2", "orders-3"]);
