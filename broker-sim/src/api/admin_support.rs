@@ -31,7 +31,10 @@ pub(super) fn repeated<K: Eq + Hash>(keys: impl IntoIterator<Item = K>) -> HashS
 }
 
 /// The first item with each key.
-pub(super) fn distinct<'a, T, K: Eq + Hash>(items: &'a [T], key: impl Fn(&'a T) -> K) -> impl Iterator<Item = &'a T> {
+pub(super) fn distinct<'a, T, K: Eq + Hash>(
+    items: &'a [T],
+    key: impl Fn(&'a T) -> K,
+) -> impl Iterator<Item = &'a T> {
     let mut seen = HashSet::new();
     items.iter().filter(move |item| seen.insert(key(item)))
 }

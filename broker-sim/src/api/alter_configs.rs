@@ -39,12 +39,13 @@ impl Alteration for AlterConfigsResource {
 }
 
 fn respond(request: &AlterConfigsRequest, results: Vec<Result<(), Refusal>>) -> AlterConfigsResponse {
-    let responses = request.resources.iter().zip(results.iter().map(status)).map(|(resource, (code, message))| {
-        AlterConfigsResourceResponse::default()
-            .with_resource_type(resource.resource_type)
-            .with_resource_name(resource.resource_name.clone())
-            .with_error_code(code)
-            .with_error_message(message)
-    });
+    let responses =
+        request.resources.iter().zip(results.iter().map(status)).map(|(resource, (code, message))| {
+            AlterConfigsResourceResponse::default()
+                .with_resource_type(resource.resource_type)
+                .with_resource_name(resource.resource_name.clone())
+                .with_error_code(code)
+                .with_error_message(message)
+        });
     AlterConfigsResponse::default().with_responses(responses.collect())
 }

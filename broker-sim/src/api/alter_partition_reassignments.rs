@@ -16,7 +16,9 @@ impl Handler for AlterPartitionReassignmentsRequest {
         let may_change_size = self.allow_replication_factor_change;
         let altered = call.broker.control(|controller| {
             respond(&self, |topic, asked| match &asked.replicas {
-                Some(target) => controller.reassign(topic, asked.partition_index, &from_wire(target), may_change_size),
+                Some(target) => {
+                    controller.reassign(topic, asked.partition_index, &from_wire(target), may_change_size)
+                }
                 None => controller.cancel_reassignment(topic, asked.partition_index),
             })
         });
@@ -40,7 +42,9 @@ fn respond(
                 .with_error_code(code)
                 .with_error_message(message)
         });
-        ReassignableTopicResponse::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
+        ReassignableTopicResponse::default()
+            .with_name(topic.name.clone())
+            .with_partitions(partitions.collect())
     });
     AlterPartitionReassignmentsResponse::default()
         .with_allow_replication_factor_change(request.allow_replication_factor_change)

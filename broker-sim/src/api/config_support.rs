@@ -23,7 +23,9 @@ pub(super) fn resource(kind: i8, name: &str, call: &Call) -> Result<ConfigResour
         BROKER if name.is_empty() => Ok(ConfigResource::Cluster),
         BROKER if name.parse() == Ok(own_id) => Ok(ConfigResource::Broker(own_id)),
         BROKER => Err(invalid(format!("This is broker {own_id}, not {name:?}."))),
-        GROUP if name.is_empty() || name.len() > i16::MAX as usize => Err(invalid("That is not a group's name.")),
+        GROUP if name.is_empty() || name.len() > i16::MAX as usize => {
+            Err(invalid("That is not a group's name."))
+        }
         GROUP => Ok(ConfigResource::Group(name.to_owned())),
         BROKER_LOGGER => Err(invalid("broker-sim has no log4j loggers.")),
         CLIENT_METRICS => Err(invalid("broker-sim collects no metrics from clients.")),
@@ -39,11 +41,20 @@ pub(super) trait Alteration {
     fn names(&self) -> impl Iterator<Item = &str>;
 
     /// All the values that the resource is to have, in place of `current`.
-    fn apply(&self, resource: &ConfigResource, current: Overrides, settings: &Settings) -> Result<Overrides, Refusal>;
+    fn apply(
+        &self,
+        resource: &ConfigResource,
+        current: Overrides,
+        settings: &Settings,
+    ) -> Result<Overrides, Refusal>;
 }
 
 /// Each resource changes in full or not at all. Returns one result for each, in order.
-pub(super) fn alter(alterations: &[impl Alteration], validate_only: bool, call: &Call) -> Vec<Result<(), Refusal>> {
+pub(super) fn alter(
+    alterations: &[impl Alteration],
+    validate_only: bool,
+    call: &Call,
+) -> Vec<Result<(), Refusal>> {
     let repeats = repeated(alterations.iter().map(Alteration::target));
     let results = call.broker.control(|controller| {
         let results = alterations.iter().map(|alteration| {
@@ -68,5 +79,7 @@ pub(super) fn alter(alterations: &[impl Alteration], validate_only: bool, call: 
 }
 
 pub(super) fn not_null<'a>(name: &str, value: Option<&'a str>) -> Result<&'a str, Refusal> {
-    value.ok_or_else(|| Refusal::new(ResponseError::InvalidRequest, format!("The setting {name:?} cannot be null.")))
+    value.ok_or_else(|| {
+        Refusal::new(ResponseError::InvalidRequest, format!("The setting {name:?} cannot be null."))
+    })
 }

@@ -14,14 +14,18 @@ impl Handler for CreatePartitionsRequest {
         let repeats = repeated(self.topics.iter().map(|topic| &topic.name));
         let grown = call.broker.control(|controller| {
             check_new_partitions(self.topics.iter().filter_map(|topic| {
-                Some(i64::from(topic.count) - controller.metadata().topic(&topic.name)?.partitions.len() as i64)
+                Some(
+                    i64::from(topic.count)
+                        - controller.metadata().topic(&topic.name)?.partitions.len() as i64,
+                )
             }))?;
             Ok(respond(&self, |topic| {
                 if repeats.contains(&topic.name) {
                     return Err(invalid("The request names the topic twice."));
                 }
                 let assignments = topic.assignments.as_ref();
-                let assignments = assignments.map(|all| all.iter().map(|one| from_wire(&one.broker_ids)).collect());
+                let assignments =
+                    assignments.map(|all| all.iter().map(|one| from_wire(&one.broker_ids)).collect());
                 controller.create_partitions(&topic.name, topic.count, assignments, self.validate_only)
             }))
         });
@@ -39,7 +43,10 @@ fn respond(
 ) -> CreatePartitionsResponse {
     let results = distinct(&request.topics, |topic| &topic.name).map(|topic| {
         let (code, message) = status(&grow(topic));
-        CreatePartitionsTopicResult::default().with_name(topic.name.clone()).with_error_code(code).with_error_message(message)
+        CreatePartitionsTopicResult::default()
+            .with_name(topic.name.clone())
+            .with_error_code(code)
+            .with_error_message(message)
     });
     CreatePartitionsResponse::default().with_results(results.collect())
 }

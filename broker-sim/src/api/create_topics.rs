@@ -49,7 +49,11 @@ fn refuse(request: &CreateTopicsRequest, refusal: &Refusal) -> CreateTopicsRespo
 
 fn result(topic: &CreatableTopic, created: Result<CreatableTopicResult, Refusal>) -> CreatableTopicResult {
     let (code, message) = status(&created);
-    created.unwrap_or_default().with_name(topic.name.clone()).with_error_code(code).with_error_message(message)
+    created
+        .unwrap_or_default()
+        .with_name(topic.name.clone())
+        .with_error_code(code)
+        .with_error_message(message)
 }
 
 fn create(
@@ -74,7 +78,8 @@ fn create(
 fn configs(topic: &CreatableTopic) -> Result<Overrides, Refusal> {
     let entries = topic.configs.iter().map(|config| {
         let name = config.name.as_str();
-        let null = || Refusal::new(ResponseError::InvalidConfig, format!("The setting {name:?} cannot be null."));
+        let null =
+            || Refusal::new(ResponseError::InvalidConfig, format!("The setting {name:?} cannot be null."));
         Ok((name.to_owned(), config.value.as_ref().ok_or_else(null)?.to_string()))
     });
     entries.collect()
@@ -87,7 +92,9 @@ fn layout(topic: &CreatableTopic) -> Result<Layout, Refusal> {
         return Ok(Layout::Counted { partitions, replicas });
     }
     if partitions.or(replicas).is_some() {
-        return Err(invalid("With assigned replicas, the partition count and replication factor must be -1."));
+        return Err(invalid(
+            "With assigned replicas, the partition count and replication factor must be -1.",
+        ));
     }
     let mut assignments: Vec<_> = topic.assignments.iter().collect();
     assignments.sort_by_key(|assignment| assignment.partition_index);

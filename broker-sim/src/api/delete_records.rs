@@ -1,7 +1,9 @@
 //! DeleteRecords: moves the start of logs up, and waits until the live followers have done so too.
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::delete_records_response::{DeleteRecordsPartitionResult, DeleteRecordsTopicResult};
+use kafka_protocol::messages::delete_records_response::{
+    DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
+};
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 use tokio::time::{Instant, timeout_at};
 
@@ -24,14 +26,18 @@ impl Handler for DeleteRecordsRequest {
         // Start them all before waiting for any, so that one slow follower does not hold back the rest.
         let mut started = Vec::new();
         for topic in &self.topics {
-            started.extend(topic.partitions.iter().map(|asked| start(&topic.name, asked.partition_index, asked.offset)));
+            started.extend(
+                topic.partitions.iter().map(|asked| start(&topic.name, asked.partition_index, asked.offset)),
+            );
         }
         let mut low_watermarks = Vec::new();
         for deletion in started {
             low_watermarks.push(match deletion {
-                Ok((target, partition)) => timeout_at(deadline, partition.low_watermark_reaches(target, broker))
-                    .await
-                    .unwrap_or(Err(ResponseError::RequestTimedOut)),
+                Ok((target, partition)) => {
+                    timeout_at(deadline, partition.low_watermark_reaches(target, broker))
+                        .await
+                        .unwrap_or(Err(ResponseError::RequestTimedOut))
+                }
                 Err(error) => Err(error),
             });
         }
@@ -55,7 +61,9 @@ fn respond(
                 .with_low_watermark(low_watermark.unwrap_or(-1))
                 .with_error_code(low_watermark.err().map_or(0, |error| error.code()))
         });
-        DeleteRecordsTopicResult::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
+        DeleteRecordsTopicResult::default()
+            .with_name(topic.name.clone())
+            .with_partitions(partitions.collect())
     });
     DeleteRecordsResponse::default().with_topics(topics.collect())
 }

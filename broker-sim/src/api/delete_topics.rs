@@ -16,7 +16,11 @@ type Target = (Option<TopicName>, Uuid);
 impl Handler for DeleteTopicsRequest {
     async fn handle(self, call: &Call) -> DeleteTopicsResponse {
         if !call.broker.settings().flag("delete.topic.enable") {
-            let error = if call.version < 3 { ResponseError::InvalidRequest } else { ResponseError::TopicDeletionDisabled };
+            let error = if call.version < 3 {
+                ResponseError::InvalidRequest
+            } else {
+                ResponseError::TopicDeletionDisabled
+            };
             return refuse(&self, &Refusal::new(error, "delete.topic.enable is false."));
         }
         let deleted = call.broker.control(|controller| delete(controller, &targets(&self)));
@@ -40,7 +44,11 @@ fn refuse(request: &DeleteTopicsRequest, refusal: &Refusal) -> DeleteTopicsRespo
 
 fn result((name, id): Target, deleted: Result<(), Refusal>) -> DeletableTopicResult {
     let (code, message) = status(&deleted);
-    DeletableTopicResult::default().with_name(name).with_topic_id(id).with_error_code(code).with_error_message(message)
+    DeletableTopicResult::default()
+        .with_name(name)
+        .with_topic_id(id)
+        .with_error_code(code)
+        .with_error_message(message)
 }
 
 fn delete(controller: &mut Controller, targets: &[Target]) -> DeleteTopicsResponse {
@@ -68,9 +76,9 @@ fn find(metadata: &Metadata, (name, id): &Target) -> Result<Target, Refusal> {
         (Some(name), true) => metadata.topic(name).ok_or_else(|| {
             Refusal::new(ResponseError::UnknownTopicOrPartition, format!("No topic {:?}.", name.as_str()))
         }),
-        (None, false) => {
-            metadata.topic_by_id(*id).ok_or_else(|| Refusal::new(ResponseError::UnknownTopicId, "No topic has this id."))
-        }
+        (None, false) => metadata
+            .topic_by_id(*id)
+            .ok_or_else(|| Refusal::new(ResponseError::UnknownTopicId, "No topic has this id.")),
         _ => Err(invalid("A topic must be given by either its name or its id.")),
     }?;
     Ok((Some(text(&topic.name)), topic.id))

@@ -17,10 +17,13 @@ impl Handler for DescribeClusterRequest {
                 CONTROLLERS => ResponseError::MismatchedEndpointType,
                 _ => ResponseError::UnsupportedEndpointType,
             };
-            return self.refuse(call.version, error).with_error_message(Some("This is a broker's endpoint.".into()));
+            return self
+                .refuse(call.version, error)
+                .with_error_message(Some("This is a broker's endpoint.".into()));
         }
         let metadata = call.broker.metadata();
-        let listed = metadata.brokers.iter().filter(|(_, broker)| broker.alive || self.include_fenced_brokers);
+        let listed =
+            metadata.brokers.iter().filter(|(_, broker)| broker.alive || self.include_fenced_brokers);
         let brokers = listed.filter_map(|(&id, broker)| {
             let endpoint = broker.endpoint(&call.listener)?;
             let entry = DescribeClusterBroker::default()

@@ -23,13 +23,19 @@ impl Handler for DescribeConfigsRequest {
     async fn handle(self, call: &Call) -> DescribeConfigsResponse {
         let mut described_in_full = HashSet::new();
         let results = self.resources.iter().filter_map(|asked| {
-            let keys: HashSet<&str> = asked.configuration_keys.iter().flatten().map(|key| key.as_str()).collect();
+            let keys: HashSet<&str> =
+                asked.configuration_keys.iter().flatten().map(|key| key.as_str()).collect();
             let resource = resource(asked.resource_type, &asked.resource_name, call);
             // Were repeats answered, a small request could ask for a reply of gigabytes.
-            if keys.is_empty() && resource.as_ref().is_ok_and(|resource| !described_in_full.insert(resource.clone())) {
+            if keys.is_empty()
+                && resource.as_ref().is_ok_and(|resource| !described_in_full.insert(resource.clone()))
+            {
                 return None;
             }
-            Some(result(asked, resource.and_then(|resource| describe(&resource, &keys, self.include_synonyms, call))))
+            Some(result(
+                asked,
+                resource.and_then(|resource| describe(&resource, &keys, self.include_synonyms, call)),
+            ))
         });
         DescribeConfigsResponse::default().with_results(results.collect())
     }
@@ -51,7 +57,12 @@ fn result(asked: &DescribeConfigsResource, described: Result<Entries, Refusal>) 
 }
 
 /// No `keys` stands for all of them.
-fn describe(resource: &ConfigResource, keys: &HashSet<&str>, with_synonyms: bool, call: &Call) -> Result<Entries, Refusal> {
+fn describe(
+    resource: &ConfigResource,
+    keys: &HashSet<&str>,
+    with_synonyms: bool,
+    call: &Call,
+) -> Result<Entries, Refusal> {
     let (metadata, settings, none) = (call.broker.metadata(), call.broker.settings(), Overrides::new());
     let values = match (resource, metadata.configs(resource)) {
         (ConfigResource::Topic(_), None) => return Err(ResponseError::UnknownTopicOrPartition.into()),
@@ -65,12 +76,13 @@ fn describe(resource: &ConfigResource, keys: &HashSet<&str>, with_synonyms: bool
     });
     let entries = wanted.map(|(definition, source)| {
         let candidates = if with_synonyms { view.candidates(definition) } else { Vec::new() };
-        let synonyms = candidates.into_iter().filter(|candidate| is_shown(candidate.source)).map(|candidate| {
-            DescribeConfigsSynonym::default()
-                .with_name(candidate.definition.name.into())
-                .with_value(Some(text(candidate.value)))
-                .with_source(candidate.source as i8)
-        });
+        let synonyms =
+            candidates.into_iter().filter(|candidate| is_shown(candidate.source)).map(|candidate| {
+                DescribeConfigsSynonym::default()
+                    .with_name(candidate.definition.name.into())
+                    .with_value(Some(text(candidate.value)))
+                    .with_source(candidate.source as i8)
+            });
         DescribeConfigsResourceResult::default()
             .with_name(definition.name.into())
             .with_value(view.reported(definition).map(Into::into))

@@ -14,17 +14,25 @@ use super::{Call, Handler, text};
 impl Handler for DescribeLogDirsRequest {
     async fn handle(self, call: &Call) -> DescribeLogDirsResponse {
         let wanted: Option<HashSet<(&str, i32)>> = self.topics.as_ref().map(|topics| {
-            topics.iter().flat_map(|topic| topic.partitions.iter().map(|&index| (topic.topic.as_str(), index))).collect()
+            topics
+                .iter()
+                .flat_map(|topic| topic.partitions.iter().map(|&index| (topic.topic.as_str(), index)))
+                .collect()
         });
         let mut replicas = call.broker.partitions();
-        replicas.retain(|replica| wanted.as_ref().is_none_or(|wanted| wanted.contains(&(&replica.topic, replica.id.index))));
+        replicas.retain(|replica| {
+            wanted.as_ref().is_none_or(|wanted| wanted.contains(&(&replica.topic, replica.id.index)))
+        });
         replicas.sort_by_key(|replica| replica.id.index);
 
         let results = call.broker.log_dirs().iter().map(|folder| {
             let mut topics: BTreeMap<&str, Vec<_>> = BTreeMap::new();
             for replica in replicas.iter().filter(|replica| replica.log_dir == *folder) {
                 let entry = DescribeLogDirsPartition::default().with_partition_index(replica.id.index);
-                topics.entry(&replica.topic).or_default().push(entry.with_partition_size(replica.size_bytes() as i64));
+                topics
+                    .entry(&replica.topic)
+                    .or_default()
+                    .push(entry.with_partition_size(replica.size_bytes() as i64));
             }
             let topics = topics.into_iter().map(|(name, partitions)| {
                 DescribeLogDirsTopic::default().with_name(text(name)).with_partitions(partitions)

@@ -22,9 +22,12 @@ impl Handler for DescribeTopicPartitionsRequest {
             [] => metadata.topics().map(|topic| topic.name.as_str()).collect(),
             topics => topics.iter().map(|topic| topic.name.as_str()).collect(),
         };
-        let (first_topic, first_index) =
-            self.cursor.as_ref().map_or(("", 0), |cursor| (cursor.topic_name.as_str(), cursor.partition_index));
-        if first_index < 0 || self.cursor.is_some() && !self.topics.is_empty() && !names.contains(first_topic) {
+        let (first_topic, first_index) = self
+            .cursor
+            .as_ref()
+            .map_or(("", 0), |cursor| (cursor.topic_name.as_str(), cursor.partition_index));
+        if first_index < 0 || self.cursor.is_some() && !self.topics.is_empty() && !names.contains(first_topic)
+        {
             return self.refuse(call.version, ResponseError::InvalidRequest);
         }
         let most = call.broker.settings().long("max.request.partition.size.limit");
@@ -32,18 +35,21 @@ impl Handler for DescribeTopicPartitionsRequest {
 
         let mut response = DescribeTopicPartitionsResponse::default();
         for &name in names.range(first_topic..) {
-            let resume_at = |index| Some(Cursor::default().with_topic_name(text(name)).with_partition_index(index));
+            let resume_at =
+                |index| Some(Cursor::default().with_topic_name(text(name)).with_partition_index(index));
             if room == 0 {
                 return response.with_next_cursor(resume_at(0));
             }
             let entry = topic_entry(name).with_topic_authorized_operations(TOPIC_OPERATIONS);
             let Some(topic) = metadata.topic(name) else {
-                let error = check_topic_name(name).map_or_else(Into::into, |()| ResponseError::UnknownTopicOrPartition);
+                let error = check_topic_name(name)
+                    .map_or_else(Into::into, |()| ResponseError::UnknownTopicOrPartition);
                 response.topics.push(entry.with_error_code(error.code()));
                 continue;
             };
             let mut rest = topic.indexed().skip(if name == first_topic { first_index as usize } else { 0 });
-            let page = rest.by_ref().take(room).map(|(index, state)| partition(index, state, &metadata, call));
+            let page =
+                rest.by_ref().take(room).map(|(index, state)| partition(index, state, &metadata, call));
             let page: Vec<_> = page.collect();
             room -= page.len();
             response.topics.push(entry.with_topic_id(topic.id).with_partitions(page));
@@ -61,11 +67,19 @@ impl Handler for DescribeTopicPartitionsRequest {
 }
 
 fn topic_entry(name: &str) -> DescribeTopicPartitionsResponseTopic {
-    DescribeTopicPartitionsResponseTopic::default().with_name(Some(text(name))).with_is_internal(is_internal(name))
+    DescribeTopicPartitionsResponseTopic::default()
+        .with_name(Some(text(name)))
+        .with_is_internal(is_internal(name))
 }
 
-fn partition(index: i32, state: &PartitionState, metadata: &Metadata, call: &Call) -> DescribeTopicPartitionsResponsePartition {
-    let is_reachable = |id: &i32| metadata.is_alive(*id) && metadata.brokers[id].endpoint(&call.listener).is_some();
+fn partition(
+    index: i32,
+    state: &PartitionState,
+    metadata: &Metadata,
+    call: &Call,
+) -> DescribeTopicPartitionsResponsePartition {
+    let is_reachable =
+        |id: &i32| metadata.is_alive(*id) && metadata.brokers[id].endpoint(&call.listener).is_some();
     let offline: Vec<_> = state.replicas.iter().copied().filter(|id| !is_reachable(id)).collect();
     DescribeTopicPartitionsResponsePartition::default()
         .with_partition_index(index)

@@ -25,7 +25,8 @@ impl Handler for ElectLeadersRequest {
     }
 
     fn refuse(&self, version: i16, error: ResponseError) -> ElectLeadersResponse {
-        let response = respond(self.topic_partitions.as_deref().unwrap_or_default(), |_, _| Err(error.into()));
+        let response =
+            respond(self.topic_partitions.as_deref().unwrap_or_default(), |_, _| Err(error.into()));
         response.with_error_code(if version >= 1 { error.code() } else { 0 })
     }
 }
@@ -44,13 +45,21 @@ fn elect_everywhere(controller: &mut Controller, election: Election) -> ElectLea
     response
 }
 
-fn respond(topics: &[TopicPartitions], mut elect: impl FnMut(&str, i32) -> Result<(), Refusal>) -> ElectLeadersResponse {
+fn respond(
+    topics: &[TopicPartitions],
+    mut elect: impl FnMut(&str, i32) -> Result<(), Refusal>,
+) -> ElectLeadersResponse {
     let results = topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|&index| {
             let (code, message) = status(&elect(&topic.topic, index));
-            PartitionResult::default().with_partition_id(index).with_error_code(code).with_error_message(message)
+            PartitionResult::default()
+                .with_partition_id(index)
+                .with_error_code(code)
+                .with_error_message(message)
         });
-        ReplicaElectionResult::default().with_topic(topic.topic.clone()).with_partition_result(partitions.collect())
+        ReplicaElectionResult::default()
+            .with_topic(topic.topic.clone())
+            .with_partition_result(partitions.collect())
     });
     ElectLeadersResponse::default().with_replica_election_results(results.collect())
 }

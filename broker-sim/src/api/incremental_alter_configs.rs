@@ -37,7 +37,12 @@ impl Alteration for AlterConfigsResource {
         self.configs.iter().map(|config| config.name.as_str())
     }
 
-    fn apply(&self, resource: &ConfigResource, mut values: Overrides, settings: &Settings) -> Result<Overrides, Refusal> {
+    fn apply(
+        &self,
+        resource: &ConfigResource,
+        mut values: Overrides,
+        settings: &Settings,
+    ) -> Result<Overrides, Refusal> {
         for config in &self.configs {
             let name = config.name.as_str();
             let operand = || not_null(name, config.value.as_deref());
@@ -56,9 +61,17 @@ impl Alteration for AlterConfigsResource {
 }
 
 /// A list that the resource has not set starts from the value that it inherits.
-fn current_list(resource: &ConfigResource, name: &str, values: &Overrides, settings: &Settings) -> Result<String, Refusal> {
+fn current_list(
+    resource: &ConfigResource,
+    name: &str,
+    values: &Overrides,
+    settings: &Settings,
+) -> Result<String, Refusal> {
     if resource.level().find(name).is_none_or(|definition| definition.kind != Kind::List) {
-        return Err(Refusal::new(ResponseError::InvalidConfig, format!("The setting {name:?} is not a list.")));
+        return Err(Refusal::new(
+            ResponseError::InvalidConfig,
+            format!("The setting {name:?} is not a list."),
+        ));
     }
     Ok(settings.of_resource(resource, values).text(name).to_owned())
 }
@@ -75,13 +88,17 @@ fn edit_list(list: &str, operation: i8, operand: &str) -> String {
     items.join(",")
 }
 
-fn respond(request: &IncrementalAlterConfigsRequest, results: Vec<Result<(), Refusal>>) -> IncrementalAlterConfigsResponse {
-    let responses = request.resources.iter().zip(results.iter().map(status)).map(|(resource, (code, message))| {
-        AlterConfigsResourceResponse::default()
-            .with_resource_type(resource.resource_type)
-            .with_resource_name(resource.resource_name.clone())
-            .with_error_code(code)
-            .with_error_message(message)
-    });
+fn respond(
+    request: &IncrementalAlterConfigsRequest,
+    results: Vec<Result<(), Refusal>>,
+) -> IncrementalAlterConfigsResponse {
+    let responses =
+        request.resources.iter().zip(results.iter().map(status)).map(|(resource, (code, message))| {
+            AlterConfigsResourceResponse::default()
+                .with_resource_type(resource.resource_type)
+                .with_resource_name(resource.resource_name.clone())
+                .with_error_code(code)
+                .with_error_message(message)
+        });
     IncrementalAlterConfigsResponse::default().with_responses(responses.collect())
 }

@@ -27,7 +27,9 @@ impl Handler for ListConfigResourcesRequest {
                 BROKER_LOGGER | CLIENT_METRICS => Vec::new(),
                 _ => return self.refuse(call.version, ResponseError::UnsupportedVersion),
             };
-            let entry = |name: String| ConfigResource::default().with_resource_type(kind).with_resource_name(name.into());
+            let entry = |name: String| {
+                ConfigResource::default().with_resource_type(kind).with_resource_name(name.into())
+            };
             resources.extend(names.into_iter().map(entry));
         }
         ListConfigResourcesResponse::default().with_config_resources(resources)

@@ -14,10 +14,15 @@ impl Handler for ListPartitionReassignmentsRequest {
     async fn handle(self, call: &Call) -> ListPartitionReassignmentsResponse {
         let metadata = call.broker.metadata();
         let topics = match &self.topics {
-            None => metadata.topics().filter_map(|topic| ongoing(topic, 0..topic.partitions.len() as i32)).collect(),
+            None => metadata
+                .topics()
+                .filter_map(|topic| ongoing(topic, 0..topic.partitions.len() as i32))
+                .collect(),
             Some(topics) => topics
                 .iter()
-                .filter_map(|asked| ongoing(metadata.topic(&asked.name)?, asked.partition_indexes.iter().copied()))
+                .filter_map(|asked| {
+                    ongoing(metadata.topic(&asked.name)?, asked.partition_indexes.iter().copied())
+                })
                 .collect(),
         };
         ListPartitionReassignmentsResponse::default().with_error_message(None).with_topics(topics)
@@ -30,7 +35,8 @@ impl Handler for ListPartitionReassignmentsRequest {
 
 /// `None` if none of these partitions is moving.
 fn ongoing(topic: &Topic, indexes: impl Iterator<Item = i32>) -> Option<OngoingTopicReassignment> {
-    let moving = indexes.filter_map(|index| Some((index, topic.partition(index).filter(|state| state.is_reassigning())?)));
+    let moving = indexes
+        .filter_map(|index| Some((index, topic.partition(index).filter(|state| state.is_reassigning())?)));
     let partitions = moving.map(|(index, state)| {
         OngoingPartitionReassignment::default()
             .with_partition_index(index)
@@ -39,5 +45,6 @@ fn ongoing(topic: &Topic, indexes: impl Iterator<Item = i32>) -> Option<OngoingT
             .with_removing_replicas(to_wire(&state.removing))
     });
     let partitions: Vec<_> = partitions.collect();
-    (!partitions.is_empty()).then(|| OngoingTopicReassignment::default().with_name(text(&topic.name)).with_partitions(partitions))
+    (!partitions.is_empty())
+        .then(|| OngoingTopicReassignment::default().with_name(text(&topic.name)).with_partitions(partitions))
 }

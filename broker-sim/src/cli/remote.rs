@@ -43,12 +43,19 @@ fn send(url: &str, call: &Call) -> Result<String> {
         .timeout_connect(Some(CONNECT_TIMEOUT))
         .build()
         .new_agent();
-    let sent = agent.post(format!("{url}/{name}")).content_type("application/json").send(arguments.to_string());
+    let sent =
+        agent.post(format!("{url}/{name}")).content_type("application/json").send(arguments.to_string());
     let mut response = sent.map_err(|error| {
-        anyhow!("no cluster answers at {url} ({error}); give --control the URL that `broker-sim start` printed")
+        anyhow!(
+            "no cluster answers at {url} ({error}); give --control the URL that `broker-sim start` printed"
+        )
     })?;
     let mut reply = String::new();
-    response.body_mut().as_reader().read_to_string(&mut reply).with_context(|| format!("cannot read the reply of {url}"))?;
+    response
+        .body_mut()
+        .as_reader()
+        .read_to_string(&mut reply)
+        .with_context(|| format!("cannot read the reply of {url}"))?;
     if !response.status().is_success() {
         bail!(serde_json::from_str(&reply).map_or_else(|_| not_ours(url), |failure: Failure| failure.error));
     }

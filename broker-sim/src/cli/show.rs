@@ -33,7 +33,10 @@ fn status(status: &Status) -> Vec<String> {
     if status.pending_request_faults > 0 {
         summary.push(format!("{} request(s) have yet to meet a fault", status.pending_request_faults));
     }
-    let all = status.topics.iter().flat_map(|topic| topic.partitions.iter().map(|partition| (&topic.name, partition)));
+    let all = status
+        .topics
+        .iter()
+        .flat_map(|topic| topic.partitions.iter().map(|partition| (&topic.name, partition)));
     sections([summary, brokers(&status.brokers), partitions(all)])
 }
 
@@ -47,18 +50,28 @@ fn brokers(brokers: &[BrokerInfo]) -> Vec<String> {
         let faults = [
             broker.isolated.then(|| "isolated".to_owned()),
             (!broker.cut_from.is_empty()).then(|| format!("cut from {}", list(&broker.cut_from, ","))),
-            (!broker.follower_delay.is_zero()).then(|| format!("slow follower {}", format_duration(broker.follower_delay))),
+            (!broker.follower_delay.is_zero())
+                .then(|| format!("slow follower {}", format_duration(broker.follower_delay))),
             (!broker.latency.is_zero()).then(|| format!("latency {}", format_duration(broker.latency))),
             broker.disk_full.then(|| "disk full".to_owned()),
         ];
-        row![broker.id, broker.address, or_dash(broker.rack.as_ref()), state, list(faults.iter().flatten(), "; ")]
+        row![
+            broker.id,
+            broker.address,
+            or_dash(broker.rack.as_ref()),
+            state,
+            list(faults.iter().flatten(), "; ")
+        ]
     });
     table("BROKER ADDRESS RACK STATE FAULTS", rows)
 }
 
 fn topic(topic: &TopicInfo) -> Vec<String> {
     let settings = topic.configs.iter().map(|(name, value)| format!("{name}={value}"));
-    sections([partitions(topic.partitions.iter().map(|partition| (&topic.name, partition))), settings.collect()])
+    sections([
+        partitions(topic.partitions.iter().map(|partition| (&topic.name, partition))),
+        settings.collect(),
+    ])
 }
 
 fn partitions<'a>(partitions: impl IntoIterator<Item = (&'a String, &'a PartitionInfo)>) -> Vec<String> {
@@ -74,7 +87,11 @@ fn partitions<'a>(partitions: impl IntoIterator<Item = (&'a String, &'a Partitio
 fn replica(it: &ReplicaInfo) -> Vec<String> {
     let role = if it.leads { "leader" } else { "follower" };
     let offsets = row![it.start_offset, it.high_watermark, it.end_offset, it.flushed_offset];
-    let cells = [row![it.broker, role, it.leader_epoch], offsets, row![it.segments, it.size_bytes, it.path.display()]];
+    let cells = [
+        row![it.broker, role, it.leader_epoch],
+        offsets,
+        row![it.segments, it.size_bytes, it.path.display()],
+    ];
     table("BROKER ROLE EPOCH START HIGH-WATERMARK END FLUSHED SEGMENTS BYTES FOLDER", [cells.concat()])
 }
 
@@ -92,7 +109,9 @@ fn records(records: &[ShownRecord]) -> Vec<String> {
 }
 
 fn groups(groups: &[GroupInfo]) -> Vec<String> {
-    let rows = groups.iter().map(|it| row![it.id, it.protocol, it.state, it.coordinator, it.members.len(), it.lag()]);
+    let rows = groups
+        .iter()
+        .map(|it| row![it.id, it.protocol, it.state, it.coordinator, it.members.len(), it.lag()]);
     table("GROUP PROTOCOL STATE COORDINATOR MEMBERS LAG", rows)
 }
 

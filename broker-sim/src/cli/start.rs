@@ -43,20 +43,30 @@ pub(super) struct Start {
 
 impl Start {
     pub(super) fn run(self) -> Result<()> {
-        tracing_subscriber::fmt().with_max_level(self.log_level).with_target(false).with_writer(|| output::Log).init();
+        tracing_subscriber::fmt()
+            .with_max_level(self.log_level)
+            .with_target(false)
+            .with_writer(|| output::Log)
+            .init();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
         // From here on a signal waits its turn, so even one that comes during recovery stops things cleanly.
-        let mut signals = runtime.block_on(async { StopSignals::listen() }).context("cannot listen for signals")?;
+        let mut signals =
+            runtime.block_on(async { StopSignals::listen() }).context("cannot listen for signals")?;
 
         let cluster = Arc::new(self.start_cluster()?);
         let control = self.start_control(&cluster)?;
-        output::print([format!("bootstrap.servers={}", cluster.bootstrap_servers()), format!("control={}", control.url())])?;
+        output::print([
+            format!("bootstrap.servers={}", cluster.bootstrap_servers()),
+            format!("control={}", control.url()),
+        ])?;
 
         runtime.block_on(signals.next());
         tracing::info!("stopping");
         std::thread::spawn(move || {
             runtime.block_on(signals.next());
-            output::log_line("error: stopped at once by a second signal; the next start will recover the logs");
+            output::log_line(
+                "error: stopped at once by a second signal; the next start will recover the logs",
+            );
             std::process::exit(1);
         });
         drop(control);
@@ -101,7 +111,10 @@ struct StopSignals {
 
 impl StopSignals {
     fn listen() -> io::Result<Self> {
-        Ok(StopSignals { interrupt: signal(SignalKind::interrupt())?, terminate: signal(SignalKind::terminate())? })
+        Ok(StopSignals {
+            interrupt: signal(SignalKind::interrupt())?,
+            terminate: signal(SignalKind::terminate())?,
+        })
     }
 
     async fn next(&mut self) {

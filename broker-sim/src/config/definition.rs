@@ -137,7 +137,9 @@ impl Definition {
         let value = value.trim();
         let parsed = match self.kind {
             Kind::Boolean => Some(value.to_ascii_lowercase()),
-            Kind::Short | Kind::Int | Kind::Long => value.parse::<i64>().ok().map(|number| number.to_string()),
+            Kind::Short | Kind::Int | Kind::Long => {
+                value.parse::<i64>().ok().map(|number| number.to_string())
+            }
             Kind::Double => value.parse::<f64>().ok().map(|number| format!("{number:?}")),
             Kind::List => Some(split_list(value).join(",")),
             Kind::String => None,
@@ -168,7 +170,8 @@ impl Definition {
             (_, Rule::OneOfAnyCase(choices)) => listed(choices, str::eq_ignore_ascii_case),
             (_, Rule::Replicas) => {
                 let is_number = |text: &str| text.parse::<u32>().is_ok();
-                let is_pair = |item: &&str| item.split_once(':').is_some_and(|(a, b)| is_number(a) && is_number(b));
+                let is_pair =
+                    |item: &&str| item.split_once(':').is_some_and(|(a, b)| is_number(a) && is_number(b));
                 unless(value == "*" || items.iter().all(is_pair), "* or a list of partition:broker")
             }
             _ => None,

@@ -71,8 +71,11 @@ impl Given {
             let id = stated_id(&values).map_err(blame)?.unwrap_or(position);
             values.extend(self.by_broker.get(&id).cloned().unwrap_or_default());
             let settings = settle(id, values, count).map_err(blame)?;
-            if let Some(folder) = settings.log_dirs().into_iter().find(|folder| !folders.insert(folder.clone())) {
-                let reason = format!("has {folder:?}, which is given twice; each broker needs folders of its own");
+            if let Some(folder) =
+                settings.log_dirs().into_iter().find(|folder| !folders.insert(folder.clone()))
+            {
+                let reason =
+                    format!("has {folder:?}, which is given twice; each broker needs folders of its own");
                 return Err(blame(Problem::new("log.dirs", reason)));
             }
             if resolved.insert(id, settings).is_some() {
@@ -127,7 +130,9 @@ fn spread(files: Vec<Base<'_>>, brokers: Option<usize>) -> Result<Vec<Base<'_>>>
     match files.as_slice() {
         [] => Ok(vec![Base::default(); count]),
         _ if files.len() == count => Ok(files),
-        [only] if !PERSONAL.iter().any(|&name| only.values.contains_key(name)) => Ok(vec![only.clone(); count]),
+        [only] if !PERSONAL.iter().any(|&name| only.values.contains_key(name)) => {
+            Ok(vec![only.clone(); count])
+        }
         _ => Err(Error::Invalid(format!(
             "{count} broker(s) were asked for, but there are properties files for {}",
             files.len()

@@ -66,7 +66,10 @@ impl Settings {
             bound.push((PLAINTEXT.to_owned(), Endpoint { host: LOOPBACK.to_owned(), port: default_port }));
         }
         if bound.is_empty() {
-            return Err(Problem::new("listeners", "has only the controller's listeners, and none for clients"));
+            return Err(Problem::new(
+                "listeners",
+                "has only the controller's listeners, and none for clients",
+            ));
         }
         let advertised = self.client_endpoints("advertised.listeners")?;
         for (name, endpoint) in &advertised {
@@ -75,17 +78,24 @@ impl Settings {
                 return wrong(format!("has {name}, which is not in listeners"));
             }
             if endpoint.is_wildcard() {
-                return wrong(format!("gives {name} the address {}, which no client can connect to", endpoint.host));
+                return wrong(format!(
+                    "gives {name} the address {}, which no client can connect to",
+                    endpoint.host
+                ));
             }
         }
         if let Some(name) = self.optional("inter.broker.listener.name")
             && !bound.iter().any(|(other, _)| other.eq_ignore_ascii_case(name))
         {
-            return Err(Problem::new("inter.broker.listener.name", format!("is {name:?}, which is not in listeners")));
+            return Err(Problem::new(
+                "inter.broker.listener.name",
+                format!("is {name:?}, which is not in listeners"),
+            ));
         }
         let listener = |(name, bind): (String, Endpoint)| {
             self.check_is_plaintext(&name)?;
-            let advertised = advertised.iter().find(|(other, _)| *other == name).map(|(_, told)| told.clone());
+            let advertised =
+                advertised.iter().find(|(other, _)| *other == name).map(|(_, told)| told.clone());
             Ok(Listener { name, bind, advertised })
         };
         bound.into_iter().map(listener).collect()
@@ -113,7 +123,8 @@ impl Settings {
         let secured = ["SSL", "SASL_SSL", "SASL_PLAINTEXT"];
         let mut protocol = if secured.contains(&listener) { listener } else { PLAINTEXT };
         for entry in self.list(PROTOCOL_MAP) {
-            let malformed = || Problem::new(PROTOCOL_MAP, format!("has {entry:?}, which is not NAME:PROTOCOL"));
+            let malformed =
+                || Problem::new(PROTOCOL_MAP, format!("has {entry:?}, which is not NAME:PROTOCOL"));
             let (name, mapped) = entry.split_once(':').ok_or_else(malformed)?;
             if name.trim().eq_ignore_ascii_case(listener) {
                 protocol = mapped.trim();
@@ -122,7 +133,10 @@ impl Settings {
         if protocol.eq_ignore_ascii_case(PLAINTEXT) {
             return Ok(());
         }
-        Err(Problem::new("listeners", format!("has {listener} speak {protocol:?}, but broker-sim speaks only PLAINTEXT")))
+        Err(Problem::new(
+            "listeners",
+            format!("has {listener} speak {protocol:?}, but broker-sim speaks only PLAINTEXT"),
+        ))
     }
 }
 
@@ -131,7 +145,8 @@ fn parse(entry: &str) -> Option<(String, Endpoint)> {
     let (name, address) = entry.split_once("://")?;
     let (host, port) = address.rsplit_once(':')?;
     let host = host.strip_prefix('[').and_then(|inner| inner.strip_suffix(']')).unwrap_or(host);
-    let is_made_of = |text: &str, marks: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c));
+    let is_made_of =
+        |text: &str, marks: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c));
     if name.is_empty() || !is_made_of(name, "_-") || !is_made_of(host, "_-.:%") {
         return None;
     }

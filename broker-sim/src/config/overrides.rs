@@ -35,7 +35,8 @@ pub(crate) fn check_overrides(
     settings: &Settings,
 ) -> Result<(), Refusal> {
     let level = resource.level();
-    let error = if level == Level::Broker { ResponseError::InvalidRequest } else { ResponseError::InvalidConfig };
+    let error =
+        if level == Level::Broker { ResponseError::InvalidRequest } else { ResponseError::InvalidConfig };
     let refusal = |Problem { name, reason }| Refusal::new(error, format!("The setting {name:?} {reason}."));
     for (name, value) in values {
         check_value(level, name, value).map_err(refusal)?;
@@ -55,7 +56,10 @@ pub(crate) fn check_overrides(
 /// Checks one value, and tells whether it has any effect.
 pub(super) fn check_value(level: Level, name: &str, value: &str) -> Result<Support, Problem> {
     if let Some(definition) = level.find(name) {
-        return definition.check(value).map(|()| definition.support).map_err(|reason| Problem::new(name, reason));
+        return definition
+            .check(value)
+            .map(|()| definition.support)
+            .map_err(|reason| Problem::new(name, reason));
     }
     match support_of_other(name).filter(|_| level == Level::Broker) {
         Some(Support::DefaultOnly(reason)) if !value.trim().is_empty() => {
@@ -91,7 +95,10 @@ fn check_group(view: &View, prefix: &str, broker: &View) -> Result<(), Problem> 
         let (min, max) = (format!("group.consumer.min.{what}"), format!("group.consumer.max.{what}"));
         let (value, least, most) = (view.long(&name(what)), broker.long(&min), broker.long(&max));
         if !(least..=most).contains(&value) {
-            return Err(Problem::new(&name(what), format!("is {value}, but {min} is {least} and {max} is {most}")));
+            return Err(Problem::new(
+                &name(what),
+                format!("is {value}, but {min} is {least} and {max} is {most}"),
+            ));
         }
     }
     let (heartbeat, session) = (name("heartbeat.interval.ms"), name("session.timeout.ms"));

@@ -15,7 +15,9 @@ const MAX_FILE_BYTES: u64 = 1024 * 1024;
 pub(super) fn read(path: &Path) -> Result<Overrides> {
     let invalid = |reason: String| Error::Invalid(format!("{}: {reason}", path.display()));
     let mut bytes = Vec::new();
-    File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)).map_err(Error::at(path))?;
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(Error::at(path))?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(invalid(format!("a properties file can have at most {MAX_FILE_BYTES} bytes")));
     }

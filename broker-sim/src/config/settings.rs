@@ -162,7 +162,9 @@ impl View {
     pub fn reported(&self, definition: &'static Definition) -> Option<String> {
         let first = self.candidates(definition).into_iter().next();
         match first.filter(|first| self.level != Level::Broker || first.definition.name == definition.name) {
-            Some(first) if matches!(definition.kind, Kind::Int | Kind::Long) => Some(first.number().to_string()),
+            Some(first) if matches!(definition.kind, Kind::Int | Kind::Long) => {
+                Some(first.number().to_string())
+            }
             Some(first) => Some(definition.normalise(first.value)),
             None => definition.default.map(str::to_owned),
         }
@@ -193,14 +195,20 @@ impl View {
             }));
         }
         found.extend(chain.iter().filter_map(|&(definition, factor)| {
-            Some(Candidate { definition, value: self.default_of(definition)?, source: Source::Default, factor })
+            Some(Candidate {
+                definition,
+                value: self.default_of(definition)?,
+                source: Source::Default,
+                factor,
+            })
         }));
         found
     }
 
     fn in_force(&self, name: &str) -> Option<Candidate<'_>> {
         let definition = find(self.level, name);
-        let own_default = || Some(Candidate { definition, value: definition.default?, source: Source::Default, factor: 1 });
+        let own_default =
+            || Some(Candidate { definition, value: definition.default?, source: Source::Default, factor: 1 });
         self.candidates(definition).into_iter().next().or_else(own_default)
     }
 

@@ -75,7 +75,10 @@ fn the_nearest_value_wins() {
     let candidates = topic.candidates(Level::Topic.find("max.message.bytes").unwrap());
     let found: Vec<_> = candidates.iter().map(|candidate| (candidate.value, candidate.source)).collect();
     use Source::*;
-    assert_eq!(found, [("4", Topic), ("3", DynamicBroker), ("2", DynamicCluster), ("1", Static), ("1048588", Default)]);
+    assert_eq!(
+        found,
+        [("4", Topic), ("3", DynamicBroker), ("2", DynamicCluster), ("1", Static), ("1048588", Default)]
+    );
     assert_eq!(topic.long("max.message.bytes"), 4);
     assert_eq!(settings.with_dynamic(None, None).long("message.max.bytes"), 1);
 }
@@ -99,16 +102,25 @@ fn a_bad_setting_is_named_with_what_would_do() {
     assert_refused(&[("delete.topic.enable", "yes")], &["true or false"]);
     assert_refused(&[("log.cleanup.policy", "delete,squash")], &["compact, delete"]);
     assert_refused(&[("log.cleaner.min.cleanable.ratio", "NaN")], &["from 0 to 1"]);
-    assert_refused(&[("group.consumer.session.timeout.ms", "6000")], &["group.consumer.min.session.timeout.ms"]);
+    assert_refused(
+        &[("group.consumer.session.timeout.ms", "6000")],
+        &["group.consumer.min.session.timeout.ms"],
+    );
     assert_refused(&[("node.id", "1"), ("broker.id", "2")], &["node.id", "broker.id"]);
 }
 
 #[test]
 fn what_would_not_be_honoured_is_refused() {
-    assert_refused(&[("authorizer.class.name", "StandardAuthorizer")], &["authorizer.class.name", "access control"]);
+    assert_refused(
+        &[("authorizer.class.name", "StandardAuthorizer")],
+        &["authorizer.class.name", "access control"],
+    );
     assert_refused(&[("remote.log.storage.system.enable", "true")], &["tiered storage"]);
     assert_refused(&[("listeners", "SSL://:0")], &["listeners", "only PLAINTEXT"]);
-    assert_refused(&[("listeners", "OUT://:0"), ("listener.security.protocol.map", "out:SASL_SSL")], &["SASL_SSL"]);
+    assert_refused(
+        &[("listeners", "OUT://:0"), ("listener.security.protocol.map", "out:SASL_SSL")],
+        &["SASL_SSL"],
+    );
     assert_refused(&[("group.coordinator.rebalance.protocols", "classic")], &["leave out consumer"]);
     assert_refused(&[("listener.name.out.max.connections", "5")], &["listener.name.out.max.connections"]);
     // The values that turn them off are what broker-sim does anyway.
@@ -122,10 +134,15 @@ fn listeners_advertise_what_clients_can_reach() {
         ("advertised.listeners", "OUT://kafka.test:8001,CONTROLLER://localhost:7003"),
         ("controller.listener.names", "CONTROLLER"),
     ]);
-    let describe = |listener: &Listener| format!("{} {} {}", listener.name, listener.bind, listener.advertised(7000));
+    let describe =
+        |listener: &Listener| format!("{} {} {}", listener.name, listener.bind, listener.advertised(7000));
     assert_eq!(
         settings.listeners(9092).iter().map(describe).collect::<Vec<_>>(),
-        ["IN 0.0.0.0:0 127.0.0.1:7000", "OUT [::1]:7001 kafka.test:8001", "BARE 127.0.0.1:7002 127.0.0.1:7002"]
+        [
+            "IN 0.0.0.0:0 127.0.0.1:7000",
+            "OUT [::1]:7001 kafka.test:8001",
+            "BARE 127.0.0.1:7002 127.0.0.1:7002"
+        ]
     );
     assert_eq!(broker(&[]).listeners(9092)[0].bind.to_string(), "127.0.0.1:9092");
 
@@ -143,7 +160,8 @@ fn a_file_reads_the_same_however_it_was_saved() {
         clean.as_bytes().to_vec(),
         format!("\u{feff}{}", clean.replace('\n', "\r\n")).into_bytes(),
         utf16,
-        "# a comment\n\n  broker.id : 4  \nlog.dirs = /dätä/a, \\\n   /data/b\t\n! another\nnum.partitions 7".into(),
+        "# a comment\n\n  broker.id : 4  \nlog.dirs = /dätä/a, \\\n   /data/b\t\n! another\nnum.partitions 7"
+            .into(),
     ];
     for text in saved {
         let settings = &with_files(&[&text], None).unwrap().brokers[&4];
@@ -174,13 +192,17 @@ fn files_that_do_not_fit_together_are_named() {
     assert!(refusal(&[&vec![b'#'; 2 << 20]], None).contains("at most"));
 
     let shared = with_files(&[b"num.partitions=5"], Some(3)).unwrap();
-    assert_eq!(shared.brokers.values().map(|broker| broker.long("num.partitions")).collect::<Vec<_>>(), [5; 3]);
+    assert_eq!(
+        shared.brokers.values().map(|broker| broker.long("num.partitions")).collect::<Vec<_>>(),
+        [5; 3]
+    );
 }
 
 #[test]
 fn changes_at_run_time_fail_with_kafkas_codes() {
     let check = |resource: &ConfigResource, name, value| {
-        check_overrides(resource, &overrides(&[(name, value)]), &Settings::default()).map_err(|refusal| refusal.error)
+        check_overrides(resource, &overrides(&[(name, value)]), &Settings::default())
+            .map_err(|refusal| refusal.error)
     };
     let (topic, group) = (ConfigResource::Topic("t".into()), ConfigResource::Group("g".into()));
     assert_eq!(check(&topic, "cleanup.policy", "compact, delete"), Ok(()));
@@ -189,6 +211,12 @@ fn changes_at_run_time_fail_with_kafkas_codes() {
     assert_eq!(check(&group, "consumer.session.timeout.ms", "50000"), Ok(()));
     assert_eq!(check(&group, "consumer.session.timeout.ms", "1000"), Err(ResponseError::InvalidConfig));
     assert_eq!(check(&ConfigResource::Cluster, "log.retention.ms", "1"), Ok(()));
-    assert_eq!(check(&ConfigResource::Cluster, "log.retention.hours", "1"), Err(ResponseError::InvalidRequest));
-    assert_eq!(check(&ConfigResource::Broker(0), "ssl.key.password", "x"), Err(ResponseError::InvalidRequest));
+    assert_eq!(
+        check(&ConfigResource::Cluster, "log.retention.hours", "1"),
+        Err(ResponseError::InvalidRequest)
+    );
+    assert_eq!(
+        check(&ConfigResource::Broker(0), "ssl.key.password", "x"),
+        Err(ResponseError::InvalidRequest)
+    );
 }

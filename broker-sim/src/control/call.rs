@@ -109,7 +109,13 @@ impl Call {
         use Call::*;
         matches!(
             self,
-            Status {} | Topic { .. } | Partition { .. } | Replica { .. } | Records(_) | Groups {} | Group { .. }
+            Status {}
+                | Topic { .. }
+                | Partition { .. }
+                | Replica { .. }
+                | Records(_)
+                | Groups {}
+                | Group { .. }
         ) || matches!(self, WaitTopic(_) | WaitPartition(_) | WaitGroup(_))
     }
 }
@@ -188,7 +194,9 @@ impl FromStr for Span {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        humantime::parse_duration(text).map(Span).map_err(|_| format!("{text:?} is not a duration such as 500ms or 2h"))
+        humantime::parse_duration(text)
+            .map(Span)
+            .map_err(|_| format!("{text:?} is not a duration such as 500ms or 2h"))
     }
 }
 

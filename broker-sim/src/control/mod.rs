@@ -25,7 +25,12 @@ use std::thread::JoinHandle;
 use tokio::sync::oneshot;
 
 #[cfg(feature = "cli")]
-pub(crate) use self::{call::Call, printable::escape_controls, records::{Data, ShownRecord}, run::Status};
+pub(crate) use self::{
+    call::Call,
+    printable::escape_controls,
+    records::{Data, ShownRecord},
+    run::Status,
+};
 use crate::{Cluster, Error, Result};
 
 /// A cluster's control endpoint, on loopback. Dropping it frees the port and lets go of the cluster.
@@ -45,7 +50,8 @@ impl Control {
         let address = listener.local_addr().map_err(cannot_listen)?;
         listener.set_nonblocking(true).map_err(cannot_listen)?;
 
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::Threads)?;
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::Threads)?;
         let listener = {
             let _context = runtime.enter();
             tokio::net::TcpListener::from_std(listener).map_err(cannot_listen)?
@@ -55,7 +61,10 @@ impl Control {
             runtime.spawn(axum::serve(listener, route::router(cluster)).into_future());
             let _ = runtime.block_on(stopped);
         };
-        let thread = std::thread::Builder::new().name("broker-sim-control".into()).spawn(serve).map_err(Error::Threads)?;
+        let thread = std::thread::Builder::new()
+            .name("broker-sim-control".into())
+            .spawn(serve)
+            .map_err(Error::Threads)?;
         Ok(Control { address, server: Some((stop, thread)) })
     }
 

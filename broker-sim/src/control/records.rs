@@ -27,19 +27,31 @@ pub(crate) struct ShownRecord {
 pub(crate) enum Data {
     Text(String),
     /// For bytes that are not UTF-8.
-    Binary { base64: String },
+    Binary {
+        base64: String,
+    },
 }
 
 impl From<Vec<u8>> for Data {
     fn from(bytes: Vec<u8>) -> Self {
-        String::from_utf8(bytes).map_or_else(|error| Data::Binary { base64: BASE64_STANDARD.encode(error.as_bytes()) }, Data::Text)
+        String::from_utf8(bytes).map_or_else(
+            |error| Data::Binary { base64: BASE64_STANDARD.encode(error.as_bytes()) },
+            Data::Text,
+        )
     }
 }
 
 impl From<Record> for ShownRecord {
     fn from(Record { partition, offset, timestamp, key, value, headers, .. }: Record) -> Self {
         let headers = headers.into_iter().map(|(name, value)| (name, value.map(Data::from))).collect();
-        ShownRecord { partition, offset, timestamp, key: key.map(Data::from), value: value.map(Data::from), headers }
+        ShownRecord {
+            partition,
+            offset,
+            timestamp,
+            key: key.map(Data::from),
+            value: value.map(Data::from),
+            headers,
+        }
     }
 }
 
@@ -53,13 +65,20 @@ pub(super) fn read(cluster: &Cluster, wanted: &Records) -> Result<Vec<ShownRecor
     for partition in partitions {
         let mut from = wanted.from.unwrap_or(0);
         while shown.len() < limit {
-            let records = cluster.read(&wanted.topic, partition, from, step(shown.len(), bytes).min(limit - shown.len()))?;
+            let records = cluster.read(
+                &wanted.topic,
+                partition,
+                from,
+                step(shown.len(), bytes).min(limit - shown.len()),
+            )?;
             let Some(last) = records.last() else { break };
             from = last.offset + 1;
             bytes += records.iter().map(size).sum::<usize>();
             if bytes > MAX_REPLY_BYTES {
                 let mib = MAX_REPLY_BYTES >> 20;
-                return Err(Error::Invalid(format!("the records take more than {mib} MiB; ask for part of them with partition, from and limit")));
+                return Err(Error::Invalid(format!(
+                    "the records take more than {mib} MiB; ask for part of them with partition, from and limit"
+                )));
             }
             shown.extend(records.into_iter().map(ShownRecord::from));
         }

@@ -33,17 +33,23 @@ async fn respond(State(cluster): State<Arc<Cluster>>, request: Request) -> Respo
         Ok(body) => (StatusCode::OK, body),
         Err((status, message)) => (status, to_json(&json!({ "error": message })).unwrap_or_default()),
     };
-    let headers = [(CONTENT_TYPE, "application/json"), (X_CONTENT_TYPE_OPTIONS, "nosniff"), (CACHE_CONTROL, "no-store")];
+    let headers = [
+        (CONTENT_TYPE, "application/json"),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (CACHE_CONTROL, "no-store"),
+    ];
     (status, headers, body + "\n").into_response()
 }
 
 async fn serve(cluster: Arc<Cluster>, request: Request) -> Result<String, Failure> {
     let (head, body) = request.into_parts();
     guard::check(&head.headers).map_err(|reason| (StatusCode::FORBIDDEN, reason.to_owned()))?;
-    let too_large = |_| (StatusCode::PAYLOAD_TOO_LARGE, format!("a body can have at most {MAX_BODY_BYTES} bytes"));
+    let too_large =
+        |_| (StatusCode::PAYLOAD_TOO_LARGE, format!("a body can have at most {MAX_BODY_BYTES} bytes"));
     let body = to_bytes(body, MAX_BODY_BYTES).await.map_err(too_large)?;
     let name = head.uri.path().trim_matches('/');
-    let call = parse(name, head.uri.query().unwrap_or_default(), &body).map_err(|reason| (StatusCode::BAD_REQUEST, reason))?;
+    let call = parse(name, head.uri.query().unwrap_or_default(), &body)
+        .map_err(|reason| (StatusCode::BAD_REQUEST, reason))?;
     if head.method != Method::POST && !(head.method == Method::GET && call.only_reads()) {
         return Err((StatusCode::METHOD_NOT_ALLOWED, format!("/{name} takes POST, not {}", head.method)));
     }
@@ -54,7 +60,8 @@ async fn serve(cluster: Arc<Cluster>, request: Request) -> Result<String, Failur
         let result = call.run(&cluster, &|| reply.is_closed());
         let _ = reply.send(result);
     });
-    let result = replied.await.map_err(|_| (StatusCode::INTERNAL_SERVER_ERROR, format!("/{name} panicked")))?;
+    let result =
+        replied.await.map_err(|_| (StatusCode::INTERNAL_SERVER_ERROR, format!("/{name} panicked")))?;
     result.map_err(|error| (status_of(&error), error.to_string()))
 }
 
@@ -67,7 +74,8 @@ fn parse(name: &str, query: &str, body: &[u8]) -> Result<Call, String> {
     if !query.is_empty() {
         return Err("give the arguments in the query string or in the body, not in both".to_owned());
     }
-    let arguments: Value = serde_json::from_slice(body).map_err(|error| format!("the body is not JSON: {error}"))?;
+    let arguments: Value =
+        serde_json::from_slice(body).map_err(|error| format!("the body is not JSON: {error}"))?;
     serde_json::from_value(json!({ name: arguments })).map_err(|error| error.to_string())
 }
 
@@ -90,7 +98,9 @@ fn status_of(error: &Error) -> StatusCode {
         | Error::NoReplica { .. }
         | Error::UnknownGroup(_)
         | Error::UnknownMember { .. } => StatusCode::NOT_FOUND,
-        Error::BrokerDown(_) | Error::NoLeader { .. } | Error::NoCoordinator(_) | Error::Refused { .. } => StatusCode::CONFLICT,
+        Error::BrokerDown(_) | Error::NoLeader { .. } | Error::NoCoordinator(_) | Error::Refused { .. } => {
+            StatusCode::CONFLICT
+        }
         Error::Timeout(_) => StatusCode::GATEWAY_TIMEOUT,
         _ => StatusCode::INTERNAL_SERVER_ERROR,
     }

@@ -57,11 +57,19 @@ impl Call {
             Call::EvictMember { group, member } => done(cluster.evict_member(&group, &member)),
             Call::AdvanceTime { by } => done(cluster.advance_time(by.0)),
 
-            Call::MoveLeader { topic, partition, broker } => done(cluster.move_leader(&topic, partition, broker)),
+            Call::MoveLeader { topic, partition, broker } => {
+                done(cluster.move_leader(&topic, partition, broker))
+            }
             Call::ElectPreferredLeaders {} => done(cluster.elect_preferred_leaders()),
-            Call::ElectUncleanLeader { topic, partition } => done(cluster.elect_unclean_leader(&topic, partition)),
-            Call::Reassign { topic, partition, replicas } => done(cluster.reassign(&topic, partition, &replicas.0)),
-            Call::CreateTopic { topic, partitions, replicas } => done(cluster.create_topic(&topic, partitions, replicas)),
+            Call::ElectUncleanLeader { topic, partition } => {
+                done(cluster.elect_unclean_leader(&topic, partition))
+            }
+            Call::Reassign { topic, partition, replicas } => {
+                done(cluster.reassign(&topic, partition, &replicas.0))
+            }
+            Call::CreateTopic { topic, partitions, replicas } => {
+                done(cluster.create_topic(&topic, partitions, replicas))
+            }
             Call::DeleteTopic { topic } => done(cluster.delete_topic(&topic)),
             Call::AddBroker {} => reply(cluster.broker(cluster.add_broker()?)?),
         }

@@ -34,8 +34,11 @@ impl Condition for WaitTopic {
         cluster.topic(&self.topic).ok().filter(|topic| {
             let partitions = || topic.partitions.iter();
             partitions().all(|partition| partition.leader.is_some())
-                && (!self.in_sync || partitions().all(|partition| partition.isr.len() == partition.replicas.len()))
-                && self.records.is_none_or(|least| partitions().map(|partition| partition.high_watermark).sum::<i64>() >= least)
+                && (!self.in_sync
+                    || partitions().all(|partition| partition.isr.len() == partition.replicas.len()))
+                && self.records.is_none_or(|least| {
+                    partitions().map(|partition| partition.high_watermark).sum::<i64>() >= least
+                })
         })
     }
 
@@ -50,7 +53,10 @@ impl Condition for WaitPartition {
     fn look(&self, cluster: &Cluster) -> Option<PartitionInfo> {
         cluster.partition(&self.topic, self.partition).ok().filter(|partition| {
             partition.leader.is_some_and(|leader| self.leader.is_none_or(|wanted| wanted == leader))
-                && self.isr.as_ref().is_none_or(|isr| BTreeSet::from_iter(&isr.0) == BTreeSet::from_iter(&partition.isr))
+                && self
+                    .isr
+                    .as_ref()
+                    .is_none_or(|isr| BTreeSet::from_iter(&isr.0) == BTreeSet::from_iter(&partition.isr))
                 && self.high_watermark.is_none_or(|least| partition.high_watermark >= least)
         })
     }
@@ -67,7 +73,10 @@ impl Condition for WaitGroup {
         cluster.group(&self.group).ok().filter(|group| {
             matches!(group.state, GroupState::Stable | GroupState::Empty)
                 && self.members.is_none_or(|count| group.members.len() == count)
-                && self.consumed.as_ref().is_none_or(|topic| cluster.topic(topic).is_ok_and(|topic| has_consumed(group, &topic)))
+                && self
+                    .consumed
+                    .as_ref()
+                    .is_none_or(|topic| cluster.topic(topic).is_ok_and(|topic| has_consumed(group, &topic)))
         })
     }
 
@@ -79,7 +88,8 @@ impl Condition for WaitGroup {
 /// A partition that holds records and has no commit counts as unread, though it adds nothing to the lag.
 fn has_consumed(group: &GroupInfo, topic: &TopicInfo) -> bool {
     (0..).zip(&topic.partitions).all(|(index, partition)| {
-        let committed = group.committed(&topic.name, index).map_or(partition.start_offset, |commit| commit.offset);
+        let committed =
+            group.committed(&topic.name, index).map_or(partition.start_offset, |commit| commit.offset);
         partition.leader.is_some() && committed >= partition.high_watermark
     })
 }

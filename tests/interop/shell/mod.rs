@@ -32,7 +32,10 @@ impl Shell {
     #[track_caller]
     fn expect(&self, line: &str, parts: &[&str]) {
         let output = self.run(line);
-        assert!(parts.iter().all(|part| output.contains(part)), "kafka-{line} should print {parts:?}:\n{output}");
+        assert!(
+            parts.iter().all(|part| output.contains(part)),
+            "kafka-{line} should print {parts:?}:\n{output}"
+        );
     }
 }
 
@@ -43,7 +46,10 @@ fn a_topic_is_created_described_grown_and_deleted() {
     for broker in shell.0.cluster().brokers() {
         assert!(brokers.contains(&format!("{} (id: {}", broker.address, broker.id)), "{brokers}");
     }
-    shell.expect("topics --create --topic orders --partitions 2 --replication-factor 3 --config retention.ms=9000", &["Created"]);
+    shell.expect(
+        "topics --create --topic orders --partitions 2 --replication-factor 3 --config retention.ms=9000",
+        &["Created"],
+    );
     shell.0.create_topic("other", 1, 1, &[]);
     assert_eq!(shell.run("topics --list"), "orders other");
 
@@ -51,7 +57,11 @@ fn a_topic_is_created_described_grown_and_deleted() {
     shell.0.cluster().kill(0).unwrap();
     shell.expect(
         "topics --describe --topic orders",
-        &["PartitionCount: 3 ReplicationFactor: 3", "retention.ms=9000", "Partition: 0 Leader: 1 Replicas: 0,1,2 Isr: 1,2"],
+        &[
+            "PartitionCount: 3 ReplicationFactor: 3",
+            "retention.ms=9000",
+            "Partition: 0 Leader: 1 Replicas: 0,1,2 Isr: 1,2",
+        ],
     );
     shell.run("topics --delete --topic orders");
     let all = shell.run("topics --describe");
@@ -113,9 +123,11 @@ async fn a_running_listener_picks_up_added_partitions() {
     let shell = Shell::start();
     shell.0.create_topic("orders", 1, 3, &[]);
     let seen = Arc::new(Mutex::new(Vec::new()));
-    let handler = |order: String, State(seen): State<Arc<Mutex<Vec<String>>>>| async move { seen.lock().push(order) };
+    let handler =
+        |order: String, State(seen): State<Arc<Mutex<Vec<String>>>>| async move { seen.lock().push(order) };
     let listener = Listener::builder("orders").topic("orders").group("billing").handler(handler);
-    let app = KafkaApp::new(shell.0.config()).state(seen.clone()).listeners([listener]).start().await.unwrap();
+    let app =
+        KafkaApp::new(shell.0.config()).state(seen.clone()).listeners([listener]).start().await.unwrap();
 
     shell.run("topics --alter --topic orders --partitions 2");
     let added = Instant::now();

@@ -23,9 +23,14 @@ impl Running {
     /// `folder` is its working folder, and holds its temporary files too.
     fn start(folder: &Path, args: &str) -> Self {
         let mut command = binary();
-        command.current_dir(folder).env("TMPDIR", folder).args(["start", "--port", "0"]).args(args.split_whitespace());
+        command
+            .current_dir(folder)
+            .env("TMPDIR", folder)
+            .args(["start", "--port", "0"])
+            .args(args.split_whitespace());
         let process = Process::spawn(&mut command);
-        let [servers, control] = wait::ok("two lines of output", || <[String; 2]>::try_from(process.stdout()));
+        let [servers, control] =
+            wait::ok("two lines of output", || <[String; 2]>::try_from(process.stdout()));
         let client = Client::new(servers.strip_prefix("bootstrap.servers=").unwrap());
         Running { process, client, control: control.strip_prefix("control=").unwrap().to_owned() }
     }
@@ -44,7 +49,9 @@ impl Running {
     }
 
     fn stop_with(mut self, signal: &str) -> Process {
-        assert!(Command::new("kill").args([signal, &self.process.id().to_string()]).status().unwrap().success());
+        assert!(
+            Command::new("kill").args([signal, &self.process.id().to_string()]).status().unwrap().success()
+        );
         assert!(self.process.wait().success());
         self.process
     }
@@ -89,14 +96,19 @@ fn an_ephemeral_cluster_leaves_nothing() {
 fn the_keys_that_are_passed_over_take_one_log_line() {
     let folder = tempfile::tempdir().unwrap();
     for id in [5, 6] {
-        let text = format!("broker.id={id}\nnum.io.threads=8\nzookeeper.connect=localhost:2181\nssl.key.password=hush");
+        let text = format!(
+            "broker.id={id}\nnum.io.threads=8\nzookeeper.connect=localhost:2181\nssl.key.password=hush"
+        );
         std::fs::write(folder.path().join(format!("{id}.properties")), text).unwrap();
     }
     let running = Running::start(folder.path(), "--ephemeral 5.properties 6.properties");
     assert_eq!(running.client.brokers(), [5, 6]);
     let log = running.stop_with("-TERM").stderr();
     let lines: Vec<_> = log.iter().filter(|line| line.contains("passing over")).collect();
-    assert!(matches!(lines[..], [line] if line.ends_with("num.io.threads, ssl.key.password, zookeeper.connect")), "{log:?}");
+    assert!(
+        matches!(lines[..], [line] if line.ends_with("num.io.threads, ssl.key.password, zookeeper.connect")),
+        "{log:?}"
+    );
 }
 
 #[test]
@@ -166,7 +178,9 @@ fn what_clients_wrote_cannot_drive_the_terminal() {
 
     assert_eq!(running.run("records orders").matches(SPELT).count(), 4);
     assert!(running.run(&format!("group {CODES}")).contains(member.as_str()));
-    for args in ["records orders", "records orders --json", "groups", "groups --json", &format!("group {CODES}")] {
+    for args in
+        ["records orders", "records orders --json", "groups", "groups --json", &format!("group {CODES}")]
+    {
         let output = running.run(args);
         assert!(output.contains(r"\u001b[2J") && is_harmless(&output), "{output:?}");
     }

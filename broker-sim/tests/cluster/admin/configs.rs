@@ -26,7 +26,8 @@ const SUBTRACT: i8 = 3;
 
 fn describe(broker: &mut Connection, (kind, name): Resource) -> Vec<DescribeConfigsResourceResult> {
     let resource = DescribeConfigsResource::default().with_resource_type(kind).with_resource_name(text(name));
-    let request = DescribeConfigsRequest::default().with_resources(vec![resource]).with_include_synonyms(true);
+    let request =
+        DescribeConfigsRequest::default().with_resources(vec![resource]).with_include_synonyms(true);
     let result = broker.call(4, &request).unwrap().results.remove(0);
     assert_eq!(result.error_code, 0);
     result.configs
@@ -38,30 +39,47 @@ fn value(broker: &mut Connection, resource: Resource, name: &str) -> (String, i8
     (entry.value.unwrap().to_string(), entry.config_source)
 }
 
-fn alter(broker: &mut Connection, (kind, name): Resource, changes: &[(i8, &str, &str)]) -> Option<ResponseError> {
+fn alter(
+    broker: &mut Connection,
+    (kind, name): Resource,
+    changes: &[(i8, &str, &str)],
+) -> Option<ResponseError> {
     let configs = changes.iter().map(|&(operation, name, value)| {
-        incremental::AlterableConfig::default().with_config_operation(operation).with_name(text(name)).with_value(Some(text(value)))
+        incremental::AlterableConfig::default()
+            .with_config_operation(operation)
+            .with_name(text(name))
+            .with_value(Some(text(value)))
     });
-    let resource = incremental::AlterConfigsResource::default().with_resource_type(kind).with_resource_name(text(name));
-    let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource.with_configs(configs.collect())]);
+    let resource =
+        incremental::AlterConfigsResource::default().with_resource_type(kind).with_resource_name(text(name));
+    let request = IncrementalAlterConfigsRequest::default()
+        .with_resources(vec![resource.with_configs(configs.collect())]);
     ResponseError::try_from_code(broker.call(1, &request).unwrap().responses[0].error_code)
 }
 
 #[test]
 fn a_value_comes_from_the_nearest_level_that_sets_it() {
-    let cluster = Cluster::builder().brokers(2).topic("orders", 1, 1).config("log.retention.hours", "1").start().unwrap();
+    let cluster = Cluster::builder()
+        .brokers(2)
+        .topic("orders", 1, 1)
+        .config("log.retention.hours", "1")
+        .start()
+        .unwrap();
     let client = Client::new(cluster.bootstrap_servers());
     let broker = &mut client.broker(1);
     assert_eq!(value(broker, ORDERS, "segment.ms"), ("604800000".into(), 5));
     assert_eq!(value(broker, ORDERS, "retention.ms"), ("3600000".into(), 4));
 
-    for (resource, name, ms, source) in
-        [(CLUSTER, "log.retention.ms", "30", 3), (BROKER_1, "log.retention.ms", "20", 2), (ORDERS, "retention.ms", "10", 1)]
-    {
+    for (resource, name, ms, source) in [
+        (CLUSTER, "log.retention.ms", "30", 3),
+        (BROKER_1, "log.retention.ms", "20", 2),
+        (ORDERS, "retention.ms", "10", 1),
+    ] {
         assert_eq!(alter(broker, resource, &[(SET, name, ms)]), None);
         assert_eq!(value(broker, ORDERS, "retention.ms"), (ms.into(), source));
     }
-    let entry = describe(broker, ORDERS).into_iter().find(|entry| entry.name.as_str() == "retention.ms").unwrap();
+    let entry =
+        describe(broker, ORDERS).into_iter().find(|entry| entry.name.as_str() == "retention.ms").unwrap();
     let synonyms: Vec<_> = entry.synonyms.iter().map(|synonym| synonym.value.as_deref().unwrap()).collect();
     assert_eq!(synonyms, ["10", "20", "30", "1", "168"]);
     assert_eq!(describe(broker, CLUSTER).len(), 1);
@@ -82,7 +100,10 @@ fn a_change_takes_effect_at_once_and_outlives_the_cluster() {
     let client = Client::new(cluster.bootstrap_servers());
     assert_eq!(alter(&mut client.any_broker(), ORDERS, &[(SET, "retention.ms", "-1")]), None);
     assert_eq!(stamp_of_next_record(&client), 1000);
-    assert_eq!(alter(&mut client.any_broker(), CLUSTER, &[(SET, "log.message.timestamp.type", "LogAppendTime")]), None);
+    assert_eq!(
+        alter(&mut client.any_broker(), CLUSTER, &[(SET, "log.message.timestamp.type", "LogAppendTime")]),
+        None
+    );
     assert!(stamp_of_next_record(&client) > 1000);
     drop(cluster);
 
@@ -97,9 +118,11 @@ fn a_list_is_edited_from_the_value_that_it_inherits() {
     let (_cluster, client) = start(1);
     client.create_topic("orders", 1, 1, &[]);
     let broker = &mut client.any_broker();
-    for (operation, item, list) in
-        [(APPEND, "compact", "delete,compact"), (APPEND, "delete", "delete,compact"), (SUBTRACT, "delete", "compact")]
-    {
+    for (operation, item, list) in [
+        (APPEND, "compact", "delete,compact"),
+        (APPEND, "delete", "delete,compact"),
+        (SUBTRACT, "delete", "compact"),
+    ] {
         assert_eq!(alter(broker, ORDERS, &[(operation, "cleanup.policy", item)]), None);
         assert_eq!(value(broker, ORDERS, "cleanup.policy").0, list);
     }
@@ -126,8 +149,10 @@ fn a_refused_change_leaves_every_setting_as_it_was() {
 fn the_older_call_replaces_all_settings() {
     let (_cluster, client) = start(1);
     client.create_topic("orders", 1, 1, &[("retention.ms", "5000")]);
-    let config = whole::AlterableConfig::default().with_name(text("segment.ms")).with_value(Some(text("7000")));
-    let resource = whole::AlterConfigsResource::default().with_resource_type(2).with_resource_name(text("orders"));
+    let config =
+        whole::AlterableConfig::default().with_name(text("segment.ms")).with_value(Some(text("7000")));
+    let resource =
+        whole::AlterConfigsResource::default().with_resource_type(2).with_resource_name(text("orders"));
     let request = AlterConfigsRequest::default().with_resources(vec![resource.with_configs(vec![config])]);
     for (validate_only, expected) in [(true, ["5000", "604800000"]), (false, ["604800000", "7000"])] {
         let reply = client.any_broker().call(0, &request.clone().with_validate_only(validate_only)).unwrap();

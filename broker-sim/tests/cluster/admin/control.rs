@@ -29,11 +29,14 @@ impl Endpoint {
 
     /// `request` is a method and a path. `headers` replace the usual `Host`.
     fn send(&self, request: &str, headers: &[&str], body: &str) -> TcpStream {
-        let headers = if headers.is_empty() { format!("Host: {}", self.address()) } else { headers.join("\r\n") };
+        let headers =
+            if headers.is_empty() { format!("Host: {}", self.address()) } else { headers.join("\r\n") };
         let mut stream = TcpStream::connect(self.address()).unwrap();
         stream.set_read_timeout(Some(wait::DEADLINE)).unwrap();
         let length = body.len();
-        let text = format!("{request} HTTP/1.1\r\n{headers}\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n{body}");
+        let text = format!(
+            "{request} HTTP/1.1\r\n{headers}\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n{body}"
+        );
         stream.write_all(text.as_bytes()).unwrap();
         stream
     }
@@ -65,7 +68,10 @@ fn a_broker_is_ended_and_brought_back_in_each_way() {
     for end in ["kill", "stop", "power-loss"] {
         endpoint.ok(&format!("POST /{end}?broker=0"));
         assert_eq!(endpoint.ok("GET /status")["brokers"][0]["running"], false);
-        assert_eq!(endpoint.ok("GET /wait-partition?topic=orders&partition=0&leader=1&isr=2,1")["isr"], json!([1, 2]));
+        assert_eq!(
+            endpoint.ok("GET /wait-partition?topic=orders&partition=0&leader=1&isr=2,1")["isr"],
+            json!([1, 2])
+        );
 
         assert_eq!(receive(endpoint.send("POST /restart", &[], r#"{"broker": 0}"#)), (200, json!({})));
         endpoint.ok("GET /wait-topic?topic=orders&in_sync=true&records=2");
@@ -79,12 +85,17 @@ fn a_broker_is_ended_and_brought_back_in_each_way() {
 fn each_lasting_fault_reaches_the_cluster_and_heals() {
     let endpoint = Endpoint::start();
     let healthy = endpoint.cluster.broker(2).unwrap();
-    for fault in ["isolate?", "cut-link?peer=1&", "slow-follower?delay=2s&", "latency?delay=30ms&", "disk-full?"] {
+    for fault in
+        ["isolate?", "cut-link?peer=1&", "slow-follower?delay=2s&", "latency?delay=30ms&", "disk-full?"]
+    {
         endpoint.ok(&format!("POST /{fault}broker=2"));
     }
     let broker = endpoint.cluster.broker(2).unwrap();
     assert!(broker.isolated && broker.disk_full);
-    assert_eq!((broker.cut_from, broker.follower_delay.as_millis(), broker.latency.as_millis()), (vec![1], 2000, 30));
+    assert_eq!(
+        (broker.cut_from, broker.follower_delay.as_millis(), broker.latency.as_millis()),
+        (vec![1], 2000, 30)
+    );
 
     endpoint.ok("POST /advance-time?by=1min");
     endpoint.ok("GET /wait-partition?topic=orders&partition=0&isr=0,1");
@@ -98,7 +109,9 @@ fn requests_are_failed_and_replies_lost_on_demand() {
     let endpoint = Endpoint::start();
     endpoint.ok("POST /fail-next?api=ListGroups&count=1&error=COORDINATOR_LOAD_IN_PROGRESS");
     endpoint.ok("POST /lose-next-replies?api=ListGroups&count=5");
-    let list = || endpoint.client.broker(0).call(4, &ListGroupsRequest::default()).map(|reply| reply.error_code).ok();
+    let list = || {
+        endpoint.client.broker(0).call(4, &ListGroupsRequest::default()).map(|reply| reply.error_code).ok()
+    };
     assert_eq!([list(), list()], [Some(14), None]);
     assert_eq!(endpoint.ok("GET /status")["pending_request_faults"], 4);
     endpoint.ok("POST /clear-request-faults");
@@ -113,9 +126,17 @@ fn partitions_are_made_and_moved() {
     assert_eq!(endpoint.ok("POST /add-broker")["id"], 3);
     let body = json!({"topic": "orders", "partition": 0, "replicas": [3, 1]}).to_string();
     assert_eq!(receive(endpoint.send("POST /reassign", &[], &body)).0, 200);
-    assert_eq!(endpoint.ok("GET /wait-partition?topic=orders&partition=0&isr=1,3")["replicas"], json!([3, 1]));
+    assert_eq!(
+        endpoint.ok("GET /wait-partition?topic=orders&partition=0&isr=1,3")["replicas"],
+        json!([3, 1])
+    );
 
-    for call in ["kill?broker=1", "kill?broker=3", "restart?broker=1", "elect-unclean-leader?topic=orders&partition=0"] {
+    for call in [
+        "kill?broker=1",
+        "kill?broker=3",
+        "restart?broker=1",
+        "elect-unclean-leader?topic=orders&partition=0",
+    ] {
         endpoint.ok(&format!("POST /{call}"));
     }
     assert_eq!(endpoint.cluster.partition("orders", 0).unwrap().leader, Some(1));
@@ -196,7 +217,10 @@ fn a_bad_request_is_told_what_is_wrong() {
         ("POST /kill", &" ".repeat(64 * 1024 + 1), 413, "at most"),
     ] {
         let (found, reply) = receive(endpoint.send(request, &[], body));
-        assert!(found == status && reply["error"].as_str().unwrap().contains(word), "{request}: {found} {reply}");
+        assert!(
+            found == status && reply["error"].as_str().unwrap().contains(word),
+            "{request}: {found} {reply}"
+        );
     }
     assert!(endpoint.cluster.brokers().iter().all(|broker| broker.running));
 }
@@ -216,9 +240,16 @@ fn other_origins_and_host_names_are_refused() {
         &[own, "Sec-Fetch-Site: cross-site"],
         &[own, "Sec-Fetch-Site: same-site"],
     ] {
-        assert_eq!([status("GET /status", headers), status("POST /kill?broker=0", headers)], [403; 2], "{headers:?}");
+        assert_eq!(
+            [status("GET /status", headers), status("POST /kill?broker=0", headers)],
+            [403; 2],
+            "{headers:?}"
+        );
     }
     assert!(endpoint.cluster.broker(0).unwrap().running);
     assert_eq!(status("GET /status", &[own, "Sec-Fetch-Site: none"]), 200);
-    assert_eq!(status("POST /kill?broker=0", &[own, "Origin: http://localhost:9089", "Sec-Fetch-Site: same-origin"]), 200);
+    assert_eq!(
+        status("POST /kill?broker=0", &[own, "Origin: http://localhost:9089", "Sec-Fetch-Site: same-origin"]),
+        200
+    );
 }

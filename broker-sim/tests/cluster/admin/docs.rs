@@ -7,8 +7,16 @@ const MANUAL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/broker-sim.md
 #[test]
 fn the_manual_lists_exactly_the_apis_that_are_advertised() {
     let (_cluster, client) = super::start(1);
-    let advertised = client.any_broker().call(3, &ApiVersionsRequest::default()
-        .with_client_software_name(wire::text("test")).with_client_software_version(wire::text("1"))).unwrap().api_keys;
+    let advertised = client
+        .any_broker()
+        .call(
+            3,
+            &ApiVersionsRequest::default()
+                .with_client_software_name(wire::text("test"))
+                .with_client_software_version(wire::text("1")),
+        )
+        .unwrap()
+        .api_keys;
     let rows = advertised.iter().map(|api| {
         let name = ApiKey::try_from(api.api_key).unwrap();
         format!("| {} | {name:?} | {}–{} |", api.api_key, api.min_version, api.max_version)

@@ -23,7 +23,9 @@ fn start(brokers: usize) -> (Cluster, Client) {
 
 /// Leaves the partition count and the replication factor to the cluster's settings.
 fn create_with_defaults(client: &Client, name: &str) {
-    let topic = CreatableTopic::default().with_name(text(name)).with_num_partitions(-1).with_replication_factor(-1);
-    let reply = client.any_broker().call(7, &CreateTopicsRequest::default().with_topics(vec![topic])).unwrap();
+    let topic =
+        CreatableTopic::default().with_name(text(name)).with_num_partitions(-1).with_replication_factor(-1);
+    let reply =
+        client.any_broker().call(7, &CreateTopicsRequest::default().with_topics(vec![topic])).unwrap();
     assert_eq!(reply.topics[0].error_code, 0);
 }

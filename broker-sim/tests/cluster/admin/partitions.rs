@@ -3,10 +3,13 @@
 use std::time::Duration;
 
 use kafka_protocol::ResponseError::{self, *};
-use kafka_protocol::messages::alter_partition_reassignments_request::{ReassignablePartition, ReassignableTopic};
+use kafka_protocol::messages::alter_partition_reassignments_request::{
+    ReassignablePartition, ReassignableTopic,
+};
 use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
 use kafka_protocol::messages::{
-    AlterPartitionReassignmentsRequest, DeleteRecordsRequest, ElectLeadersRequest, ListPartitionReassignmentsRequest,
+    AlterPartitionReassignmentsRequest, DeleteRecordsRequest, ElectLeadersRequest,
+    ListPartitionReassignmentsRequest,
 };
 use wire::{text, wait};
 
@@ -48,9 +51,13 @@ fn an_election_for_all_reports_only_the_partitions_that_needed_one() {
     let replicas = cluster.partition("orders", 1).unwrap().replicas;
     cluster.move_leader("orders", 1, replicas[2]).unwrap();
 
-    let reply = client.any_broker().call(2, &ElectLeadersRequest::default().with_topic_partitions(None)).unwrap();
+    let reply =
+        client.any_broker().call(2, &ElectLeadersRequest::default().with_topic_partitions(None)).unwrap();
     let results = &reply.replica_election_results[0].partition_result;
-    assert_eq!(results.iter().map(|result| (result.partition_id, result.error_code)).collect::<Vec<_>>(), [(1, 0)]);
+    assert_eq!(
+        results.iter().map(|result| (result.partition_id, result.error_code)).collect::<Vec<_>>(),
+        [(1, 0)]
+    );
     assert_eq!(cluster.partition("orders", 1).unwrap().leader, Some(replicas[0]));
 }
 
@@ -64,13 +71,20 @@ fn a_move_is_listed_until_it_is_cancelled_or_done() {
     let reassign = |target: Option<i32>| {
         let partition = ReassignablePartition::default().with_replicas(target.map(|id| vec![id.into()]));
         let topic = ReassignableTopic::default().with_name(text("orders")).with_partitions(vec![partition]);
-        let reply = client.broker(old).call(1, &AlterPartitionReassignmentsRequest::default().with_topics(vec![topic]));
+        let reply = client
+            .broker(old)
+            .call(1, &AlterPartitionReassignmentsRequest::default().with_topics(vec![topic]));
         ResponseError::try_from_code(reply.unwrap().responses[0].partitions[0].error_code)
     };
     let moves = || {
-        let reply = client.broker(old).call(0, &ListPartitionReassignmentsRequest::default().with_topics(None)).unwrap();
+        let reply = client
+            .broker(old)
+            .call(0, &ListPartitionReassignmentsRequest::default().with_topics(None))
+            .unwrap();
         let partitions = reply.topics.iter().flat_map(|topic| &topic.partitions);
-        partitions.map(|moving| (moving.removing_replicas[0].0, moving.adding_replicas[0].0)).collect::<Vec<_>>()
+        partitions
+            .map(|moving| (moving.removing_replicas[0].0, moving.adding_replicas[0].0))
+            .collect::<Vec<_>>()
     };
 
     cluster.slow_follower(new, Duration::from_secs(3600)).unwrap();

@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use broker_sim::Cluster;
-use kafka_protocol::messages::{DescribeClusterRequest, DescribeLogDirsRequest, FindCoordinatorRequest, MetadataRequest};
+use kafka_protocol::messages::{
+    DescribeClusterRequest, DescribeLogDirsRequest, FindCoordinatorRequest, MetadataRequest,
+};
 use wire::{Client, Connection, text, wait};
 
 use super::create_with_defaults;
@@ -15,7 +17,8 @@ fn save(folder: &Path, name: &str, text: &str) -> PathBuf {
 }
 
 fn replicas_in(folder: &Path) -> Vec<String> {
-    let names = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let names =
+        std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
     let mut replicas: Vec<_> = names.filter(|name| name.starts_with("orders-")).collect();
     replicas.sort();
     replicas
@@ -39,14 +42,20 @@ fn each_file_gives_a_broker_its_id_and_folders() {
     client.write("orders", 3, ["a"]);
 
     assert_eq!(replicas_in(&folder.join("one")), ["orders-0", "orders-1", "orders-2", "orders-3"]);
-    let described = client.broker(20).call(5, &DescribeLogDirsRequest::default().with_topics(None)).unwrap().results;
+    let described =
+        client.broker(20).call(5, &DescribeLogDirsRequest::default().with_topics(None)).unwrap().results;
     assert_eq!(described.len(), 2);
     for (result, name) in described.iter().zip(["two", "three"]) {
         assert_eq!(Path::new(result.log_dir.as_str()), folder.join(name));
         let partitions = &result.topics[0].partitions;
-        let listed: Vec<_> = partitions.iter().map(|partition| format!("orders-{}", partition.partition_index)).collect();
+        let listed: Vec<_> =
+            partitions.iter().map(|partition| format!("orders-{}", partition.partition_index)).collect();
         assert_eq!((listed.len(), listed), (2, replicas_in(&folder.join(name))));
-        assert!(partitions.iter().all(|partition| (partition.partition_size > 0) == (partition.partition_index == 3)));
+        assert!(
+            partitions
+                .iter()
+                .all(|partition| (partition.partition_size > 0) == (partition.partition_index == 3))
+        );
     }
 
     drop(cluster);
@@ -80,7 +89,8 @@ fn a_client_is_told_the_advertised_address_of_the_listener_that_it_came_in_on() 
          listener.security.protocol.map=INTERNAL:PLAINTEXT,EXTERNAL:PLAINTEXT\n\
          inter.broker.listener.name=INTERNAL\n"
     );
-    let cluster = Cluster::builder().properties_file(save(folder.path(), "server.properties", &text)).start().unwrap();
+    let cluster =
+        Cluster::builder().properties_file(save(folder.path(), "server.properties", &text)).start().unwrap();
 
     let servers = cluster.bootstrap_servers();
     let port = servers.rsplit_once(':').unwrap().1;

@@ -3,18 +3,24 @@
 use broker_sim::Cluster;
 use kafka_protocol::ResponseError::{self, *};
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
-use kafka_protocol::messages::create_topics_request::{CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::create_topics_request::{
+    CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
+};
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::describe_topic_partitions_request::Cursor;
 use kafka_protocol::messages::{
-    CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, DescribeClusterRequest, DescribeTopicPartitionsRequest,
+    CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, DescribeClusterRequest,
+    DescribeTopicPartitionsRequest,
 };
 use wire::{Client, text};
 
 use super::start;
 
 fn topic(name: &str, partitions: i32, replicas: i16) -> CreatableTopic {
-    CreatableTopic::default().with_name(text(name)).with_num_partitions(partitions).with_replication_factor(replicas)
+    CreatableTopic::default()
+        .with_name(text(name))
+        .with_num_partitions(partitions)
+        .with_replication_factor(replicas)
 }
 
 fn assigned(name: &str, partitions: &[(i32, &[i32])]) -> CreatableTopic {
@@ -45,7 +51,9 @@ fn a_topic_is_created_and_deleted_at_every_version() {
         client.write("again", 1, ["a"]);
 
         let request = match delete_version {
-            6 => DeleteTopicsRequest::default().with_topics(vec![DeleteTopicState::default().with_name(None).with_topic_id(created.topic_id)]),
+            6 => DeleteTopicsRequest::default().with_topics(vec![
+                DeleteTopicState::default().with_name(None).with_topic_id(created.topic_id),
+            ]),
             _ => DeleteTopicsRequest::default().with_topic_names(vec![text("again")]),
         };
         let deleted = client.any_broker().call(delete_version, &request).unwrap().responses.remove(0);
@@ -57,7 +65,9 @@ fn a_topic_is_created_and_deleted_at_every_version() {
 #[test]
 fn each_topic_of_a_request_fails_for_its_own_reason() {
     let (cluster, client) = start(2);
-    let setting = |name, value: Option<&str>| vec![CreatableTopicConfig::default().with_name(text(name)).with_value(value.map(text))];
+    let setting = |name, value: Option<&str>| {
+        vec![CreatableTopicConfig::default().with_name(text(name)).with_value(value.map(text))]
+    };
     let (topics, expected): (Vec<_>, Vec<_>) = [
         (topic("fine", 1, 2), None),
         (assigned("placed", &[(1, &[0]), (0, &[1])]), None),
@@ -77,7 +87,8 @@ fn each_topic_of_a_request_fails_for_its_own_reason() {
     assert_eq!(create(&client, vec![topic("twice", 1, 1), topic("twice", 2, 1)]), [Some(InvalidRequest)]);
     assert_eq!(create(&client, vec![topic("huge", i32::MAX, 1)]), [Some(PolicyViolation)]);
 
-    let dry_run = CreateTopicsRequest::default().with_topics(vec![topic("dry", 1, 1)]).with_validate_only(true);
+    let dry_run =
+        CreateTopicsRequest::default().with_topics(vec![topic("dry", 1, 1)]).with_validate_only(true);
     assert_eq!(client.any_broker().call(7, &dry_run).unwrap().topics[0].error_code, 0);
     assert_eq!(cluster.topics().iter().map(|topic| &topic.name).collect::<Vec<_>>(), ["fine", "placed"]);
     assert_eq!(cluster.partition("placed", 0).unwrap().replicas, [1]);
@@ -85,7 +96,8 @@ fn each_topic_of_a_request_fails_for_its_own_reason() {
 
 #[test]
 fn deletion_can_be_turned_off() {
-    let cluster = Cluster::builder().topic("kept", 1, 1).config("delete.topic.enable", "false").start().unwrap();
+    let cluster =
+        Cluster::builder().topic("kept", 1, 1).config("delete.topic.enable", "false").start().unwrap();
     let request = DeleteTopicsRequest::default().with_topic_names(vec![text("kept")]);
     let reply = Client::new(cluster.bootstrap_servers()).any_broker().call(5, &request).unwrap();
     assert_eq!(reply.responses[0].error_code, TopicDeletionDisabled.code());
@@ -97,8 +109,10 @@ fn a_topic_only_grows() {
     let (_cluster, client) = start(2);
     client.create_topic("orders", 1, 2, &[]);
     let grow = |version, name, count| {
-        let topic = CreatePartitionsTopic::default().with_name(text(name)).with_count(count).with_assignments(None);
-        let reply = client.any_broker().call(version, &CreatePartitionsRequest::default().with_topics(vec![topic]));
+        let topic =
+            CreatePartitionsTopic::default().with_name(text(name)).with_count(count).with_assignments(None);
+        let reply =
+            client.any_broker().call(version, &CreatePartitionsRequest::default().with_topics(vec![topic]));
         ResponseError::try_from_code(reply.unwrap().results[0].error_code)
     };
     for version in 0..=3 {
@@ -123,11 +137,18 @@ fn pages_of_any_size_list_each_partition_once() {
             let (page, before) = (broker.call(0, &request).unwrap(), listed.len());
             for topic in page.topics {
                 let name = topic.name.unwrap();
-                listed.extend(topic.partitions.iter().map(|partition| format!("{}{}", name.0, partition.partition_index)));
+                listed.extend(
+                    topic
+                        .partitions
+                        .iter()
+                        .map(|partition| format!("{}{}", name.0, partition.partition_index)),
+                );
             }
             assert!(listed.len() - before <= size as usize);
             let Some(next) = page.next_cursor else { break };
-            request.cursor = Some(Cursor::default().with_topic_name(next.topic_name).with_partition_index(next.partition_index));
+            request.cursor = Some(
+                Cursor::default().with_topic_name(next.topic_name).with_partition_index(next.partition_index),
+            );
         }
         assert_eq!(listed, ["a0", "a1", "a2", "b0", "b1", "c0"]);
     }
