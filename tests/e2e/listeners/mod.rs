@@ -1,1 +1,23 @@
 //! Ordering, retries, rebalances and control of listeners.
+
+mod control;
+mod failures;
+mod lifecycle;
+mod offsets;
+mod ordering;
+mod rebalances;
+mod retry_topics;
+mod topics;
+
+use std::time::Duration;
+
+use kafka_listen::prelude::*;
+use kafka_listen::{Error, ListenerState, ProblemKind, SeekTo};
+use support::listening::*;
+use support::{Kafka, Record, logs, unique, wait};
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}

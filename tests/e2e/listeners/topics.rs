@@ -1,0 +1,72 @@
+use super::*;
+
+#[tokio::test]
+async fn a_missing_topic_is_named_and_read_once_it_exists() {
+    let mut rig = Rig::new(1);
+    rig.topic = unique("late");
+    let app = rig.start(rig.listener().from(StartFrom::Latest).handler(scripted)).await;
+    assert!(problem(&app, ProblemKind::MissingTopic).await.contains(&rig.topic));
+    assert_eq!(logs::containing(&["WARN", &rig.topic, "does not exist"]).len(), 1);
+    assert!(rig.kafka.describe_topic(&rig.topic).is_none(), "listening must not create it");
+
+    rig.kafka.create_topic(&rig.topic, 1, -1, &[]);
+    rig.write(&["0"]);
+    rig.probe.sees(&["0"]).await;
+    heals(&app).await;
+}
+
+#[tokio::test]
+async fn added_partitions_are_read_from_their_start() {
+    let rig = Rig::new(1);
+    let _app = rig.start(rig.listener().from(StartFrom::Latest).handler(scripted)).await;
+    rig.kafka.grow_topic(&rig.topic, 2);
+    rig.kafka.write(&rig.topic, 1, ["0"]);
+    rig.probe.sees(&["0"]).await;
+}
+
+#[tokio::test]
+async fn a_fixed_assignment_reads_its_partitions_and_waits_for_those_to_come() {
+    let rig = Rig::new(2);
+    (0..2).for_each(|partition| rig.kafka.write(&rig.topic, partition, [Record::new(partition.to_string())]));
+    let app = rig.start(rig.listener().partitions([0, 2]).consumers(2).handler(scripted)).await;
+    rig.commits(1).await;
+    assert!(problem(&app, ProblemKind::MissingTopic).await.contains("no partition 2"));
+
+    rig.kafka.grow_topic(&rig.topic, 3);
+    rig.kafka.write(&rig.topic, 2, ["2"]);
+    rig.probe.sees(&["0", "2"]).await;
+    app.shutdown().await.unwrap();
+    assert_eq!(Vec::from_iter(rig.kafka.commits(&rig.group, &rig.topic).into_keys()), [0, 2]);
+}
+
+#[tokio::test]
+async fn a_recreated_topic_is_read_from_its_start_however_long_it_is() {
+    for (fixed, new_records) in [(false, 1), (false, 5), (true, 1), (true, 5)] {
+        let rig = Rig::new(1);
+        rig.write(&["old"; 3]);
+        let listener = if fixed { rig.listener().partitions([0]) } else { rig.listener() };
+        let _app = rig.start(listener.handler(scripted)).await;
+        rig.commits(3).await;
+
+        rig.kafka.delete_topic(&rig.topic);
+        rig.kafka.create_topic(&rig.topic, 1, -1, &[]);
+        let values: Vec<String> = (0..new_records).map(|n| format!("new {n}")).collect();
+        rig.kafka.write(&rig.topic, 0, values.iter().map(Record::new));
+        for value in &values {
+            rig.probe.sees_at_least(1, value).await;
+        }
+        rig.commits(new_records).await;
+    }
+}
+
+#[tokio::test]
+async fn declared_topics_are_created_at_start() {
+    let (kafka, from_code, from_config) = (Kafka::start(), unique("code"), unique("config"));
+    let config = kafka.config().set(format!("topics.{from_config}.partitions"), 2);
+    let topic = NewTopic::new(&from_code).partitions(3).config("cleanup.policy", "compact");
+    for _ in 0..2 {
+        KafkaApp::new(config.clone()).topic(topic.clone()).start().await.unwrap().shutdown().await.unwrap();
+    }
+    assert_eq!((kafka.partition_count(&from_code), kafka.partition_count(&from_config)), (3, 2));
+    assert_eq!(kafka.topic_config(&from_code)["cleanup.policy"], "compact");
+}
