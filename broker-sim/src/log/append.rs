@@ -39,24 +39,30 @@ impl Log {
         self.attempt(|log| {
             for batch in batch::batches(bytes) {
                 let batch = batch.map_err(|bad| LogError::refused(CorruptMessage, bad.to_string()))?;
-                log.line_up(&batch.header)?;
-                log.store(&batch.header, [batch.bytes], now)?;
+                log.store_copy(&batch.header, [batch.bytes], now)?;
             }
             log.flush_if_enough()
         })
     }
 
-    /// Makes sure that a leader's batch can go next.
-    fn line_up(&mut self, header: &Header) -> Result<()> {
+    /// Stores a batch that the leader still has in memory. Its header has the leader's offset and epoch.
+    pub fn append_copied_batch(&mut self, batch: &NewBatch, now: i64) -> Result<()> {
+        self.attempt(|log| {
+            log.store_copy(&batch.header, [&batch.header.encode(), &batch.body], now)?;
+            log.flush_if_enough()
+        })
+    }
+
+    fn store_copy<const N: usize>(&mut self, header: &Header, parts: [&[u8]; N], now: i64) -> Result<()> {
         let (start, end) = (self.start_offset(), self.end_offset());
         if header.base_offset >= end {
-            return Ok(());
+            return self.store(header, parts, now);
         }
         // DeleteRecords can leave the start of the leader's log, and so of an empty copy, inside a batch.
         if start == end && header.last_offset() >= end {
             self.restart_at(header.base_offset)?;
-            self.checkpoint.start_offset = start;
-            return self.save_checkpoint();
+            self.store(header, parts, now)?;
+            return self.delete_before(start);
         }
         let message = format!("The batch starts at offset {}, and the log ends at {end}.", header.base_offset);
         Err(LogError::refused(OffsetOutOfRange, message))

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use super::Epochs;
 use super::error::{Flaw, LogError, Result};
 use super::file::LazyFile;
 use crate::batch::{BadBatch, Batch, HEADER_BYTES, Header};
@@ -119,9 +120,9 @@ impl Cursor {
         Ok(None)
     }
 
-    /// Reads up to position `end` in one go, and returns the batches that are sound and pass `check`, and the
-    /// offset after them. Damage is an error only for the read that starts at it.
-    pub fn take_until(mut self, end: u64, check: impl Fn(&Header) -> Option<Flaw>) -> Result<(Bytes, i64)> {
+    /// Reads up to position `end` in one go, and returns the sound batches `below` an offset, and the offset
+    /// after them. Damage is an error only for the read that starts at it.
+    pub fn take_until(mut self, end: u64, below: i64, epochs: &Epochs) -> Result<(Bytes, i64)> {
         let start = self.position;
         (self.extent.size, self.window) = (end, (end - start) as usize);
         (self.buffer, self.buffer_position) = (self.extent.file.read(start, self.window)?, start);
@@ -130,10 +131,12 @@ impl Cursor {
         }
         let error = loop {
             match self.batch().map(|batch| batch.map(|batch| batch.header)) {
-                Ok(Some(header)) => match check(&header) {
-                    None => self.skip(&header),
-                    Some(flaw) => break Some(self.damage(flaw)),
-                },
+                Ok(Some(header)) if header.last_offset() < below => {
+                    if epochs.at(header.last_offset()).is_some_and(|epoch| epoch != header.leader_epoch) {
+                        break Some(self.damage(Flaw::Epoch(header.leader_epoch)));
+                    }
+                    self.skip(&header);
+                }
                 end => break end.err(),
             }
         };

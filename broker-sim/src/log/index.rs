@@ -69,9 +69,12 @@ pub(super) struct Index<E> {
 impl<E: Entry> Index<E> {
     /// An index with the entries that are in `file`.
     pub fn open(file: LazyFile) -> Result<Self> {
-        let len = file.len()? as usize / E::BYTES;
+        let bytes = file.len()? as usize;
+        let len = bytes / E::BYTES;
         let mut index = Index { file, len, written: len, recent: Vec::new() };
-        index.truncate(len)?;
+        if bytes > 0 {
+            index.truncate(len)?;
+        }
         Ok(index)
     }
 
@@ -129,7 +132,7 @@ impl<E: Entry> Index<E> {
     }
 
     pub fn clear(&mut self) -> Result<()> {
-        self.truncate(0)
+        if self.len > 0 { self.truncate(0) } else { Ok(()) }
     }
 
     fn truncate(&mut self, len: usize) -> Result<()> {

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use kafka_protocol::ResponseError::OffsetOutOfRange;
 
-use super::error::{Flaw, LogError, Result};
+use super::error::{LogError, Result};
 use super::{Log, Segment};
 use crate::batch::{BadBatch, Batch, Header};
 
@@ -45,15 +45,7 @@ impl Log {
             }
             let limit = |bytes: usize| cursor.position().saturating_add(bytes as u64);
             let until = segment.boundary(below, limit(max_bytes))?.max(limit(first.size));
-            let check = |header: &Header| {
-                let (first, last) = (header.base_offset, header.last_offset());
-                if last >= below {
-                    return Some(Flaw::Offsets { first, last, expected: first });
-                }
-                let epoch = log.history.epochs.at(last);
-                epoch.is_some_and(|epoch| epoch != header.leader_epoch).then_some(Flaw::Epoch(header.leader_epoch))
-            };
-            let (bytes, next_offset) = cursor.take_until(until, check)?;
+            let (bytes, next_offset) = cursor.take_until(until, below, &log.history.epochs)?;
             Ok(Fetched { bytes, next_offset })
         })
     }
