@@ -1,0 +1,178 @@
+//! The service's processes, the topic that they read and the journal that they keep.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::process::Command;
+
+use chaos::check::{Tally, check};
+use chaos::journal::{Event, Kind, Reader, Writer};
+use chaos::{Handling, Order, Setup, key_at, value_at};
+use support::{Kafka, Process, Record, unique, wait};
+use tempfile::TempDir;
+
+/// Stands in the journal for the test itself.
+const TEST: u16 = 0;
+
+pub struct Fleet {
+    pub setup: Setup,
+    pub members: BTreeMap<u16, Process>,
+    partitions: i32,
+    /// Records written to each partition.
+    written: i64,
+    writer: Writer,
+    reader: Reader,
+    folder: TempDir,
+}
+
+impl Fleet {
+    /// Creates the topic, and starts no member yet.
+    pub fn new(kafka: &Kafka, partitions: i32, order: Order, handling: Handling) -> Self {
+        let folder = TempDir::with_prefix("chaos.").expect("a temporary folder");
+        let setup = Setup {
+            servers: kafka.bootstrap_servers().to_owned(),
+            topic: kafka.topic("work", partitions),
+            group: unique("service"),
+            order,
+            handling,
+            pace: 2_000,
+            properties: Vec::new(),
+            folder: folder.path().to_owned(),
+            member: TEST,
+            seed: std::env::var("CHAOS_SEED").map_or(1, |seed| seed.parse().expect("CHAOS_SEED is a number")),
+        };
+        let (writer, reader) = (Writer::open(folder.path()), Reader::open(folder.path()));
+        Self { setup, members: BTreeMap::new(), partitions, written: 0, writer, reader, folder }
+    }
+
+    /// Sets a client property for the members that start from now on.
+    pub fn set(&mut self, property: &str, value: impl ToString) {
+        self.setup.properties.push((property.to_owned(), value.to_string()));
+    }
+
+    /// Starts a member, and does not wait for it to join.
+    pub fn start(&mut self) -> u16 {
+        self.setup.member += 1;
+        let setup = serde_json::to_string(&self.setup).expect("the setup is plain data");
+        let process = Process::spawn(Command::new(env!("CARGO_BIN_EXE_chaos-service")).arg(setup));
+        self.members.insert(self.setup.member, process);
+        self.setup.member
+    }
+
+    /// Shuts a member down, and waits until it has gone.
+    pub fn stop(&mut self, member: u16) {
+        self.members.remove(&member).expect("the member runs").succeed();
+        self.writer.note(member, Kind::Exited, 0, 0);
+    }
+
+    /// Sends a member SIGKILL.
+    pub fn kill(&mut self, member: u16) {
+        self.expect_no_deaths();
+        drop(self.members.remove(&member));
+        self.writer.note(member, Kind::Killed, 0, 0);
+    }
+
+    pub fn signal(&self, member: u16, signal: &str) {
+        let command = format!("kill -{signal} {}", self.members[&member].id());
+        Process::spawn(Command::new("sh").args(["-c", &command])).succeed();
+    }
+
+    /// Adds about `records` records, spread evenly over the partitions.
+    pub fn write(&mut self, kafka: &Kafka, records: u64) {
+        let each = records.div_ceil(self.partitions.unsigned_abs().into()).cast_signed();
+        for partition in 0..self.partitions {
+            let record =
+                |offset| Record::new(value_at(partition, offset)).with_key(key_at(offset).to_string());
+            kafka.write(&self.setup.topic, partition, (self.written..self.written + each).map(record));
+        }
+        self.written += each;
+    }
+
+    /// Notes the group's commits in the journal, and returns how many records lie past them.
+    pub fn lag(&mut self, kafka: &Kafka) -> u64 {
+        self.expect_no_deaths();
+        let mut lag = self.written * i64::from(self.partitions);
+        for (partition, committed) in kafka.commits(&self.setup.group, &self.setup.topic) {
+            self.writer.note(TEST, Kind::Committed, partition, committed.offset);
+            lag -= committed.offset;
+        }
+        lag.try_into().expect("no commit passes the end of the log")
+    }
+
+    /// Waits until one of `members` has made some more handler calls.
+    pub fn await_work(&mut self, members: &[u16], calls: usize) {
+        let from = self.reader.events().len();
+        let is_call = |event: &&Event| event.kind == Kind::Start && members.contains(&event.member);
+        wait::until(&format!("members {members:?} to work"), || {
+            self.expect_no_deaths();
+            self.reader.events()[from..].iter().filter(is_call).count() >= calls
+        });
+    }
+
+    /// Waits until the partitions are spread over all of `members`, and no others.
+    pub fn await_holders(&mut self, members: &[u16]) {
+        let (mut holders, mut seen) = (BTreeMap::new(), 0);
+        let expected = (self.partitions as usize, BTreeSet::from_iter(members.iter().copied()));
+        wait::equal("the partitions held, and their holders", expected, || {
+            self.expect_no_deaths();
+            for event in &self.reader.events()[seen..] {
+                seen += 1;
+                match event.kind {
+                    Kind::Assigned => _ = holders.insert(event.partition, event.member),
+                    Kind::Revoked => {
+                        holders.retain(|p, member| (*p, *member) != (event.partition, event.member))
+                    }
+                    _ => {}
+                }
+            }
+            (holders.len(), holders.values().copied().collect::<BTreeSet<u16>>())
+        });
+    }
+
+    pub fn ids(&self) -> Vec<u16> {
+        self.members.keys().copied().collect()
+    }
+
+    /// Lets the group finish the topic, stops it, and checks the journal.
+    pub fn finish(&mut self, kafka: &Kafka) -> Tally {
+        wait::equal("the group's lag", 0, || self.lag(kafka));
+        self.ids().into_iter().for_each(|member| self.stop(member));
+        assert_eq!(self.lag(kafka), 0, "the commits went back");
+        for letter in kafka.read(&format!("{}-dlt", self.setup.topic)) {
+            let place =
+                letter.text().split_once(':').and_then(|(p, offset)| p.parse().ok().zip(offset.parse().ok()));
+            let (partition, offset) = place.expect("a dead letter keeps its value");
+            self.writer.note(TEST, Kind::DeadLetter, partition, offset);
+        }
+
+        let (tally, violations) =
+            check(self.reader.events(), self.setup.order, self.partitions, self.written);
+        println!("{:?} {:?}, seed {}: {tally:?}", self.setup.order, self.setup.handling, self.setup.seed);
+        let first: Vec<String> =
+            violations.iter().take(10).map(|violation| format!("{violation:?}")).collect();
+        assert!(
+            violations.is_empty(),
+            "{} violations, starting with:\n{}",
+            violations.len(),
+            first.join("\n")
+        );
+        tally
+    }
+
+    fn expect_no_deaths(&mut self) {
+        for (member, process) in &mut self.members {
+            assert_eq!(process.status(), None, "member {member} ended by itself");
+        }
+    }
+}
+
+impl Drop for Fleet {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.folder.disable_cleanup(true);
+            eprintln!(
+                "The journal and logs of seed {} are in {}",
+                self.setup.seed,
+                self.folder.path().display()
+            );
+        }
+    }
+}

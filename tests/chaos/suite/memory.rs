@@ -1,0 +1,103 @@
+//! However large the backlog, a service whose handler is blocked stays small, and so does one that works it off.
+
+use std::time::{Duration, Instant};
+
+use broker_sim::Cluster;
+use chaos::{Handling, Order, WINDOW_FULL};
+use support::{Kafka, Process, Record, wait};
+use wire::Batch;
+
+use crate::fleet::Fleet;
+
+const MB: usize = 1_000_000;
+const LIMIT_BYTES: usize = 150 * MB;
+const BATCH_BYTES: usize = 100_000;
+
+/// Nothing announces that fetching has stopped for good, so the peak has to stand still for this long.
+const STEADY: Duration = Duration::from_secs(2);
+
+/// The most memory that the process has ever had resident.
+fn peak_bytes(process: &Process) -> usize {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).expect("the service runs");
+    let kib =
+        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse().ok());
+    kib.map(|kib: usize| kib * 1024).expect("Linux reports the peak")
+}
+
+fn steady_peak_bytes(process: &Process) -> usize {
+    let (mut peak, mut since) = (0, Instant::now());
+    wait::until("memory to stop growing", || {
+        let now = peak_bytes(process);
+        if now > peak {
+            (peak, since) = (now, Instant::now());
+        }
+        since.elapsed() > STEADY
+    });
+    peak
+}
+
+fn hold_backlog(backlog_bytes: usize, partitions: i32, value_bytes: usize, order: Order) {
+    let kafka = match std::env::var_os("KAFKA_BOOTSTRAP_SERVERS") {
+        Some(_) => Kafka::start(),
+        None => Kafka::embedded(Cluster::builder().start().expect("broker-sim starts")),
+    };
+    let mut fleet = Fleet::new(&kafka, partitions, order, Handling::Blocked);
+    let (topic, group) = (fleet.setup.topic.clone(), fleet.setup.group.clone());
+    let record = |key: usize| Record::new(vec![b'x'; value_bytes]).with_key(key.to_string());
+    let batch = Batch::new((0..BATCH_BYTES / value_bytes).map(record));
+    let batches_each = (backlog_bytes / BATCH_BYTES).div_ceil(partitions as usize);
+    for partition in 0..partitions {
+        (0..batches_each).for_each(|_| _ = kafka.write_batch(&topic, partition, &batch));
+    }
+
+    let member = fleet.start();
+    let service = fleet.members.get_mut(&member).expect("it has just started");
+    wait::until(WINDOW_FULL, || service.stdout() == [WINDOW_FULL]);
+    let blocked = steady_peak_bytes(service);
+    println!(
+        "{} MB in {partitions} partitions, {value_bytes} B values, {order:?} order:",
+        backlog_bytes / MB
+    );
+    println!("  {} MB while blocked", blocked / MB);
+    assert!(blocked < LIMIT_BYTES, "{blocked} bytes were resident while the handler was blocked");
+
+    service.type_line("go on");
+    let committed =
+        || kafka.commits(&group, &topic).values().map(|commit| commit.offset as usize).sum::<usize>();
+    let records = batches_each * partitions as usize * (BATCH_BYTES / value_bytes);
+    for tenth in 1..=10 {
+        wait::until("the backlog to shrink", || committed() >= records * tenth / 10);
+    }
+    let working = peak_bytes(service);
+    println!("  {} MB by the end of the backlog", working / MB);
+    assert!(working < LIMIT_BYTES, "{working} bytes were resident while the backlog was worked off");
+    fleet.stop(member);
+    kafka.delete_topic(&topic);
+}
+
+#[test]
+fn few_partitions() {
+    hold_backlog(300 * MB, 6, 10_000, Order::Key);
+}
+
+#[test]
+fn many_partitions() {
+    hold_backlog(300 * MB, 200, 10_000, Order::Partition);
+}
+
+macro_rules! three_gigabytes {
+    ($($name:ident: $partitions:literal, $value_bytes:literal, $order:ident;)*) => {$(
+        #[test]
+        #[ignore = "a 3 GB backlog: cargo test --release -p chaos -- --ignored memory"]
+        fn $name() {
+            hold_backlog(3_000 * MB, $partitions, $value_bytes, Order::$order);
+        }
+    )*};
+}
+
+three_gigabytes! {
+    small_records_on_6_partitions: 6, 100, Key;
+    large_records_on_6_partitions: 6, 10_000, Partition;
+    small_records_on_1000_partitions: 1_000, 100, Partition;
+    large_records_on_1000_partitions: 1_000, 10_000, Key;
+}
