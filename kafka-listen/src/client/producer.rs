@@ -119,13 +119,6 @@ impl<T: Token> Producer<T> {
         self.client.fatal_error().map(|(code, reason)| format!("{reason} ({})", explain(code)))
     }
 
-    #[cfg(test)]
-    pub(crate) fn raise_fatal_error(&self, reason: &std::ffi::CStr) {
-        let code = Code::RD_KAFKA_RESP_ERR_OUT_OF_ORDER_SEQUENCE_NUMBER;
-        // SAFETY: the client is live, and the reason is copied.
-        unsafe { c::rd_kafka_test_fatal_error(self.client.ptr(), code, reason.as_ptr()) };
-    }
-
     #[cold]
     fn send_error(&self, code: Code, topic: &TopicName, size: usize, possibly_written: bool) -> SendError {
         let topic = topic.clone();

@@ -10,6 +10,8 @@ mod placeholder;
 mod properties;
 mod rules;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod topic;
 mod value;
 

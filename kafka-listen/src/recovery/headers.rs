@@ -153,3 +153,56 @@ fn integer(bytes: &[u8]) -> Option<i64> {
 fn cut(text: &str, limit: usize) -> &str {
     (0..=limit.min(text.len())).rev().find_map(|end| text.get(..end)).unwrap_or_default()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::{Chunk, ChunkBuilder};
+
+    fn record(topic: &str, offset: i64, headers: &Headers) -> Chunk {
+        let mut chunk = ChunkBuilder::with_capacity(topic.into(), 2, 1, 0);
+        chunk.push(offset, 1_000 + offset, TimestampType::CreateTime, -1, None, None, headers);
+        chunk.finish()
+    }
+
+    #[test]
+    fn a_record_comes_through_retry_topics_with_its_own_headers_and_origin() {
+        // As on a dead letter of Spring's that was put back on its topic.
+        let mut own = Headers::new().with(ATTEMPT, [9]).with("kafka_original-topic", "old").with(b"\xff\0", "");
+        own.append_null("null");
+        let (failure, mut chunk) = (Failure::new("no"), record("orders", 7, &own));
+        for hop in 0..2 {
+            let next = Next { attempt: 4 + hop, due: SystemTime::UNIX_EPOCH + Duration::from_secs(5) };
+            let headers = Origin::of(chunk.get(0), hop > 0).retry_headers("g", &failure, next, Detail::Full);
+            chunk = record("orders-g-retry-1", 99, &headers);
+            assert_eq!(attempts_made(chunk.get(0)), 3 + hop);
+            assert_eq!(due(chunk.get(0)), Some(next.due + Duration::from_millis(1)));
+            assert_eq!(group(chunk.get(0)), Some(&b"g"[..]));
+        }
+        let origin = Origin::of(chunk.get(0), true);
+        assert_eq!((&*origin.topic, origin.partition, origin.offset, origin.timestamp), ("orders", 2, 7, 1_007));
+        assert_eq!(origin.dead_letter_headers("g", &failure, Detail::Least), own);
+    }
+
+    #[test]
+    fn a_stranger_on_a_retry_topic_is_its_own_origin_and_is_due_now() {
+        let chunk = record("orders-g-retry-1", 3, &Headers::new().with(ATTEMPT, [0xff]).with(DUE, [1; 9]));
+        assert_eq!(Origin::of(chunk.get(0), true).topic, "orders-g-retry-1");
+        assert_eq!((attempts_made(chunk.get(0)), due(chunk.get(0))), (0, None));
+    }
+
+    #[test]
+    fn numbers_are_read_at_any_length_that_spring_writes() {
+        assert_eq!(integer(&[0x01, 0x8b, 0xcf, 0xe5, 0x68, 0x00]), Some(1_700_000_000_000));
+        assert_eq!([&[2][..], &(-1_i64).to_be_bytes(), &[]].map(integer), [Some(2), Some(-1), None]);
+    }
+
+    #[test]
+    fn a_long_message_is_cut_between_characters() {
+        let (failure, chunk) = (Failure::new("€".repeat(100_000)), record("orders", 0, &Headers::new()));
+        for (detail, limit) in [(Detail::Full, FULL_TEXT_BYTES), (Detail::Brief, BRIEF_TEXT_BYTES)] {
+            let headers = Origin::of(chunk.get(0), false).dead_letter_headers("g", &failure, detail);
+            assert_eq!(headers.get_str("kafka_dlt-exception-message"), Some(&*"€".repeat(limit / 3)));
+        }
+    }
+}

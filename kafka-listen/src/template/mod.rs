@@ -10,6 +10,8 @@ mod pipeline;
 mod reporter;
 mod scope;
 mod submit;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 use std::sync::Arc;

@@ -78,7 +78,7 @@ impl Owner {
         .await
     }
 
-    pub(super) fn start(producer: Arc<Producer<Pending>>, settings: ProducerSettings, runtime: Option<Handle>) -> Result<Self, Error> {
+    fn start(producer: Arc<Producer<Pending>>, settings: ProducerSettings, runtime: Option<Handle>) -> Result<Self, Error> {
         let ledger = Ledger::new(settings.queue, settings.line);
         let gate = Mutex::new(Gate { ledger, sender: Some(Sender::new(Arc::clone(&producer))), phase: Phase::Open });
         let owner = Self(Arc::new(Pipeline { settings, gate, callbacks: Callbacks::default(), closed: watch::Sender::new(None) }));

@@ -1,0 +1,92 @@
+use parking_lot::Mutex;
+
+use super::*;
+use crate::codec::{BoxError, EncodeContext, EncodeError, Json};
+use crate::error::SendError;
+
+/// Encodes as the app's `String` state.
+struct FromState;
+
+impl Encode for FromState {
+    fn encode<'a>(&'a self, buffer: &'a mut Vec<u8>, context: &mut EncodeContext<'_>) -> Result<Option<&'a [u8]>, EncodeError> {
+        buffer.extend(context.state::<String>()?.bytes());
+        Ok(Some(buffer))
+    }
+}
+
+/// Refuses records without a key, and notes how each send ended.
+struct Guard(Arc<Mutex<Vec<bool>>>);
+
+impl SendInterceptor for Guard {
+    fn on_send(&self, record: &mut ProducerRecord) -> Result<(), BoxError> {
+        record.key.as_ref().map(drop).ok_or_else(|| "no key".into())
+    }
+
+    fn on_result(&self, result: Result<&SendResult, &SendError>) {
+        self.0.lock().push(result.is_ok());
+    }
+}
+
+#[test]
+fn the_probe_shows_what_was_sent_and_offsets_count_up() {
+    let (template, probe) = KafkaTemplate::fake();
+    let offsets = [1, 2].map(|number| template.send_keyed("a", "k", Json(number)).wait().unwrap().offset);
+    template.send("b", Tombstone).wait().unwrap();
+    assert_eq!((offsets, probe.json_sent_to::<u8>("a")), ([0, 1], vec![1, 2]));
+    assert_eq!(probe.sent_to("b"), [ProducerRecord::new("b", None)]);
+}
+
+#[test]
+fn a_record_that_cannot_exist_fails_on_the_spot() {
+    let (template, probe) = KafkaTemplate::fake();
+    let record = || ProducerRecord::new("a", "v");
+    let sends = [
+        (template.send("a b", "v"), "not a topic name"),
+        (template.send("a", FromState), "no state"),
+        (template.send_record(record().partition(-1)), "from 0"),
+        (template.send_record(record().timestamp(0)), "at least 1"),
+    ];
+    for (send, reason) in sends {
+        let error = send.wait().unwrap_err();
+        assert!(matches!(error, SendError::Invalid { .. }) && error.to_string().contains(reason), "{error}");
+    }
+    assert_eq!(probe.sent(), []);
+}
+
+#[test]
+fn an_encoder_reads_the_state_of_the_app() {
+    let ((template, probe), mut states) = (KafkaTemplate::fake(), States::default());
+    states.insert("state".to_owned());
+    template.with_states(states).send("a", FromState).wait().unwrap();
+    assert_eq!(probe.sent()[0].value.as_deref(), Some(&b"state"[..]));
+}
+
+#[test]
+fn interceptors_run_in_order_and_hear_of_every_result() {
+    let ((plain, probe), results) = (KafkaTemplate::fake(), Arc::default());
+    let template = plain.with_interceptor(Guard(Arc::clone(&results))).with_interceptor(|record: &mut ProducerRecord| {
+        record.key = None;
+        Ok(())
+    });
+    assert!(template.send_keyed("a", "k", "v").wait().is_ok() && template.send("a", "v").wait().is_err());
+    assert!(plain.send("b", "v").wait().is_ok());
+    assert_eq!((&results.lock()[..], probe.sent_to("a")[0].key.clone()), (&[true, false][..], None));
+}
+
+#[test]
+fn a_scope_fails_with_the_first_of_its_own_failures() {
+    let (template, probe) = KafkaTemplate::fake();
+    let (scoped, scope) = template.scoped();
+    assert!(template.send("", "v").wait().is_err() && pollster::block_on(scope.confirmed()).is_ok());
+    probe.fail_next(SendError::QueueFull);
+    drop([scoped.clone().send("a", "v"), scoped.send("", "v"), scoped.send("a", "v")]);
+    assert!(matches!(pollster::block_on(scope.confirmed()), Err(SendError::QueueFull)));
+}
+
+#[test]
+fn send_all_goes_on_past_a_failure_and_says_which() {
+    let (template, _) = KafkaTemplate::fake();
+    let error = pollster::block_on(template.send_all(["a", "", "a"].map(|topic| ProducerRecord::new(topic, "v")))).unwrap_err();
+    assert_eq!(error.results.iter().map(Result::is_ok).collect::<Vec<_>>(), [true, false, true]);
+    assert!(error.to_string().starts_with("1 of 3 records"), "{error}");
+}
