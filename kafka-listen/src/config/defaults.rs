@@ -92,12 +92,12 @@ pub(super) fn consumer(users: &Properties, listener: &str, group: &str, index: u
     properties.set_default("group.protocol", "classic");
     if properties.get("group.protocol") == Some("classic") {
         properties.set_default("partition.assignment.strategy", "cooperative-sticky");
-        if let Some(session) = properties.get("session.timeout.ms").and_then(|text| text.parse::<u32>().ok()) {
+        let millis = |name, usual: u32| users.get(name).map_or(Ok(usual), str::parse);
+        // A value that is no number is left for librdkafka to refuse.
+        if let (Ok(session), Ok(poll)) = (millis("session.timeout.ms", 45_000), millis("max.poll.interval.ms", 300_000)) {
             properties.set_default("heartbeat.interval.ms", (session / 3).clamp(1, 3_000));
-            properties.set_default("max.poll.interval.ms", session.max(300_000));
-        } else if let Some(poll) = properties.get("max.poll.interval.ms").and_then(|text| text.parse::<u32>().ok()) {
-            // Java allows this below the session timeout. Handlers never hold up polling, so raising it is harmless.
-            properties.set("max.poll.interval.ms", poll.max(45_000));
+            // Java allows it below the session timeout. Handlers never hold up polling, so raising it is harmless.
+            properties.set("max.poll.interval.ms", poll.max(session));
         }
     }
     // Two members with one instance id would fence each other. The first keeps its id when `consumers` changes.
