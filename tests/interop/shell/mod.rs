@@ -122,7 +122,7 @@ fn console_consumers_get_what_a_console_producer_types() {
 async fn a_running_listener_picks_up_added_partitions() {
     let shell = Shell::start();
     shell.0.create_topic("orders", 1, 3, &[]);
-    let seen = Arc::new(Mutex::new(Vec::new()));
+    let seen = Arc::new(Mutex::new(Vec::<String>::new()));
     let handler =
         |order: String, State(seen): State<Arc<Mutex<Vec<String>>>>| async move { seen.lock().push(order) };
     let listener = Listener::builder("orders").topic("orders").group("billing").handler(handler);
