@@ -1,0 +1,77 @@
+//! The scripts, and the table that makes a test of each.
+
+mod classic_groups;
+mod cluster;
+mod commits;
+mod configs;
+mod consumer_groups;
+mod failover;
+mod fetch;
+mod group_admin;
+mod log_offsets;
+mod metadata;
+mod produce;
+mod replicas;
+mod topics;
+
+use kafka_protocol::messages::ApiKey;
+
+use crate::Script;
+
+macro_rules! scripts {
+    ($($api:ident $module:ident::$name:ident $(kills_brokers: $kills:literal)?,)*) => {
+        pub const ALL: &[Script] = &[$(Script {
+            name: stringify!($name),
+            api: ApiKey::$api,
+            play: $module::$name,
+            kills_brokers: $($kills ||)? false,
+        },)*];
+
+        $(#[test]
+        fn $name() {
+            ALL.iter().find(|script| script.name == stringify!($name)).expect("listed above").compare();
+        })*
+    };
+}
+
+scripts! {
+    Produce produce::produce,
+    Produce produce::produce_bad_batches,
+    Produce produce::produce_idempotently,
+    Fetch fetch::fetch,
+    Fetch fetch::fetch_stored_batches,
+    Fetch fetch::fetch_sessions,
+    ListOffsets log_offsets::list_offsets,
+    Metadata metadata::metadata,
+    Metadata failover::broker_failure kills_brokers: true,
+    OffsetCommit commits::offset_commit,
+    OffsetFetch commits::offset_fetch,
+    FindCoordinator group_admin::find_coordinator,
+    JoinGroup classic_groups::join_group,
+    Heartbeat classic_groups::heartbeat,
+    LeaveGroup classic_groups::leave_group,
+    SyncGroup classic_groups::sync_group,
+    DescribeGroups group_admin::describe_groups,
+    ListGroups group_admin::list_groups,
+    ApiVersions cluster::api_versions,
+    CreateTopics topics::create_topics,
+    DeleteTopics topics::delete_topics,
+    DeleteRecords log_offsets::delete_records,
+    InitProducerId produce::init_producer_id,
+    OffsetForLeaderEpoch log_offsets::offset_for_leader_epoch,
+    DescribeConfigs configs::describe_configs,
+    AlterConfigs configs::alter_configs,
+    DescribeLogDirs cluster::describe_log_dirs,
+    CreatePartitions topics::create_partitions,
+    DeleteGroups group_admin::delete_groups,
+    ElectLeaders replicas::elect_leaders,
+    IncrementalAlterConfigs configs::incremental_alter_configs,
+    AlterPartitionReassignments replicas::alter_partition_reassignments,
+    ListPartitionReassignments replicas::list_partition_reassignments,
+    OffsetDelete commits::offset_delete,
+    DescribeCluster cluster::describe_cluster,
+    ConsumerGroupHeartbeat consumer_groups::consumer_group_heartbeat,
+    ConsumerGroupDescribe consumer_groups::consumer_group_describe,
+    ListConfigResources configs::list_config_resources,
+    DescribeTopicPartitions metadata::describe_topic_partitions,
+}
