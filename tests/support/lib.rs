@@ -1,6 +1,7 @@
 //! What the end-to-end tests share: a cluster to run on, and what the product logged.
 
 mod kafka;
+pub mod listening;
 pub mod logs;
 #[cfg(doctest)]
 mod manual;
