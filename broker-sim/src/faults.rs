@@ -1,10 +1,11 @@
 //! The faults in force. The cluster sets them; connections, links and disks consult them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use parking_lot::{Mutex, RwLock};
+use tokio::sync::Notify;
 
 /// What is wrong with one broker.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -38,6 +39,7 @@ struct Scripted {
 #[derive(Default)]
 pub(crate) struct Faults {
     brokers: RwLock<BTreeMap<i32, BrokerFaults>>,
+    changed: Notify,
     script: Mutex<Vec<Scripted>>,
 }
 
@@ -46,8 +48,20 @@ impl Faults {
         self.look(broker, Clone::clone)
     }
 
-    pub fn latency(&self, broker: i32) -> Duration {
-        self.look(broker, |faults| faults.latency)
+    /// Sleeps for one of a broker's delays, which may be changed or healed meanwhile.
+    pub async fn wait_out(&self, broker: i32, delay: fn(&BrokerFaults) -> Duration) {
+        let mut since = None;
+        loop {
+            let changed = self.changed.notified();
+            let delay = self.look(broker, delay);
+            if delay.is_zero() {
+                return;
+            }
+            let left = delay.saturating_sub(since.get_or_insert_with(Instant::now).elapsed());
+            if tokio::time::timeout(left, changed).await.is_err() {
+                return;
+            }
+        }
     }
 
     pub fn replication_delay(&self, broker: i32) -> Duration {
@@ -64,6 +78,7 @@ impl Faults {
 
     pub fn change(&self, broker: i32, change: impl FnOnce(&mut BrokerFaults)) {
         change(self.brokers.write().entry(broker).or_default());
+        self.changed.notify_waiters();
     }
 
     /// Ends every fault of `broker`, including its cut links.
@@ -73,6 +88,7 @@ impl Faults {
         for other in brokers.values_mut() {
             other.cut_from.remove(&broker);
         }
+        self.changed.notify_waiters();
     }
 
     pub fn is_isolated(&self, broker: i32) -> bool {

@@ -90,12 +90,12 @@ pub(super) async fn run(broker: Arc<Broker>) {
         tracing::debug!(broker.id, follower.topic, follower.id.index, %error, message, "a follower cannot fetch");
         queue.stall(follower);
     };
-    let delay = || broker.faults().replication_delay(broker.id);
     let (mut round, mut unbroken_bytes) = (Vec::new(), 0);
     loop {
         queue.wait().await;
         // A slow follower pays its delay once for many partitions. Any other writes what it has read at once.
-        let (budget, mut round_bytes) = (if delay().is_zero() { 0 } else { max_round_bytes }, 0);
+        let is_slow = !broker.faults().replication_delay(broker.id).is_zero();
+        let mut round_bytes = 0;
         while let Some(follower) = queue.pop() {
             match ask_leader(&broker, broker_epoch, &follower, max_bytes) {
                 Ok(None) => {}
@@ -105,14 +105,12 @@ pub(super) async fn run(broker: Arc<Broker>) {
                 }
                 Err(refusal) => stall(&follower, refusal),
             }
-            if round_bytes >= budget {
+            if !is_slow || round_bytes >= max_round_bytes {
                 break;
             }
         }
-        let asked_at = Instant::now();
-        while let Some(left) = delay().checked_sub(asked_at.elapsed()).filter(|left| round_bytes > 0 && !left.is_zero()) {
-            // A change of the delay wakes the queue.
-            let _ = tokio::time::timeout(left, queue.wake.notified()).await;
+        if round_bytes > 0 {
+            broker.faults().wait_out(broker.id, |faults| faults.replication_delay).await;
         }
         for (follower, delivery) in round.drain(..) {
             follower.receive(&delivery).unwrap_or_else(|refusal| stall(&follower, refusal));

@@ -130,10 +130,6 @@ impl Metadata {
         self.live_brokers().next().map_or(-1, |(id, _)| id)
     }
 
-    pub fn offline_replicas(&self, partition: &PartitionState) -> Vec<i32> {
-        partition.replicas.iter().copied().filter(|&replica| !self.is_alive(replica)).collect()
-    }
-
     pub fn topic(&self, name: &str) -> Option<&Topic> {
         self.topic_by_id(*self.topic_ids.get(name)?)
     }

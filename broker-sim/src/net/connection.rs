@@ -54,10 +54,7 @@ async fn converse(call: &mut Call, stream: &mut TcpStream) -> io::Result<()> {
             Outcome::Silence => {}
             Outcome::Close(reason) => return Err(invalid(reason)),
             Outcome::Reply(reply) => {
-                let latency = broker.faults().latency(broker.id);
-                if !latency.is_zero() {
-                    tokio::time::sleep(latency).await;
-                }
+                broker.faults().wait_out(broker.id, |faults| faults.latency).await;
                 let has_tags = key.response_header_version(call.version) > 0;
                 timeout(max_idle, send(stream, correlation_id, has_tags, &reply)).await??;
             }

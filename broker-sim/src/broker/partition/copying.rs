@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::{Inner, Partition};
+use crate::batch::NewBatch;
 use crate::error::Refusal;
 use crate::replica::{FetchAnswer, FollowerFetch, FollowerStep, IsrProposal};
 
@@ -12,17 +13,19 @@ use crate::replica::{FetchAnswer, FollowerFetch, FollowerStep, IsrProposal};
 pub(in crate::broker) struct Delivery {
     fetch: FollowerFetch,
     answer: FetchAnswer,
-    batches: Bytes,
+    /// The batches come from the leader's memory or from its file, never both.
+    recent: Vec<NewBatch>,
+    read: Bytes,
 }
 
 impl Delivery {
     pub fn size(&self) -> usize {
-        self.batches.len()
+        self.read.len() + self.recent.iter().map(|batch| batch.header.size).sum::<usize>()
     }
 
     /// Whether the follower had everything, so that the leader will say when there is more.
     fn is_parked(&self) -> bool {
-        self.batches.is_empty() && matches!(self.answer, FetchAnswer::Records { .. })
+        self.size() == 0 && matches!(self.answer, FetchAnswer::Records { .. })
     }
 }
 
@@ -39,14 +42,16 @@ impl Partition {
         max_bytes: usize,
     ) -> Result<Delivery, Refusal> {
         self.change(|inner, now| {
-            let Inner { replica, log, .. } = inner;
+            let Inner { replica, log, recent, .. } = inner;
             let known_start = replica.start_offset_of(fetch.follower);
             let answer = replica.on_fetch(&fetch, log, now)?;
-            let batches = match answer {
-                FetchAnswer::Records { .. } => log.read(fetch.offset, log.end_offset(), max_bytes, true)?.bytes,
-                FetchAnswer::Diverged(_) | FetchAnswer::StartsAt(_) => Bytes::new(),
-            };
-            let delivery = Delivery { fetch, answer, batches };
+            let mut delivery = Delivery { fetch, answer, recent: Vec::new(), read: Bytes::new() };
+            if matches!(answer, FetchAnswer::Records { .. }) && fetch.offset < log.end_offset() {
+                delivery.recent = recent.from(fetch.offset, max_bytes);
+                if delivery.recent.is_empty() {
+                    delivery.read = log.read(fetch.offset, log.end_offset(), max_bytes, true)?.bytes;
+                }
+            }
             let follower = Arc::downgrade(follower);
             if delivery.is_parked() && !inner.parked.iter().any(|parked| parked.ptr_eq(&follower)) {
                 inner.parked.push(follower);
@@ -61,12 +66,12 @@ impl Partition {
 
     /// The follower's end.
     pub(in crate::broker) fn receive(self: &Arc<Self>, delivery: &Delivery) -> Result<(), Refusal> {
-        let Delivery { fetch, answer, batches } = delivery;
+        let Delivery { fetch, answer, recent, read } = delivery;
         let start_offset = self.change(|Inner { replica, log, .. }, now| {
             match replica.on_answer(fetch, *answer, log) {
                 None => return Ok(None),
-                Some(FollowerStep::Append) if batches.is_empty() => {}
-                Some(FollowerStep::Append) => log.append_copied(batches, now)?,
+                Some(FollowerStep::Append) if !read.is_empty() => log.append_copied(read, now)?,
+                Some(FollowerStep::Append) => recent.iter().try_for_each(|batch| log.append_copied_batch(batch, now))?,
                 Some(FollowerStep::RestartAt(offset)) => log.restart_at(offset)?,
                 Some(FollowerStep::TruncateTo(offset)) => {
                     let (broker, partition, end) = (fetch.follower, self.id.index, log.end_offset());

@@ -3,7 +3,7 @@
 use kafka_protocol::ResponseError;
 
 use super::{Inner, Partition, Watcher};
-use crate::batch::NewBatch;
+use crate::batch::{Header, NewBatch};
 use crate::broker::Broker;
 use crate::error::Refusal;
 use crate::log::{Appended, Log};
@@ -94,7 +94,12 @@ impl Inner {
     fn append(&mut self, batch: NewBatch, acks_all: bool, now: i64) -> Result<Written, Refusal> {
         let leader_epoch = self.replica.check_append(acks_all)?;
         let previous_end = self.log.end_offset();
-        let appended = self.log.append(batch, leader_epoch, now)?;
+        let appended = self.log.append(batch.clone(), leader_epoch, now)?;
+        // A producer's retry is not stored again.
+        if self.log.end_offset() > previous_end {
+            let header = Header { base_offset: appended.base_offset, leader_epoch, ..batch.header };
+            self.recent.push(NewBatch { header, ..batch });
+        }
         self.replica.appended(previous_end, &self.log, now);
         Ok(Written { appended, log_start_offset: self.log.start_offset(), leader_epoch })
     }

@@ -2,6 +2,7 @@
 
 mod copying;
 mod leading;
+mod recent;
 
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
@@ -14,6 +15,7 @@ use tokio::sync::Notify;
 
 pub(super) use copying::Delivery;
 pub(crate) use leading::Written;
+use recent::Recent;
 
 use super::fetcher::FetchQueue;
 use super::topic_config::TopicConfig;
@@ -64,6 +66,7 @@ pub(crate) struct Partition {
 struct Inner {
     log: Log,
     replica: Replica,
+    recent: Recent,
     /// Woken, and forgotten, when the high watermark, the start offset or the role changes.
     watchers: Vec<Weak<Notify>>,
     /// The followers that have everything. Likewise, and also when the log grows.
@@ -79,7 +82,7 @@ impl Partition {
             log_dir: log.path().parent().unwrap_or(log.path()).to_owned(),
             queued: AtomicBool::new(false),
             host,
-            inner: Mutex::new(Inner { log, replica, watchers: Vec::new(), parked: Vec::new() }),
+            inner: Mutex::new(Inner { log, replica, recent: Recent::default(), watchers: Vec::new(), parked: Vec::new() }),
         })
     }
 
@@ -129,6 +132,7 @@ impl Partition {
     /// Takes the role and the settings that the controller gives it.
     pub(super) fn assign(self: &Arc<Self>, state: &PartitionState, config: &TopicConfig) {
         self.change(|inner, now| {
+            inner.recent.clear();
             inner.log.set_config(config.log);
             inner.replica.assign(state, config.replica, &inner.log, now);
             inner.wake_all();
@@ -140,7 +144,8 @@ impl Partition {
 
     /// Time has passed. Returns the slow work that the log wants done, for [`Partition::do_chore`].
     pub(super) fn maintain(&self) -> Option<Chore> {
-        self.change(|Inner { replica, log, .. }, now| {
+        self.change(|Inner { replica, log, recent, .. }, now| {
+            recent.clear();
             replica.tick(log, now);
             log.maintain(replica.high_watermark(), now)
         })
@@ -166,6 +171,7 @@ impl Partition {
         let readable = |inner: &Inner| (inner.log.start_offset(), inner.replica.high_watermark());
         let (was_readable, end_before) = (readable(inner), inner.log.end_offset());
         let result = change(inner, self.host.clock.now_ms());
+        inner.recent.forget_below(inner.replica.high_watermark());
         if readable(inner) != was_readable {
             inner.wake_all();
         } else if inner.log.end_offset() != end_before {

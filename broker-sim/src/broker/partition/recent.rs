@@ -1,0 +1,39 @@
+//! A leader's latest batches, kept until they are committed, so that followers need no read of its file.
+
+use std::collections::VecDeque;
+
+use crate::batch::NewBatch;
+
+/// A batch keeps its whole request in memory, so few are kept, and each round of upkeep drops them all.
+const MAX_BATCHES: usize = 16;
+
+#[derive(Default)]
+pub(super) struct Recent(VecDeque<NewBatch>);
+
+impl Recent {
+    /// `batch` is the one that the log now ends with.
+    pub fn push(&mut self, batch: NewBatch) {
+        if self.0.len() == MAX_BATCHES {
+            self.0.pop_front();
+        }
+        self.0.push_back(batch);
+    }
+
+    /// The batch that starts at `offset`, if it is here, and those after it that fit in `max_bytes`.
+    pub fn from(&self, offset: i64, max_bytes: usize) -> Vec<NewBatch> {
+        let mut bytes = 0;
+        let fits = |batch: &&NewBatch| {
+            bytes += batch.header.size;
+            bytes <= max_bytes || batch.header.base_offset == offset
+        };
+        self.0.iter().skip_while(|batch| batch.header.base_offset != offset).take_while(fits).cloned().collect()
+    }
+
+    pub fn forget_below(&mut self, offset: i64) {
+        self.0.drain(..self.0.partition_point(|batch| batch.header.next_offset() <= offset));
+    }
+
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+}
