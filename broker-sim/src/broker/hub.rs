@@ -6,6 +6,7 @@ use std::sync::Arc;
 use parking_lot::{Mutex, RwLock};
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
+use tokio::task::block_in_place;
 
 use super::{Broker, Scope};
 use crate::clock::Clock;
@@ -161,10 +162,10 @@ impl Hub {
                 () = self.faults_changed.notified() => {}
             }
             let now = self.clock.now_ms();
-            let mut outcome = self.review_sessions();
+            let mut outcome = block_in_place(|| self.review_sessions());
             if rebalance_at <= now {
                 rebalance_at = now.saturating_add(interval_ms);
-                outcome = self.control(Controller::elect_preferred_leaders).and(outcome);
+                outcome = block_in_place(|| self.control(Controller::elect_preferred_leaders)).and(outcome);
             }
             review_at = outcome.unwrap_or_else(|error| {
                 tracing::error!(%error, "the controller cannot store its metadata");

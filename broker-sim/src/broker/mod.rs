@@ -132,7 +132,8 @@ impl Broker {
             let message = format!("Broker {} cannot reach the controller.", self.id);
             return Err(Refusal::new(ResponseError::RequestTimedOut, message));
         }
-        self.hub.control(decide).map_err(|error| {
+        // A decision can make or delete thousands of files. Another thread serves the clients meanwhile.
+        tokio::task::block_in_place(|| self.hub.control(decide)).map_err(|error| {
             tracing::error!(%error, "the controller cannot store its metadata");
             Refusal::new(ResponseError::UnknownServerError, error.to_string())
         })
