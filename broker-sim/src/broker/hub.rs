@@ -147,14 +147,14 @@ impl Hub {
         })
     }
 
-    /// The controller's timers.
-    pub async fn run(self: Arc<Self>) {
+    /// Runs the controller's timers, which count from `started_ms`.
+    pub async fn run(self: Arc<Self>, started_ms: i64) {
         const RETRY_MS: i64 = 1000;
         let interval_ms = match self.settings.flag("auto.leader.rebalance.enable") {
             true => self.settings.long("leader.imbalance.check.interval.seconds").saturating_mul(1000),
             false => i64::MAX,
         };
-        let mut rebalance_at = self.clock.now_ms().saturating_add(interval_ms);
+        let mut rebalance_at = started_ms.saturating_add(interval_ms);
         let mut review_at = i64::MAX;
         loop {
             tokio::select! {

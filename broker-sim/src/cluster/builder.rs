@@ -110,7 +110,7 @@ impl ClusterBuilder {
         let hub = Arc::new(Hub::new(store, metadata, settings.cluster.clone(), threads.handle().clone()));
         let cluster = Cluster { hub, nodes: Mutex::default(), settings, threads, folder, temporary };
         self.start_brokers(&cluster)?;
-        cluster.runtime().spawn(cluster.hub.clone().run());
+        cluster.runtime().spawn(cluster.hub.clone().run(cluster.hub.clock.now_ms()));
         Ok(cluster)
     }
 

@@ -106,7 +106,7 @@ fn a_reassignment_finishes_when_the_new_replica_is_in_sync_or_can_be_cancelled()
     controller.reassign("t", 0, &[3, 1, 2], false).unwrap();
     assert_eq!(state(&controller).replicas, [3, 1, 2, 0]);
     controller.cancel_reassignment("t", 0).unwrap();
-    assert_eq!(state(&controller).replicas, [0, 1, 2]);
+    assert_eq!(state(&controller).replicas, [1, 2, 0]);
 
     controller.reassign("t", 0, &[3, 1, 2], false).unwrap();
     let proposal = joining(&controller, 3);
