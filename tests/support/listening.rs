@@ -95,7 +95,12 @@ impl Rig {
     }
 
     pub fn on(kafka: Kafka, partitions: i32) -> Self {
-        Self { topic: kafka.topic("input", partitions), kafka, group: unique("group"), probe: Probe::default() }
+        Self {
+            topic: kafka.topic("input", partitions),
+            kafka,
+            group: unique("group"),
+            probe: Probe::default(),
+        }
     }
 
     /// Writes values to partition 0.
@@ -122,7 +127,12 @@ impl Rig {
     }
 
     pub async fn start_with(&self, config: KafkaConfig, listener: Listener) -> RunningApp {
-        KafkaApp::new(config).state(self.probe.clone()).listener(listener).start().await.expect("the app starts")
+        KafkaApp::new(config)
+            .state(self.probe.clone())
+            .listener(listener)
+            .start()
+            .await
+            .expect("the app starts")
     }
 
     /// The group's commit on partition 0.
@@ -148,7 +158,11 @@ impl Rig {
     }
 
     /// Waits until the health of partition 0 passes `check`.
-    pub async fn partition_where(&self, app: &RunningApp, check: impl Fn(&PartitionHealth) -> bool) -> PartitionHealth {
+    pub async fn partition_where(
+        &self,
+        app: &RunningApp,
+        check: impl Fn(&PartitionHealth) -> bool,
+    ) -> PartitionHealth {
         wait::ok_async("the partition's health", || {
             let health = health(app);
             health.partition(&self.topic, 0).filter(|partition| check(partition)).cloned().ok_or(health)

@@ -68,7 +68,8 @@ impl AckProbe {
 
 impl Acknowledge for Fake {
     fn acknowledge(self: Arc<Self>, stored: Option<CommitReply>) {
-        *self.outcome.lock() = if stored.is_some() { AckOutcome::Committed } else { AckOutcome::Acknowledged };
+        *self.outcome.lock() =
+            if stored.is_some() { AckOutcome::Committed } else { AckOutcome::Acknowledged };
         if let Some(stored) = stored {
             let _ = stored.send(Ok(()));
         }

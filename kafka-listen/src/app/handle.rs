@@ -26,7 +26,11 @@ struct Shared {
 }
 
 impl AppHandle {
-    pub(super) fn new(containers: Vec<Container>, stopping: watch::Sender<bool>, drain_timeout: Duration) -> Self {
+    pub(super) fn new(
+        containers: Vec<Container>,
+        stopping: watch::Sender<bool>,
+        drain_timeout: Duration,
+    ) -> Self {
         Self(Arc::new(Shared { containers, stopping, drain_timeout }))
     }
 
@@ -77,7 +81,10 @@ impl AppHandle {
     pub async fn start(&self, listener: &str) -> Result<(), Error> {
         let container = self.find(listener)?;
         if self.is_stopping() {
-            return Err(Error::Control { listener: listener.to_owned(), reason: "the app is shutting down".to_owned() });
+            return Err(Error::Control {
+                listener: listener.to_owned(),
+                reason: "the app is shutting down".to_owned(),
+            });
         }
         container.start().await?;
         container.joined(Instant::now() + JOIN_WAIT).await
@@ -90,7 +97,13 @@ impl AppHandle {
     ///
     /// # Errors
     /// If the listener does not hold the partition, or the offset is outside its log.
-    pub async fn seek(&self, listener: &str, topic: &str, partition: i32, to: impl Into<SeekTo>) -> Result<(), Error> {
+    pub async fn seek(
+        &self,
+        listener: &str,
+        topic: &str,
+        partition: i32,
+        to: impl Into<SeekTo>,
+    ) -> Result<(), Error> {
         self.find(listener)?.seek(Some(TopicPartition { topic: topic.into(), partition }), to.into()).await
     }
 
@@ -113,15 +126,13 @@ impl AppHandle {
         self.0.containers.iter()
     }
 
-    /// Stops all dispatch, and returns the deadline for draining.
-    pub(super) fn begin_shutdown(&self) -> Instant {
-        let deadline = self.drain_deadline();
+    /// Stops all dispatch. Handlers that are running have until `deadline`.
+    pub(super) fn begin_shutdown(&self, deadline: Instant) {
         self.0.stopping.send_replace(true);
         self.containers().for_each(|container| container.begin_stop(deadline));
-        deadline
     }
 
-    fn drain_deadline(&self) -> Instant {
+    pub(super) fn drain_deadline(&self) -> Instant {
         after(Instant::now(), self.0.drain_timeout)
     }
 

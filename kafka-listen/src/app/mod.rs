@@ -119,7 +119,8 @@ impl KafkaApp {
         };
         let (template, admin) = tokio::try_join!(template, Admin::connect(&self.config))?;
         let template = template.with_states(self.states.clone());
-        let declared: Vec<NewTopic> = self.config.declared_topics().iter().cloned().chain(self.topics).collect();
+        let declared: Vec<NewTopic> =
+            self.config.declared_topics().iter().cloned().chain(self.topics).collect();
         admin.create(&declared).await?;
 
         let stopping = watch::Sender::new(false);
@@ -134,7 +135,8 @@ impl KafkaApp {
             failures,
         };
         let listeners = self.listeners.into_iter().zip(settings);
-        let containers = listeners.map(|(listener, settings)| Container::new(listener, settings, &services)).collect();
+        let containers =
+            listeners.map(|(listener, settings)| Container::new(listener, settings, &services)).collect();
         let handle = AppHandle::new(containers, stopping, services.config.drain_timeout());
         // From here on, an early return drops the app, which stops whatever has started.
         let app = RunningApp::new(handle.clone(), services.template, failed);
@@ -166,6 +168,9 @@ impl KafkaApp {
 
 impl fmt::Debug for KafkaApp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("KafkaApp").field("config", &self.config).field("listeners", &self.listeners).finish_non_exhaustive()
+        f.debug_struct("KafkaApp")
+            .field("config", &self.config)
+            .field("listeners", &self.listeners)
+            .finish_non_exhaustive()
     }
 }

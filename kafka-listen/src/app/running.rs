@@ -16,8 +16,8 @@ const CLOSE_GRACE: Duration = Duration::from_millis(100);
 
 /// An app whose listeners are at work.
 ///
-/// End it with [`shutdown`](Self::shutdown) or [`run_until_signal`](Self::run_until_signal). Dropping it also stops
-/// the listeners, but waits for nothing, so what they had not yet committed may come again.
+/// End it with [`shutdown`](Self::shutdown) or [`run_until_signal`](Self::run_until_signal). Dropping it cancels
+/// the running handlers and waits for nothing, so what had not been committed may come again.
 #[must_use = "dropping a RunningApp stops its listeners"]
 pub struct RunningApp {
     handle: AppHandle,
@@ -51,7 +51,8 @@ impl RunningApp {
     /// # Errors
     /// [`Error::Unfinished`] lists what was not committed or sent in time.
     pub async fn shutdown(self) -> Result<(), Error> {
-        let deadline = self.handle.begin_shutdown();
+        let deadline = self.handle.drain_deadline();
+        self.handle.begin_shutdown(deadline);
         let mut uncommitted = Vec::new();
         for container in self.handle.containers() {
             uncommitted.extend(container.stopped().await);
@@ -75,8 +76,9 @@ impl RunningApp {
     /// stops under `on_failure = stop` and leaves none running. Otherwise as for [`shutdown`](Self::shutdown).
     pub async fn run_until(mut self, stop: impl Future) -> Result<(), Error> {
         let failure = tokio::select! {
-            _ = stop => None,
+            biased;
             Some(failure) = self.final_failure() => Some(failure),
+            _ = stop => None,
         };
         let ended = self.shutdown().await;
         let Some(ListenerFailure { listener, reason, .. }) = failure else { return ended };
@@ -90,7 +92,8 @@ impl RunningApp {
     async fn final_failure(&mut self) -> Option<ListenerFailure> {
         loop {
             let failure = self.failures.recv().await?;
-            let failed_still = self.handle.containers().any(|it| it.id() == failure.listener && !it.is_running());
+            let failed_still =
+                self.handle.containers().any(|it| it.id() == failure.listener && it.has_failed());
             let none_left = !self.handle.containers().any(Container::is_running);
             if failed_still && (failure.kind == ProblemKind::Fatal || none_left) {
                 return Some(failure);
@@ -101,7 +104,7 @@ impl RunningApp {
 
 impl Drop for RunningApp {
     fn drop(&mut self) {
-        self.handle.begin_shutdown();
+        self.handle.begin_shutdown(Instant::now());
     }
 }
 

@@ -90,7 +90,9 @@ impl Context {
             template: template.clone(),
             admin: admin.clone(),
             recovery: Recovery::new(template.clone(), admin.clone(), Arc::clone(config), &settings),
-            recoverer_turns: Semaphore::new(settings.concurrency.unwrap_or(usize::MAX).min(Semaphore::MAX_PERMITS)),
+            recoverer_turns: Semaphore::new(
+                settings.concurrency.unwrap_or(usize::MAX).min(Semaphore::MAX_PERMITS),
+            ),
             settings,
             runtime: Handle::current(),
             app_stopping: stopping.clone(),
@@ -130,7 +132,9 @@ impl Context {
     /// Whether a record can be settled while an earlier one of its partition is not.
     pub(super) fn settles_out_of_order(&self) -> bool {
         let needs = self.handler.needs();
-        self.settings.ordering != Ordering::Partition || needs.manual || (needs.batch && self.filter.is_some())
+        self.settings.ordering != Ordering::Partition
+            || needs.manual
+            || (needs.batch && self.filter.is_some())
     }
 
     /// Chunks are smaller where a few stragglers could each keep one in memory.
@@ -161,14 +165,16 @@ impl Context {
 
     /// How long a record on a retry topic has still to wait, if at all.
     pub(super) fn time_until_due(&self, record: RawRecord<'_>, now: SystemTime) -> Option<Duration> {
-        let wait = recovery::due(record).filter(|_| self.recovery.is_our_retry(record))?.duration_since(now).ok()?;
+        let wait =
+            recovery::due(record).filter(|_| self.recovery.is_our_retry(record))?.duration_since(now).ok()?;
         let longest = self.settings.retry_topics.iter().max()?.saturating_add(CLOCK_SKEW);
         (!wait.is_zero() && wait <= longest).then_some(wait)
     }
 
     pub(super) fn log_fault(&self, first: &Span, tries: Tries, fault: &Fault<Failure>) {
         let record = first.get(0);
-        let (topic, partition, offset) = (record.topic(), record.partition(), fault.culprit.unwrap_or(record.offset()));
+        let (topic, partition, offset) =
+            (record.topic(), record.partition(), fault.culprit.unwrap_or(record.offset()));
         // Debug-formatted, because an error may quote the record.
         let (attempt, error) = (tries.calls.saturating_add(1), fault.cause.to_string());
         if fault.cause.kind() == FailureKind::Nack {

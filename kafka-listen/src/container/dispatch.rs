@@ -74,7 +74,10 @@ impl Dispatcher {
     }
 
     /// Runs `change` on the scheduler, then starts whatever it made possible.
-    pub(super) fn schedule<R>(self: &Arc<Self>, change: impl FnOnce(&mut Scheduler<Failure>, Instant) -> R) -> R {
+    pub(super) fn schedule<R>(
+        self: &Arc<Self>,
+        change: impl FnOnce(&mut Scheduler<Failure>, Instant) -> R,
+    ) -> R {
         self.update(|state, now| change(&mut state.scheduler, now))
     }
 

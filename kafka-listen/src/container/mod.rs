@@ -109,6 +109,11 @@ impl Container {
         self.running().is_some()
     }
 
+    /// Whether its latest run stopped by itself.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.run.lock().as_ref().is_some_and(|run| run.dispatcher.stop.has_failed())
+    }
+
     /// Starts the consumers, unless they are running. They join their group in the background.
     pub(crate) async fn start(&self) -> Result<(), Error> {
         let _starting = self.starting.lock().await;
@@ -120,8 +125,10 @@ impl Container {
         let topics = Arc::new(topics::first_survey(&self.context).await?);
 
         let dispatcher = Dispatcher::start(Arc::clone(&self.context));
-        let members = (0..self.context.settings.consumers).map(|index| member::spawn(&dispatcher, index, &topics));
-        let members = members.collect::<Result<Vec<_>, _>>().inspect_err(|_| dispatcher.begin_stop(Instant::now()))?;
+        let members =
+            (0..self.context.settings.consumers).map(|index| member::spawn(&dispatcher, index, &topics));
+        let members =
+            members.collect::<Result<Vec<_>, _>>().inspect_err(|_| dispatcher.begin_stop(Instant::now()))?;
         let run = Run { dispatcher, members };
         self.context.runtime.spawn(topics::watch(run.clone(), topics));
         *self.run.lock() = Some(run.clone());
@@ -189,7 +196,11 @@ impl Container {
         }
     }
 
-    async fn offsets_for(&self, names: &[TopicPartition], to: SeekTo) -> Result<BTreeMap<TopicPartition, i64>, Error> {
+    async fn offsets_for(
+        &self,
+        names: &[TopicPartition],
+        to: SeekTo,
+    ) -> Result<BTreeMap<TopicPartition, i64>, Error> {
         let look_up = async |spec| self.context.admin.offsets(names, spec).await;
         match to {
             SeekTo::Earliest => look_up(OffsetSpec::Earliest).await,
@@ -202,10 +213,13 @@ impl Container {
             }
             // Out of range, librdkafka would go back to the start and replay the whole partition.
             SeekTo::Offset(offset) => {
-                let (starts, ends) = (look_up(OffsetSpec::Earliest).await?, look_up(OffsetSpec::Latest).await?);
+                let (starts, ends) =
+                    (look_up(OffsetSpec::Earliest).await?, look_up(OffsetSpec::Latest).await?);
                 for ((name, start), end) in starts.iter().zip(ends.values()) {
                     if !(*start..=*end).contains(&offset) {
-                        return Err(self.refusal(format!("{name} has offsets {start} to {end}, and not {offset}")));
+                        return Err(
+                            self.refusal(format!("{name} has offsets {start} to {end}, and not {offset}"))
+                        );
                     }
                 }
                 Ok(names.iter().map(|name| (name.clone(), offset)).collect())
@@ -242,7 +256,8 @@ impl Container {
             _ => ListenerState::Stopped,
         };
         let members = run.iter().flat_map(|run| &run.members);
-        let mut partitions: Vec<_> = members.flat_map(|member| member.status.partitions.lock().clone()).collect();
+        let mut partitions: Vec<_> =
+            members.flat_map(|member| member.status.partitions.lock().clone()).collect();
         partitions.sort_by(|a, b| (&a.topic, a.partition).cmp(&(&b.topic, b.partition)));
         ListenerHealth {
             id: self.context.id.clone(),
@@ -275,6 +290,8 @@ impl Run {
 
     fn partitions_where(&self, keep: impl Fn(&PartitionHealth) -> bool) -> Vec<TopicPartition> {
         let held = self.members.iter().flat_map(|member| member.status.partitions.lock().clone());
-        held.filter(keep).map(|held| TopicPartition { topic: held.topic, partition: held.partition }).collect()
+        held.filter(keep)
+            .map(|held| TopicPartition { topic: held.topic, partition: held.partition })
+            .collect()
     }
 }

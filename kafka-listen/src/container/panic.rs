@@ -14,6 +14,9 @@ pub(super) fn catch<T>(user_code: impl FnOnce() -> T) -> Result<T, Failure> {
 
 pub(super) async fn catch_async<T>(user_code: impl Future<Output = T>) -> Result<T, Failure> {
     let mut user_code = pin!(user_code);
-    poll_fn(|cx| catch(|| user_code.as_mut().poll(cx)).map_or_else(|panic| Poll::Ready(Err(panic)), |poll| poll.map(Ok)))
-        .await
+    poll_fn(|cx| {
+        catch(|| user_code.as_mut().poll(cx))
+            .map_or_else(|panic| Poll::Ready(Err(panic)), |poll| poll.map(Ok))
+    })
+    .await
 }

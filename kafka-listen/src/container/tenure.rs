@@ -43,7 +43,12 @@ pub(super) struct Tenure {
 
 impl Tenure {
     /// Called on the poll thread.
-    pub(super) fn new(id: TenureId, hops: usize, dispatcher: Weak<Dispatcher>, succeeded: Arc<AtomicBool>) -> Self {
+    pub(super) fn new(
+        id: TenureId,
+        hops: usize,
+        dispatcher: Weak<Dispatcher>,
+        succeeded: Arc<AtomicBool>,
+    ) -> Self {
         Self {
             id,
             hops,

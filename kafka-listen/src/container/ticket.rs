@@ -151,7 +151,8 @@ impl Ticket {
     /// Pins a failure on the record at `index`. A call with one record needs no index, and a wrong one is ignored.
     fn fault(&self, failure: Failure, index: Option<usize>, retry: Retry) -> Fault<Failure> {
         let index = if self.len() == 1 { Some(0) } else { index };
-        let culprit = index.and_then(|index| span::records(&self.spans).nth(index)).map(|record| record.offset());
+        let culprit =
+            index.and_then(|index| span::records(&self.spans).nth(index)).map(|record| record.offset());
         let retry = if failure.is_permanent() { Retry::Never } else { retry };
         Fault { cause: Arc::new(failure), culprit, retry }
     }
@@ -160,7 +161,9 @@ impl Ticket {
     fn fail_late(&self, fault: Fault<Failure>) {
         if let Some(dispatcher) = self.tenure.dispatcher.upgrade() {
             dispatcher.context.log_fault(&self.spans[0], self.tries, &fault);
-            dispatcher.schedule(|scheduler, now| scheduler.fail_late(self.tenure.id, &self.spans, self.tries, fault, now));
+            dispatcher.schedule(|scheduler, now| {
+                scheduler.fail_late(self.tenure.id, &self.spans, self.tries, fault, now)
+            });
         }
     }
 
@@ -221,7 +224,9 @@ impl Acknowledge for Ticket {
 
     fn acknowledge_first(self: Arc<Self>, count: usize) {
         if self.sends.get().is_none() {
-            return if count > 0 { self.settle_first(count) };
+            return if count > 0 {
+                self.settle_first(count)
+            };
         }
         // If a send fails they stay unsettled, and share the fate of the rest.
         let ticket = Arc::clone(&self);

@@ -62,7 +62,9 @@ impl Topics {
 
     /// The partitions of a fixed assignment that exist and fall to member `index` of `members`.
     pub(super) fn fixed_share(&self, fixed: &[i32], index: usize, members: usize) -> Vec<TopicPartition> {
-        let is_ours = |name: &TopicPartition| fixed.binary_search(&name.partition).is_ok_and(|at| at % members == index);
+        let is_ours = |name: &TopicPartition| {
+            fixed.binary_search(&name.partition).is_ok_and(|at| at % members == index)
+        };
         self.partitions().filter(is_ours).collect()
     }
 
@@ -78,7 +80,8 @@ pub(super) async fn first_survey(context: &Context) -> Result<Topics, Error> {
     let (topics, prepared) = survey(context, &Topics::default()).await?;
     prepared?;
     report_missing(context, &topics);
-    *context.first_partitions.lock() = topics.partitions().filter(|name| topics.hops_of(&name.topic) == Some(0)).collect();
+    *context.first_partitions.lock() =
+        topics.partitions().filter(|name| topics.hops_of(&name.topic) == Some(0)).collect();
     Ok(topics)
 }
 
@@ -128,7 +131,8 @@ async fn follow_the_cluster(run: &Run, topics: &mut Arc<Topics>) -> bool {
     let mut unfetched = run.partitions_where(|partition| partition.window_full);
     unfetched.retain(|name| topics.hops_of(&name.topic).is_some());
     // Without an answer, lag is reckoned from the last fetch.
-    *context.known_ends.lock() = context.admin.offsets(&unfetched, OffsetSpec::Latest).await.unwrap_or_default();
+    *context.known_ends.lock() =
+        context.admin.offsets(&unfetched, OffsetSpec::Latest).await.unwrap_or_default();
     prepared.is_ok() && topics.missing.is_empty()
 }
 
@@ -137,7 +141,9 @@ async fn survey(context: &Context, before: &Topics) -> Result<(Topics, Result<()
     let Context { settings, admin, recovery, .. } = context;
     let sources = match &settings.subscription {
         Subscription::Topics(names) => names.clone(),
-        Subscription::Pattern(_) => admin.topic_names().await?.into_iter().filter(|name| recovery.is_source(name)).collect(),
+        Subscription::Pattern(_) => {
+            admin.topic_names().await?.into_iter().filter(|name| recovery.is_source(name)).collect()
+        }
     };
     let chain = |source: &TopicName| -> Vec<TopicName> {
         let retries = (0..settings.retry_topics.len()).map(|hop| recovery.retry_topic(source, hop));
@@ -167,7 +173,9 @@ async fn survey(context: &Context, before: &Topics) -> Result<(Topics, Result<()
         match described.get(&name) {
             Some(&TopicInfo { id, partitions, .. }) => {
                 let absent = settings.partitions.iter().flatten().filter(|fixed| **fixed >= partitions);
-                topics.missing.extend(absent.map(|fixed| format!("topic `{name}` has no partition {fixed} yet")));
+                topics
+                    .missing
+                    .extend(absent.map(|fixed| format!("topic `{name}` has no partition {fixed} yet")));
                 topics.found.entry(name).or_insert(Found { id, partitions, hops });
             }
             None if hops == 0 => topics.missing.push(format!("topic `{name}` does not exist yet")),

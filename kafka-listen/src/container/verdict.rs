@@ -72,7 +72,9 @@ async fn settle(
     context.problems.withdraw(ProblemKind::Recovery, &name);
     let (listener, error, done) = (&context.id, cause.to_string(), action.past_participle());
     match action {
-        Action::Retry(_) => tracing::info!(listener, partition = name, offset, attempts, ?error, "a record was {done}"),
+        Action::Retry(_) => {
+            tracing::info!(listener, partition = name, offset, attempts, ?error, "a record was {done}")
+        }
         _ => tracing::error!(listener, partition = name, offset, attempts, ?error, "a record was {done}"),
     }
     None
@@ -114,7 +116,9 @@ impl<'a> Action<'a> {
         cause: &Failure,
     ) -> Result<(), Failure> {
         match self {
-            Self::Retry(hop) => context.recovery.retry(record, hop, attempts, cause).await.map_err(Failure::new),
+            Self::Retry(hop) => {
+                context.recovery.retry(record, hop, attempts, cause).await.map_err(Failure::new)
+            }
             Self::DeadLetter => context.recovery.dead_letter(record, hops, cause).await.map_err(Failure::new),
             Self::Recover(recoverer) => {
                 let _turn = context.recoverer_turns.acquire().await;

@@ -25,7 +25,8 @@ const ALL_DONE: Outcome<Failure> = Outcome { done_below: i64::MAX, fault: None }
 pub(super) fn spawn(dispatcher: &Arc<Dispatcher>) {
     let context = &dispatcher.context;
     let blocking = context.handler.needs().blocking;
-    let worker = Worker { dispatcher: Arc::clone(dispatcher), slot: context.handler.slot(), blocking, waited: false };
+    let worker =
+        Worker { dispatcher: Arc::clone(dispatcher), slot: context.handler.slot(), blocking, waited: false };
     if !blocking {
         context.runtime.spawn(worker.run());
         return;
@@ -37,7 +38,8 @@ pub(super) fn spawn(dispatcher: &Arc<Dispatcher>) {
         pollster::block_on(worker.run());
     });
     if let Err(error) = spawned {
-        dispatcher.fail(ProblemKind::Fatal, format!("cannot start a handler thread: {error}; lower `concurrency`"));
+        dispatcher
+            .fail(ProblemKind::Fatal, format!("cannot start a handler thread: {error}; lower `concurrency`"));
     }
 }
 
@@ -117,7 +119,12 @@ impl Worker {
 
     /// Whether a record is still to be handled. One that the listener does not want is settled here.
     #[inline]
-    fn is_for_the_handler(&self, assignment: &Assignment, span: &Span, index: usize) -> Result<bool, Fault<Failure>> {
+    fn is_for_the_handler(
+        &self,
+        assignment: &Assignment,
+        span: &Span,
+        index: usize,
+    ) -> Result<bool, Fault<Failure>> {
         let (context, tenure) = (&self.dispatcher.context, &assignment.tenure);
         if span.is_settled(index) {
             return Ok(false);
@@ -170,7 +177,10 @@ impl Worker {
     }
 }
 
-async fn run_to_completion(slot: &mut (dyn Slot + Send), timeout: Option<(Duration, Instant)>) -> Result<(), Failure> {
+async fn run_to_completion(
+    slot: &mut (dyn Slot + Send),
+    timeout: Option<(Duration, Instant)>,
+) -> Result<(), Failure> {
     let handler = poll_fn(|cx| poll_handler(slot, cx));
     let Some((timeout, started)) = timeout else { return handler.await };
     let result = tokio::time::timeout(timeout.saturating_sub(started.elapsed()), handler).await;

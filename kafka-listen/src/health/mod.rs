@@ -52,7 +52,8 @@ impl ListenerHealth {
         let blocking = |problem: &Problem| {
             matches!(problem.kind, ProblemKind::Outage | ProblemKind::Unreachable | ProblemKind::Recovery)
         };
-        !matches!(self.state, ListenerState::Starting | ListenerState::Failed) && !self.problems.iter().any(blocking)
+        !matches!(self.state, ListenerState::Starting | ListenerState::Failed)
+            && !self.problems.iter().any(blocking)
     }
 
     /// The partition with this topic and number, if the listener holds it.

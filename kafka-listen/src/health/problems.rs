@@ -1,15 +1,24 @@
 //! The current problems of one listener.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use super::{Problem, ProblemKind};
 
+/// A problem whose message keeps changing is logged no more often than this.
+const LOG_INTERVAL: Duration = Duration::from_secs(10);
+
 /// Problems by kind and subject. Each is logged when it is raised, and not again while it stays the same.
 pub(crate) struct Problems {
     listener: String,
-    open: Mutex<BTreeMap<(ProblemKind, String), String>>,
+    open: Mutex<BTreeMap<(ProblemKind, String), Open>>,
+}
+
+struct Open {
+    message: String,
+    logged_at: Instant,
 }
 
 impl Problems {
@@ -18,10 +27,15 @@ impl Problems {
     }
 
     pub(crate) fn raise(&self, kind: ProblemKind, subject: &str, message: String) {
-        let before = self.open.lock().insert((kind, subject.to_owned()), message.clone());
-        if before.as_ref() == Some(&message) {
+        let (key, mut open) = ((kind, subject.to_owned()), self.open.lock());
+        if let Some(known) = open.get_mut(&key)
+            && (known.message == message || known.logged_at.elapsed() < LOG_INTERVAL)
+        {
+            known.message = message;
             return;
         }
+        open.insert(key, Open { message: message.clone(), logged_at: Instant::now() });
+        drop(open);
         // Messages quote errors, which may quote records.
         let message = message.escape_debug();
         if kind <= ProblemKind::Recovery {
@@ -41,6 +55,10 @@ impl Problems {
 
     /// The gravest first.
     pub(crate) fn list(&self) -> Vec<Problem> {
-        self.open.lock().iter().map(|((kind, _), message)| Problem { kind: *kind, message: message.clone() }).collect()
+        self.open
+            .lock()
+            .iter()
+            .map(|((kind, _), open)| Problem { kind: *kind, message: open.message.clone() })
+            .collect()
     }
 }

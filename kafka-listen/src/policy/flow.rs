@@ -91,7 +91,8 @@ pub(crate) struct Prefetched {
 
 /// The partitions to park (pause, dropping their prefetch) so that `waiting` fits in `budget` bytes.
 pub(crate) fn partitions_to_park(mut waiting: Vec<Prefetched>, budget: usize) -> Vec<usize> {
-    let mut parked: Vec<usize> = waiting.extract_if(.., |p| p.overtaken_by > budget).map(|p| p.index).collect();
+    let mut parked: Vec<usize> =
+        waiting.extract_if(.., |p| p.overtaken_by > budget).map(|p| p.index).collect();
     let mut total: usize = waiting.iter().map(|partition| partition.bytes).sum();
     if total > budget {
         waiting.sort_unstable_by_key(|partition| partition.unsettled);
@@ -138,8 +139,12 @@ mod tests {
 
     #[test]
     fn parking_takes_the_best_stocked_partitions_and_those_that_pin_old_fetches() {
-        let partition = |index, bytes, overtaken_by, unsettled| Prefetched { index, bytes, overtaken_by, unsettled };
-        assert_eq!(partitions_to_park(vec![partition(0, 50, 0, 9), partition(1, 50, 100, 1)], 100), [0_usize; 0]);
+        let partition =
+            |index, bytes, overtaken_by, unsettled| Prefetched { index, bytes, overtaken_by, unsettled };
+        assert_eq!(
+            partitions_to_park(vec![partition(0, 50, 0, 9), partition(1, 50, 100, 1)], 100),
+            [0_usize; 0]
+        );
         assert_eq!(partitions_to_park(vec![partition(0, 60, 0, 1), partition(1, 60, 0, 9)], 100), [1]);
         assert_eq!(partitions_to_park(vec![partition(0, 1, 101, 1), partition(1, 60, 0, 9)], 100), [0]);
     }

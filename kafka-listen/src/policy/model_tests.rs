@@ -142,7 +142,8 @@ impl World {
 
     fn stored_as_done(&self) -> BTreeSet<i64> {
         let map = DoneMap::decode(self.stored.1.as_bytes(), self.stored.0);
-        let is_done = |offset: &i64| *offset < self.stored.0 || map.as_ref().is_some_and(|map| map.is_done(*offset));
+        let is_done =
+            |offset: &i64| *offset < self.stored.0 || map.as_ref().is_some_and(|map| map.is_done(*offset));
         self.log.keys().copied().filter(is_done).collect()
     }
 
@@ -184,7 +185,8 @@ impl World {
 
     fn start(&mut self) -> bool {
         let Some(job) = self.scheduler.take(self.now) else { return false };
-        let records: Vec<Span> = job.spans().flat_map(|span| span.unsettled().map(|index| span.one(index))).collect();
+        let records: Vec<Span> =
+            job.spans().flat_map(|span| span.unsettled().map(|index| span.one(index))).collect();
         let offsets: Vec<i64> = records.iter().map(Span::first_offset).collect();
         assert_eq!(job.tenure, self.tenure);
         assert!(offsets.is_sorted());
@@ -193,11 +195,15 @@ impl World {
             assert!(!self.done.contains(&offset), "{offset} is repeated");
             let others = self.running.iter().filter(|other| other.job.tenure == self.tenure);
             let mut busy = others.flat_map(|other| &other.records).map(Span::first_offset);
-            assert!(!busy.any(|other| self.share_a_lane(other, offset)), "the lane of {offset} is in two calls");
+            assert!(
+                !busy.any(|other| self.share_a_lane(other, offset)),
+                "the lane of {offset} is in two calls"
+            );
             if !self.out_of_order.contains(&offset) {
                 for earlier in self.log.range(..offset).map(|(earlier, _)| *earlier) {
                     let passed = self.done.contains(&earlier) || self.out_of_order.contains(&earlier);
-                    let in_order = passed || offsets.contains(&earlier) || !self.share_a_lane(earlier, offset);
+                    let in_order =
+                        passed || offsets.contains(&earlier) || !self.share_a_lane(earlier, offset);
                     assert!(in_order, "{offset} overtakes {earlier}");
                 }
             }
@@ -239,7 +245,11 @@ impl World {
                     self.out_of_order.extend(records.iter().map(Span::first_offset));
                 }
                 let calls = records.chunks(if is_batch { usize::MAX } else { 1 });
-                self.deferred.extend(calls.map(|call| Deferred { tenure, records: call.to_vec(), tries: job.tries() }));
+                self.deferred.extend(calls.map(|call| Deferred {
+                    tenure,
+                    records: call.to_vec(),
+                    tries: job.tries(),
+                }));
                 (i64::MAX, None)
             }
             Ending::Succeed | Ending::Defer => {
@@ -285,11 +295,13 @@ impl World {
                 self.finish(which.index(self.running.len()), ending);
             }
             Step::LateAck(which) | Step::LateDrop(which) if !self.deferred.is_empty() => {
-                let Deferred { tenure, records, tries } = self.deferred.swap_remove(which.index(self.deferred.len()));
+                let Deferred { tenure, records, tries } =
+                    self.deferred.swap_remove(which.index(self.deferred.len()));
                 if let Step::LateAck(_) = step {
                     self.settle(tenure, &records);
                 } else {
-                    let fault = self.fault(tenure, (records.len() == 1).then(|| &records[0]), Retry::WithBackoff);
+                    let fault =
+                        self.fault(tenure, (records.len() == 1).then(|| &records[0]), Retry::WithBackoff);
                     self.scheduler.fail_late(tenure, &records, tries, fault, self.now);
                 }
             }

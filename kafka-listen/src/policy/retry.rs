@@ -95,7 +95,10 @@ mod tests {
     const GIVE_UP: Decision = Decision::Then(Next::GiveUp);
 
     fn retries(retry_topics: usize, forever: bool) -> Retries {
-        Retries::new(RetryRules { attempts: 3, backoff: SECOND, max_backoff: 30 * SECOND, retry_topics, forever }, 1)
+        Retries::new(
+            RetryRules { attempts: 3, backoff: SECOND, max_backoff: 30 * SECOND, retry_topics, forever },
+            1,
+        )
     }
 
     #[test]

@@ -102,7 +102,8 @@ impl<F> Scheduler<F> {
 
     pub(crate) fn open(&mut self, id: TenureId, hops: usize) {
         let (lanes, troubles) = (Lanes::new(), BTreeMap::new());
-        self.partitions.insert(id, Partition { lanes, hops, has_turn: false, stopped: false, jobs_out: 0, troubles });
+        self.partitions
+            .insert(id, Partition { lanes, hops, has_turn: false, stopped: false, jobs_out: 0, troubles });
     }
 
     /// Stops dispatch for good. Jobs that are out may finish.
@@ -144,7 +145,9 @@ impl<F> Scheduler<F> {
     /// Queues newly released records.
     pub(crate) fn push(&mut self, id: TenureId, span: Span, now: Instant) {
         let work = self.work_of(span, Tries::default(), now);
-        self.change(id, now, |partition, _| work.into_iter().for_each(|work| partition.lanes.insert(work, now)));
+        self.change(id, now, |partition, _| {
+            work.into_iter().for_each(|work| partition.lanes.insert(work, now))
+        });
     }
 
     pub(crate) fn take(&mut self, now: Instant) -> Option<Job<F>> {
@@ -186,7 +189,14 @@ impl<F> Scheduler<F> {
     }
 
     /// Fails a call that had returned, and was waiting for its acknowledgment. Its lanes have moved on since.
-    pub(crate) fn fail_late(&mut self, id: TenureId, spans: &[Span], tries: Tries, fault: Fault<F>, now: Instant) {
+    pub(crate) fn fail_late(
+        &mut self,
+        id: TenureId,
+        spans: &[Span],
+        tries: Tries,
+        fault: Fault<F>,
+        now: Instant,
+    ) {
         let left = spans.iter().flat_map(|span| self.work_of(span.clone(), tries, now)).collect();
         self.change(id, now, |partition, retries| {
             for work in partition.after_fault(left, fault, retries, now) {
@@ -271,7 +281,13 @@ impl<F> Partition<F> {
     }
 
     /// Marks the records of a failed call with what is to happen to them next.
-    fn after_fault(&mut self, mut left: Parts<F>, fault: Fault<F>, retries: &mut Retries, now: Instant) -> Parts<F> {
+    fn after_fault(
+        &mut self,
+        mut left: Parts<F>,
+        fault: Fault<F>,
+        retries: &mut Retries,
+        now: Instant,
+    ) -> Parts<F> {
         if self.stopped {
             return left;
         }
@@ -322,8 +338,11 @@ impl<F> Partition<F> {
                 }
             }
         }
-        let trouble =
-            Trouble { record: work.span.clone(), attempts: work.tries.calls, cause: Arc::clone(&fault.cause) };
+        let trouble = Trouble {
+            record: work.span.clone(),
+            attempts: work.tries.calls,
+            cause: Arc::clone(&fault.cause),
+        };
         self.troubles.insert(work.span.first_offset(), trouble);
     }
 }

@@ -78,7 +78,11 @@ impl MapSize {
     fn followed_by(self, later: Self) -> Self {
         let Some(first) = later.first else { return self };
         let joined = self.with(first);
-        Self { bytes: joined.bytes + later.bytes - done_map::step_cost(None, first), last: later.last, ..joined }
+        Self {
+            bytes: joined.bytes + later.bytes - done_map::step_cost(None, first),
+            last: later.last,
+            ..joined
+        }
     }
 
     fn of(span: &Span) -> Self {
@@ -136,7 +140,10 @@ impl Window {
         let front = self.staged.front_mut()?;
         let mut count = 0;
         for record in front.iter() {
-            if self.inherited.as_ref().is_some_and(|map| record.offset() >= map.end || record.leader_epoch() > map.epoch)
+            if self
+                .inherited
+                .as_ref()
+                .is_some_and(|map| record.offset() >= map.end || record.leader_epoch() > map.epoch)
             {
                 self.inherited = None;
             }
@@ -163,9 +170,11 @@ impl Window {
         // A count that cannot be right makes the next sweep look closely.
         match self.released.back_mut().and_then(|last| last.span.absorb(&span).then_some(last)) {
             Some(last) => last.unsettled = usize::MAX,
-            None => {
-                self.released.push_back(Released { span: span.clone(), unsettled: usize::MAX, map: MapSize::default() })
-            }
+            None => self.released.push_back(Released {
+                span: span.clone(),
+                unsettled: usize::MAX,
+                map: MapSize::default(),
+            }),
         }
         Some(span)
     }
@@ -227,10 +236,12 @@ impl Window {
         // One pass gives both the position and the map, since marks are set while we read them.
         let mut records = self.unsettled().peekable();
         let position = records.peek().map_or(frontier, |record| Position::of(*record));
-        let mut unsettled: Vec<i64> = records.map(|record| record.offset()).take_while(|o| *o < end).collect();
+        let mut unsettled: Vec<i64> =
+            records.map(|record| record.offset()).take_while(|o| *o < end).collect();
         unsettled.extend(inherited.iter().flat_map(|map| &map.unsettled).filter(|o| **o >= frontier.offset));
 
-        let (metadata, described_end) = DoneMap { end, epoch, unsettled }.encode(position.offset, metadata_limit);
+        let (metadata, described_end) =
+            DoneMap { end, epoch, unsettled }.encode(position.offset, metadata_limit);
         Checkpoint { position, metadata, described_end }
     }
 

@@ -43,7 +43,9 @@ async fn seeking_goes_to_an_offset_a_time_or_an_end() {
     let app = rig.start(rig.listener().handler(scripted)).await;
     let mut expected = vec!["0", "1", "2"];
     let time = UNIX_EPOCH + ms(now as u64 + 5);
-    for (to, again) in [(SeekTo::Offset(2), &["2"][..]), (time.into(), &["1", "2"]), (SeekTo::Earliest, &["0", "1", "2"])] {
+    for (to, again) in
+        [(SeekTo::Offset(2), &["2"][..]), (time.into(), &["1", "2"]), (SeekTo::Earliest, &["0", "1", "2"])]
+    {
         rig.probe.sees(&expected).await;
         app.handle().seek(ID, &rig.topic, 0, to).await.unwrap();
         expected.extend(again);

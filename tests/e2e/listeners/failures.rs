@@ -93,8 +93,11 @@ async fn the_app_ends_when_its_last_listener_has_stopped_on_a_failure() {
     let rig = Rig::new(1);
     rig.write(&["bad"]);
     let app = rig.start(rig.listener().on_failure(OnFailure::Stop).handler(scripted)).await;
-    let error = wait::within("the app to end", app.run_until(std::future::pending::<()>())).await.unwrap_err();
-    assert!(matches!(&error, Error::ListenerFailed { listener, reason } if listener == ID && reason.contains("bad is wrong")));
+    let error =
+        wait::within("the app to end", app.run_until(std::future::pending::<()>())).await.unwrap_err();
+    assert!(
+        matches!(&error, Error::ListenerFailed { listener, reason } if listener == ID && reason.contains("bad is wrong"))
+    );
 }
 
 #[tokio::test]
@@ -102,10 +105,17 @@ async fn a_record_that_is_retried_for_ever_shows_as_stuck() {
     let rig = Rig::new(1);
     rig.write(&["0", "fail", "2"]);
     let listener = rig.listener().attempts(2).max_backoff(ms(5)).on_failure(OnFailure::RetryForever);
-    let app = rig.start_with(rig.kafka.config().set("listener.stuck_after", "200ms"), listener.handler(scripted)).await;
-    let partition = rig.partition_where(&app, |partition| partition.stuck.as_ref().is_some_and(|it| it.attempts > 5)).await;
+    let app = rig
+        .start_with(rig.kafka.config().set("listener.stuck_after", "200ms"), listener.handler(scripted))
+        .await;
+    let partition = rig
+        .partition_where(&app, |partition| partition.stuck.as_ref().is_some_and(|it| it.attempts > 5))
+        .await;
     let stuck = partition.stuck.unwrap();
-    assert_eq!((stuck.offset, stuck.last_error.as_deref(), partition.lag), (1, Some("fail is down"), Some(2)));
+    assert_eq!(
+        (stuck.offset, stuck.last_error.as_deref(), partition.lag),
+        (1, Some("fail is down"), Some(2))
+    );
     assert!(stuck.age >= ms(200));
     assert!(!logs::containing(&["stuck", &rig.topic, "partition=0", "offset=1", "fail is down"]).is_empty());
 

@@ -23,7 +23,10 @@ async fn start_returns_with_the_group_joined() {
     let app = rig.start(rig.listener().handler(scripted)).await;
     let report = app.handle().health();
     assert!(report.ready && report.live);
-    assert_eq!((report.listeners[0].state, report.listeners[0].partitions.len()), (ListenerState::Running, 3));
+    assert_eq!(
+        (report.listeners[0].state, report.listeners[0].partitions.len()),
+        (ListenerState::Running, 3)
+    );
     assert_eq!(serde_json::to_value(&report).unwrap()["listeners"][0]["state"], "running");
 }
 
@@ -55,7 +58,12 @@ async fn shutdown_finishes_the_running_call_commits_and_closes_the_producer_last
 async fn a_call_that_outlasts_the_drain_is_cancelled_and_not_counted() {
     let rig = Rig::new(1);
     rig.write(&["0", "hold"]);
-    let app = rig.start_with(rig.kafka.config().set("drain_timeout", "50ms"), rig.listener().attempts(1).handler(scripted)).await;
+    let app = rig
+        .start_with(
+            rig.kafka.config().set("drain_timeout", "50ms"),
+            rig.listener().attempts(1).handler(scripted),
+        )
+        .await;
     rig.probe.sees(&["0", "hold"]).await;
     wait::within("the shutdown", app.shutdown()).await.unwrap();
     assert_eq!((rig.committed(), rig.dead_values().len()), (Some(1), 0));

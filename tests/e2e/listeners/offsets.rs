@@ -67,7 +67,9 @@ async fn acknowledgments_in_any_order_never_commit_past_an_unsettled_record() {
 async fn an_acknowledgment_from_an_earlier_assignment_changes_nothing() {
     let rig = Rig::new(1);
     rig.write(&["0", "1"]);
-    let app = rig.start_with(rig.kafka.config().set("drain_timeout", "10ms"), rig.listener().handler(keep_ack)).await;
+    let app = rig
+        .start_with(rig.kafka.config().set("drain_timeout", "10ms"), rig.listener().handler(keep_ack))
+        .await;
     let (old_first, old_second) = (rig.probe.ack_of("0").await, rig.probe.ack_of("1").await);
     app.handle().stop(ID).await.unwrap();
     app.handle().start(ID).await.unwrap();
@@ -87,7 +89,11 @@ async fn no_more_is_handed_out_than_the_metadata_can_describe() {
     const RECORDS: usize = 40_000;
     let rig = Rig::new(1);
     for from in (0..RECORDS).step_by(5000) {
-        rig.kafka.write(&rig.topic, 0, (from..from + 5000).map(|n| Record::new(if n % 6 == 0 { "fail" } else { "ok" })));
+        rig.kafka.write(
+            &rig.topic,
+            0,
+            (from..from + 5000).map(|n| Record::new(if n % 6 == 0 { "fail" } else { "ok" })),
+        );
     }
     let listener = || rig.listener().ordering(Ordering::None).backoff(HOUR);
     let quietly = |value: String, State(probe): State<Probe>, ack: Acknowledgment| async move {

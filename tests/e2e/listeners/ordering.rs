@@ -9,7 +9,11 @@ use super::*;
 #[tokio::test(flavor = "multi_thread")]
 async fn each_key_keeps_its_order_through_failures() {
     let rig = Rig::new(1);
-    rig.kafka.write(&rig.topic, 0, (0..3000).map(|n| Record::new(n.to_string()).with_key((n % 50).to_string())));
+    rig.kafka.write(
+        &rig.topic,
+        0,
+        (0..3000).map(|n| Record::new(n.to_string()).with_key((n % 50).to_string())),
+    );
     let done: Arc<Mutex<HashMap<String, Vec<u32>>>> = Arc::default();
     let shared = Arc::clone(&done);
     let handler = move |Text(n): Text<u32>, Key(key): Key<String>, Attempt(attempt): Attempt| {
@@ -50,7 +54,8 @@ async fn thousands_of_calls_are_in_flight_on_one_partition() {
 async fn a_slow_key_and_a_failing_key_hold_back_only_themselves() {
     let rig = Rig::new(1);
     rig.write_keyed(&[("a", "hold"), ("b", "fail"), ("a", "a2"), ("b", "b2"), ("c", "c1"), ("c", "c2")]);
-    let listener = rig.listener().ordering(Ordering::Key).on_failure(OnFailure::RetryForever).max_backoff(ms(10));
+    let listener =
+        rig.listener().ordering(Ordering::Key).on_failure(OnFailure::RetryForever).max_backoff(ms(10));
     let _app = rig.start(listener.handler(scripted)).await;
     rig.probe.sees_at_least(1, "c2").await;
     rig.probe.sees_at_least(8, "fail").await;
@@ -77,13 +82,16 @@ async fn records_without_a_key_share_one_lane() {
 async fn a_stuck_partition_that_fills_the_window_leaves_the_others_a_place() {
     let rig = Rig::new(2);
     rig.write(&["hold"; 500]);
-    let app = rig.start_with(rig.kafka.config().set("listener.max_unsettled", 100), rig.listener().handler(scripted)).await;
+    let app = rig
+        .start_with(rig.kafka.config().set("listener.max_unsettled", 100), rig.listener().handler(scripted))
+        .await;
     let full = rig.partition_where(&app, |partition| partition.window_full).await;
     assert!(full.unsettled <= 100, "{full:?}");
     rig.partition_where(&app, |partition| partition.lag == Some(500)).await;
 
     rig.kafka.write(&rig.topic, 1, ["other"; 500]);
-    wait::equal_async("the other partition", Some(500), || rig.kafka.committed(&rig.group, &rig.topic, 1)).await;
+    wait::equal_async("the other partition", Some(500), || rig.kafka.committed(&rig.group, &rig.topic, 1))
+        .await;
     assert_eq!(rig.probe.count("hold"), 1);
     rig.probe.release();
     rig.catches_up().await;
@@ -105,15 +113,22 @@ async fn concurrency_limits_the_calls_across_partitions() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_backlog_far_beyond_the_prefetch_budget_is_handled_once_and_in_order() {
     let rig = Rig::new(4);
-    for (partition, from) in (0..4).flat_map(|partition| (0..2000).step_by(100).map(move |from| (partition, from))) {
-        rig.kafka.write(&rig.topic, partition, (from..from + 100).map(|n| Record::new(format!("{partition}{n:0200}"))));
+    for (partition, from) in
+        (0..4).flat_map(|partition| (0..2000).step_by(100).map(move |from| (partition, from)))
+    {
+        rig.kafka.write(
+            &rig.topic,
+            partition,
+            (from..from + 100).map(|n| Record::new(format!("{partition}{n:0200}"))),
+        );
     }
     let config = rig.kafka.config().set("listener.max_unsettled", 200).set("listener.prefetch_bytes", 20_000);
     let _app = rig.start_with(config, rig.listener().handler(scripted)).await;
     rig.catches_up().await;
     for partition in 0..4 {
         let calls = rig.probe.calls();
-        let numbers = calls.iter().filter_map(|call| call.strip_prefix(&partition.to_string())?.parse::<u32>().ok());
+        let numbers =
+            calls.iter().filter_map(|call| call.strip_prefix(&partition.to_string())?.parse::<u32>().ok());
         assert_eq!(Vec::from_iter(numbers), Vec::from_iter(0..2000));
     }
 }

@@ -47,7 +47,8 @@ async fn eager_rebalancing_gives_everything_up() {
 
 #[tokio::test]
 async fn the_broker_assigns_under_the_consumer_protocol() {
-    let new_protocol = |rig: &Rig| rig.listener_without_classic_settings().property("group.protocol", "consumer");
+    let new_protocol =
+        |rig: &Rig| rig.listener_without_classic_settings().property("group.protocol", "consumer");
     assert_eq!(share_and_take_back(new_protocol).await, ["+4", "-2", "+2", "-4"]);
 }
 
@@ -79,10 +80,15 @@ async fn a_static_member_that_is_fenced_ends_its_app() {
 #[tokio::test]
 async fn a_group_with_other_assignors_is_refused_with_advice() {
     let rig = Rig::new(2);
-    let _as_spring = rig.start(rig.listener().property("partition.assignment.strategy", "range").handler(scripted)).await;
-    let ours = KafkaApp::new(rig.kafka.config()).state(Probe::default()).listener(rig.listener().handler(scripted));
+    let _as_spring =
+        rig.start(rig.listener().property("partition.assignment.strategy", "range").handler(scripted)).await;
+    let ours =
+        KafkaApp::new(rig.kafka.config()).state(Probe::default()).listener(rig.listener().handler(scripted));
     let message = ours.start().await.unwrap_err().to_string();
-    assert!(message.contains("`cooperative-sticky`") && message.contains("partition.assignment.strategy"), "{message}");
+    assert!(
+        message.contains("`cooperative-sticky`") && message.contains("partition.assignment.strategy"),
+        "{message}"
+    );
 }
 
 #[tokio::test]
@@ -121,7 +127,9 @@ async fn a_handler_that_outlasts_the_poll_interval_costs_no_membership() {
     let (rig, hooks) = (Rig::new(1), Probe::default());
     rig.write(&["hold"]);
     let strict = rig.listener().property("session.timeout.ms", 6000).property("max.poll.interval.ms", 6000);
-    let app = rig.start_with(rig.kafka.config().set("listener.stuck_after", "7s"), with_hooks(strict, &hooks)).await;
+    let app = rig
+        .start_with(rig.kafka.config().set("listener.stuck_after", "7s"), with_hooks(strict, &hooks))
+        .await;
     rig.partition_where(&app, |partition| partition.stuck.is_some()).await;
     rig.probe.release();
     rig.commits(1).await;

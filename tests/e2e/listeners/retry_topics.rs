@@ -22,9 +22,17 @@ async fn a_record_goes_through_each_retry_topic_when_due_then_to_the_dead_letter
     assert_eq!(calls, ["fail 1", "fail 2", "fail 3", "fail 4", "next 1"]);
 
     for (delay, attempt) in delays.into_iter().zip([3_i32, 4]) {
-        let [copy] = &rig.kafka.read(&retry_topic(&rig, delay))[..] else { panic!("one copy on each retry topic") };
-        assert_eq!((copy.key_text(), copy.header("retry_topic-attempts")), ("key", Some(&attempt.to_be_bytes()[..])));
-        wait::equal_async("the retry topic's lag", 0, || rig.kafka.lag(&rig.group, &retry_topic(&rig, delay))).await;
+        let [copy] = &rig.kafka.read(&retry_topic(&rig, delay))[..] else {
+            panic!("one copy on each retry topic")
+        };
+        assert_eq!(
+            (copy.key_text(), copy.header("retry_topic-attempts")),
+            ("key", Some(&attempt.to_be_bytes()[..]))
+        );
+        wait::equal_async("the retry topic's lag", 0, || {
+            rig.kafka.lag(&rig.group, &retry_topic(&rig, delay))
+        })
+        .await;
     }
     assert_eq!(rig.dead_letters()[0].header("kafka_dlt-original-topic"), Some(rig.topic.as_bytes()));
 }
@@ -38,7 +46,11 @@ async fn a_record_that_is_not_due_holds_nothing_back_and_survives_a_restart() {
     for _ in 0..2 {
         let app = rig.start_with(config(), listener()).await;
         rig.commits(2).await;
-        let waiting = || health(&app).partition(&retry_topic(&rig, HOUR), 0).map(|it| (it.unsettled, it.stuck.is_some(), it.window_full));
+        let waiting = || {
+            health(&app)
+                .partition(&retry_topic(&rig, HOUR), 0)
+                .map(|it| (it.unsettled, it.stuck.is_some(), it.window_full))
+        };
         wait::equal_async("the retry topic's health", Some((1, false, false)), waiting).await;
         app.shutdown().await.unwrap();
     }
@@ -51,12 +63,14 @@ async fn a_group_never_handles_the_retries_of_another() {
     let rig = Rig::new(1);
     let other = Probe::default();
     let everything = Listener::builder(ID).pattern(format!("{}.*", rig.topic)).group(unique("other"));
-    let everything = everything.handler(|Topic(topic): Topic, State(probe): State<Probe>| async move { probe.note(&*topic) });
+    let everything = everything
+        .handler(|Topic(topic): Topic, State(probe): State<Probe>| async move { probe.note(&*topic) });
     rig.write(&["fail"]);
     let _app = rig.start(rig.listener().attempts(1).retry_topics([ms(1)]).handler(scripted)).await;
     wait::equal_async("the dead letters", ["fail"], || rig.dead_values()).await;
 
-    let app = KafkaApp::new(rig.kafka.config()).state(other.clone()).listener(everything).start().await.unwrap();
+    let app =
+        KafkaApp::new(rig.kafka.config()).state(other.clone()).listener(everything).start().await.unwrap();
     other.sees(&[&rig.topic]).await;
     assert_eq!(health(&app).partitions.len(), 1);
 }

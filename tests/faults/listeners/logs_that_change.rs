@@ -13,7 +13,8 @@ async fn truncate_under(rig: &Rig, restart: bool) -> RunningApp {
     cluster.wait_in_sync(wait::DEADLINE).unwrap();
 
     // The group's offsets stay on the third broker, which holds no replica of the topic.
-    let follower = *cluster.partition(&rig.topic, 0).unwrap().replicas.iter().find(|id| **id != leader).unwrap();
+    let follower =
+        *cluster.partition(&rig.topic, 0).unwrap().replicas.iter().find(|id| **id != leader).unwrap();
     cluster.kill(follower).unwrap();
     rig.write(&["lost"; 3]);
     rig.commits(4).await;
@@ -45,7 +46,8 @@ async fn a_log_that_was_truncated_and_has_grown_again_skips_nothing() {
 #[tokio::test]
 async fn the_gaps_that_compaction_leaves_stall_no_commit() {
     let mut rig = rig_on(1, &[]);
-    rig.topic = rig.kafka.topic_with("compacted", 1, &[("cleanup.policy", "compact"), ("segment.ms", "1000")]);
+    rig.topic =
+        rig.kafka.topic_with("compacted", 1, &[("cleanup.policy", "compact"), ("segment.ms", "1000")]);
     rig.write_keyed(&[("a", "old"), ("b", "b"), ("a", "old"), ("a", "old"), ("a", "a")]);
     rig.kafka.cluster().advance_time(Duration::from_secs(600)).unwrap();
     let later = rig.kafka.read(&rig.topic)[0].timestamp + 600_000;

@@ -15,7 +15,9 @@ use support::{Kafka, wait};
 
 /// A rig with one partition, on a cluster of its own.
 fn rig_on(brokers: usize, settings: &[(&str, &str)]) -> Rig {
-    let builder = settings.iter().fold(Cluster::builder().brokers(brokers), |builder, (name, value)| builder.config(*name, *value));
+    let builder = settings
+        .iter()
+        .fold(Cluster::builder().brokers(brokers), |builder, (name, value)| builder.config(*name, *value));
     Rig::on(Kafka::embedded(builder.start().unwrap()), 1)
 }
 

@@ -2,7 +2,9 @@ use super::*;
 
 #[tokio::test]
 async fn being_denied_ends_the_app_with_the_reason() {
-    for (api, error) in [("Fetch", "TOPIC_AUTHORIZATION_FAILED"), ("OffsetCommit", "GROUP_AUTHORIZATION_FAILED")] {
+    for (api, error) in
+        [("Fetch", "TOPIC_AUTHORIZATION_FAILED"), ("OffsetCommit", "GROUP_AUTHORIZATION_FAILED")]
+    {
         let rig = rig_on(1, &[]);
         let app = rig.start(rig.listener().handler(scripted)).await;
         rig.kafka.cluster().fail_next(api, usize::MAX, error).unwrap();
@@ -17,7 +19,9 @@ async fn being_denied_the_group_fails_start() {
     for api in ["FindCoordinator", "JoinGroup", "OffsetFetch"] {
         let rig = rig_on(1, &[]);
         rig.kafka.cluster().fail_next(api, usize::MAX, "GROUP_AUTHORIZATION_FAILED").unwrap();
-        let app = KafkaApp::new(rig.kafka.config()).state(rig.probe.clone()).listener(rig.listener().handler(scripted));
+        let app = KafkaApp::new(rig.kafka.config())
+            .state(rig.probe.clone())
+            .listener(rig.listener().handler(scripted));
         let message = app.start().await.unwrap_err().to_string();
         assert!(message.contains("authorization failed"), "{api}: {message}");
     }
@@ -58,7 +62,10 @@ async fn a_dead_letter_that_cannot_be_written_keeps_its_record_unsettled() {
     let app = rig.start(rig.listener().max_backoff(Duration::from_millis(20)).handler(scripted)).await;
     let reason = problem(&app, ProblemKind::Recovery).await;
     assert!(reason.contains("offset 0") && reason.contains("-dlt"), "{reason}");
-    assert_eq!((rig.committed().unwrap_or(0), rig.probe.count("1"), app.handle().health().ready), (0, 0, false));
+    assert_eq!(
+        (rig.committed().unwrap_or(0), rig.probe.count("1"), app.handle().health().ready),
+        (0, 0, false)
+    );
 
     rig.kafka.cluster().clear_request_faults();
     rig.commits(2).await;

@@ -20,7 +20,10 @@ pub(super) struct Entry(c::rd_kafka_topic_partition_t);
 impl List {
     pub(super) fn new() -> Self {
         // SAFETY: it takes only a size hint.
-        Self(NonNull::new(unsafe { c::rd_kafka_topic_partition_list_new(0) }).expect("librdkafka aborts when out of memory"))
+        Self(
+            NonNull::new(unsafe { c::rd_kafka_topic_partition_list_new(0) })
+                .expect("librdkafka aborts when out of memory"),
+        )
     }
 
     pub(super) fn of(names: &[TopicPartition]) -> Self {

@@ -88,7 +88,13 @@ impl<'a> Headers<'a> {
             let (mut name, mut value, mut length) = (ptr::null(), ptr::null(), 0);
             // SAFETY: the index is in range, so the name is set and ends in a NUL. The message owns both.
             unsafe {
-                c::rd_kafka_header_get_all(self.parsed, index, &raw mut name, &raw mut value, &raw mut length);
+                c::rd_kafka_header_get_all(
+                    self.parsed,
+                    index,
+                    &raw mut name,
+                    &raw mut value,
+                    &raw mut length,
+                );
                 (CStr::from_ptr(name).to_bytes(), nullable(value, length))
             }
         })

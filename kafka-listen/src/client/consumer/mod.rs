@@ -67,13 +67,20 @@ pub(crate) struct Consumer {
 
 impl Consumer {
     /// `wake` is called from librdkafka's threads when there is an event, and must only signal.
-    pub(crate) fn new(mut properties: Properties, wake: impl Fn() + Send + Sync + 'static) -> Result<Self, Error> {
+    pub(crate) fn new(
+        mut properties: Properties,
+        wake: impl Fn() + Send + Sync + 'static,
+    ) -> Result<Self, Error> {
         let debug = properties.get("debug").map(str::to_owned).filter(|debug| !debug.is_empty());
         // Only a debug line tells that a topic's id has changed, and it comes before any record of the new topic.
-        properties.set("debug", debug.as_ref().map_or_else(|| "metadata".to_owned(), |debug| format!("{debug},metadata")));
+        properties.set(
+            "debug",
+            debug.as_ref().map_or_else(|| "metadata".to_owned(), |debug| format!("{debug},metadata")),
+        );
         properties.set("log_level", DEBUG_LEVEL);
         properties.set("enable.partition.eof", true);
-        let wanted = events::ERROR | events::LOG | c::RD_KAFKA_EVENT_REBALANCE | c::RD_KAFKA_EVENT_OFFSET_COMMIT;
+        let wanted =
+            events::ERROR | events::LOG | c::RD_KAFKA_EVENT_REBALANCE | c::RD_KAFKA_EVENT_OFFSET_COMMIT;
         let client = Rc::new(Native::new(Kind::Consumer, &properties, wanted)?);
         // SAFETY: the client is live and has a group, and the reference to its queue is ours.
         let events = unsafe {
@@ -119,7 +126,8 @@ impl Consumer {
             (c::RD_KAFKA_EVENT_REBALANCE, _) => Some(ConsumerEvent::Revoke(names())),
             (c::RD_KAFKA_EVENT_OFFSET_COMMIT, error) => {
                 let of_all = error.map(|(code, reason)| Trouble::new(code, reason));
-                let failure = |entry: &Entry| Some((entry.name(), entry.result().err().or_else(|| of_all.clone())?));
+                let failure =
+                    |entry: &Entry| Some((entry.name(), entry.result().err().or_else(|| of_all.clone())?));
                 let mut failures: Vec<_> = entries.iter().filter_map(failure).collect();
                 failures.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
                 Some(ConsumerEvent::Committed(failures))
@@ -149,17 +157,29 @@ impl Consumer {
     }
 
     /// Gives a partition a queue of its own. Do it before each assignment, once the last such queue is dropped.
-    pub(crate) fn open_queue(&self, name: &TopicPartition, wake: impl Fn() + Send + Sync + 'static) -> PartitionQueue {
+    pub(crate) fn open_queue(
+        &self,
+        name: &TopicPartition,
+        wake: impl Fn() + Send + Sync + 'static,
+    ) -> PartitionQueue {
         let topic = c_name(&name.topic);
         // SAFETY: the client is a live consumer, and the reference to the queue is ours.
         let queue = unsafe {
-            WatchedQueue::new(&self.client, c::rd_kafka_queue_get_partition(self.ptr(), topic.as_ptr(), name.partition), wake)
+            WatchedQueue::new(
+                &self.client,
+                c::rd_kafka_queue_get_partition(self.ptr(), topic.as_ptr(), name.partition),
+                wake,
+            )
         };
         PartitionQueue::new(name.clone(), queue)
     }
 
     /// Starts fetching, in answer to an assignment or, if `fixed`, outside any.
-    pub(crate) fn assign(&self, positions: &[(TopicPartition, Option<Position>)], fixed: bool) -> Result<(), Trouble> {
+    pub(crate) fn assign(
+        &self,
+        positions: &[(TopicPartition, Option<Position>)],
+        fixed: bool,
+    ) -> Result<(), Trouble> {
         let mut list = List::new();
         for (name, position) in positions {
             let entry = list.add(&name.topic, name.partition);
@@ -213,7 +233,9 @@ impl Consumer {
         }
         let mut found = BTreeMap::new();
         for entry in list.entries() {
-            entry.result().or_else(|trouble| if trouble.severity == Severity::MissingTopic { Ok(()) } else { Err(trouble) })?;
+            entry.result().or_else(|trouble| {
+                if trouble.severity == Severity::MissingTopic { Ok(()) } else { Err(trouble) }
+            })?;
             if let Some(position) = entry.position() {
                 found.insert(entry.name(), Committed { position, metadata: entry.metadata().to_vec() });
             }
@@ -228,7 +250,9 @@ impl Consumer {
             list.add(&partition.topic, partition.partition).set_position(position).set_metadata(metadata);
         }
         // SAFETY: the client, the list and the queue are live, and the list is copied.
-        Trouble::check(unsafe { c::rd_kafka_commit_queue(self.ptr(), list.ptr(), self.events.ptr(), None, ptr::null_mut()) })
+        Trouble::check(unsafe {
+            c::rd_kafka_commit_queue(self.ptr(), list.ptr(), self.events.ptr(), None, ptr::null_mut())
+        })
     }
 
     /// Stops fetching, and voids what has been fetched.
@@ -249,7 +273,8 @@ impl Consumer {
             list.add(&name.topic, name.partition).set_position(*position);
         }
         // SAFETY: the client and the list are live. After a timeout, the entries say which were not answered.
-        let _ = unsafe { take_error(c::rd_kafka_seek_partitions(self.ptr(), list.ptr(), millis(SHORT_WAIT))) };
+        let _ =
+            unsafe { take_error(c::rd_kafka_seek_partitions(self.ptr(), list.ptr(), millis(SHORT_WAIT))) };
         list.entries().iter().filter(|entry| entry.result().is_ok()).map(Entry::name).collect()
     }
 
@@ -257,7 +282,15 @@ impl Consumer {
     pub(crate) fn watermarks(&self, name: &TopicPartition) -> (Option<i64>, Option<i64>) {
         let (topic, mut start, mut end) = (c_name(&name.topic), -1, -1);
         // SAFETY: the client is live, and the name is only read.
-        unsafe { c::rd_kafka_get_watermark_offsets(self.ptr(), topic.as_ptr(), name.partition, &raw mut start, &raw mut end) };
+        unsafe {
+            c::rd_kafka_get_watermark_offsets(
+                self.ptr(),
+                topic.as_ptr(),
+                name.partition,
+                &raw mut start,
+                &raw mut end,
+            )
+        };
         ((start >= 0).then_some(start), (end >= 0).then_some(end))
     }
 

@@ -109,7 +109,8 @@ impl PartitionQueue {
         let mut messages: Vec<Message> = Vec::with_capacity(most);
         // SAFETY: a `Message` is a bare pointer, and librdkafka fills in as many as it says, at most `most`.
         unsafe {
-            let count = c::rd_kafka_consume_batch_queue(self.queue.ptr(), 0, messages.as_mut_ptr().cast(), most);
+            let count =
+                c::rd_kafka_consume_batch_queue(self.queue.ptr(), 0, messages.as_mut_ptr().cast(), most);
             messages.set_len(count.try_into().unwrap_or(0));
         }
         if messages.len() == most {
@@ -149,10 +150,19 @@ impl PartitionQueue {
             bytes += ChunkBuilder::room_for(message.key(), message.value(), its_headers.iter());
             headers.push(its_headers);
         }
-        let mut chunk = ChunkBuilder::with_capacity(self.name.topic.clone(), self.name.partition, headers.len(), bytes);
+        let mut chunk =
+            ChunkBuilder::with_capacity(self.name.topic.clone(), self.name.partition, headers.len(), bytes);
         for (message, headers) in messages.iter().zip(headers) {
             let ((timestamp, stamped_by), epoch) = (message.timestamp(), message.leader_epoch());
-            chunk.push(message.offset(), timestamp, stamped_by, epoch, message.key(), message.value(), headers.iter());
+            chunk.push(
+                message.offset(),
+                timestamp,
+                stamped_by,
+                epoch,
+                message.key(),
+                message.value(),
+                headers.iter(),
+            );
         }
         chunk.finish()
     }

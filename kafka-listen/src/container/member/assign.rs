@@ -75,7 +75,10 @@ impl Member {
         let hook = self.run_hook(self.context.on_assigned.as_ref(), names);
         let stopping = |member: &Self| member.dispatcher.stop.deadline().is_some();
         if !self.turn_until(self.context.drain_deadline(), |member| hook.is_finished() || stopping(member)) {
-            tracing::warn!(listener = self.context.id, "the assignment hook is slow; handling starts without it");
+            tracing::warn!(
+                listener = self.context.id,
+                "the assignment hook is slow; handling starts without it"
+            );
         }
         if !stopping(self) {
             self.partitions.iter_mut().for_each(|partition| partition.gated = false);
@@ -91,7 +94,10 @@ impl Member {
     }
 
     fn open(&self, name: TopicPartition, topic_id: Option<TopicId>, start: Start) -> Partition {
-        let starts_blind = !matches!(start, Start::Latest(_) | Start::Committed(Committed { position: Position { offset: 1.., .. }, .. }));
+        let starts_blind = !matches!(
+            start,
+            Start::Latest(_) | Start::Committed(Committed { position: Position { offset: 1.., .. }, .. })
+        );
         let (position, inherited, stored) = match start {
             Start::Committed(Committed { position, metadata }) => {
                 let inherited = DoneMap::decode(&metadata, position.offset);
@@ -128,7 +134,9 @@ impl Member {
         while starts.is_none() && self.dispatcher.stop.deadline().is_none() {
             match self.look_up_starts(names) {
                 Ok(found) => starts = Some(found),
-                Err((Severity::Fatal | Severity::Evicted, message)) => self.dispatcher.fail(ProblemKind::Fatal, message),
+                Err((Severity::Fatal | Severity::Evicted, message)) => {
+                    self.dispatcher.fail(ProblemKind::Fatal, message)
+                }
                 Err((_, message)) => {
                     self.context.problems.raise(ProblemKind::Fetch, &subject, message);
                     self.turn_until(Instant::now() + LOOKUP_BACKOFF, |_| false);
@@ -143,7 +151,9 @@ impl Member {
         let group = &self.context.settings.group;
         let committed = |names: &[TopicPartition]| {
             let found = self.consumer.committed(names, LOOKUP_TIMEOUT);
-            found.map_err(|trouble| (trouble.severity, format!("cannot read the offsets of group `{group}`: {trouble}")))
+            found.map_err(|trouble| {
+                (trouble.severity, format!("cannot read the offsets of group `{group}`: {trouble}"))
+            })
         };
         let mut ours = committed(names)?;
         let mut latest = BTreeMap::new();
@@ -153,7 +163,9 @@ impl Member {
             let stored = committed(&all)?;
             if stored.is_empty() {
                 let ends = pollster::block_on(self.context.admin.offsets(&all, OffsetSpec::Latest));
-                latest = ends.map_err(|error| (Severity::Passing, format!("cannot find the end of the log: {error}")))?;
+                latest = ends.map_err(|error| {
+                    (Severity::Passing, format!("cannot find the end of the log: {error}"))
+                })?;
             }
             ours = stored;
         }
@@ -164,7 +176,8 @@ impl Member {
         });
         let starts = starts.collect();
         // Committed for all at once, or the next member would take its partitions for new ones.
-        self.commits.for_others = latest.into_iter().map(|(name, end)| (name, Position::without_epoch(end))).collect();
+        self.commits.for_others =
+            latest.into_iter().map(|(name, end)| (name, Position::without_epoch(end))).collect();
         Ok(starts)
     }
 
@@ -187,7 +200,10 @@ impl Member {
             let Some(id) = ids.get(&partition.name.topic) else { continue };
             if partition.topic_id.replace(*id).is_some_and(|old| old != *id) {
                 partition.restart_at = Some(0);
-                let message = format!("{}: its topic was deleted and created again, so it is read from the start", partition.name);
+                let message = format!(
+                    "{}: its topic was deleted and created again, so it is read from the start",
+                    partition.name
+                );
                 self.context.problems.raise(ProblemKind::Gap, &partition.name.to_string(), message);
             }
         }
@@ -206,9 +222,11 @@ impl Member {
             tracing::info!(listener = self.context.id, partition = %partition.name, offset, "restarting");
             self.dispatcher.close(&partition.tenure);
             partition.tenure = self.dispatcher.open(partition.tenure.hops);
-            partition.window = Window::new(Position::without_epoch(offset), None, self.context.settles_out_of_order());
+            partition.window =
+                Window::new(Position::without_epoch(offset), None, self.context.settles_out_of_order());
             let parked = partition.fetch.parked;
-            partition.fetch = FetchState { parked, must_seek: true, starts_blind: offset == 0, ..FetchState::default() };
+            partition.fetch =
+                FetchState { parked, must_seek: true, starts_blind: offset == 0, ..FetchState::default() };
             partition.commit = CommitState::default();
             partition.oldest = None;
         }

@@ -126,11 +126,13 @@ impl Member {
             metadata: &sent.checkpoint.metadata,
         });
         let others = self.commits.for_others.iter();
-        let others = others.map(|(partition, position)| Commit { partition, position: *position, metadata: "" });
+        let others =
+            others.map(|(partition, position)| Commit { partition, position: *position, metadata: "" });
         let sent = self.consumer.commit(ours.chain(others));
         self.commits.pacer.sent(now, shows_progress);
         if let Err(trouble) = sent {
-            let failures: Vec<_> = self.commits.in_flight.iter().map(|sent| (sent.name.clone(), trouble.clone())).collect();
+            let failures: Vec<_> =
+                self.commits.in_flight.iter().map(|sent| (sent.name.clone(), trouble.clone())).collect();
             self.commit_answered(&failures);
         }
     }
@@ -139,7 +141,9 @@ impl Member {
     pub(super) fn commit_answered(&mut self, failures: &[(TopicPartition, Trouble)]) {
         self.commits.pacer.answered(!failures.is_empty());
         for InFlight { name, tenure, checkpoint, waiters } in std::mem::take(&mut self.commits.in_flight) {
-            let Some(index) = self.position_of(&name).filter(|index| self.partitions[*index].tenure.id == tenure) else {
+            let Some(index) =
+                self.position_of(&name).filter(|index| self.partitions[*index].tenure.id == tenure)
+            else {
                 continue;
             };
             let partition = &mut self.partitions[index];
@@ -161,19 +165,27 @@ impl Member {
             return;
         };
         self.commits.failures_in_a_row += 1;
+        // Commits name topics, so a retry could store the offsets of a deleted topic for its successor.
+        self.ids_in_doubt |= failures.iter().any(|(_, trouble)| trouble.severity == Severity::MissingTopic);
         let message = format!("cannot commit {name} for group `{}`: {trouble}", self.context.settings.group);
         match trouble.severity {
             Severity::Fatal | Severity::Evicted => {
                 self.commits.forbid();
                 self.dispatcher.fail(ProblemKind::Fatal, message);
             }
-            Severity::OutOfGroup | Severity::Rebalancing if self.commits.failures_in_a_row < ROUTINE_FAILURES => {
+            Severity::OutOfGroup | Severity::Rebalancing
+                if self.commits.failures_in_a_row < ROUTINE_FAILURES =>
+            {
                 tracing::debug!(listener = self.context.id, "{message}");
                 self.commits.stale_generations += u32::from(trouble.severity == Severity::OutOfGroup);
             }
             Severity::MetadataTooLarge => {
                 self.commits.metadata_limit /= 2;
-                tracing::info!(listener = self.context.id, limit = self.commits.metadata_limit, "shortening commit metadata");
+                tracing::info!(
+                    listener = self.context.id,
+                    limit = self.commits.metadata_limit,
+                    "shortening commit metadata"
+                );
             }
             _ => self.context.problems.raise(ProblemKind::Commit, &subject, message),
         }

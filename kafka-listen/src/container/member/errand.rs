@@ -30,8 +30,11 @@ impl Drop for Finish {
 impl Member {
     /// Tells a hook of the user's about those of `names` that are not retry topics, if there are any.
     pub(super) fn run_hook(&self, hook: Option<&PartitionHook>, names: &[TopicPartition]) -> Errand {
-        let sources: Vec<_> = names.iter().filter(|name| self.context.recovery.is_source(&name.topic)).cloned().collect();
-        let Some(hook) = hook.filter(|_| !sources.is_empty()).cloned() else { return Errand(Arc::new(true.into())) };
+        let sources: Vec<_> =
+            names.iter().filter(|name| self.context.recovery.is_source(&name.topic)).cloned().collect();
+        let Some(hook) = hook.filter(|_| !sources.is_empty()).cloned() else {
+            return Errand(Arc::new(true.into()));
+        };
         let listener = self.context.id.clone();
         self.start_errand(async move {
             if let Err(panic) = catch_async(async { hook(sources).await }).await {

@@ -175,8 +175,13 @@ impl Member {
             let restart = offset.min(partition.window.first_open().offset);
             partition.restart_at = Some(restart);
             self.ids_in_doubt = true;
-            format!("{name} went back from offset {expected} to {offset}: its log was truncated or recreated, so reading restarts at {restart}")
-        } else if offset > expected && !blind && self.consumer.watermarks(name).0.is_some_and(|start| start >= offset) {
+            format!(
+                "{name} went back from offset {expected} to {offset}: its log was truncated or recreated, so reading restarts at {restart}"
+            )
+        } else if offset > expected
+            && !blind
+            && self.consumer.watermarks(name).0.is_some_and(|start| start >= offset)
+        {
             format!("{name}: offsets {expected} to {} were deleted before they were read", offset - 1)
         } else {
             return true;
@@ -221,7 +226,11 @@ impl Member {
     fn keep_to_budget(&mut self, waiting: Vec<Prefetched>, running_low: &[usize]) -> bool {
         let to_park = flow::partitions_to_park(waiting, self.context.settings.prefetch_bytes);
         if !to_park.is_empty() {
-            tracing::debug!(listener = self.context.id, partitions = to_park.len(), "the prefetch budget is spent");
+            tracing::debug!(
+                listener = self.context.id,
+                partitions = to_park.len(),
+                "the prefetch budget is spent"
+            );
             self.consumer.pause(&self.names_of(&to_park));
             for index in to_park {
                 let fetch = &mut self.partitions[index].fetch;
@@ -245,8 +254,11 @@ impl Member {
 
     /// Returns whether a seek is still owed: librdkafka refuses one until fetching has started.
     fn seek_where_needed(&mut self) -> bool {
-        let owed = |partition: &Partition| partition.fetch.must_seek && !partition.fetch.parked && partition.takes_in();
-        let targets: Vec<_> = self.partitions.iter().filter(|p| owed(p)).map(|p| (p.name.clone(), p.window.next())).collect();
+        let owed = |partition: &Partition| {
+            partition.fetch.must_seek && !partition.fetch.parked && partition.takes_in()
+        };
+        let targets: Vec<_> =
+            self.partitions.iter().filter(|p| owed(p)).map(|p| (p.name.clone(), p.window.next())).collect();
         if targets.is_empty() {
             return false;
         }

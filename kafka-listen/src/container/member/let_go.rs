@@ -42,7 +42,9 @@ impl Member {
         let closed = self.turn_until(finish_by, |member| {
             while let Some(rebalance) = member.rebalances.pop_front() {
                 match rebalance {
-                    Rebalance::Assign(names) => member.answer_assign(names.into_iter().map(|name| (name, None)).collect()),
+                    Rebalance::Assign(names) => {
+                        member.answer_assign(names.into_iter().map(|name| (name, None)).collect())
+                    }
                     Rebalance::Revoke(names) => member.answer_revoke(&names),
                 }
             }
@@ -68,10 +70,16 @@ impl Member {
         let hook = self.run_hook(self.context.on_revoked.as_ref(), names);
         let drained = self.turn_until(deadline, |member| {
             let acks_out = || held.iter().any(|index| member.partitions[*index].tenure.has_held_acks());
-            hook.is_finished() && !member.has_jobs_out(&ids) && !acks_out()
+            // An acknowledgment is worth waiting for only if it can be committed.
+            hook.is_finished()
+                && !member.has_jobs_out(&ids)
+                && (member.commits.are_forbidden() || !acks_out())
         });
         if !drained {
-            tracing::warn!(listener = self.context.id, "the drain deadline has passed; unfinished records will come again");
+            tracing::warn!(
+                listener = self.context.id,
+                "the drain deadline has passed; unfinished records will come again"
+            );
             held.iter().for_each(|index| self.partitions[*index].tenure.abandon());
         }
         let finish_by = deadline.max(Instant::now() + COMMIT_GRACE);
@@ -81,16 +89,20 @@ impl Member {
         let flush = self.flush_sends();
         self.turn_until(deadline, |_| flush.is_finished());
         // While the group waits for our answer, no new generation can come to make a refused commit good.
-        let refusals_allowed = self.commits.stale_generations + if self.dispatcher.stop.deadline().is_some() { 10 } else { 1 };
+        let refusals_allowed =
+            self.commits.stale_generations + if self.dispatcher.stop.deadline().is_some() { 10 } else { 1 };
         self.turn_until(finish_by, |member| {
-            let is_done = |partition: &Partition| partition.restart_at.is_some() || member.is_committed(partition);
-            let hopeless = member.commits.are_forbidden() || member.commits.stale_generations > refusals_allowed;
+            let is_done =
+                |partition: &Partition| partition.restart_at.is_some() || member.is_committed(partition);
+            let hopeless =
+                member.commits.are_forbidden() || member.commits.stale_generations > refusals_allowed;
             hopeless || member.ids_in_doubt || held.iter().all(|index| is_done(&member.partitions[*index]))
         });
         self.commits.hurry = false;
 
         // librdkafka would remember a pause, and keep the partition silent if it came back.
-        let parked: Vec<usize> = held.into_iter().filter(|index| self.partitions[*index].fetch.parked).collect();
+        let parked: Vec<usize> =
+            held.into_iter().filter(|index| self.partitions[*index].fetch.parked).collect();
         self.unpark(&parked);
         let ids = BTreeSet::from_iter(ids);
         let gone: Vec<Partition> = self.partitions.extract_if(.., |p| ids.contains(&p.tenure.id)).collect();

@@ -21,11 +21,11 @@ use tokio::sync::{oneshot, watch};
 use self::commits::Commits;
 use self::intake::Intake;
 use self::partition::Partition;
+use super::Phase;
 use super::context::Context;
 use super::dispatch::Dispatcher;
 use super::panic::catch;
 use super::topics::Topics;
-use super::Phase;
 use crate::client::consumer::{Consumer, ConsumerEvent, Severity, Trouble};
 use crate::error::{Error, Uncommitted};
 use crate::health::{PartitionHealth, ProblemKind};
@@ -74,7 +74,11 @@ impl MemberHandle {
 }
 
 /// Starts member number `index` of a listener. If its consumer cannot be made, the listener fails.
-pub(super) fn spawn(dispatcher: &Arc<Dispatcher>, index: usize, topics: &Arc<Topics>) -> Result<MemberHandle, Error> {
+pub(super) fn spawn(
+    dispatcher: &Arc<Dispatcher>,
+    index: usize,
+    topics: &Arc<Topics>,
+) -> Result<MemberHandle, Error> {
     let properties = properties::for_member(&dispatcher.context.settings, index, topics.partition_count());
     let status = Arc::new(Status {
         phase: watch::Sender::new(Phase::Joining),
@@ -88,7 +92,8 @@ pub(super) fn spawn(dispatcher: &Arc<Dispatcher>, index: usize, topics: &Arc<Top
         let thread = thread::current();
         match Consumer::new(properties, move || thread.unpark()) {
             Ok(consumer) => {
-                let member = Member::new(Arc::clone(&dispatcher), index, consumer, inbox, Arc::clone(&shared_status));
+                let member =
+                    Member::new(Arc::clone(&dispatcher), index, consumer, inbox, Arc::clone(&shared_status));
                 if let Err(panic) = catch(|| member.run()) {
                     dispatcher.fail(ProblemKind::Fatal, format!("its poll thread failed: {panic}"));
                 }
@@ -204,7 +209,9 @@ impl Member {
             match command {
                 Command::Topics(topics) => self.follow(topics),
                 Command::Seek { targets, moved } => _ = moved.send(self.seek(targets)),
-                Command::Skip { partition, offset, skipped } => _ = skipped.send(self.skip(&partition, offset)),
+                Command::Skip { partition, offset, skipped } => {
+                    _ = skipped.send(self.skip(&partition, offset))
+                }
             }
         } else {
             return false;
@@ -232,8 +239,8 @@ impl Member {
                 self.dispatcher.fail(ProblemKind::Fatal, trouble.to_string());
             }
             Severity::AssignorMismatch => {
- self.dispatcher.fail(ProblemKind::Fatal, properties::assignor_advice(&self.context.settings));
- }
+                self.dispatcher.fail(ProblemKind::Fatal, properties::assignor_advice(&self.context.settings));
+            }
             // The topic watcher can tell whether these matter, and when they have healed.
             Severity::Disconnected | Severity::MissingTopic => {
                 tracing::debug!(listener = self.context.id, %trouble, "asking the cluster how it is");
@@ -263,11 +270,16 @@ impl Member {
     }
 
     fn skip(&mut self, name: &TopicPartition, offset: i64) -> bool {
-        let Some(partition) = self.position_of(name).map(|index| &self.partitions[index]) else { return false };
-        let Some(record) = partition.window.find(offset).filter(|record| !record.is_settled(0)) else { return false };
+        let Some(partition) = self.position_of(name).map(|index| &self.partitions[index]) else {
+            return false;
+        };
+        let Some(record) = partition.window.find(offset).filter(|record| !record.is_settled(0)) else {
+            return false;
+        };
         tracing::warn!(listener = self.context.id, partition = %name, offset, "skipping a record, as asked");
         partition.tenure.skip(&record);
-        self.dispatcher.schedule(|scheduler, now| scheduler.pass_over(partition.tenure.id, record.get(0), now));
+        self.dispatcher
+            .schedule(|scheduler, now| scheduler.pass_over(partition.tenure.id, record.get(0), now));
         true
     }
 }

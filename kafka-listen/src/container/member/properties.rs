@@ -19,7 +19,8 @@ pub(super) fn for_member(settings: &ListenerSettings, index: usize, partitions: 
     properties.set_default("queued.min.messages", (share / 2 / QUEUED_RECORD_OVERHEAD).clamp(1, 100_000));
     properties.set_default("queued.max.messages.kbytes", (share / 2 / KIB).clamp(1, MIB));
     properties.set_default("max.partition.fetch.bytes", share.clamp(32 * KIB, MIB));
-    let least = properties.get("message.max.bytes").and_then(|bytes| bytes.parse().ok()).unwrap_or(LEAST_FETCH_BYTES);
+    let least =
+        properties.get("message.max.bytes").and_then(|bytes| bytes.parse().ok()).unwrap_or(LEAST_FETCH_BYTES);
     properties.set_default("fetch.max.bytes", (settings.prefetch_bytes / 8).min(50 * MIB).max(least));
     // The topic watcher asks for a refresh as soon as it sees added partitions. This is in case that one fails.
     properties.set_default("topic.metadata.refresh.interval.ms", 20_000);

@@ -40,7 +40,11 @@ impl Member {
         }
         let Partition { name, window, fetch, .. } = partition;
         let position = window.first_open().offset;
-        let end = self.consumer.watermarks(name).1.max(self.context.known_ends.lock().get(name).copied().filter(|_| fetch.starved));
+        let end = self
+            .consumer
+            .watermarks(name)
+            .1
+            .max(self.context.known_ends.lock().get(name).copied().filter(|_| fetch.starved));
         PartitionHealth {
             topic: name.topic.clone(),
             partition: name.partition,
@@ -58,7 +62,7 @@ impl Member {
             if partition.oldest.take().is_some() {
                 self.context.problems.withdraw(ProblemKind::Recovery, &partition.name.to_string());
                 // Forgets the failures of records that have been settled since.
-                self.dispatcher.schedule(|scheduler, _| drop(scheduler.troubles(partition.tenure.id)));
+                self.dispatcher.schedule(|scheduler, _| _ = scheduler.troubles(partition.tenure.id));
             }
             return None;
         };
