@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::Path;
 
 /// Divides the page size. The kernel can cut a write short at SIGKILL only between pages, so no line is ever torn.
@@ -114,21 +114,15 @@ impl Writer {
 
 /// Follows the journal of a run as it grows.
 #[derive(Debug)]
-pub struct Reader {
-    file: File,
-    events: Vec<Event>,
-}
+pub struct Reader(File);
 
 impl Reader {
     pub fn open(folder: &Path) -> Self {
-        Self { file: File::open(folder.join(FILE)).expect("the journal exists"), events: Vec::new() }
+        Self(File::open(folder.join(FILE)).expect("the journal exists"))
     }
 
-    /// Every event so far.
-    pub fn events(&mut self) -> &[Event] {
-        let mut text = String::new();
-        self.file.read_to_string(&mut text).expect("the journal is text");
-        self.events.extend(parse(&text));
-        &self.events
+    /// The events since the last call.
+    pub fn news(&mut self) -> Vec<Event> {
+        parse(&std::io::read_to_string(&self.0).expect("the journal is text"))
     }
 }

@@ -8,6 +8,7 @@ use chaos::journal::{Event, Kind, Reader, Writer};
 use chaos::{Handling, Order, Setup, key_at, value_at};
 use support::{Kafka, Process, Record, unique, wait};
 use tempfile::TempDir;
+use wire::Committed;
 
 /// Stands in the journal for the test itself.
 const TEST: u16 = 0;
@@ -20,6 +21,11 @@ pub struct Fleet {
     written: i64,
     writer: Writer,
     reader: Reader,
+    events: Vec<Event>,
+    /// The member that was last given each partition, unless it has let go.
+    holders: BTreeMap<i32, u16>,
+    /// Members that have made a handler call lately.
+    workers: BTreeSet<u16>,
     folder: TempDir,
 }
 
@@ -40,7 +46,8 @@ impl Fleet {
             seed: std::env::var("CHAOS_SEED").map_or(1, |seed| seed.parse().expect("CHAOS_SEED is a number")),
         };
         let (writer, reader) = (Writer::open(folder.path()), Reader::open(folder.path()));
-        Self { setup, members: BTreeMap::new(), partitions, written: 0, writer, reader, folder }
+        let (members, events, holders, workers) = Default::default();
+        Self { setup, members, partitions, written: 0, writer, reader, events, holders, workers, folder }
     }
 
     /// Sets a client property for the members that start from now on.
@@ -76,7 +83,7 @@ impl Fleet {
     }
 
     /// Adds about `records` records, spread evenly over the partitions.
-    pub fn write(&mut self, kafka: &Kafka, records: u64) {
+    fn write(&mut self, kafka: &Kafka, records: u64) {
         let each = records.div_ceil(self.partitions.unsigned_abs().into()).cast_signed();
         for partition in 0..self.partitions {
             let record =
@@ -86,44 +93,33 @@ impl Fleet {
         self.written += each;
     }
 
-    /// Notes the group's commits in the journal, and returns how many records lie past them.
+    /// How many records lie past the group's commits.
     pub fn lag(&mut self, kafka: &Kafka) -> u64 {
-        self.expect_no_deaths();
-        let mut lag = self.written * i64::from(self.partitions);
-        for (partition, committed) in kafka.commits(&self.setup.group, &self.setup.topic) {
-            self.writer.note(TEST, Kind::Committed, partition, committed.offset);
-            lag -= committed.offset;
-        }
-        lag.try_into().expect("no commit passes the end of the log")
+        self.lags(kafka).iter().sum()
     }
 
-    /// Waits until one of `members` has made some more handler calls.
-    pub fn await_work(&mut self, members: &[u16], calls: usize) {
-        let from = self.reader.events().len();
-        let is_call = |event: &&Event| event.kind == Kind::Start && members.contains(&event.member);
-        wait::until(&format!("members {members:?} to work"), || {
-            self.expect_no_deaths();
-            self.reader.events()[from..].iter().filter(is_call).count() >= calls
+    /// Writes a burst, and more if it must, until one of `members` is caught at work with records still ahead of it.
+    pub fn make_busy(&mut self, kafka: &Kafka, members: &[u16], burst: u64) {
+        self.follow_journal();
+        self.workers.clear();
+        self.write(kafka, burst);
+        wait::until(&format!("one of {members:?} to be busy"), || {
+            self.follow_journal();
+            let lags = self.lags(kafka);
+            if lags.iter().all(|lag| *lag == 0) {
+                self.write(kafka, burst / 4);
+            }
+            let is_at_work = |member| members.contains(member) && self.workers.contains(member);
+            self.holders.iter().any(|(partition, member)| is_at_work(member) && lags[*partition as usize] > 0)
         });
     }
 
     /// Waits until the partitions are spread over all of `members`, and no others.
     pub fn await_holders(&mut self, members: &[u16]) {
-        let (mut holders, mut seen) = (BTreeMap::new(), 0);
         let expected = (self.partitions as usize, BTreeSet::from_iter(members.iter().copied()));
         wait::equal("the partitions held, and their holders", expected, || {
-            self.expect_no_deaths();
-            for event in &self.reader.events()[seen..] {
-                seen += 1;
-                match event.kind {
-                    Kind::Assigned => _ = holders.insert(event.partition, event.member),
-                    Kind::Revoked => {
-                        holders.retain(|p, member| (*p, *member) != (event.partition, event.member))
-                    }
-                    _ => {}
-                }
-            }
-            (holders.len(), holders.values().copied().collect::<BTreeSet<u16>>())
+            self.follow_journal();
+            (self.holders.len(), self.holders.values().copied().collect::<BTreeSet<u16>>())
         });
     }
 
@@ -143,8 +139,8 @@ impl Fleet {
             self.writer.note(TEST, Kind::DeadLetter, partition, offset);
         }
 
-        let (tally, violations) =
-            check(self.reader.events(), self.setup.order, self.partitions, self.written);
+        self.follow_journal();
+        let (tally, violations) = check(&self.events, self.setup.order, self.partitions, self.written);
         println!("{:?} {:?}, seed {}: {tally:?}", self.setup.order, self.setup.handling, self.setup.seed);
         let first: Vec<String> =
             violations.iter().take(10).map(|violation| format!("{violation:?}")).collect();
@@ -155,6 +151,31 @@ impl Fleet {
             first.join("\n")
         );
         tally
+    }
+
+    /// The lag of each partition. The commits that it finds go into the journal.
+    fn lags(&mut self, kafka: &Kafka) -> Vec<u64> {
+        self.expect_no_deaths();
+        let mut lags = vec![self.written.unsigned_abs(); self.partitions as usize];
+        for (partition, Committed { offset, .. }) in kafka.commits(&self.setup.group, &self.setup.topic) {
+            self.writer.note(TEST, Kind::Committed, partition, offset);
+            lags[partition as usize] =
+                (self.written - offset).try_into().expect("no commit passes the end of the log");
+        }
+        lags
+    }
+
+    fn follow_journal(&mut self) {
+        self.expect_no_deaths();
+        for event @ Event { member, kind, partition, .. } in self.reader.news() {
+            match kind {
+                Kind::Start => _ = self.workers.insert(member),
+                Kind::Assigned => _ = self.holders.insert(partition, member),
+                Kind::Revoked => self.holders.retain(|held, holder| (*held, *holder) != (partition, member)),
+                _ => {}
+            }
+            self.events.push(event);
+        }
     }
 
     fn expect_no_deaths(&mut self) {

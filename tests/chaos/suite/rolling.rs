@@ -1,21 +1,12 @@
 //! A deployment replaces every member of a busy group, one after another, and no record is handled twice.
 
 use chaos::{Handling, Order};
-use support::Kafka;
 
 use crate::brokers::Brokers;
 use crate::fleet::Fleet;
 
 const MEMBERS: usize = 3;
 const BACKLOG: u64 = 6_000;
-
-/// Tops the backlog up until `member` is hard at work.
-fn keep_busy(fleet: &mut Fleet, kafka: &Kafka, member: u16) {
-    fleet.await_holders(&fleet.ids());
-    fleet.write(kafka, BACKLOG);
-    fleet.await_work(&[member], 100);
-    fleet.lag(kafka);
-}
 
 fn roll(order: Order, handling: Handling, properties: &[(&str, &str)]) {
     let brokers = Brokers::start();
@@ -27,7 +18,8 @@ fn roll(order: Order, handling: Handling, properties: &[(&str, &str)]) {
     // The first deployment stops a member before it starts the next; the second overlaps the two.
     for surge in [false, true] {
         for old in fleet.ids() {
-            keep_busy(&mut fleet, kafka, old);
+            fleet.await_holders(&fleet.ids());
+            fleet.make_busy(kafka, &[old], BACKLOG);
             if surge {
                 fleet.start();
                 fleet.stop(old);

@@ -57,16 +57,12 @@ impl Storm {
         let Self { fleet, brokers, dice, burst } = self;
         let members = fleet.ids();
         let victim = *dice.choice(&members).expect("the group has members");
-        let needs_a_working_victim = matches!(fault, Fault::MemberIsKilled | Fault::MemberFreezes);
-        if needs_a_working_victim {
+        if matches!(fault, Fault::MemberIsKilled | Fault::MemberFreezes) {
             fleet.await_holders(&members);
+            fleet.make_busy(&brokers.kafka, &[victim], *burst);
+        } else {
+            fleet.make_busy(&brokers.kafka, &members, *burst);
         }
-        fleet.write(&brokers.kafka, *burst);
-        fleet.await_work(
-            if needs_a_working_victim { std::slice::from_ref(&victim) } else { &members },
-            *burst as usize / 20,
-        );
-        fleet.lag(&brokers.kafka);
 
         match fault {
             Fault::MemberJoins => _ = fleet.start(),
