@@ -59,14 +59,17 @@ impl Admin {
 
     /// Creates those of `topics` that do not exist, and waits until they show. Of two with one name, the last counts.
     pub(crate) async fn create(&self, topics: &[NewTopic]) -> Result<(), Error> {
-        let topics: BTreeMap<TopicName, NewTopic> = topics.iter().map(|topic| (topic.name.clone(), topic.clone())).collect();
+        let topics: BTreeMap<TopicName, NewTopic> =
+            topics.iter().map(|topic| (topic.name.clone(), topic.clone())).collect();
         let names: Vec<TopicName> = topics.keys().cloned().collect();
         let mut created = false;
         self.ask_about("create", names, CREATE_TIMEOUT, move |client, names, timeout| {
             // Looking first spares a service whose topics exist the right to create them.
             let missing = || {
                 let found = BTreeMap::from_iter(client.describe(names, timeout)?);
-                Ok::<Vec<_>, Refusal>(topics.values().filter(|topic| !found.contains_key(&topic.name)).collect())
+                Ok::<Vec<_>, Refusal>(
+                    topics.values().filter(|topic| !found.contains_key(&topic.name)).collect(),
+                )
             };
             let mut left = missing()?;
             if !left.is_empty() && !created {
@@ -75,14 +78,21 @@ impl Admin {
                 tracing::info!(topics = ?left.iter().map(|topic| &topic.name).collect::<Vec<_>>(), "created");
                 left = missing()?;
             }
-            left.first().map_or(Ok(()), |topic| Err(Refusal::passing(format!("`{}` was accepted, but does not show", topic.name))))
+            left.first().map_or(Ok(()), |topic| {
+                Err(Refusal::passing(format!("`{}` was accepted, but does not show", topic.name)))
+            })
         })
         .await
     }
 
     /// Describes those of `topics` that exist.
-    pub(crate) async fn describe(&self, topics: &[TopicName]) -> Result<BTreeMap<TopicName, TopicInfo>, Error> {
-        let describe = |client: &AdminClient, names: &[TopicName], timeout| client.describe(names, timeout).map(BTreeMap::from_iter);
+    pub(crate) async fn describe(
+        &self,
+        topics: &[TopicName],
+    ) -> Result<BTreeMap<TopicName, TopicInfo>, Error> {
+        let describe = |client: &AdminClient, names: &[TopicName], timeout| {
+            client.describe(names, timeout).map(BTreeMap::from_iter)
+        };
         self.ask_about("describe", distinct(topics.iter().cloned()), READ_TIMEOUT, describe).await
     }
 
@@ -91,12 +101,17 @@ impl Admin {
     }
 
     pub(crate) async fn topic_settings(&self, topic: &TopicName) -> Result<BTreeMap<String, String>, Error> {
-        let read = |client: &AdminClient, names: &[TopicName], timeout| client.topic_settings(&names[0], timeout);
+        let read =
+            |client: &AdminClient, names: &[TopicName], timeout| client.topic_settings(&names[0], timeout);
         self.ask_about("read the settings of", vec![topic.clone()], READ_TIMEOUT, read).await
     }
 
     /// An offset for each partition. For a time, those with no record that late are left out.
-    pub(crate) async fn offsets(&self, partitions: &[TopicPartition], spec: OffsetSpec) -> Result<BTreeMap<TopicPartition, i64>, Error> {
+    pub(crate) async fn offsets(
+        &self,
+        partitions: &[TopicPartition],
+        spec: OffsetSpec,
+    ) -> Result<BTreeMap<TopicPartition, i64>, Error> {
         let timestamp = match spec {
             OffsetSpec::Earliest => -2,
             OffsetSpec::Latest => -1,
@@ -107,7 +122,9 @@ impl Admin {
         self.ask_about("look up offsets in", topics, READ_TIMEOUT, move |client, topics, timeout| {
             // This also brings the client's idea of the leaders up to date.
             let found = BTreeMap::from_iter(client.describe(topics, timeout)?);
-            let exists = |name: &&TopicPartition| found.get(&name.topic).is_some_and(|info| (0..info.partitions).contains(&name.partition));
+            let exists = |name: &&TopicPartition| {
+                found.get(&name.topic).is_some_and(|info| (0..info.partitions).contains(&name.partition))
+            };
             match partitions.iter().find(|name| !exists(name)) {
                 Some(name) => Err(Refusal::passing(format!("there is no partition {name}"))),
                 None => client.offsets(&partitions, timestamp, timeout).map(BTreeMap::from_iter),
@@ -130,7 +147,9 @@ impl Admin {
             [first, rest @ ..] => format!("{verb} topic `{}` and {} more", first.escape_debug(), rest.len()),
         };
         match topics.iter().try_for_each(|topic| check_topic_name(topic)) {
-            Ok(()) => self.ask(action, timeout, move |client, timeout| attempt(client, &topics, timeout)).await,
+            Ok(()) => {
+                self.ask(action, timeout, move |client, timeout| attempt(client, &topics, timeout)).await
+            }
             Err(reason) => Err(Error::Admin { action, reason, retriable: false }),
         }
     }
@@ -145,14 +164,23 @@ impl Admin {
         on_thread(move |is_wanted| {
             let (mut pause, mut connection_error) = (FIRST_PAUSE, None);
             loop {
-                let result = attempt(admin.client(), ATTEMPT_TIMEOUT.min(deadline.saturating_duration_since(Instant::now())));
+                let result = attempt(
+                    admin.client(),
+                    ATTEMPT_TIMEOUT.min(deadline.saturating_duration_since(Instant::now())),
+                );
                 connection_error = admin.client().take_connection_error().or(connection_error);
                 match result {
                     Ok(answer) => return Ok(answer),
-                    Err(Refusal { is_passing: true, .. }) if Instant::now() + 2 * pause < deadline && is_wanted() => {}
+                    Err(Refusal { is_passing: true, .. })
+                        if Instant::now() + 2 * pause < deadline && is_wanted() => {}
                     Err(Refusal { reason, is_passing }) => {
-                        let detail = connection_error.filter(|_| is_passing).map(|error| format!(" ({error})"));
-                        return Err(Error::Admin { action, reason: reason + &detail.unwrap_or_default(), retriable: is_passing });
+                        let detail =
+                            connection_error.filter(|_| is_passing).map(|error| format!(" ({error})"));
+                        return Err(Error::Admin {
+                            action,
+                            reason: reason + &detail.unwrap_or_default(),
+                            retriable: is_passing,
+                        });
                     }
                 }
                 std::thread::sleep(pause);

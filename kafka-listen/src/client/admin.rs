@@ -38,9 +38,19 @@ impl Refusal {
         use RDKafkaErrorCode::*;
         let is_lasting = matches!(
             code.into(),
-            InvalidArgument | InvalidTopic | InvalidPartitions | InvalidReplicationFactor | InvalidReplicaAssignment
-                | InvalidConfig | InvalidRequest | PolicyViolation | UnsupportedFeature | UnsupportedVersion
-                | TopicAuthorizationFailed | ClusterAuthorizationFailed | Authentication
+            InvalidArgument
+                | InvalidTopic
+                | InvalidPartitions
+                | InvalidReplicationFactor
+                | InvalidReplicaAssignment
+                | InvalidConfig
+                | InvalidRequest
+                | PolicyViolation
+                | UnsupportedFeature
+                | UnsupportedVersion
+                | TopicAuthorizationFailed
+                | ClusterAuthorizationFailed
+                | Authentication
         );
         Self { reason: if reason.is_empty() { explain(code) } else { reason }, is_passing: !is_lasting }
     }
@@ -93,18 +103,29 @@ impl AdminClient {
     }
 
     /// Describes those of `topics` that exist, and creates none.
-    pub(crate) fn describe(&self, topics: &[TopicName], timeout: Duration) -> Result<Vec<(TopicName, TopicInfo)>, Refusal> {
+    pub(crate) fn describe(
+        &self,
+        topics: &[TopicName],
+        timeout: Duration,
+    ) -> Result<Vec<(TopicName, TopicInfo)>, Refusal> {
         let Some(first) = topics.first() else { return Ok(Vec::new()) };
         // Left to itself librdkafka asks the last controller that it heard of, and waits if that one is down.
-        let alive = self.client.metadata(About::Topic(&Topic::new(&self.client, first)?), timeout)?.answered_by();
+        let alive =
+            self.client.metadata(About::Topic(&Topic::new(&self.client, first)?), timeout)?.answered_by();
         let names = topics.iter().map(|name| c_string(name)).collect::<Result<Vec<_>, _>>()?;
         let mut pointers: Vec<*const c_char> = names.iter().map(|name| name.as_ptr()).collect();
         // SAFETY: the collection copies the names, and the request copies the collection.
-        let event = self.request(Operation::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS, alive, timeout, |options, queue| unsafe {
-            let collection = c::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
-            c::rd_kafka_DescribeTopics(self.client.ptr(), collection, options, queue);
-            c::rd_kafka_TopicCollection_destroy(collection);
-        })?;
+        let event = self.request(
+            Operation::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS,
+            alive,
+            timeout,
+            |options, queue| unsafe {
+                let collection =
+                    c::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
+                c::rd_kafka_DescribeTopics(self.client.ptr(), collection, options, queue);
+                c::rd_kafka_TopicCollection_destroy(collection);
+            },
+        )?;
 
         let (mut found, mut count) = (Vec::new(), 0);
         // SAFETY: everything that is read here belongs to `event`.
@@ -117,13 +138,18 @@ impl AdminClient {
                     Code::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART => continue,
                     code => return Err(Refusal::new(code, format!("`{name}`: {}", explain(code)))),
                 }
-                let (uuid, mut partitions, mut replicas) = (c::rd_kafka_TopicDescription_topic_id(topic), 0, 0);
-                if let [first, ..] = array(c::rd_kafka_TopicDescription_partitions(topic, &raw mut partitions), partitions) {
+                let (uuid, mut partitions, mut replicas) =
+                    (c::rd_kafka_TopicDescription_topic_id(topic), 0, 0);
+                if let [first, ..] =
+                    array(c::rd_kafka_TopicDescription_partitions(topic, &raw mut partitions), partitions)
+                {
                     c::rd_kafka_TopicPartitionInfo_replicas(*first, &raw mut replicas);
                 }
                 let high = u128::from(c::rd_kafka_Uuid_most_significant_bits(uuid).cast_unsigned());
-                let id = high << 64 | u128::from(c::rd_kafka_Uuid_least_significant_bits(uuid).cast_unsigned());
-                let [partitions, replicas] = [partitions, replicas].map(|count| count.try_into().unwrap_or(i32::MAX));
+                let id =
+                    high << 64 | u128::from(c::rd_kafka_Uuid_least_significant_bits(uuid).cast_unsigned());
+                let [partitions, replicas] =
+                    [partitions, replicas].map(|count| count.try_into().unwrap_or(i32::MAX));
                 found.push((name, TopicInfo { id: (id != 0).then_some(TopicId(id)), partitions, replicas }));
             }
         }
@@ -135,9 +161,20 @@ impl AdminClient {
         let owned = topics.iter().map(|topic| NativeNewTopic::new(topic)).collect::<Result<Vec<_>, _>>()?;
         let mut pointers: Vec<_> = owned.iter().map(|topic| topic.0).collect();
         // SAFETY: the request copies the topics.
-        let event = self.request(Operation::RD_KAFKA_ADMIN_OP_CREATETOPICS, None, timeout, |options, queue| unsafe {
-            c::rd_kafka_CreateTopics(self.client.ptr(), pointers.as_mut_ptr(), pointers.len(), options, queue);
-        })?;
+        let event = self.request(
+            Operation::RD_KAFKA_ADMIN_OP_CREATETOPICS,
+            None,
+            timeout,
+            |options, queue| unsafe {
+                c::rd_kafka_CreateTopics(
+                    self.client.ptr(),
+                    pointers.as_mut_ptr(),
+                    pointers.len(),
+                    options,
+                    queue,
+                );
+            },
+        )?;
 
         let mut count = 0;
         // SAFETY: everything that is read here belongs to `event`.
@@ -145,8 +182,12 @@ impl AdminClient {
             let result = c::rd_kafka_event_CreateTopics_result(event.ptr());
             for &topic in array(c::rd_kafka_CreateTopics_result_topics(result, &raw mut count), count) {
                 let code = c::rd_kafka_topic_result_error(topic);
-                if !matches!(code, Code::RD_KAFKA_RESP_ERR_NO_ERROR | Code::RD_KAFKA_RESP_ERR_TOPIC_ALREADY_EXISTS) {
-                    let Refusal { reason, is_passing } = Refusal::new(code, text(c::rd_kafka_topic_result_error_string(topic)).into());
+                if !matches!(
+                    code,
+                    Code::RD_KAFKA_RESP_ERR_NO_ERROR | Code::RD_KAFKA_RESP_ERR_TOPIC_ALREADY_EXISTS
+                ) {
+                    let Refusal { reason, is_passing } =
+                        Refusal::new(code, text(c::rd_kafka_topic_result_error_string(topic)).into());
                     let name = text(c::rd_kafka_topic_result_name(topic));
                     let reason = if topics.len() == 1 { reason } else { format!("`{name}`: {reason}") };
                     return Err(Refusal { reason, is_passing });
@@ -157,20 +198,33 @@ impl AdminClient {
     }
 
     /// Empty for a topic that does not exist.
-    pub(crate) fn topic_settings(&self, topic: &str, timeout: Duration) -> Result<BTreeMap<String, String>, Refusal> {
+    pub(crate) fn topic_settings(
+        &self,
+        topic: &str,
+        timeout: Duration,
+    ) -> Result<BTreeMap<String, String>, Refusal> {
         let name = c_string(topic)?;
         // SAFETY: the resource copies the name, and the request copies the resource.
-        let event = self.request(Operation::RD_KAFKA_ADMIN_OP_DESCRIBECONFIGS, None, timeout, |options, queue| unsafe {
-            let mut resource = c::rd_kafka_ConfigResource_new(c::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC, name.as_ptr());
-            c::rd_kafka_DescribeConfigs(self.client.ptr(), &raw mut resource, 1, options, queue);
-            c::rd_kafka_ConfigResource_destroy(resource);
-        })?;
+        let event = self.request(
+            Operation::RD_KAFKA_ADMIN_OP_DESCRIBECONFIGS,
+            None,
+            timeout,
+            |options, queue| unsafe {
+                let mut resource = c::rd_kafka_ConfigResource_new(
+                    c::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC,
+                    name.as_ptr(),
+                );
+                c::rd_kafka_DescribeConfigs(self.client.ptr(), &raw mut resource, 1, options, queue);
+                c::rd_kafka_ConfigResource_destroy(resource);
+            },
+        )?;
 
         let (mut resources, mut entries) = (0, 0);
         // SAFETY: everything that is read here belongs to `event`.
         unsafe {
             let result = c::rd_kafka_event_DescribeConfigs_result(event.ptr());
-            let found = array(c::rd_kafka_DescribeConfigs_result_resources(result, &raw mut resources), resources);
+            let found =
+                array(c::rd_kafka_DescribeConfigs_result_resources(result, &raw mut resources), resources);
             let Some(&resource) = found.first() else { return Ok(BTreeMap::new()) };
             match c::rd_kafka_ConfigResource_error(resource) {
                 Code::RD_KAFKA_RESP_ERR_NO_ERROR => {}
@@ -178,7 +232,12 @@ impl AdminClient {
                 code => return Err(code.into()),
             }
             let entries = array(c::rd_kafka_ConfigResource_configs(resource, &raw mut entries), entries);
-            let read = |&entry| (text(c::rd_kafka_ConfigEntry_name(entry)).into(), text(c::rd_kafka_ConfigEntry_value(entry)).into());
+            let read = |&entry| {
+                (
+                    text(c::rd_kafka_ConfigEntry_name(entry)).into(),
+                    text(c::rd_kafka_ConfigEntry_value(entry)).into(),
+                )
+            };
             Ok(entries.iter().map(read).collect())
         }
     }
@@ -252,17 +311,28 @@ struct NativeNewTopic(*mut c::rd_kafka_NewTopic_t);
 impl NativeNewTopic {
     fn new(topic: &NewTopic) -> Result<Self, Refusal> {
         let name = c_string(&topic.name)?;
-        let (partitions, replicas) = (topic.partitions.unwrap_or(CLUSTER_DEFAULT), topic.replicas.unwrap_or(CLUSTER_DEFAULT));
+        let (partitions, replicas) =
+            (topic.partitions.unwrap_or(CLUSTER_DEFAULT), topic.replicas.unwrap_or(CLUSTER_DEFAULT));
         let mut message = [0; 256];
         // SAFETY: the strings are copied, and the buffer has the size given and stays NUL-terminated.
         unsafe {
-            let native = c::rd_kafka_NewTopic_new(name.as_ptr(), partitions, replicas, message.as_mut_ptr(), message.len());
+            let native = c::rd_kafka_NewTopic_new(
+                name.as_ptr(),
+                partitions,
+                replicas,
+                message.as_mut_ptr(),
+                message.len(),
+            );
             if native.is_null() {
                 return Err(Refusal::lasting(text(message.as_ptr())));
             }
             let native = Self(native);
             for (setting, value) in &topic.config {
-                c::rd_kafka_NewTopic_set_config(native.0, c_string(setting)?.as_ptr(), c_string(value)?.as_ptr());
+                c::rd_kafka_NewTopic_set_config(
+                    native.0,
+                    c_string(setting)?.as_ptr(),
+                    c_string(value)?.as_ptr(),
+                );
             }
             Ok(native)
         }

@@ -9,6 +9,7 @@ pub(crate) mod admin;
 pub(crate) mod consumer;
 mod log;
 mod native;
+mod pacing;
 pub(crate) mod producer;
 mod queue;
 pub(crate) mod thread;

@@ -2,10 +2,12 @@
 
 use std::ffi::{CString, c_char, c_int};
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rdkafka::bindings::{self as c, rd_kafka_resp_err_t as Code};
 
+use super::pacing::Pacing;
 use super::{Queue, array, events, log, millis, text};
 use crate::config::{Properties, catalog};
 use crate::error::{ConfigError, Error};
@@ -27,7 +29,11 @@ pub(super) enum Kind {
 }
 
 /// Dropping it joins librdkafka's threads, so drop its queues, topics and events first, and not on a tokio worker.
-pub(super) struct Native(NonNull<c::rd_kafka_t>);
+pub(super) struct Native {
+    client: NonNull<c::rd_kafka_t>,
+    /// The client points to it.
+    pacing: Arc<Pacing>,
+}
 
 // SAFETY: librdkafka's API is thread-safe.
 unsafe impl Send for Native {}
@@ -54,7 +60,8 @@ impl Native {
         let queues_log = wanted & events::LOG != 0;
         for (name, value) in properties.iter().chain(queues_log.then_some(("log.queue", "true"))) {
             conf.set(name, value).map_err(|reason| {
-                let reason = if catalog::is_secret(name) { reason.replace(value, "[hidden]") } else { reason };
+                let reason =
+                    if catalog::is_secret(name) { reason.replace(value, "[hidden]") } else { reason };
                 properties.error(name, format!("is refused by librdkafka: {reason}"))
             })?;
         }
@@ -62,25 +69,31 @@ impl Native {
             Kind::Producer => c::rd_kafka_type_t::RD_KAFKA_PRODUCER,
             Kind::Consumer => c::rd_kafka_type_t::RD_KAFKA_CONSUMER,
         };
-        let mut message = [0; MESSAGE_SIZE];
-        // SAFETY: `conf` is live, and the client takes it over only if it is made.
+        let (mut message, pacing) = ([0; MESSAGE_SIZE], Arc::new(Pacing::default()));
+        // SAFETY: `conf` is live, and the client takes it over only if it is made. `pacing` is dropped after the client.
         unsafe {
             c::rd_kafka_conf_set_events(conf.0, wanted);
             c::rd_kafka_conf_set_log_cb(conf.0, Some(log::on_log));
+            pacing.install(conf.0);
             finish(conf.0);
-            let Some(client) = NonNull::new(c::rd_kafka_new(kind, conf.0, message.as_mut_ptr(), MESSAGE_SIZE)) else {
-                return Err(ConfigError::new(format!("librdkafka refuses the settings: {}", text(message.as_ptr()))));
+            let Some(client) =
+                NonNull::new(c::rd_kafka_new(kind, conf.0, message.as_mut_ptr(), MESSAGE_SIZE))
+            else {
+                return Err(ConfigError::new(format!(
+                    "librdkafka refuses the settings: {}",
+                    text(message.as_ptr())
+                )));
             };
             std::mem::forget(conf);
             if queues_log {
                 c::rd_kafka_set_log_queue(client.as_ptr(), ptr::null_mut());
             }
-            Ok(Self(client))
+            Ok(Self { client, pacing })
         }
     }
 
     pub(super) fn ptr(&self) -> *mut c::rd_kafka_t {
-        self.0.as_ptr()
+        self.client.as_ptr()
     }
 
     /// The error that has finished this client, if one has.
@@ -102,7 +115,9 @@ impl Native {
         };
         let mut metadata = ptr::null();
         // SAFETY: the client and the topic are live. On success the result is ours to free.
-        match unsafe { c::rd_kafka_metadata(self.ptr(), all.into(), topic, &raw mut metadata, millis(timeout)) } {
+        match unsafe {
+            c::rd_kafka_metadata(self.ptr(), all.into(), topic, &raw mut metadata, millis(timeout))
+        } {
             Code::RD_KAFKA_RESP_ERR_NO_ERROR => Ok(Metadata(metadata)),
             code => Err(code),
         }
@@ -131,6 +146,7 @@ impl Native {
 
 impl Drop for Native {
     fn drop(&mut self) {
+        self.pacing.end();
         // SAFETY: this is the only owner. A consumer has been closed by now, or has given up on that.
         unsafe { c::rd_kafka_destroy_flags(self.ptr(), c::RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE) };
     }
@@ -205,7 +221,13 @@ impl Conf {
         let mut message = [0; MESSAGE_SIZE];
         // SAFETY: the strings are copied, and the buffer has the size given and stays NUL-terminated.
         unsafe {
-            match c::rd_kafka_conf_set(self.0, name.as_ptr(), value.as_ptr(), message.as_mut_ptr(), MESSAGE_SIZE) {
+            match c::rd_kafka_conf_set(
+                self.0,
+                name.as_ptr(),
+                value.as_ptr(),
+                message.as_mut_ptr(),
+                MESSAGE_SIZE,
+            ) {
                 c::rd_kafka_conf_res_t::RD_KAFKA_CONF_OK => Ok(()),
                 _ => Err(text(message.as_ptr()).trim_end().to_owned()),
             }
@@ -230,14 +252,25 @@ mod tests {
         // SAFETY: each dump holds as many strings as it says. The test leaks them.
         unsafe {
             let global = array(c::rd_kafka_conf_dump(c::rd_kafka_conf_new(), &raw mut global), global);
-            let topic = array(c::rd_kafka_topic_conf_dump(c::rd_kafka_topic_conf_new(), &raw mut topic), topic);
-            global.chunks(2).chain(topic.chunks(2)).filter(|pair| !text(pair[1]).starts_with("0x")).map(|pair| text(pair[0]).into_owned()).collect()
+            let topic =
+                array(c::rd_kafka_topic_conf_dump(c::rd_kafka_topic_conf_new(), &raw mut topic), topic);
+            global
+                .chunks(2)
+                .chain(topic.chunks(2))
+                .filter(|pair| !text(pair[1]).starts_with("0x"))
+                .map(|pair| text(pair[0]).into_owned())
+                .collect()
         }
     }
 
     #[test]
     fn the_catalog_has_the_properties_of_the_linked_librdkafka() {
-        let undocumented = ["client.software.name", "enable.sparse.connections", "test.mock.num.brokers", "test.mock.broker.rtt"];
+        let undocumented = [
+            "client.software.name",
+            "enable.sparse.connections",
+            "test.mock.num.brokers",
+            "test.mock.broker.rtt",
+        ];
         let mut names = names_in_librdkafka();
         assert!(names.len() > 100, "{names:?}");
         names.retain(|name| catalog::look_up(name).is_none() && !undocumented.contains(&name.as_str()));

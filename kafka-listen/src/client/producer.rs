@@ -49,7 +49,9 @@ impl Outgoing<'_> {
     #[inline]
     pub(crate) fn size(&self) -> usize {
         let length = |field: Option<&[u8]>| field.map_or(0, <[u8]>::len);
-        length(self.key) + length(self.value) + self.headers.iter().map(|(name, value)| name.len() + length(value)).sum::<usize>()
+        length(self.key)
+            + length(self.value)
+            + self.headers.iter().map(|(name, value)| name.len() + length(value)).sum::<usize>()
     }
 }
 
@@ -73,12 +75,13 @@ impl<T: Token> Producer<T> {
     pub(crate) fn new(properties: &Properties) -> Result<Arc<Self>, ConfigError> {
         let fallback = built_in_partitioner(properties.get("partitioner"));
         // SAFETY: `partitioner` is always among the properties, so there is a default topic configuration.
-        let client = Native::with(Kind::Producer, properties, events::DELIVERY | events::ERROR, |conf| unsafe {
-            let topics = c::rd_kafka_conf_get_default_topic_conf(conf);
-            assert!(!topics.is_null(), "the producer's properties include `partitioner`");
-            c::rd_kafka_topic_conf_set_opaque(topics, fallback as *mut c_void);
-            c::rd_kafka_topic_conf_set_partitioner_cb(topics, Some(choose_partition::<T>));
-        })?;
+        let client =
+            Native::with(Kind::Producer, properties, events::DELIVERY | events::ERROR, |conf| unsafe {
+                let topics = c::rd_kafka_conf_get_default_topic_conf(conf);
+                assert!(!topics.is_null(), "the producer's properties include `partitioner`");
+                c::rd_kafka_topic_conf_set_opaque(topics, fallback as *mut c_void);
+                c::rd_kafka_topic_conf_set_partitioner_cb(topics, Some(choose_partition::<T>));
+            })?;
         Ok(Arc::new(Self { main: Queue::main(&client), client, tokens: PhantomData }))
     }
 
@@ -109,7 +112,8 @@ impl<T: Token> Producer<T> {
 
     /// Fails every record that is queued or in flight. The reports follow.
     pub(crate) fn purge(&self) {
-        let flags = c::RD_KAFKA_PURGE_F_QUEUE | c::RD_KAFKA_PURGE_F_INFLIGHT | c::RD_KAFKA_PURGE_F_NON_BLOCKING;
+        let flags =
+            c::RD_KAFKA_PURGE_F_QUEUE | c::RD_KAFKA_PURGE_F_INFLIGHT | c::RD_KAFKA_PURGE_F_NON_BLOCKING;
         // SAFETY: the client is live.
         unsafe { c::rd_kafka_purge(self.client.ptr(), flags) };
     }
@@ -132,7 +136,9 @@ impl<T: Token> Producer<T> {
                 let reason = "the record, or the batch that it was in (`batch.size`), is over the topic's `max.message.bytes`";
                 return SendError::TooLarge { topic, size, reason: reason.to_owned() };
             }
-            Code::RD_KAFKA_RESP_ERR__FATAL | Code::RD_KAFKA_RESP_ERR__PURGE_QUEUE | Code::RD_KAFKA_RESP_ERR__PURGE_INFLIGHT => {
+            Code::RD_KAFKA_RESP_ERR__FATAL
+            | Code::RD_KAFKA_RESP_ERR__PURGE_QUEUE
+            | Code::RD_KAFKA_RESP_ERR__PURGE_INFLIGHT => {
                 let fatal = self.fatal_error().map(|reason| format!("the producer failed: {reason}"));
                 fatal.unwrap_or_else(|| "the template was closed before a broker confirmed it".to_owned())
             }
@@ -191,7 +197,8 @@ impl<T: Token> Sender<T> {
         // SAFETY: the key and the value are copied. The headers and the token are librdkafka's if it takes the
         // record, and still ours if it returns an error.
         unsafe {
-            let error = c::rd_kafka_produceva(self.producer.client.ptr(), arguments.as_ptr(), arguments.len());
+            let error =
+                c::rd_kafka_produceva(self.producer.client.ptr(), arguments.as_ptr(), arguments.len());
             if !error.is_null() {
                 let code = c::rd_kafka_error_code(error);
                 c::rd_kafka_error_destroy(error);
@@ -226,7 +233,8 @@ impl<T: Token> Sender<T> {
             return Ok(*at);
         }
         check_topic_name(name).map_err(|reason| SendError::invalid(name, reason))?;
-        let handle = Topic::new(&self.producer.client, name).map_err(|code| SendError::invalid(name, explain(code)))?;
+        let handle = Topic::new(&self.producer.client, name)
+            .map_err(|code| SendError::invalid(name, explain(code)))?;
         let name = TopicName::from(name);
         self.index.insert(name.clone(), self.topics.len());
         self.topics.push(OpenTopic { name, handle, in_flight: 0 });
@@ -242,12 +250,16 @@ pub(crate) struct Reports<'a, T> {
 
 impl<T: Token> Reports<'_, T> {
     /// Hands over each report, in the order of the sends. Returns the topic and the count, unless there were none.
-    pub(crate) fn for_each(self, mut each: impl FnMut(&TopicName, Arc<T>, Result<Written, SendError>)) -> Option<(TopicName, u64)> {
+    pub(crate) fn for_each(
+        self,
+        mut each: impl FnMut(&TopicName, Arc<T>, Result<Written, SendError>),
+    ) -> Option<(TopicName, u64)> {
         let mut seen: Option<(TopicName, u64)> = None;
         // SAFETY: each message lives as long as the event, and comes out once. Its opaque is the token from `send`.
         unsafe {
             while let Some(message) = c::rd_kafka_event_message_next(self.event.ptr()).as_ref() {
-                let (topic, count) = seen.get_or_insert_with(|| ((&*text(c::rd_kafka_topic_name(message.rkt))).into(), 0));
+                let (topic, count) =
+                    seen.get_or_insert_with(|| ((&*text(c::rd_kafka_topic_name(message.rkt))).into(), 0));
                 *count += 1;
                 let token = Arc::from_raw(message._private.cast_const().cast::<T>());
                 let result = if message.err == Code::RD_KAFKA_RESP_ERR_NO_ERROR {
@@ -255,7 +267,8 @@ impl<T: Token> Reports<'_, T> {
                     Ok(Written { partition: message.partition, offset: message.offset, timestamp })
                 } else {
                     let status = c::rd_kafka_message_status(message);
-                    let possibly_written = status != c::rd_kafka_msg_status_t::RD_KAFKA_MSG_STATUS_NOT_PERSISTED;
+                    let possibly_written =
+                        status != c::rd_kafka_msg_status_t::RD_KAFKA_MSG_STATUS_NOT_PERSISTED;
                     Err(self.producer.send_error(message.err, topic, token.size(), possibly_written))
                 };
                 each(topic, token, result);
@@ -267,7 +280,10 @@ impl<T: Token> Reports<'_, T> {
 
 #[inline]
 fn memory(bytes: Option<&[u8]>) -> Memory {
-    Memory { ptr: bytes.map_or(ptr::null(), <[u8]>::as_ptr).cast_mut().cast(), size: bytes.map_or(0, <[u8]>::len) }
+    Memory {
+        ptr: bytes.map_or(ptr::null(), <[u8]>::as_ptr).cast_mut().cast(),
+        size: bytes.map_or(0, <[u8]>::len),
+    }
 }
 
 /// Null if there are none. The caller owns the result.
@@ -281,13 +297,26 @@ fn native_headers(headers: &Headers) -> *mut c::rd_kafka_headers_t {
         let native = c::rd_kafka_headers_new(headers.len());
         for (name, value) in headers {
             let value = memory(value);
-            c::rd_kafka_header_add(native, name.as_ptr().cast(), name.len().cast_signed(), value.ptr, value.size.cast_signed());
+            c::rd_kafka_header_add(
+                native,
+                name.as_ptr().cast(),
+                name.len().cast_signed(),
+                value.ptr,
+                value.size.cast_signed(),
+            );
         }
         native
     }
 }
 
-type PartitionFn = unsafe extern "C" fn(*const c::rd_kafka_topic_t, *const c_void, usize, i32, *mut c_void, *mut c_void) -> i32;
+type PartitionFn = unsafe extern "C" fn(
+    *const c::rd_kafka_topic_t,
+    *const c_void,
+    usize,
+    i32,
+    *mut c_void,
+    *mut c_void,
+) -> i32;
 
 fn built_in_partitioner(name: Option<&str>) -> PartitionFn {
     match name {

@@ -52,8 +52,11 @@ impl Queue {
 
     /// Empties the queue, and returns the last error in it that says more than that all brokers are down.
     pub(super) fn last_error(&self) -> Option<String> {
-        let errors = std::iter::from_fn(|| self.poll(Duration::ZERO)).filter(|event| event.kind() == events::ERROR);
-        let telling = errors.filter_map(|event| event.error()).filter(|(code, _)| *code != Code::RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN);
+        let errors =
+            std::iter::from_fn(|| self.poll(Duration::ZERO)).filter(|event| event.kind() == events::ERROR);
+        let telling = errors
+            .filter_map(|event| event.error())
+            .filter(|(code, _)| *code != Code::RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN);
         telling.last().map(|(_, reason)| reason)
     }
 }
@@ -82,7 +85,8 @@ impl Event {
         // SAFETY: the event is live, and its string is copied.
         unsafe {
             let code = c::rd_kafka_event_error(self.ptr());
-            (code != Code::RD_KAFKA_RESP_ERR_NO_ERROR).then(|| (code, text(c::rd_kafka_event_error_string(self.ptr())).into_owned()))
+            (code != Code::RD_KAFKA_RESP_ERR_NO_ERROR)
+                .then(|| (code, text(c::rd_kafka_event_error_string(self.ptr())).into_owned()))
         }
     }
 }

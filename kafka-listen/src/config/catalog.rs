@@ -77,7 +77,10 @@ fn properties() -> impl Iterator<Item = (&'static str, Side)> {
 
 /// Every name, aliases included.
 pub(crate) fn names<'a>() -> impl Iterator<Item = &'a str> {
-    properties().map(|(name, _)| name).chain(ALIASES.iter().map(|(alias, _)| *alias)).map(|name| -> &'a str { name })
+    properties()
+        .map(|(name, _)| name)
+        .chain(ALIASES.iter().map(|(alias, _)| *alias))
+        .map(|name| -> &'a str { name })
 }
 
 /// The name that a property is stored under, and the clients that it is for.
@@ -88,7 +91,15 @@ pub(crate) fn look_up(name: &str) -> Option<(&'static str, Side)> {
 
 /// Whether the value must stay out of logs and errors.
 pub(crate) fn is_secret(name: &str) -> bool {
-    ["password", "secret", "passphrase", ".pem", "sasl.username", "sasl.oauthbearer.config", "oauthbearer.extensions"]
-        .iter()
-        .any(|part| name.contains(part))
+    [
+        "password",
+        "secret",
+        "passphrase",
+        ".pem",
+        "sasl.username",
+        "sasl.oauthbearer.config",
+        "oauthbearer.extensions",
+    ]
+    .iter()
+    .any(|part| name.contains(part))
 }

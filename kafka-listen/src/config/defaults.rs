@@ -9,7 +9,7 @@ use crate::error::ConfigError;
 const MAX_IN_FLIGHT: &str = "max.in.flight.requests.per.connection";
 
 /// The highest `message.max.bytes` that librdkafka takes.
-const LARGEST_RECORD: usize = 1_000_000_000;
+pub(crate) const LARGEST_RECORD: usize = 1_000_000_000;
 
 /// Under the new group protocol the broker decides these.
 const CLASSIC_ONLY: [&str; 4] =
@@ -49,11 +49,14 @@ impl KafkaConfig {
         // A send to a partition that was added since the last refresh fails without a second look.
         properties.set_default("topic.metadata.refresh.interval.ms", 30_000);
 
-        // The template keeps these limits itself, so that a send can wait its turn and a dead letter can be larger.
+        // The template keeps these limits itself, so that a send can wait its turn, and an error can name its limit.
         let max_record_bytes = properties.read("message.max.bytes", number)?.unwrap_or(1 << 20);
         let records = properties.read("queue.buffering.max.messages", number)?.unwrap_or(100_000);
         let kibibytes: u32 = properties.read("queue.buffering.max.kbytes", number)?.unwrap_or(32 << 10);
-        let queue = Load { records: if records == 0 { u32::MAX.into() } else { records }, bytes: u64::from(kibibytes) << 10 };
+        let queue = Load {
+            records: if records == 0 { u32::MAX.into() } else { records },
+            bytes: u64::from(kibibytes) << 10,
+        };
         properties.set("message.max.bytes", LARGEST_RECORD);
         properties.set("queue.buffering.max.messages", 0);
         properties.set("queue.buffering.max.kbytes", i32::MAX);
@@ -94,7 +97,9 @@ pub(super) fn consumer(users: &Properties, listener: &str, group: &str, index: u
         properties.set_default("partition.assignment.strategy", "cooperative-sticky");
         let millis = |name, usual: u32| users.get(name).map_or(Ok(usual), str::parse);
         // A value that is no number is left for librdkafka to refuse.
-        if let (Ok(session), Ok(poll)) = (millis("session.timeout.ms", 45_000), millis("max.poll.interval.ms", 300_000)) {
+        if let (Ok(session), Ok(poll)) =
+            (millis("session.timeout.ms", 45_000), millis("max.poll.interval.ms", 300_000))
+        {
             properties.set_default("heartbeat.interval.ms", (session / 3).clamp(1, 3_000));
             // Java allows it below the session timeout. Handlers never hold up polling, so raising it is harmless.
             properties.set("max.poll.interval.ms", poll.max(session));
@@ -110,9 +115,10 @@ pub(super) fn consumer(users: &Properties, listener: &str, group: &str, index: u
 pub(super) fn check_consumer(users: &Properties) -> Result<(), ConfigError> {
     require_servers(users)?;
     match CLASSIC_ONLY.iter().find(|name| users.get(name).is_some()) {
-        Some(name) if users.get("group.protocol") == Some("consumer") => {
-            Err(users.error(name, "has no effect with `group.protocol=consumer`, where the broker decides; remove it"))
-        }
+        Some(name) if users.get("group.protocol") == Some("consumer") => Err(users.error(
+            name,
+            "has no effect with `group.protocol=consumer`, where the broker decides; remove it",
+        )),
         _ => Ok(()),
     }
 }
@@ -133,19 +139,24 @@ fn connection_defaults(properties: &mut Properties, client_id: &str) {
 
 fn require_servers(properties: &Properties) -> Result<(), ConfigError> {
     let missing = "is not set; put it in kafka.toml, or set KAFKA_BOOTSTRAP_SERVERS";
-    properties.get("bootstrap.servers").map(drop).ok_or_else(|| ConfigError::for_key("bootstrap.servers", missing))
+    properties
+        .get("bootstrap.servers")
+        .map(drop)
+        .ok_or_else(|| ConfigError::for_key("bootstrap.servers", missing))
 }
 
 /// Turns idempotence on unless, as in Java, `acks` or `retries` rule it out. Without it, order takes one request at a time.
 fn keep_order(properties: &mut Properties) -> Result<(), ConfigError> {
     properties.set_default("acks", "all");
-    let all_acks = properties.get("acks").is_some_and(|acks| acks == "-1" || acks.eq_ignore_ascii_case("all"));
+    let all_acks =
+        properties.get("acks").is_some_and(|acks| acks == "-1" || acks.eq_ignore_ascii_case("all"));
     let retries = properties.read("retries", number::<u32>)? != Some(0);
     properties.set_default("enable.idempotence", all_acks && retries);
     if properties.read("enable.idempotence", flag)? == Some(false) {
         properties.set_default(MAX_IN_FLIGHT, 1);
         if retries && properties.read(MAX_IN_FLIGHT, number::<u32>)? != Some(1) {
-            return Err(properties.error(MAX_IN_FLIGHT, "must be 1 without idempotence, or a retry could reorder records"));
+            return Err(properties
+                .error(MAX_IN_FLIGHT, "must be 1 without idempotence, or a retry could reorder records"));
         }
     }
     Ok(())

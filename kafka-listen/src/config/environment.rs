@@ -14,7 +14,8 @@ impl KafkaConfig {
         variables: impl Iterator<Item = (String, String)>,
     ) -> Result<(), ConfigError> {
         let prefix = format!("{}_", prefix.trim_end_matches('_'));
-        let mut ours: Vec<_> = variables.filter(|(name, value)| name.starts_with(&prefix) && !value.is_empty()).collect();
+        let mut ours: Vec<_> =
+            variables.filter(|(name, value)| name.starts_with(&prefix) && !value.is_empty()).collect();
         // A variable for one kind of client is longer than its twin for all, and has to come after it.
         ours.sort_by(|a, b| (a.0.len(), &a.0).cmp(&(b.0.len(), &b.0)));
 
@@ -22,16 +23,19 @@ impl KafkaConfig {
         for (variable, value) in &ours {
             let name = variable[prefix.len()..].to_ascii_lowercase();
             let origin = Some(variable.as_str().into());
-            let (key, outcome) = if let Some((id, key)) = name.strip_prefix("listeners_").and_then(listener_key) {
-                let outcome = self.override_for(id, true, &origin).apply(&key, value.trim(), &origin);
-                (key, outcome)
-            } else if let Some(key) = app_key(&name) {
-                let outcome = self.apply(&key, value.trim(), &origin);
-                (key, outcome)
-            } else {
-                continue;
-            };
-            if outcome.map_err(|reason| ConfigError::for_key(&key, reason).found_in(Some(variable)))? == Applied::PassedOver {
+            let (key, outcome) =
+                if let Some((id, key)) = name.strip_prefix("listeners_").and_then(listener_key) {
+                    let outcome = self.override_for(id, true, &origin).apply(&key, value.trim(), &origin);
+                    (key, outcome)
+                } else if let Some(key) = app_key(&name) {
+                    let outcome = self.apply(&key, value.trim(), &origin);
+                    (key, outcome)
+                } else {
+                    continue;
+                };
+            if outcome.map_err(|reason| ConfigError::for_key(&key, reason).found_in(Some(variable)))?
+                == Applied::PassedOver
+            {
                 passed_over.push(variable.as_str());
             }
         }
@@ -50,8 +54,12 @@ fn app_key(name: &str) -> Option<String> {
         _ if APP_KEYS.contains(&name) => Some(name.to_owned()),
         // Kafka's own scripts read `KAFKA_DEBUG`.
         _ if name == "debug" => None,
-        Some(("listener", option)) => ListenerOptions::NAMES.contains(&option).then(|| format!("listener.{option}")),
-        Some((section @ ("producer" | "consumer"), rest)) => property(rest).map(|name| format!("{section}.{name}")),
+        Some(("listener", option)) => {
+            ListenerOptions::NAMES.contains(&option).then(|| format!("listener.{option}"))
+        }
+        Some((section @ ("producer" | "consumer"), rest)) => {
+            property(rest).map(|name| format!("{section}.{name}"))
+        }
         _ => property(name),
     }
 }

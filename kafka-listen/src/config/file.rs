@@ -29,7 +29,9 @@ pub(super) fn read(path: &Path) -> Result<Pairs, String> {
 fn properties(text: &str) -> Result<Pairs, String> {
     let mut pairs = Pairs::new();
     let mut lines = PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8);
-    lines.read_into(|key, value| pairs.push((key, value))).map_err(|error| format!("is not a properties file: {error}"))?;
+    lines
+        .read_into(|key, value| pairs.push((key, value)))
+        .map_err(|error| format!("is not a properties file: {error}"))?;
     Ok(pairs)
 }
 
@@ -48,14 +50,19 @@ fn toml(text: &str) -> Result<Pairs, String> {
 fn flatten(key: String, value: Value, pairs: &mut Pairs) -> Result<(), String> {
     match value {
         // A bare `[topics.name]` declares the topic.
-        Value::Table(table) if table.is_empty() && key.starts_with("topics.") && !key.ends_with(".config") => {
+        Value::Table(table)
+            if table.is_empty() && key.starts_with("topics.") && !key.ends_with(".config") =>
+        {
             pairs.push((format!("{key}.partitions"), "default".to_owned()));
         }
         Value::Table(table) => {
-            table.into_iter().try_for_each(|(inner, value)| flatten(format!("{key}.{inner}"), value, pairs))?;
+            table
+                .into_iter()
+                .try_for_each(|(inner, value)| flatten(format!("{key}.{inner}"), value, pairs))?;
         }
         Value::Array(items) => {
-            let items: Vec<String> = items.into_iter().map(|item| scalar(&key, item)).collect::<Result<_, _>>()?;
+            let items: Vec<String> =
+                items.into_iter().map(|item| scalar(&key, item)).collect::<Result<_, _>>()?;
             pairs.push((key, items.join(",")));
         }
         value => {

@@ -9,7 +9,8 @@ use super::value::{duration, flag, number, size, suggestion};
 use super::{KafkaConfig, Override};
 
 /// The keys that are the library's own, and have no section.
-pub(super) const APP_KEYS: [&str; 4] = ["drain_timeout", "create_topics", "max_waiting_sends", "max_waiting_bytes"];
+pub(super) const APP_KEYS: [&str; 4] =
+    ["drain_timeout", "create_topics", "max_waiting_sends", "max_waiting_bytes"];
 
 const SECTIONS: [&str; 6] = ["producer", "consumer", "listener", "listeners", "topics", "values"];
 
@@ -29,10 +30,14 @@ impl KafkaConfig {
             ("create_topics", "") => self.create_topics = flag(value)?,
             ("max_waiting_sends", "") => self.line.records = number(value)?,
             ("max_waiting_bytes", "") => self.line.bytes = size(value)? as u64,
-            ("values", name) if !name.is_empty() => drop(self.values.insert(name.to_owned(), value.to_owned())),
+            ("values", name) if !name.is_empty() => {
+                drop(self.values.insert(name.to_owned(), value.to_owned()))
+            }
             ("topics", rest) if !rest.is_empty() => self.apply_to_topic(rest, value)?,
             ("listener", "topic" | "topics" | "pattern" | "partitions") => {
-                return Err("cannot be a default for every listener; put it under `listeners.<id>`".to_owned());
+                return Err(
+                    "cannot be a default for every listener; put it under `listeners.<id>`".to_owned()
+                );
             }
             ("listener", option) => self.listener_defaults.set(&option.replace("batch.", "batch_"), value)?,
             ("listeners", rest) => {
@@ -40,7 +45,9 @@ impl KafkaConfig {
                 return self.override_for(id, false, origin).apply(&option, value, origin);
             }
             // These two Java keys only look as if they had a section.
-            ("producer", "type") | ("consumer", "timeout.ms") => return self.apply_property(Side::Both, key, value, origin),
+            ("producer", "type") | ("consumer", "timeout.ms") => {
+                return self.apply_property(Side::Both, key, value, origin);
+            }
             ("producer", name) => return self.apply_property(Side::Producer, name, value, origin),
             ("consumer", name) => return self.apply_property(Side::Consumer, name, value, origin),
             _ => return self.apply_property(Side::Both, key, value, origin),
@@ -48,11 +55,21 @@ impl KafkaConfig {
         Ok(Applied::Taken)
     }
 
-    pub(super) fn override_for(&mut self, id: &str, from_environment: bool, origin: &Origin) -> &mut ListenerOptions {
+    pub(super) fn override_for(
+        &mut self,
+        id: &str,
+        from_environment: bool,
+        origin: &Origin,
+    ) -> &mut ListenerOptions {
         // Only the last is reused, so that the layers stay in the order that they were given in.
         if !self.overrides.last().is_some_and(|last| last.id == id && last.origin == *origin) {
             let options = ListenerOptions::default();
-            self.overrides.push(Override { id: id.to_owned(), from_environment, origin: origin.clone(), options });
+            self.overrides.push(Override {
+                id: id.to_owned(),
+                from_environment,
+                origin: origin.clone(),
+                options,
+            });
         }
         &mut self.overrides.last_mut().expect("one was just added").options
     }
@@ -81,8 +98,12 @@ impl KafkaConfig {
 
     fn apply_to_topic(&mut self, key: &str, value: &str) -> Result<(), String> {
         let (name, setting) = match key.rfind(".config.") {
-            Some(at) if !key.ends_with(".partitions") && !key.ends_with("config.replicas") => (&key[..at], &key[at + 1..]),
-            _ => key.rsplit_once('.').ok_or("should be `topics.<name>.partitions`, `.replicas` or `.config.<setting>`")?,
+            Some(at) if !key.ends_with(".partitions") && !key.ends_with("config.replicas") => {
+                (&key[..at], &key[at + 1..])
+            }
+            _ => key
+                .rsplit_once('.')
+                .ok_or("should be `topics.<name>.partitions`, `.replicas` or `.config.<setting>`")?,
         };
         check_topic_name(name).map_err(|reason| format!("is wrong: {reason}"))?;
         let count = || if value == "default" { Ok(None) } else { number(value).map(Some) };
@@ -91,7 +112,11 @@ impl KafkaConfig {
             ("partitions", _) => topic.partitions = count()?,
             ("replicas", _) => topic.replicas = count()?,
             (_, Some(setting)) => drop(topic.config.insert(setting.to_owned(), value.to_owned())),
-            _ => return Err("is not known; a topic takes `partitions`, `replicas` and `config.<setting>`".to_owned()),
+            _ => {
+                return Err(
+                    "is not known; a topic takes `partitions`, `replicas` and `config.<setting>`".to_owned()
+                );
+            }
         }
         Ok(())
     }
@@ -106,7 +131,9 @@ impl ListenerOptions {
     }
 
     pub(super) fn apply(&mut self, key: &str, value: &str, origin: &Origin) -> Outcome {
-        let Some(name) = key.strip_prefix("consumer.") else { return self.set(key, value).map(|()| Applied::Taken) };
+        let Some(name) = key.strip_prefix("consumer.") else {
+            return self.set(key, value).map(|()| Applied::Taken);
+        };
         match judge(Side::Consumer, name, value, origin)? {
             Placed::Property { name, value, .. } => self.properties.insert(name, value, origin.clone()),
             Placed::Option { name, value } => self.set(name, &value)?,
@@ -141,9 +168,12 @@ fn judge(section: Side, name: &str, value: &str, origin: &Origin) -> Result<Plac
 
 fn hint(wrong: &str) -> String {
     if ListenerOptions::NAMES.contains(&wrong) {
-        return format!("; for every listener write `listener.{wrong}`, and for one `listeners.<id>.{wrong}`");
+        return format!(
+            "; for every listener write `listener.{wrong}`, and for one `listeners.<id>.{wrong}`"
+        );
     }
-    let whole = suggestion(wrong, catalog::names().chain(APP_KEYS).chain(["max.request.size", "buffer.memory"]));
+    let whole =
+        suggestion(wrong, catalog::names().chain(APP_KEYS).chain(["max.request.size", "buffer.memory"]));
     let section = wrong.split_once('.').map(|(section, _)| suggestion(section, SECTIONS));
     section.filter(|hint| !hint.is_empty()).unwrap_or(whole)
 }

@@ -20,7 +20,7 @@ use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
-pub(crate) use self::defaults::{Load, ProducerSettings};
+pub(crate) use self::defaults::{LARGEST_RECORD, Load, ProducerSettings};
 use self::environment::variable_form;
 use self::keys::Applied;
 pub(crate) use self::options::{ListenerOptions, Topics};
@@ -110,9 +110,13 @@ impl KafkaConfig {
 
     /// Like [`load`](Self::load), with variables such as `<prefix>_BOOTSTRAP_SERVERS`.
     pub fn load_prefixed(prefix: &str) -> Result<Self, Error> {
-        let config = if Path::new(DEFAULT_FILE).exists() { Self::from_file(DEFAULT_FILE)? } else { Self::empty() };
+        let config =
+            if Path::new(DEFAULT_FILE).exists() { Self::from_file(DEFAULT_FILE)? } else { Self::empty() };
         let config = config.with_env(prefix)?;
-        if [&config.common, &config.producer].iter().all(|properties| properties.get("bootstrap.servers").is_none()) {
+        if [&config.common, &config.producer]
+            .iter()
+            .all(|properties| properties.get("bootstrap.servers").is_none())
+        {
             let variable = format!("{}_BOOTSTRAP_SERVERS", prefix.trim_end_matches('_'));
             let reason = format!("is not set; put it in {DEFAULT_FILE}, or set {variable}");
             return Err(ConfigError::for_key("bootstrap.servers", reason).into());
@@ -131,12 +135,15 @@ impl KafkaConfig {
     /// Reads a file over these settings, as when a service has both `consumer.properties` and `producer.properties`.
     pub fn with_file(mut self, path: impl AsRef<Path>) -> Result<Self, Error> {
         let name = path.as_ref().display().to_string();
-        let pairs = file::read(path.as_ref()).map_err(|reason| ConfigError::new(reason).found_in(Some(&name)))?;
+        let pairs =
+            file::read(path.as_ref()).map_err(|reason| ConfigError::new(reason).found_in(Some(&name)))?;
         let origin = Some(name.as_str().into());
         let mut passed_over = Vec::new();
         for (key, value) in &pairs {
             let applied = self.apply(key.trim(), value.trim(), &origin);
-            if applied.map_err(|reason| ConfigError::for_key(key, reason).found_in(Some(&name)))? == Applied::PassedOver {
+            if applied.map_err(|reason| ConfigError::for_key(key, reason).found_in(Some(&name)))?
+                == Applied::PassedOver
+            {
                 passed_over.push(key.as_str());
             }
         }
@@ -146,7 +153,8 @@ impl KafkaConfig {
 
     /// Reads variables such as `<prefix>_BOOTSTRAP_SERVERS` over these settings.
     pub fn with_env(mut self, prefix: &str) -> Result<Self, Error> {
-        let variables = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        let variables = std::env::vars_os()
+            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
         self.apply_variables(prefix, variables)?;
         Ok(self)
     }
@@ -174,7 +182,9 @@ impl KafkaConfig {
 
     /// The value that was given for a librdkafka property, under any of its names.
     pub fn get(&self, property: &str) -> Option<&str> {
-        [&self.common, &self.producer, &self.consumer].into_iter().find_map(|properties| properties.get(property))
+        [&self.common, &self.producer, &self.consumer]
+            .into_iter()
+            .find_map(|properties| properties.get(property))
     }
 
     /// Reports the first mistake that shows without a client. librdkafka checks the ranges of its own values at start.
@@ -199,8 +209,10 @@ impl KafkaConfig {
     /// Finds overrides for a listener that the app does not have.
     pub(crate) fn check_overrides(&self, ids: &HashSet<&str>) -> Result<(), Error> {
         for stray in self.overrides.iter().filter(|layer| !ids.iter().any(|id| layer.is_for(id))) {
-            let reason = format!("names no listener of this app{}", value::suggestion(&stray.id, ids.iter().copied()));
-            let error = ConfigError::for_key(&format!("listeners.{}", stray.id), reason).found_in(stray.origin.as_deref());
+            let reason =
+                format!("names no listener of this app{}", value::suggestion(&stray.id, ids.iter().copied()));
+            let error = ConfigError::for_key(&format!("listeners.{}", stray.id), reason)
+                .found_in(stray.origin.as_deref());
             // Several services often share one environment.
             if !stray.from_environment {
                 return Err(error.into());

@@ -8,11 +8,13 @@ impl KafkaConfig {
     pub(crate) fn expand(&self, text: &str) -> Result<String, String> {
         let (mut expanded, mut rest) = (String::new(), text);
         while let Some((before, after)) = rest.split_once("${") {
-            let (inside, after) = after.split_once('}').ok_or_else(|| format!("a placeholder in {text:?} has no `}}`"))?;
+            let (inside, after) =
+                after.split_once('}').ok_or_else(|| format!("a placeholder in {text:?} has no `}}`"))?;
             if inside.contains("${") {
                 return Err(format!("{text:?} has one placeholder inside another, which is not supported"));
             }
-            let (name, default) = inside.split_once(':').map_or((inside, None), |(name, default)| (name, Some(default)));
+            let (name, default) =
+                inside.split_once(':').map_or((inside, None), |(name, default)| (name, Some(default)));
             let value = self.value(name.trim()).or(default.map(str::to_owned)).ok_or_else(|| {
                 let variable = variable_form(name);
                 format!("`${{{name}}}` has no value; set {variable}, or `values.{name}` in the configuration")

@@ -35,11 +35,16 @@ impl Properties {
 
     /// An error about `name` that says where it was set.
     pub(crate) fn error(&self, name: &str, reason: impl Into<String>) -> ConfigError {
-        ConfigError::for_key(name, reason).found_in(self.0.get(name).and_then(|(_, origin)| origin.as_deref()))
+        ConfigError::for_key(name, reason)
+            .found_in(self.0.get(name).and_then(|(_, origin)| origin.as_deref()))
     }
 
     /// Reads a property, if it is set.
-    pub(super) fn read<T>(&self, name: &str, read: fn(&str) -> Result<T, String>) -> Result<Option<T>, ConfigError> {
+    pub(super) fn read<T>(
+        &self,
+        name: &str,
+        read: fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, ConfigError> {
         self.get(name).map(read).transpose().map_err(|reason| self.error(name, reason))
     }
 
@@ -78,7 +83,9 @@ fn main_name(name: &str) -> &str {
 
 impl fmt::Debug for Properties {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shown = self.iter().map(|(name, value)| (name, if catalog::is_secret(name) { "[hidden]" } else { value }));
+        let shown = self
+            .iter()
+            .map(|(name, value)| (name, if catalog::is_secret(name) { "[hidden]" } else { value }));
         f.debug_map().entries(shown).finish()
     }
 }

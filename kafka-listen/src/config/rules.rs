@@ -4,9 +4,16 @@ use super::catalog::{self, Side};
 use super::value::{choice, flag, items, size};
 
 pub(super) enum Verdict {
-    Keep { name: &'static str, side: Side, value: String },
+    Keep {
+        name: &'static str,
+        side: Side,
+        value: String,
+    },
     /// Another way to write this listener option.
-    Option { name: &'static str, value: String },
+    Option {
+        name: &'static str,
+        value: String,
+    },
     /// It means nothing here, and nothing is lost without it.
     PassOver,
     /// With the rest of a sentence that starts with its name.
@@ -25,8 +32,14 @@ const PASSED_OVER: &str = "
 
 /// Keys, and beginnings of keys, that are refused whatever their value.
 const REFUSED: &[(&str, &str)] = &[
-    ("partitioner.class", "names a Java class; write the partitioner in Rust and give it to `KafkaTemplate::with_partitioner`"),
-    ("interceptor.classes", "names Java classes; use `KafkaTemplate::with_interceptor` or `KafkaApp::interceptor`"),
+    (
+        "partitioner.class",
+        "names a Java class; write the partitioner in Rust and give it to `KafkaTemplate::with_partitioner`",
+    ),
+    (
+        "interceptor.classes",
+        "names Java classes; use `KafkaTemplate::with_interceptor` or `KafkaApp::interceptor`",
+    ),
     ("sasl.jaas.config", "is for Java; set `sasl.username` and `sasl.password`"),
     ("ssl.truststore.", "is for Java; export the certificates as PEM and set `ssl.ca.location`"),
     ("transactional.id", "is refused: the template does not send in transactions"),
@@ -42,7 +55,11 @@ const FIXED: &[(&str, &str, &str)] = &[
     ("delivery.report.only.error", "false", "a send that succeeds would never resolve"),
     ("queuing.strategy", "fifo", "records would be written out of order"),
     ("offset.store.method", "broker", "the rest of the group would not see the offsets"),
-    ("partitioner.ignore.keys", "false", "one key would not stay on one partition; use `KafkaTemplate::with_partitioner`"),
+    (
+        "partitioner.ignore.keys",
+        "false",
+        "one key would not stay on one partition; use `KafkaTemplate::with_partitioner`",
+    ),
 ];
 
 /// Judges a property. `in_code` is false for files and variables, which are often shared with Java services.
@@ -59,16 +76,23 @@ pub(super) fn judge(written: &str, value: &str, in_code: bool) -> Verdict {
     }
     if let Some((_, only, harm)) = FIXED.iter().find(|(key, ..)| is_named(key)) {
         let is_harmless = value.is_empty() || value.eq_ignore_ascii_case(only);
-        return if is_harmless { Verdict::PassOver } else { Verdict::Refuse(format!("must be {only}, or {harm}")) };
+        return if is_harmless {
+            Verdict::PassOver
+        } else {
+            Verdict::Refuse(format!("must be {only}, or {harm}"))
+        };
     }
     translate(name, known, value).unwrap_or_else(Verdict::Refuse)
 }
 
 fn translate(name: &str, known: Option<(&'static str, Side)>, value: &str) -> Result<Verdict, String> {
-    let for_producer = |name, value: usize| Ok(Verdict::Keep { name, side: Side::Producer, value: value.to_string() });
+    let for_producer =
+        |name, value: usize| Ok(Verdict::Keep { name, side: Side::Producer, value: value.to_string() });
     let (name, side) = match (name, known) {
         ("max.request.size", _) => return for_producer("message.max.bytes", size(value)?),
-        ("buffer.memory", _) => return for_producer("queue.buffering.max.kbytes", size(value)?.div_ceil(1024)),
+        ("buffer.memory", _) => {
+            return for_producer("queue.buffering.max.kbytes", size(value)?.div_ceil(1024));
+        }
         (_, Some(known)) => known,
         (_, None) => return Ok(Verdict::Unknown),
     };
@@ -77,7 +101,9 @@ fn translate(name: &str, known: Option<(&'static str, Side)>, value: &str) -> Re
         _ if value.is_empty() => return Ok(Verdict::PassOver),
         "group.id" => return Ok(Verdict::Option { name: "group", value: value.to_owned() }),
         "auto.offset.reset" => return Ok(Verdict::Option { name: "from", value: start(value)?.to_owned() }),
-        "acks" if value.parse() == Ok(0) => return Err("must be all or 1, or no broker would confirm a send".to_owned()),
+        "acks" if value.parse() == Ok(0) => {
+            return Err("must be all or 1, or no broker would confirm a send".to_owned());
+        }
         "enable.idempotence" => flag(value)?.to_string(),
         "group.protocol" => choice(value, &[("classic", "classic"), ("consumer", "consumer")])?.to_owned(),
         "bootstrap.servers" => servers(value)?,
@@ -100,7 +126,8 @@ fn servers(value: &str) -> Result<String, String> {
     let addresses: Vec<&str> = items(value).flat_map(str::split_whitespace).collect();
     let is_address = |address: &str| {
         let address = address.split_once("://").map_or(address, |(_, rest)| rest);
-        let (host, port) = address.rsplit_once(':').filter(|_| !address.ends_with(']')).unwrap_or((address, "9092"));
+        let (host, port) =
+            address.rsplit_once(':').filter(|_| !address.ends_with(']')).unwrap_or((address, "9092"));
         let is_legal = |c: char| c.is_ascii_alphanumeric() || ".-_:[]%".contains(c);
         host.chars().all(is_legal) && port.parse::<u16>().is_ok_and(|port| port > 0)
     };
@@ -119,7 +146,11 @@ fn assignors(value: &str) -> Result<String, String> {
             "range" | "RangeAssignor" => "range",
             "roundrobin" | "RoundRobinAssignor" => "roundrobin",
             COOPERATIVE | "CooperativeStickyAssignor" => COOPERATIVE,
-            _ => return Err(format!("takes {COOPERATIVE}, range or roundrobin, or their Java classes, not {item:?}")),
+            _ => {
+                return Err(format!(
+                    "takes {COOPERATIVE}, range or roundrobin, or their Java classes, not {item:?}"
+                ));
+            }
         });
     }
     // Java rebalances eagerly if any of its assignors does. librdkafka refuses the mixture.

@@ -66,14 +66,19 @@ impl ListenerSettings {
 
     /// The retry topic for the `hop`-th delay, from 0.
     pub(crate) fn retry_topic(&self, source: &str, hop: usize) -> TopicName {
-        derived_name(&format!("{source}-{}", self.group), &format!("-retry-{}", self.retry_topics[hop].as_millis()))
+        derived_name(
+            &format!("{source}-{}", self.group),
+            &format!("-retry-{}", self.retry_topics[hop].as_millis()),
+        )
     }
 
     /// Whether the listener reads `topic` for its own sake. A pattern leaves out the topics that hold the failures
     /// of what it matches: this listener's dead letters, and any group's retries.
     pub(crate) fn is_source(&self, topic: &str) -> bool {
         let pattern = match &self.subscription {
-            Subscription::Topics(topics) => return topics.binary_search_by(|known| known.as_str().cmp(topic)).is_ok(),
+            Subscription::Topics(topics) => {
+                return topics.binary_search_by(|known| known.as_str().cmp(topic)).is_ok();
+            }
             Subscription::Pattern(pattern) => pattern,
         };
         let holds_dead_letters = match &self.dead_letter {
@@ -81,7 +86,8 @@ impl ListenerSettings {
             None => topic.strip_suffix("-dlt").is_some_and(|source| pattern.is_match(source)),
         };
         let holds_retries = topic.rsplit_once("-retry-").is_some_and(|(stem, delay)| {
-            delay.parse::<u128>().is_ok() && stem.match_indices('-').any(|(at, _)| pattern.is_match(&stem[..at]))
+            delay.parse::<u128>().is_ok()
+                && stem.match_indices('-').any(|(at, _)| pattern.is_match(&stem[..at]))
         });
         pattern.is_match(topic) && !holds_dead_letters && !holds_retries
     }
@@ -109,7 +115,8 @@ impl KafkaConfig {
         for layer in self.overrides.iter().filter(|layer| layer.is_for(id)) {
             options.overlay(&layer.options);
         }
-        let settings = self.settle(id, options).and_then(|settings| check(&settings, can_time_out).map(|()| settings));
+        let settings =
+            self.settle(id, options).and_then(|settings| check(&settings, can_time_out).map(|()| settings));
         settings.map_err(|reason| Error::InvalidListener { listener: id.to_owned(), reason })
     }
 
@@ -117,7 +124,9 @@ impl KafkaConfig {
         if let Some(reason) = options.refused {
             return Err(reason);
         }
-        let group = options.group.ok_or("it has no group; write `group = \"…\"`, or set `group.id` in the configuration")?;
+        let group = options
+            .group
+            .ok_or("it has no group; write `group = \"…\"`, or set `group.id` in the configuration")?;
         let dead_letter = options.dead_letter.map(|name| topic_name(&self.expand(&name)?)).transpose()?;
         let ordering = options.ordering.unwrap_or_default();
         let backoff = options.backoff.unwrap_or(Duration::from_millis(200));
@@ -132,10 +141,14 @@ impl KafkaConfig {
             subscription: self.subscription(options.topics)?,
             group: self.expand(&group)?,
             auto_start: options.auto_start.unwrap_or(true),
-            partitions: options.partitions.map(|partitions| BTreeSet::from_iter(partitions).into_iter().collect()),
+            partitions: options
+                .partitions
+                .map(|partitions| BTreeSet::from_iter(partitions).into_iter().collect()),
             from: options.from.unwrap_or_default(),
             ordering,
-            concurrency: options.concurrency.or((ordering != Ordering::Partition).then_some(UNORDERED_CONCURRENCY)),
+            concurrency: options
+                .concurrency
+                .or((ordering != Ordering::Partition).then_some(UNORDERED_CONCURRENCY)),
             consumers: options.consumers.unwrap_or(1),
             timeout: options.timeout,
             attempts: options.attempts.unwrap_or(5),
@@ -162,7 +175,9 @@ impl KafkaConfig {
                 let pattern = self.expand(&pattern)?;
                 // Compiled bare as well, so that a stray bracket cannot pair up with those added here.
                 let whole = Regex::new(&pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$")));
-                return whole.map(Subscription::Pattern).map_err(|error| format!("`pattern` {pattern:?} is wrong: {error}"));
+                return whole
+                    .map(Subscription::Pattern)
+                    .map_err(|error| format!("`pattern` {pattern:?} is wrong: {error}"));
             }
             None => Vec::new(),
         };
@@ -200,12 +215,20 @@ fn check(settings: &ListenerSettings, can_time_out: bool) -> Result<(), String> 
         return Err(format!("`{name}` must be more than 0"));
     }
     if settings.consumers > MOST_CONSUMERS {
-        return Err(format!("`consumers` is at most {MOST_CONSUMERS}; for more calls at once, raise `concurrency`"));
+        return Err(format!(
+            "`consumers` is at most {MOST_CONSUMERS}; for more calls at once, raise `concurrency`"
+        ));
     }
-    if let (Subscription::Topics(topics), OnFailure::DeadLetter) = (&settings.subscription, settings.on_failure)
-        && let Some(name) = topics.iter().map(|topic| settings.dead_letter_topic(topic)).find(|name| topics.binary_search(name).is_ok())
+    if let (Subscription::Topics(topics), OnFailure::DeadLetter) =
+        (&settings.subscription, settings.on_failure)
+        && let Some(name) = topics
+            .iter()
+            .map(|topic| settings.dead_letter_topic(topic))
+            .find(|name| topics.binary_search(name).is_ok())
     {
-        return Err(format!("it would read its own dead letters from `{name}`; name another topic in `dead_letter`"));
+        return Err(format!(
+            "it would read its own dead letters from `{name}`; name another topic in `dead_letter`"
+        ));
     }
 
     let delays: BTreeSet<u128> = settings.retry_topics.iter().map(Duration::as_millis).collect();
@@ -217,9 +240,18 @@ fn check(settings: &ListenerSettings, can_time_out: bool) -> Result<(), String> 
             "`timeout` cannot cancel a plain `fn`; make the handler an `async fn`, or drop the timeout",
         ),
         (delays.contains(&0), "each delay in `retry_topics` must be at least 1ms"),
-        (delays.len() < settings.retry_topics.len(), "the delays in `retry_topics` name the topics, so they must differ"),
-        (fixed.is_some_and(<[i32]>::is_empty), "`partitions` is empty; leave it out to have the group assign them"),
-        (fixed.is_some_and(|fixed| fixed.iter().any(|partition| *partition < 0)), "`partitions` count from 0"),
+        (
+            delays.len() < settings.retry_topics.len(),
+            "the delays in `retry_topics` name the topics, so they must differ",
+        ),
+        (
+            fixed.is_some_and(<[i32]>::is_empty),
+            "`partitions` is empty; leave it out to have the group assign them",
+        ),
+        (
+            fixed.is_some_and(|fixed| fixed.iter().any(|partition| *partition < 0)),
+            "`partitions` count from 0",
+        ),
     ];
     match mistakes.iter().find(|(is_made, _)| *is_made) {
         Some((_, reason)) => Err((*reason).to_owned()),

@@ -9,7 +9,10 @@ fn from_text(name: &str, text: impl AsRef<[u8]>) -> Result<KafkaConfig, Error> {
 }
 
 fn with_variables(mut config: KafkaConfig, variables: &[(&str, &str)]) -> Result<KafkaConfig, ConfigError> {
-    config.apply_variables("KAFKA", variables.iter().map(|(name, value)| (name.to_string(), value.to_string())))?;
+    config.apply_variables(
+        "KAFKA",
+        variables.iter().map(|(name, value)| (name.to_string(), value.to_string())),
+    )?;
     Ok(config)
 }
 
@@ -40,9 +43,18 @@ fn assert_says<T: fmt::Debug>(result: Result<T, impl ToString>, parts: &[&str]) 
 fn the_defaults_are_the_safe_ones() {
     let config = KafkaConfig::new(SERVERS);
     let (producer, consumer) = (producer(&config), consumer(&config, 0));
-    let wanted = [("acks", "all"), ("enable.idempotence", "true"), ("partitioner", "murmur2_random"), ("linger.ms", "0")];
+    let wanted = [
+        ("acks", "all"),
+        ("enable.idempotence", "true"),
+        ("partitioner", "murmur2_random"),
+        ("linger.ms", "0"),
+    ];
     assert_eq!(wanted.map(|(name, _)| (name, producer.get(name).unwrap())), wanted);
-    let wanted = [("enable.auto.commit", "false"), ("check.crcs", "true"), ("partition.assignment.strategy", "cooperative-sticky")];
+    let wanted = [
+        ("enable.auto.commit", "false"),
+        ("check.crcs", "true"),
+        ("partition.assignment.strategy", "cooperative-sticky"),
+    ];
     assert_eq!(wanted.map(|(name, _)| (name, consumer.get(name).unwrap())), wanted);
 }
 
@@ -51,15 +63,22 @@ fn options_go_from_defaults_to_the_attribute_to_the_file_to_the_environment() {
     let text = "[listener]\nattempts = 2\nbackoff = '1s'\nconcurrency = 2\nconsumers = 2\n\
                 [listeners.on_order]\nconcurrency = 4\nconsumers = 4\nbatch.max = 9\nretry_topics = ['10s', '5m']\n\
                 consumer.fetch.min.bytes = 77\n[listeners.other]\nattempts = 99";
-    let variables = [("KAFKA_LISTENERS_ON_ORDER_CONSUMERS", "5"), ("KAFKA_LISTENERS_ON_ORDER_MAX_BACKOFF", "1m")];
+    let variables =
+        [("KAFKA_LISTENERS_ON_ORDER_CONSUMERS", "5"), ("KAFKA_LISTENERS_ON_ORDER_MAX_BACKOFF", "1m")];
     let config = with_variables(from_text("kafka.toml", text).unwrap(), &variables).unwrap();
     let settings = listener(&config, &[("backoff", "3s"), ("concurrency", "3")]).unwrap();
 
-    assert_eq!((settings.attempts, settings.backoff.as_secs(), settings.concurrency, settings.consumers), (2, 3, Some(4), 5));
+    assert_eq!(
+        (settings.attempts, settings.backoff.as_secs(), settings.concurrency, settings.consumers),
+        (2, 3, Some(4), 5)
+    );
     assert_eq!((settings.batch_max, settings.max_backoff.as_secs()), (9, 60));
     assert_eq!(settings.retry_topic("orders", 1), "orders-shop-retry-300000");
     assert_eq!(settings.consumer_properties(0).get("fetch.min.bytes"), Some("77"));
-    assert_says(config.check_overrides(&["on_order", "others"].into()), &["kafka.toml", "`listeners.other`", "`others`?"]);
+    assert_says(
+        config.check_overrides(&["on_order", "others"].into()),
+        &["kafka.toml", "`listeners.other`", "`others`?"],
+    );
     assert!(config.check_overrides(&["on_order", "other"].into()).is_ok());
 }
 
@@ -96,10 +115,14 @@ fn files_written_for_java_load() {
     let (consumer, producer) = (settings.consumer_properties(0), config.producer_settings().unwrap());
 
     assert_eq!((&*settings.group, settings.from), ("from-file", StartFrom::Latest));
-    let read = ["enable.auto.commit", "auto.offset.reset", "partition.assignment.strategy", "acks"].map(|name| consumer.get(name));
+    let read = ["enable.auto.commit", "auto.offset.reset", "partition.assignment.strategy", "acks"]
+        .map(|name| consumer.get(name));
     assert_eq!(read, [Some("false"), Some("earliest"), Some("range"), None]);
     assert_eq!((producer.queue.bytes, producer.max_record_bytes), (2048, 5000));
-    assert_eq!(["enable.idempotence", "max.in.flight"].map(|name| producer.properties.get(name)), [Some("false"), Some("1")]);
+    assert_eq!(
+        ["enable.idempotence", "max.in.flight"].map(|name| producer.properties.get(name)),
+        [Some("false"), Some("1")]
+    );
 }
 
 #[test]
@@ -158,24 +181,33 @@ fn variables_overrule_the_file_and_strangers_are_left_alone() {
         ("KAFKA_LISTENER_SECURITY_PROTOCOL_MAP", "A:PLAINTEXT"),
         ("KAFKA_DEBUG", "y"),
     ];
-    let config = with_variables(from_text("kafka.toml", "producer.client.id = 'file'").unwrap(), &variables).unwrap();
+    let config =
+        with_variables(from_text("kafka.toml", "producer.client.id = 'file'").unwrap(), &variables).unwrap();
     let (producer, consumer) = (producer(&config), consumer(&config, 0));
     assert_eq!([producer.get("client.id"), consumer.get("client.id")], [Some("all"), Some("reader")]);
     assert_eq!([producer.get("bootstrap.servers"), producer.get("debug")], [Some("b:2"), None]);
-    assert_eq!((config.drain_timeout().as_secs(), listener(&config, &[]).unwrap().max_unsettled_bytes), (3, 2 << 20));
+    assert_eq!(
+        (config.drain_timeout().as_secs(), listener(&config, &[]).unwrap().max_unsettled_bytes),
+        (3, 2 << 20)
+    );
     assert_says(with_variables(config, &[("KAFKA_ACKS", "0")]), &["KAFKA_ACKS: `acks`"]);
 }
 
 #[test]
 fn secrets_stay_out_of_debug_output_and_errors() {
-    let config = KafkaConfig::new(SERVERS).set("sasl.password", "hunter2").set("listeners.a.consumer.ssl.key.pem", "hunter2");
+    let config = KafkaConfig::new(SERVERS)
+        .set("sasl.password", "hunter2")
+        .set("listeners.a.consumer.ssl.key.pem", "hunter2");
     let shown = [
         format!("{config:?} {:?}", listener(&config, &[])),
         format!("{:?}", from_text("kafka.toml", "sasl.password = hunter2")),
         format!("{:?}", from_text("a.properties", "sasl.pasword=hunter2")),
         format!("{:?}", from_text("a.properties", "sasl.jaas.config=Plain required password=\"hunter2\";")),
     ];
-    assert!(shown[0].contains("sasl.password") && shown.iter().all(|text| !text.contains("hunter2")), "{shown:#?}");
+    assert!(
+        shown[0].contains("sasl.password") && shown.iter().all(|text| !text.contains("hunter2")),
+        "{shown:#?}"
+    );
 }
 
 #[test]
@@ -209,7 +241,10 @@ fn a_listener_that_cannot_work_is_refused() {
 
 #[test]
 fn only_a_timeout_that_is_meant_for_a_plain_fn_is_refused() {
-    let config = KafkaConfig::new(SERVERS).set("group.id", "g").set("listener.timeout", "1s").set("listeners.f.topic", "t");
+    let config = KafkaConfig::new(SERVERS)
+        .set("group.id", "g")
+        .set("listener.timeout", "1s")
+        .set("listeners.f.topic", "t");
     assert_eq!(config.listener_settings("f", &ListenerOptions::default(), false).unwrap().timeout, None);
     let config = config.set("listeners.f.timeout", "1s");
     assert_says(config.listener_settings("f", &ListenerOptions::default(), false), &["plain `fn`"]);
@@ -221,13 +256,17 @@ fn each_group_protocol_gets_its_own_defaults_and_each_static_member_its_own_id()
     assert_eq!(consumer(&config, 0).get("partition.assignment.strategy"), None);
     assert_eq!(consumer(&config, 0).get("group.instance.id"), Some("pod-on_order"));
     assert_eq!(consumer(&config, 1).get("group.instance.id"), Some("pod-on_order-1"));
-    assert_says(listener(&config.set("session.timeout.ms", 6000), &[]), &["`session.timeout.ms`", "remove it"]);
+    assert_says(
+        listener(&config.set("session.timeout.ms", 6000), &[]),
+        &["`session.timeout.ms`", "remove it"],
+    );
 }
 
 #[test]
 fn a_pattern_leaves_out_the_failures_of_what_it_matches() {
     let config = KafkaConfig::new(SERVERS);
-    let topics = ["orders", "orders-eu", "orders-dlt", "orders-any-group-retry-500", "orders-dlt-dlt", "my-orders"];
+    let topics =
+        ["orders", "orders-eu", "orders-dlt", "orders-any-group-retry-500", "orders-dlt-dlt", "my-orders"];
     let matched = |pattern| {
         let settings = listener(&config, &[("pattern", pattern)]).unwrap();
         topics.into_iter().filter(|topic| settings.is_source(topic)).collect::<Vec<_>>()

@@ -60,7 +60,9 @@ pub(super) fn derived_name(stem: &str, suffix: &str) -> TopicName {
     let mut name = stem.replace(|c| !is_legal(c), "_");
     if name.len() + suffix.len() > LONGEST_NAME {
         // FNV-1a, because the name must be the same in every version and on every machine.
-        let hash = stem.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+        let hash = stem
+            .bytes()
+            .fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
         let hash = format!("-{hash:08x}");
         name.replace_range(LONGEST_NAME - suffix.len() - hash.len().., &hash);
     }

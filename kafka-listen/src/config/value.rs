@@ -12,7 +12,8 @@ pub(super) fn flag(text: &str) -> Result<bool, String> {
 }
 
 pub(super) fn duration(text: &str) -> Result<Duration, String> {
-    humantime::parse_duration(text).map_err(|_| format!("takes a time with its unit, such as \"200ms\" or \"30s\", not {text:?}"))
+    humantime::parse_duration(text)
+        .map_err(|_| format!("takes a time with its unit, such as \"200ms\" or \"30s\", not {text:?}"))
 }
 
 pub(super) fn size(text: &str) -> Result<usize, String> {
@@ -55,7 +56,8 @@ pub(crate) fn suggestion<'a>(wrong: &str, names: impl IntoIterator<Item = &'a st
     }
     let plain = |name: &str| name.to_lowercase().replace(['_', '-'], ".");
     let wrong = plain(wrong);
-    let scored = names.into_iter().map(|name| (strsim::normalized_damerau_levenshtein(&wrong, &plain(name)), name));
+    let scored =
+        names.into_iter().map(|name| (strsim::normalized_damerau_levenshtein(&wrong, &plain(name)), name));
     match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
         Some((likeness, name)) if likeness >= LEAST_LIKENESS => format!("; did you mean `{name}`?"),
         _ => String::new(),

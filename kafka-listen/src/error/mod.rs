@@ -46,7 +46,9 @@ pub enum Error {
     },
 
     /// A handler takes state that the app was not given.
-    #[error("listener `{listener}` takes `State<{state}>`, which the app lacks; give it with `KafkaApp::state`")]
+    #[error(
+        "listener `{listener}` takes `State<{state}>`, which the app lacks; give it with `KafkaApp::state`"
+    )]
     MissingState {
         /// The listener's id.
         listener: String,

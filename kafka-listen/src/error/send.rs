@@ -9,7 +9,9 @@ use crate::record::TopicName;
 #[non_exhaustive]
 pub enum SendError {
     /// Too many sends are waiting already.
-    #[error("the send queue is full, and so is the line for it; await each send or its `add_callback` to slow down")]
+    #[error(
+        "the send queue is full, and so is the line for it; await each send or its `add_callback` to slow down"
+    )]
     QueueFull,
 
     /// The template had been closed.
@@ -74,7 +76,10 @@ pub enum SendError {
 impl SendError {
     /// Whether the record may be in the log although it was not confirmed, so that sending it again could repeat it.
     pub fn possibly_written(&self) -> bool {
-        matches!(self, Self::TimedOut { possibly_written: true, .. } | Self::Failed { possibly_written: true, .. })
+        matches!(
+            self,
+            Self::TimedOut { possibly_written: true, .. } | Self::Failed { possibly_written: true, .. }
+        )
     }
 
     pub(crate) fn invalid(topic: &str, cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {

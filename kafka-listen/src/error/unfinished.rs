@@ -66,7 +66,13 @@ impl fmt::Display for Uncommitted {
 
 impl fmt::Display for Unsent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} to `{}`", self.records, if self.records == 1 { "record" } else { "records" }, self.topic)
+        write!(
+            f,
+            "{} {} to `{}`",
+            self.records,
+            if self.records == 1 { "record" } else { "records" },
+            self.topic
+        )
     }
 }
 

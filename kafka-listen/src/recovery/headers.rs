@@ -62,10 +62,14 @@ impl Origin {
     }
 
     fn of_retry(headers: RawHeaders<'_>) -> Option<Self> {
-        let (originals, _) = headers.clone().enumerate().filter(|(_, (name, _))| *name == ATTEMPT.as_bytes()).last()?;
+        let (originals, _) =
+            headers.clone().enumerate().filter(|(_, (name, _))| *name == ATTEMPT.as_bytes()).last()?;
         let field = |name: &str| headers.get(format!("{RETRY_PREFIX}original-{name}"));
         Some(Self {
-            topic: str::from_utf8(field("topic")?).ok().filter(|topic| crate::config::check_topic_name(topic).is_ok())?.into(),
+            topic: str::from_utf8(field("topic")?)
+                .ok()
+                .filter(|topic| crate::config::check_topic_name(topic).is_ok())?
+                .into(),
             partition: integer(field("partition")?)?.try_into().ok()?,
             offset: integer(field("offset")?)?,
             timestamp: integer(field("timestamp")?)?,
@@ -83,7 +87,13 @@ impl Origin {
         headers
     }
 
-    pub(super) fn retry_headers(&self, group: &str, failure: &Failure, next: Next, detail: Detail) -> Headers {
+    pub(super) fn retry_headers(
+        &self,
+        group: &str,
+        failure: &Failure,
+        next: Next,
+        detail: Detail,
+    ) -> Headers {
         let mut headers = self.headers.clone();
         headers.append(ATTEMPT, i32::try_from(next.attempt).unwrap_or(i32::MAX).to_be_bytes());
         // Rounded up, so that it is never early. Spring writes the shortest form of these two, and reads any length.
@@ -114,7 +124,10 @@ impl Origin {
         if detail == Detail::Full {
             // Spring's outer exception is its own wrapper, so readers look here for the handler's.
             add(&format!("{prefix}exception-cause-fqcn"), kind);
-            add(&format!("{prefix}{exception}-stacktrace"), &format!("{kind}: {}", messages.join("\nCaused by: ")));
+            add(
+                &format!("{prefix}{exception}-stacktrace"),
+                &format!("{kind}: {}", messages.join("\nCaused by: ")),
+            );
         }
     }
 }
@@ -168,7 +181,8 @@ mod tests {
     #[test]
     fn a_record_comes_through_retry_topics_with_its_own_headers_and_origin() {
         // As on a dead letter of Spring's that was put back on its topic.
-        let mut own = Headers::new().with(ATTEMPT, [9]).with("kafka_original-topic", "old").with(b"\xff\0", "");
+        let mut own =
+            Headers::new().with(ATTEMPT, [9]).with("kafka_original-topic", "old").with(b"\xff\0", "");
         own.append_null("null");
         let (failure, mut chunk) = (Failure::new("no"), record("orders", 7, &own));
         for hop in 0..2 {
@@ -180,7 +194,10 @@ mod tests {
             assert_eq!(group(chunk.get(0)), Some(&b"g"[..]));
         }
         let origin = Origin::of(chunk.get(0), true);
-        assert_eq!((&*origin.topic, origin.partition, origin.offset, origin.timestamp), ("orders", 2, 7, 1_007));
+        assert_eq!(
+            (&*origin.topic, origin.partition, origin.offset, origin.timestamp),
+            ("orders", 2, 7, 1_007)
+        );
         assert_eq!(origin.dead_letter_headers("g", &failure, Detail::Least), own);
     }
 

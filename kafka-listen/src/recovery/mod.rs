@@ -6,17 +6,14 @@ mod topics;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use tokio::sync::OnceCell;
-
 use self::headers::{Detail, Next, Origin};
 pub(crate) use self::headers::{attempts_made, due};
 use self::topics::{Target, Topics};
 use crate::admin::Admin;
-use crate::client::producer::Outgoing;
-use crate::config::{KafkaConfig, ListenerSettings};
+use crate::config::{KafkaConfig, LARGEST_RECORD, ListenerSettings};
 use crate::error::{Error, SendError};
 use crate::handler::Failure;
-use crate::record::{Headers, RawRecord, TopicName};
+use crate::record::{Headers, ProducerRecord, RawRecord, TopicName};
 use crate::template::KafkaTemplate;
 
 /// One listener's way to its retry and dead-letter topics.
@@ -24,15 +21,19 @@ pub(crate) struct Recovery {
     settings: ListenerSettings,
     config: Arc<KafkaConfig>,
     topics: Topics,
+    /// The app's. Copies go through companions of it.
     template: KafkaTemplate,
-    /// Made when a broker first finds a copy too large. It compresses, and sends each record in a batch of its own.
-    for_large_records: OnceCell<KafkaTemplate>,
 }
 
 impl Recovery {
-    pub(crate) fn new(template: KafkaTemplate, admin: Admin, config: Arc<KafkaConfig>, settings: &ListenerSettings) -> Self {
+    pub(crate) fn new(
+        template: KafkaTemplate,
+        admin: Admin,
+        config: Arc<KafkaConfig>,
+        settings: &ListenerSettings,
+    ) -> Self {
         let topics = Topics::new(admin, config.creates_topics());
-        Self { settings: settings.clone(), config, topics, template, for_large_records: OnceCell::new() }
+        Self { settings: settings.clone(), config, topics, template }
     }
 
     /// The retry topic of `source` for the `hop`-th delay, from 0.
@@ -58,63 +59,102 @@ impl Recovery {
             self.topics.ensure(Target { name: &name, source, delay: Some(*delay) }).await?;
         }
         if dead_letters && !self.config.creates_topics() {
-            self.topics.ensure(Target { name: &self.settings.dead_letter_topic(source), source, delay: None }).await?;
+            self.topics
+                .ensure(Target { name: &self.settings.dead_letter_topic(source), source, delay: None })
+                .await?;
         }
         Ok(())
     }
 
     /// Copies `record` to the `hop`-th retry topic, and resolves when a broker has confirmed that.
-    pub(crate) async fn retry(&self, record: RawRecord<'_>, hop: usize, attempts_made: u32, failure: &Failure) -> Result<(), Error> {
-        let (origin, delay, now) = (Origin::of(record, hop > 0), self.settings.retry_topics[hop], SystemTime::now());
-        let next = Next { attempt: attempts_made.saturating_add(1), due: now.checked_add(delay).unwrap_or(now) };
-        let target = Target { name: &self.retry_topic(&origin.topic, hop), source: &origin.topic, delay: Some(delay) };
+    pub(crate) async fn retry(
+        &self,
+        record: RawRecord<'_>,
+        hop: usize,
+        attempts_made: u32,
+        failure: &Failure,
+    ) -> Result<(), Error> {
+        let (origin, delay, now) =
+            (Origin::of(record, hop > 0), self.settings.retry_topics[hop], SystemTime::now());
+        let next =
+            Next { attempt: attempts_made.saturating_add(1), due: now.checked_add(delay).unwrap_or(now) };
+        let target =
+            Target { name: &self.retry_topic(&origin.topic, hop), source: &origin.topic, delay: Some(delay) };
         let headers = |detail| origin.retry_headers(&self.settings.group, failure, next, detail);
         self.publish(record, origin.partition, target, headers).await
     }
 
     /// Copies `record`, which has been through `hops` retry topics, to the dead-letter topic of its first topic.
-    pub(crate) async fn dead_letter(&self, record: RawRecord<'_>, hops: usize, failure: &Failure) -> Result<(), Error> {
+    pub(crate) async fn dead_letter(
+        &self,
+        record: RawRecord<'_>,
+        hops: usize,
+        failure: &Failure,
+    ) -> Result<(), Error> {
         let origin = Origin::of(record, hops > 0);
-        let target = Target { name: &self.settings.dead_letter_topic(&origin.topic), source: &origin.topic, delay: None };
+        let target = Target {
+            name: &self.settings.dead_letter_topic(&origin.topic),
+            source: &origin.topic,
+            delay: None,
+        };
         let headers = |detail| origin.dead_letter_headers(&self.settings.group, failure, detail);
         self.publish(record, origin.partition, target, headers).await
     }
 
-    async fn publish(&self, record: RawRecord<'_>, partition: i32, target: Target<'_>, headers: impl Fn(Detail) -> Headers) -> Result<(), Error> {
+    async fn publish(
+        &self,
+        record: RawRecord<'_>,
+        partition: i32,
+        target: Target<'_>,
+        headers: impl Fn(Detail) -> Headers,
+    ) -> Result<(), Error> {
         let partitions = self.topics.ensure(target).await?;
-        let letter = Letter { record, topic: target.name, partition: Some(partition).filter(|it| (0..partitions).contains(it)) };
-        let mut result = letter.send(&self.template, headers(Detail::Full)).await;
+        let (key, value) = (record.key(), record.value());
+        let partition = Some(partition).filter(|partition| (0..partitions).contains(partition));
+        let copy = |partition, detail| ProducerRecord {
+            topic: target.name.clone(),
+            partition,
+            timestamp: None,
+            key,
+            value,
+            headers: headers(detail),
+        };
+
+        let template = self.template.companion("copies", || self.copying_config()).await?;
+        let (mut result, mut partition) =
+            (template.send_record(copy(partition, Detail::Full)).await, partition);
+        if matches!(result, Err(SendError::UnknownPartition { .. })) {
+            // The producer has not heard yet that the topic has grown.
+            partition = None;
+            result = template.send_record(copy(partition, Detail::Full)).await;
+        }
         for detail in [Detail::Full, Detail::Brief, Detail::Origin, Detail::Least] {
             if matches!(result, Err(SendError::TooLarge { .. })) {
-                result = letter.send(self.for_large_records().await?, headers(detail)).await;
+                let template = self.template.companion("large copies", || self.squeezing_config()).await?;
+                result = template.send_record(copy(partition, detail)).await;
             }
         }
         // The topic may have been deleted or changed since it was last looked at.
-        Ok(result.inspect_err(|_| self.topics.forget(target.name))?)
+        Ok(result.map(drop).inspect_err(|_| self.topics.forget(target.name))?)
     }
 
-    /// The record may have come compressed, or only its batch may have been too large.
-    async fn for_large_records(&self) -> Result<&KafkaTemplate, Error> {
-        let config = KafkaConfig::clone(&self.config).set("compression.type", "zstd").set("compression.level", -1).set("batch.num.messages", 1);
-        self.for_large_records.get_or_try_init(|| KafkaTemplate::new(&config)).await
+    /// The record is settled on the strength of its copy, so nothing that the user has loosened applies.
+    fn copying_config(&self) -> KafkaConfig {
+        KafkaConfig::clone(&self.config)
+            .set("acks", "all")
+            .set("linger.ms", 0)
+            .set("producer.message.max.bytes", LARGEST_RECORD)
+            // A topic that the broker makes would have neither the partitions nor the room. A missing one is
+            // reported soon, and made at the next try.
+            .set("producer.allow.auto.create.topics", false)
+            .set("producer.topic.metadata.propagation.max.ms", 2_000)
     }
-}
 
-struct Letter<'a> {
-    record: RawRecord<'a>,
-    topic: &'a str,
-    partition: Option<i32>,
-}
-
-impl Letter<'_> {
-    async fn send(&self, template: &KafkaTemplate, headers: Headers) -> Result<(), SendError> {
-        let (topic, key, value) = (self.topic, self.record.key(), self.record.value());
-        let outgoing = Outgoing { topic, partition: self.partition, timestamp: None, key, value, headers: &headers };
-        match template.send_for_recovery(&outgoing).await {
-            // The producer has not heard yet that the topic has grown.
-            Err(SendError::UnknownPartition { .. }) => template.send_for_recovery(&Outgoing { partition: None, ..outgoing }).await,
-            result => result,
-        }
-        .map(drop)
+    /// For a copy that the broker found too large: the record may have come compressed, or its batch was to blame.
+    fn squeezing_config(&self) -> KafkaConfig {
+        self.copying_config()
+            .set("compression.type", "zstd")
+            .set("compression.level", -1)
+            .set("batch.num.messages", 1)
     }
 }

@@ -56,8 +56,13 @@ impl Topics {
         let partitions = match (found.get(target.name), found.get(target.source)) {
             (Some(existing), _) => existing.partitions,
             (None, _) if !self.may_create => {
-                let action = format!("use topic `{}` for the failed records of `{}`", target.name, target.source);
-                return Err(Error::Admin { action, reason: "it does not exist, and `create_topics` is false".to_owned(), retriable: false });
+                let action =
+                    format!("use topic `{}` for the failed records of `{}`", target.name, target.source);
+                return Err(Error::Admin {
+                    action,
+                    reason: "it does not exist, and `create_topics` is false".to_owned(),
+                    retriable: false,
+                });
             }
             (None, source) => {
                 let partitions = source.map_or(1, |source| source.partitions);
@@ -85,11 +90,15 @@ impl Topics {
         };
         let setting = |name: &str| settings.get(name).and_then(|value| value.parse::<i64>().ok());
         let record_limit = setting("max.message.bytes").unwrap_or(0).max(USUAL_RECORD_LIMIT) + HEADER_ROOM;
-        let mut fitted = NewTopic { replicas, ..plain.clone() }.config("max.message.bytes", record_limit.min(i32::MAX.into()));
+        let mut fitted = NewTopic { replicas, ..plain.clone() }
+            .config("max.message.bytes", record_limit.min(i32::MAX.into()));
         if let Some(delay) = target.delay {
             let delay = delay.as_millis().try_into().unwrap_or(i64::MAX);
             let kept = setting("retention.ms").unwrap_or(0);
-            fitted = fitted.config("retention.ms", if kept < 0 { -1 } else { kept.max(RETRY_RETENTION_MS).saturating_add(delay) });
+            fitted = fitted.config(
+                "retention.ms",
+                if kept < 0 { -1 } else { kept.max(RETRY_RETENTION_MS).saturating_add(delay) },
+            );
         }
 
         let error = match self.admin.create(&[fitted]).await {

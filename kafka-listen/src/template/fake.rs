@@ -42,8 +42,13 @@ impl SendProbe {
     /// If one is not the JSON of a `T`.
     #[track_caller]
     pub fn json_sent_to<T: DeserializeOwned>(&self, topic: &str) -> Vec<T> {
-        let read = |record: &ProducerRecord| serde_json::from_slice(record.value.as_deref().unwrap_or(b"null"));
-        self.sent_to(topic).iter().map(read).collect::<Result<_, _>>().expect("each value is JSON of the type asked for")
+        let read =
+            |record: &ProducerRecord| serde_json::from_slice(record.value.as_deref().unwrap_or(b"null"));
+        self.sent_to(topic)
+            .iter()
+            .map(read)
+            .collect::<Result<_, _>>()
+            .expect("each value is JSON of the type asked for")
     }
 
     /// Has the next send fail with `error`. Each call fails one more.

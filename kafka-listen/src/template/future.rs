@@ -30,7 +30,11 @@ pub struct SendResult {
 pub struct SendFuture(Stage);
 
 enum Stage {
-    Sent { pending: Arc<Pending>, pipeline: Arc<Pipeline>, turn: Option<Turn> },
+    Sent {
+        pending: Arc<Pending>,
+        pipeline: Arc<Pipeline>,
+        turn: Option<Turn>,
+    },
     /// It never reached the producer.
     Ready(Box<Outcome>),
     Taken,

@@ -133,7 +133,9 @@ mod tests {
     #[test]
     fn sends_beyond_the_queue_get_room_in_order_and_beyond_the_line_none() {
         let mut ledger = ledger();
-        let [(a, None), (b, None), (_, Some(third)), (_, Some(fourth))] = [1; 4].map(|bytes| admit(&mut ledger, bytes)) else {
+        let [(a, None), (b, None), (_, Some(third)), (_, Some(fourth))] =
+            [1; 4].map(|bytes| admit(&mut ledger, bytes))
+        else {
             panic!("two fit in the queue, and two in the line");
         };
         assert!(ledger.is_full_for(1));

@@ -13,9 +13,13 @@ mod submit;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
 
 pub use self::fake::SendProbe;
 pub use self::future::{Queued, SendAllError, SendFuture, SendResult};
@@ -69,6 +73,8 @@ struct Family {
     destination: Destination,
     hooks: Hooks,
     drain_timeout: Duration,
+    /// Producers with other settings, by purpose. They close with this one.
+    companions: Arc<Mutex<BTreeMap<&'static str, Arc<OnceCell<KafkaTemplate>>>>>,
 }
 
 #[derive(Clone)]
@@ -143,7 +149,11 @@ impl KafkaTemplate {
         for send in sends {
             results.push(send.await);
         }
-        if results.iter().all(Result::is_ok) { Ok(results.into_iter().flatten().collect()) } else { Err(SendAllError { results }) }
+        if results.iter().all(Result::is_ok) {
+            Ok(results.into_iter().flatten().collect())
+        } else {
+            Err(SendAllError { results })
+        }
     }
 
     /// Waits until every send made before this call has resolved and had its callback run. Later ones do not delay it.
@@ -197,7 +207,8 @@ impl KafkaTemplate {
     pub fn with_interceptor(&self, interceptor: impl SendInterceptor) -> Self {
         self.with_hooks(|hooks| {
             let earlier = hooks.interceptors.as_deref().unwrap_or_default().iter().cloned();
-            hooks.interceptors = Some(earlier.chain([Arc::new(interceptor) as Arc<dyn SendInterceptor>]).collect());
+            hooks.interceptors =
+                Some(earlier.chain([Arc::new(interceptor) as Arc<dyn SendInterceptor>]).collect());
         })
     }
 
@@ -212,19 +223,45 @@ impl KafkaTemplate {
         (Self { family: Arc::clone(&self.family), scope: Some(scope.clone()) }, scope)
     }
 
+    /// A template with a producer of its own and no hooks, which is made at the first call for each `purpose`.
+    pub(crate) async fn companion(
+        &self,
+        purpose: &'static str,
+        config: impl FnOnce() -> KafkaConfig,
+    ) -> Result<Self, Error> {
+        let companion = Arc::clone(self.family.companions.lock().entry(purpose).or_default());
+        companion.get_or_try_init(|| async { Self::new(&config()).await }).await.cloned()
+    }
+
     /// Closes the producer. What has not been confirmed by `deadline` is failed, and is listed.
     pub(crate) async fn close_by(&self, deadline: Instant) -> Vec<Unsent> {
+        self.begin_close(deadline);
         match &self.family.destination {
-            Destination::Cluster(owner) => owner.0.close_by(deadline).await,
-            Destination::Fake(probe) => {
-                probe.close();
-                Vec::new()
-            }
+            Destination::Cluster(owner) => owner.0.unsent().await,
+            Destination::Fake(_) => Vec::new(),
+        }
+    }
+
+    fn begin_close(&self, deadline: Instant) {
+        for companion in self.family.companions.lock().values().filter_map(|companion| companion.get()) {
+            companion.begin_close(deadline);
+        }
+        match &self.family.destination {
+            Destination::Cluster(owner) => owner.0.begin_close(deadline),
+            Destination::Fake(probe) => probe.close(),
         }
     }
 
     fn to(destination: Destination, drain_timeout: Duration) -> Self {
-        Self { family: Arc::new(Family { destination, hooks: Hooks::default(), drain_timeout }), scope: None }
+        Self {
+            family: Arc::new(Family {
+                destination,
+                hooks: Hooks::default(),
+                drain_timeout,
+                companions: Arc::default(),
+            }),
+            scope: None,
+        }
     }
 
     fn with_hooks(&self, change: impl FnOnce(&mut Hooks)) -> Self {

@@ -83,7 +83,8 @@ impl Pending {
     }
 
     pub(super) fn poll(&self, waker: &Waker) -> Poll<Outcome> {
-        self.take_or(State::Awaited(Some(waker.clone()))).map_or(Poll::Pending, |(outcome, _)| Poll::Ready(outcome))
+        self.take_or(State::Awaited(Some(waker.clone())))
+            .map_or(Poll::Pending, |(outcome, _)| Poll::Ready(outcome))
     }
 
     /// Leaves the callback for the result, or hands both back if the result is here already.

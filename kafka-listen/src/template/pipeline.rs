@@ -52,14 +52,6 @@ pub(super) enum Phase {
     ClosingBy(Instant),
 }
 
-/// Whose record it is.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Class {
-    User,
-    /// A dead letter or a retry. The listener's window bounds those, and only the broker limits their size.
-    Recovery,
-}
-
 /// The templates' hold on the pipeline. Futures and threads hold the pipeline itself, and do not keep it open.
 pub(super) struct Owner(pub(super) Arc<Pipeline>);
 
@@ -78,10 +70,20 @@ impl Owner {
         .await
     }
 
-    fn start(producer: Arc<Producer<Pending>>, settings: ProducerSettings, runtime: Option<Handle>) -> Result<Self, Error> {
+    fn start(
+        producer: Arc<Producer<Pending>>,
+        settings: ProducerSettings,
+        runtime: Option<Handle>,
+    ) -> Result<Self, Error> {
         let ledger = Ledger::new(settings.queue, settings.line);
-        let gate = Mutex::new(Gate { ledger, sender: Some(Sender::new(Arc::clone(&producer))), phase: Phase::Open });
-        let owner = Self(Arc::new(Pipeline { settings, gate, callbacks: Callbacks::default(), closed: watch::Sender::new(None) }));
+        let gate =
+            Mutex::new(Gate { ledger, sender: Some(Sender::new(Arc::clone(&producer))), phase: Phase::Open });
+        let owner = Self(Arc::new(Pipeline {
+            settings,
+            gate,
+            callbacks: Callbacks::default(),
+            closed: watch::Sender::new(None),
+        }));
         let [for_reports, for_callbacks] = [Arc::clone(&owner.0), Arc::clone(&owner.0)];
         spawn("kafka-reports", move || reporter::run(&for_reports, producer))?;
         spawn("kafka-callbacks", move || {
@@ -104,18 +106,19 @@ impl Pipeline {
     pub(super) fn send(
         self: &Arc<Self>,
         record: &Outgoing<'_>,
-        class: Class,
         scope: Option<&SendScope>,
         escort: Option<Box<Escort>>,
     ) -> Result<SendFuture, SendError> {
         let (size, limit) = (record.size(), self.settings.max_record_bytes);
-        if class == Class::User && size > limit {
+        if size > limit {
             let reason = format!("this client's `message.max.bytes` is {limit}");
             return Err(SendError::TooLarge { topic: record.topic.into(), size, reason });
         }
         let mut gate = self.gate.lock();
-        let Gate { ledger, sender: Some(sender), phase: Phase::Open } = &mut *gate else { return Err(SendError::Closed) };
-        if class == Class::User && ledger.is_full_for(size as u64) {
+        let Gate { ledger, sender: Some(sender), phase: Phase::Open } = &mut *gate else {
+            return Err(SendError::Closed);
+        };
+        if ledger.is_full_for(size as u64) {
             return Err(SendError::QueueFull);
         }
         let place = ledger.next_place(size as u64);
@@ -147,7 +150,7 @@ impl Pipeline {
         self.gate.lock().ledger.release(places);
     }
 
-    pub(super) fn flush(self: &Arc<Self>) -> impl Future<Output = ()> + Send + use<> {
+    pub(super) fn flush(&self) -> impl Future<Output = ()> + Send + use<> {
         let done = self.gate.lock().ledger.flush();
         self.cut_lingering_short();
         async move {
@@ -157,12 +160,16 @@ impl Pipeline {
         }
     }
 
-    pub(super) async fn close_by(self: &Arc<Self>, deadline: Instant) -> Vec<Unsent> {
+    pub(super) fn begin_close(&self, deadline: Instant) {
         self.move_on(|phase| match phase {
             Phase::ClosingBy(earlier) => Phase::ClosingBy(earlier.min(deadline)),
             _ => Phase::ClosingBy(deadline),
         });
         self.cut_lingering_short();
+    }
+
+    /// Waits for a close that has begun.
+    pub(super) async fn unsent(&self) -> Vec<Unsent> {
         let mut closed = self.closed.subscribe();
         closed.wait_for(Option::is_some).await.ok().and_then(|unsent| unsent.clone()).unwrap_or_default()
     }

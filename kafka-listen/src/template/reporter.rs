@@ -37,7 +37,8 @@ struct Reporter<'a> {
 
 pub(super) fn run(pipeline: &Pipeline, producer: Arc<Producer<Pending>>) {
     let (unsent, places) = Default::default();
-    let mut reporter = Reporter { pipeline, producer, has_failed: false, may_replace_at: Instant::now(), unsent, places };
+    let mut reporter =
+        Reporter { pipeline, producer, has_failed: false, may_replace_at: Instant::now(), unsent, places };
     let mut wait = IDLE_WAIT;
     loop {
         let producer = Arc::clone(&reporter.producer);
@@ -62,9 +63,16 @@ impl Reporter<'_> {
         let reported = self.pipeline.callbacks.extend(|jobs| {
             reports.for_each(|topic, pending, result| {
                 failed += u64::from(result.is_err());
-                let sent = |Written { partition, offset, timestamp }| SendResult { topic: topic.clone(), partition, offset, timestamp };
+                let sent = |Written { partition, offset, timestamp }| SendResult {
+                    topic: topic.clone(),
+                    partition,
+                    offset,
+                    timestamp,
+                };
                 match pending.resolve(result.map(sent)) {
-                    Sequel::Run(callback, outcome) => return jobs.push(Job { callback, outcome, place: pending.place }),
+                    Sequel::Run(callback, outcome) => {
+                        return jobs.push(Job { callback, outcome, place: pending.place });
+                    }
                     // The records of one batch fail for one reason, so one line does for them all.
                     Sequel::Unobserved(error) => unobserved.get_or_insert((error, 0)).1 += 1,
                     Sequel::Nothing => {}
@@ -93,7 +101,10 @@ impl Reporter<'_> {
         if !self.has_failed
             && let Some(reason) = self.producer.fatal_error()
         {
-            tracing::error!(reason, "the producer has failed; its unconfirmed sends fail, and a new one takes over");
+            tracing::error!(
+                reason,
+                "the producer has failed; its unconfirmed sends fail, and a new one takes over"
+            );
             self.has_failed = true;
         }
         let gate = self.pipeline.gate.lock();
@@ -107,7 +118,9 @@ impl Reporter<'_> {
                 for Unsent { topic, records } in sender.unreported() {
                     *self.unsent.entry(topic).or_default() += records;
                 }
-                let unsent = std::mem::take(&mut self.unsent).into_iter().map(|(topic, records)| Unsent { topic, records });
+                let unsent = std::mem::take(&mut self.unsent)
+                    .into_iter()
+                    .map(|(topic, records)| Unsent { topic, records });
                 self.pipeline.closed.send_replace(Some(unsent.collect()));
             }
         }
@@ -117,7 +130,9 @@ impl Reporter<'_> {
             self.producer.purge();
         }
         match phase {
-            Phase::Open if self.has_failed && is_idle && now >= self.may_replace_at => self.replace_producer(),
+            Phase::Open if self.has_failed && is_idle && now >= self.may_replace_at => {
+                self.replace_producer()
+            }
             Phase::Abandoned if is_idle => return None,
             Phase::ClosingBy(_) if is_idle && self.pipeline.closed.borrow().is_some() => return None,
             _ => {}

@@ -7,7 +7,6 @@ use bytes::Bytes;
 
 use super::hooks::Escort;
 use super::pending::{Outcome, tell_interceptors};
-use super::pipeline::Class;
 use super::{Destination, KafkaTemplate, SendFuture};
 use crate::client::producer::Outgoing;
 use crate::codec::{Encode, EncodeContext, Part};
@@ -43,12 +42,16 @@ impl KafkaTemplate {
         let mut buffers = BUFFERS.try_with(Cell::take).unwrap_or_default();
         let [key_buffer, value_buffer] = &mut buffers;
         let states = &self.family.hooks.states;
-        let encoded = key.encode(key_buffer, &mut EncodeContext::new(topic, Part::Key, &mut headers).with_states(states)).and_then(|key| {
-            let context = &mut EncodeContext::new(topic, Part::Value, &mut headers).with_states(states);
-            Ok((key, value.encode(value_buffer, context)?))
-        });
+        let encoded = key
+            .encode(key_buffer, &mut EncodeContext::new(topic, Part::Key, &mut headers).with_states(states))
+            .and_then(|key| {
+                let context = &mut EncodeContext::new(topic, Part::Value, &mut headers).with_states(states);
+                Ok((key, value.encode(value_buffer, context)?))
+            });
         let sent = match encoded {
-            Ok((key, value)) => self.intercept(&Outgoing { topic, partition, timestamp, key, value, headers: &headers }),
+            Ok((key, value)) => {
+                self.intercept(&Outgoing { topic, partition, timestamp, key, value, headers: &headers })
+            }
             Err(error) => Err(SendError::invalid(topic, error)),
         };
         for buffer in &mut buffers {
@@ -57,14 +60,6 @@ impl KafkaTemplate {
         }
         let _ = BUFFERS.try_with(|kept| kept.set(buffers));
         sent.unwrap_or_else(|error| self.resolve_now(Err(error)))
-    }
-
-    /// Sends a dead letter or a retry as it is: past the hooks, and past the limits on the user's sends.
-    pub(crate) async fn send_for_recovery(&self, record: &Outgoing<'_>) -> Outcome {
-        match &self.family.destination {
-            Destination::Cluster(owner) => owner.0.send(record, Class::Recovery, None, None)?.await,
-            Destination::Fake(probe) => probe.send(owned(record)),
-        }
     }
 
     #[inline]
@@ -90,16 +85,22 @@ impl KafkaTemplate {
     fn hand_over(&self, record: &Outgoing<'_>, escort: Option<Box<Escort>>) -> Result<SendFuture, SendError> {
         // To librdkafka these would mean "any partition" and "now".
         if let Some(partition) = record.partition.filter(|partition| *partition < 0) {
-            return Err(SendError::invalid(record.topic, format!("partitions count from 0, so there is no {partition}")));
+            return Err(SendError::invalid(
+                record.topic,
+                format!("partitions count from 0, so there is no {partition}"),
+            ));
         }
         if let Some(timestamp) = record.timestamp.filter(|timestamp| *timestamp < 1) {
-            return Err(SendError::invalid(record.topic, format!("a timestamp must be at least 1, not {timestamp}")));
+            return Err(SendError::invalid(
+                record.topic,
+                format!("a timestamp must be at least 1, not {timestamp}"),
+            ));
         }
         match &self.family.destination {
             Destination::Cluster(owner) => {
                 // Counted first, since the report may come before `send` returns.
                 let scope = self.scope.as_ref().inspect(|scope| scope.begin());
-                let sent = owner.0.send(record, Class::User, scope, escort);
+                let sent = owner.0.send(record, scope, escort);
                 sent.inspect_err(|error| scope.into_iter().for_each(|scope| scope.end(Some(error))))
             }
             Destination::Fake(probe) => Ok(self.resolve_now(probe.send(owned(record)))),

@@ -8,7 +8,11 @@ use crate::error::SendError;
 struct FromState;
 
 impl Encode for FromState {
-    fn encode<'a>(&'a self, buffer: &'a mut Vec<u8>, context: &mut EncodeContext<'_>) -> Result<Option<&'a [u8]>, EncodeError> {
+    fn encode<'a>(
+        &'a self,
+        buffer: &'a mut Vec<u8>,
+        context: &mut EncodeContext<'_>,
+    ) -> Result<Option<&'a [u8]>, EncodeError> {
         buffer.extend(context.state::<String>()?.bytes());
         Ok(Some(buffer))
     }
@@ -64,10 +68,12 @@ fn an_encoder_reads_the_state_of_the_app() {
 #[test]
 fn interceptors_run_in_order_and_hear_of_every_result() {
     let ((plain, probe), results) = (KafkaTemplate::fake(), Arc::default());
-    let template = plain.with_interceptor(Guard(Arc::clone(&results))).with_interceptor(|record: &mut ProducerRecord| {
-        record.key = None;
-        Ok(())
-    });
+    let template = plain.with_interceptor(Guard(Arc::clone(&results))).with_interceptor(
+        |record: &mut ProducerRecord| {
+            record.key = None;
+            Ok(())
+        },
+    );
     assert!(template.send_keyed("a", "k", "v").wait().is_ok() && template.send("a", "v").wait().is_err());
     assert!(plain.send("b", "v").wait().is_ok());
     assert_eq!((&results.lock()[..], probe.sent_to("a")[0].key.clone()), (&[true, false][..], None));
@@ -86,7 +92,9 @@ fn a_scope_fails_with_the_first_of_its_own_failures() {
 #[test]
 fn send_all_goes_on_past_a_failure_and_says_which() {
     let (template, _) = KafkaTemplate::fake();
-    let error = pollster::block_on(template.send_all(["a", "", "a"].map(|topic| ProducerRecord::new(topic, "v")))).unwrap_err();
+    let error =
+        pollster::block_on(template.send_all(["a", "", "a"].map(|topic| ProducerRecord::new(topic, "v"))))
+            .unwrap_err();
     assert_eq!(error.results.iter().map(Result::is_ok).collect::<Vec<_>>(), [true, false, true]);
     assert!(error.to_string().starts_with("1 of 3 records"), "{error}");
 }

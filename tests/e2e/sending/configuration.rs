@@ -48,7 +48,9 @@ async fn clients_start_from_files_that_were_written_for_java() {
     let config = KafkaConfig::from_file(write(folder.path(), "consumer.properties", &consumer)).unwrap();
     let seen: Arc<Mutex<Vec<String>>> = Arc::default();
     let log = Arc::clone(&seen);
-    let listener = Listener::builder("from_file").topic(&topic).blocking_handler(move |text: String| log.lock().push(text));
+    let listener = Listener::builder("from_file")
+        .topic(&topic)
+        .blocking_handler(move |text: String| log.lock().push(text));
     let app = KafkaApp::new(config).listener(listener).start().await.unwrap();
     wait::equal_async("the record", ["hello"], || seen.lock().clone()).await;
     app.shutdown().await.unwrap();
@@ -58,7 +60,11 @@ async fn clients_start_from_files_that_were_written_for_java() {
 #[tokio::test]
 async fn a_value_that_librdkafka_refuses_is_named_with_its_file() {
     let folder = tempfile::tempdir().unwrap();
-    let file = write(folder.path(), "kafka.toml", &["bootstrap.servers = '127.0.0.1:1'", "compression.type = 'zip'"]);
+    let file = write(
+        folder.path(),
+        "kafka.toml",
+        &["bootstrap.servers = '127.0.0.1:1'", "compression.type = 'zip'"],
+    );
     let error = KafkaTemplate::new(&KafkaConfig::from_file(file).unwrap()).await.unwrap_err().to_string();
     assert!(error.contains("kafka.toml: `compression.type`") && error.contains("zip"), "{error}");
 }
@@ -66,7 +72,8 @@ async fn a_value_that_librdkafka_refuses_is_named_with_its_file() {
 #[tokio::test]
 async fn declared_topics_are_created_unless_they_exist() {
     let kafka = Kafka::start();
-    let (in_config, in_code, existing) = (unique("declared.a"), unique("declared"), kafka.topic("declared", 1));
+    let (in_config, in_code, existing) =
+        (unique("declared.a"), unique("declared"), kafka.topic("declared", 1));
     let config = kafka.config().set(format!("topics.{in_config}.partitions"), 4);
     let app = KafkaApp::new(config.set(format!("topics.{in_config}.config.cleanup.policy"), "compact"))
         .topic(NewTopic::new(&in_code).partitions(2).replicas(1))
@@ -80,7 +87,11 @@ async fn declared_topics_are_created_unless_they_exist() {
 async fn a_topic_that_the_cluster_refuses_fails_the_start_by_name() {
     let (kafka, name) = (Kafka::start(), unique("refused"));
     let topic = || NewTopic::new(&name);
-    for (topic, reason) in [(topic().replicas(99), "99"), (topic().config("no.such", 1), "no.such"), (topic().partitions(0), "artitions")] {
+    for (topic, reason) in [
+        (topic().replicas(99), "99"),
+        (topic().config("no.such", 1), "no.such"),
+        (topic().partitions(0), "artitions"),
+    ] {
         let error = KafkaApp::new(kafka.config()).topic(topic).start().await.unwrap_err().to_string();
         assert!(error.contains(&name) && error.replace(&name, "").contains(reason), "{error}");
     }

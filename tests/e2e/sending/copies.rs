@@ -16,11 +16,16 @@ async fn refuse(_: Option<Bytes>) -> anyhow::Result<()> {
 /// Fails the records of `topic` until there are `dead_letters` of them. Returns the group.
 async fn fail_all(kafka: &Kafka, topic: &str, retry_topics: &[Duration], dead_letters: i64) -> String {
     let group = unique("failing");
-    let listener = Listener::builder("failing").topic(topic).group(&group).attempts(1).retry_topics(retry_topics.to_vec());
+    let listener = Listener::builder("failing")
+        .topic(topic)
+        .group(&group)
+        .attempts(1)
+        .retry_topics(retry_topics.to_vec());
     let app = KafkaApp::new(kafka.config()).listener(listener.handler(refuse)).start().await.unwrap();
     let name = format!("{topic}-dlt");
     wait::until_async("the dead-letter topic", || kafka.describe_topic(&name).is_some()).await;
-    let written = || (0..kafka.partition_count(&name)).map(|partition| kafka.end_offset(&name, partition)).sum::<i64>();
+    let written =
+        || (0..kafka.partition_count(&name)).map(|partition| kafka.end_offset(&name, partition)).sum::<i64>();
     wait::equal_async("the dead letters", dead_letters, written).await;
     app.shutdown().await.unwrap();
     assert_eq!(kafka.lag(&group, topic), 0);
@@ -39,7 +44,8 @@ fn noise(bytes: usize) -> Vec<u8> {
 async fn a_dead_letter_is_the_record_with_springs_headers() {
     let kafka = Kafka::start();
     let topic = kafka.topic_with("failing", 3, &[("cleanup.policy", "compact")]);
-    let mut marked = Record::new([0, 255]).with_key("").with_header("own", "1").with_header("kafka_dlt-stale", "old");
+    let mut marked =
+        Record::new([0, 255]).with_key("").with_header("own", "1").with_header("kafka_dlt-stale", "old");
     marked.headers.push(("own".to_owned(), None));
     kafka.write(&topic, 2, [Record::tombstone().with_key("k"), marked]);
     let group = fail_all(&kafka, &topic, &[], 2).await;
@@ -78,7 +84,10 @@ async fn after_retry_topics_a_dead_letter_names_the_first_topic() {
     }
     let letter = kafka.read(&format!("{topic}-dlt")).remove(0);
     assert_eq!(letter.header("kafka_dlt-original-topic").unwrap(), topic.as_bytes());
-    assert_eq!(names(&letter).into_iter().filter(|name| !name.starts_with("kafka_dlt-")).collect::<Vec<_>>(), ["own"]);
+    assert_eq!(
+        names(&letter).into_iter().filter(|name| !name.starts_with("kafka_dlt-")).collect::<Vec<_>>(),
+        ["own"]
+    );
 }
 
 #[tokio::test]
@@ -91,7 +100,10 @@ async fn the_largest_records_of_a_topic_are_dead_lettered_in_full() {
     fail_all(&kafka, &topic, &[], 2).await;
 
     for (letter, value) in kafka.read(&format!("{topic}-dlt")).iter().zip(values) {
-        assert!(letter.value.as_deref() == Some(&value) && letter.header("kafka_dlt-exception-stacktrace").is_some());
+        assert!(
+            letter.value.as_deref() == Some(&value)
+                && letter.header("kafka_dlt-exception-stacktrace").is_some()
+        );
     }
 }
 

@@ -34,14 +34,19 @@ async fn offsets_count_up_in_each_partition_and_a_listener_sees_them_in_order() 
         sent.entry(result.partition).or_default().push((result.offset, number));
     }
     assert_eq!(sent.len(), 3);
-    assert!(sent.values().all(|partition| partition.iter().map(|(offset, _)| *offset).eq(0..partition.len() as i64)));
+    assert!(
+        sent.values()
+            .all(|partition| partition.iter().map(|(offset, _)| *offset).eq(0..partition.len() as i64))
+    );
 
     let seen: Arc<Mutex<BTreeMap<i32, Vec<_>>>> = Arc::default();
     let log = Arc::clone(&seen);
-    let listener = Listener::builder("in_order").topic(&topic).group(unique("order")).handler(move |record: ConsumerRecord<Text<usize>>| {
-        log.lock().entry(record.partition()).or_default().push((record.offset(), record.value().0));
-        async {}
-    });
+    let listener = Listener::builder("in_order").topic(&topic).group(unique("order")).handler(
+        move |record: ConsumerRecord<Text<usize>>| {
+            log.lock().entry(record.partition()).or_default().push((record.offset(), record.value().0));
+            async {}
+        },
+    );
     let app = KafkaApp::new(kafka.config()).listener(listener).start().await.unwrap();
     wait::equal_async("every record, in order", sent, || seen.lock().clone()).await;
     app.shutdown().await.unwrap();

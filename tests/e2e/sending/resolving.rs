@@ -13,7 +13,9 @@ async fn a_record_arrives_as_it_was_given() {
     let (kafka, topic, template) = start(2).await;
     let mut headers = Headers::new().with("twice", "1").with("empty", "").with("twice", "2");
     headers.append_null("null");
-    let timestamp = template.send_record(ProducerRecord::new(&topic, "").key("").partition(1)).await.unwrap().timestamp - 1_000;
+    let timestamp =
+        template.send_record(ProducerRecord::new(&topic, "").key("").partition(1)).await.unwrap().timestamp
+            - 1_000;
     let record = ProducerRecord::new(&topic, Tombstone).partition(1).timestamp(timestamp).headers(headers);
     let sent = template.send_record(record).await.unwrap();
     assert_eq!(sent, SendResult { topic: topic.as_str().into(), partition: 1, offset: 1, timestamp });
@@ -44,7 +46,8 @@ async fn a_callback_may_panic_wait_for_a_send_and_spawn_a_task() {
 #[tokio::test]
 async fn a_callback_added_after_the_result_still_runs() {
     let (_kafka, topic, template) = start(1).await;
-    let ([before_close, after_close], (offsets, seen)) = (["a", "b"].map(|value| template.send(&topic, value)), mpsc::channel());
+    let ([before_close, after_close], (offsets, seen)) =
+        (["a", "b"].map(|value| template.send(&topic, value)), mpsc::channel());
     let note = |offsets: mpsc::Sender<i64>| move |sent: SendResult| offsets.send(sent.offset).unwrap();
     template.flush().await;
     before_close.add_callback(note(offsets.clone()), drop).await;
@@ -99,7 +102,10 @@ async fn a_failure_is_logged_only_if_nobody_observes_it() {
     fail(&observed).await.unwrap_err();
     template.flush().await;
     drop(never_awaited);
-    assert_eq!([dropped, kept, observed].map(|topic| logs::containing(&["a send failed", &topic]).len()), [1, 1, 0]);
+    assert_eq!(
+        [dropped, kept, observed].map(|topic| logs::containing(&["a send failed", &topic]).len()),
+        [1, 1, 0]
+    );
 }
 
 #[tokio::test]
@@ -107,7 +113,8 @@ async fn a_missing_topic_is_created_by_the_cluster_or_else_named() {
     let (kafka, _, template) = start(1).await;
     assert_eq!(template.send(unique("new"), "v").await.unwrap().offset, 0);
 
-    let config = kafka.config().set("allow.auto.create.topics", false).set("topic.metadata.propagation.max.ms", 100);
+    let config =
+        kafka.config().set("allow.auto.create.topics", false).set("topic.metadata.propagation.max.ms", 100);
     let (template, missing) = (KafkaTemplate::new(&config).await.unwrap(), unique("missing"));
     let error = template.send(&missing, "v").await.unwrap_err();
     assert!(matches!(&error, SendError::UnknownTopic { topic } if *topic == missing), "{error}");

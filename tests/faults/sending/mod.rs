@@ -13,7 +13,9 @@ const IN_SYNC_TIMEOUT: Duration = Duration::from_secs(60);
 /// A cluster with a topic of one partition on every broker, and a template that has sent one record to it.
 async fn start(brokers: usize, settings: &[(&str, &str)]) -> (Kafka, String, KafkaTemplate) {
     let topic = unique("sent");
-    let kafka = Kafka::embedded(Cluster::builder().brokers(brokers).topic(&topic, 1, brokers as i32).start().unwrap());
+    let kafka = Kafka::embedded(
+        Cluster::builder().brokers(brokers).topic(&topic, 1, brokers as i32).start().unwrap(),
+    );
     let config = settings.iter().fold(kafka.config(), |config, (key, value)| config.set(key, value));
     let template = KafkaTemplate::new(&config).await.unwrap();
     template.send(&topic, Text(0)).await.unwrap();
@@ -62,10 +64,12 @@ async fn lost_replies_and_passing_errors_repeat_nothing() {
 
 #[tokio::test]
 async fn in_an_outage_sends_wait_then_the_line_fills_and_afterwards_they_go_in_order() {
-    let (kafka, topic, template) = start(1, &[("queue.buffering.max.messages", "2"), ("max_waiting_sends", "2")]).await;
+    let (kafka, topic, template) =
+        start(1, &[("queue.buffering.max.messages", "2"), ("max_waiting_sends", "2")]).await;
     template.flush().await;
     kafka.cluster().kill(0).unwrap();
-    let [first, second, third, fourth] = [1, 2, 3, 4].map(|number| template.send(&topic, Text(number)).add_callback(drop, |error| panic!("{error}")));
+    let [first, second, third, fourth] = [1, 2, 3, 4]
+        .map(|number| template.send(&topic, Text(number)).add_callback(drop, |error| panic!("{error}")));
     first.await;
     second.await;
     let mut third = Box::pin(third);
@@ -84,7 +88,10 @@ async fn a_send_that_outlasts_its_timeout_says_whether_it_may_have_been_written(
     let (kafka, topic, template) = start(1, &[("delivery.timeout.ms", "3000")]).await;
     kafka.cluster().latency(0, Duration::from_secs(600)).unwrap();
     let unanswered = wait::within("the timeout", template.send(&topic, "stored")).await.unwrap_err();
-    assert!(matches!(unanswered, SendError::TimedOut { .. }) && unanswered.possibly_written(), "{unanswered:?}");
+    assert!(
+        matches!(unanswered, SendError::TimedOut { .. }) && unanswered.possibly_written(),
+        "{unanswered:?}"
+    );
 
     kafka.cluster().kill(0).unwrap();
     let unsent = wait::within("the timeout", template.send(&topic, "never sent")).await.unwrap_err();
@@ -103,7 +110,9 @@ async fn closing_with_every_broker_down_fails_each_send_and_lists_them() {
     }
     drop(failed);
 
-    let Err(Error::Unfinished(left)) = wait::within("the close", template.close()).await else { panic!("nothing was sent") };
+    let Err(Error::Unfinished(left)) = wait::within("the close", template.close()).await else {
+        panic!("nothing was sent")
+    };
     let unsent: Vec<_> = left.unsent.iter().map(|unsent| (unsent.topic.as_str(), unsent.records)).collect();
     assert_eq!(unsent, [(topic.as_str(), 1_000), ("unheard-of", 1)]);
     assert!(awaited.await.unwrap_err().to_string().contains("closed"));
@@ -124,12 +133,12 @@ async fn a_stuck_callback_holds_up_neither_futures_nor_the_close() {
 #[tokio::test]
 async fn after_a_fatal_error_the_send_says_why_and_a_new_producer_takes_over() {
     let (kafka, topic, template) = start(1, &[]).await;
-    kafka.cluster().fail_next("Produce", 1, "CLUSTER_AUTHORIZATION_FAILED").unwrap();
+    kafka.cluster().fail_next("Produce", 1, "OUT_OF_ORDER_SEQUENCE_NUMBER").unwrap();
     let error = wait::within("the failure", template.send(&topic, "refused")).await.unwrap_err();
-    assert!(error.to_string().contains("Cluster authorization failed"), "{error}");
+    assert!(error.to_string().contains("out of order sequence"), "{error}");
 
     wait::ok("a send through the new producer", || template.send(&topic, Text(1)).wait());
-    assert!(!logs::containing(&["the producer has failed", "Cluster authorization failed"]).is_empty());
+    assert!(!logs::containing(&["the producer has failed", "out of order sequence"]).is_empty());
     assert_counts_up_to(&kafka, &topic, 2);
 }
 
@@ -156,4 +165,18 @@ async fn a_dead_letter_topic_that_was_deleted_is_made_again_as_it_was() {
         kafka.delete_topic(&name);
     }
     app.shutdown().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_client_backs_off_while_no_broker_answers() {
+    // It hangs up on everyone, until the template has given up.
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    let (caller, calls) = mpsc::channel();
+    std::thread::spawn(move || listener.incoming().try_for_each(|_| caller.send(())));
+    logs::capture();
+    KafkaTemplate::new(&KafkaConfig::new(&address)).await.unwrap_err();
+
+    let (calls, lines) = (calls.try_iter().count(), logs::containing(&[&address]).len());
+    assert!((2..60).contains(&calls) && lines < 6, "{calls} connections, {lines} lines");
 }
