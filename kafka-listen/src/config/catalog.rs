@@ -53,11 +53,10 @@ const PRODUCER: &str = "
     queuing.strategy request.timeout.ms retries sticky.partitioning.linger.ms transaction.timeout.ms
     transactional.id";
 
-/// Other names, librdkafka's or Java's, and the one that each is stored under.
+/// librdkafka's other names, and the one that each is stored under.
 const ALIASES: &[(&str, &str)] = &[
     ("auto.commit.enable", "enable.auto.commit"),
     ("compression.codec", "compression.type"),
-    ("fetch.max.wait.ms", "fetch.wait.max.ms"),
     ("fetch.message.max.bytes", "max.partition.fetch.bytes"),
     ("max.in.flight", "max.in.flight.requests.per.connection"),
     ("message.send.max.retries", "retries"),

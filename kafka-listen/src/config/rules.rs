@@ -93,6 +93,7 @@ fn translate(name: &str, known: Option<(&'static str, Side)>, value: &str) -> Re
         ("buffer.memory", _) => {
             return for_producer("queue.buffering.max.kbytes", size(value)?.div_ceil(1024));
         }
+        ("fetch.max.wait.ms", _) => ("fetch.wait.max.ms", Side::Consumer),
         (_, Some(known)) => known,
         (_, None) => return Ok(Verdict::Unknown),
     };
