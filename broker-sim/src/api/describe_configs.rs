@@ -21,15 +21,13 @@ type Entries = Vec<DescribeConfigsResourceResult>;
 
 impl Handler for DescribeConfigsRequest {
     async fn handle(self, call: &Call) -> DescribeConfigsResponse {
-        let mut described_in_full = HashSet::new();
+        let mut described = HashSet::new();
         let results = self.resources.iter().filter_map(|asked| {
             let keys: HashSet<&str> =
                 asked.configuration_keys.iter().flatten().map(|key| key.as_str()).collect();
             let resource = resource(asked.resource_type, &asked.resource_name, call);
             // Were repeats answered, a small request could ask for a reply of gigabytes.
-            if keys.is_empty()
-                && resource.as_ref().is_ok_and(|resource| !described_in_full.insert(resource.clone()))
-            {
+            if resource.as_ref().is_ok_and(|resource| !described.insert(resource.clone())) {
                 return None;
             }
             Some(result(

@@ -66,7 +66,7 @@ impl Given {
         let mut resolved = BTreeMap::new();
         let mut folders = BTreeSet::new();
         for (position, Base { file, mut values }) in (0..).zip(bases) {
-            let blame = |problem| blame(file, problem);
+            let blame = |problem: Problem| blame(file.filter(|_| !self.overrules(&problem.name)), problem);
             values.extend(self.common.clone());
             let id = stated_id(&values).map_err(blame)?.unwrap_or(position);
             values.extend(self.by_broker.get(&id).cloned().unwrap_or_default());
@@ -90,6 +90,10 @@ impl Given {
             tracing::info!("passing over settings that mean nothing to broker-sim: {}", names.join(", "));
         }
         Ok(Resolved { cluster: Settings::new(shared.clone(), count), brokers: resolved, shared })
+    }
+
+    fn overrules(&self, name: &str) -> bool {
+        self.by_broker.values().chain([&self.common]).any(|values| values.contains_key(name))
     }
 
     fn read_files(&self, passed_over: &mut BTreeSet<String>) -> Result<Vec<Base<'_>>> {

@@ -220,3 +220,17 @@ fn changes_at_run_time_fail_with_kafkas_codes() {
         Err(ResponseError::InvalidRequest)
     );
 }
+
+#[test]
+fn the_manual_names_each_setting_that_is_honoured() {
+    let manual =
+        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/broker-sim.md")).unwrap();
+    for level in [Level::Broker, Level::Topic, Level::Group] {
+        for row in level.definitions().iter().filter(|row| row.support == definition::Support::Honoured) {
+            let name = row.name.replace("consumer.min.", "consumer.").replace("consumer.max.", "consumer.");
+            let mark = if row.is_dynamic { "**" } else { "" };
+            let is_named = |name| manual.contains(&format!("{mark}`{name}`{mark}"));
+            assert!(is_named(row.name) || is_named(&name), "{}", row.name);
+        }
+    }
+}

@@ -11,6 +11,7 @@
 //! ```
 
 mod call;
+mod failure;
 mod guard;
 mod printable;
 mod records;

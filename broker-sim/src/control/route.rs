@@ -16,13 +16,12 @@ use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
 use super::call::Call;
+use super::failure::Failure;
 use super::guard;
 use super::printable::to_json;
-use crate::{Cluster, Error};
+use crate::Cluster;
 
 const MAX_BODY_BYTES: usize = 64 * 1024;
-
-type Failure = (StatusCode, String);
 
 pub(super) fn router(cluster: Arc<Cluster>) -> Router {
     Router::new().fallback(respond).with_state(cluster)
@@ -31,7 +30,9 @@ pub(super) fn router(cluster: Arc<Cluster>) -> Router {
 async fn respond(State(cluster): State<Arc<Cluster>>, request: Request) -> Response {
     let (status, body) = match serve(cluster, request).await {
         Ok(body) => (StatusCode::OK, body),
-        Err((status, message)) => (status, to_json(&json!({ "error": message })).unwrap_or_default()),
+        Err(Failure { status, message }) => {
+            (status, to_json(&json!({ "error": message })).unwrap_or_default())
+        }
     };
     let headers = [
         (CONTENT_TYPE, "application/json"),
@@ -43,15 +44,19 @@ async fn respond(State(cluster): State<Arc<Cluster>>, request: Request) -> Respo
 
 async fn serve(cluster: Arc<Cluster>, request: Request) -> Result<String, Failure> {
     let (head, body) = request.into_parts();
-    guard::check(&head.headers).map_err(|reason| (StatusCode::FORBIDDEN, reason.to_owned()))?;
-    let too_large =
-        |_| (StatusCode::PAYLOAD_TOO_LARGE, format!("a body can have at most {MAX_BODY_BYTES} bytes"));
+    guard::check(&head.headers).map_err(|reason| Failure::new(StatusCode::FORBIDDEN, reason))?;
+    let too_large = |_| {
+        Failure::new(StatusCode::PAYLOAD_TOO_LARGE, format!("a body can have at most {MAX_BODY_BYTES} bytes"))
+    };
     let body = to_bytes(body, MAX_BODY_BYTES).await.map_err(too_large)?;
     let name = head.uri.path().trim_matches('/');
     let call = parse(name, head.uri.query().unwrap_or_default(), &body)
-        .map_err(|reason| (StatusCode::BAD_REQUEST, reason))?;
+        .map_err(|reason| Failure::new(StatusCode::BAD_REQUEST, reason))?;
     if head.method != Method::POST && !(head.method == Method::GET && call.only_reads()) {
-        return Err((StatusCode::METHOD_NOT_ALLOWED, format!("/{name} takes POST, not {}", head.method)));
+        return Err(Failure::new(
+            StatusCode::METHOD_NOT_ALLOWED,
+            format!("/{name} takes POST, not {}", head.method),
+        ));
     }
 
     // The receiver goes when the client hangs up or the endpoint closes, and that ends a wait.
@@ -60,9 +65,7 @@ async fn serve(cluster: Arc<Cluster>, request: Request) -> Result<String, Failur
         let result = call.run(&cluster, &|| reply.is_closed());
         let _ = reply.send(result);
     });
-    let result =
-        replied.await.map_err(|_| (StatusCode::INTERNAL_SERVER_ERROR, format!("/{name} panicked")))?;
-    result.map_err(|error| (status_of(&error), error.to_string()))
+    replied.await.map_err(|_| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, format!("/{name} panicked")))?
 }
 
 /// The path names the call. Its arguments are in the query string, or else in a JSON body.
@@ -86,22 +89,5 @@ impl<'a> IntoDeserializer<'a, de::value::Error> for Query<'a> {
 
     fn into_deserializer(self) -> Self::Deserializer {
         serde_urlencoded::Deserializer::new(form_urlencoded::parse(self.0.as_bytes()))
-    }
-}
-
-fn status_of(error: &Error) -> StatusCode {
-    match error {
-        Error::Config { .. } | Error::Invalid(_) => StatusCode::BAD_REQUEST,
-        Error::UnknownBroker(_)
-        | Error::UnknownTopic(_)
-        | Error::UnknownPartition { .. }
-        | Error::NoReplica { .. }
-        | Error::UnknownGroup(_)
-        | Error::UnknownMember { .. } => StatusCode::NOT_FOUND,
-        Error::BrokerDown(_) | Error::NoLeader { .. } | Error::NoCoordinator(_) | Error::Refused { .. } => {
-            StatusCode::CONFLICT
-        }
-        Error::Timeout(_) => StatusCode::GATEWAY_TIMEOUT,
-        _ => StatusCode::INTERNAL_SERVER_ERROR,
     }
 }

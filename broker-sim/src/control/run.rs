@@ -1,13 +1,14 @@
 //! Each [`Call`] is one call on the [`Cluster`].
 
+use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::call::Call;
+use super::failure::Failure;
 use super::printable::to_json;
-use super::records;
-use super::wait::Condition;
-use crate::{BrokerInfo, Cluster, Error, Result, TopicInfo};
+use super::{records, wait};
+use crate::{BrokerInfo, Cluster, Result, TopicInfo};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Status {
@@ -19,7 +20,7 @@ pub(crate) struct Status {
 
 impl Call {
     /// Returns the reply's JSON. Blocks, though a wait ends early once `is_abandoned`.
-    pub(super) fn run(self, cluster: &Cluster, is_abandoned: &dyn Fn() -> bool) -> Result<String> {
+    pub(super) fn run(self, cluster: &Cluster, is_abandoned: &dyn Fn() -> bool) -> Result<String, Failure> {
         match self {
             Call::Status {} => reply(Status {
                 bootstrap_servers: cluster.bootstrap_servers(),
@@ -34,9 +35,15 @@ impl Call {
             Call::Groups {} => reply(cluster.groups()?),
             Call::Group { group } => reply(cluster.group(&group)?),
 
-            Call::WaitTopic(condition) => reply(condition.wait(cluster, is_abandoned)?),
-            Call::WaitPartition(condition) => reply(condition.wait(cluster, is_abandoned)?),
-            Call::WaitGroup(condition) => reply(condition.wait(cluster, is_abandoned)?),
+            Call::WaitTopic(it) => {
+                reply(wait::until(cluster, it.timeout, is_abandoned, || it.look(cluster))?)
+            }
+            Call::WaitPartition(it) => {
+                reply(wait::until(cluster, it.timeout, is_abandoned, || it.look(cluster))?)
+            }
+            Call::WaitGroup(it) => {
+                reply(wait::until(cluster, it.timeout, is_abandoned, || it.look(cluster))?)
+            }
 
             Call::Kill { broker } => done(cluster.kill(broker)),
             Call::Stop { broker } => done(cluster.stop(broker)),
@@ -76,11 +83,12 @@ impl Call {
     }
 }
 
-fn done(result: Result<()>) -> Result<String> {
-    result.and_then(|()| reply(json!({})))
+fn done(result: Result<()>) -> Result<String, Failure> {
+    result?;
+    reply(json!({}))
 }
 
 /// Fails only for a path that is not Unicode.
-fn reply(value: impl Serialize) -> Result<String> {
-    to_json(&value).map_err(|error| Error::Invalid(error.to_string()))
+fn reply(value: impl Serialize) -> Result<String, Failure> {
+    to_json(&value).map_err(|error| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
 }

@@ -3,93 +3,103 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use axum::http::StatusCode;
+
 use super::call::{Span, WaitGroup, WaitPartition, WaitTopic};
-use crate::{Cluster, GroupInfo, GroupState, PartitionInfo, Result, TopicInfo};
+use super::failure::Failure;
+use crate::{Cluster, GroupInfo, GroupState, PartitionInfo, TopicInfo};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A look at the cluster, which gives what it saw once the condition holds.
-pub(super) trait Condition {
-    type Seen;
+/// What was seen if the condition holds, or else the first part of it that does not.
+type Look<T> = Result<T, Box<dyn std::error::Error>>;
 
-    fn look(&self, cluster: &Cluster) -> Option<Self::Seen>;
-
-    fn timeout(&self) -> Option<Span>;
-
-    /// `None` if the caller has gone.
-    fn wait(&self, cluster: &Cluster, is_abandoned: &dyn Fn() -> bool) -> Result<Option<Self::Seen>> {
-        let mut seen = None;
-        cluster.wait_until(self.timeout().map_or(DEFAULT_TIMEOUT, |span| span.0), |cluster| {
-            seen = self.look(cluster);
-            seen.is_some() || is_abandoned()
-        })?;
-        Ok(seen)
-    }
-}
-
-impl Condition for WaitTopic {
-    type Seen = TopicInfo;
-
-    fn look(&self, cluster: &Cluster) -> Option<TopicInfo> {
-        cluster.topic(&self.topic).ok().filter(|topic| {
-            let partitions = || topic.partitions.iter();
-            partitions().all(|partition| partition.leader.is_some())
-                && (!self.in_sync
-                    || partitions().all(|partition| partition.isr.len() == partition.replicas.len()))
-                && self.records.is_none_or(|least| {
-                    partitions().map(|partition| partition.high_watermark).sum::<i64>() >= least
-                })
-        })
-    }
-
-    fn timeout(&self) -> Option<Span> {
-        self.timeout
-    }
-}
-
-impl Condition for WaitPartition {
-    type Seen = PartitionInfo;
-
-    fn look(&self, cluster: &Cluster) -> Option<PartitionInfo> {
-        cluster.partition(&self.topic, self.partition).ok().filter(|partition| {
-            partition.leader.is_some_and(|leader| self.leader.is_none_or(|wanted| wanted == leader))
-                && self
-                    .isr
-                    .as_ref()
-                    .is_none_or(|isr| BTreeSet::from_iter(&isr.0) == BTreeSet::from_iter(&partition.isr))
-                && self.high_watermark.is_none_or(|least| partition.high_watermark >= least)
-        })
-    }
-
-    fn timeout(&self) -> Option<Span> {
-        self.timeout
-    }
-}
-
-impl Condition for WaitGroup {
-    type Seen = GroupInfo;
-
-    fn look(&self, cluster: &Cluster) -> Option<GroupInfo> {
-        cluster.group(&self.group).ok().filter(|group| {
-            matches!(group.state, GroupState::Stable | GroupState::Empty)
-                && self.members.is_none_or(|count| group.members.len() == count)
-                && self
-                    .consumed
-                    .as_ref()
-                    .is_none_or(|topic| cluster.topic(topic).is_ok_and(|topic| has_consumed(group, &topic)))
-        })
-    }
-
-    fn timeout(&self) -> Option<Span> {
-        self.timeout
-    }
-}
-
-/// A partition that holds records and has no commit counts as unread, though it adds nothing to the lag.
-fn has_consumed(group: &GroupInfo, topic: &TopicInfo) -> bool {
-    (0..).zip(&topic.partitions).all(|(index, partition)| {
-        let committed =
-            group.committed(&topic.name, index).map_or(partition.start_offset, |commit| commit.offset);
-        partition.leader.is_some() && committed >= partition.high_watermark
+/// Looks until the condition holds, the time is up or the caller has gone.
+pub(super) fn until<T>(
+    cluster: &Cluster,
+    timeout: Option<Span>,
+    is_abandoned: &dyn Fn() -> bool,
+    look: impl Fn() -> Look<T>,
+) -> Result<T, Failure> {
+    let timeout = timeout.map_or(DEFAULT_TIMEOUT, |span| span.0);
+    let mut latest = Err("nothing was seen".into());
+    // A timeout shows in `latest`, with its cause.
+    let _ = cluster.wait_until(timeout, |_| {
+        latest = look();
+        latest.is_ok() || is_abandoned()
+    });
+    let waited = humantime::format_duration(timeout);
+    latest.map_err(|unmet| {
+        Failure::new(StatusCode::GATEWAY_TIMEOUT, format!("timed out after {waited}: {unmet}"))
     })
+}
+
+macro_rules! require {
+    ($holds:expr, $($otherwise:tt)+) => {
+        if !$holds {
+            return Err(format!($($otherwise)+).into());
+        }
+    };
+}
+
+impl WaitTopic {
+    pub(super) fn look(&self, cluster: &Cluster) -> Look<TopicInfo> {
+        let topic = cluster.topic(&self.topic)?;
+        for PartitionInfo { partition, leader, replicas, isr, .. } in &topic.partitions {
+            require!(leader.is_some(), "partition {partition} has no leader");
+            let is_in_sync = isr.len() == replicas.len();
+            require!(
+                is_in_sync || !self.in_sync,
+                "partition {partition} has {isr:?} of {replicas:?} in sync"
+            );
+        }
+        let records: i64 = topic.partitions.iter().map(|partition| partition.high_watermark).sum();
+        require!(
+            self.records.is_none_or(|least| records >= least),
+            "the high watermarks add up to {records}"
+        );
+        Ok(topic)
+    }
+}
+
+impl WaitPartition {
+    pub(super) fn look(&self, cluster: &Cluster) -> Look<PartitionInfo> {
+        let partition = cluster.partition(&self.topic, self.partition)?;
+        let leader = partition.leader.ok_or("the partition has no leader")?;
+        let (isr, committed) = (BTreeSet::from_iter(&partition.isr), partition.high_watermark);
+        require!(self.leader.is_none_or(|wanted| wanted == leader), "the leader is broker {leader}");
+        require!(
+            self.isr.as_ref().is_none_or(|wanted| BTreeSet::from_iter(&wanted.0) == isr),
+            "the ISR is {isr:?}"
+        );
+        require!(
+            self.high_watermark.is_none_or(|least| committed >= least),
+            "the high watermark is {committed}"
+        );
+        Ok(partition)
+    }
+}
+
+impl WaitGroup {
+    pub(super) fn look(&self, cluster: &Cluster) -> Look<GroupInfo> {
+        let group = cluster.group(&self.group)?;
+        let (state, members) = (group.state, group.members.len());
+        require!(matches!(state, GroupState::Stable | GroupState::Empty), "the group is in state {state}");
+        require!(self.members.is_none_or(|wanted| wanted == members), "the group has {members} member(s)");
+        let Some(topic) = &self.consumed else { return Ok(group) };
+        for PartitionInfo { partition, leader, start_offset, high_watermark, .. } in
+            cluster.topic(topic)?.partitions
+        {
+            require!(leader.is_some(), "partition {partition} has no leader");
+            // Without a commit a partition adds nothing to the group's lag, but its records are unread.
+            let next = group
+                .committed(topic, partition)
+                .map_or(start_offset, |commit| commit.offset.max(start_offset));
+            require!(
+                next >= high_watermark,
+                "the group is at {next} of {high_watermark} in partition {partition}"
+            );
+        }
+        Ok(group)
+    }
 }

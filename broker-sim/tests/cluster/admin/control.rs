@@ -170,14 +170,17 @@ fn a_wait_ends_when_its_condition_holds_and_not_before() {
     endpoint.client.write("pair", 0, ["a"]);
     endpoint.client.write("pair", 1, ["b"]);
     endpoint.client.commit("bill ing", "pair", 0, 1, "");
-    for unmet in [
-        "wait-group?group=bill+ing&consumed=pair",
-        "wait-group?group=bill+ing&members=1",
-        "wait-topic?topic=pair&records=3",
-        "wait-topic?topic=later",
-        "wait-partition?topic=pair&partition=0&high_watermark=2",
+    for (wait, unmet) in [
+        ("wait-group?group=bill+ing&consumed=pair", "the group is at 0 of 1 in partition 1"),
+        ("wait-group?group=bill+ing&members=1", "the group has 0 member(s)"),
+        ("wait-topic?topic=pair&records=3", "the high watermarks add up to 2"),
+        ("wait-topic?topic=later", "there is no topic \"later\""),
+        ("wait-partition?topic=pair&partition=0&high_watermark=2", "the high watermark is 1"),
+        ("wait-partition?topic=orders&partition=0&leader=1", "the leader is broker 0"),
+        ("wait-partition?topic=orders&partition=0&isr=0,1", "the ISR is {0, 1, 2}"),
     ] {
-        assert_eq!(endpoint.call(&format!("GET /{unmet}&timeout=20ms")).0, 504, "{unmet}");
+        let error = json!({ "error": format!("timed out after 20ms: {unmet}") });
+        assert_eq!(endpoint.call(&format!("GET /{wait}&timeout=20ms")), (504, error));
     }
 
     let waiting = endpoint.send("GET /wait-group?group=bill%20ing&consumed=pair&timeout=1min", &[], "");

@@ -28,3 +28,15 @@ fn the_manual_lists_exactly_the_apis_that_are_advertised() {
     let listed: Vec<_> = table.take_while(|line| line.starts_with('|')).collect();
     assert!(listed == rows, "the table in {MANUAL} should be:\n{}", rows.join("\n"));
 }
+
+#[cfg(feature = "cli")]
+#[test]
+fn the_manual_has_a_row_for_each_call() {
+    let help =
+        std::process::Command::new(env!("CARGO_BIN_EXE_broker-sim")).arg("--help").output().unwrap().stdout;
+    let (help, manual) = (String::from_utf8(help).unwrap(), std::fs::read_to_string(MANUAL).unwrap());
+    let commands = help.lines().skip_while(|line| *line != "Commands:").skip(1);
+    let commands: Vec<_> = commands.map_while(|line| line.split_whitespace().next()).collect();
+    let undocumented = commands.into_iter().filter(|name| !manual.contains(&format!("\n| `{name}` |")));
+    assert_eq!(undocumented.collect::<Vec<_>>(), ["start", "help"]);
+}
