@@ -1,1 +1,4 @@
-//! Groups and their offsets.
+//! Groups and their offsets, under plain librdkafka consumers.
+
+mod membership;
+mod offsets;
