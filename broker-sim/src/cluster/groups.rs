@@ -112,15 +112,17 @@ impl Cluster {
     /// Removes a member as if its session had timed out. The group rebalances, and the member's next
     /// heartbeat or commit fails with `UNKNOWN_MEMBER_ID`.
     pub fn evict_member(&self, group_id: &str, member_id: &str) -> Result<()> {
-        let broker = self.coordinator(group_id)?.ok_or_else(|| Error::UnknownGroup(group_id.to_owned()))?;
+        let unknown_group = || Error::UnknownGroup(group_id.to_owned());
+        let broker = self.coordinator(group_id)?.ok_or_else(unknown_group)?;
         let (key, group, member) = (group_id.to_owned(), group_id.to_owned(), member_id.to_owned());
         let results = self.block_on(async move {
             let evict = broker.groups.write(&broker, &key, move |groups, step| {
-                groups.leave(step, &group, &[Identity { member_id: &member, instance_id: None }])
+                let who = Identity { member_id: &member, instance_id: None };
+                groups.has_group(&group).then(|| groups.leave(step, &group, &[who]))
             });
             evict.await
         });
-        results.map_err(no_coordinator)?[0]
+        results.map_err(no_coordinator)?.ok_or_else(unknown_group)?[0]
             .map_err(|_| Error::UnknownMember { group: group_id.to_owned(), member: member_id.to_owned() })
     }
 

@@ -83,6 +83,10 @@ impl Group {
 }
 
 impl GroupCoordinator {
+    pub fn has_group(&self, group_id: &str) -> bool {
+        self.groups.contains_key(group_id)
+    }
+
     pub fn list(&self) -> Vec<ListedGroup> {
         let listed = self.groups.iter().map(|(group_id, group)| {
             let protocol_type = match group {
@@ -170,7 +174,7 @@ impl GroupCoordinator {
     }
 
     fn not_found(&self, group_id: &str, wanted: GroupProtocol) -> Refusal {
-        let message = match self.groups.contains_key(group_id) {
+        let message = match self.has_group(group_id) {
             true => format!("Group {group_id} is not a {wanted} group."),
             false => format!("Group {group_id} not found."),
         };

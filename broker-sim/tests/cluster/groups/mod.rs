@@ -40,7 +40,7 @@ fn newcomer() -> JoinGroupRequest {
     JoinGroupRequest::default()
         .with_group_id(text(GROUP))
         .with_session_timeout_ms(600_000)
-        .with_rebalance_timeout_ms(300_000)
+        .with_rebalance_timeout_ms(120_000)
         .with_protocol_type(text("workers"))
         .with_protocols(vec![JoinGroupRequestProtocol::default().with_name(text("plain"))])
 }

@@ -48,11 +48,12 @@ fn a_coordinator_whose_disk_was_full_serves_again() {
     cluster.disk_full(coordinator, true).unwrap();
     let mut connection = client.broker(coordinator);
     assert_eq!(commit_once(&mut connection, 2), Some(NotCoordinator));
-    assert_eq!(connection.call(JOIN_VERSION, &newcomer()).unwrap().error_code, NotCoordinator.code());
+    let founder = newcomer().with_group_id(text("never-stored"));
+    assert_eq!(connection.call(JOIN_VERSION, &founder).unwrap().error_code, NotCoordinator.code());
 
     cluster.disk_full(coordinator, false).unwrap();
-    let group = cluster.group(GROUP).unwrap();
-    assert_eq!((group.state, group.committed(TOPIC, 0).unwrap().offset), (GroupState::Empty, 1));
+    let groups = cluster.groups().unwrap();
+    assert_eq!((groups.len(), groups[0].committed(TOPIC, 0).unwrap().offset), (1, 1));
     assert_eq!(commit_once(&mut connection, 3), None);
 }
 
@@ -89,7 +90,7 @@ fn a_rebalance_goes_on_without_a_member_that_does_not_join_in_time() {
     let call = waiting.send(JOIN_VERSION, &newcomer().with_rebalance_timeout_ms(1)).unwrap();
     wait::equal("the number of members", 2, || cluster.group(GROUP).unwrap().members.len());
 
-    cluster.advance_time(Duration::from_secs(300)).unwrap();
+    cluster.advance_time(Duration::from_secs(120)).unwrap();
     let joined = waiting.receive::<JoinGroupRequest>(JOIN_VERSION, call).unwrap();
     assert_eq!((joined.generation_id, &joined.leader, joined.members.len()), (2, &joined.member_id, 1));
 }
