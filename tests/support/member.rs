@@ -46,7 +46,8 @@ impl ClientContext for Observer {}
 
 impl ConsumerContext for Observer {
     fn post_rebalance(&self, _: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
-        let numbers = |list: &TopicPartitionList| list.elements().iter().map(|it| it.partition()).collect::<Vec<_>>();
+        let numbers =
+            |list: &TopicPartitionList| list.elements().iter().map(|it| it.partition()).collect::<Vec<_>>();
         let seen = &mut *self.seen.lock();
         match rebalance {
             Rebalance::Assign(list) => seen.owned.extend(numbers(list)),
@@ -68,7 +69,13 @@ pub struct Member {
 
 impl Member {
     /// Subscribes to `topic`, with librdkafka's `settings` on top of the protocol's.
-    pub fn join(servers: &str, group: &str, topic: &str, protocol: Protocol, settings: &[(&str, &str)]) -> Self {
+    pub fn join(
+        servers: &str,
+        group: &str,
+        topic: &str,
+        protocol: Protocol,
+        settings: &[(&str, &str)],
+    ) -> Self {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", servers).set("group.id", group);
         config.set("enable.auto.commit", "false").set("auto.offset.reset", "earliest");
@@ -90,7 +97,9 @@ impl Member {
             let observer = polled.context();
             while !observer.is_stopping.load(Ordering::Relaxed) {
                 match polled.poll(Duration::from_millis(20)) {
-                    Some(Ok(record)) => observer.seen.lock().records.push((record.partition(), record.offset())),
+                    Some(Ok(record)) => {
+                        observer.seen.lock().records.push((record.partition(), record.offset()))
+                    }
                     Some(Err(error)) => observer.seen.lock().errors.push(error.to_string()),
                     None => {}
                 }

@@ -13,7 +13,9 @@ impl Handler for ConsumerGroupDescribeRequest {
         let mut response = ConsumerGroupDescribeResponse::default();
         for group_id in self.group_ids {
             let group = match describe(call, &group_id).await {
-                Ok(group) if self.include_authorized_operations => group.with_authorized_operations(GROUP_OPERATIONS),
+                Ok(group) if self.include_authorized_operations => {
+                    group.with_authorized_operations(GROUP_OPERATIONS)
+                }
                 Ok(group) => group,
                 Err(refusal) => refused(refusal),
             };
@@ -23,16 +25,22 @@ impl Handler for ConsumerGroupDescribeRequest {
     }
 
     fn refuse(&self, _version: i16, error: ResponseError) -> ConsumerGroupDescribeResponse {
-        let groups = self.group_ids.iter().map(|group_id| refused(error.into()).with_group_id(group_id.clone()));
+        let groups =
+            self.group_ids.iter().map(|group_id| refused(error.into()).with_group_id(group_id.clone()));
         ConsumerGroupDescribeResponse::default().with_groups(groups.collect())
     }
 }
 
 async fn describe(call: &Call, group_id: &GroupId) -> Result<DescribedGroup, Refusal> {
     let (broker, wanted) = (&call.broker, named(group_id)?);
-    broker.groups.read(broker, group_id, move |groups, step| groups.describe_consumer(step.catalog, &wanted)).await?
+    broker
+        .groups
+        .read(broker, group_id, move |groups, step| groups.describe_consumer(step.catalog, &wanted))
+        .await?
 }
 
 fn refused(refusal: Refusal) -> DescribedGroup {
-    DescribedGroup::default().with_error_code(refusal.error.code()).with_error_message(refusal.message.map(Into::into))
+    DescribedGroup::default()
+        .with_error_code(refusal.error.code())
+        .with_error_message(refusal.message.map(Into::into))
 }

@@ -19,12 +19,18 @@ impl Handler for ConsumerGroupHeartbeatRequest {
     }
 }
 
-async fn heartbeat(request: ConsumerGroupHeartbeatRequest, call: &Call) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
+async fn heartbeat(
+    request: ConsumerGroupHeartbeatRequest,
+    call: &Call,
+) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
     if let Some(flaw) = flaw(&request, call.version) {
         return Err(Refusal::new(ResponseError::InvalidRequest, flaw));
     }
     let (broker, group_id, client) = (&call.broker, request.group_id.clone(), client(call));
-    broker.groups.write(broker, &group_id, move |groups, step| groups.consumer_heartbeat(step, &request, &client)).await?
+    broker
+        .groups
+        .write(broker, &group_id, move |groups, step| groups.consumer_heartbeat(step, &request, &client))
+        .await?
 }
 
 fn flaw(request: &ConsumerGroupHeartbeatRequest, version: i16) -> Option<&'static str> {

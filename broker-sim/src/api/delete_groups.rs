@@ -16,7 +16,8 @@ impl Handler for DeleteGroupsRequest {
         for group_id in &self.groups_names {
             if seen.insert(group_id.as_str()) {
                 let doomed = group_id.clone();
-                let deleted = broker.groups.write(broker, group_id, move |groups, step| groups.delete(step, &doomed));
+                let deleted =
+                    broker.groups.write(broker, group_id, move |groups, step| groups.delete(step, &doomed));
                 results.push(result(group_id, deleted.await.flatten()));
             }
         }

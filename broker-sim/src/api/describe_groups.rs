@@ -14,10 +14,16 @@ impl Handler for DescribeGroupsRequest {
         for group_id in self.groups {
             let wanted = group_id.clone();
             let dead = DescribedGroup::default().with_group_state("Dead".into());
-            let mut group = match broker.groups.read(broker, &group_id, move |groups, _| groups.describe_classic(&wanted)).await {
+            let mut group = match broker
+                .groups
+                .read(broker, &group_id, move |groups, _| groups.describe_classic(&wanted))
+                .await
+            {
                 Ok(Ok(group)) => group,
                 Ok(Err(_)) if call.version < 6 => dead,
-                Ok(Err(missing)) => dead.with_error_code(missing.error.code()).with_error_message(missing.message.map(Into::into)),
+                Ok(Err(missing)) => dead
+                    .with_error_code(missing.error.code())
+                    .with_error_message(missing.message.map(Into::into)),
                 Err(error) => DescribedGroup::default().with_error_code(error.code()),
             };
             if self.include_authorized_operations && group.error_code == 0 {

@@ -17,17 +17,21 @@ const GROUP_KEY: i8 = 0;
 impl Handler for FindCoordinatorRequest {
     async fn handle(self, call: &Call) -> FindCoordinatorResponse {
         let ready = match self.key_type {
-            GROUP_KEY => call.broker.ensure_internal_topic(OFFSETS_TOPIC).map_err(|refusal| Refusal {
-                error: ResponseError::CoordinatorNotAvailable,
-                ..refusal
-            }),
-            _ => Err(Refusal::new(ResponseError::InvalidRequest, "broker-sim coordinates consumer groups only.")),
+            GROUP_KEY => call
+                .broker
+                .ensure_internal_topic(OFFSETS_TOPIC)
+                .map_err(|refusal| Refusal { error: ResponseError::CoordinatorNotAvailable, ..refusal }),
+            _ => Err(Refusal::new(
+                ResponseError::InvalidRequest,
+                "broker-sim coordinates consumer groups only.",
+            )),
         };
         let metadata = call.broker.metadata();
         let find = |key: &str| {
             let partitions = &metadata.topic(OFFSETS_TOPIC)?.partitions;
             let leader = partitions[partition_for(key, partitions.len() as i32) as usize].leader?;
-            let endpoint = metadata.brokers.get(&leader).filter(|broker| broker.alive)?.endpoint(&call.listener)?;
+            let endpoint =
+                metadata.brokers.get(&leader).filter(|broker| broker.alive)?.endpoint(&call.listener)?;
             let coordinator = Coordinator::default().with_node_id(leader.into());
             Some(coordinator.with_host(text(&endpoint.host)).with_port(endpoint.port.into()))
         };
@@ -58,7 +62,8 @@ fn respond(
         find(key).unwrap_or_else(nobody).with_key(key.clone())
     };
     if version >= 4 {
-        return FindCoordinatorResponse::default().with_coordinators(request.coordinator_keys.iter().map(answer).collect());
+        return FindCoordinatorResponse::default()
+            .with_coordinators(request.coordinator_keys.iter().map(answer).collect());
     }
     let found = answer(&request.key);
     FindCoordinatorResponse::default()

@@ -26,7 +26,8 @@ async fn leave(request: &LeaveGroupRequest, call: &Call) -> Result<LeaveGroupRes
         _ => request.members.clone(),
     };
     let results = broker.groups.write(broker, &request.group_id, move |groups, step| {
-        let leavers: Vec<_> = members.iter().map(|who| Identity::new(&who.member_id, &who.group_instance_id)).collect();
+        let leavers: Vec<_> =
+            members.iter().map(|who| Identity::new(&who.member_id, &who.group_instance_id)).collect();
         groups.leave(step, &group_id, &leavers)
     });
     let results = results.await?;

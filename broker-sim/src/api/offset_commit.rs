@@ -2,7 +2,9 @@
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestTopic;
-use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
+use kafka_protocol::messages::offset_commit_response::{
+    OffsetCommitResponsePartition, OffsetCommitResponseTopic,
+};
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 
 use super::group_support::code;
@@ -16,7 +18,10 @@ impl Handler for OffsetCommitRequest {
                 ..10 => metadata.topic(&topic.name).ok_or(ResponseError::UnknownTopicOrPartition)?,
                 _ => metadata.topic_by_id(topic.topic_id).ok_or(ResponseError::UnknownTopicId)?,
             };
-            metadata.partition(&found.name, index).map(|_| found).ok_or(ResponseError::UnknownTopicOrPartition)
+            metadata
+                .partition(&found.name, index)
+                .map(|_| found)
+                .ok_or(ResponseError::UnknownTopicOrPartition)
         };
 
         // The coordinator sees only the partitions that exist.
@@ -24,21 +29,29 @@ impl Handler for OffsetCommitRequest {
         known.topics.retain_mut(|topic| {
             let mut partitions = std::mem::take(&mut topic.partitions);
             partitions.retain(|partition| find(topic, partition.partition_index).is_ok());
-            let Some(Ok(found)) = partitions.first().map(|first| find(topic, first.partition_index)) else { return false };
+            let Some(Ok(found)) = partitions.first().map(|first| find(topic, first.partition_index)) else {
+                return false;
+            };
             (topic.name, topic.partitions) = (text(&found.name), partitions);
             true
         });
         let verdicts = match known.topics.is_empty() {
             true => Ok(Vec::new()),
             false => {
-                let commit = broker.groups.write(broker, &self.group_id, move |groups, step| groups.commit(step, &known, version));
+                let commit = broker
+                    .groups
+                    .write(broker, &self.group_id, move |groups, step| groups.commit(step, &known, version));
                 commit.await.flatten()
             }
         };
         let mut verdicts = verdicts.map(Vec::into_iter);
         respond(&self, |topic, index| {
             find(topic, index)?;
-            verdicts.as_mut().map_err(|error| *error)?.next().unwrap_or(Err(ResponseError::UnknownServerError))
+            verdicts
+                .as_mut()
+                .map_err(|error| *error)?
+                .next()
+                .unwrap_or(Err(ResponseError::UnknownServerError))
         })
     }
 

@@ -1,7 +1,9 @@
 //! OffsetDelete: forgets offsets of topics to which the group is not subscribed.
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::offset_delete_response::{OffsetDeleteResponsePartition, OffsetDeleteResponseTopic};
+use kafka_protocol::messages::offset_delete_response::{
+    OffsetDeleteResponsePartition, OffsetDeleteResponseTopic,
+};
 use kafka_protocol::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
 
 use super::group_support::{code, named};
@@ -20,15 +22,20 @@ impl Handler for OffsetDeleteRequest {
 async fn delete(request: &OffsetDeleteRequest, call: &Call) -> Result<OffsetDeleteResponse, ResponseError> {
     let (broker, group_id, wanted) = (&call.broker, named(&request.group_id)?, request.topics.clone());
     let verdicts = broker.groups.write(broker, &request.group_id, move |groups, step| {
-        let partitions = wanted.iter().flat_map(|t| t.partitions.iter().map(|p| (t.name.as_str(), p.partition_index)));
+        let partitions =
+            wanted.iter().flat_map(|t| t.partitions.iter().map(|p| (t.name.as_str(), p.partition_index)));
         groups.delete_offsets(step, &group_id, &partitions.collect::<Vec<_>>())
     });
     let mut verdicts = verdicts.await??.into_iter();
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut verdicts).map(|(partition, verdict)| {
-            OffsetDeleteResponsePartition::default().with_partition_index(partition.partition_index).with_error_code(code(verdict))
+            OffsetDeleteResponsePartition::default()
+                .with_partition_index(partition.partition_index)
+                .with_error_code(code(verdict))
         });
-        OffsetDeleteResponseTopic::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
+        OffsetDeleteResponseTopic::default()
+            .with_name(topic.name.clone())
+            .with_partitions(partitions.collect())
     });
     Ok(OffsetDeleteResponse::default().with_topics(topics.collect()))
 }

@@ -6,8 +6,8 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_fetch_request::{OffsetFetchRequestGroup, OffsetFetchRequestTopics};
 use kafka_protocol::messages::offset_fetch_response::{
-    OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions, OffsetFetchResponseTopic,
-    OffsetFetchResponseTopics,
+    OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
+    OffsetFetchResponseTopic, OffsetFetchResponseTopics,
 };
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 
@@ -25,7 +25,10 @@ impl Handler for OffsetFetchRequest {
     }
 
     fn refuse(&self, version: i16, error: ResponseError) -> OffsetFetchResponse {
-        respond(groups(self, version).iter().map(|group| answer(group, version, Err(error))).collect(), version)
+        respond(
+            groups(self, version).iter().map(|group| answer(group, version, Err(error))).collect(),
+            version,
+        )
     }
 }
 
@@ -35,7 +38,13 @@ fn groups(request: &OffsetFetchRequest, version: i16) -> Vec<OffsetFetchRequestG
     }
     let topics = request.topics.as_ref().map(|topics| {
         let topics = topics.iter().cloned();
-        topics.map(|t| OffsetFetchRequestTopics::default().with_name(t.name).with_partition_indexes(t.partition_indexes)).collect()
+        topics
+            .map(|t| {
+                OffsetFetchRequestTopics::default()
+                    .with_name(t.name)
+                    .with_partition_indexes(t.partition_indexes)
+            })
+            .collect()
     });
     vec![OffsetFetchRequestGroup::default().with_group_id(request.group_id.clone()).with_topics(topics)]
 }
@@ -55,11 +64,15 @@ async fn fetch(call: &Call, mut group: OffsetFetchRequestGroup, stable: bool) ->
         });
     }
     let mut topics = if stable {
-        let fetch = broker.groups.write(broker, &group_id, move |groups, step| groups.fetch_offsets(step.catalog, &group, true));
+        let fetch = broker
+            .groups
+            .write(broker, &group_id, move |groups, step| groups.fetch_offsets(step.catalog, &group, true));
         // Clients of this API take "not available" as fatal, so Kafka sends them to look for the coordinator.
         fetch.await.map_err(|_| ResponseError::NotCoordinator)??
     } else {
-        let fetch = broker.groups.read(broker, &group_id, move |groups, step| groups.fetch_offsets(step.catalog, &group, false));
+        let fetch = broker
+            .groups
+            .read(broker, &group_id, move |groups, step| groups.fetch_offsets(step.catalog, &group, false));
         fetch.await.map_err(|_| ResponseError::NotCoordinator)??
     };
     topics.append(&mut unknown);
@@ -71,16 +84,21 @@ fn answer(group: &OffsetFetchRequestGroup, version: i16, fetched: Fetched) -> Of
     match fetched {
         Ok(topics) => answer.with_topics(topics),
         Err(error) if version >= 2 => answer.with_error_code(error.code()),
-        Err(error) => answer.with_topics(group.topics.iter().flatten().map(|topic| failed(topic, error)).collect()),
+        Err(error) => {
+            answer.with_topics(group.topics.iter().flatten().map(|topic| failed(topic, error)).collect())
+        }
     }
 }
 
 fn failed(topic: &OffsetFetchRequestTopics, error: ResponseError) -> OffsetFetchResponseTopics {
-    let failed = OffsetFetchResponsePartitions::default().with_committed_offset(-1).with_error_code(error.code());
+    let failed =
+        OffsetFetchResponsePartitions::default().with_committed_offset(-1).with_error_code(error.code());
     OffsetFetchResponseTopics::default()
         .with_name(topic.name.clone())
         .with_topic_id(topic.topic_id)
-        .with_partitions(topic.partition_indexes.iter().map(|index| failed.clone().with_partition_index(*index)).collect())
+        .with_partitions(
+            topic.partition_indexes.iter().map(|index| failed.clone().with_partition_index(*index)).collect(),
+        )
 }
 
 fn respond(mut groups: Vec<OffsetFetchResponseGroup>, version: i16) -> OffsetFetchResponse {

@@ -22,7 +22,11 @@ async fn sync(request: SyncGroupRequest, call: &Call) -> Result<SyncGroupRespons
         return Err(ResponseError::InconsistentGroupProtocol);
     }
     let (broker, group_id) = (&call.broker, named(&request.group_id)?);
-    match broker.groups.park(broker, &group_id, move |groups, step, ticket| groups.sync(step, &request, ticket)).await? {
+    match broker
+        .groups
+        .park(broker, &group_id, move |groups, step, ticket| groups.sync(step, &request, ticket))
+        .await?
+    {
         Reply::Sync(response) => Ok(response),
         Reply::Join(_) => Err(ResponseError::UnknownServerError),
     }

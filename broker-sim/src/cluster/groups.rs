@@ -93,7 +93,8 @@ impl Cluster {
         }
         let mut groups = Vec::new();
         for broker in coordinators.into_values() {
-            let listed = self.block_on(async move { broker.groups.read_all(&broker, GroupCoordinator::list).await });
+            let listed =
+                self.block_on(async move { broker.groups.read_all(&broker, GroupCoordinator::list).await });
             for listed in listed.map_err(no_coordinator)?.into_iter().flatten() {
                 groups.extend(self.find_group(&listed.group_id)?);
             }
@@ -134,11 +135,20 @@ impl Cluster {
         });
         let Some(summary) = summary.map_err(no_coordinator)? else { return Ok(None) };
 
-        let members = summary.members.into_iter().map(|MemberSummary { member_id, instance_id, client, partitions }| {
-            GroupMember { id: member_id, instance_id, client_id: client.id, client_host: client.host, partitions }
-        });
+        let members = summary.members.into_iter().map(
+            |MemberSummary { member_id, instance_id, client, partitions }| GroupMember {
+                id: member_id,
+                instance_id,
+                client_id: client.id,
+                client_host: client.host,
+                partitions,
+            },
+        );
         let offsets = summary.offsets.into_iter().map(|(topic, partition, committed)| {
-            let led = self.leader(&topic, partition).ok().and_then(|leader| leader.partition(&topic, partition).ok());
+            let led = self
+                .leader(&topic, partition)
+                .ok()
+                .and_then(|leader| leader.partition(&topic, partition).ok());
             GroupOffset {
                 lag: led.map(|led| led.high_watermark().saturating_sub(committed.offset)),
                 topic,

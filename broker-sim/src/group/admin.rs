@@ -8,9 +8,9 @@ use kafka_protocol::messages::describe_groups_response::{DescribedGroup, Describ
 use kafka_protocol::messages::list_groups_response::ListedGroup;
 
 use super::context::{Client, text};
-use crate::error::Refusal;
 use super::offsets::Committed;
 use super::{Group, GroupCoordinator, Step, embedded};
+use crate::error::Refusal;
 use crate::shard::Catalog;
 
 /// Where a group stands, by Kafka's names.

@@ -9,7 +9,7 @@ use super::GroupConfig;
 use super::config::ConsumerTiming;
 use super::record::{Key, Value};
 use crate::config::ConfigResource;
-use crate::shard::{Effects, Ticket, Catalog};
+use crate::shard::{Catalog, Effects, Ticket};
 
 /// Who sent a request.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

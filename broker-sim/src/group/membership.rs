@@ -9,9 +9,9 @@ use kafka_protocol::messages::{
 use super::classic::ClassicGroup;
 use super::consumer::{self, ConsumerGroup};
 use super::context::{Client, Context};
-use crate::error::Refusal;
 use super::record::Key;
 use super::{Group, GroupCoordinator, Identity, Step};
+use crate::error::Refusal;
 use crate::shard::Ticket;
 
 /// A JoinGroup request, with what its connection knows about it.

@@ -19,8 +19,8 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use admin::{GroupProtocol, GroupState};
 pub(crate) use admin::MemberSummary;
+pub use admin::{GroupProtocol, GroupState};
 pub(crate) use config::GroupConfig;
 pub(crate) use context::{Client, Reply};
 pub(crate) use identity::Identity;

@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::context::Context;
 use super::record::{Key, Value};
 use crate::shard::schema::{Malformed, Reader, Writer};
-use crate::shard::{NEVER, Catalog};
+use crate::shard::{Catalog, NEVER};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Committed {

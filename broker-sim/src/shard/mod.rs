@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 
 use kafka_protocol::ResponseError;
 
-pub(crate) use machine::{Effects, Machine, NEVER, StateRecord, Step, Ticket, TopicShape, Catalog};
+pub(crate) use machine::{Catalog, Effects, Machine, NEVER, StateRecord, Step, Ticket, TopicShape};
 
 /// The partition that a shard writes to.
 pub(crate) trait Journal {

@@ -67,7 +67,9 @@ impl Control {
                 if known_version < self.stored.len() {
                     world.send(me, sender, Message::Metadata(self.snapshot()));
                 }
-                if self.heard_at.contains_key(&broker) && self.metadata().brokers[&broker].epoch == broker_epoch {
+                if self.heard_at.contains_key(&broker)
+                    && self.metadata().brokers[&broker].epoch == broker_epoch
+                {
                     self.heard_at.insert(broker, world.now);
                     self.controller.unfence(broker);
                 }
@@ -79,7 +81,11 @@ impl Control {
                     world.count("ISR changes refused");
                     world.send(me, sender, Message::Refused(part, proposal));
                 } else {
-                    world.count(if proposal.joining.is_some() { "ISR expansions" } else { "ISR shrinks by lag" });
+                    world.count(if proposal.joining.is_some() {
+                        "ISR expansions"
+                    } else {
+                        "ISR shrinks by lag"
+                    });
                 }
             }
             _ => unreachable!("not a message for the controller"),

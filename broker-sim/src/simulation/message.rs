@@ -62,21 +62,34 @@ pub(super) enum GroupRequest {
     Heartbeat(HeartbeatRequest),
     ConsumerHeartbeat(ConsumerGroupHeartbeatRequest),
     Commit(OffsetCommitRequest),
-    FetchOffsets { stable: bool },
+    FetchOffsets {
+        stable: bool,
+    },
     /// Removes one of the members, as `Cluster::evict_member` does.
-    Evict { nth: usize },
+    Evict {
+        nth: usize,
+    },
 }
 
 #[derive(Debug)]
 pub(super) enum Response {
     Done,
     Written(Sighting),
-    Records { records: Vec<Sighting>, last_epoch: Option<i32> },
+    Records {
+        records: Vec<Sighting>,
+        last_epoch: Option<i32>,
+    },
     Diverged(EpochEnd),
     Joined(Box<JoinGroupResponse>),
     Synced(Box<SyncGroupResponse>),
     ConsumerHeartbeat(Box<ConsumerGroupHeartbeatResponse>),
     /// `record` holds the commit in `__consumer_offsets`.
-    Committed { leader_epoch: i32, record: Sighting },
-    Offsets { leader_epoch: i32, offsets: Vec<(i32, i64)> },
+    Committed {
+        leader_epoch: i32,
+        record: Sighting,
+    },
+    Offsets {
+        leader_epoch: i32,
+        offsets: Vec<(i32, i64)>,
+    },
 }

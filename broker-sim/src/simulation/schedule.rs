@@ -8,29 +8,48 @@ use super::message::Address;
 #[derive(Debug, Clone)]
 pub(super) enum Fault {
     /// The process dies, and its disk keeps what was written. Unless that is `noticed`, its session runs out.
-    Kill { broker: i32, noticed: bool },
+    Kill {
+        broker: i32,
+        noticed: bool,
+    },
     PowerLoss(i32),
     Restart(i32),
     /// Every broker and the controller die at once, and start again.
-    Blackout { power_loss: bool },
+    Blackout {
+        power_loss: bool,
+    },
     Isolate(i32),
     Cut(Address, Address),
-    Slow { broker: i32, by_ms: i64 },
+    Slow {
+        broker: i32,
+        by_ms: i64,
+    },
     /// Ends a broker's isolation, cuts and slowness.
     Heal(i32),
     DiskFull(i32, bool),
-    DropMessages { percent: u8 },
-    LoseReplies { percent: u8 },
+    DropMessages {
+        percent: u8,
+    },
+    LoseReplies {
+        percent: u8,
+    },
     ElectPreferred,
     MoveLeader(Part, i32),
     Reassign(Part, Vec<i32>),
     CancelReassignment(Part),
     /// Retention deletes what has been acknowledged and read.
     Trim(Part),
-    Evict { nth: usize },
+    Evict {
+        nth: usize,
+    },
     /// A client stands still, and then goes on as if nothing had happened.
-    Freeze { client: usize, for_ms: i64 },
-    Reincarnate { client: usize },
+    Freeze {
+        client: usize,
+        for_ms: i64,
+    },
+    Reincarnate {
+        client: usize,
+    },
 }
 
 const KINDS: usize = 16;

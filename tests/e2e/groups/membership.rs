@@ -49,7 +49,15 @@ fn under_the_consumer_protocol_a_member_gives_up_only_what_moves() {
 fn a_static_member_restarts_without_a_rebalance_and_fences_its_twin() {
     let kafka = Kafka::start();
     let (topic, group) = (kafka.topic("pinned", 4), unique("pods"));
-    let pod = |name| Member::join(kafka.bootstrap_servers(), &group, &topic, Protocol::Eager, &[("group.instance.id", name)]);
+    let pod = |name| {
+        Member::join(
+            kafka.bootstrap_servers(),
+            &group,
+            &topic,
+            Protocol::Eager,
+            &[("group.instance.id", name)],
+        )
+    };
     let steady = pod("pod-0");
     Member::await_shares(&[&steady], &[4]);
     let old = pod("pod-1");
@@ -61,6 +69,8 @@ fn a_static_member_restarts_without_a_rebalance_and_fences_its_twin() {
     Member::await_shares(&[&steady, &new], &[2, 2]);
     let twin = pod("pod-1");
     Member::await_shares(&[&steady, &twin], &[2, 2]);
-    wait::until("the twin to be fenced", || new.seen().errors.iter().any(|error| error.to_lowercase().contains("fatal")));
+    wait::until("the twin to be fenced", || {
+        new.seen().errors.iter().any(|error| error.to_lowercase().contains("fatal"))
+    });
     assert_eq!(steady.seen().revoked, revoked);
 }

@@ -31,7 +31,8 @@ fn a_commit_is_a_record_in_the_offsets_topic() {
     let string = |text: &str| [&(text.len() as i16).to_be_bytes(), text.as_bytes()].concat();
     let key = [&[0, 1][..], &string(&group), &string(&topic), &[0; 4]].concat();
     let records = kafka.read(OFFSETS_TOPIC);
-    let commit = records.iter().find(|record| record.key.as_deref() == Some(&key)).expect("the commit's record");
+    let commit =
+        records.iter().find(|record| record.key.as_deref() == Some(&key)).expect("the commit's record");
     // A version, and then the offset.
     assert_eq!(commit.value.as_ref().unwrap()[2..10], 42i64.to_be_bytes());
 }
@@ -50,7 +51,9 @@ fn a_group_is_listed_described_with_its_lag_and_reset_to_an_offset() {
     wait::equal("the group's state", "Empty", || kafka.describe_group(&group).group_state.to_string());
     kafka.commit(&group, &topic, 0, 80, "");
     let member = Member::join(kafka.bootstrap_servers(), &group, &topic, Protocol::Cooperative, &[]);
-    wait::equal("the records read", Vec::from_iter((80..100).map(|offset| (0, offset))), || member.seen().records);
+    wait::equal("the records read", Vec::from_iter((80..100).map(|offset| (0, offset))), || {
+        member.seen().records
+    });
 }
 
 #[test]

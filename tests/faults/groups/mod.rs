@@ -101,7 +101,9 @@ fn an_evicted_member_loses_its_partitions_and_joins_again(protocol: Protocol) {
     assert_eq!(owned, victim.partitions.iter().map(|(_, partition)| *partition).collect());
 
     kafka.cluster().evict_member(GROUP, &victim.id).unwrap();
-    wait::until("the partitions to be lost", || owned.iter().all(|lost| second.seen().revoked.contains(lost)));
+    wait::until("the partitions to be lost", || {
+        owned.iter().all(|lost| second.seen().revoked.contains(lost))
+    });
     Member::await_shares(&[&first, &second], &[2, 2]);
     assert!(stable(&kafka, 2).generation > before.generation);
 }

@@ -31,14 +31,23 @@ fn assert_has_line(lines: &[String], start: &str) {
 fn a_group_is_listed_described_with_its_lag_reset_and_deleted() {
     let kafka = start();
     let groups = |arguments| run(&kafka, "consumer-groups", arguments);
-    let consume = |count| run(&kafka, "console-consumer", &format!("--topic {TOPIC} --group {GROUP} --from-beginning --max-messages {count}"));
+    let consume = |count| {
+        run(
+            &kafka,
+            "console-consumer",
+            &format!("--topic {TOPIC} --group {GROUP} --from-beginning --max-messages {count}"),
+        )
+    };
     assert_eq!(consume(95).last().unwrap(), "94");
     assert_eq!(groups("--list"), [GROUP]);
     assert_has_line(&groups("--describe --group lottery"), "lottery invoices 0 95 100 5");
 
     groups("--reset-offsets --group lottery --topic invoices --to-offset 80 --execute");
     assert_eq!(consume(2), ["80", "81"]);
-    assert_has_line(&groups("--delete --group lottery"), "Deletion of requested consumer groups ('lottery') was successful");
+    assert_has_line(
+        &groups("--delete --group lottery"),
+        "Deletion of requested consumer groups ('lottery') was successful",
+    );
     assert_eq!(kafka.cluster().groups().unwrap(), []);
 }
 
@@ -61,7 +70,9 @@ fn the_java_client_and_the_group_tool_speak_the_consumer_protocol() {
 #[test]
 fn kafka_decodes_every_kind_of_record_in_the_offsets_topic() {
     let kafka = start();
-    let join = |topic, protocol, client| Member::join(kafka.bootstrap_servers(), GROUP, topic, protocol, &[("client.id", client)]);
+    let join = |topic, protocol, client| {
+        Member::join(kafka.bootstrap_servers(), GROUP, topic, protocol, &[("client.id", client)])
+    };
     let old = join(TOPIC, Protocol::Cooperative, "old-client");
     Member::await_shares(&[&old], &[1]);
     old.commit(0, 80, "a note").unwrap();

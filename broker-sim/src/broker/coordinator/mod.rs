@@ -123,11 +123,17 @@ impl<M: Hosted> Coordinator<M> {
     }
 
     /// The inbox of a partition that this broker leads. Starts a tenure if none is running in this epoch.
-    fn inbox(&self, broker: &Arc<Broker>, index: i32) -> Result<mpsc::UnboundedSender<Job<M>>, ResponseError> {
+    fn inbox(
+        &self,
+        broker: &Arc<Broker>,
+        index: i32,
+    ) -> Result<mpsc::UnboundedSender<Job<M>>, ResponseError> {
         let partition = broker.partition(M::TOPIC, index).map_err(|_| ResponseError::NotCoordinator)?;
         let mut tenures = self.tenures.lock();
         let epoch = partition.leader_epoch().ok_or(ResponseError::NotCoordinator)?;
-        if let Some((_, inbox)) = tenures.get(&index).filter(|(known, inbox)| *known == epoch && !inbox.is_closed()) {
+        if let Some((_, inbox)) =
+            tenures.get(&index).filter(|(known, inbox)| *known == epoch && !inbox.is_closed())
+        {
             return Ok(inbox.clone());
         }
         let (inbox, jobs) = mpsc::unbounded_channel();

@@ -8,9 +8,9 @@ use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeart
 
 use super::member::{Member, Progress, Subscription};
 use super::{Assignor, ConsumerGroup, Partitions, by_topic, target};
+use crate::error::Refusal;
 use crate::group::Identity;
 use crate::group::context::{Client, Context, text};
-use crate::error::Refusal;
 
 /// The member epoch of a first heartbeat.
 pub(in crate::group) const JOINING: i32 = 0;

@@ -9,10 +9,10 @@ use kafka_protocol::messages::consumer_protocol_assignment::TopicPartition;
 
 use super::member::{ClassicTerms, Member, Progress, Subscription};
 use super::{ConsumerGroup, Partitions, by_topic};
+use crate::error::Refusal;
 use crate::group::GroupState;
 use crate::group::classic::{self, ClassicGroup};
 use crate::group::context::{Client, Context, text};
-use crate::error::Refusal;
 use crate::group::embedded::{self, Protocol};
 use crate::shard::Catalog;
 

@@ -25,7 +25,7 @@ use super::admin::Summary;
 use super::context::text;
 use super::*;
 use crate::config::{ConfigResource, Overrides, Settings};
-use crate::shard::{Env, Journal, Outcome, Shard, Ticket, TopicShape, Catalog, Wait};
+use crate::shard::{Catalog, Env, Journal, Outcome, Shard, Ticket, TopicShape, Wait};
 
 const GROUP: &str = "lottery";
 const TOPIC: &str = "invoices";
@@ -143,7 +143,8 @@ impl Rig {
     }
 
     fn summary(&mut self) -> Option<Summary> {
-        self.drive(|shard, env| shard.submit(env, Wait::Loaded, |m, step, _| m.summary(step.catalog, GROUP))).1
+        self.drive(|shard, env| shard.submit(env, Wait::Loaded, |m, step, _| m.summary(step.catalog, GROUP)))
+            .1
     }
 
     fn state(&mut self) -> (GroupProtocol, GroupState, usize) {

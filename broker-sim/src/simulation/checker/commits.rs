@@ -9,11 +9,15 @@ use super::{Anomaly, Commit, Operation};
 
 pub(super) fn check(operations: &[Operation]) -> Vec<Anomaly> {
     // A group that has gone back to an earlier state may have two owners for a partition.
-    let operations = operations.split(|operation| *operation == Operation::GroupStateLost).next().unwrap_or_default();
-    let refused: BTreeSet<Commit> = operations
-        .iter()
-        .filter_map(|operation| if let Operation::CommitRefused { commit } = operation { Some(*commit) } else { None })
-        .collect();
+    let operations =
+        operations.split(|operation| *operation == Operation::GroupStateLost).next().unwrap_or_default();
+    let refused: BTreeSet<Commit> =
+        operations
+            .iter()
+            .filter_map(|operation| {
+                if let Operation::CommitRefused { commit } = operation { Some(*commit) } else { None }
+            })
+            .collect();
 
     let mut anomalies = Vec::new();
     // Each commit that was acknowledged or fetched: when, and by the coordinator of which epoch.
@@ -26,16 +30,20 @@ pub(super) fn check(operations: &[Operation]) -> Vec<Anomaly> {
         };
         let (leader_epoch, commits) = match operation {
             Operation::Committed { began, leader_epoch, commit, .. } => {
-                let newer = newest_before(*began, i32::MAX, commit.partition).filter(|newest| newest > commit);
+                let newer =
+                    newest_before(*began, i32::MAX, commit.partition).filter(|newest| newest > commit);
                 anomalies.extend(newer.map(|after| Anomaly::ZombieCommit { accepted: *commit, after }));
                 (leader_epoch, std::slice::from_ref(commit))
             }
             Operation::FetchedOffsets { began, leader_epoch, commits } => {
                 for partition in 0..crate::simulation::TOPIC_PARTITIONS {
                     let fetched = commits.iter().copied().find(|commit| commit.partition == partition);
-                    let missed = newest_before(*began, *leader_epoch, partition).filter(|newest| Some(*newest) > fetched);
+                    let missed = newest_before(*began, *leader_epoch, partition)
+                        .filter(|newest| Some(*newest) > fetched);
                     anomalies.extend(missed.map(|missed| Anomaly::StaleOffsets { missed, fetched }));
-                    anomalies.extend(fetched.filter(|commit| refused.contains(commit)).map(Anomaly::RefusedCommitFetched));
+                    anomalies.extend(
+                        fetched.filter(|commit| refused.contains(commit)).map(Anomaly::RefusedCommitFetched),
+                    );
                 }
                 (leader_epoch, &commits[..])
             }

@@ -23,7 +23,9 @@ impl Ledger {
         }
         match self.committed.entry(record.part).or_default().insert(record.offset, record) {
             None => _ = self.unaudited.insert(record.part),
-            Some(other) if other != record => self.anomalies.push(Anomaly::ReplicasDisagree { broker, record }),
+            Some(other) if other != record => {
+                self.anomalies.push(Anomaly::ReplicasDisagree { broker, record })
+            }
             Some(_) => {}
         }
     }
@@ -44,7 +46,8 @@ impl Ledger {
     /// Checks the log of a member of the ISR. Logs that share a record share all before it.
     pub fn audit(&mut self, part: Part, broker: i32, log: Option<&Log>) {
         let Some((_, &record)) = self.committed.get(&part).and_then(BTreeMap::last_key_value) else { return };
-        if !log.is_some_and(|log| record.offset < log.start_offset() || log.at(record.offset) == Some(record)) {
+        if !log.is_some_and(|log| record.offset < log.start_offset() || log.at(record.offset) == Some(record))
+        {
             self.anomalies.push(Anomaly::IsrLacksRecord { broker, record });
         }
     }

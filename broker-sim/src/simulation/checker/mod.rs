@@ -32,16 +32,38 @@ pub(super) struct Commit {
 /// `began` is the length of the history when the request was sent, and `leader_epoch` is the coordinator's.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Operation {
-    Acknowledged { process: u64, record: Sighting },
+    Acknowledged {
+        process: u64,
+        record: Sighting,
+    },
     /// A send has certainly failed.
-    Refused { value: u64 },
+    Refused {
+        value: u64,
+    },
     /// By the partition's one reader.
-    Polled { records: Vec<Sighting> },
+    Polled {
+        records: Vec<Sighting>,
+    },
     /// All that the partition holds in the end.
-    Drained { part: Part, start_offset: i64, records: Vec<Sighting> },
-    Committed { began: usize, leader_epoch: i32, commit: Commit, record: Sighting },
-    CommitRefused { commit: Commit },
-    FetchedOffsets { began: usize, leader_epoch: i32, commits: Vec<Commit> },
+    Drained {
+        part: Part,
+        start_offset: i64,
+        records: Vec<Sighting>,
+    },
+    Committed {
+        began: usize,
+        leader_epoch: i32,
+        commit: Commit,
+        record: Sighting,
+    },
+    CommitRefused {
+        commit: Commit,
+    },
+    FetchedOffsets {
+        began: usize,
+        leader_epoch: i32,
+        commits: Vec<Commit>,
+    },
     /// Every in-sync replica of `__consumer_offsets` has lost some of it.
     GroupStateLost,
 }
@@ -65,16 +87,30 @@ pub(super) enum Anomaly {
     /// A send landed before an earlier one of its producer.
     NonmonotonicSend(Sighting),
     /// A commit was accepted from a member after one from the partition's next owner.
-    ZombieCommit { accepted: Commit, after: Commit },
+    ZombieCommit {
+        accepted: Commit,
+        after: Commit,
+    },
     /// A fetch of offsets gave something older than a commit that was known to be stored.
-    StaleOffsets { missed: Commit, fetched: Option<Commit> },
+    StaleOffsets {
+        missed: Commit,
+        fetched: Option<Commit>,
+    },
     RefusedCommitFetched(Commit),
     /// A broker has this below its high watermark, where another had something else.
-    ReplicasDisagree { broker: i32, record: Sighting },
+    ReplicasDisagree {
+        broker: i32,
+        record: Sighting,
+    },
     /// The controller could elect a broker that lacks a committed record.
-    IsrLacksRecord { broker: i32, record: Sighting },
+    IsrLacksRecord {
+        broker: i32,
+        record: Sighting,
+    },
     /// The cluster did not recover once the faults had ended.
-    Stuck { waiting_for: &'static str },
+    Stuck {
+        waiting_for: &'static str,
+    },
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -112,9 +148,12 @@ impl History {
     }
 
     fn polled(&self) -> impl Iterator<Item = Sighting> {
-        self.0.iter().flat_map(|operation| match operation {
-            Operation::Polled { records } => &records[..],
-            _ => &[],
-        }).copied()
+        self.0
+            .iter()
+            .flat_map(|operation| match operation {
+                Operation::Polled { records } => &records[..],
+                _ => &[],
+            })
+            .copied()
     }
 }

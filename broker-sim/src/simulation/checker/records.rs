@@ -36,9 +36,12 @@ pub(super) fn check(history: &History, excused: &BTreeSet<Sighting>) -> Vec<Anom
     for &record in &seen {
         let clash = by_offset.insert((record.part, record.offset), record);
         anomalies.extend(clash.map(|other| Anomaly::InconsistentOffsets(other, record)));
-        anomalies.extend(by_value.insert(record.value, record).map(|other| Anomaly::Duplicate(other, record)));
+        anomalies
+            .extend(by_value.insert(record.value, record).map(|other| Anomaly::Duplicate(other, record)));
     }
-    anomalies.extend(read.iter().filter(|record| refused.contains(&record.value)).copied().map(Anomaly::AbortedRead));
+    anomalies.extend(
+        read.iter().filter(|record| refused.contains(&record.value)).copied().map(Anomaly::AbortedRead),
+    );
 
     for record in acknowledged {
         let was_deleted = start_offsets.get(&record.part).is_some_and(|start| record.offset < *start);

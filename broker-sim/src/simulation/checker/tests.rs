@@ -59,7 +59,10 @@ fn each_anomaly_of_commits_is_found() {
     let fetched = |began, leader_epoch, commit| FetchedOffsets { began, leader_epoch, commits: vec![commit] };
     let check = commits::check;
     assert_eq!(check(&[committed(0, new), committed(1, old)]), [ZombieCommit { accepted: old, after: new }]);
-    assert_eq!(check(&[committed(0, new), fetched(1, 1, old)]), [StaleOffsets { missed: new, fetched: Some(old) }]);
+    assert_eq!(
+        check(&[committed(0, new), fetched(1, 1, old)]),
+        [StaleOffsets { missed: new, fetched: Some(old) }]
+    );
     assert_eq!(check(&[CommitRefused { commit: old }, fetched(1, 1, old)]), [RefusedCommitFetched(old)]);
     // A fetch that overlaps the commit, and one from a deposed coordinator.
     assert_eq!(check(&[committed(0, new), fetched(0, 1, old), fetched(2, 0, old)]), []);
@@ -71,6 +74,7 @@ fn the_ledger_finds_replicas_that_disagree_or_lack_a_record() {
     ledger.commit(0, at(0, 1));
     ledger.audit(PART, 1, Some(&Log::new(PART)));
     ledger.commit(2, at(0, 2));
-    let expected = [IsrLacksRecord { broker: 1, record: at(0, 1) }, ReplicasDisagree { broker: 2, record: at(0, 2) }];
+    let expected =
+        [IsrLacksRecord { broker: 1, record: at(0, 1) }, ReplicasDisagree { broker: 2, record: at(0, 2) }];
     assert_eq!(ledger.anomalies, expected);
 }

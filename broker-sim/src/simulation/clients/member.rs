@@ -43,7 +43,12 @@ pub(in crate::simulation) struct Member {
 }
 
 impl Member {
-    pub fn new(protocols: Protocols, topic_id: Uuid, instance_id: Option<StrBytes>, world: &mut Surroundings) -> Self {
+    pub fn new(
+        protocols: Protocols,
+        topic_id: Uuid,
+        instance_id: Option<StrBytes>,
+        world: &mut Surroundings,
+    ) -> Self {
         let (phase, member_id) = match (protocols, world.rng.bool()) {
             (Protocols::Classic, _) | (Protocols::Mixed, true) => (Phase::Join, StrBytes::new()),
             _ => (Phase::Consumer, world.serial().to_string().into()),
@@ -110,7 +115,8 @@ impl Member {
                 world.history.record(Operation::Committed { began, leader_epoch, commit, record });
             }
             Response::Offsets { leader_epoch, offsets } => {
-                let commits = offsets.into_iter().map(|(partition, offset)| Commit { partition, offset }).collect();
+                let commits =
+                    offsets.into_iter().map(|(partition, offset)| Commit { partition, offset }).collect();
                 world.history.record(Operation::FetchedOffsets { began, leader_epoch, commits });
             }
             other => unreachable!("{other:?} does not answer a member"),
@@ -123,7 +129,9 @@ impl Member {
         self.owes_heartbeat = true;
         let is_forgotten = matches!(error, UnknownMemberId | FencedInstanceId | GroupIdNotFound);
         let is_behind = matches!(error, IllegalGeneration | RebalanceInProgress | FencedMemberEpoch);
-        if let Some(commit) = self.committing.filter(|_| is_forgotten || is_behind || error == StaleMemberEpoch) {
+        if let Some(commit) =
+            self.committing.filter(|_| is_forgotten || is_behind || error == StaleMemberEpoch)
+        {
             world.count("commits fenced");
             world.history.record(Operation::CommitRefused { commit });
         }

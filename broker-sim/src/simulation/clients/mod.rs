@@ -89,7 +89,9 @@ impl Connection {
         let Some(leader) = self.leader else { return };
         let request = self.client.request(self.leader_epoch, world);
         let parked_ms = match &request {
-            Request::Group(request) if matches!(**request, GroupRequest::Join(_)) => REBALANCE_TIMEOUT_MS.into(),
+            Request::Group(request) if matches!(**request, GroupRequest::Join(_)) => {
+                REBALANCE_TIMEOUT_MS.into()
+            }
             _ => 0,
         };
         let deadline = world.now + REQUEST_TIMEOUT_MS + parked_ms;

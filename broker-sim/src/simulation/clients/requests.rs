@@ -4,11 +4,13 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::consumer_group_heartbeat_request::TopicPartitions;
 use kafka_protocol::messages::consumer_protocol_assignment::TopicPartition as Assigned;
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
-use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
+use kafka_protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
 use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use kafka_protocol::messages::{
-    ConsumerGroupHeartbeatRequest, ConsumerProtocolAssignment, ConsumerProtocolSubscription, HeartbeatRequest,
-    JoinGroupRequest, OffsetCommitRequest, SyncGroupRequest,
+    ConsumerGroupHeartbeatRequest, ConsumerProtocolAssignment, ConsumerProtocolSubscription,
+    HeartbeatRequest, JoinGroupRequest, OffsetCommitRequest, SyncGroupRequest,
 };
 use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
 use uuid::Uuid;
@@ -36,9 +38,10 @@ fn name<T: From<StrBytes>>(name: &'static str) -> T {
 impl Credentials {
     /// The member is an eager one, so it owns nothing when it joins.
     pub fn join(&self) -> GroupRequest {
-        let subscription = ConsumerProtocolSubscription::default()
-            .with_topics(vec![name(TOPIC)]);
-        let protocol = JoinGroupRequestProtocol::default().with_name(name("roundrobin")).with_metadata(embed(&subscription));
+        let subscription = ConsumerProtocolSubscription::default().with_topics(vec![name(TOPIC)]);
+        let protocol = JoinGroupRequestProtocol::default()
+            .with_name(name("roundrobin"))
+            .with_metadata(embed(&subscription));
         let request = JoinGroupRequest::default()
             .with_group_id(name(GROUP))
             .with_member_id(self.member_id.clone())
@@ -53,10 +56,13 @@ impl Credentials {
     /// A leader deals the partitions out to `members`, starting elsewhere in each generation.
     pub fn sync(&self, members: &[StrBytes]) -> GroupRequest {
         let shares = (0..).zip(members).map(|(seat, member_id)| {
-            let share = (0..TOPIC_PARTITIONS).filter(|index| (index + self.generation) % members.len() as i32 == seat);
+            let share = (0..TOPIC_PARTITIONS)
+                .filter(|index| (index + self.generation) % members.len() as i32 == seat);
             let topic = Assigned::default().with_topic(name(TOPIC)).with_partitions(share.collect());
             let assignment = ConsumerProtocolAssignment::default().with_assigned_partitions(vec![topic]);
-            SyncGroupRequestAssignment::default().with_member_id(member_id.clone()).with_assignment(embed(&assignment))
+            SyncGroupRequestAssignment::default()
+                .with_member_id(member_id.clone())
+                .with_assignment(embed(&assignment))
         });
         let request = SyncGroupRequest::default()
             .with_group_id(name(GROUP))
@@ -90,13 +96,17 @@ impl Credentials {
     }
 
     pub fn commit(&self, partition: i32, offset: i64) -> GroupRequest {
-        let partition = OffsetCommitRequestPartition::default().with_partition_index(partition).with_committed_offset(offset);
+        let partition = OffsetCommitRequestPartition::default()
+            .with_partition_index(partition)
+            .with_committed_offset(offset);
         let request = OffsetCommitRequest::default()
             .with_group_id(name(GROUP))
             .with_member_id(self.member_id.clone())
             .with_group_instance_id(self.instance_id.clone())
             .with_generation_id_or_member_epoch(self.generation)
-            .with_topics(vec![OffsetCommitRequestTopic::default().with_name(name(TOPIC)).with_partitions(vec![partition])]);
+            .with_topics(vec![
+                OffsetCommitRequestTopic::default().with_name(name(TOPIC)).with_partitions(vec![partition]),
+            ]);
         GroupRequest::Commit(request)
     }
 }
@@ -104,7 +114,8 @@ impl Credentials {
 /// The partitions in a classic member's assignment.
 pub(super) fn assigned(mut assignment: Bytes) -> Vec<i32> {
     let Ok(version) = assignment.try_get_i16() else { return Vec::new() };
-    let assignment = ConsumerProtocolAssignment::decode(&mut assignment, version).expect("an assignment decodes");
+    let assignment =
+        ConsumerProtocolAssignment::decode(&mut assignment, version).expect("an assignment decodes");
     assignment.assigned_partitions.into_iter().flat_map(|topic| topic.partitions).collect()
 }
 

@@ -72,14 +72,24 @@ impl Coordinator {
         let mut machine = GroupCoordinator::new(process.config.groups.clone(), world.rng.u64(..));
         for entry in log.entries(0, i64::MAX) {
             let Body::State(records) = &entry.body else { unreachable!("only coordinators write here") };
-            records.iter().try_for_each(|record| machine.replay(record.clone())).expect("records can be replayed");
+            records
+                .iter()
+                .try_for_each(|record| machine.replay(record.clone()))
+                .expect("records can be replayed");
         }
-        let shard =
-            with_env(process, replica, log, world, |env, next| Shard::new(machine, next.offset, WRITE_TIMEOUT_MS, env));
+        let shard = with_env(process, replica, log, world, |env, next| {
+            Shard::new(machine, next.offset, WRITE_TIMEOUT_MS, env)
+        });
         *slot = Some(Coordinator { leader_epoch, shard, waiting: BTreeMap::new() });
     }
 
-    pub fn tick(&mut self, process: &Process, replica: &mut Replica, log: &mut Log, world: &mut Surroundings) {
+    pub fn tick(
+        &mut self,
+        process: &Process,
+        replica: &mut Replica,
+        log: &mut Log,
+        world: &mut Surroundings,
+    ) {
         with_env(process, replica, log, world, |env, _| self.shard.on_timer(env));
     }
 
@@ -99,7 +109,9 @@ impl Coordinator {
         };
         let leader_epoch = self.leader_epoch;
         let (ticket, result) = with_env(process, replica, log, world, |env, record| {
-            self.shard.submit(env, wait, |groups, step, ticket| decide(groups, step, ticket, request, leader_epoch, record))
+            self.shard.submit(env, wait, |groups, step, ticket| {
+                decide(groups, step, ticket, request, leader_epoch, record)
+            })
         });
         self.waiting.insert(ticket, (call, result));
     }
@@ -130,24 +142,35 @@ fn decide(
     const VERSION: i16 = 9;
     let client = &Client::default();
     match request {
-        GroupRequest::Join(request) => groups.join(step, &Join { request: &request, version: VERSION, client, ticket }),
+        GroupRequest::Join(request) => {
+            groups.join(step, &Join { request: &request, version: VERSION, client, ticket })
+        }
         GroupRequest::Sync(request) => groups.sync(step, &request, ticket),
         GroupRequest::Heartbeat(request) => groups.heartbeat(step, &request)?,
         GroupRequest::ConsumerHeartbeat(request) => {
-            return Ok(Response::ConsumerHeartbeat(groups.consumer_heartbeat(step, &request, client)?.into()));
+            return Ok(Response::ConsumerHeartbeat(
+                groups.consumer_heartbeat(step, &request, client)?.into(),
+            ));
         }
         GroupRequest::Commit(request) => {
             groups.commit(step, &request, VERSION)?.into_iter().collect::<Result<(), _>>()?;
             return Ok(Response::Committed { leader_epoch, record });
         }
         GroupRequest::FetchOffsets { stable } => {
-            let all = OffsetFetchRequestGroup::default().with_group_id(StrBytes::from(GROUP).into()).with_topics(None);
-            let partitions = groups.fetch_offsets(step.catalog, &all, stable)?.into_iter().flat_map(|topic| topic.partitions);
-            let offsets = partitions.map(|partition| (partition.partition_index, partition.committed_offset)).collect();
+            let all = OffsetFetchRequestGroup::default()
+                .with_group_id(StrBytes::from(GROUP).into())
+                .with_topics(None);
+            let partitions = groups
+                .fetch_offsets(step.catalog, &all, stable)?
+                .into_iter()
+                .flat_map(|topic| topic.partitions);
+            let offsets =
+                partitions.map(|partition| (partition.partition_index, partition.committed_offset)).collect();
             return Ok(Response::Offsets { leader_epoch, offsets });
         }
         GroupRequest::Evict { nth } => {
-            let members = groups.summary(step.catalog, GROUP).map(|summary| summary.members).unwrap_or_default();
+            let members =
+                groups.summary(step.catalog, GROUP).map(|summary| summary.members).unwrap_or_default();
             if let Some(member) = members.get(nth) {
                 groups.leave(step, GROUP, &[Identity { member_id: &member.member_id, instance_id: None }]);
             }

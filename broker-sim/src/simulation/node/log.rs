@@ -70,7 +70,8 @@ impl Log {
 
     /// As much of the range as the log has.
     pub fn entries(&self, from: i64, below: i64) -> &[Entry] {
-        let index = |offset: i64| (offset.clamp(self.start_offset, self.end_offset()) - self.start_offset) as usize;
+        let index =
+            |offset: i64| (offset.clamp(self.start_offset, self.end_offset()) - self.start_offset) as usize;
         &self.entries[index(from)..index(below.max(from))]
     }
 
@@ -98,7 +99,8 @@ impl Log {
 
     pub fn truncate_to(&mut self, offset: i64) {
         (self.epochs, self.producers) = Default::default();
-        for entry in std::mem::take(&mut self.entries).into_iter().take((offset - self.start_offset) as usize) {
+        for entry in std::mem::take(&mut self.entries).into_iter().take((offset - self.start_offset) as usize)
+        {
             self.push(entry);
         }
         self.flushed_offset = self.flushed_offset.min(offset);
@@ -120,7 +122,8 @@ impl Log {
     /// Loses some of what lies beyond both `durable_offset` and the last flush, and returns that.
     pub fn lose_power(&mut self, durable_offset: i64, rng: &mut fastrand::Rng) -> Vec<Sighting> {
         let end_offset = self.end_offset();
-        let kept = rng.i64(self.flushed_offset.max(durable_offset).clamp(self.start_offset, end_offset)..=end_offset);
+        let kept = rng
+            .i64(self.flushed_offset.max(durable_offset).clamp(self.start_offset, end_offset)..=end_offset);
         let lost = self.sightings(kept, end_offset).collect();
         self.truncate_to(kept);
         lost

@@ -47,7 +47,8 @@ impl Node {
 
     pub fn tick(&mut self, world: &mut Surroundings) {
         let Some(process) = &self.process else { return };
-        let heartbeat = Message::Heartbeat { broker_epoch: process.epoch, known_version: process.snapshot.version };
+        let heartbeat =
+            Message::Heartbeat { broker_epoch: process.epoch, known_version: process.snapshot.version };
         world.send(Address::Broker(process.id), Address::Controller, heartbeat);
         for partition in self.partitions.values_mut() {
             partition.tick(process, world);
@@ -58,7 +59,11 @@ impl Node {
         let Some(process) = &mut self.process else {
             // The connection is refused.
             if let Message::Request(call, ..) = message {
-                world.send(Address::Operator, call.caller, Message::Response(call, Err(ResponseError::NetworkException)));
+                world.send(
+                    Address::Operator,
+                    call.caller,
+                    Message::Response(call, Err(ResponseError::NetworkException)),
+                );
             }
             return;
         };

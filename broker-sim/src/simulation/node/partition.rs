@@ -34,7 +34,12 @@ pub(in crate::simulation) struct Partition {
 }
 
 /// Appends as the leader, and returns the entry's offset.
-pub(super) fn append(replica: &mut Replica, log: &mut Log, entry: Entry, now: i64) -> Result<i64, ResponseError> {
+pub(super) fn append(
+    replica: &mut Replica,
+    log: &mut Log,
+    entry: Entry,
+    now: i64,
+) -> Result<i64, ResponseError> {
     let offset = log.end_offset();
     log.append([entry])?;
     replica.appended(offset, log, now);
@@ -117,12 +122,17 @@ impl Partition {
             }
             Request::Read { leader_epoch, offset, last_epoch } => {
                 self.replica.check_leader(Some(leader_epoch))?;
-                if let Some(end) = last_epoch.and_then(|epoch| self.replica.divergence(offset, epoch, &self.log)) {
+                if let Some(end) =
+                    last_epoch.and_then(|epoch| self.replica.divergence(offset, epoch, &self.log))
+                {
                     return Ok(Some(Response::Diverged(end)));
                 }
                 let below = self.replica.high_watermark();
                 let last_epoch = self.log.entries(offset, below).last().map(|entry| entry.leader_epoch);
-                Ok(Some(Response::Records { records: self.log.sightings(offset, below).collect(), last_epoch }))
+                Ok(Some(Response::Records {
+                    records: self.log.sightings(offset, below).collect(),
+                    last_epoch,
+                }))
             }
             Request::Group(request) => {
                 let coordinator = self.coordinator.as_mut().ok_or(ResponseError::NotCoordinator)?;
@@ -156,11 +166,21 @@ impl Partition {
     fn fetch(&mut self, process: &Process, world: &mut Surroundings) {
         if let Some(fetch) = self.replica.next_fetch(process.epoch, &self.log) {
             self.fetch_due = world.now + FETCH_TIMEOUT_MS;
-            world.send(Address::Broker(process.id), Address::Broker(fetch.leader), Message::Fetch(self.part, fetch));
+            world.send(
+                Address::Broker(process.id),
+                Address::Broker(fetch.leader),
+                Message::Fetch(self.part, fetch),
+            );
         }
     }
 
-    fn answer_fetch(&mut self, process: &Process, fetch: FollowerFetch, may_park: bool, world: &mut Surroundings) {
+    fn answer_fetch(
+        &mut self,
+        process: &Process,
+        fetch: FollowerFetch,
+        may_park: bool,
+        world: &mut Surroundings,
+    ) {
         let answer = self.replica.on_fetch(&fetch, &self.log, world.now);
         let entries = self.log.entries(fetch.offset, fetch.offset + MOST_ENTRIES_A_FETCH).to_vec();
         if may_park && entries.is_empty() && matches!(answer, Ok(FetchAnswer::Records { .. })) {
@@ -203,7 +223,13 @@ impl Partition {
     /// Carries out whatever the last event has made due.
     fn settle(&mut self, process: &Process, world: &mut Surroundings) {
         if self.part == Part::Offsets {
-            Coordinator::follow_leadership(&mut self.coordinator, process, &mut self.replica, &mut self.log, world);
+            Coordinator::follow_leadership(
+                &mut self.coordinator,
+                process,
+                &mut self.replica,
+                &mut self.log,
+                world,
+            );
         }
         let (end_offset, now) = (self.log.end_offset(), world.now);
         for (follower, (fetch, due)) in std::mem::take(&mut self.parked) {
@@ -214,11 +240,18 @@ impl Partition {
             }
         }
         if let Some(proposal) = self.replica.take_proposal() {
-            world.send(Address::Broker(process.id), Address::Controller, Message::Propose(self.part, proposal));
+            world.send(
+                Address::Broker(process.id),
+                Address::Controller,
+                Message::Propose(self.part, proposal),
+            );
         }
 
         let high_watermark = self.replica.high_watermark();
-        assert!((self.log.start_offset()..=end_offset).contains(&high_watermark), "the watermark is in the log");
+        assert!(
+            (self.log.start_offset()..=end_offset).contains(&high_watermark),
+            "the watermark is in the log"
+        );
         for record in self.log.sightings(self.reported_offset, high_watermark) {
             world.ledger.commit(process.id, record);
         }

@@ -47,20 +47,33 @@ impl World {
                 network.cuts.retain(|(from, to)| ![*from, *to].contains(&broker));
             }
             Fault::DiskFull(broker, is_full) => {
-                self.nodes[broker as usize].partitions.values_mut().for_each(|it| it.log.is_disk_full = is_full);
+                self.nodes[broker as usize]
+                    .partitions
+                    .values_mut()
+                    .for_each(|it| it.log.is_disk_full = is_full);
             }
             Fault::DropMessages { percent } => network.dropped_percent = percent,
             Fault::LoseReplies { percent } => network.lost_replies_percent = percent,
             Fault::ElectPreferred => controller.elect_preferred_leaders(),
-            Fault::MoveLeader(part, to) => drop(controller.elect(part.name().0, part.name().1, Election::Broker(to))),
-            Fault::Reassign(part, target) => drop(controller.reassign(part.name().0, part.name().1, &target, true)),
-            Fault::CancelReassignment(part) => drop(controller.cancel_reassignment(part.name().0, part.name().1)),
+            Fault::MoveLeader(part, to) => {
+                drop(controller.elect(part.name().0, part.name().1, Election::Broker(to)))
+            }
+            Fault::Reassign(part, target) => {
+                drop(controller.reassign(part.name().0, part.name().1, &target, true))
+            }
+            Fault::CancelReassignment(part) => {
+                drop(controller.cancel_reassignment(part.name().0, part.name().1))
+            }
             Fault::Trim(part) => self.trim(part),
             Fault::Evict { nth } => {
                 if let Some(leader) = Part::Offsets.state(controller.metadata()).leader {
                     let call = Call { caller: Address::Operator, serial: 0, deadline: NEVER };
                     let request = Request::Group(GroupRequest::Evict { nth }.into());
-                    self.around.send(call.caller, Address::Broker(leader), Message::Request(call, Part::Offsets, request));
+                    self.around.send(
+                        call.caller,
+                        Address::Broker(leader),
+                        Message::Request(call, Part::Offsets, request),
+                    );
                 }
             }
             Fault::Freeze { client, for_ms } => self.clients[client].asleep_until = now + for_ms,
@@ -75,7 +88,8 @@ impl World {
         for id in brokers {
             self.control.saw_start(id, self.around.now);
             let epoch = self.control.metadata().brokers[&id].epoch;
-            let process = Process { id, epoch, snapshot: self.control.snapshot(), config: self.config.clone() };
+            let process =
+                Process { id, epoch, snapshot: self.control.snapshot(), config: self.config.clone() };
             self.nodes[id as usize].start(process, &mut self.around);
         }
     }
@@ -103,7 +117,9 @@ impl World {
             node.process = None;
             for (part, partition) in &mut node.partitions {
                 let durable_offset = self.trimmed_below.get(part).copied().unwrap_or(0);
-                lost.entry(broker).or_default().extend(partition.log.lose_power(durable_offset, &mut self.around.rng));
+                lost.entry(broker)
+                    .or_default()
+                    .extend(partition.log.lose_power(durable_offset, &mut self.around.rng));
             }
         }
         let is_excused = |record: &&Sighting| {

@@ -55,7 +55,8 @@ pub(super) fn run(seed: u64, risks: Risks) -> Report {
 impl World {
     fn new(seed: u64, risks: Risks) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let (brokers, replicas, min_isr) = (rng.i32(3..=5), if rng.u8(..4) == 0 { 2 } else { 3 }, rng.usize(1..=2));
+        let (brokers, replicas, min_isr) =
+            (rng.i32(3..=5), if rng.u8(..4) == 0 { 2 } else { 3 }, rng.usize(1..=2));
         let protocols = [Protocols::Classic, Protocols::Consumer, Protocols::Mixed][rng.usize(..3)];
         let settings = Settings::of(&[
             ("unclean.leader.election.enable", &risks.unclean_elections.to_string()),
@@ -64,8 +65,12 @@ impl World {
             ("group.consumer.session.timeout.ms", "1500"),
             ("group.consumer.assignment.interval.ms", if rng.bool() { "0" } else { "200" }),
         ]);
-        let config = NodeConfig { replica: ReplicaConfig { min_isr, max_lag_ms: 500 }, groups: GroupConfig::new(&settings) };
-        let opening = format!("{brokers} brokers, {replicas} replicas, min ISR {min_isr}, {protocols:?} members");
+        let config = NodeConfig {
+            replica: ReplicaConfig { min_isr, max_lag_ms: 500 },
+            groups: GroupConfig::new(&settings),
+        };
+        let opening =
+            format!("{brokers} brokers, {replicas} replicas, min ISR {min_isr}, {protocols:?} members");
         let mut world = World {
             control: Control::new(&settings, rng.u64(..)),
             around: Surroundings {
@@ -113,7 +118,8 @@ impl World {
             let instance_id = around.chance(30).then(|| format!("pod-{index}").into());
             clients.push(Box::new(Member::new(protocols, topic_id, instance_id, around)));
         }
-        self.clients = clients.into_iter().enumerate().map(|(index, client)| Connection::new(index, client)).collect();
+        self.clients =
+            clients.into_iter().enumerate().map(|(index, client)| Connection::new(index, client)).collect();
     }
 
     fn tick(&mut self) {
@@ -134,8 +140,12 @@ impl World {
             self.around.now = now;
             match (from, to, message) {
                 (_, _, Message::Request(call, ..)) if call.deadline <= now => {}
-                (_, Address::Broker(id), message) => self.nodes[id as usize].receive(message, &mut self.around),
-                (Address::Broker(id), Address::Controller, message) => self.control.receive(id, message, &mut self.around),
+                (_, Address::Broker(id), message) => {
+                    self.nodes[id as usize].receive(message, &mut self.around)
+                }
+                (Address::Broker(id), Address::Controller, message) => {
+                    self.control.receive(id, message, &mut self.around)
+                }
                 (_, Address::Client(index), Message::Response(call, result)) => {
                     self.clients[index].receive(call, result, &mut self.around);
                 }
@@ -151,9 +161,14 @@ impl World {
         let changes = self.control.publish(&mut self.around).to_vec();
         for change in &changes {
             if let Change::Partition { id, state } = change {
-                let part = Part::all().find(|part| self.control.id_of(*part) == *id).expect("every partition is known");
+                let part = Part::all()
+                    .find(|part| self.control.id_of(*part) == *id)
+                    .expect("every partition is known");
                 let (leader, epoch) = (state.leader, state.leader_epoch);
-                let news = format!("  {part:?}: leader {leader:?} in epoch {epoch}, ISR {:?} of {:?}", state.isr, state.replicas);
+                let news = format!(
+                    "  {part:?}: leader {leader:?} in epoch {epoch}, ISR {:?} of {:?}",
+                    state.isr, state.replicas
+                );
                 self.story.push((self.around.now, news));
                 self.around.ledger.unaudited.insert(part);
             }
@@ -177,15 +192,23 @@ impl World {
         let operations_before = self.around.history.len();
         self.wait_until("every replica to be in sync", |world| {
             let mut states = world.control.metadata().partitions().map(|(_, state)| state);
-            states.all(|state| state.leader.is_some() && state.isr.len() == state.replicas.len() && !state.is_reassigning())
+            states.all(|state| {
+                state.leader.is_some() && state.isr.len() == state.replicas.len() && !state.is_reassigning()
+            })
         })?;
-        self.wait_until("every client to get on, and each partition to have one owner who commits", |world| {
-            let mut owned: Vec<i32> = world.clients.iter().flat_map(|connection| connection.client.owned()).collect();
-            owned.sort_unstable();
-            world.clients.iter().all(|connection| connection.succeeded_at > healed_at)
-                && owned.iter().copied().eq(0..TOPIC_PARTITIONS)
-                && owned.iter().all(|index| world.around.history.has_commit_since(operations_before, *index))
-        })?;
+        self.wait_until(
+            "every client to get on, and each partition to have one owner who commits",
+            |world| {
+                let mut owned: Vec<i32> =
+                    world.clients.iter().flat_map(|connection| connection.client.owned()).collect();
+                owned.sort_unstable();
+                world.clients.iter().all(|connection| connection.succeeded_at > healed_at)
+                    && owned.iter().copied().eq(0..TOPIC_PARTITIONS)
+                    && owned
+                        .iter()
+                        .all(|index| world.around.history.has_commit_since(operations_before, *index))
+            },
+        )?;
 
         self.clients.iter_mut().for_each(|connection| connection.asleep_until = NEVER);
         self.wait_until("every replica to have and to commit every record", |world| {
@@ -193,13 +216,18 @@ impl World {
         })?;
         for part in Part::all() {
             let Partition { log, replica, .. } = self.leader(part).expect("a level partition has a leader");
-            let (start_offset, records) = (log.start_offset(), log.sightings(0, replica.high_watermark()).collect());
+            let (start_offset, records) =
+                (log.start_offset(), log.sightings(0, replica.high_watermark()).collect());
             self.around.history.record(Operation::Drained { part, start_offset, records });
         }
         Ok(())
     }
 
-    fn wait_until(&mut self, waiting_for: &'static str, holds: impl Fn(&World) -> bool) -> Result<(), Anomaly> {
+    fn wait_until(
+        &mut self,
+        waiting_for: &'static str,
+        holds: impl Fn(&World) -> bool,
+    ) -> Result<(), Anomaly> {
         let deadline = self.around.now + RECOVERY_MS;
         while !holds(self) {
             if self.around.now >= deadline {
@@ -214,7 +242,9 @@ impl World {
         let Some(end_offset) = self.leader(part).map(|leader| leader.log.end_offset()) else { return false };
         part.state(self.control.metadata()).replicas.iter().all(|&broker| {
             let copy = self.nodes[broker as usize].partitions.get(&part);
-            copy.is_some_and(|copy| copy.log.end_offset() == end_offset && copy.replica.high_watermark() == end_offset)
+            copy.is_some_and(|copy| {
+                copy.log.end_offset() == end_offset && copy.replica.high_watermark() == end_offset
+            })
         })
     }
 

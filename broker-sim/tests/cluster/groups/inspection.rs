@@ -28,10 +28,16 @@ fn groups_are_listed_with_their_members_offsets_and_lag() {
 
     let groups = cluster.groups().unwrap();
     let listed: Vec<_> = groups.iter().map(|group| (group.id.as_str(), group.state, group.lag())).collect();
-    assert_eq!(listed, [("a", GroupState::Empty, 4), ("b", GroupState::Empty, 2), ("c", GroupState::Stable, 0)]);
+    assert_eq!(
+        listed,
+        [("a", GroupState::Empty, 4), ("b", GroupState::Empty, 2), ("c", GroupState::Stable, 0)]
+    );
     let commit = groups[1].committed(TOPIC, 0).unwrap();
     assert_eq!((commit.offset, commit.lag, commit.metadata.as_str()), (1, Some(2), "note"));
-    assert_eq!((groups[2].protocol, groups[2].assignor.as_deref()), (GroupProtocol::Consumer, Some("uniform")));
+    assert_eq!(
+        (groups[2].protocol, groups[2].assignor.as_deref()),
+        (GroupProtocol::Consumer, Some("uniform"))
+    );
     assert_eq!(groups[2].members[0].partitions, [(TOPIC.to_owned(), 0), (TOPIC.to_owned(), 1)]);
 }
 
@@ -57,18 +63,25 @@ fn a_recreated_topic_has_no_offsets() {
     cluster.delete_topic(TOPIC).unwrap();
     cluster.create_topic(TOPIC, 2, 3).unwrap();
     assert_eq!(client.committed(GROUP, TOPIC, 0), None);
-    wire::wait::until("the offset's tombstone", || cluster.records(OFFSETS_TOPIC).unwrap().iter().any(|record| record.value.is_none()));
+    wire::wait::until("the offset's tombstone", || {
+        cluster.records(OFFSETS_TOPIC).unwrap().iter().any(|record| record.value.is_none())
+    });
 }
 
 #[test]
 fn a_group_can_have_its_own_heartbeat_interval() {
     const GROUP_RESOURCE: i8 = 32;
     let (_cluster, client) = start(builder());
-    let setting = AlterableConfig::default().with_name(text("consumer.heartbeat.interval.ms")).with_value(Some(text("7000")));
-    let resource = AlterConfigsResource::default().with_resource_type(GROUP_RESOURCE).with_resource_name(text(GROUP));
-    let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource.with_configs(vec![setting])]);
+    let setting = AlterableConfig::default()
+        .with_name(text("consumer.heartbeat.interval.ms"))
+        .with_value(Some(text("7000")));
+    let resource =
+        AlterConfigsResource::default().with_resource_type(GROUP_RESOURCE).with_resource_name(text(GROUP));
+    let request =
+        IncrementalAlterConfigsRequest::default().with_resources(vec![resource.with_configs(vec![setting])]);
     assert_eq!(client.any_broker().call(1, &request).unwrap().responses[0].error_code, 0);
 
-    let interval = |group| client.coordinator(group).call(1, &first_heartbeat(group)).unwrap().heartbeat_interval_ms;
+    let interval =
+        |group| client.coordinator(group).call(1, &first_heartbeat(group)).unwrap().heartbeat_interval_ms;
     assert_eq!((interval(GROUP), interval("other")), (7000, 5000));
 }

@@ -6,7 +6,9 @@ mod replication;
 use broker_sim::{Cluster, ClusterBuilder};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
-use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
+use kafka_protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
 use kafka_protocol::messages::{JoinGroupRequest, OffsetCommitRequest};
 use wire::{Client, Connection, text};
 

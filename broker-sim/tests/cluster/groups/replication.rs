@@ -79,7 +79,10 @@ fn a_parked_join_is_sent_to_the_next_coordinator() {
     wait::equal("the group's state", GroupState::PreparingRebalance, || cluster.group(GROUP).unwrap().state);
 
     cluster.move_leader(OFFSETS_TOPIC, 0, roles(&cluster).1[0]).unwrap();
-    assert_eq!(waiting.receive::<JoinGroupRequest>(JOIN_VERSION, call).unwrap().error_code, NotCoordinator.code());
+    assert_eq!(
+        waiting.receive::<JoinGroupRequest>(JOIN_VERSION, call).unwrap().error_code,
+        NotCoordinator.code()
+    );
 }
 
 #[test]
@@ -107,7 +110,8 @@ fn offsets_come_back_from_a_compacted_log_after_a_restart() {
     cluster.shutdown();
 
     let reopen = || {
-        let cluster = builder().config("offsets.retention.minutes", "1000000").data_dir(folder.path()).start().unwrap();
+        let cluster =
+            builder().config("offsets.retention.minutes", "1000000").data_dir(folder.path()).start().unwrap();
         let client = Client::new(cluster.bootstrap_servers());
         assert_eq!(client.commits(GROUP, TOPIC), before);
         (cluster, client)
