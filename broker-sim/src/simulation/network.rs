@@ -24,6 +24,7 @@ pub(super) struct Network {
 pub(super) struct NetworkFaults {
     /// Brokers that only clients can reach.
     pub isolated: BTreeSet<Address>,
+    pub is_copying_stalled: bool,
     /// Each is cut in one direction.
     pub cuts: BTreeSet<(Address, Address)>,
     /// The most that a message to or from a broker is held up.
@@ -55,6 +56,7 @@ impl Surroundings {
             // A leader must learn what became of a proposal, so that exchange is only ever late or refused.
             Message::Propose(..) | Message::Refused(..) => 0,
             _ if faults.is_cut(from, to) => 100,
+            Message::Fetch(..) | Message::Fetched(..) if faults.is_copying_stalled => 100,
             Message::Response(..) => faults.dropped_percent.max(faults.lost_replies_percent),
             _ => faults.dropped_percent,
         };

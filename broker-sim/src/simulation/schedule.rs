@@ -24,6 +24,8 @@ pub(super) enum Fault {
         broker: i32,
         by_ms: i64,
     },
+    /// No broker can reach another, though all can reach the controller.
+    StallCopying(bool),
     /// Ends a broker's isolation, cuts and slowness.
     Heal(i32),
     DiskFull(i32, bool),
@@ -52,27 +54,43 @@ pub(super) enum Fault {
     },
 }
 
-const KINDS: usize = 16;
+const KINDS: usize = 17;
+const CHURN: usize = KINDS - 1;
 
 /// The faults with their times, latest first. Each run has its own mix and pace, since one even mix of
 /// everything rarely lets any one kind of fault run deep.
 pub(super) fn draw(rng: &mut Rng, brokers: i32, clients: usize, until: i64) -> Vec<(i64, Fault)> {
     let mut kinds = vec![0];
     kinds.extend((0..KINDS).flat_map(|kind| vec![kind; rng.usize(..3)]));
-    let longest_gap = rng.i64(200..1200);
+    let longest_gap = [150, 400, 800, 1200][rng.usize(..4)];
     let mut schedule = Vec::new();
     let mut time = 0;
     while time < until {
         let kind = kinds[rng.usize(..kinds.len())];
-        let (fault, remedy) = pick(rng, kind, brokers, clients);
-        schedule.push((time, fault));
-        schedule.extend(remedy.map(|remedy| (time + rng.i64(1..2500), remedy)));
+        if kind == CHURN {
+            time = churn(rng, brokers, time, &mut schedule);
+        } else {
+            let (fault, remedy) = pick(rng, kind, brokers, clients);
+            schedule.push((time, fault));
+            schedule.extend(remedy.map(|remedy| (time + rng.i64(1..3 * longest_gap), remedy)));
+        }
         // The faults that matter most are those that come before the last one has been dealt with.
         time += if rng.u8(..3) == 0 { rng.i64(0..20) } else { rng.i64(0..longest_gap) };
     }
     schedule.retain(|(time, _)| *time < until);
     schedule.sort_by_key(|(time, _)| -time);
     schedule
+}
+
+/// Leaders change while nothing is copied, so that each has records of its own. Returns when that ends.
+fn churn(rng: &mut Rng, brokers: i32, mut time: i64, schedule: &mut Vec<(i64, Fault)>) -> i64 {
+    schedule.push((time, Fault::StallCopying(true)));
+    for _ in 0..rng.usize(2..6) {
+        time += rng.i64(50..350);
+        schedule.extend(Part::all().map(|part| (time, Fault::MoveLeader(part, rng.i32(0..brokers)))));
+    }
+    schedule.push((time + 1, Fault::StallCopying(false)));
+    time + 1
 }
 
 /// A fault, and what ends it.

@@ -40,6 +40,7 @@ impl World {
             Fault::Isolate(broker) => _ = network.isolated.insert(Address::Broker(broker)),
             Fault::Cut(from, to) => _ = network.cuts.insert((from, to)),
             Fault::Slow { broker, by_ms } => _ = network.slow_ms.insert(Address::Broker(broker), by_ms),
+            Fault::StallCopying(is_stalled) => network.is_copying_stalled = is_stalled,
             Fault::Heal(broker) => {
                 let broker = Address::Broker(broker);
                 network.isolated.remove(&broker);

@@ -108,8 +108,8 @@ impl World {
     fn add_clients(&mut self, protocols: Protocols, risks: Risks) {
         let around = &mut self.around;
         let mut clients: Vec<Box<dyn Client>> = Vec::new();
-        // One partition has two producers.
-        for index in (0..TOPIC_PARTITIONS).chain([0]) {
+        // One partition has three producers.
+        for index in (0..TOPIC_PARTITIONS).chain([0, 0]) {
             clients.push(Box::new(Producer::new(Part::Data(index), !risks.acks_one, around)));
         }
         let topic_id = self.control.id_of(Part::Data(0)).topic;
