@@ -59,20 +59,18 @@ impl Member {
     }
 
     fn steady_request(&mut self, world: &mut Surroundings) -> GroupRequest {
-        if std::mem::take(&mut self.owes_heartbeat) || world.chance(30) {
-            return match self.phase {
-                Phase::Consumer => self.me.consumer_heartbeat(self.topic_id, self.owned()),
-                _ => self.me.heartbeat(),
-            };
-        }
-        match world.rng.choice(&self.owned).filter(|_| world.chance(70)) {
+        let may_commit = !std::mem::take(&mut self.owes_heartbeat) && world.chance(60);
+        match world.rng.choice(&self.owned).filter(|_| may_commit) {
             Some((&partition, &since)) => {
                 // So a partition's commits rise for as long as only its rightful owner makes them.
                 let commit = Commit { partition, offset: (since << 32 | world.serial()) as i64 };
                 self.committing = Some(commit);
                 self.me.commit(partition, commit.offset)
             }
-            None => GroupRequest::FetchOffsets { stable: world.rng.bool() },
+            None if matches!(self.phase, Phase::Consumer) => {
+                self.me.consumer_heartbeat(self.topic_id, self.owned())
+            }
+            None => self.me.heartbeat(),
         }
     }
 
@@ -113,11 +111,6 @@ impl Member {
                 let commit = self.committing.expect("a commit is in flight");
                 world.count("commits acknowledged");
                 world.history.record(Operation::Committed { began, leader_epoch, commit, record });
-            }
-            Response::Offsets { leader_epoch, offsets } => {
-                let commits =
-                    offsets.into_iter().map(|(partition, offset)| Commit { partition, offset }).collect();
-                world.history.record(Operation::FetchedOffsets { began, leader_epoch, commits });
             }
             other => unreachable!("{other:?} does not answer a member"),
         }

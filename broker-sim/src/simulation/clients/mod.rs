@@ -1,6 +1,7 @@
 //! The clients, which write down all that they do and see. Each has one request in flight.
 
 mod member;
+mod monitor;
 mod producer;
 mod reader;
 mod requests;
@@ -8,6 +9,7 @@ mod requests;
 use kafka_protocol::ResponseError;
 
 pub(super) use member::{Member, Protocols};
+pub(super) use monitor::Monitor;
 pub(super) use producer::Producer;
 pub(super) use reader::Reader;
 

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::checker::{Anomaly, Operation};
-use super::clients::{Client, Connection, Member, Producer, Protocols, Reader};
+use super::clients::{Client, Connection, Member, Monitor, Producer, Protocols, Reader};
 use super::control::Control;
 use super::message::{Address, Message};
 use super::network::Envelope;
@@ -107,7 +107,7 @@ impl World {
 
     fn add_clients(&mut self, protocols: Protocols, risks: Risks) {
         let around = &mut self.around;
-        let mut clients: Vec<Box<dyn Client>> = Vec::new();
+        let mut clients: Vec<Box<dyn Client>> = vec![Box::new(Monitor::default())];
         // One partition has three producers.
         for index in (0..TOPIC_PARTITIONS).chain([0, 0]) {
             clients.push(Box::new(Producer::new(Part::Data(index), !risks.acks_one, around)));
