@@ -68,7 +68,7 @@ fn respond(
     let found = answer(&request.key);
     FindCoordinatorResponse::default()
         .with_error_code(found.error_code)
-        .with_error_message(found.error_message)
+        .with_error_message(if found.error_code == 0 { Some(text("NONE")) } else { found.error_message })
         .with_node_id(found.node_id)
         .with_host(found.host)
         .with_port(found.port)

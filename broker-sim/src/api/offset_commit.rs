@@ -64,7 +64,7 @@ fn respond(
     request: &OffsetCommitRequest,
     mut verdict: impl FnMut(&OffsetCommitRequestTopic, i32) -> Result<(), ResponseError>,
 ) -> OffsetCommitResponse {
-    let topics = request.topics.iter().map(|topic| {
+    let topics = request.topics.iter().filter(|topic| !topic.partitions.is_empty()).map(|topic| {
         let partitions = topic.partitions.iter().map(|partition| {
             OffsetCommitResponsePartition::default()
                 .with_partition_index(partition.partition_index)
