@@ -105,7 +105,11 @@ fn unsnap(packed: &[u8], limit: usize) -> Result<Vec<u8>, BadBatch> {
             while !blocks.is_empty() {
                 let length = blocks.try_get_u32().map_err(undecodable)?;
                 let block = blocks.split_off(..length as usize);
-                unsnap_block(block.ok_or_else(|| undecodable("a snappy block is cut short"))?, &mut plain, limit)?;
+                unsnap_block(
+                    block.ok_or_else(|| undecodable("a snappy block is cut short"))?,
+                    &mut plain,
+                    limit,
+                )?;
             }
         }
     }

@@ -65,7 +65,10 @@ impl<'a> Batch<'a> {
 
     /// Decompresses the records, if they are compressed.
     pub fn unpack(&self) -> Result<Unpacked<'a>, BadBatch> {
-        Ok(Unpacked { header: self.header, plain: self.header.codec()?.decompress(&self.bytes[HEADER_BYTES..])? })
+        Ok(Unpacked {
+            header: self.header,
+            plain: self.header.codec()?.decompress(&self.bytes[HEADER_BYTES..])?,
+        })
     }
 }
 
@@ -79,7 +82,10 @@ pub(crate) fn batches(mut bytes: &[u8]) -> impl Iterator<Item = Result<Batch<'_>
 }
 
 /// Calls `visit` with each record of each batch in `bytes`.
-pub(crate) fn for_each_record(bytes: &[u8], mut visit: impl FnMut(&Header, Record<'_>)) -> Result<(), BadBatch> {
+pub(crate) fn for_each_record(
+    bytes: &[u8],
+    mut visit: impl FnMut(&Header, Record<'_>),
+) -> Result<(), BadBatch> {
     for batch in batches(bytes) {
         let unpacked = batch?.unpack()?;
         for record in unpacked.records() {

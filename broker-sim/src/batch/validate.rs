@@ -7,7 +7,9 @@ use kafka_protocol::ResponseError::{
     UnsupportedCompressionType,
 };
 
-use super::{BadBatch, Batch, BatchBuilder, Codec, HEADER_BYTES, Header, NO_TIMESTAMP, NewBatch, Record, Unpacked};
+use super::{
+    BadBatch, Batch, BatchBuilder, Codec, HEADER_BYTES, Header, NO_TIMESTAMP, NewBatch, Record, Unpacked,
+};
 use crate::error::Refusal;
 
 /// A reply names no more faulty records than this, however many a small compressed batch holds.
@@ -60,11 +62,19 @@ fn reject(error: ResponseError, message: impl Into<String>) -> Rejection {
 }
 
 /// Checks the `records` of one partition in a Produce request of `version`.
-pub(crate) fn validate(records: &Bytes, version: i16, rules: &BatchRules, now: i64) -> Result<NewBatch, Rejection> {
+pub(crate) fn validate(
+    records: &Bytes,
+    version: i16,
+    rules: &BatchRules,
+    now: i64,
+) -> Result<NewBatch, Rejection> {
     let batch = sole_batch(records, version)?;
     let sent = batch.header;
     if sent.base_offset != 0 {
-        return Err(reject(InvalidRecord, format!("The batch's base offset is {}, not 0.", sent.base_offset)));
+        return Err(reject(
+            InvalidRecord,
+            format!("The batch's base offset is {}, not 0.", sent.base_offset),
+        ));
     }
     check_size(&sent, rules)?;
     batch.check_crc()?;
@@ -91,7 +101,10 @@ fn sole_batch(records: &[u8], version: i16) -> Result<Batch<'_>, Rejection> {
     const FIRST_VERSION_WITH_ZSTD: i16 = 7;
     let batch = Batch::parse(records)?;
     if batch.header.codec()? == Codec::Zstd && version < FIRST_VERSION_WITH_ZSTD {
-        return Err(reject(UnsupportedCompressionType, format!("Produce version {version} cannot carry zstd.")));
+        return Err(reject(
+            UnsupportedCompressionType,
+            format!("Produce version {version} cannot carry zstd."),
+        ));
     }
     // Like Kafka, pass over a part of a second batch.
     match Batch::parse(&records[batch.header.size..]) {
@@ -105,18 +118,25 @@ fn check_size(header: &Header, rules: &BatchRules) -> Result<(), Rejection> {
     if header.size <= rules.max_bytes {
         return Ok(());
     }
-    let message = format!("The batch has {} bytes, and max.message.bytes is {}.", header.size, rules.max_bytes);
+    let message =
+        format!("The batch has {} bytes, and max.message.bytes is {}.", header.size, rules.max_bytes);
     Err(reject(MessageTooLarge, message))
 }
 
 fn check_header(header: &Header) -> Result<(), Rejection> {
     let (count, offsets) = (header.record_count, header.next_offset());
     if count <= 0 || i64::from(count) != offsets {
-        Err(reject(InvalidRecord, format!("The batch says that it has {count} records and {offsets} offsets.")))
+        Err(reject(
+            InvalidRecord,
+            format!("The batch says that it has {count} records and {offsets} offsets."),
+        ))
     } else if header.is_control() {
         Err(reject(InvalidRecord, "Clients may not write control batches."))
     } else if header.has_producer() && header.base_sequence < 0 {
-        Err(reject(InvalidRecord, format!("The batch has a producer id and sequence {}.", header.base_sequence)))
+        Err(reject(
+            InvalidRecord,
+            format!("The batch has a producer id and sequence {}.", header.base_sequence),
+        ))
     } else if header.is_transactional() {
         Err(reject(InvalidTxnState, "The batch is not part of an ongoing transaction."))
     } else {
@@ -129,7 +149,12 @@ struct Found {
     numbered_in_order: bool,
 }
 
-fn check_records(unpacked: &Unpacked<'_>, claims_append_time: bool, rules: &BatchRules, now: i64) -> Result<Found, Rejection> {
+fn check_records(
+    unpacked: &Unpacked<'_>,
+    claims_append_time: bool,
+    rules: &BatchRules,
+    now: i64,
+) -> Result<Found, Rejection> {
     let mut found = Found { max_timestamp: NO_TIMESTAMP, numbered_in_order: true };
     let (mut error, mut record_errors) = (InvalidRecord, Vec::new());
     let earliest = now.saturating_sub(rules.timestamp_before_max_ms);

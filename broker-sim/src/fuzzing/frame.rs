@@ -18,7 +18,9 @@ pub fn run(frame: &[u8]) -> bool {
 pub fn seeds() -> Vec<Vec<u8>> {
     const EACH: usize = 3;
     let (mut seeds, mut rng) = (Vec::new(), fastrand::Rng::with_seed(1));
-    for (key, version) in api::served().flat_map(|(key, versions)| versions.map(move |version| (key, version))) {
+    for (key, version) in
+        api::served().flat_map(|(key, versions)| versions.map(move |version| (key, version)))
+    {
         let mut header = Vec::new();
         RequestHeader::default()
             .with_request_api_key(key as i16)

@@ -36,7 +36,8 @@ fn open_store(folder: &Path) -> LogStore {
 /// A closed log with the samples in its first segment.
 fn prepare(store: &LogStore, flags: u8) -> Log {
     let mut log = store.open_log("t", 0, Uuid::nil(), *CONFIG, 0).expect("a log can be made");
-    let late = (flags & SEALED != 0).then(|| samples().take(1).map(|batch| (batch, 2000))).into_iter().flatten();
+    let late =
+        (flags & SEALED != 0).then(|| samples().take(1).map(|batch| (batch, 2000))).into_iter().flatten();
     for (batch, now) in samples().map(|batch| (batch, 0)).chain(late) {
         log.append(batch, 0, now).expect("a sample can be stored");
     }
@@ -84,7 +85,8 @@ fn exercise(mut log: Log) -> bool {
 pub fn seeds() -> Vec<Vec<u8>> {
     let folder = TempDir::new().expect("there is a place for temporary files");
     let first_segment = prepare(&open_store(folder.path()), SEALED).path().join(format!("{:020}", 0));
-    let files = EXTENSIONS.map(|it| fs::read(first_segment.with_extension(it)).expect("the log has the file"));
+    let files =
+        EXTENSIONS.map(|it| fs::read(first_segment.with_extension(it)).expect("the log has the file"));
     let seed = |flags| [vec![flags, files[0].len() as u8, files[1].len() as u8], files.concat()].concat();
     (0..=SEALED | MEND_CHECKSUMS).map(seed).collect()
 }

@@ -1,6 +1,8 @@
 //! Adding batches, as leader and as follower, and starting new segments.
 
-use kafka_protocol::ResponseError::{CorruptMessage, FencedLeaderEpoch, OffsetOutOfRange, RecordListTooLarge};
+use kafka_protocol::ResponseError::{
+    CorruptMessage, FencedLeaderEpoch, OffsetOutOfRange, RecordListTooLarge,
+};
 
 use super::error::{LogError, Result};
 use super::{Log, Segment};
@@ -20,17 +22,26 @@ impl Log {
         self.attempt(|log| {
             let header = Header { base_offset: log.end_offset(), leader_epoch, ..batch.header };
             if header.size as u64 > log.config.segment_bytes {
-                let message = format!("The batch has {} bytes, which is more than segment.bytes.", header.size);
+                let message =
+                    format!("The batch has {} bytes, which is more than segment.bytes.", header.size);
                 return Err(LogError::refused(RecordListTooLarge, message));
             }
             if let Some(stored) = log.history.producers.check(&header).map_err(LogError::Refused)? {
                 let log_append_time = Some(stored.timestamp);
-                return Ok(Appended { base_offset: stored.base_offset, end_offset: stored.end_offset, log_append_time });
+                return Ok(Appended {
+                    base_offset: stored.base_offset,
+                    end_offset: stored.end_offset,
+                    log_append_time,
+                });
             }
             log.store(&header, [&header.encode(), &batch.body], now)?;
             log.flush_if_enough()?;
             let log_append_time = header.log_append_time();
-            Ok(Appended { base_offset: header.base_offset, end_offset: header.next_offset(), log_append_time })
+            Ok(Appended {
+                base_offset: header.base_offset,
+                end_offset: header.next_offset(),
+                log_append_time,
+            })
         })
     }
 
@@ -64,7 +75,8 @@ impl Log {
             self.store(header, parts, now)?;
             return self.delete_before(start);
         }
-        let message = format!("The batch starts at offset {}, and the log ends at {end}.", header.base_offset);
+        let message =
+            format!("The batch starts at offset {}, and the log ends at {end}.", header.base_offset);
         Err(LogError::refused(OffsetOutOfRange, message))
     }
 

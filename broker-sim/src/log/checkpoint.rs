@@ -60,7 +60,8 @@ impl Checkpoint {
 
     /// Takes back all that it says of `offset` and later ones.
     pub fn cut_at(&mut self, offset: i64) {
-        let Checkpoint { start_offset, high_watermark, synced_below, sealed_below, compacted_below, .. } = self;
+        let Checkpoint { start_offset, high_watermark, synced_below, sealed_below, compacted_below, .. } =
+            self;
         for mark in [start_offset, high_watermark, synced_below, sealed_below, compacted_below] {
             *mark = offset.min(*mark);
         }

@@ -56,13 +56,15 @@ impl Log {
                     break;
                 }
                 let is_late = |since: i64| now.saturating_sub(since) > self.config.max_compaction_lag_ms;
-                is_overdue |= extent.cursor(SEEK_WINDOW).header()?.is_some_and(|first| is_late(first.max_timestamp));
+                is_overdue |=
+                    extent.cursor(SEEK_WINDOW).header()?.is_some_and(|first| is_late(first.max_timestamp));
                 dirty_bytes += extent.size;
             }
             sources.push(extent.clone());
         }
         let bytes: u64 = sources.iter().map(|extent| extent.size).sum();
-        let is_dirty = dirty_bytes > 0 && dirty_bytes as f64 >= bytes as f64 * self.config.min_cleanable_dirty_ratio;
+        let is_dirty =
+            dirty_bytes > 0 && dirty_bytes as f64 >= bytes as f64 * self.config.min_cleanable_dirty_ratio;
         let has_due_tombstones = self.checkpoint.tombstones_due.is_some_and(|due| due <= now);
         let is_worth_it = !sources.is_empty() && (is_dirty || is_overdue || has_due_tombstones);
         Ok((is_worth_it && self.disk.check_space().is_ok()).then(|| Compaction {
@@ -113,7 +115,11 @@ fn swap_file(folder: &Path, offsets: &Range<i64>) -> PathBuf {
 }
 
 /// Puts a swap file in the place of the segments that it covers. Recovery does this again after a crash.
-pub(super) fn finish_swap(folder: &Path, offsets: &Range<i64>, segments: impl Iterator<Item = i64>) -> Result<()> {
+pub(super) fn finish_swap(
+    folder: &Path,
+    offsets: &Range<i64>,
+    segments: impl Iterator<Item = i64>,
+) -> Result<()> {
     for base_offset in segments.filter(|offset| (offsets.start + 1..offsets.end).contains(offset)) {
         Segment::delete_files(folder, base_offset)?;
     }
@@ -165,15 +171,22 @@ impl Compaction {
         let mut last_offsets = LastOffsets { below: self.dirty_from, ..LastOffsets::default() };
         for source in self.sources.iter().filter(|source| source.end_offset > self.dirty_from) {
             let is_dirty = |batch: &Batch<'_>| batch.header.last_offset() >= self.dirty_from;
-            let take_in = |batch: &Batch<'_>| Ok(if is_dirty(batch) { last_offsets.take_in(batch) } else { Ok(true) });
+            let take_in =
+                |batch: &Batch<'_>| Ok(if is_dirty(batch) { last_offsets.take_in(batch) } else { Ok(true) });
             if !each_batch(source, permit, take_in)? {
                 break;
             }
         }
-        let workshop = TempDir::with_prefix_in(names::WORKSHOP_PREFIX, &self.folder).map_err(LogError::at(&self.folder))?;
-        let mut compacted =
-            Compacted { workshop, segments: Vec::new(), compacted_below: last_offsets.below, tombstones_due: None };
-        let mut sources = &self.sources[..self.sources.partition_point(|source| source.base_offset < last_offsets.below)];
+        let workshop = TempDir::with_prefix_in(names::WORKSHOP_PREFIX, &self.folder)
+            .map_err(LogError::at(&self.folder))?;
+        let mut compacted = Compacted {
+            workshop,
+            segments: Vec::new(),
+            compacted_below: last_offsets.below,
+            tombstones_due: None,
+        };
+        let mut sources =
+            &self.sources[..self.sources.partition_point(|source| source.base_offset < last_offsets.below)];
         while let Some(first) = sources.first() {
             let mut bytes = 0;
             let fits = |source: &&Extent| {
@@ -188,9 +201,16 @@ impl Compaction {
     }
 
     /// Writes what is left of some segments as one.
-    fn merge(&self, group: &[Extent], last_offsets: &LastOffsets, permit: &Permit, into: &mut Compacted) -> Result<()> {
+    fn merge(
+        &self,
+        group: &[Extent],
+        last_offsets: &LastOffsets,
+        permit: &Permit,
+        into: &mut Compacted,
+    ) -> Result<()> {
         let offsets = group[0].base_offset..group[group.len() - 1].end_offset;
-        let mut segment = Segment::open(into.workshop.path(), offsets.start, self.config.index_interval_bytes)?;
+        let mut segment =
+            Segment::open(into.workshop.path(), offsets.start, self.config.index_interval_bytes)?;
         for source in group {
             each_batch(source, permit, |batch| {
                 let thinned = match self.thin(batch, last_offsets) {
@@ -198,15 +218,16 @@ impl Compaction {
                     Err(bad) => return Ok(Err(bad)),
                 };
                 let header = thinned.as_ref().map_or(batch.header, |thinned| thinned.header);
-                let marks_a_place =
-                    header.next_offset() == offsets.end || self.producer_batches.contains(&header.base_offset);
+                let marks_a_place = header.next_offset() == offsets.end
+                    || self.producer_batches.contains(&header.base_offset);
                 if header.record_count > 0 || marks_a_place {
                     match &thinned {
                         Some(thinned) => segment.write([&header.encode(), &thinned.body])?,
                         None => segment.write([batch.bytes])?,
                     }
                     segment.note(&header);
-                    into.tombstones_due = into.tombstones_due.into_iter().chain(header.delete_horizon()).min();
+                    into.tombstones_due =
+                        into.tombstones_due.into_iter().chain(header.delete_horizon()).min();
                 }
                 Ok(Ok(true))
             })?;
@@ -258,7 +279,10 @@ fn each_batch(
     let mut cursor = source.cursor(SCAN_WINDOW);
     while let Some(batch) = cursor.batch()? {
         if !permit.is_valid() {
-            return Err(LogError::refused(ResponseError::KafkaStorageError, "The log changed under compaction."));
+            return Err(LogError::refused(
+                ResponseError::KafkaStorageError,
+                "The log changed under compaction.",
+            ));
         }
         let header = batch.header;
         if !visit(&batch)?.map_err(|bad| cursor.damage(bad))? {

@@ -30,7 +30,14 @@ impl Extent {
 
     /// A cursor at a batch that is known to start with `offset`.
     pub fn cursor_at(&self, position: u64, offset: i64, window: usize) -> Cursor {
-        Cursor { extent: self.clone(), position, offset, window, buffer: Vec::new(), buffer_position: position }
+        Cursor {
+            extent: self.clone(),
+            position,
+            offset,
+            window,
+            buffer: Vec::new(),
+            buffer_position: position,
+        }
     }
 
     /// The end of the offsets that index entries, of 31 bits, can name.

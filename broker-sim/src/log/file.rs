@@ -77,7 +77,9 @@ impl LazyFile {
         while bytes.len() < len {
             let at = position + bytes.len() as u64;
             // Reading into spare capacity saves filling it with zeros first.
-            let read = rustix::io::retry_on_intr(|| rustix::io::pread(&file, rustix::buffer::spare_capacity(&mut bytes), at));
+            let read = rustix::io::retry_on_intr(|| {
+                rustix::io::pread(&file, rustix::buffer::spare_capacity(&mut bytes), at)
+            });
             if read.map_err(LogError::at(self.path()))? == 0 {
                 break;
             }

@@ -32,7 +32,11 @@ impl Log {
     }
 
     pub(super) fn flush_if_enough(&mut self) -> Result<()> {
-        if self.end_offset() - self.flushed_offset >= self.config.flush_messages { self.flush() } else { Ok(()) }
+        if self.end_offset() - self.flushed_offset >= self.config.flush_messages {
+            self.flush()
+        } else {
+            Ok(())
+        }
     }
 
     /// Covers the sealed segments, and the active one too if asked.
@@ -43,7 +47,9 @@ impl Log {
         let mut paths = Vec::new();
         if self.disk.durable {
             let last = self.segments.len() - 1;
-            for (place, segment) in self.segments.iter().enumerate().skip(self.segment_of(self.checkpoint.sealed_below)) {
+            for (place, segment) in
+                self.segments.iter().enumerate().skip(self.segment_of(self.checkpoint.sealed_below))
+            {
                 if place < last {
                     paths.extend(segment.paths());
                 } else if synced_below > self.checkpoint.synced_below {
@@ -51,11 +57,19 @@ impl Log {
                 }
             }
             if self.has_new_files && !paths.is_empty() {
-                paths.extend([self.folder.join(names::CHECKPOINT), self.folder.clone()]);
-                paths.extend(self.folder.parent().map(PathBuf::from));
+                paths.extend([
+                    self.folder.join(names::CHECKPOINT),
+                    self.folder.clone(),
+                    self.log_folder().to_owned(),
+                ]);
             }
         }
-        Ok(Flush { paths, sealed_below: active.base_offset, synced_below, segment_count: self.segments.len() })
+        Ok(Flush {
+            paths,
+            sealed_below: active.base_offset,
+            synced_below,
+            segment_count: self.segments.len(),
+        })
     }
 
     pub(super) fn flushed(&mut self, flush: &Flush) {

@@ -40,7 +40,10 @@ impl Folder {
         let names = file::names_in(path)?;
         let content = names.iter().filter(|name| !CLUTTER.contains(&name.as_str())).min();
         let foreign = |name| {
-            Error::folder(path, format!("not a broker-sim folder, and not empty (it has {name:?}); use an empty one"))
+            Error::folder(
+                path,
+                format!("not a broker-sim folder, and not empty (it has {name:?}); use an empty one"),
+            )
         };
         if let Some(name) = content.filter(|_| !names.iter().any(|name| name == MARKER)) {
             return Err(foreign(name));
@@ -51,16 +54,19 @@ impl Folder {
             TryLockError::WouldBlock => Error::folder(path, "in use by another broker-sim cluster or broker"),
             TryLockError::Error(cause) => Error::at(&marker_path)(cause),
         })?;
-        let mut folder = Folder { path: path.to_owned(), cluster_id: cluster_id.unwrap_or_else(Uuid::new_v4), marker };
+        let mut folder =
+            Folder { path: path.to_owned(), cluster_id: cluster_id.unwrap_or_else(Uuid::new_v4), marker };
 
         let found = java_properties::read(BufReader::new(&folder.marker));
         let found = found.map_err(|cause| Error::folder(&marker_path, cause.to_string()))?;
         if !found.is_empty() {
-            folder.cluster_id = check_marker(&found, holds, cluster_id).map_err(|reason| Error::folder(path, reason))?;
+            folder.cluster_id =
+                check_marker(&found, holds, cluster_id).map_err(|reason| Error::folder(path, reason))?;
         } else if let Some(name) = content {
             return Err(foreign(name));
         } else {
-            let text = format!("format.version={FORMAT_VERSION}\nholds={holds}\ncluster.id={}\n", folder.cluster_id);
+            let text =
+                format!("format.version={FORMAT_VERSION}\nholds={holds}\ncluster.id={}\n", folder.cluster_id);
             folder.marker.write_all(text.as_bytes()).map_err(Error::at(&marker_path))?;
         }
         Ok(folder)
@@ -81,18 +87,28 @@ impl Folder {
     }
 }
 
-fn check_marker(found: &HashMap<String, String>, holds: &str, cluster_id: Option<Uuid>) -> Result<Uuid, String> {
-    let get = |key| found.get(key).map(|value| value.trim()).ok_or_else(|| format!("its {MARKER} has no {key}"));
+fn check_marker(
+    found: &HashMap<String, String>,
+    holds: &str,
+    cluster_id: Option<Uuid>,
+) -> Result<Uuid, String> {
+    let get =
+        |key| found.get(key).map(|value| value.trim()).ok_or_else(|| format!("its {MARKER} has no {key}"));
     let version = get("format.version")?;
     if version != FORMAT_VERSION {
-        return Err(format!("has format version {version}, and this broker-sim reads version {FORMAT_VERSION}"));
+        return Err(format!(
+            "has format version {version}, and this broker-sim reads version {FORMAT_VERSION}"
+        ));
     }
     if get("holds")? != holds {
         return Err(format!("holds {}, not {holds}", get("holds")?));
     }
-    let id = get("cluster.id")?.parse().map_err(|cause| format!("its {MARKER} has a bad cluster.id: {cause}"))?;
+    let id =
+        get("cluster.id")?.parse().map_err(|cause| format!("its {MARKER} has a bad cluster.id: {cause}"))?;
     if cluster_id.is_some_and(|expected| expected != id) {
-        return Err("belongs to another cluster; start with that cluster's data folder, or empty this one".into());
+        return Err(
+            "belongs to another cluster; start with that cluster's data folder, or empty this one".into()
+        );
     }
     Ok(id)
 }

@@ -131,7 +131,9 @@ impl Log {
             }
             self.flushed(&flush);
         }
-        if self.config.compact && is_due(&mut self.schedule.compaction_at, self.config.cleaner_backoff_ms, now) {
+        if self.config.compact
+            && is_due(&mut self.schedule.compaction_at, self.config.cleaner_backoff_ms, now)
+        {
             return Ok(self.plan_compaction(high_watermark, now)?.map(Work::Compaction));
         }
         Ok(None)

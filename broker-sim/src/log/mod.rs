@@ -27,6 +27,7 @@ mod store;
 mod tail;
 #[cfg(test)]
 mod tests;
+mod trash;
 mod trim;
 
 use std::path::{Path, PathBuf};
@@ -86,6 +87,11 @@ impl Log {
     /// The partition's folder.
     pub fn path(&self) -> &Path {
         &self.folder
+    }
+
+    /// The one of the broker's `log.dirs` that the partition is in.
+    pub fn log_folder(&self) -> &Path {
+        self.folder.parent().unwrap_or(&self.folder)
     }
 
     pub fn config(&self) -> &LogConfig {

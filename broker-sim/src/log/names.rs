@@ -23,7 +23,8 @@ pub(super) fn segment_file(folder: &Path, base_offset: i64, extension: &str) -> 
 /// The base offset and the extension.
 pub(super) fn parse_segment_file(name: &str) -> Option<(i64, &str)> {
     let (digits, extension) = name.split_once('.')?;
-    let base_offset = digits.parse().ok().filter(|offset| *offset >= 0 && format!("{offset:020}") == digits)?;
+    let base_offset =
+        digits.parse().ok().filter(|offset| *offset >= 0 && format!("{offset:020}") == digits)?;
     Some((base_offset, extension))
 }
 

@@ -29,7 +29,8 @@ impl Log {
         self.attempt(|log| {
             let (start, end) = (log.start_offset(), log.end_offset());
             if !(start..=end).contains(&offset) {
-                let message = format!("Offset {offset} is outside the log, which runs from {start} to {end}.");
+                let message =
+                    format!("Offset {offset} is outside the log, which runs from {start} to {end}.");
                 return Err(LogError::refused(OffsetOutOfRange, message));
             }
             let nothing = Fetched { bytes: Bytes::new(), next_offset: offset };
@@ -62,11 +63,13 @@ impl Log {
     }
 
     fn first_since(&mut self, timestamp: i64, from_offset: i64) -> Result<Option<TimedOffset>> {
-        let may_match = |_, header: &Header| header.max_timestamp >= timestamp && header.last_offset() >= from_offset;
+        let may_match =
+            |_, header: &Header| header.max_timestamp >= timestamp && header.last_offset() >= from_offset;
         for segment in self.segments.iter_mut().filter(|segment| segment.max_timestamp() >= Some(timestamp)) {
             let mut cursor = segment.seek_time(timestamp)?;
             while let Some(header) = cursor.skip_until(may_match)? {
-                let found = cursor.batch()?.map_or(Ok(None), |batch| first_in(&batch, timestamp, from_offset));
+                let found =
+                    cursor.batch()?.map_or(Ok(None), |batch| first_in(&batch, timestamp, from_offset));
                 if let Some(found) = found.map_err(|bad| cursor.damage(bad))? {
                     return Ok(Some(found));
                 }
@@ -82,7 +85,11 @@ fn first_in(batch: &Batch<'_>, timestamp: i64, from_offset: i64) -> Result<Optio
         let record = record?;
         if record.timestamp >= timestamp && record.offset >= from_offset {
             let leader_epoch = batch.header.leader_epoch;
-            return Ok(Some(TimedOffset { offset: record.offset, timestamp: record.timestamp, leader_epoch }));
+            return Ok(Some(TimedOffset {
+                offset: record.offset,
+                timestamp: record.timestamp,
+                leader_epoch,
+            }));
         }
     }
     Ok(None)

@@ -12,10 +12,17 @@ use super::error::{Flaw, LogError, Result};
 use super::{Checkpoint, Disk, History, Log, LogConfig, Schedule, Segment, compaction, file, names, tail};
 
 impl Log {
-    pub(super) fn create(folder: PathBuf, topic_id: Uuid, config: LogConfig, disk: Arc<Disk>, now: i64) -> Result<Log> {
+    pub(super) fn create(
+        folder: PathBuf,
+        topic_id: Uuid,
+        config: LogConfig,
+        disk: Arc<Disk>,
+        now: i64,
+    ) -> Result<Log> {
         fs::create_dir(&folder).map_err(LogError::at(&folder))?;
         let checkpoint = Checkpoint::empty_at(0, topic_id);
-        let made = checkpoint.save(&folder).and_then(|()| Segment::open(&folder, 0, config.index_interval_bytes));
+        let made =
+            checkpoint.save(&folder).and_then(|()| Segment::open(&folder, 0, config.index_interval_bytes));
         let segment = made.inspect_err(|_| drop(fs::remove_dir_all(&folder)))?;
         Ok(Log::new(folder, checkpoint, vec![segment], config, disk, now))
     }
@@ -115,7 +122,8 @@ impl Log {
         if !tail::is_torn(sound, flaw, self.checkpoint.synced_below)? {
             return Err(error);
         }
-        let (file, position, bytes) = (sound.file.path().display(), sound.size, sound.file.len()? - sound.size);
+        let (file, position, bytes) =
+            (sound.file.path().display(), sound.size, sound.file.len()? - sound.size);
         tracing::warn!(broker = self.disk.broker, %file, position, bytes, "cutting a torn tail: {flaw}");
         sound.file.set_len(sound.size)
     }

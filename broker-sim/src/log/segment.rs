@@ -29,7 +29,8 @@ impl Segment {
         let offsets = Index::open(create(names::OFFSET_INDEX)?)?;
         let times = Index::open(create(names::TIME_INDEX)?)?;
         let file = create(names::LOG)?;
-        let extent = Extent { size: file.len()?, file, base_offset, end_offset: base_offset, has_gaps: false };
+        let extent =
+            Extent { size: file.len()?, file, base_offset, end_offset: base_offset, has_gaps: false };
         Ok(Segment { extent, index_interval, offsets, times, newest: None })
     }
 
@@ -51,7 +52,8 @@ impl Segment {
         if let Some(timestamp) = self.max_timestamp() {
             return Ok(timestamp);
         }
-        let modified = self.extent.file.metadata()?.modified().map_err(LogError::at(self.extent.file.path()))?;
+        let modified =
+            self.extent.file.metadata()?.modified().map_err(LogError::at(self.extent.file.path()))?;
         Ok(modified.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64)
     }
 
@@ -243,9 +245,11 @@ impl Segment {
         if offset >= self.extent.end_offset && position >= self.extent.size {
             return Ok(self.extent.size);
         }
-        let is_before =
-            |entry: OffsetEntry| self.absolute(entry.offset) < offset && u64::from(entry.position) <= position;
-        let is_past = |at, header: &Header| header.last_offset() >= offset || at + header.size as u64 > position;
+        let is_before = |entry: OffsetEntry| {
+            self.absolute(entry.offset) < offset && u64::from(entry.position) <= position
+        };
+        let is_past =
+            |at, header: &Header| header.last_offset() >= offset || at + header.size as u64 > position;
         let found = self.cursor_at(self.offsets.last_where(is_before)?)?;
         let found = found.and_then(|mut cursor| cursor.skip_until(is_past).ok().map(|_| cursor.position()));
         Ok(found.unwrap_or(position.min(self.extent.size)))

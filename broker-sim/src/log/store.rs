@@ -1,7 +1,6 @@
 //! A broker's log folders, and which partitions lie in each.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -9,12 +8,10 @@ use kafka_protocol::ResponseError::KafkaStorageError;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
+use super::trash::Trash;
 use super::{Folder, Log, LogConfig, LogError, file, names};
 use crate::error::{Error, Result};
 use crate::faults::Faults;
-
-/// A partition's folder is first renamed to end in this, so that a crash cannot leave half of it behind.
-const DELETED_SUFFIX: &str = ".deleted";
 
 pub(crate) struct StoreOptions {
     pub broker: i32,
@@ -30,6 +27,7 @@ pub(crate) struct StoreOptions {
 pub(super) struct Disk {
     pub broker: i32,
     pub durable: bool,
+    pub trash: Trash,
     faults: Arc<Faults>,
 }
 
@@ -62,7 +60,9 @@ struct Contents {
 impl LogStore {
     pub fn open(options: StoreOptions) -> Result<LogStore> {
         let StoreOptions { broker, cluster_id, folders: paths, durable, faults } = options;
-        let mut contents = Contents { claims: Vec::new(), places: BTreeMap::new(), counts: vec![0; paths.len()] };
+        let mut contents =
+            Contents { claims: Vec::new(), places: BTreeMap::new(), counts: vec![0; paths.len()] };
+        let trash = Trash::default();
         for (place, path) in paths.iter().enumerate() {
             let claim = Folder::claim_log(path, broker, cluster_id)?;
             if durable {
@@ -70,9 +70,8 @@ impl LogStore {
             }
             contents.claims.push(claim);
             for name in file::names_in(path)? {
-                if name.ends_with(DELETED_SUFFIX) {
-                    remove_folder(&path.join(name))?;
-                } else if let Some(partition) = names::parse_partition_folder(&name) {
+                trash.adopt(path, &name)?;
+                if let Some(partition) = names::parse_partition_folder(&name) {
                     if let Some(other) = contents.places.insert(partition, place) {
                         let reason = format!("the same partition is in {}", paths[other].display());
                         return Err(Error::folder(&path.join(name), reason));
@@ -81,7 +80,11 @@ impl LogStore {
                 }
             }
         }
-        Ok(LogStore { disk: Arc::new(Disk { broker, durable, faults }), paths, contents: Mutex::new(contents) })
+        Ok(LogStore {
+            disk: Arc::new(Disk { broker, durable, trash, faults }),
+            paths,
+            contents: Mutex::new(contents),
+        })
     }
 
     pub fn folders(&self) -> Vec<PathBuf> {
@@ -95,15 +98,25 @@ impl LogStore {
 
     /// Recovers a partition's log, or makes one in the folder that has the fewest. The log of an earlier topic
     /// of the same name is deleted.
-    pub fn open_log(&self, topic: &str, index: i32, topic_id: Uuid, config: LogConfig, now: i64) -> Result<Log> {
+    pub fn open_log(
+        &self,
+        topic: &str,
+        index: i32,
+        topic_id: Uuid,
+        config: LogConfig,
+        now: i64,
+    ) -> Result<Log> {
         let name = folder_name(topic, index)?;
         let (mut contents, key) = (self.contents.lock(), (topic.to_owned(), index));
-        let emptiest = |contents: &Contents| (0..contents.claims.len()).min_by_key(|&place| contents.counts[place]);
+        let emptiest =
+            |contents: &Contents| (0..contents.claims.len()).min_by_key(|&place| contents.counts[place]);
         emptiest(&contents).ok_or(Error::BrokerDown(self.disk.broker))?;
         if let Some(&place) = contents.places.get(&key) {
             let folder = self.paths[place].join(&name);
             match Log::find_checkpoint(&folder)?.filter(|checkpoint| checkpoint.topic_id == topic_id) {
-                Some(checkpoint) => return Ok(Log::recover(folder, checkpoint, config, self.disk.clone(), now)?),
+                Some(checkpoint) => {
+                    return Ok(Log::recover(folder, checkpoint, config, self.disk.clone(), now)?);
+                }
                 None => self.discard(&mut contents, topic, index)?,
             }
         }
@@ -122,16 +135,16 @@ impl LogStore {
     fn discard(&self, contents: &mut Contents, topic: &str, index: i32) -> Result<()> {
         let key = (topic.to_owned(), index);
         let Some(&place) = contents.places.get(&key) else { return Ok(()) };
-        let deleted = self.paths[place].join(format!("{}{DELETED_SUFFIX}", Uuid::new_v4()));
-        file::rename(&self.paths[place].join(folder_name(topic, index)?), &deleted)?;
+        self.disk.trash.throw(&self.paths[place].join(folder_name(topic, index)?), &self.paths[place])?;
         contents.places.remove(&key);
         contents.counts[place] -= 1;
-        remove_folder(&deleted)
+        Ok(())
     }
 
     /// Unlocks the folders. The store makes and deletes nothing from then on.
     pub fn release(&self) {
         let mut contents = self.contents.lock();
+        self.disk.trash.stop();
         contents.claims.clear();
         contents.places.clear();
     }
@@ -140,8 +153,4 @@ impl LogStore {
 fn folder_name(topic: &str, index: i32) -> Result<String> {
     let invalid = || Error::Invalid(format!("partition {index} of topic {topic:?} cannot name a folder"));
     names::partition_folder(topic, index).ok_or_else(invalid)
-}
-
-fn remove_folder(path: &Path) -> Result<()> {
-    fs::remove_dir_all(path).map_err(Error::at(path))
 }

@@ -14,7 +14,9 @@ pub(super) fn is_torn(sound: &Extent, flaw: &Flaw, synced_below: i64) -> Result<
         (_, Err(BadBatch::Incomplete)) => Ok(true),
         (Flaw::Batch(BadBatch::Incomplete), Ok(header)) => Ok(!is_whole(sound, &header, file_size)?),
         // The checksum does not cover these fields, so the records can be whole.
-        (Flaw::Offsets { .. } | Flaw::Epoch(_), Ok(header)) if is_whole(sound, &header, file_size)? => Ok(false),
+        (Flaw::Offsets { .. } | Flaw::Epoch(_), Ok(header)) if is_whole(sound, &header, file_size)? => {
+            Ok(false)
+        }
         // A real power loss can leave any bytes at all where a write had not reached the disk.
         _ if sound.end_offset < synced_below => Ok(false),
         _ => {
@@ -43,12 +45,17 @@ fn is_whole(sound: &Extent, header: &Header, file_size: u64) -> Result<bool> {
             digested = end;
             digest.finalize() as u32 == header.crc
         };
-        next_batches.map(|(at, _)| at).any(&mut matches_at) || (matches_at(step) && start + step as u64 == file_size)
+        next_batches.map(|(at, _)| at).any(&mut matches_at)
+            || (matches_at(step) && start + step as u64 == file_size)
     })
 }
 
 /// Shows `test` the rest of the file in windows that overlap by a header, until it returns true.
-fn find_in_windows(extent: &Extent, mut start: u64, mut test: impl FnMut(u64, &[u8]) -> bool) -> Result<bool> {
+fn find_in_windows(
+    extent: &Extent,
+    mut start: u64,
+    mut test: impl FnMut(u64, &[u8]) -> bool,
+) -> Result<bool> {
     loop {
         let window = extent.file.read(start, SCAN_WINDOW + HEADER_BYTES)?;
         if window.is_empty() {

@@ -17,7 +17,8 @@ impl Log {
             let end = log.segments[place].seek(offset)?.offset();
             log.or_close(|log| {
                 log.checkpoint.cut_at(end);
-                log.checkpoint.sealed_below = log.checkpoint.sealed_below.min(log.segments[place].extent.base_offset);
+                log.checkpoint.sealed_below =
+                    log.checkpoint.sealed_below.min(log.segments[place].extent.base_offset);
                 log.commit_checkpoint()?;
                 log.cut_segments(offset)?;
                 log.history = recovery::replay(&log.folder, &log.segments, log.segments.len())?;
@@ -75,8 +76,15 @@ impl Log {
             self.schedule.cancel_chore();
         }
         // Recovery deletes whatever a failure leaves behind.
-        let hidden: Vec<_> = self.segments.drain(..hidden).map(|segment| segment.extent.base_offset).collect();
-        hidden.into_iter().try_for_each(|base_offset| Segment::delete_files(&self.folder, base_offset))
+        let hidden: Vec<_> = self.segments.drain(..hidden).map(|segment| segment.extent).collect();
+        for extent in hidden {
+            let (path, base_offset) = (extent.file.path().to_owned(), extent.base_offset);
+            // The blocks are freed by whoever lets go of the file last.
+            drop(extent);
+            self.disk.trash.throw(&path, self.log_folder())?;
+            Segment::delete_files(&self.folder, base_offset)?;
+        }
+        Ok(())
     }
 
     /// Deletes the oldest segments while they are hidden, too old or over the size, and wholly replicated.

@@ -18,7 +18,8 @@ const CODECS: [Codec; 5] = [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4,
 fn fill(client: &Client, topic: &str) {
     let producer_id = client.new_producer_id();
     for (number, codec) in (0..60).zip(CODECS.into_iter().cycle()) {
-        let first = if number % 7 == 0 { Record::tombstone() } else { Record::new(format!("value {number}")) };
+        let first =
+            if number % 7 == 0 { Record::tombstone() } else { Record::new(format!("value {number}")) };
         let first = first.with_key(if number % 4 == 0 { "hot".to_owned() } else { format!("key {number}") });
         let second = Record::new("again").with_key("hot").with_header("name", "value");
         let earlier = second.timestamp - 1000 * i64::from(number % 3);
@@ -32,7 +33,12 @@ fn dump_log_segments_reads_every_file_without_complaint() {
     let cluster = Cluster::builder().brokers(1).start().unwrap();
     let client = Client::new(cluster.bootstrap_servers());
     for (topic, config) in TOPICS {
-        client.create_topic(topic, 1, 1, &[config, ("internal.segment.bytes", "1500"), ("index.interval.bytes", "100")]);
+        client.create_topic(
+            topic,
+            1,
+            1,
+            &[config, ("internal.segment.bytes", "1500"), ("index.interval.bytes", "100")],
+        );
         fill(&client, topic);
     }
     cluster.advance_time(Duration::from_secs(60)).unwrap();
@@ -41,7 +47,8 @@ fn dump_log_segments_reads_every_file_without_complaint() {
     let folders = TOPICS.map(|(topic, _)| cluster.replica(topic, 0, 0).unwrap().path);
     cluster.stop(0).unwrap();
 
-    let paths = folders.iter().flat_map(|folder| fs::read_dir(folder).unwrap()).map(|file| file.unwrap().path());
+    let paths =
+        folders.iter().flat_map(|folder| fs::read_dir(folder).unwrap()).map(|file| file.unwrap().path());
     let files: Vec<_> = paths
         .map(|path| path.to_str().unwrap().to_owned())
         .filter(|path| [".log", ".index", ".timeindex"].iter().any(|extension| path.ends_with(extension)))
@@ -72,5 +79,6 @@ fn dump_log_segments_reads_every_file_without_complaint() {
 
 /// The tool remarks on each gap that compaction leaves, in Kafka's own logs too.
 fn is_about_compacted_gaps(line: &str) -> bool {
-    line.contains(" is followed by ") || (line.starts_with("Non-consecutive offsets in") && line.contains("compacted-0"))
+    line.contains(" is followed by ")
+        || (line.starts_with("Non-consecutive offsets in") && line.contains("compacted-0"))
 }

@@ -59,7 +59,11 @@ fn the_lags_and_the_dirty_ratio_decide_when() {
     rig.pass(MINUTE);
     assert_eq!(rig.offsets(), [2, 3]);
 
-    rig.log.set_config(LogConfig { min_cleanable_dirty_ratio: 0.9, max_compaction_lag_ms: 2 * HOUR, ..compacting() });
+    rig.log.set_config(LogConfig {
+        min_cleanable_dirty_ratio: 0.9,
+        max_compaction_lag_ms: 2 * HOUR,
+        ..compacting()
+    });
     rig.fill(3);
     rig.pass(MINUTE);
     assert_eq!(rig.offsets(), [2, 3, 4, 5, 6]);
@@ -118,6 +122,9 @@ fn recovery_finishes_a_swap_from_any_of_its_steps() {
         already_deleted.iter().for_each(|&offset| fs::remove_file(rig.file(offset, names::LOG)).unwrap());
         rig.reopen().unwrap();
         assert_eq!((rig.segments(), rig.offsets()), (vec![0, 9], vec![8, 9]));
-        assert!(!rig.file(3, names::OFFSET_INDEX).exists() && !rig.log.path().join("compacting-left-over").exists());
+        assert!(
+            !rig.file(3, names::OFFSET_INDEX).exists()
+                && !rig.log.path().join("compacting-left-over").exists()
+        );
     }
 }

@@ -35,7 +35,8 @@ fn rubbish_after_the_last_batch_is_cut() {
 fn a_torn_batch_is_cut_even_if_its_value_holds_a_whole_batch() {
     let mut rig = Rig::filled(defaults(), 1);
     let inner = batch_of(START, &[("k", None)]);
-    let inner = [&batch::Header { base_offset: 2, ..inner.header }.encode()[..], &inner.body, &[0; 50]].concat();
+    let inner =
+        [&batch::Header { base_offset: 2, ..inner.header }.encode()[..], &inner.body, &[0; 50]].concat();
     let mut builder = BatchBuilder::new();
     builder.push(START, None, Some(&inner));
     rig.log.append(builder.finish(Codec::None), 0, START).unwrap();
@@ -53,7 +54,8 @@ fn any_wrong_byte_before_the_tail_stops_recovery_and_leaves_the_file() {
         rig.edit(0, names::LOG, |bytes| bytes[at] ^= bit);
         let error = rig.reopen().expect_err(&format!("byte {at}")).to_string();
         // An epoch that is too high shows only at the next batch.
-        let is_epoch = (BATCH + 12..BATCH + 16).contains(&at) && error.starts_with(&damage_at(&rig, 0, 2 * BATCH));
+        let is_epoch =
+            (BATCH + 12..BATCH + 16).contains(&at) && error.starts_with(&damage_at(&rig, 0, 2 * BATCH));
         assert!(is_epoch || error.starts_with(&damage_at(&rig, 0, BATCH)), "byte {at}: {error}");
         rig.edit(0, names::LOG, |bytes| bytes[at] ^= bit);
     }
@@ -95,7 +97,9 @@ fn a_missing_or_shortened_segment_is_reported() {
     rig.edit(6, names::LOG, |bytes| bytes.truncate(BATCH));
     assert!(rig.reopen().unwrap_err().to_string().starts_with(&damage_at(&rig, 6, BATCH)));
     fs::remove_file(rig.file(3, names::LOG)).unwrap();
-    assert!(rig.reopen().unwrap_err().to_string().ends_with("ends before offset 3, but the next one starts at 6"));
+    assert!(
+        rig.reopen().unwrap_err().to_string().ends_with("ends before offset 3, but the next one starts at 6")
+    );
 }
 
 #[test]
@@ -111,10 +115,17 @@ fn cutting_at_the_damage_by_hand_lets_the_log_start() {
 #[test]
 fn indexes_and_histories_are_made_again() {
     type Harm = fn(&mut Vec<u8>);
-    let harms: [Harm; 5] =
-        [Vec::clear, |it| it.fill(0xee), |it| it.truncate(it.len() / 2 + 1), |it| it[3] ^= 1, |it| it[7] ^= 1];
+    let harms: [Harm; 5] = [
+        Vec::clear,
+        |it| it.fill(0xee),
+        |it| it.truncate(it.len() / 2 + 1),
+        |it| it[3] ^= 1,
+        |it| it[7] ^= 1,
+    ];
     let config = LogConfig { segment_bytes: 20 * BATCH_BYTES, ..small_segments() };
-    for (harm, extension) in harms.iter().flat_map(|harm| names::SEGMENT_FILES[1..].iter().map(move |it| (harm, it))) {
+    for (harm, extension) in
+        harms.iter().flat_map(|harm| names::SEGMENT_FILES[1..].iter().map(move |it| (harm, it)))
+    {
         let mut rig = Rig::filled(config, 50);
         rig.stop();
         let history = rig.log.history.clone();
@@ -132,7 +143,8 @@ fn indexes_and_histories_are_made_again() {
 fn deleted_indexes_come_back_the_same() {
     let mut rig = Rig::filled(small_segments(), 9);
     rig.stop();
-    let files = [0, 6].map(|offset| [rig.file(offset, names::OFFSET_INDEX), rig.file(offset, names::TIME_INDEX)]);
+    let files =
+        [0, 6].map(|offset| [rig.file(offset, names::OFFSET_INDEX), rig.file(offset, names::TIME_INDEX)]);
     for file in files.as_flattened() {
         let before = fs::read(file).unwrap();
         fs::remove_file(file).unwrap();
@@ -148,6 +160,10 @@ fn a_damaged_checkpoint_is_reported_unless_the_log_was_never_written() {
     fs::write(&checkpoint, "").unwrap();
     rig.reopen().unwrap();
     rig.fill(1);
-    fs::write(&checkpoint, fs::read_to_string(&checkpoint).unwrap().replace("start_offset\":0", "start_offset\":1")).unwrap();
+    fs::write(
+        &checkpoint,
+        fs::read_to_string(&checkpoint).unwrap().replace("start_offset\":0", "start_offset\":1"),
+    )
+    .unwrap();
     assert!(rig.reopen().unwrap_err().to_string().starts_with(&checkpoint.display().to_string()));
 }

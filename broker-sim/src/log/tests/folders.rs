@@ -52,7 +52,20 @@ fn partitions_spread_over_the_folders_and_are_found_again() {
     assert_eq!([2, 1].map(|index| place(&store, index)), [0, 1]);
     store.remove("my-topic-1", 1).unwrap();
     assert_eq!(store.stored(), [("my-topic-1".to_owned(), 0), ("my-topic-1".to_owned(), 2)]);
-    assert_eq!(file::names_in(&folders[1]).unwrap(), ["broker-sim.properties"]);
+    wire::wait::equal("the folder", ["broker-sim.properties"], || file::names_in(&folders[1]).unwrap());
+}
+
+#[test]
+fn a_deletion_that_a_crash_interrupted_is_finished_and_nothing_else_is_deleted() {
+    let root = TempDir::new().unwrap();
+    let open = || store_in(&[root.path().to_owned()], Arc::default()).unwrap();
+    drop(open());
+    let (ours, theirs) = (root.path().join(format!("{TOPIC_ID}.deleted")), root.path().join("notes.deleted"));
+    fs::create_dir_all(ours.join("inner")).unwrap();
+    fs::write(&theirs, "").unwrap();
+    let _store = open();
+    wire::wait::until("the folder to go", || !ours.exists());
+    assert!(theirs.exists());
 }
 
 #[test]
@@ -66,11 +79,17 @@ fn a_new_topic_does_not_inherit_the_records_of_its_name() {
 fn no_topic_name_leads_out_of_the_folder() {
     let rig = Rig::new(defaults());
     for name in ["../out", "/absolute", "a/b", "a\\b", "nul\0", ""] {
-        assert!(matches!(rig.store.open_log(name, 0, TOPIC_ID, defaults(), START), Err(Error::Invalid(_))), "{name}");
+        assert!(
+            matches!(rig.store.open_log(name, 0, TOPIC_ID, defaults(), START), Err(Error::Invalid(_))),
+            "{name}"
+        );
     }
     for name in ["..", &"x".repeat(249)] {
         let log = rig.store.open_log(name, 99_999, TOPIC_ID, defaults(), START).unwrap();
-        assert_eq!(log.path().canonicalize().unwrap().parent(), rig.log.path().canonicalize().unwrap().parent());
+        assert_eq!(
+            log.path().canonicalize().unwrap().parent(),
+            rig.log.path().canonicalize().unwrap().parent()
+        );
         rig.store.remove(name, 99_999).unwrap();
     }
 }

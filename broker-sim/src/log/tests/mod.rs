@@ -54,7 +54,8 @@ fn batch_of(timestamp: i64, records: &[(&str, Option<&str>)]) -> NewBatch {
 }
 
 fn from_producer(batch: &NewBatch, id: i64, epoch: i16, sequence: i32) -> NewBatch {
-    let header = batch::Header { producer_id: id, producer_epoch: epoch, base_sequence: sequence, ..batch.header };
+    let header =
+        batch::Header { producer_id: id, producer_epoch: epoch, base_sequence: sequence, ..batch.header };
     NewBatch::sealed(header, batch.body.clone())
 }
 
@@ -64,7 +65,13 @@ fn code_of<T: std::fmt::Debug>(result: Result<T, LogError>) -> ResponseError {
 
 fn store_in(folders: &[PathBuf], faults: Arc<Faults>) -> Result<LogStore, Error> {
     let folders = folders.to_vec();
-    LogStore::open(StoreOptions { broker: 0, cluster_id: Uuid::from_u128(1), folders, durable: false, faults })
+    LogStore::open(StoreOptions {
+        broker: 0,
+        cluster_id: Uuid::from_u128(1),
+        folders,
+        durable: false,
+        faults,
+    })
 }
 
 /// One log in a folder of its own, with a clock.

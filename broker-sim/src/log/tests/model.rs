@@ -123,7 +123,9 @@ impl Run {
         for record in &self.written {
             assert_eq!(log.epoch_at(record.offset), Some(record.epoch));
         }
-        if let Some(time) = self.rng.choice(&self.written).map(|record| record.timestamp + self.rng.i64(-1..=1)) {
+        if let Some(time) =
+            self.rng.choice(&self.written).map(|record| record.timestamp + self.rng.i64(-1..=1))
+        {
             let expected = found.iter().find(|record| record.timestamp >= time).map(|record| record.offset);
             assert_eq!(log.find_timestamp(time).unwrap().map(|found| found.offset), expected);
         }

@@ -20,7 +20,10 @@ fn segments_roll_by_size_by_age_and_by_index_size() {
 #[test]
 fn a_batch_larger_than_a_segment_is_refused() {
     let mut rig = Rig::new(small_segments());
-    assert_eq!(code_of(rig.log.append(batch_of(START, &[(&"k".repeat(300), None)]), 0, START)), RecordListTooLarge);
+    assert_eq!(
+        code_of(rig.log.append(batch_of(START, &[(&"k".repeat(300), None)]), 0, START)),
+        RecordListTooLarge
+    );
 }
 
 #[test]

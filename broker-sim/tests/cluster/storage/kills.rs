@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::OffsetCommitRequest;
-use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
+use kafka_protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
 use tempfile::TempDir;
 use wire::{Batch, Client, Connection, Record, text, wait};
 
@@ -40,13 +42,19 @@ impl Writer {
     }
 
     /// Goes on until the binary is gone.
-    fn load(&mut self, mut leader: Connection, mut coordinator: Connection, acks: &AtomicUsize) -> anyhow::Result<()> {
+    fn load(
+        &mut self,
+        mut leader: Connection,
+        mut coordinator: Connection,
+        acks: &AtomicUsize,
+    ) -> anyhow::Result<()> {
         let succeeded = |code| match ResponseError::try_from_code(code) {
             Some(error) if !error.is_retriable() => panic!("the broker answered {error:?}"),
             error => error.is_none(),
         };
         loop {
-            let reply = leader.call(9, &produce_request(self.topic, [(self.partition, self.next_batch())]))?;
+            let reply =
+                leader.call(9, &produce_request(self.topic, [(self.partition, self.next_batch())]))?;
             let result = &reply.responses[0].partition_responses[0];
             if succeeded(result.error_code) {
                 assert_eq!(result.base_offset, self.acknowledged);
@@ -56,8 +64,10 @@ impl Writer {
             let commit = OffsetCommitRequestPartition::default()
                 .with_partition_index(self.partition)
                 .with_committed_offset(self.acknowledged);
-            let commit = OffsetCommitRequestTopic::default().with_name(text(self.topic)).with_partitions(vec![commit]);
-            let request = OffsetCommitRequest::default().with_group_id(text("group")).with_topics(vec![commit]);
+            let commit =
+                OffsetCommitRequestTopic::default().with_name(text(self.topic)).with_partitions(vec![commit]);
+            let request =
+                OffsetCommitRequest::default().with_group_id(text("group")).with_topics(vec![commit]);
             if succeeded(coordinator.call(8, &request)?.topics[0].partitions[0].error_code) {
                 self.committed = self.acknowledged;
             }
@@ -70,7 +80,11 @@ impl Writer {
         self.acknowledged += RECORDS_IN_A_BATCH;
         assert_eq!(client.end_offset(self.topic, self.partition), self.acknowledged);
         let committed = client.committed("group", self.topic, self.partition).unwrap_or(0);
-        assert!((self.committed..self.acknowledged).contains(&committed), "{committed} after {}", self.committed);
+        assert!(
+            (self.committed..self.acknowledged).contains(&committed),
+            "{committed} after {}",
+            self.committed
+        );
     }
 
     fn check_records(&self, client: &Client) {
@@ -78,7 +92,12 @@ impl Writer {
         assert!(records.iter().all(|found| found.value == record(found.offset).value));
         let first_needed = if self.topic == "compacted" { (self.acknowledged - KEYS).max(0) } else { 0 };
         let offsets = records.iter().map(|found| found.offset).filter(|&offset| offset >= first_needed);
-        assert!(offsets.eq(first_needed..self.acknowledged), "{}-{} lost records", self.topic, self.partition);
+        assert!(
+            offsets.eq(first_needed..self.acknowledged),
+            "{}-{} lost records",
+            self.topic,
+            self.partition
+        );
     }
 }
 
@@ -87,16 +106,22 @@ fn survives_kills(rounds: usize) {
     let (mut process, mut client) = start_binary(folder.path(), &ARGS);
     client.create_topic("plain", 3, 3, &[SEGMENT_BYTES]);
     client.create_topic("compacted", 1, 3, &[SEGMENT_BYTES, ("cleanup.policy", "compact")]);
-    let mut writers = [("plain", 0), ("plain", 1), ("plain", 2), ("compacted", 0)].map(|(topic, partition)| {
-        Writer { topic, partition, producer_id: client.new_producer_id(), acknowledged: 0, committed: 0 }
-    });
+    let mut writers =
+        [("plain", 0), ("plain", 1), ("plain", 2), ("compacted", 0)].map(|(topic, partition)| Writer {
+            topic,
+            partition,
+            producer_id: client.new_producer_id(),
+            acknowledged: 0,
+            committed: 0,
+        });
     for _ in 0..rounds {
         let acks = AtomicUsize::new(0);
         thread::scope(|scope| {
             // Owned here, so that a panic kills it too, and ends the writers.
             let process = process;
             for writer in &mut writers {
-                let (leader, coordinator) = (client.leader(writer.topic, writer.partition), client.coordinator("group"));
+                let (leader, coordinator) =
+                    (client.leader(writer.topic, writer.partition), client.coordinator("group"));
                 scope.spawn(|| writer.load(leader, coordinator, &acks));
             }
             let enough = rng.usize(20..400);
@@ -112,7 +137,10 @@ fn survives_kills(rounds: usize) {
     }
     writers.iter().for_each(|writer| writer.check_records(&client));
     assert!(writers.iter().all(|writer| writer.committed > 0));
-    println!("{} records survived {rounds} kills", writers.iter().map(|writer| writer.acknowledged).sum::<i64>());
+    println!(
+        "{} records survived {rounds} kills",
+        writers.iter().map(|writer| writer.acknowledged).sum::<i64>()
+    );
 }
 
 #[test]

@@ -52,7 +52,8 @@ fn records_configs_epochs_producers_and_commits_survive_a_new_cluster() {
 #[test]
 fn a_torn_tail_is_cut_and_copied_again() {
     let cluster = ten_records(2);
-    let (log, index) = (segment_file(&cluster, "log", 0, 8, "log"), segment_file(&cluster, "log", 0, 4, "timeindex"));
+    let (log, index) =
+        (segment_file(&cluster, "log", 0, 8, "log"), segment_file(&cluster, "log", 0, 4, "timeindex"));
     let whole = [&log, &index].map(|file| fs::read(file).unwrap());
     cluster.kill(0).unwrap();
     fs::write(&log, &whole[0][..whole[0].len() - 9]).unwrap();
@@ -73,7 +74,10 @@ fn damage_in_the_active_segment_stops_the_start_by_file_and_position() {
     fs::write(&log, &damaged).unwrap();
 
     let error = cluster.restart(0).unwrap_err().to_string();
-    assert!(error.starts_with(&format!("{}: damaged at byte {NUMBERED_BATCH_BYTES}:", log.display())), "{error}");
+    assert!(
+        error.starts_with(&format!("{}: damaged at byte {NUMBERED_BATCH_BYTES}:", log.display())),
+        "{error}"
+    );
     assert_eq!(fs::read(&log).unwrap(), damaged);
 
     fs::write(&log, whole).unwrap();
@@ -98,7 +102,10 @@ fn damage_under_a_running_broker_is_reported_and_not_served() {
     };
     assert_eq!([fetch(0), fetch(2), fetch(8)], [(0, 2), (ResponseError::CorruptMessage.code(), 0), (0, 2)]);
     let error = cluster.records("log").unwrap_err().to_string();
-    assert!(error.contains(&format!("{}: damaged at byte {}:", log.display(), 2 * NUMBERED_BATCH_BYTES)), "{error}");
+    assert!(
+        error.contains(&format!("{}: damaged at byte {}:", log.display(), 2 * NUMBERED_BATCH_BYTES)),
+        "{error}"
+    );
 }
 
 #[test]

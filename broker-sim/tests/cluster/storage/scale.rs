@@ -19,7 +19,10 @@ fn ten_thousand_partitions_work_with_1024_open_files() {
         let batches = (0..PARTITIONS).map(|index| (index, Batch::new([index.to_string().as_str()])));
         let reply = client.any_broker().call(9, &produce_request("wide", batches)).unwrap();
         let results = reply.responses[0].partition_responses.iter();
-        assert_eq!(results.filter(|it| (it.error_code, it.base_offset) == (0, round)).count(), PARTITIONS as usize);
+        assert_eq!(
+            results.filter(|it| (it.error_code, it.base_offset) == (0, round)).count(),
+            PARTITIONS as usize
+        );
         let records = client.read_partition("wide", 4321);
         assert_eq!(records.iter().map(Record::text).collect::<Vec<_>>(), vec!["4321"; round as usize + 1]);
     }
