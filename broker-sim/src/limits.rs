@@ -9,6 +9,12 @@ pub(crate) const MAX_BROKERS: usize = 100;
 /// Connections to one broker, however high `max.connections` is.
 pub(crate) const MAX_CONNECTIONS: i64 = 10_000;
 
+/// Fetch sessions on one broker, as Kafka has by default. A client that gets none sends full fetches.
+pub(crate) const MAX_FETCH_SESSIONS: usize = 1000;
+
+/// Partitions in all of one broker's fetch sessions.
+pub(crate) const MAX_SESSION_PARTITIONS: usize = 2 * MAX_PARTITIONS;
+
 /// Kafka's limit, which leaves room for the partition number in a folder name of 255 bytes.
 pub(crate) const MAX_TOPIC_NAME_BYTES: usize = 249;
 

@@ -5,11 +5,10 @@ use std::collections::HashMap;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_offsets_request::ListOffsetsPartition;
 use kafka_protocol::messages::list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse};
-use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
+use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse, TopicName};
 
 use super::partition_support::{CONSUMER, DEBUGGER, known_epoch};
 use super::{Call, Handler};
-use crate::error::Refusal;
 use crate::log::{Log, TimedOffset};
 use crate::replica::Replica;
 
@@ -21,15 +20,17 @@ const LATEST_TIERED: i64 = -5;
 const EARLIEST_PENDING_UPLOAD: i64 = -6;
 
 impl Handler for ListOffsetsRequest {
-    async fn handle(self, call: &Call) -> ListOffsetsResponse {
+    async fn handle(mut self, call: &Call) -> ListOffsetsResponse {
         let mut mentions = HashMap::<_, usize>::new();
-        for topic in &self.topics {
-            for wanted in &topic.partitions {
-                *mentions.entry((topic.name.as_str(), wanted.partition_index)).or_default() += 1;
-            }
+        for topic in &mut self.topics {
+            topic.partitions.retain(|wanted| {
+                let count = mentions.entry((topic.name.clone(), wanted.partition_index)).or_default();
+                *count += 1;
+                *count == 1
+            });
         }
         respond(&self, call.version, |topic, wanted| {
-            if mentions[&(topic, wanted.partition_index)] > 1 {
+            if mentions[&(topic.clone(), wanted.partition_index)] > 1 {
                 return Err(ResponseError::InvalidRequest);
             }
             if first_version_with(wanted.timestamp).is_none_or(|first| call.version < first) {
@@ -79,7 +80,7 @@ fn look_up(
         MAX_TIMESTAMP => log.find_max_timestamp(),
         timestamp => log.find_timestamp(timestamp),
     };
-    match found.map_err(Refusal::from)?.filter(|found| found.offset < end) {
+    match found?.filter(|found| found.offset < end) {
         None if !end_is_known => Err(ResponseError::OffsetNotAvailable),
         found => Ok(found),
     }
@@ -88,7 +89,7 @@ fn look_up(
 fn respond(
     request: &ListOffsetsRequest,
     version: i16,
-    find: impl Fn(&str, &ListOffsetsPartition) -> Result<Option<TimedOffset>, ResponseError>,
+    find: impl Fn(&TopicName, &ListOffsetsPartition) -> Result<Option<TimedOffset>, ResponseError>,
 ) -> ListOffsetsResponse {
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|wanted| {

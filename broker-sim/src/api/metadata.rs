@@ -135,6 +135,6 @@ fn partition(state: &PartitionState, metadata: &Metadata, call: &Call) -> Metada
         .with_leader_id(leader.unwrap_or(-1).into())
         .with_leader_epoch(state.leader_epoch)
         .with_replica_nodes(replicas)
-        .with_isr_nodes(listed(&state.isr))
+        .with_isr_nodes(listed(state.listed_isr()))
         .with_offline_replicas(state.replicas.iter().filter(|id| !is_reachable(id)).map(|&id| id.into()).collect())
 }

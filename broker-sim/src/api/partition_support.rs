@@ -8,7 +8,7 @@ use crate::config::Endpoint;
 use crate::controller::{Metadata, Topic};
 
 /// The first version of Produce and of Fetch that names topics by id.
-const BY_ID_FROM: i16 = 13;
+pub(super) const BY_ID_FROM: i16 = 13;
 /// The replica id of a consumer.
 pub(super) const CONSUMER: i32 = -1;
 /// The replica id of a tool that may look at followers, and past the high watermark.

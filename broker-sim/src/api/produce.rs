@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::partition_support::{current_leader, find_topic, leader_addresses};
 use super::{Api, Call, Outcome, text};
-use crate::batch::{self, Rejection};
+use crate::batch::{self, Header, Rejection};
 use crate::broker::{Partition, Written};
 use crate::clock::duration;
 use crate::controller::Topic;
@@ -26,6 +26,9 @@ impl Api for ProduceRequest {
     async fn serve(self, call: &Call) -> Outcome {
         if !(ACKS_ALL..=1).contains(&self.acks) {
             return self.fail(call.version, ResponseError::InvalidRequiredAcks);
+        }
+        if self.transactional_id.is_none() && has_transactional_batch(&self) {
+            return self.fail(call.version, ResponseError::TransactionalIdAuthorizationFailed);
         }
         let (metadata, acks) = (call.broker.metadata(), self.acks);
         let mut writes = Vec::new();
@@ -42,7 +45,7 @@ impl Api for ProduceRequest {
                     success(&written, replicated.unwrap_or(Err(ResponseError::RequestTimedOut)).err())
                 }
                 Ok((_, written)) => success(&written, None),
-                Err(rejection) => failure(rejection, call.version),
+                Err(answer) => *answer,
             });
         }
         let mut response = respond(&self, answers.into_iter());
@@ -58,23 +61,48 @@ impl Api for ProduceRequest {
     }
 }
 
+fn has_transactional_batch(request: &ProduceRequest) -> bool {
+    let records = request.topic_data.iter().flat_map(|topic| &topic.partition_data).flat_map(|data| &data.records);
+    records.filter_map(|records| Header::parse(records).ok()).any(|header| header.is_transactional())
+}
+
+/// Fails with the partition's answer.
 fn append(
     call: &Call,
     topic: Result<&Topic, ResponseError>,
     data: &PartitionProduceData,
     acks_all: bool,
-) -> Result<(Arc<Partition>, Written), Rejection> {
-    let topic = topic.map_err(Refusal::from)?;
-    if topic.is_internal() && topic.partition(data.index).is_some() {
-        let message = format!("Cannot append to internal topic {}", topic.name);
-        return Err(Refusal::new(ResponseError::InvalidTopicException, message).into());
-    }
-    let partition = call.broker.partition_of(topic, data.index).map_err(Refusal::from)?;
-    let rules = partition.look(|replica, log| replica.check_append(acks_all).map(|_| log.config().batch));
+) -> Result<(Arc<Partition>, Written), Box<PartitionProduceResponse>> {
+    let partition = find_partition(call, topic, data.index).map_err(|refusal| failure(refusal.into(), call.version))?;
     let records = data.records.clone().unwrap_or_default();
-    let batch = batch::validate(&records, call.version, &rules.map_err(Refusal::from)?, call.broker.clock.now_ms())?;
-    let written = partition.append(batch, acks_all)?;
+    let write = || -> Result<Written, Rejection> {
+        let rules = partition.look(|replica, log| replica.check_append(acks_all).map(|_| log.config().batch));
+        let batch = batch::validate(&records, call.version, &rules.map_err(Refusal::from)?, call.broker.clock.now_ms())?;
+        Ok(partition.append(batch, acks_all)?)
+    };
+    let written = write().map_err(|rejection| {
+        let start_offset = if tells_start_offset(rejection.refusal.error, &records) { partition.start_offset() } else { -1 };
+        failure(rejection, call.version).with_log_start_offset(start_offset)
+    })?;
     Ok((partition, written))
+}
+
+fn find_partition(call: &Call, topic: Result<&Topic, ResponseError>, index: i32) -> Result<Arc<Partition>, Refusal> {
+    let topic = topic?;
+    if topic.is_internal() && topic.partition(index).is_some() {
+        let message = format!("Clients may not write to the internal topic {}.", topic.name);
+        return Err(Refusal::new(ResponseError::InvalidTopicException, message));
+    }
+    Ok(call.broker.partition_of(topic, index)?)
+}
+
+/// Kafka gives the log's start with a refusal, by which a producer can tell that retention took its records.
+/// It does not where the fault is in the broker, or in the batch's frame, size or checksum.
+fn tells_start_offset(error: ResponseError, records: &[u8]) -> bool {
+    use ResponseError::*;
+    let is_of_the_broker = matches!(error, NotLeaderOrFollower | KafkaStorageError);
+    let is_of_the_bytes = matches!(error, CorruptMessage | MessageTooLarge | RecordListTooLarge | UnsupportedCompressionType);
+    !is_of_the_broker && !is_of_the_bytes && batch::batches(records).flatten().take(2).count() == 1
 }
 
 /// The batch is in the leader's log, whether or not it was then replicated.

@@ -10,7 +10,7 @@ use tokio::task::block_in_place;
 
 use super::{Broker, Scope};
 use crate::clock::Clock;
-use crate::config::Settings;
+use crate::config::{ConfigResource, Settings};
 use crate::controller::{Controller, Metadata, Store};
 use crate::error::Result;
 use crate::faults::Faults;
@@ -52,6 +52,11 @@ impl Hub {
 
     pub fn metadata(&self) -> Arc<Metadata> {
         self.metadata.read().clone()
+    }
+
+    /// The controller's settings, with those that `metadata` has for the whole cluster.
+    pub fn settings(&self, metadata: &Metadata) -> Settings {
+        self.settings.with_dynamic(metadata.configs(&ConfigResource::Cluster), None)
     }
 
     pub fn broker(&self, id: i32) -> Option<Arc<Broker>> {

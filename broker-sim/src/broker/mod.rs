@@ -4,6 +4,7 @@
 //! No code holds two partitions at once.
 
 mod coordinator;
+mod fetch_sessions;
 mod fetcher;
 mod hub;
 mod partition;
@@ -12,6 +13,7 @@ mod tasks;
 mod topic_config;
 mod upkeep;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -21,6 +23,8 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
 use coordinator::Coordinator;
+use fetch_sessions::FetchSessions;
+pub(crate) use fetch_sessions::{FetchKey, FetchSession, Wanted};
 pub(crate) use hub::Hub;
 pub(crate) use partition::{Partition, Watcher, Written};
 use replicas::{Replicas, Scope};
@@ -38,6 +42,7 @@ pub(crate) struct Broker {
     pub id: i32,
     pub clock: Clock,
     pub groups: Coordinator<GroupCoordinator>,
+    pub fetch_sessions: FetchSessions,
     /// `fetch.max.bytes`, which each fetch needs.
     pub fetch_max_bytes: usize,
     hub: Arc<Hub>,
@@ -48,6 +53,8 @@ pub(crate) struct Broker {
     producer_ids: Mutex<Range<i64>>,
     tasks: Tasks,
 }
+
+pub(crate) type LogEnds = BTreeMap<PartitionId, (Option<i32>, i64)>;
 
 /// How a broker ends.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -62,11 +69,12 @@ impl Broker {
     pub fn open(id: i32, hub: &Arc<Hub>, settings: &Settings, store: LogStore) -> Result<Arc<Broker>> {
         let metadata = hub.metadata();
         let settings = with_dynamic(settings, id, &metadata);
-        let replicas = Replicas::recover(id, store, hub.clock.clone(), &metadata, &settings)?;
+        let replicas = Replicas::recover(id, store, hub, &metadata, &settings)?;
         Ok(Arc::new(Broker {
             id,
             clock: hub.clock.clone(),
             groups: Coordinator::default(),
+            fetch_sessions: FetchSessions::default(),
             fetch_max_bytes: settings.long("fetch.max.bytes") as usize,
             hub: hub.clone(),
             settings: RwLock::new(settings),
@@ -154,6 +162,12 @@ impl Broker {
         self.replicas.all()
     }
 
+    /// The last leader epoch and the end offset of each log.
+    pub fn log_ends(&self) -> LogEnds {
+        let end = |it: &Arc<Partition>| (it.id, it.look(|_, log| (log.last_epoch(), log.end_offset())));
+        self.partitions().iter().map(end).collect()
+    }
+
     /// Creates one of Kafka's own topics, if this is the first need of it.
     pub fn ensure_internal_topic(&self, name: &str) -> Result<(), Refusal> {
         if self.metadata().topic(name).is_some() {
@@ -180,7 +194,7 @@ impl Broker {
             let settings = with_dynamic(&self.settings(), self.id, metadata);
             *self.settings.write() = settings;
         }
-        self.replicas.reconcile(metadata, &self.settings(), scope);
+        self.replicas.reconcile(metadata, &self.settings(), &self.hub.settings(metadata), scope);
     }
 }
 

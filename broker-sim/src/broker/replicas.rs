@@ -8,10 +8,10 @@ use kafka_protocol::ResponseError;
 use parking_lot::RwLock;
 use uuid::Uuid;
 
+use super::Hub;
 use super::fetcher::FetchQueue;
 use super::partition::{Host, Partition};
 use super::topic_config::TopicConfig;
-use crate::clock::Clock;
 use crate::config::{ConfigResource, Settings};
 use crate::controller::{Change, Metadata, PartitionId, Topic};
 use crate::error::{Error, Result};
@@ -60,8 +60,8 @@ pub(super) struct Replicas {
 
 impl Replicas {
     /// Opens the logs that `metadata` puts on the broker, and removes those that it lost while it was down.
-    pub fn recover(broker: i32, store: LogStore, clock: Clock, metadata: &Metadata, settings: &Settings) -> Result<Self> {
-        let host = Arc::new(Host::new(broker, clock));
+    pub fn recover(broker: i32, store: LogStore, hub: &Hub, metadata: &Metadata, settings: &Settings) -> Result<Self> {
+        let host = Arc::new(Host::new(broker, hub.clock.clone()));
         let replicas = Replicas { folders: store.folders(), host, store, open: RwLock::default(), offline: RwLock::default() };
         for (topic, index) in replicas.store.stored() {
             if !metadata.brokers.contains_key(&broker) {
@@ -72,8 +72,9 @@ impl Replicas {
                 replicas.store.remove(&topic, index)?;
             }
         }
+        let cluster = hub.settings(metadata);
         for topic in metadata.topics() {
-            let config = TopicConfig::new(topic, settings);
+            let config = TopicConfig::new(topic, settings, &cluster);
             for (index, _) in topic.indexed().filter(|(_, state)| state.replicas.contains(&broker)) {
                 replicas.open(topic, index, &config)?;
             }
@@ -106,7 +107,7 @@ impl Replicas {
     }
 
     /// Opens, removes and gives roles to the replicas in `scope`. Called under the controller's lock.
-    pub fn reconcile(&self, metadata: &Metadata, settings: &Settings, scope: &Scope) {
+    pub fn reconcile(&self, metadata: &Metadata, settings: &Settings, cluster: &Settings, scope: &Scope) {
         let assigned = |id| metadata.partition_by_id(id).filter(|state| state.replicas.contains(&self.host.broker));
         let (kept, gone): (Vec<_>, Vec<_>) =
             self.within(scope, metadata).into_iter().partition(|&id| assigned(id).is_some());
@@ -114,7 +115,7 @@ impl Replicas {
         gone.into_iter().for_each(|id| self.remove(id));
         for ids in kept.chunk_by(|a, b| a.topic == b.topic) {
             let Some(topic) = metadata.topic_by_id(ids[0].topic) else { continue };
-            let config = TopicConfig::new(topic, settings);
+            let config = TopicConfig::new(topic, settings, cluster);
             for (&id, state) in ids.iter().filter_map(|id| Some((id, assigned(*id)?))) {
                 match self.get(id).or_else(|_| self.open(topic, id.index, &config)) {
                     Ok(partition) => partition.assign(state, &config),

@@ -12,10 +12,10 @@ pub(super) struct TopicConfig {
 }
 
 impl TopicConfig {
-    pub fn new(topic: &Topic, broker: &Settings) -> Self {
+    pub fn new(topic: &Topic, broker: &Settings, cluster: &Settings) -> Self {
         let log = LogConfig::from_settings(broker, &topic.configs);
         let replica = ReplicaConfig {
-            min_isr: broker.topic(&topic.configs).long("min.insync.replicas") as usize,
+            min_isr: topic.min_isr(cluster),
             max_lag_ms: broker.long("replica.lag.time.max.ms"),
         };
         TopicConfig { log, replica }

@@ -123,15 +123,10 @@ impl ClusterBuilder {
         }
         let ready = nodes.values_mut().map(|node| node.prepare(cluster)).collect::<Result<Vec<_>>>()?;
         let brokers: Vec<_> = ready.iter().map(|ready| ready.broker.clone()).collect();
-        let mut log_ends = BTreeMap::new();
-        for broker in &brokers {
-            for partition in broker.partitions() {
-                log_ends.insert((broker.id, partition.id), partition.look(|_, log| (log.last_epoch(), log.end_offset())));
-            }
-        }
+        let log_ends: BTreeMap<_, _> = brokers.iter().map(|broker| (broker.id, broker.log_ends())).collect();
         cluster.hub.join(&brokers, |controller| {
             let starting = nodes.values().map(|node| (node.id, node.rack(), node.endpoints()));
-            controller.start_cluster(starting.collect(), |broker, id| log_ends.get(&(broker, id)).copied());
+            controller.start_cluster(starting.collect(), |broker, id| log_ends.get(&broker)?.get(&id).copied());
             create_missing(controller, self.topics)
         })??;
         ready.into_iter().for_each(|ready| ready.serve());

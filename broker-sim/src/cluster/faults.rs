@@ -128,6 +128,7 @@ impl Cluster {
         let halting = broker.clone();
         self.block_on(async move { halting.halt().await });
         node.hold_ports();
+        node.stopped_at = (end == End::Clean && fenced.is_ok()).then(|| broker.log_ends());
         broker.close(end);
         fenced
     }

@@ -66,8 +66,10 @@ pub struct PartitionInfo {
     pub leader_epoch: i32,
     /// The brokers that hold it. The first is the preferred leader.
     pub replicas: Vec<i32>,
-    /// The replicas that have every committed record. One that rejoins comes last.
+    /// The replicas that have every committed record. One that rejoins comes last. Empty while there is no leader.
     pub isr: Vec<i32>,
+    /// The replicas outside the ISR that still have every committed record, and so could lead.
+    pub eligible: Vec<i32>,
     /// The replicas that a reassignment is bringing in.
     pub adding: Vec<i32>,
     /// The replicas that it will then drop.
@@ -211,7 +213,8 @@ impl Cluster {
         let led = state.leader.and_then(|leader| self.hub.broker(leader)?.partition(topic, partition).ok());
         let offsets = led.map(|led| led.look(|replica, log| [log.start_offset(), replica.high_watermark(), log.end_offset()]));
         let [start_offset, high_watermark, end_offset] = offsets.unwrap_or([-1; 3]);
-        let PartitionState { leader, leader_epoch, replicas, isr, adding, removing, .. } = state.clone();
-        PartitionInfo { partition, leader, leader_epoch, replicas, isr, adding, removing, start_offset, high_watermark, end_offset }
+        let PartitionState { leader, leader_epoch, replicas, adding, removing, .. } = state.clone();
+        let (isr, eligible) = (state.listed_isr().to_vec(), state.listed_eligible());
+        PartitionInfo { partition, leader, leader_epoch, replicas, isr, eligible, adding, removing, start_offset, high_watermark, end_offset }
     }
 }

@@ -26,7 +26,7 @@ use threads::Threads;
 
 use crate::broker::{Broker, End, Hub};
 use crate::config::Resolved;
-use crate::controller::{Metadata, PartitionState, Topic};
+use crate::controller::{Controller, Metadata, PartitionState, Topic};
 use crate::error::{Error, Result};
 use crate::limits::MAX_BROKERS;
 use crate::log::Folder;
@@ -90,8 +90,12 @@ impl Cluster {
 
     fn start_node(&self, node: &mut Node) -> Result<()> {
         let ready = node.prepare(self)?;
+        let is_intact = node.stopped_at.take().is_some_and(|before| {
+            ready.broker.log_ends().iter().all(|(id, end)| before.get(id).is_none_or(|ended| ended == end))
+        });
+        let register = if is_intact { Controller::register_intact } else { Controller::register };
         let joined = self.hub.join(std::slice::from_ref(&ready.broker), |controller| {
-            controller.register(node.id, node.rack(), node.endpoints());
+            register(controller, node.id, node.rack(), node.endpoints());
         });
         joined.map(|()| ready.serve())
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tokio::net::TcpListener;
 
 use super::Cluster;
-use crate::broker::Broker;
+use crate::broker::{Broker, LogEnds};
 use crate::config::{Endpoint, Listener, Settings};
 use crate::error::Result;
 use crate::log::{LogStore, StoreOptions};
@@ -17,6 +17,8 @@ pub(super) struct Node {
     pub id: i32,
     pub settings: Settings,
     pub log_dirs: Vec<PathBuf>,
+    /// Where its logs ended, if it was last stopped in order.
+    pub stopped_at: Option<LogEnds>,
     /// Never empty.
     listeners: Vec<(Listener, Port)>,
 }
@@ -36,7 +38,7 @@ impl Node {
         if log_dirs.is_empty() {
             log_dirs.push(data_dir.join(format!("broker-{id}")));
         }
-        Ok(Node { id, settings, log_dirs, listeners })
+        Ok(Node { id, settings, log_dirs, stopped_at: None, listeners })
     }
 
     /// Where clients of the first listener are told to go.

@@ -6,10 +6,16 @@ use super::{Change, Controller, PartitionId, PartitionState, Registration};
 use crate::config::Endpoint;
 
 impl Controller {
-    /// A broker has started. Returns its new epoch.
+    /// A broker has started, and may have lost bytes. Returns its new epoch.
     pub fn register(&mut self, id: i32, rack: Option<String>, endpoints: BTreeMap<String, Endpoint>) -> i64 {
-        // If its end went unnoticed, it still counts as in sync, though it may have lost bytes.
+        // If its end went unnoticed, it still counts as in sync.
         self.fence(id);
+        self.disqualify(|broker| broker == id);
+        self.register_intact(id, rack, endpoints)
+    }
+
+    /// A broker has started with all that it had when it was stopped.
+    pub fn register_intact(&mut self, id: i32, rack: Option<String>, endpoints: BTreeMap<String, Endpoint>) -> i64 {
         let epoch = self.enrol(id, rack, endpoints);
         self.elect_where_leaderless();
         epoch
@@ -20,7 +26,7 @@ impl Controller {
         if self.set_alive(broker, false) {
             for (id, mut state) in self.select(|state| state.isr.contains(&broker)) {
                 if state.isr.len() > 1 {
-                    state.isr.retain(|&member| member != broker);
+                    state.set_isr(state.isr.iter().copied().filter(|&member| member != broker).collect());
                 }
                 self.update(id, state);
             }
@@ -56,6 +62,7 @@ impl Controller {
                 state.isr.retain(|&member| ends.contains(&(longest, member)));
             }
             state.leader = state.leader.filter(|leader| ends.iter().any(|(_, member)| member == leader));
+            state.eligible.clear();
             // Whatever the old leader lost must not be written again under the same epoch.
             state.leader_epoch += 1;
             self.update(id, state);

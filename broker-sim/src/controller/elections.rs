@@ -46,7 +46,7 @@ impl Controller {
         if !proposal.joining.iter().all(is_current) {
             return Err(ResponseError::IneligibleReplica);
         }
-        state.isr.clone_from(&proposal.isr);
+        state.set_isr(proposal.isr.clone());
         self.update(id, state);
         Ok(())
     }
@@ -64,8 +64,17 @@ impl Controller {
         if !state.leader.is_some_and(|leader| self.can_lead(&state, leader)) {
             state.leader = state.replicas.iter().copied().find(|&replica| self.can_lead(&state, replica));
         }
+        state.eligible.retain(|replica| state.replicas.contains(replica));
+        let mut stand_ins = state.replicas.iter().copied().filter(|replica| state.eligible.contains(replica));
+        if let (None, Some(stand_in)) = (state.leader, stand_ins.find(|&replica| self.metadata.is_alive(replica))) {
+            state.set_isr(vec![stand_in]);
+            state.leader = Some(stand_in);
+        }
         if state.leader.is_none() && self.allows_unclean_election(id) {
             self.elect_uncleanly(&mut state);
+        }
+        if !state.eligible.is_empty() && state.isr.len() >= self.min_isr(id).min(state.replicas.len()) {
+            state.eligible.clear();
         }
         let Some(before) = self.metadata.partition_by_id(id).filter(|&before| *before != state) else { return };
         let lost_a_replica = before.replicas.iter().any(|replica| !state.replicas.contains(replica));
@@ -80,6 +89,18 @@ impl Controller {
         self.metadata
             .topic_by_id(id.topic)
             .is_some_and(|topic| self.settings.topic(&topic.configs).flag("unclean.leader.election.enable"))
+    }
+
+    /// Takes the brokers that `pick` picks off each partition's list of eligible replicas.
+    pub(super) fn disqualify(&mut self, pick: impl Fn(i32) -> bool) {
+        for (id, mut state) in self.select(|state| state.eligible.iter().any(|&replica| pick(replica))) {
+            state.eligible.retain(|&replica| !pick(replica));
+            self.update(id, state);
+        }
+    }
+
+    fn min_isr(&self, id: PartitionId) -> usize {
+        self.metadata.topic_by_id(id.topic).map_or(1, |topic| topic.min_isr(&self.settings))
     }
 
     fn hold_election(
@@ -120,7 +141,7 @@ impl Controller {
     fn elect_uncleanly(&self, state: &mut PartitionState) {
         if let Some(&survivor) = state.replicas.iter().find(|&&replica| self.metadata.is_alive(replica)) {
             state.leader = Some(survivor);
-            state.isr = vec![survivor];
+            (state.isr, state.eligible) = (vec![survivor], Vec::new());
         }
     }
 }

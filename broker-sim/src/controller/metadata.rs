@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::config::{ConfigResource, Endpoint, Overrides};
+use crate::config::{ConfigResource, Endpoint, Overrides, Settings};
 
 /// The topic that holds groups and their offsets.
 pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
@@ -42,6 +42,9 @@ pub(crate) struct PartitionState {
     pub replicas: Vec<i32>,
     /// Never empty: the last member stays, dead or alive, because only it has every committed record.
     pub isr: Vec<i32>,
+    /// Replicas that left an ISR which is now below `min.insync.replicas`. Nothing is committed meanwhile, so
+    /// they too have every committed record, and may lead if no member can. Kafka calls them the ELR.
+    pub eligible: Vec<i32>,
     pub leader: Option<i32>,
     pub leader_epoch: i32,
     /// Goes up with every change.
@@ -53,6 +56,27 @@ pub(crate) struct PartitionState {
 }
 
 impl PartitionState {
+    /// The ISR as Kafka shows it, which is without the dead last member of a partition that has no leader.
+    pub fn listed_isr(&self) -> &[i32] {
+        if self.leader.is_some() { &self.isr } else { &[] }
+    }
+
+    /// That member, which Kafka shows as the last known leader.
+    pub fn last_known_leader(&self) -> &[i32] {
+        if self.leader.is_some() { &[] } else { &self.isr }
+    }
+
+    /// The eligible replicas as Kafka shows them, which is with that member.
+    pub fn listed_eligible(&self) -> Vec<i32> {
+        [&self.eligible, self.last_known_leader()].concat()
+    }
+
+    pub(super) fn set_isr(&mut self, isr: Vec<i32>) {
+        self.eligible.append(&mut self.isr);
+        self.eligible.retain(|replica| !isr.contains(replica));
+        self.isr = isr;
+    }
+
     pub fn is_reassigning(&self) -> bool {
         !self.adding.is_empty() || !self.removing.is_empty()
     }
@@ -69,6 +93,11 @@ pub(crate) struct Topic {
 impl Topic {
     pub fn is_internal(&self) -> bool {
         is_internal(&self.name)
+    }
+
+    /// As in Kafka, a single broker's own setting does not count: the controller and the leader must agree.
+    pub fn min_isr(&self, cluster: &Settings) -> usize {
+        cluster.topic(&self.configs).long("min.insync.replicas") as usize
     }
 
     pub fn partition(&self, index: i32) -> Option<&PartitionState> {

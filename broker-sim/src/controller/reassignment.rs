@@ -21,6 +21,8 @@ impl Controller {
             let message = format!("The replication factor would change from {size} to {}.", target.len());
             return Err(Refusal::new(ResponseError::InvalidReplicationFactor, message));
         }
+        // The minimum ISR is capped at the number of replicas, which is about to change.
+        state.eligible.clear();
         state.adding.extend(without(target, &state.replicas));
         state.removing = without(&state.replicas, target);
         state.replicas = [target, &state.removing].concat();
@@ -63,7 +65,7 @@ impl PartitionState {
         // With fewer replicas to come, all of them must be in sync before the spare ones go.
         let needed = if self.removing.len() > self.adding.len() { replicas.len() } else { 1 };
         if self.adding.iter().all(has_arrived) && isr.len() >= needed {
-            *self = PartitionState { replicas, isr, adding: Vec::new(), removing: Vec::new(), ..*self };
+            (self.replicas, self.isr, self.adding, self.removing) = (replicas, isr, Vec::new(), Vec::new());
         }
     }
 }

@@ -137,10 +137,15 @@ impl Controller {
             if resource == ConfigResource::Cluster {
                 self.settings = self.settings.with_dynamic(Some(&values), None);
             }
-            let unclean = |values: Option<&Overrides>| values?.get("unclean.leader.election.enable").cloned();
-            let may_allow_elections = unclean(self.metadata.configs(&resource)) != unclean(Some(&values));
+            let before = self.metadata.configs(&resource).cloned().unwrap_or_default();
+            let changes = |name| before.get(name) != values.get(name);
+            let (new_minimum, new_elections) = (changes("min.insync.replicas"), changes("unclean.leader.election.enable"));
             self.record(Change::Configs { resource, values });
-            if may_allow_elections {
+            if new_minimum {
+                // Under a lower minimum, records may be committed that these replicas lack.
+                self.disqualify(|_| true);
+            }
+            if new_elections {
                 self.elect_where_leaderless();
             }
         }
@@ -154,6 +159,7 @@ impl Controller {
                 leader: isr.first().copied(),
                 replicas,
                 isr,
+                eligible: Vec::new(),
                 leader_epoch: 0,
                 partition_epoch: 0,
                 adding: Vec::new(),

@@ -25,7 +25,7 @@ impl LogView for Vec<i32> {
 /// Broker 0 leads the replicas 0, 1 and 2.
 fn state(isr: &[i32], leader_epoch: i32, partition_epoch: i32) -> PartitionState {
     let (replicas, isr) = (vec![0, 1, 2], isr.to_vec());
-    PartitionState { replicas, isr, leader: Some(0), leader_epoch, partition_epoch, adding: vec![], removing: vec![] }
+    PartitionState { replicas, isr, leader: Some(0), leader_epoch, partition_epoch, eligible: vec![], adding: vec![], removing: vec![] }
 }
 
 fn replica(broker: i32, state: &PartitionState, config: ReplicaConfig, log: &Vec<i32>) -> Replica {

@@ -21,7 +21,6 @@ use super::fetcher::FetchQueue;
 use super::topic_config::TopicConfig;
 use crate::clock::Clock;
 use crate::controller::{PartitionId, PartitionState};
-use crate::error::Refusal;
 use crate::log::{Chore, Log, Shutdown};
 use crate::replica::{EpochEnd, IsrProposal, LogView, Replica, ReplicaConfig};
 
@@ -110,7 +109,7 @@ impl Partition {
     /// Whole batches from `offset` on, committed or not. Empty at the end of the log.
     pub fn read_log(&self, offset: i64, max_bytes: usize) -> Result<Bytes, ResponseError> {
         let fetched = self.look(|_, log| log.read(offset, log.end_offset(), max_bytes, true));
-        Ok(fetched.map_err(Refusal::from)?.bytes)
+        Ok(fetched?.bytes)
     }
 
     /// Reads the replica and its log as they are at one moment. Reading a log fills its caches, hence `&mut`.

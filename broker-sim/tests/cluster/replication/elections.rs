@@ -16,13 +16,37 @@ fn lose_the_last_in_sync_replica(rig: &Rig) {
 fn a_partition_waits_for_its_last_in_sync_replica() {
     let rig = Rig::new();
     lose_the_last_in_sync_replica(&rig);
-    assert_eq!((rig.state().leader, rig.state().isr), (None, vec![0]));
+    assert_eq!((rig.state().leader, rig.state().isr, rig.state().eligible), (None, vec![], vec![0]));
     let listed = &rig.client.describe_topic(TOPIC).unwrap().partitions[0];
     assert_eq!((listed.error_code, listed.leader_id.0), (ResponseError::LeaderNotAvailable.code(), -1));
     assert_fails(rig.records(TOPIC), "has no leader");
 
     rig.restart(0).unwrap();
     assert_eq!(rig.values(), ["a", "b"]);
+}
+
+#[test]
+fn a_replica_that_was_stopped_below_the_minimum_isr_may_lead_and_one_that_was_killed_may_not() {
+    let stop_and_wipe = |cluster: &Cluster, broker| {
+        let folder = cluster.replica(TOPIC, 0, broker)?.path;
+        cluster.stop(broker).map(|()| std::fs::remove_dir_all(folder).unwrap())
+    };
+    let ends = [Cluster::stop, Cluster::kill, stop_and_wipe];
+    for (end, leader) in ends.into_iter().zip([Some(1), None, None]) {
+        let rig = Rig::with(&[("min.insync.replicas", "2")]);
+        rig.kill(2).unwrap();
+        rig.write(&["a"]);
+        end(&rig, 1).unwrap();
+        assert_eq!((rig.state().isr, rig.state().eligible), (vec![0], vec![1]));
+        rig.kill(0).unwrap();
+        rig.restart(2).unwrap();
+        rig.restart(1).unwrap();
+        assert_eq!(rig.state().leader, leader);
+
+        rig.restart(0).unwrap();
+        rig.await_isr(&[0, 1, 2]);
+        assert_eq!((rig.values(), rig.state().eligible), (vec!["a".to_owned()], vec![]));
+    }
 }
 
 #[test]

@@ -69,6 +69,24 @@ fn only_the_first_batch_may_exceed_the_limits() {
 }
 
 #[test]
+fn a_session_mentions_only_what_has_changed_and_lets_partitions_take_turns() {
+    let rig = two_partitions();
+    let mut connection = rig.connect(0);
+    let opened = connection.call(FETCH, &fetch(0..2, 0).with_session_epoch(0)).unwrap();
+    assert_eq!(opened.responses[0].partitions.len(), 2);
+    let mut next = |epoch| {
+        let request = FetchRequest::default().with_session_id(opened.session_id).with_session_epoch(epoch);
+        connection.call(FETCH, &request.with_max_bytes(1)).unwrap()
+    };
+    assert!(next(1).responses.is_empty());
+
+    rig.client.write(TOPIC, 0, ["a"]);
+    rig.client.write(TOPIC, 1, ["b"]);
+    assert_eq!([2, 3, 4].map(|epoch| fetched(&next(epoch)).unwrap()), [["a"], ["b"], ["a"]]);
+    assert_eq!(next(4).error_code, ResponseError::InvalidFetchSessionEpoch.code());
+}
+
+#[test]
 fn records_above_the_high_watermark_are_in_range_but_unseen() {
     let rig = Rig::new();
     rig.cut_link(0, 1).unwrap();

@@ -1,0 +1,177 @@
+//! Fetch: committed batches, parked until there are enough bytes, an error, or no more time.
+//!
+//! From version 11 a consumer may also read a follower, as in Kafka, but none is ever sent to one.
+
+mod encode;
+mod session;
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::fetch_response::{EpochEndOffset, LeaderIdAndEpoch, NodeEndpoint, PartitionData};
+use kafka_protocol::messages::{FetchRequest, FetchResponse};
+use tokio::time::{Instant, timeout_at};
+
+use super::partition_support::{DEBUGGER, current_leader, find_topic, leader_addresses};
+use super::{Api, Call, Outcome, text};
+use crate::batch::Codec;
+use crate::broker::{Wanted, Watcher};
+use crate::clock::duration;
+use crate::controller::Topic;
+use crate::log::Log;
+use crate::replica::Replica;
+use encode::encode;
+
+const READ_COMMITTED: i8 = 1;
+
+impl Api for FetchRequest {
+    async fn serve(self, call: &Call) -> Outcome {
+        let mut session = match session::resume(&self, call) {
+            Ok(session) => session,
+            Err(error) => return self.fail(call.version, error),
+        };
+        let max_bytes = usize::try_from(self.max_bytes).unwrap_or(0).min(call.broker.fetch_max_bytes);
+        let min_bytes = usize::try_from(self.min_bytes).unwrap_or(0).min(max_bytes);
+        let deadline = Instant::now() + duration(self.max_wait_ms);
+        let mut fetch = Fetch { request: &self, call, max_bytes, bytes: 0, is_urgent: false };
+        let mut parts: Vec<_> = session.partitions.drain(..).map(Part::new).collect();
+        loop {
+            let watcher = Watcher::default();
+            fetch.read_on(&mut parts, &watcher);
+            let is_done = fetch.is_urgent || fetch.bytes >= min_bytes || parts.is_empty() || self.max_wait_ms <= 0;
+            if is_done || timeout_at(deadline, watcher.changed()).await.is_err() {
+                break;
+            }
+        }
+        let metadata = call.broker.metadata();
+        let leaders = parts.iter().map(|part| part.data.current_leader.leader_id.0);
+        let addresses = leader_addresses(&metadata, call, leaders).map(|(id, endpoint, rack)| {
+            let node = NodeEndpoint::default().with_node_id(id.into()).with_rack(rack.map(text));
+            node.with_host(text(&endpoint.host)).with_port(endpoint.port.into())
+        });
+        let mut response = FetchResponse::default().with_node_endpoints(addresses.collect());
+        response.session_id = session::suspend(session, &mut parts, &self, call);
+        encode(&response, &parts, call.version).map_or_else(Outcome::Close, Outcome::Reply)
+    }
+
+    fn fail(&self, version: i16, error: ResponseError) -> Outcome {
+        use ResponseError::{FetchSessionIdNotFound, FetchSessionTopicIdError, InvalidFetchSessionEpoch};
+        if matches!(error, FetchSessionIdNotFound | FetchSessionTopicIdError | InvalidFetchSessionEpoch) {
+            return Outcome::reply(&FetchResponse::default().with_error_code(error.code()), version);
+        }
+        // The reply has no session id, so a client that had a session starts a new one.
+        let mut named = Vec::new();
+        session::merge(&mut named, self);
+        let mut parts: Vec<_> = named.into_iter().map(Part::new).collect();
+        parts.iter_mut().for_each(|part| part.fail(error, version));
+        encode(&FetchResponse::default(), &parts, version).map_or_else(Outcome::Close, Outcome::Reply)
+    }
+}
+
+/// A request in progress.
+struct Fetch<'a> {
+    request: &'a FetchRequest,
+    call: &'a Call,
+    max_bytes: usize,
+    /// What has been read so far.
+    bytes: usize,
+    /// Whether there is an error to report, or more to read than this reply will take.
+    is_urgent: bool,
+}
+
+/// One partition's part of the reply. It grows while the request is parked, so nothing is read twice.
+struct Part {
+    wanted: Wanted,
+    data: PartitionData,
+    batches: Vec<Bytes>,
+    bytes: usize,
+    next_offset: i64,
+}
+
+impl Part {
+    fn new(wanted: Wanted) -> Part {
+        let data = PartitionData::default().with_partition_index(wanted.key.partition);
+        Part { data: data.with_records(Some(Bytes::new())), batches: Vec::new(), bytes: 0, next_offset: wanted.offset, wanted }
+    }
+
+    fn fail(&mut self, error: ResponseError, version: i16) {
+        let error = match error {
+            ResponseError::KafkaStorageError if version < 6 => ResponseError::NotLeaderOrFollower,
+            error => error,
+        };
+        let data = &mut self.data;
+        (data.error_code, data.high_watermark, data.last_stable_offset, data.log_start_offset) = (error.code(), -1, -1, -1);
+        self.batches.clear();
+        self.bytes = 0;
+    }
+}
+
+impl Fetch<'_> {
+    /// Adds what is new in each partition.
+    fn read_on(&mut self, parts: &mut [Part], watcher: &Watcher) {
+        let (metadata, version) = (self.call.broker.metadata(), self.call.version);
+        for part in parts {
+            let key = &part.wanted.key;
+            let (topic, index) = (find_topic(&metadata, version, &key.topic, key.topic_id), key.partition);
+            let Err(error) = topic.and_then(|topic| self.read_partition(topic, part, watcher)) else { continue };
+            part.fail(error, version);
+            self.is_urgent = true;
+            let has_moved = matches!(error, ResponseError::NotLeaderOrFollower | ResponseError::FencedLeaderEpoch);
+            if let Some(topic) = topic.ok().filter(|_| has_moved && version >= 16) {
+                let (leader, epoch) = current_leader(topic, index);
+                part.data.current_leader = LeaderIdAndEpoch::default().with_leader_id(leader.into()).with_leader_epoch(epoch);
+            }
+        }
+    }
+
+    fn read_partition(&mut self, topic: &Topic, part: &mut Part, watcher: &Watcher) -> Result<(), ResponseError> {
+        let index = part.wanted.key.partition;
+        topic.partition(index).ok_or(ResponseError::UnknownTopicOrPartition)?;
+        part.data.aborted_transactions = None;
+        let partition = self.call.broker.partition_of(topic, index)?;
+        partition.look_and_watch(watcher, |replica, log| self.read(part, replica, log))?;
+        part.data.aborted_transactions = (self.request.isolation_level == READ_COMMITTED).then(Vec::new);
+        Ok(())
+    }
+
+    fn read(&mut self, part: &mut Part, replica: &Replica, log: &mut Log) -> Result<(), ResponseError> {
+        let (version, wanted, epoch) = (self.call.version, &part.wanted, part.wanted.leader_epoch);
+        replica.check_epoch(epoch)?;
+        let reader = if version >= 15 { self.request.replica_state.replica_id.0 } else { self.request.replica_id.0 };
+        match reader {
+            // Followers copy within the process, so whoever claims to be one is not.
+            0.. if epoch.is_some() && replica.leader_epoch().is_some() => return Err(ResponseError::UnknownLeaderEpoch),
+            0.. => return Err(ResponseError::NotLeaderOrFollower),
+            _ if version < 11 && reader != DEBUGGER => drop(replica.check_leader(None)?),
+            _ => {}
+        }
+        if version < 10 && log.config().batch.codec == Some(Codec::Zstd) {
+            return Err(ResponseError::UnsupportedCompressionType);
+        }
+        let high_watermark = replica.high_watermark();
+        let data = &mut part.data;
+        (data.high_watermark, data.last_stable_offset, data.log_start_offset) = (high_watermark, high_watermark, log.start_offset());
+        if let Some(last_epoch) = wanted.last_fetched_epoch.filter(|_| part.batches.is_empty()) {
+            if wanted.offset < log.start_offset() || replica.end_of_epoch(last_epoch, log).is_none() {
+                return Err(ResponseError::OffsetOutOfRange);
+            }
+            if let Some(end) = replica.divergence(wanted.offset, last_epoch, log) {
+                data.diverging_epoch = EpochEndOffset::default().with_epoch(end.epoch).with_end_offset(end.end_offset);
+                self.is_urgent = true;
+                return Ok(());
+            }
+        }
+
+        let room = wanted.max_bytes.saturating_sub(part.bytes);
+        let room = room.min(self.max_bytes.saturating_sub(self.bytes));
+        // The first batch goes out whatever its size, so that no consumer is stuck before a large one.
+        let fetched = log.read(part.next_offset, high_watermark, room, self.bytes == 0)?;
+        if !fetched.bytes.is_empty() {
+            self.bytes += fetched.bytes.len();
+            part.bytes += fetched.bytes.len();
+            part.next_offset = fetched.next_offset;
+            part.batches.push(fetched.bytes);
+        }
+        self.is_urgent |= self.bytes > 0 && part.next_offset < high_watermark;
+        Ok(())
+    }
+}
