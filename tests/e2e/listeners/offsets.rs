@@ -159,3 +159,30 @@ async fn from_latest_applies_only_to_a_group_with_no_commits() {
     let _app = rig.start(listener()).await;
     rig.probe.sees(&["new"; 3]).await;
 }
+
+#[tokio::test]
+#[ignore = "broker-sim has no transactions; CI runs it on Apache Kafka"]
+async fn markers_and_aborted_records_leave_no_lag_needs_transactions() {
+    use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+
+    let rig = Rig::new(1);
+    let mut config = rdkafka::ClientConfig::new();
+    config.set("bootstrap.servers", rig.kafka.bootstrap_servers()).set("transactional.id", unique("writer"));
+    let producer: BaseProducer = config.create().unwrap();
+    producer.init_transactions(wait::DEADLINE).unwrap();
+    for value in ["first", "aborted", "second", "aborted"] {
+        producer.begin_transaction().unwrap();
+        producer.send(BaseRecord::<(), _>::to(&rig.topic).payload(value)).unwrap();
+        producer.flush(wait::DEADLINE).unwrap();
+        match value {
+            "aborted" => producer.abort_transaction(wait::DEADLINE).unwrap(),
+            _ => producer.commit_transaction(wait::DEADLINE).unwrap(),
+        }
+    }
+
+    let app = rig.start(rig.listener().ordering(Ordering::Key).handler(scripted)).await;
+    rig.commits(8).await;
+    rig.partition_where(&app, |partition| partition.lag == Some(0)).await;
+    assert_eq!(rig.probe.calls(), ["first", "second"]);
+    assert_eq!(health(&app).problems, []);
+}
