@@ -266,7 +266,9 @@ mod tests {
     #[test]
     fn the_catalog_has_the_properties_of_the_linked_librdkafka() {
         let undocumented = [
-            "client.software.name", "enable_sasl_queue", "metadata.request.timeout.ms",
+            "client.software.name",
+            "enable_sasl_queue",
+            "metadata.request.timeout.ms",
             "enable.sparse.connections",
             "test.mock.num.brokers",
             "test.mock.broker.rtt",
