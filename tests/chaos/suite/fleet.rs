@@ -85,11 +85,17 @@ impl Fleet {
     /// Adds about `records` records, spread evenly over the partitions.
     fn write(&mut self, kafka: &Kafka, records: u64) {
         let each = records.div_ceil(self.partitions.unsigned_abs().into()).cast_signed();
-        for partition in 0..self.partitions {
-            let record =
-                |offset| Record::new(value_at(partition, offset)).with_key(key_at(offset).to_string());
-            kafka.write(&self.setup.topic, partition, (self.written..self.written + each).map(record));
-        }
+        let (topic, offsets) = (&self.setup.topic, self.written..self.written + each);
+        // Side by side, or the group would be through the first partition before the last was written.
+        std::thread::scope(|threads| {
+            for partition in 0..self.partitions {
+                let record = move |offset| {
+                    Record::new(value_at(partition, offset)).with_key(key_at(offset).to_string())
+                };
+                let records = offsets.clone().map(record);
+                threads.spawn(move || kafka.write(topic, partition, records));
+            }
+        });
         self.written += each;
     }
 
@@ -103,11 +109,13 @@ impl Fleet {
         self.follow_journal();
         self.workers.clear();
         self.write(kafka, burst);
+        let mut top_up = burst / 4;
         wait::until(&format!("one of {members:?} to be busy"), || {
             self.follow_journal();
             let lags = self.lags(kafka);
             if lags.iter().all(|lag| *lag == 0) {
-                self.write(kafka, burst / 4);
+                self.write(kafka, top_up);
+                top_up *= 2;
             }
             let is_at_work = |member| members.contains(member) && self.workers.contains(member);
             self.holders.iter().any(|(partition, member)| is_at_work(member) && lags[*partition as usize] > 0)

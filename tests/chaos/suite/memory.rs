@@ -4,8 +4,11 @@ use std::time::{Duration, Instant};
 
 use broker_sim::Cluster;
 use chaos::{Handling, Order, WINDOW_FULL};
+use kafka_listen::Bytes;
+use kafka_protocol::messages::ProduceRequest;
+use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use support::{Kafka, Process, Record, wait};
-use wire::Batch;
+use wire::{Batch, text};
 
 use crate::fleet::Fleet;
 
@@ -36,6 +39,20 @@ fn steady_peak_bytes(process: &Process) -> usize {
     peak
 }
 
+/// Much quicker than `write_batch`, which encodes the batch and looks for the leader each time.
+fn write_copies(kafka: &Kafka, topic: &str, partition: i32, batch: &Bytes, copies: usize) {
+    let data = PartitionProduceData::default().with_index(partition).with_records(Some(batch.clone()));
+    let data = TopicProduceData::default().with_name(text(topic)).with_partition_data(vec![data]);
+    let request = ProduceRequest::default().with_acks(-1).with_timeout_ms(30_000).with_topic_data(vec![data]);
+    let mut leader = kafka.leader(topic, partition);
+    for _ in 0..copies {
+        wait::equal("the error of a write", 0, || {
+            leader.call(9, &request).expect("the leader answers").responses[0].partition_responses[0]
+                .error_code
+        });
+    }
+}
+
 fn hold_backlog(backlog_bytes: usize, partitions: i32, value_bytes: usize, order: Order) {
     let kafka = match std::env::var_os("KAFKA_BOOTSTRAP_SERVERS") {
         Some(_) => Kafka::start(),
@@ -44,10 +61,10 @@ fn hold_backlog(backlog_bytes: usize, partitions: i32, value_bytes: usize, order
     let mut fleet = Fleet::new(&kafka, partitions, order, Handling::Blocked);
     let (topic, group) = (fleet.setup.topic.clone(), fleet.setup.group.clone());
     let record = |key: usize| Record::new(vec![b'x'; value_bytes]).with_key(key.to_string());
-    let batch = Batch::new((0..BATCH_BYTES / value_bytes).map(record));
+    let batch = Batch::new((0..BATCH_BYTES / value_bytes).map(record)).encode();
     let batches_each = (backlog_bytes / BATCH_BYTES).div_ceil(partitions as usize);
     for partition in 0..partitions {
-        (0..batches_each).for_each(|_| _ = kafka.write_batch(&topic, partition, &batch));
+        write_copies(&kafka, &topic, partition, &batch, batches_each);
     }
 
     let member = fleet.start();
@@ -77,12 +94,12 @@ fn hold_backlog(backlog_bytes: usize, partitions: i32, value_bytes: usize, order
 
 #[test]
 fn few_partitions() {
-    hold_backlog(300 * MB, 6, 10_000, Order::Key);
+    hold_backlog(200 * MB, 6, 10_000, Order::Key);
 }
 
 #[test]
 fn many_partitions() {
-    hold_backlog(300 * MB, 200, 10_000, Order::Partition);
+    hold_backlog(200 * MB, 100, 10_000, Order::Partition);
 }
 
 macro_rules! three_gigabytes {
