@@ -1,6 +1,5 @@
 //! Tests that run unchanged on broker-sim and, with `KAFKA_BOOTSTRAP_SERVERS` set, on Apache Kafka.
 
-mod chaos;
 mod groups;
 mod handlers;
 mod listeners;

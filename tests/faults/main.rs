@@ -1,5 +1,5 @@
 //! Tests of kafka-listen that need broker-sim's faults or inspection.
 
-mod chaos;
+mod groups;
 mod listeners;
 mod sending;

@@ -2,5 +2,6 @@
 
 mod clients;
 mod groups;
+mod listeners;
 mod log_files;
 mod shell;

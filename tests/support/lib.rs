@@ -5,6 +5,7 @@ pub mod listening;
 pub mod logs;
 #[cfg(doctest)]
 mod manual;
+pub mod member;
 
 pub use kafka::{Kafka, unique};
 pub use wire::{Process, Record, tools, wait};

@@ -1,1 +1,0 @@
-//! Service processes that come and go under load.

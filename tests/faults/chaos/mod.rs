@@ -1,1 +1,0 @@
-//! Service processes under load while brokers fail.
