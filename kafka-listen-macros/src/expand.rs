@@ -2,15 +2,15 @@
 //!
 //! Each piece has the span of the user's token that it stands for, which is where the compiler then complains.
 
-use proc_macro2::{Span, TokenStream};
-use quote::{format_ident, quote, quote_spanned};
+use proc_macro2::{Group, Span, TokenStream, TokenTree};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
-use syn::{Error, Ident, ItemFn, Result, ReturnType};
+use syn::{Error, Ident, ItemFn, Result, ReturnType, Type};
 
 use crate::attribute::Attribute;
 use crate::registry;
-use crate::signature::{Argument, Receiver, Signature, strip_headers};
+use crate::signature::{Argument, Receiver, Signature, is_in_an_impl, strip_headers};
 
 pub(crate) fn kafka_listener(options: TokenStream, item: TokenStream) -> TokenStream {
     let Ok(mut function) = syn::parse2::<ItemFn>(item.clone()) else {
@@ -20,53 +20,48 @@ pub(crate) fn kafka_listener(options: TokenStream, item: TokenStream) -> TokenSt
     };
     // After a mistake the function and its companion are still declared, so that it is the only error.
     let listener = listener(options, &function).unwrap_or_else(Error::into_compile_error);
-    let is_method = function.sig.receiver().is_some();
-    let companion = registry::declare(&function.vis, &function.sig.ident, is_method, &listener);
+    let companion = registry::declare(&function.vis, &function.sig.ident, is_in_an_impl(&function), &listener);
     strip_headers(&mut function);
     quote!(#function #companion)
 }
 
 fn listener(options: TokenStream, function: &ItemFn) -> Result<TokenStream> {
     let attribute = Attribute::parse(options)?;
-    let signature = Signature::parse(function)?;
+    let Signature { receiver, arguments } = Signature::parse(function)?;
     let is_async = function.sig.asyncness.is_some();
     if let Some(timeout) = attribute.span_of("timeout").filter(|_| !is_async) {
         return Err(Error::new(timeout, "`timeout` cannot cancel a plain `fn`; write `async fn`, or remove the timeout"));
     }
-
     let name = &function.sig.ident;
-    let checks = check_kinds(&signature, attribute.batch);
+    let makers: Vec<Maker> = arguments.iter().map(Maker::new).collect();
+
+    // `cargo check` evaluates only a const item, but that could not name the generics of an `impl` block.
+    let checks = kind_checks(&makers, attribute.batch).map(|check| match receiver {
+        None => quote!(const _: () = #check;),
+        Some(_) => quote!(const { #check };),
+    });
     let builder = attribute.builder(&name.unraw().to_string());
-    let needs = needs(&signature, is_async);
-    let call = Ident::new("call", Span::mixed_site());
-    let body = call_the_function(function, &signature, &call);
-    let handler = quote_spanned!(generated(name.span())=> .call_handler(#needs, |#call| async move { #body }));
-    Ok(quote!(#checks #builder #handler))
-}
-
-/// A span at the user's token that lints know to be a macro's work.
-fn generated(at: Span) -> Span {
-    Span::call_site().located_at(at)
-}
-
-fn needs(signature: &Signature, is_async: bool) -> TokenStream {
     let blocking = (!is_async).then(|| quote!(.blocking()));
-    let receiver = signature.receiver.map(|_| quote!(.argument::<::kafka_listen::State<::std::sync::Arc<Self>>>()));
-    let arguments = signature.arguments.iter().map(|Argument { ty, .. }| quote_spanned!(ty.span()=> .argument::<#ty>()));
-    quote!(::kafka_listen::Needs::new() #blocking #receiver #(#arguments)*)
+    let service = receiver.map(|_| quote!(.argument::<::kafka_listen::State<::std::sync::Arc<Self>>>()));
+    let own_needs = quote!(::kafka_listen::Needs::new() #blocking #service);
+    let needs = makers.iter().fold(own_needs, |needs, maker| maker.call("add_needs", needs));
+    let closure = closure(function, receiver, &makers);
+    Ok(quote!(#(#checks)* #builder.call_handler(#needs, #closure)))
 }
 
-fn call_the_function(function: &ItemFn, signature: &Signature, call: &Ident) -> TokenStream {
+/// The closure that makes the arguments from a `Call`, and calls the function.
+fn closure(function: &ItemFn, receiver: Option<Receiver>, makers: &[Maker]) -> TokenStream {
+    let call = Ident::new("call", Span::mixed_site());
     let locals: Vec<Ident> =
-        (0..signature.arguments.len()).map(|index| format_ident!("argument{index}", span = Span::mixed_site())).collect();
-    let make_arguments = signature.arguments.iter().zip(&locals).map(|(Argument { ty, header }, local)| match header {
-        Some(name) => quote!(let #local = #call.header::<#ty>(#name).await?;),
-        None => quote!(let #local = #call.argument::<#ty>().await?;),
+        (0..makers.len()).map(|index| format_ident!("argument{index}", span = Span::mixed_site())).collect();
+    let arguments = makers.iter().map(|maker| {
+        let making = maker.call("make", quote!(&#call));
+        quote_spanned!(maker.span=> #making.await?)
     });
 
     let name = &function.sig.ident;
     let service = quote!(#call.state::<::std::sync::Arc<Self>>()?);
-    let called = match signature.receiver {
+    let called = match receiver {
         None => quote!(#name(#(#locals),*)),
         Some(Receiver::Borrowed) => quote!(Self::#name(#service, #(#locals),*)),
         Some(Receiver::Shared) => quote!(Self::#name(::std::sync::Arc::clone(#service), #(#locals),*)),
@@ -77,36 +72,65 @@ fn call_the_function(function: &ItemFn, signature: &Signature, call: &Ident) -> 
         ReturnType::Default => name.span(),
     };
     let output = Ident::new("output", Span::mixed_site().located_at(returned));
-    quote! {
-        #(#make_arguments)*
-        let #output = #called #wait;
-        ::kafka_listen::HandlerOutput::into_result(#output)
+    quote_spanned! {Span::call_site().located_at(name.span())=>
+        |#call| async move {
+            #(let #locals = #arguments;)*
+            let #output = #called #wait;
+            ::kafka_listen::HandlerOutput::into_result(#output)
+        }
     }
 }
 
-/// Compile-time checks that the arguments go together, and with `batch(..)`.
-fn check_kinds(signature: &Signature, batch: Option<Span>) -> TokenStream {
-    let kind = |Argument { ty, .. }: &Argument| quote!(<#ty as ::kafka_listen::FromCall>::KIND);
-    let kinds: Vec<TokenStream> = signature.arguments.iter().map(kind).collect();
-    let conflicts = signature.arguments.iter().enumerate().skip(1).map(|(index, argument)| {
+/// Const expressions that panic if the arguments do not go together, or with `batch(..)`.
+fn kind_checks(makers: &[Maker], batch: Option<Span>) -> impl Iterator<Item = TokenStream> {
+    let kinds: Vec<TokenStream> = makers.iter().map(|maker| maker.call("kind", TokenStream::new())).collect();
+    let takes_a_batch =
+        batch.map(|batch| quote_spanned!(batch=> ::kafka_listen::__private::check_for_a_batch(&[#(#kinds),*])));
+    let conflicts = makers.iter().enumerate().skip(1).map(move |(index, maker)| {
         let (kind, earlier) = (&kinds[index], &kinds[..index]);
-        quote_spanned! {generated(argument.ty.span())=>
-            const {
-                if let ::core::option::Option::Some(conflict) = #kind.conflict(&[#(#earlier),*]) {
-                    ::core::panic!("{}", conflict)
-                }
-            };
-        }
+        quote_spanned!(maker.span=> ::kafka_listen::__private::check_beside(#kind, &[#(#earlier),*]))
     });
-    let takes_a_batch = batch.map(|batch| {
-        quote_spanned! {generated(batch)=>
-            const {
-                ::core::assert!(
-                    false #(|| ::core::matches!(#kinds, ::kafka_listen::ArgumentKind::Batch))*,
-                    "`batch(..)` sizes a batch, but the handler takes none; give it a `Batch<V>` argument"
-                )
-            };
+    conflicts.chain(takes_a_batch)
+}
+
+/// An expression for what makes one argument: the library's `Argument` or `Header`.
+///
+/// All code about the argument has the span of one token. The compiler then reports a wrong type once, not for each use.
+struct Maker {
+    tokens: TokenStream,
+    span: Span,
+}
+
+impl Maker {
+    fn new(Argument { ty, header }: &Argument) -> Self {
+        let span = match ty {
+            Type::Path(ty) => ty.path.segments.last().map_or_else(|| ty.span(), |name| name.ident.span()),
+            other => other.span(),
+        };
+        let ty = located_at(ty.to_token_stream(), span);
+        let tokens = match header {
+            Some(name) => quote_spanned!(span=> ::kafka_listen::__private::header::<#ty>(#name)),
+            None => quote_spanned!(span=> ::kafka_listen::__private::argument::<#ty>()),
+        };
+        Self { tokens, span }
+    }
+
+    /// Calls one of its methods.
+    fn call(&self, method: &str, argument: TokenStream) -> TokenStream {
+        let (method, maker) = (Ident::new(method, self.span), &self.tokens);
+        quote_spanned!(self.span=> #maker.#method(#argument))
+    }
+}
+
+/// Moves every token to one place. Names resolve as they did.
+fn located_at(tokens: TokenStream, place: Span) -> TokenStream {
+    let moved = tokens.into_iter().map(|mut token| {
+        let span = token.span().located_at(place);
+        if let TokenTree::Group(group) = &token {
+            token = Group::new(group.delimiter(), located_at(group.stream(), place)).into();
         }
+        token.set_span(span);
+        token
     });
-    quote!(#(#conflicts)* #takes_a_batch)
+    moved.collect()
 }

@@ -111,6 +111,11 @@ pub(crate) fn strip_headers(function: &mut ItemFn) {
     }
 }
 
+/// As far as the function shows: an attribute cannot see what is round it.
+pub(crate) fn is_in_an_impl(function: &ItemFn) -> bool {
+    function.sig.receiver().is_some() || find_self_type(function.sig.to_token_stream()).is_some()
+}
+
 fn find_self_type(tokens: TokenStream) -> Option<TokenTree> {
     tokens.into_iter().find_map(|token| match &token {
         TokenTree::Group(group) => find_self_type(group.stream()),

@@ -50,6 +50,10 @@ mod record;
 mod recovery;
 mod template;
 
+#[doc(hidden)]
+#[path = "macro_support.rs"]
+pub mod __private;
+
 pub use async_trait::async_trait;
 #[doc(no_inline)]
 pub use bytes::Bytes;
@@ -77,17 +81,4 @@ pub mod prelude {
         SendFuture, SendResult, StartFrom, State, Text, Tombstone, Topic, TopicName, TopicPartition, kafka_listener,
         listener, listeners,
     };
-}
-
-/// What the macros expand to, beside the public API. It may change in any release.
-#[doc(hidden)]
-pub mod __private {
-    /// Implemented by the type that `#[kafka_listener]` declares under a function's own name, so that `use` brings both.
-    #[diagnostic::on_unimplemented(
-        message = "this is not a Kafka listener",
-        label = "put `#[kafka_listener(topic = \"…\")]` on the function"
-    )]
-    pub trait Annotated {
-        fn listener() -> crate::Listener;
-    }
 }

@@ -56,8 +56,7 @@ pub enum ArgumentKind {
 
 impl ArgumentKind {
     /// Why an argument of this kind cannot come after arguments of the `earlier` kinds, if it cannot.
-    #[doc(hidden)]
-    pub const fn conflict(self, earlier: &[Self]) -> Option<&'static str> {
+    pub(crate) const fn conflict(self, earlier: &[Self]) -> Option<&'static str> {
         let [first, rest @ ..] = earlier else { return None };
         match (*first, self) {
             (Self::Record, Self::Batch) | (Self::Batch, Self::Record) => Some(

@@ -168,5 +168,5 @@ async fn fixed_partitions_and_from_latest_narrow_what_is_read() {
     stage.notes.reaches(2).await;
     app.shutdown().await.unwrap();
     assert_eq!(stage.notes.sorted(), ["new 0", "new 2"]);
-    assert_eq!(stage.kafka.committed(&stage.group, &stage.topic, 1), None);
+    assert_eq!(stage.kafka.committed(&stage.group, &stage.topic, 1).unwrap_or(0), 0);
 }

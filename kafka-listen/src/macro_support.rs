@@ -1,0 +1,75 @@
+//! What the macros expand to, beside the public API. It may change in any release.
+
+use std::marker::PhantomData;
+
+use crate::codec::Decode;
+use crate::handler::{ArgumentKind, Call, Failure, FromCall, Needs};
+use crate::listener::Listener;
+
+/// Implemented by the type that `#[kafka_listener]` declares under a function's own name.
+#[diagnostic::on_unimplemented(
+    message = "this is not a Kafka listener",
+    label = "name a function that has `#[kafka_listener(topic = \"…\")]`"
+)]
+pub trait Annotated {
+    fn listener() -> Listener;
+}
+
+/// Makes an argument. Every use starts at [`argument`], so a wrong type fails alike each time and is reported once.
+pub struct Argument<A>(PhantomData<fn() -> A>);
+
+pub const fn argument<A: FromCall>() -> Argument<A> {
+    Argument(PhantomData)
+}
+
+impl<A> Argument<A> {
+    pub const fn kind(self) -> ArgumentKind where A: FromCall {
+        A::KIND
+    }
+
+    pub fn add_needs(self, needs: Needs) -> Needs where A: FromCall {
+        needs.argument::<A>()
+    }
+
+    #[inline]
+    pub fn make(self, call: &Call) -> impl Future<Output = Result<A, Failure>> + Send where A: FromCall {
+        call.argument()
+    }
+}
+
+/// As [`Argument`], for one that has `#[header]`.
+pub struct Header<A>(&'static str, PhantomData<fn() -> A>);
+
+pub const fn header<A: Decode>(name: &'static str) -> Header<A> {
+    Header(name, PhantomData)
+}
+
+impl<A> Header<A> {
+    pub const fn kind(self) -> ArgumentKind {
+        ArgumentKind::Record
+    }
+
+    pub fn add_needs(self, needs: Needs) -> Needs where A: Decode {
+        needs.argument::<A>()
+    }
+
+    pub fn make(self, call: &Call) -> impl Future<Output = Result<A, Failure>> + Send where A: Decode {
+        call.header(self.0)
+    }
+}
+
+#[track_caller]
+pub const fn check_beside(kind: ArgumentKind, earlier: &[ArgumentKind]) {
+    if let Some(conflict) = kind.conflict(earlier) {
+        panic!("{}", conflict);
+    }
+}
+
+#[track_caller]
+pub const fn check_for_a_batch(kinds: &[ArgumentKind]) {
+    match kinds {
+        [] => panic!("`batch(..)` sizes a batch, but the handler takes none; give it a `Batch<V>` argument"),
+        [ArgumentKind::Batch, ..] => {}
+        [_, rest @ ..] => check_for_a_batch(rest),
+    }
+}
