@@ -54,7 +54,7 @@ async fn draw_winners(template: &KafkaTemplate, ids: std::ops::Range<usize>) {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    tracing_subscriber::fmt().without_time().with_target(false).init();
+    tracing_subscriber::fmt().with_max_level(tracing::Level::WARN).without_time().with_target(false).init();
     let started = Instant::now();
     let (config, cluster) = if std::env::var_os("KAFKA_BOOTSTRAP_SERVERS").is_some() {
         (KafkaConfig::load()?, None)

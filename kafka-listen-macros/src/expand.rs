@@ -46,7 +46,7 @@ fn listener(options: TokenStream, function: &ItemFn) -> Result<TokenStream> {
     let own_needs = quote!(::kafka_listen::Needs::new() #blocking #service);
     let needs = makers.iter().fold(own_needs, |needs, maker| maker.call("add_needs", needs));
     let closure = closure(function, receiver, &makers);
-    Ok(quote!(#(#checks)* #builder.call_handler(#needs, #closure)))
+    Ok(quote_spanned!(Span::call_site().located_at(name.span())=> #(#checks)* #builder.call_handler(#needs, #closure)))
 }
 
 /// The closure that makes the arguments from a `Call`, and calls the function.

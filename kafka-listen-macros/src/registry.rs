@@ -3,7 +3,7 @@
 //! Beside a function, the attribute declares a type of the same name, so that `use` imports both.
 //! An `impl` block cannot hold a type, so beside a method it declares a second method.
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
@@ -58,11 +58,30 @@ impl Registered {
         let owner = path.path.segments.iter().rev().nth(1).map(|owner| owner.ident.unraw().to_string());
         let is_method = path.qself.is_some() || owner.is_some_and(|owner| owner.starts_with(char::is_uppercase));
         let name = &mut path.path.segments.last_mut().expect("a path has a segment").ident;
-        let span = name.span();
-        if !is_method {
-            return quote_spanned!(span=> <#path as ::kafka_listen::__private::Annotated>::listener());
+        let span = Span::call_site().located_at(name.span());
+        // Each form has a stand-in for the missing companion, which fails with our message in place of the compiler's.
+        if is_method {
+            let companion = companion_method(name);
+            *name = companion.clone();
+            quote_spanned! {span=> {
+                #[allow(dead_code)]
+                trait __StandIn {
+                    fn #companion() -> ::kafka_listen::__private::NotAnnotated {
+                        ::kafka_listen::__private::NotAnnotated
+                    }
+                }
+                impl<T> __StandIn for T {}
+                ::kafka_listen::__private::listener_of(#path())
+            }}
+        } else {
+            quote_spanned! {span=> {
+                #[allow(unused_imports)]
+                use ::kafka_listen::__private::NotAnnotated as __Handler;
+                {
+                    use #path as __Handler;
+                    <__Handler as ::kafka_listen::__private::Annotated>::listener()
+                }
+            }}
         }
-        *name = companion_method(name);
-        quote_spanned!(span=> #path())
     }
 }

@@ -8,12 +8,29 @@ use crate::listener::Listener;
 
 /// Implemented by the type that `#[kafka_listener]` declares under a function's own name.
 #[diagnostic::on_unimplemented(
-    message = "this is not a Kafka listener",
-    label = "name a function that has `#[kafka_listener(topic = \"…\")]`"
+    message = "this function is not a Kafka listener",
+    label = "put `#[kafka_listener(topic = \"…\")]` on it"
 )]
 pub trait Annotated {
     fn listener() -> Listener;
 }
+
+/// Implemented by what the hidden companion of an annotated method returns.
+#[diagnostic::on_unimplemented(
+    message = "this is not a method with `#[kafka_listener]`",
+    label = "check its name, and put `#[kafka_listener(topic = \"…\")]` on it"
+)]
+pub trait AnnotatedMethod: Into<Listener> {}
+
+#[diagnostic::do_not_recommend]
+impl AnnotatedMethod for Listener {}
+
+pub fn listener_of(companion: impl AnnotatedMethod) -> Listener {
+    companion.into()
+}
+
+/// Stands for a function or a method that lacks the attribute.
+pub struct NotAnnotated;
 
 /// Makes an argument. Every use starts at [`argument`], so a wrong type fails alike each time and is reported once.
 pub struct Argument<A>(PhantomData<fn() -> A>);
