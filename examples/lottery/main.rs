@@ -48,7 +48,10 @@ async fn draw_winners(template: &KafkaTemplate, ids: std::ops::Range<usize>) {
             }
         };
         let on_failure = move |error| println!("invoice {id} was not sent: {error}");
-        template.send_keyed(INVOICES, &invoice.user, Json(&invoice)).add_callback(on_success, on_failure).await;
+        template
+            .send_keyed(INVOICES, &invoice.user, Json(&invoice))
+            .add_callback(on_success, on_failure)
+            .await;
     }
 }
 
@@ -78,7 +81,10 @@ async fn main() -> Result<()> {
     if let Some(cluster) = &cluster {
         let leader = cluster.partition(INVOICES, 0)?.leader.context("partition 0 has no leader")?;
         cluster.kill(leader)?;
-        println!("killed broker {leader}, the leader of partition 0, with {} prizes delivered", warehouse.delivered());
+        println!(
+            "killed broker {leader}, the leader of partition 0, with {} prizes delivered",
+            warehouse.delivered()
+        );
     }
     draw_winners(&template, WINNERS / 2..WINNERS).await;
 

@@ -41,6 +41,11 @@ impl Warehouse {
 impl fmt::Display for Warehouse {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let books = self.0.borrow();
-        write!(f, "{} prizes delivered, {} of them at the second attempt", books.delivered.len(), books.jammed.len())
+        write!(
+            f,
+            "{} prizes delivered, {} of them at the second attempt",
+            books.delivered.len(),
+            books.jammed.len()
+        )
     }
 }

@@ -64,16 +64,20 @@ impl Attribute {
         }
         syn::meta::parser(|meta| attribute.read(&meta)).parse2(tokens)?;
 
-        let mut subscriptions =
-            attribute.options.iter().map(|(name, _)| name).filter(|name| SUBSCRIPTIONS.iter().any(|known| name == &known));
+        let mut subscriptions = attribute
+            .options
+            .iter()
+            .map(|(name, _)| name)
+            .filter(|name| SUBSCRIPTIONS.iter().any(|known| name == &known));
         match (subscriptions.next(), subscriptions.next()) {
             (None, _) => Err(Error::new(
                 Span::call_site(),
                 r#"say what to read: `topic = "orders"`, `topics = ["a", "b"]` or `pattern = "orders-.*"`"#,
             )),
-            (Some(first), Some(second)) => {
-                Err(Error::new(second.span(), format!("`{first}` already says what to read; keep one of the two")))
-            }
+            (Some(first), Some(second)) => Err(Error::new(
+                second.span(),
+                format!("`{first}` already says what to read; keep one of the two"),
+            )),
             (Some(_), None) => Ok(attribute),
         }
     }
@@ -83,13 +87,20 @@ impl Attribute {
             return self.read_option(meta, OPTIONS, "");
         }
         if !meta.input.peek(token::Paren) {
-            return Err(meta.error(r#"write `batch(max = 100, wait = "50ms")`; for the defaults, just take a `Batch` argument"#));
+            return Err(meta.error(
+                r#"write `batch(max = 100, wait = "50ms")`; for the defaults, just take a `Batch` argument"#,
+            ));
         }
         self.batch = Some(meta.path.span());
         meta.parse_nested_meta(|inner| self.read_option(&inner, BATCH_OPTIONS, "batch_"))
     }
 
-    fn read_option(&mut self, meta: &ParseNestedMeta<'_>, known: &[Known], method_prefix: &str) -> Result<()> {
+    fn read_option(
+        &mut self,
+        meta: &ParseNestedMeta<'_>,
+        known: &[Known],
+        method_prefix: &str,
+    ) -> Result<()> {
         let written = meta.path.to_token_stream().to_string();
         let Some((name, example, read)) = known.iter().find(|(name, ..)| *name == written) else {
             return Err(meta.error(unknown_option(&written, known, method_prefix.is_empty())));
@@ -125,6 +136,9 @@ fn unknown_option(written: &str, known: &[Known], is_outermost: bool) -> String 
     let from_spring = SPRING_NAMES.iter().find(|(spring, _)| *spring == written).map(|(_, ours)| *ours);
     match from_spring.or_else(|| closest(written, names())) {
         Some(meant) => format!("there is no option `{written}`; write `{meant}`"),
-        None => format!("there is no option `{written}`; the options are: {}", names().collect::<Vec<_>>().join(", ")),
+        None => format!(
+            "there is no option `{written}`; the options are: {}",
+            names().collect::<Vec<_>>().join(", ")
+        ),
     }
 }

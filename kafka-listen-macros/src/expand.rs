@@ -20,7 +20,8 @@ pub(crate) fn kafka_listener(options: TokenStream, item: TokenStream) -> TokenSt
     };
     // After a mistake the function and its companion are still declared, so that it is the only error.
     let listener = listener(options, &function).unwrap_or_else(Error::into_compile_error);
-    let companion = registry::declare(&function.vis, &function.sig.ident, is_in_an_impl(&function), &listener);
+    let companion =
+        registry::declare(&function.vis, &function.sig.ident, is_in_an_impl(&function), &listener);
     strip_headers(&mut function);
     quote!(#function #companion)
 }
@@ -30,7 +31,10 @@ fn listener(options: TokenStream, function: &ItemFn) -> Result<TokenStream> {
     let Signature { receiver, arguments } = Signature::parse(function)?;
     let is_async = function.sig.asyncness.is_some();
     if let Some(timeout) = attribute.span_of("timeout").filter(|_| !is_async) {
-        return Err(Error::new(timeout, "`timeout` cannot cancel a plain `fn`; write `async fn`, or remove the timeout"));
+        return Err(Error::new(
+            timeout,
+            "`timeout` cannot cancel a plain `fn`; write `async fn`, or remove the timeout",
+        ));
     }
     let name = &function.sig.ident;
     let makers: Vec<Maker> = arguments.iter().map(Maker::new).collect();
@@ -46,7 +50,9 @@ fn listener(options: TokenStream, function: &ItemFn) -> Result<TokenStream> {
     let own_needs = quote!(::kafka_listen::Needs::new() #blocking #service);
     let needs = makers.iter().fold(own_needs, |needs, maker| maker.call("add_needs", needs));
     let closure = closure(function, receiver, &makers);
-    Ok(quote_spanned!(Span::call_site().located_at(name.span())=> #(#checks)* #builder.call_handler(#needs, #closure)))
+    Ok(
+        quote_spanned!(Span::call_site().located_at(name.span())=> #(#checks)* #builder.call_handler(#needs, #closure)),
+    )
 }
 
 /// The closure that makes the arguments from a `Call`, and calls the function.
@@ -84,8 +90,8 @@ fn closure(function: &ItemFn, receiver: Option<Receiver>, makers: &[Maker]) -> T
 /// Const expressions that panic if the arguments do not go together, or with `batch(..)`.
 fn kind_checks(makers: &[Maker], batch: Option<Span>) -> impl Iterator<Item = TokenStream> {
     let kinds: Vec<TokenStream> = makers.iter().map(|maker| maker.call("kind", TokenStream::new())).collect();
-    let takes_a_batch =
-        batch.map(|batch| quote_spanned!(batch=> ::kafka_listen::__private::check_for_a_batch(&[#(#kinds),*])));
+    let takes_a_batch = batch
+        .map(|batch| quote_spanned!(batch=> ::kafka_listen::__private::check_for_a_batch(&[#(#kinds),*])));
     let conflicts = makers.iter().enumerate().skip(1).map(move |(index, maker)| {
         let (kind, earlier) = (&kinds[index], &kinds[..index]);
         quote_spanned!(maker.span=> ::kafka_listen::__private::check_beside(#kind, &[#(#earlier),*]))

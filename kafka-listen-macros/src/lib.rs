@@ -49,7 +49,8 @@ pub fn kafka_listener(options: TokenStream, item: TokenStream) -> TokenStream {
 /// `listeners![on_order, billing::on_invoice, Kitchen::on_ticket]`.
 #[proc_macro]
 pub fn listeners(paths: TokenStream) -> TokenStream {
-    let paths = parse_macro_input!(paths with Punctuated::<registry::Registered, Token![,]>::parse_terminated);
+    let paths =
+        parse_macro_input!(paths with Punctuated::<registry::Registered, Token![,]>::parse_terminated);
     let listeners = paths.into_iter().map(registry::Registered::listener);
     quote::quote!(::std::vec::Vec::<::kafka_listen::Listener>::from([#(#listeners),*])).into()
 }

@@ -10,7 +10,12 @@ use syn::parse::{Parse, ParseStream};
 use syn::{ExprPath, Ident, Token, Visibility};
 
 /// The items to put beside the handler `name`. `listener` is an expression that makes its `Listener`.
-pub(crate) fn declare(visibility: &Visibility, name: &Ident, is_method: bool, listener: &TokenStream) -> TokenStream {
+pub(crate) fn declare(
+    visibility: &Visibility,
+    name: &Ident,
+    is_method: bool,
+    listener: &TokenStream,
+) -> TokenStream {
     if is_method {
         let companion = companion_method(name);
         quote! {
@@ -56,7 +61,8 @@ impl Registered {
         let mut path = self.0;
         // Macros cannot resolve paths, so Rust's naming convention has to tell a type from a module.
         let owner = path.path.segments.iter().rev().nth(1).map(|owner| owner.ident.unraw().to_string());
-        let is_method = path.qself.is_some() || owner.is_some_and(|owner| owner.starts_with(char::is_uppercase));
+        let is_method =
+            path.qself.is_some() || owner.is_some_and(|owner| owner.starts_with(char::is_uppercase));
         let name = &mut path.path.segments.last_mut().expect("a path has a segment").ident;
         let span = Span::call_site().located_at(name.span());
         // Each form has a stand-in for the missing companion, which fails with our message in place of the compiler's.

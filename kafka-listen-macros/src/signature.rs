@@ -26,7 +26,10 @@ impl Signature {
     pub(crate) fn parse(function: &ItemFn) -> Result<Self> {
         let signature = &function.sig;
         if let Safety::Unsafe(keyword) = signature.safety {
-            return Err(Error::new_spanned(keyword, "a handler cannot be `unsafe`; put an `unsafe` block inside it"));
+            return Err(Error::new_spanned(
+                keyword,
+                "a handler cannot be `unsafe`; put an `unsafe` block inside it",
+            ));
         }
         if let Some(generic) = signature.generics.params.first() {
             return Err(Error::new_spanned(
@@ -42,9 +45,10 @@ impl Signature {
             }
         }
         match find_self_type(signature.to_token_stream()) {
-            Some(self_type) if parsed.receiver.is_none() => {
-                Err(Error::new_spanned(self_type, "in an `impl` block a handler takes `&self`; add it as the first argument"))
-            }
+            Some(self_type) if parsed.receiver.is_none() => Err(Error::new_spanned(
+                self_type,
+                "in an `impl` block a handler takes `&self`; add it as the first argument",
+            )),
             _ => Ok(parsed),
         }
     }
@@ -72,9 +76,9 @@ impl Argument {
     fn parse(argument: &PatType) -> Result<Self> {
         let help = match &*argument.ty {
             Type::ImplTrait(_) => Some("a handler's argument cannot be `impl Trait`; name the type"),
-            Type::Reference(_) => {
-                Some("a handler owns its arguments; take `String`, `Bytes` or `Json<T>` for the value, and `State<T>` for a service")
-            }
+            Type::Reference(_) => Some(
+                "a handler owns its arguments; take `String`, `Bytes` or `Json<T>` for the value, and `State<T>` for a service",
+            ),
             _ => None,
         };
         if let Some(help) = help {
@@ -83,7 +87,9 @@ impl Argument {
         let mut headers = argument.attrs.iter().filter(|attribute| is_header(attribute));
         let header = headers.next().map(header_name).transpose()?;
         match headers.next() {
-            Some(second) => Err(Error::new_spanned(second, "an argument holds one header; add an argument for this one")),
+            Some(second) => {
+                Err(Error::new_spanned(second, "an argument holds one header; add an argument for this one"))
+            }
             None => Ok(Self { ty: (*argument.ty).clone(), header }),
         }
     }
@@ -99,7 +105,9 @@ fn header_name(attribute: &syn::Attribute) -> Result<Expr> {
         other => !matches!(other, Expr::Assign(_)),
     };
     let name = attribute.parse_args().ok().filter(is_name);
-    name.ok_or_else(|| Error::new_spanned(attribute, r#"write `#[header("name")]`, with a string or a const"#))
+    name.ok_or_else(|| {
+        Error::new_spanned(attribute, r#"write `#[header("name")]`, with a string or a const"#)
+    })
 }
 
 /// Removes `#[header]`, which the compiler does not know.

@@ -54,7 +54,8 @@ fn checked_text(option: &str, value: &Expr, check: impl Fn(&str) -> Option<Strin
 
 pub(crate) fn text(option: &str, value: &Expr) -> Result<TokenStream> {
     checked_text(option, value, |text| {
-        text.contains("${").then(|| "configuration is found by `id`, so it cannot be a placeholder".to_owned())
+        text.contains("${")
+            .then(|| "configuration is found by `id`, so it cannot be a placeholder".to_owned())
     })
 }
 
@@ -66,7 +67,9 @@ pub(crate) fn topic(option: &str, value: &Expr) -> Result<TokenStream> {
             '*' | '+' | '|' | '[' | '(' | '\\' => "; for a regular expression write `pattern = \"…\"`",
             _ => "",
         };
-        Some(format!("a topic's name has only ASCII letters, digits, `.`, `_` and `-`, not {illegal:?}{hint}"))
+        Some(format!(
+            "a topic's name has only ASCII letters, digits, `.`, `_` and `-`, not {illegal:?}{hint}"
+        ))
     })
 }
 
@@ -106,11 +109,17 @@ pub(crate) fn partition(_: &str, value: &Expr) -> Result<TokenStream> {
 }
 
 pub(crate) fn duration(option: &str, value: &Expr) -> Result<TokenStream> {
-    let help = format!("`{option}` takes a duration in quotes, such as \"200ms\", \"30s\" or \"5m\", or a `Duration` const");
+    let help = format!(
+        "`{option}` takes a duration in quotes, such as \"200ms\", \"30s\" or \"5m\", or a `Duration` const"
+    );
     let Some(literal) = string_literal(value, &help)? else { return Ok(value.to_token_stream()) };
-    let duration = humantime::parse_duration(&literal.value()).map_err(|_| Error::new(literal.span(), &help))?;
+    let duration =
+        humantime::parse_duration(&literal.value()).map_err(|_| Error::new(literal.span(), &help))?;
     if duration.is_zero() && matches!(option, "timeout" | "retry_topics") {
-        return Err(Error::new(literal.span(), format!("a duration of 0 means nothing in `{option}`; leave it out")));
+        return Err(Error::new(
+            literal.span(),
+            format!("a duration of 0 means nothing in `{option}`; leave it out"),
+        ));
     }
     let (seconds, nanoseconds) = (duration.as_secs(), duration.subsec_nanos());
     Ok(quote!(::core::time::Duration::new(#seconds, #nanoseconds)))

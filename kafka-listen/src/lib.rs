@@ -75,10 +75,10 @@ pub use self::template::*;
 pub mod prelude {
     #[doc(no_inline)]
     pub use crate::{
-        Acknowledgment, AppHandle, Attempt, Batch, BigEndian, Bytes, ConsumerRecord, Decode, DecodeContext, DecodeError,
-        Encode, EncodeContext, EncodeError, FailedAt, Failure, Headers, Json, KafkaApp, KafkaConfig, KafkaTemplate, Key,
-        Listener, NewTopic, OnFailure, Ordering, Permanent, ProducerRecord, ResultExt as _, RunningApp, SendError,
-        SendFuture, SendResult, StartFrom, State, Text, Tombstone, Topic, TopicName, TopicPartition, kafka_listener,
-        listener, listeners,
+        Acknowledgment, AppHandle, Attempt, Batch, BigEndian, Bytes, ConsumerRecord, Decode, DecodeContext,
+        DecodeError, Encode, EncodeContext, EncodeError, FailedAt, Failure, Headers, Json, KafkaApp,
+        KafkaConfig, KafkaTemplate, Key, Listener, NewTopic, OnFailure, Ordering, Permanent, ProducerRecord,
+        ResultExt as _, RunningApp, SendError, SendFuture, SendResult, StartFrom, State, Text, Tombstone,
+        Topic, TopicName, TopicPartition, kafka_listener, listener, listeners,
     };
 }

@@ -40,16 +40,25 @@ pub const fn argument<A: FromCall>() -> Argument<A> {
 }
 
 impl<A> Argument<A> {
-    pub const fn kind(self) -> ArgumentKind where A: FromCall {
+    pub const fn kind(self) -> ArgumentKind
+    where
+        A: FromCall,
+    {
         A::KIND
     }
 
-    pub fn add_needs(self, needs: Needs) -> Needs where A: FromCall {
+    pub fn add_needs(self, needs: Needs) -> Needs
+    where
+        A: FromCall,
+    {
         needs.argument::<A>()
     }
 
     #[inline]
-    pub fn make(self, call: &Call) -> impl Future<Output = Result<A, Failure>> + Send where A: FromCall {
+    pub fn make(self, call: &Call) -> impl Future<Output = Result<A, Failure>> + Send
+    where
+        A: FromCall,
+    {
         call.argument()
     }
 }
@@ -66,11 +75,17 @@ impl<A> Header<A> {
         ArgumentKind::Record
     }
 
-    pub fn add_needs(self, needs: Needs) -> Needs where A: Decode {
+    pub fn add_needs(self, needs: Needs) -> Needs
+    where
+        A: Decode,
+    {
         needs.argument::<A>()
     }
 
-    pub fn make(self, call: &Call) -> impl Future<Output = Result<A, Failure>> + Send where A: Decode {
+    pub fn make(self, call: &Call) -> impl Future<Output = Result<A, Failure>> + Send
+    where
+        A: Decode,
+    {
         call.header(self.0)
     }
 }

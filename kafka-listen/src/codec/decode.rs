@@ -34,7 +34,10 @@ use crate::record::{RawHeaders, RawRecord};
 )]
 pub trait Decode: Sized + Send + 'static {
     /// Reads bytes that are not null. Write it as an `async fn`.
-    fn decode(bytes: &[u8], context: &DecodeContext<'_>) -> impl Future<Output = Result<Self, DecodeError>> + Send;
+    fn decode(
+        bytes: &[u8],
+        context: &DecodeContext<'_>,
+    ) -> impl Future<Output = Result<Self, DecodeError>> + Send;
 
     /// Reads a null, or a header that is absent. By default that is an error, and handlers ask for an `Option`.
     fn decode_null(context: &DecodeContext<'_>) -> Result<Self, DecodeError> {
@@ -176,7 +179,12 @@ struct Details {
 impl DecodeError {
     /// The bytes are wrong, and always will be. The record is not tried again.
     pub fn new(cause: impl Into<BoxError>) -> Self {
-        Self(Box::new(Details { cause: cause.into().into(), transient: false, part: None, header_name: None }))
+        Self(Box::new(Details {
+            cause: cause.into().into(),
+            transient: false,
+            part: None,
+            header_name: None,
+        }))
     }
 
     /// The decoder could not do its work this time. It counts as a failed attempt, and the record comes again.

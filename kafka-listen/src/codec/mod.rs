@@ -1,6 +1,5 @@
 //! How keys, values and headers become bytes, and bytes become them.
 
-
 mod decode;
 mod encode;
 mod json;
@@ -12,11 +11,11 @@ mod tests;
 
 use std::fmt;
 
-pub use self::plain::Tombstone;
 pub use self::decode::{Decode, DecodeContext, DecodeError};
 pub use self::encode::{Encode, EncodeContext, EncodeError};
 pub use self::json::Json;
 pub use self::numbers::{BigEndian, Text};
+pub use self::plain::Tombstone;
 pub use self::states::StateType;
 pub(crate) use self::states::States;
 

@@ -12,7 +12,11 @@ use crate::record::TopicName;
 pub struct Tombstone;
 
 impl Encode for Tombstone {
-    fn encode<'a>(&'a self, _: &'a mut Vec<u8>, _: &mut EncodeContext<'_>) -> Result<Option<&'a [u8]>, EncodeError> {
+    fn encode<'a>(
+        &'a self,
+        _: &'a mut Vec<u8>,
+        _: &mut EncodeContext<'_>,
+    ) -> Result<Option<&'a [u8]>, EncodeError> {
         Ok(None)
     }
 }

@@ -94,5 +94,8 @@ fn a_result_takes_bad_bytes_but_not_a_transient_failure() {
 fn each_type_of_state_is_held_once() {
     let mut states = States::default();
     assert!(states.insert(1_u8) && states.insert("two") && !states.insert(3_u8));
-    assert_eq!((states.get::<u8>(), states.get::<&str>(), states.get::<u16>()), (Some(&1), Some(&"two"), None));
+    assert_eq!(
+        (states.get::<u8>(), states.get::<&str>(), states.get::<u16>()),
+        (Some(&1), Some(&"two"), None)
+    );
 }

@@ -36,7 +36,9 @@ impl<V> Batch<V> {
 
     /// A batch of these values at offsets from 0 of partition 0, for a unit test.
     pub fn from_values(topic: &str, values: impl IntoIterator<Item = V>) -> Self {
-        Self::new(values.into_iter().zip(0..).map(|(value, offset)| ConsumerRecord::new(topic, 0, offset, value)))
+        Self::new(
+            values.into_iter().zip(0..).map(|(value, offset)| ConsumerRecord::new(topic, 0, offset, value)),
+        )
     }
 
     /// Each record's value.

@@ -64,14 +64,20 @@ impl Call {
     #[inline]
     pub async fn value<T: Decode>(&self) -> Result<T, Failure> {
         let record = self.record();
-        DecodeContext::of(record, Part::Value, self.states()).decode(record.value()).await.map_err(Failure::undecodable)
+        DecodeContext::of(record, Part::Value, self.states())
+            .decode(record.value())
+            .await
+            .map_err(Failure::undecodable)
     }
 
     /// The key of [`record`](Self::record), decoded.
     #[inline]
     pub async fn key<T: Decode>(&self) -> Result<T, Failure> {
         let record = self.record();
-        DecodeContext::of(record, Part::Key, self.states()).decode(record.key()).await.map_err(Failure::undecodable)
+        DecodeContext::of(record, Part::Key, self.states())
+            .decode(record.key())
+            .await
+            .map_err(Failure::undecodable)
     }
 
     /// The last header of [`record`](Self::record) that has this name, decoded. An absent one reads as a null.

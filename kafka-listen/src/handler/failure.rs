@@ -91,7 +91,11 @@ impl Failure {
     }
 
     pub(crate) fn unacknowledged() -> Self {
-        Self::of(FailureKind::Unacknowledged, "kafka_listen::Unacknowledged", "returned without acknowledging")
+        Self::of(
+            FailureKind::Unacknowledged,
+            "kafka_listen::Unacknowledged",
+            "returned without acknowledging",
+        )
     }
 
     pub(crate) fn nacked() -> Self {
@@ -105,7 +109,8 @@ impl Failure {
 
     #[cold]
     pub(crate) fn panicked(payload: Box<dyn Any + Send>) -> Self {
-        let text = payload.downcast_ref::<&str>().copied().or(payload.downcast_ref::<String>().map(String::as_str));
+        let text =
+            payload.downcast_ref::<&str>().copied().or(payload.downcast_ref::<String>().map(String::as_str));
         let message = text.map_or_else(|| "panicked".to_owned(), |text| format!("panicked: {text}"));
         Self::of(FailureKind::Panic, "kafka_listen::Panic", message)
     }

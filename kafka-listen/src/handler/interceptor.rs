@@ -74,7 +74,10 @@ impl<'a> Next<'a> {
 
 impl fmt::Debug for Next<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Next").field("listener", &self.listener()).field("call", self.call).finish_non_exhaustive()
+        f.debug_struct("Next")
+            .field("listener", &self.listener())
+            .field("call", self.call)
+            .finish_non_exhaustive()
     }
 }
 

@@ -93,7 +93,10 @@ fn an_undecodable_record_of_a_batch_is_named_and_nothing_counts_as_handled() {
     let failure = argument::<Batch<Text<u8>>>(&["1", "2", "three", "4"]).unwrap_err();
     assert_eq!((failure.index(), failure.handler_ran(), failure.is_permanent()), (Some(2), false, true));
     let batch = argument::<Batch<Text<u8>>>(&["1", "2"]).unwrap();
-    assert_eq!(batch.iter().map(|record| (record.offset(), record.value().0)).collect::<Vec<_>>(), [(10, 1), (11, 2)]);
+    assert_eq!(
+        batch.iter().map(|record| (record.offset(), record.value().0)).collect::<Vec<_>>(),
+        [(10, 1), (11, 2)]
+    );
 }
 
 #[test]
@@ -193,9 +196,13 @@ fn interceptors_nest_in_order_and_see_a_panic_as_a_failure() {
     assert!(Arc::ptr_eq(&intercept("id", plain.clone(), Vec::new()), &plain));
 
     let notes = Arc::new(Mutex::new(Vec::new()));
-    let both = ["outer", "inner"].map(|name| Arc::new(Note(name, notes.clone())) as Arc<dyn HandlerInterceptor>);
+    let both =
+        ["outer", "inner"].map(|name| Arc::new(Note(name, notes.clone())) as Arc<dyn HandlerInterceptor>);
     let mut slot = intercept("id", plain, both.into()).slot();
     slot.start(Call::new(source(&["unexpected"])));
     assert!(matches!(poll(&mut *slot), Poll::Ready(Err(_))));
-    assert_eq!(*notes.lock(), ["outer before id", "inner before id", "inner after Err(Panic)", "outer after Err(Panic)"]);
+    assert_eq!(
+        *notes.lock(),
+        ["outer before id", "inner before id", "inner after Err(Panic)", "outer after Err(Panic)"]
+    );
 }

@@ -109,7 +109,8 @@ impl Listener {
 
     /// Merges the options with the configuration, and checks that the app can give the handler what it takes.
     pub(crate) fn resolve(&self, config: &KafkaConfig, states: &States) -> Result<ListenerSettings, Error> {
-        let invalid = |reason: &str| Error::InvalidListener { listener: self.id.clone(), reason: reason.to_owned() };
+        let invalid =
+            |reason: &str| Error::InvalidListener { listener: self.id.clone(), reason: reason.to_owned() };
         let needs = self.handler.needs();
         if self.id.trim().is_empty() {
             return Err(invalid("its id is empty"));
@@ -127,12 +128,18 @@ impl Listener {
     }
 
     /// The handler inside the listener's own interceptors, and those inside the app's.
-    pub(crate) fn intercepted_handler(&self, app_wide: &[Arc<dyn HandlerInterceptor>]) -> Arc<dyn ErasedHandler> {
+    pub(crate) fn intercepted_handler(
+        &self,
+        app_wide: &[Arc<dyn HandlerInterceptor>],
+    ) -> Arc<dyn ErasedHandler> {
         handler::intercept(&self.id, Arc::clone(&self.handler), [app_wide, &self.interceptors].concat())
     }
 }
 
-fn add_hook<F>(earlier: Option<PartitionHook>, hook: impl Fn(Vec<TopicPartition>) -> F + Send + Sync + 'static) -> PartitionHook
+fn add_hook<F>(
+    earlier: Option<PartitionHook>,
+    hook: impl Fn(Vec<TopicPartition>) -> F + Send + Sync + 'static,
+) -> PartitionHook
 where
     F: Future<Output = ()> + Send + 'static,
 {
@@ -150,6 +157,9 @@ where
 
 impl fmt::Debug for Listener {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Listener").field("id", &self.id).field("options", &self.options).finish_non_exhaustive()
+        f.debug_struct("Listener")
+            .field("id", &self.id)
+            .field("options", &self.options)
+            .finish_non_exhaustive()
     }
 }

@@ -51,7 +51,10 @@ fn the_attribute_and_the_builder_say_the_same() {
         .handler(annotated);
     assert_eq!(format!("{:?}", listener!(annotated)), format!("{built:?}"));
     let settings = resolve(&built).unwrap();
-    assert_eq!((settings.batch_max, settings.attempts, settings.timeout), (9, 4, Some(Duration::from_secs(90))));
+    assert_eq!(
+        (settings.batch_max, settings.attempts, settings.timeout),
+        (9, 4, Some(Duration::from_secs(90)))
+    );
 }
 
 #[test]
@@ -99,7 +102,10 @@ fn a_handler_is_found_by_path_by_import_and_on_a_generic_type() {
     declare!(declared, "a", key);
 
     let found = listeners![billing::call, renamed, Store::<String>::put, <Store<Bytes>>::put, declared,];
-    assert_eq!(found.iter().map(Listener::id).collect::<Vec<_>>(), ["call", "call", "put", "put", "declared"]);
+    assert_eq!(
+        found.iter().map(Listener::id).collect::<Vec<_>>(),
+        ["call", "call", "put", "put", "declared"]
+    );
     assert!(listeners![].is_empty());
 }
 

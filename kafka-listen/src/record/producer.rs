@@ -31,7 +31,14 @@ pub struct ProducerRecord<V = Option<Bytes>, K = Option<Bytes>> {
 impl<V> ProducerRecord<V> {
     /// A record with a null key and no headers.
     pub fn new(topic: impl Into<TopicName>, value: V) -> Self {
-        Self { topic: topic.into(), partition: None, timestamp: None, key: None, value, headers: Headers::new() }
+        Self {
+            topic: topic.into(),
+            partition: None,
+            timestamp: None,
+            key: None,
+            value,
+            headers: Headers::new(),
+        }
     }
 }
 

@@ -52,7 +52,11 @@ async fn keys_and_headers_are_decoded_and_may_be_optional() {
     }
 
     let stage = Stage::with([
-        Record::new("all").with_key("7").with_header(TENANT, "old").with_header(TENANT, "new").with_header("weight", [1, 2]),
+        Record::new("all")
+            .with_key("7")
+            .with_header(TENANT, "old")
+            .with_header(TENANT, "new")
+            .with_header("weight", [1, 2]),
         Record::new("no tenant"),
         Record::new("bad key").with_key("seven").with_header(TENANT, "t"),
         Record::new("least").with_header(TENANT, "t"),
@@ -67,7 +71,11 @@ async fn keys_and_headers_are_decoded_and_may_be_optional() {
 #[tokio::test]
 async fn errors_and_panics_are_retried_and_permanent_errors_are_not() {
     #[kafka_listener(topic = "${topic}", attempts = 3)]
-    async fn fail(value: String, Attempt(attempt): Attempt, State(notes): State<Notes>) -> anyhow::Result<()> {
+    async fn fail(
+        value: String,
+        Attempt(attempt): Attempt,
+        State(notes): State<Notes>,
+    ) -> anyhow::Result<()> {
         notes.push(format!("{value} {attempt}"));
         match value.as_str() {
             "heals" if attempt == 1 => anyhow::bail!("not yet"),
@@ -107,7 +115,12 @@ async fn sends_through_the_template_argument_are_stored_before_the_commit() {
 #[tokio::test]
 async fn an_acknowledgment_can_nack_commit_or_be_used_later() {
     #[kafka_listener(topic = "${topic}")]
-    async fn answer(value: String, Attempt(attempt): Attempt, State(notes): State<Notes>, ack: Acknowledgment) {
+    async fn answer(
+        value: String,
+        Attempt(attempt): Attempt,
+        State(notes): State<Notes>,
+        ack: Acknowledgment,
+    ) {
         notes.push(format!("{value} {attempt}"));
         match value.as_str() {
             "nack" if attempt == 1 => ack.nack(Duration::from_millis(5)),
@@ -132,7 +145,10 @@ async fn users_define_arguments_and_a_wrapped_acknowledgment_is_still_manual() {
         const KIND: ArgumentKind = ArgumentKind::Acknowledgment;
 
         async fn from_call(call: &Call) -> Result<Self, Failure> {
-            Ok(Self { position: format!("{}/{}", call.record().offset(), call.attempt()), ack: call.argument().await? })
+            Ok(Self {
+                position: format!("{}/{}", call.record().offset(), call.attempt()),
+                ack: call.argument().await?,
+            })
         }
     }
 

@@ -35,7 +35,12 @@ async fn batches_hold_one_partition_in_order_up_to_their_size() {
 
     let mut by_partition = BTreeMap::<i32, Vec<i64>>::new();
     for batch in seen.all() {
-        assert!(batch.iter().all(|record| record.partition() == batch[0].partition() && record.offset() == record.value().0));
+        assert!(
+            batch
+                .iter()
+                .all(|record| record.partition() == batch[0].partition()
+                    && record.offset() == record.value().0)
+        );
         by_partition.entry(batch[0].partition()).or_default().extend(batch.values().map(|value| value.0));
     }
     assert_eq!(by_partition, (0..3).map(|partition| (partition, (0..100).collect())).collect());
@@ -47,7 +52,9 @@ async fn a_batch_waits_to_fill_but_only_so_long() {
     fn note(batch: Batch<String>, State(notes): State<Notes>) {
         notes.push(joined(&batch));
     }
-    let waiting = |wait| Listener::builder("waits").topic("${topic}").batch_max(3).batch_wait(wait).blocking_handler(note);
+    let waiting = |wait| {
+        Listener::builder("waits").topic("${topic}").batch_max(3).batch_wait(wait).blocking_handler(note)
+    };
 
     let stage = Stage::with(["a"]);
     let app = stage.app().listener(waiting(Duration::from_secs(3600))).start().await.unwrap();
@@ -63,7 +70,11 @@ async fn a_batch_waits_to_fill_but_only_so_long() {
 #[tokio::test]
 async fn a_named_failure_settles_what_came_before_and_costs_only_that_record_its_attempts() {
     #[kafka_listener(topic = "${topic}", attempts = 3)]
-    async fn store(batch: Batch<Text<u32>>, Attempt(attempt): Attempt, State(notes): State<Notes>) -> Result<()> {
+    async fn store(
+        batch: Batch<Text<u32>>,
+        Attempt(attempt): Attempt,
+        State(notes): State<Notes>,
+    ) -> Result<()> {
         for (index, Text(number)) in batch.into_values().enumerate() {
             notes.push(number.to_string());
             match number {
@@ -95,7 +106,8 @@ async fn an_unnamed_failure_splits_the_batch_until_the_bad_records_stand_alone()
     }
 
     let stage = numbers(100);
-    let good: Vec<_> = (0..100).filter(|number| ![17, 70, 71].contains(number)).map(|number| number.to_string()).collect();
+    let good: Vec<_> =
+        (0..100).filter(|number| ![17, 70, 71].contains(number)).map(|number| number.to_string()).collect();
     assert_eq!(stage.run(listener!(all_or_nothing)).await, good);
     assert_eq!(stage.dead_values(), ["17", "70", "71"]);
 }
@@ -124,7 +136,10 @@ async fn undecodable_and_filtered_records_leave_the_batch_and_the_rest_are_handl
     }
 
     let stage = Stage::with(["1", "-", "2", "two and a half", "3", "-", "π", "4"]);
-    assert_eq!(stage.run(listener!(sum).filter(|record| record.value() != Some(b"-"))).await, ["1", "2", "3", "4"]);
+    assert_eq!(
+        stage.run(listener!(sum).filter(|record| record.value() != Some(b"-"))).await,
+        ["1", "2", "3", "4"]
+    );
     assert_eq!(stage.dead_values(), ["two and a half", "π"]);
 }
 
@@ -151,7 +166,11 @@ async fn a_manual_batch_is_acknowledged_in_part_and_nacked_at_a_record() {
 #[tokio::test]
 async fn in_manual_mode_a_named_failure_settles_nothing() {
     #[kafka_listener(topic = "${topic}", attempts = 1)]
-    async fn manual(batch: Batch<String>, State(notes): State<Notes>, ack: Acknowledgment) -> Result<(), FailedAt> {
+    async fn manual(
+        batch: Batch<String>,
+        State(notes): State<Notes>,
+        ack: Acknowledgment,
+    ) -> Result<(), FailedAt> {
         if let Some(bad) = batch.values().position(|value| value == "2") {
             return Err(FailedAt::new(bad, "refused"));
         }
@@ -178,7 +197,11 @@ async fn under_key_order_batches_overlap_but_a_key_is_in_one_at_a_time() {
     const KEYS: u32 = 23;
 
     #[kafka_listener(topic = "${topic}", ordering = key, concurrency = 4, batch(max = 5))]
-    async fn keyed(batch: Batch<Text<u32>>, Attempt(attempt): Attempt, State(keys): State<Arc<Mutex<Keys>>>) -> Result<()> {
+    async fn keyed(
+        batch: Batch<Text<u32>>,
+        Attempt(attempt): Attempt,
+        State(keys): State<Arc<Mutex<Keys>>>,
+    ) -> Result<()> {
         let ours: HashSet<u32> = batch.values().map(|number| number.0 % KEYS).collect();
         {
             let keys = &mut *keys.lock();
@@ -191,16 +214,23 @@ async fn under_key_order_batches_overlap_but_a_key_is_in_one_at_a_time() {
         keys.busy.retain(|key| !ours.contains(key));
         keys.calls_now -= 1;
         ensure!(attempt > 1 || batch.values().all(|number| number.0 % 50 != 0), "fails at first");
-        batch.into_values().for_each(|Text(number)| keys.handled.entry(number % KEYS).or_default().push(number));
+        batch
+            .into_values()
+            .for_each(|Text(number)| keys.handled.entry(number % KEYS).or_default().push(number));
         Ok(())
     }
 
-    let stage = Stage::with((0..500).map(|number| Record::new(number.to_string()).with_key((number % KEYS).to_string())));
+    let stage = Stage::with(
+        (0..500).map(|number| Record::new(number.to_string()).with_key((number % KEYS).to_string())),
+    );
     let keys = Arc::<Mutex<Keys>>::default();
     stage.run_app(stage.app().state(keys.clone()).listeners(listeners![keyed])).await;
 
     let keys = keys.lock();
     assert_eq!(keys.clashes, 0);
     assert!((2..=4).contains(&keys.most_calls), "{} calls at once", keys.most_calls);
-    assert_eq!(keys.handled, (0..KEYS).map(|key| (key, (key..500).step_by(KEYS as usize).collect())).collect());
+    assert_eq!(
+        keys.handled,
+        (0..KEYS).map(|key| (key, (key..500).step_by(KEYS as usize).collect())).collect()
+    );
 }

@@ -34,7 +34,10 @@ async fn each_codec_reads_what_it_wrote() {
     assert_eq!(round_trip::<BigEndian<i32>>(BigEndian(258), Some(&[0, 0, 1, 2])).await, "BigEndian(258)");
     assert_eq!(round_trip::<Option<String>>(Tombstone, None).await, "None");
     let order = Json(Order { dish: "soup".to_owned() });
-    assert_eq!(round_trip::<Json<Order>>(order, Some(br#"{"dish":"soup"}"#)).await, r#"Json(Order { dish: "soup" })"#);
+    assert_eq!(
+        round_trip::<Json<Order>>(order, Some(br#"{"dish":"soup"}"#)).await,
+        r#"Json(Order { dish: "soup" })"#
+    );
 }
 
 fn good_and_bad_orders() -> Stage {
@@ -62,7 +65,11 @@ async fn an_undecodable_record_is_dead_lettered_as_it_was_and_the_next_is_handle
 #[tokio::test]
 async fn a_result_argument_hands_over_the_failure() {
     #[kafka_listener(topic = "${topic}")]
-    async fn lenient(order: Result<Option<Json<Order>>, DecodeError>, raw: Option<Bytes>, State(notes): State<Notes>) {
+    async fn lenient(
+        order: Result<Option<Json<Order>>, DecodeError>,
+        raw: Option<Bytes>,
+        State(notes): State<Notes>,
+    ) {
         notes.push(match order {
             Ok(Some(Json(order))) => order.dish,
             Ok(None) => "tombstone".to_owned(),
@@ -71,7 +78,10 @@ async fn a_result_argument_hands_over_the_failure() {
     }
 
     let stage = good_and_bad_orders();
-    assert_eq!(stage.run(listener!(lenient)).await, ["soup", "2 bad bytes", "tombstone", "2 bad bytes", "tea"]);
+    assert_eq!(
+        stage.run(listener!(lenient)).await,
+        ["soup", "2 bad bytes", "tombstone", "2 bad bytes", "tea"]
+    );
     assert!(stage.dead_letters().is_empty());
 }
 
@@ -122,7 +132,8 @@ async fn a_codec_can_use_state_and_headers_and_wait_and_fail_for_a_while() {
     let refusal = stage.app().listeners(listeners![with_schema]).start().await.unwrap_err().to_string();
     assert!(refusal.contains("with_schema") && refusal.contains("Registry"), "{refusal}");
 
-    let app = stage.app().state(Registry::default()).listeners(listeners![with_schema]).start().await.unwrap();
+    let app =
+        stage.app().state(Registry::default()).listeners(listeners![with_schema]).start().await.unwrap();
     app.template().send(&stage.topic, WithSchema("abc".to_owned())).await.unwrap();
     stage.caught_up().await;
     app.shutdown().await.unwrap();

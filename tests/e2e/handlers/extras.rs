@@ -21,9 +21,11 @@ async fn count(
 
 #[tokio::test]
 async fn filtered_records_are_settled_without_being_decoded() {
-    let records = [Record::new("1"), Record::new("junk").with_key("skip"), Record::new("2"), Record::tombstone()];
+    let records =
+        [Record::new("1"), Record::new("junk").with_key("skip"), Record::new("2"), Record::tombstone()];
     let stage = Stage::with(records);
-    let listener = listener!(count).filter(|record| record.key().is_none()).filter(|record| record.value().is_some());
+    let listener =
+        listener!(count).filter(|record| record.key().is_none()).filter(|record| record.value().is_some());
     assert_eq!(stage.run(listener).await, ["1/1", "2/1"]);
     assert!(stage.dead_letters().is_empty());
 }
@@ -44,7 +46,10 @@ impl HandlerInterceptor for Around {
 async fn interceptors_of_the_app_run_outside_those_of_the_listener() {
     let stage = Stage::with(["1"]);
     let app = stage.app().listener(listener!(count).interceptor(Around("own"))).interceptor(Around("app"));
-    assert_eq!(stage.run_app(app).await, ["app enters count", "own enters count", "1/1", "own leaves", "app leaves"]);
+    assert_eq!(
+        stage.run_app(app).await,
+        ["app enters count", "own enters count", "1/1", "own leaves", "app leaves"]
+    );
 }
 
 #[tokio::test]
@@ -74,7 +79,11 @@ async fn a_recoverer_gets_the_record_and_its_failure_in_place_of_the_dead_letter
     let stage = Stage::with(["13", "junk", "1"]);
     let notes = stage.notes.clone();
     let recover = move |record: ConsumerRecord, failure: Failure| {
-        let cause = if failure.kind() == FailureKind::Decode { "undecodable".to_owned() } else { failure.to_string() };
+        let cause = if failure.kind() == FailureKind::Decode {
+            "undecodable".to_owned()
+        } else {
+            failure.to_string()
+        };
         notes.push(format!("recovered {}: {cause}", record.offset()));
         async {}
     };
@@ -97,5 +106,8 @@ async fn hooks_run_before_the_first_record_and_after_the_last() {
         }
     };
     let notes = stage.run(listener!(count).on_assigned(hook("assigned")).on_revoked(hook("revoked"))).await;
-    assert_eq!(notes, [format!("assigned {}-0", stage.topic), "1/1".to_owned(), format!("revoked {}-0", stage.topic)]);
+    assert_eq!(
+        notes,
+        [format!("assigned {}-0", stage.topic), "1/1".to_owned(), format!("revoked {}-0", stage.topic)]
+    );
 }

@@ -36,7 +36,11 @@ async fn plain_handlers_block_side_by_side_and_off_the_runtime() {
 #[tokio::test]
 async fn a_plain_handler_fails_panics_and_acknowledges_like_an_async_one() {
     #[kafka_listener(topic = "${topic}")]
-    fn plain(Attempt(attempt): Attempt, State(notes): State<Notes>, ack: Acknowledgment) -> Result<(), String> {
+    fn plain(
+        Attempt(attempt): Attempt,
+        State(notes): State<Notes>,
+        ack: Acknowledgment,
+    ) -> Result<(), String> {
         notes.push(attempt.to_string());
         match attempt {
             1 => return Err("not yet".to_owned()),
@@ -75,10 +79,11 @@ impl Service {
 #[tokio::test]
 async fn methods_get_their_service_from_the_state() {
     let stage = Stage::with([Record::new("a").with_header("h", "1")]);
-    let app = stage
-        .app()
-        .state(Arc::new(Service { notes: stage.notes.clone() }))
-        .listeners(listeners![Service::borrowed, Service::shared, Service::plain]);
+    let app = stage.app().state(Arc::new(Service { notes: stage.notes.clone() })).listeners(listeners![
+        Service::borrowed,
+        Service::shared,
+        Service::plain
+    ]);
     let app = app.start().await.unwrap();
     stage.notes.reaches(3).await;
     app.shutdown().await.unwrap();
@@ -146,7 +151,8 @@ async fn a_pattern_reads_whole_names_that_match_now_or_later_but_not_its_dead_le
     support::wait::equal_async("the commit past the dead letter", Some(1), committed).await;
     fill(format!("{}-in-2", stage.topic), "later");
     stage.notes.reaches(2).await;
-    let topics: Vec<_> = app.handle().health().listeners[0].partitions.iter().map(|held| held.topic.clone()).collect();
+    let topics: Vec<_> =
+        app.handle().health().listeners[0].partitions.iter().map(|held| held.topic.clone()).collect();
     app.shutdown().await.unwrap();
     assert_eq!(stage.notes.all(), ["bad", "later"]);
     assert!(topics.iter().all(|topic| !topic.ends_with("-dlt")), "{topics:?}");

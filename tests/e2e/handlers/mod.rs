@@ -79,7 +79,11 @@ impl Stage {
     }
 
     fn config(&self) -> KafkaConfig {
-        self.kafka.config().set("values.topic", &self.topic).set("group.id", &self.group).set("listener.backoff", "1ms")
+        self.kafka
+            .config()
+            .set("values.topic", &self.topic)
+            .set("group.id", &self.group)
+            .set("listener.backoff", "1ms")
     }
 
     fn app(&self) -> KafkaApp {

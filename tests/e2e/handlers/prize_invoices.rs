@@ -58,7 +58,9 @@ async fn invoices_are_delivered_retried_or_dead_lettered_and_do_not_return_after
     for prize in ["teapot", "piano", "unicorn", &huge, "kite", "mislaid", "hat"] {
         let (offsets, errors) = (offsets.clone(), errors.clone());
         let sending = template.send_keyed(&stage.topic, "ada", invoice(prize));
-        sending.add_callback(move |sent| offsets.push(sent.offset), move |error| errors.push(error.to_string())).await;
+        sending
+            .add_callback(move |sent| offsets.push(sent.offset), move |error| errors.push(error.to_string()))
+            .await;
     }
     template.send_keyed(&stage.topic, "ada", Tombstone).await.unwrap();
     offsets.reaches(6).await;
@@ -73,8 +75,14 @@ async fn invoices_are_delivered_retried_or_dead_lettered_and_do_not_return_after
     assert_eq!(goods.topics.all(), vec![stage.topic.as_str(); 13], "the tombstone is one more call");
 
     let dead = stage.dead_letters();
-    assert_eq!(stage.dead_values(), [r#"{"user":"ada","prize":"unicorn"}"#, r#"{"user":"ada","prize":"mislaid"}"#]);
-    assert_eq!(dead.iter().map(reason).collect::<Vec<_>>(), ["no unicorn in stock", "returned without acknowledging"]);
+    assert_eq!(
+        stage.dead_values(),
+        [r#"{"user":"ada","prize":"unicorn"}"#, r#"{"user":"ada","prize":"mislaid"}"#]
+    );
+    assert_eq!(
+        dead.iter().map(reason).collect::<Vec<_>>(),
+        ["no unicorn in stock", "returned without acknowledging"]
+    );
 
     let (app, goods) = start(&stage).await;
     app.template().send_keyed(&stage.topic, "ada", invoice("boat")).await.unwrap();
