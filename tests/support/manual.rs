@@ -8,5 +8,12 @@ macro_rules! pages {
 }
 
 pages! {
+    broker_sim_faults: "docs/broker-sim-faults.md",
+    broker_sim_storage: "docs/broker-sim-storage.md",
+    broker_sim: "docs/broker-sim.md",
+    configuration: "docs/configuration.md",
+    failures: "docs/failures.md",
     listeners: "docs/listeners.md",
+    operating: "docs/operating.md",
+    sending: "docs/sending.md",
 }
