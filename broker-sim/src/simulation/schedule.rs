@@ -13,6 +13,8 @@ pub(super) enum Fault {
         noticed: bool,
     },
     PowerLoss(i32),
+    /// The broker flushes its logs and stops.
+    Stop(i32),
     Restart(i32),
     /// Every broker and the controller die at once, and start again.
     Blackout {
@@ -100,6 +102,7 @@ fn pick(rng: &mut Rng, kind: usize, brokers: i32, clients: usize) -> (Fault, Opt
     let part = rng.choice(Part::all().collect::<Vec<_>>()).expect("there are partitions");
     let client = rng.usize(..clients);
     match kind {
+        0 if rng.u8(..3) == 0 => (Stop(broker), Some(Restart(broker))),
         0 => (Kill { broker, noticed: rng.bool() }, Some(Restart(broker))),
         1 => (PowerLoss(broker), Some(Restart(broker))),
         2 if rng.u8(..3) == 0 => (Blackout { power_loss: rng.bool() }, None),

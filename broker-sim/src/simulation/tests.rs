@@ -6,7 +6,7 @@ use super::world::run;
 use super::{Risks, Tally};
 
 /// A run of schedules in which one of these never happens has not tested what it claims to.
-const MUST_HAPPEN: [&str; 16] = [
+const MUST_HAPPEN: [&str; 17] = [
     "ISR changes refused",
     "ISR expansions",
     "ISR shrinks by lag",
@@ -23,6 +23,7 @@ const MUST_HAPPEN: [&str; 16] = [
     "retries of a written batch",
     "sends acknowledged",
     "sends refused",
+    "states with eligible replicas",
 ];
 
 fn assert_no_anomalies(seeds: Range<u64>) {

@@ -33,6 +33,8 @@ pub(super) struct Process {
 pub(super) struct Node {
     /// `None` while the broker is down.
     pub process: Option<Process>,
+    /// It is down after a clean stop.
+    pub is_intact: bool,
     pub partitions: BTreeMap<Part, Partition>,
 }
 
@@ -41,7 +43,7 @@ impl Node {
         for partition in self.partitions.values_mut() {
             *partition = Partition::open(&process, partition.part, partition.log.clone());
         }
-        self.process = Some(process);
+        (self.process, self.is_intact) = (Some(process), false);
         self.take_roles(world);
     }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::World;
-use crate::controller::Election;
+use crate::controller::{Controller, Election};
 use crate::replica::LogView;
 use crate::shard::NEVER;
 use crate::simulation::Part;
@@ -26,13 +26,24 @@ impl World {
                     self.control.saw_death(broker);
                 }
             }
+            Fault::Stop(broker) => {
+                let node = &mut self.nodes[broker as usize];
+                if node.process.take().is_some() {
+                    node.is_intact = true;
+                    node.partitions.values_mut().for_each(|it| it.log.flushed_offset = it.log.end_offset());
+                    self.control.saw_death(broker);
+                }
+            }
             Fault::PowerLoss(broker) => {
                 self.lose_power(broker..broker + 1);
                 self.control.saw_death(broker);
             }
             Fault::Restart(broker) => {
-                if self.nodes[broker as usize].process.is_none() {
-                    controller.register(broker, None, BTreeMap::new());
+                let node = &self.nodes[broker as usize];
+                if node.process.is_none() {
+                    let register =
+                        if node.is_intact { Controller::register_intact } else { Controller::register };
+                    register(controller, broker, None, BTreeMap::new());
                     self.boot(broker..broker + 1);
                 }
             }

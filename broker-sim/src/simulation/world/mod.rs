@@ -60,6 +60,7 @@ impl World {
         let protocols = [Protocols::Classic, Protocols::Consumer, Protocols::Mixed][rng.usize(..3)];
         let settings = Settings::of(&[
             ("unclean.leader.election.enable", &risks.unclean_elections.to_string()),
+            ("min.insync.replicas", &min_isr.to_string()),
             ("group.min.session.timeout.ms", "1"),
             ("group.initial.rebalance.delay.ms", if rng.bool() { "0" } else { "100" }),
             ("group.consumer.session.timeout.ms", "1500"),
@@ -166,15 +167,24 @@ impl World {
                     .expect("every partition is known");
                 let (leader, epoch) = (state.leader, state.leader_epoch);
                 let news = format!(
-                    "  {part:?}: leader {leader:?} in epoch {epoch}, ISR {:?} of {:?}",
-                    state.isr, state.replicas
+                    "  {part:?}: leader {leader:?} in epoch {epoch}, ISR {:?} and eligible {:?} of {:?}",
+                    state.isr, state.eligible, state.replicas
                 );
                 self.story.push((self.around.now, news));
                 self.around.ledger.unaudited.insert(part);
+                if !state.eligible.is_empty() {
+                    self.around.count("states with eligible replicas");
+                }
             }
         }
         while let Some(part) = self.around.ledger.unaudited.pop_first() {
-            for &broker in &part.state(self.control.metadata()).isr {
+            let state = part.state(self.control.metadata());
+            // One that is down, and may have lost bytes, stops being eligible when it starts.
+            let eligible = state.eligible.iter().filter(|&&broker| {
+                let node = &self.nodes[broker as usize];
+                node.process.is_some() || node.is_intact
+            });
+            for &broker in state.isr.iter().chain(eligible) {
                 let log = self.nodes[broker as usize].partitions.get(&part).map(|partition| &partition.log);
                 self.around.ledger.audit(part, broker, log);
             }
