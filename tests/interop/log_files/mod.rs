@@ -57,8 +57,7 @@ fn dump_log_segments_reads_every_file_without_complaint() {
         let mut tool = tools::spawn("dump-log", &[&["--files", &files.join(",")], options].concat());
         assert!(tool.wait().success());
         // Mismatches between an index and its log go here, and do not fail the tool.
-        let complaints = tool.stderr();
-        assert!(complaints.iter().all(|line| is_about_compacted_gaps(line)), "{complaints:#?}");
+        assert_eq!(unexplained(&tool.stderr()), [] as [&String; 0]);
         tool.stdout()
     };
     let count = |lines: &[String], part: &str| lines.iter().filter(|line| line.contains(part)).count();
@@ -77,8 +76,16 @@ fn dump_log_segments_reads_every_file_without_complaint() {
     assert_eq!(count(&lines, "passed sanity check") + count(&lines, "is empty"), files.len() / 3 * 2);
 }
 
-/// The tool remarks on each gap that compaction leaves, in Kafka's own logs too.
-fn is_about_compacted_gaps(line: &str) -> bool {
-    line.contains(" is followed by ")
-        || (line.starts_with("Non-consecutive offsets in") && line.contains("compacted-0"))
+/// The tool remarks on each segment that starts above 0, and on each gap that compaction leaves. It does so
+/// for Kafka's own logs too.
+fn unexplained(remarks: &[String]) -> Vec<&String> {
+    let mut is_compacted = false;
+    let is_explained = |line: &&String| {
+        if line.starts_with("Non-consecutive offsets in ") {
+            is_compacted = line.contains("/compacted-0/");
+            return true;
+        }
+        line.starts_with("  -1 is followed by ") || (is_compacted && line.contains(" is followed by "))
+    };
+    remarks.iter().partition::<Vec<_>, _>(is_explained).1
 }
