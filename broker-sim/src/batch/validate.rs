@@ -85,7 +85,10 @@ pub(crate) fn validate(
     let found = check_records(&unpacked, sent.log_append_time().is_some(), rules, now)?;
     let codec = rules.codec.unwrap_or(sent.codec()?);
     if codec == sent.codec()? && codec != Codec::None && !found.numbered_in_order {
-        return Err(reject(ResponseError::UnknownServerError, "The compressed records are not numbered from 0 up."));
+        return Err(reject(
+            ResponseError::UnknownServerError,
+            "The compressed records are not numbered from 0 up.",
+        ));
     }
     let (mut header, body) = if codec == sent.codec()? && found.numbered_in_order {
         (Header { max_timestamp: found.max_timestamp, ..sent }, records.slice(HEADER_BYTES..sent.size))
