@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use rpds::RedBlackTreeMapSync as SharedMap;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -132,10 +133,11 @@ pub(crate) enum Change {
 pub(crate) struct Metadata {
     pub cluster_id: String,
     pub brokers: BTreeMap<i32, Registration>,
-    topics: BTreeMap<Uuid, Arc<Topic>>,
-    topic_ids: BTreeMap<String, Uuid>,
+    // Each decision makes a new `Metadata`. These maps share what it has not changed with the old one.
+    topics: SharedMap<Uuid, Arc<Topic>>,
+    topic_ids: SharedMap<String, Uuid>,
     /// The same, with each `.` turned into `_`.
-    lookalikes: BTreeMap<String, Uuid>,
+    lookalikes: SharedMap<String, Uuid>,
     broker_configs: BTreeMap<ConfigResource, Overrides>,
     pub(super) partition_count: usize,
     pub(super) producer_ids_reserved: i64,
@@ -215,14 +217,15 @@ impl Metadata {
             Change::TopicCreated { name, id } => {
                 let topic =
                     Topic { name: name.clone(), id: *id, partitions: Vec::new(), configs: Overrides::new() };
-                self.topics.insert(*id, Arc::new(topic));
-                self.topic_ids.insert(name.clone(), *id);
-                self.lookalikes.insert(name.replace('.', "_"), *id);
+                self.topics.insert_mut(*id, Arc::new(topic));
+                self.topic_ids.insert_mut(name.clone(), *id);
+                self.lookalikes.insert_mut(name.replace('.', "_"), *id);
             }
             Change::TopicDeleted { id } => {
-                if let Some(topic) = self.topics.remove(id) {
-                    self.topic_ids.remove(&topic.name);
-                    self.lookalikes.remove(&topic.name.replace('.', "_"));
+                if let Some(topic) = self.topics.get(id).cloned() {
+                    self.topics.remove_mut(id);
+                    self.topic_ids.remove_mut(&topic.name);
+                    self.lookalikes.remove_mut(&topic.name.replace('.', "_"));
                     self.partition_count -= topic.partitions.len();
                 }
             }
