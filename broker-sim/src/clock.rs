@@ -24,7 +24,8 @@ impl Clock {
             let total = skipped.saturating_add(millis(by));
             (total <= MAX_SKIPPED_YEARS * 365 * 24 * 3_600_000).then(|| *skipped = total).is_some()
         });
-        let too_far = || Error::Invalid(format!("time can be advanced by at most {MAX_SKIPPED_YEARS} years in all"));
+        let too_far =
+            || Error::Invalid(format!("time can be advanced by at most {MAX_SKIPPED_YEARS} years in all"));
         fits.then_some(()).ok_or_else(too_far)
     }
 

@@ -96,7 +96,8 @@ impl Faults {
     }
 
     pub fn is_linked(&self, a: i32, b: i32) -> bool {
-        let blocks = |from, to| self.is_isolated(from) || self.look(from, |faults| faults.cut_from.contains(&to));
+        let blocks =
+            |from, to| self.is_isolated(from) || self.look(from, |faults| faults.cut_from.contains(&to));
         !blocks(a, b) && !blocks(b, a)
     }
 

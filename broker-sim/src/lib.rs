@@ -45,8 +45,8 @@ mod shard;
 mod simulation;
 
 pub use cluster::{
-    BrokerInfo, Cluster, ClusterBuilder, GroupInfo, GroupMember, GroupOffset, PartitionInfo, Record, ReplicaInfo,
-    TopicInfo,
+    BrokerInfo, Cluster, ClusterBuilder, GroupInfo, GroupMember, GroupOffset, PartitionInfo, Record,
+    ReplicaInfo, TopicInfo,
 };
 pub use error::{Error, Result};
 pub use group::{GroupProtocol, GroupState};

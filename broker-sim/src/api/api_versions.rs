@@ -31,11 +31,16 @@ fn advertised() -> impl Iterator<Item = ApiVersion> {
     served().map(|(key, versions)| {
         // As Kafka does: librdkafka before 2.11.1 stops compressing unless Produce 0 is on offer.
         let oldest = if key == ApiKey::Produce { 0 } else { *versions.start() };
-        ApiVersion::default().with_api_key(key as i16).with_min_version(oldest).with_max_version(*versions.end())
+        ApiVersion::default()
+            .with_api_key(key as i16)
+            .with_min_version(oldest)
+            .with_max_version(*versions.end())
     })
 }
 
 fn is_valid_label(label: &str) -> bool {
     let is_edge = |c: char| c.is_ascii_alphanumeric();
-    label.starts_with(is_edge) && label.ends_with(is_edge) && label.chars().all(|c| is_edge(c) || "-.".contains(c))
+    label.starts_with(is_edge)
+        && label.ends_with(is_edge)
+        && label.chars().all(|c| is_edge(c) || "-.".contains(c))
 }

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_offsets_request::ListOffsetsPartition;
-use kafka_protocol::messages::list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse};
+use kafka_protocol::messages::list_offsets_response::{
+    ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
+};
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse, TopicName};
 
 use super::partition_support::{CONSUMER, DEBUGGER, known_epoch};
@@ -74,7 +76,9 @@ fn look_up(
     let untimed = |offset, leader_epoch| Ok(Some(TimedOffset { offset, timestamp: -1, leader_epoch }));
     let found = match wanted.timestamp {
         LATEST if end_is_known => return untimed(end, epoch),
-        EARLIEST | EARLIEST_LOCAL => return untimed(log.start_offset(), log.epoch_at(log.start_offset()).unwrap_or(epoch)),
+        EARLIEST | EARLIEST_LOCAL => {
+            return untimed(log.start_offset(), log.epoch_at(log.start_offset()).unwrap_or(epoch));
+        }
         LATEST_TIERED | EARLIEST_PENDING_UPLOAD => return Ok(None),
         LATEST => Ok(None),
         MAX_TIMESTAMP => log.find_max_timestamp(),
@@ -106,7 +110,9 @@ fn respond(
                 Err(error) => answer.with_error_code(error.code()),
             }
         });
-        ListOffsetsTopicResponse::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
+        ListOffsetsTopicResponse::default()
+            .with_name(topic.name.clone())
+            .with_partitions(partitions.collect())
     });
     ListOffsetsResponse::default().with_topics(topics.collect())
 }

@@ -40,7 +40,8 @@ impl Handler for MetadataRequest {
         }
         let brokers = metadata.live_brokers().filter_map(|(id, broker)| {
             let endpoint = broker.endpoint(&call.listener)?;
-            let entry = MetadataResponseBroker::default().with_node_id(id.into()).with_host(text(&endpoint.host));
+            let entry =
+                MetadataResponseBroker::default().with_node_id(id.into()).with_host(text(&endpoint.host));
             Some(entry.with_port(endpoint.port.into()).with_rack(broker.rack.as_deref().map(text)))
         });
         let mut response = MetadataResponse::default()
@@ -79,15 +80,21 @@ fn by_name(
     let settings = call.broker.settings();
     if may_create && !missing.is_empty() && settings.flag("auto.create.topics.enable") {
         let created = call.broker.control(|controller| {
-            let create = |name: &&TopicName| controller.create_topic(NewTopic::automatic(name, &settings), false).err();
-            missing.iter().filter_map(create).find(|refusal| refusal.error != ResponseError::TopicAlreadyExists)
+            let create = |name: &&TopicName| {
+                controller.create_topic(NewTopic::automatic(name, &settings), false).err()
+            };
+            missing
+                .iter()
+                .filter_map(create)
+                .find(|refusal| refusal.error != ResponseError::TopicAlreadyExists)
         });
         if let Some(refusal) = created.unwrap_or_else(Some) {
             tracing::warn!(error = %refusal.error, reason = refusal.message, "a topic was not auto-created");
         }
     }
     topics.extend(missing.into_iter().map(|name| {
-        failure(Some(name.clone()), ResponseError::UnknownTopicOrPartition).with_is_internal(is_internal(name))
+        failure(Some(name.clone()), ResponseError::UnknownTopicOrPartition)
+            .with_is_internal(is_internal(name))
     }));
     topics
 }
@@ -108,7 +115,8 @@ fn failure(name: Option<TopicName>, error: ResponseError) -> MetadataResponseTop
 }
 
 fn describe(topic: &Topic, metadata: &Metadata, call: &Call) -> MetadataResponseTopic {
-    let partitions = topic.indexed().map(|(index, state)| partition(state, metadata, call).with_partition_index(index));
+    let partitions =
+        topic.indexed().map(|(index, state)| partition(state, metadata, call).with_partition_index(index));
     MetadataResponseTopic::default()
         .with_name(Some(text(&topic.name)))
         .with_topic_id(topic.id)
@@ -118,7 +126,10 @@ fn describe(topic: &Topic, metadata: &Metadata, call: &Call) -> MetadataResponse
 
 fn partition(state: &PartitionState, metadata: &Metadata, call: &Call) -> MetadataResponsePartition {
     let is_reachable = |id: &i32| {
-        metadata.brokers.get(id).is_some_and(|broker| broker.alive && broker.endpoint(&call.listener).is_some())
+        metadata
+            .brokers
+            .get(id)
+            .is_some_and(|broker| broker.alive && broker.endpoint(&call.listener).is_some())
     };
     // Version 0 leaves out the replicas that cannot be reached, and says so.
     let listed = |ids: &[i32]| -> Vec<BrokerId> {
@@ -136,5 +147,7 @@ fn partition(state: &PartitionState, metadata: &Metadata, call: &Call) -> Metada
         .with_leader_epoch(state.leader_epoch)
         .with_replica_nodes(replicas)
         .with_isr_nodes(listed(state.listed_isr()))
-        .with_offline_replicas(state.replicas.iter().filter(|id| !is_reachable(id)).map(|&id| id.into()).collect())
+        .with_offline_replicas(
+            state.replicas.iter().filter(|id| !is_reachable(id)).map(|&id| id.into()).collect(),
+        )
 }

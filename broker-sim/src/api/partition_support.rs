@@ -14,7 +14,12 @@ pub(super) const CONSUMER: i32 = -1;
 /// The replica id of a tool that may look at followers, and past the high watermark.
 pub(super) const DEBUGGER: i32 = -2;
 
-pub(super) fn find_topic<'a>(metadata: &'a Metadata, version: i16, name: &str, id: Uuid) -> Result<&'a Topic, ResponseError> {
+pub(super) fn find_topic<'a>(
+    metadata: &'a Metadata,
+    version: i16,
+    name: &str,
+    id: Uuid,
+) -> Result<&'a Topic, ResponseError> {
     match version {
         ..BY_ID_FROM => metadata.topic(name).ok_or(ResponseError::UnknownTopicOrPartition),
         _ => metadata.topic_by_id(id).ok_or(ResponseError::UnknownTopicId),

@@ -62,7 +62,8 @@ impl Api for ProduceRequest {
 }
 
 fn has_transactional_batch(request: &ProduceRequest) -> bool {
-    let records = request.topic_data.iter().flat_map(|topic| &topic.partition_data).flat_map(|data| &data.records);
+    let records =
+        request.topic_data.iter().flat_map(|topic| &topic.partition_data).flat_map(|data| &data.records);
     records.filter_map(|records| Header::parse(records).ok()).any(|header| header.is_transactional())
 }
 
@@ -73,21 +74,32 @@ fn append(
     data: &PartitionProduceData,
     acks_all: bool,
 ) -> Result<(Arc<Partition>, Written), Box<PartitionProduceResponse>> {
-    let partition = find_partition(call, topic, data.index).map_err(|refusal| failure(refusal.into(), call.version))?;
+    let partition =
+        find_partition(call, topic, data.index).map_err(|refusal| failure(refusal.into(), call.version))?;
     let records = data.records.clone().unwrap_or_default();
     let write = || -> Result<Written, Rejection> {
         let rules = partition.look(|replica, log| replica.check_append(acks_all).map(|_| log.config().batch));
-        let batch = batch::validate(&records, call.version, &rules.map_err(Refusal::from)?, call.broker.clock.now_ms())?;
+        let batch = batch::validate(
+            &records,
+            call.version,
+            &rules.map_err(Refusal::from)?,
+            call.broker.clock.now_ms(),
+        )?;
         Ok(partition.append(batch, acks_all)?)
     };
     let written = write().map_err(|rejection| {
-        let start_offset = if tells_start_offset(rejection.refusal.error, &records) { partition.start_offset() } else { -1 };
+        let start_offset =
+            if tells_start_offset(rejection.refusal.error, &records) { partition.start_offset() } else { -1 };
         failure(rejection, call.version).with_log_start_offset(start_offset)
     })?;
     Ok((partition, written))
 }
 
-fn find_partition(call: &Call, topic: Result<&Topic, ResponseError>, index: i32) -> Result<Arc<Partition>, Refusal> {
+fn find_partition(
+    call: &Call,
+    topic: Result<&Topic, ResponseError>,
+    index: i32,
+) -> Result<Arc<Partition>, Refusal> {
     let topic = topic?;
     if topic.is_internal() && topic.partition(index).is_some() {
         let message = format!("Clients may not write to the internal topic {}.", topic.name);
@@ -101,7 +113,8 @@ fn find_partition(call: &Call, topic: Result<&Topic, ResponseError>, index: i32)
 fn tells_start_offset(error: ResponseError, records: &[u8]) -> bool {
     use ResponseError::*;
     let is_of_the_broker = matches!(error, NotLeaderOrFollower | KafkaStorageError);
-    let is_of_the_bytes = matches!(error, CorruptMessage | MessageTooLarge | RecordListTooLarge | UnsupportedCompressionType);
+    let is_of_the_bytes =
+        matches!(error, CorruptMessage | MessageTooLarge | RecordListTooLarge | UnsupportedCompressionType);
     !is_of_the_broker && !is_of_the_bytes && batch::batches(records).flatten().take(2).count() == 1
 }
 
@@ -120,7 +133,9 @@ fn failure(Rejection { refusal, record_errors }: Rejection, version: i16) -> Par
         error => error,
     };
     let record_errors = record_errors.into_iter().map(|(index, message)| {
-        BatchIndexAndErrorMessage::default().with_batch_index(index).with_batch_index_error_message(Some(message.into()))
+        BatchIndexAndErrorMessage::default()
+            .with_batch_index(index)
+            .with_batch_index_error_message(Some(message.into()))
     });
     PartitionProduceResponse::default()
         .with_error_code(error.code())
@@ -130,15 +145,21 @@ fn failure(Rejection { refusal, record_errors }: Rejection, version: i16) -> Par
 }
 
 /// `answers` has one for each partition, in the order of the request.
-fn respond(request: &ProduceRequest, mut answers: impl Iterator<Item = PartitionProduceResponse>) -> ProduceResponse {
+fn respond(
+    request: &ProduceRequest,
+    mut answers: impl Iterator<Item = PartitionProduceResponse>,
+) -> ProduceResponse {
     let topics = request.topic_data.iter().map(|topic| {
         let partitions = topic.partition_data.iter().zip(&mut answers);
         TopicProduceResponse::default()
             .with_name(topic.name.clone())
             .with_topic_id(topic.topic_id)
-            .with_partition_responses(partitions.map(|(data, answer)| answer.with_index(data.index)).collect())
+            .with_partition_responses(
+                partitions.map(|(data, answer)| answer.with_index(data.index)).collect(),
+            )
     });
-    ProduceResponse::default().with_responses(topics.filter(|topic| !topic.partition_responses.is_empty()).collect())
+    ProduceResponse::default()
+        .with_responses(topics.filter(|topic| !topic.partition_responses.is_empty()).collect())
 }
 
 fn point_to_leaders(response: &mut ProduceResponse, call: &Call) {
@@ -149,7 +170,8 @@ fn point_to_leaders(response: &mut ProduceResponse, call: &Call) {
                 && let Ok(topic) = find_topic(&metadata, call.version, &answers.name, answers.topic_id)
             {
                 let (leader, epoch) = current_leader(topic, answer.index);
-                answer.current_leader = LeaderIdAndEpoch::default().with_leader_id(leader.into()).with_leader_epoch(epoch);
+                answer.current_leader =
+                    LeaderIdAndEpoch::default().with_leader_id(leader.into()).with_leader_epoch(epoch);
                 leaders.push(leader);
             }
         }

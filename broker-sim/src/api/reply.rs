@@ -31,7 +31,9 @@ pub(crate) struct Reply {
 
 impl Reply {
     pub(super) fn put(&mut self, message: &impl Encodable, version: i16) -> Result<(), String> {
-        message.encode(&mut self.fields, version).map_err(|error| format!("a reply cannot be encoded: {error}"))
+        message
+            .encode(&mut self.fields, version)
+            .map_err(|error| format!("a reply cannot be encoded: {error}"))
     }
 
     pub(super) fn attach(&mut self, batches: Bytes) {

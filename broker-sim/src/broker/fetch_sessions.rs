@@ -57,7 +57,9 @@ impl FetchSessions {
         let mut shelf = self.0.lock();
         match shelf.sessions.get(&id) {
             Some((session, _)) if session.epoch != epoch => Err(ResponseError::InvalidFetchSessionEpoch),
-            Some((session, _)) if session.by_topic_id != by_topic_id => Err(ResponseError::FetchSessionTopicIdError),
+            Some((session, _)) if session.by_topic_id != by_topic_id => {
+                Err(ResponseError::FetchSessionTopicIdError)
+            }
             _ => shelf.remove(id).ok_or(ResponseError::FetchSessionIdNotFound),
         }
     }
@@ -103,7 +105,8 @@ mod tests {
     #[test]
     fn a_full_shelf_makes_room_only_by_dropping_a_stale_session() {
         let sessions = FetchSessions::default();
-        let open = |now| sessions.keep(FetchSession { id: 0, epoch: 1, by_topic_id: true, partitions: vec![] }, now);
+        let open =
+            |now| sessions.keep(FetchSession { id: 0, epoch: 1, by_topic_id: true, partitions: vec![] }, now);
         let ids: Vec<_> = (0..MAX_FETCH_SESSIONS as i64).map(open).collect();
         assert_eq!(open(STALE_AFTER_MS - 1), 0);
         assert_ne!(open(STALE_AFTER_MS), 0);

@@ -57,7 +57,8 @@ impl FetchQueue {
 
     fn pop(&self) -> Option<Arc<Partition>> {
         let mut state = self.state.lock();
-        let follower = std::iter::from_fn(|| state.ready.pop_front()).find_map(|follower| follower.upgrade())?;
+        let follower =
+            std::iter::from_fn(|| state.ready.pop_front()).find_map(|follower| follower.upgrade())?;
         follower.queued.store(false, Ordering::SeqCst);
         Some(follower)
     }
@@ -131,8 +132,11 @@ fn ask_leader(
     follower: &Arc<Partition>,
     max_bytes: usize,
 ) -> Result<Option<Delivery>, Refusal> {
-    let Some(fetch) = follower.look(|replica, log| replica.next_fetch(broker_epoch, log)) else { return Ok(None) };
-    let leader = broker.hub.broker(fetch.leader).filter(|_| broker.faults().is_linked(broker.id, fetch.leader));
+    let Some(fetch) = follower.look(|replica, log| replica.next_fetch(broker_epoch, log)) else {
+        return Ok(None);
+    };
+    let leader =
+        broker.hub.broker(fetch.leader).filter(|_| broker.faults().is_linked(broker.id, fetch.leader));
     let leader = leader.ok_or(ResponseError::NetworkException)?.replicas.get(follower.id)?;
     leader.answer(fetch, follower, max_bytes).map(Some)
 }

@@ -83,7 +83,8 @@ impl Hub {
         let (changes, metadata) = (seat.controller.take_changes(), seat.controller.metadata().clone());
         if !changes.is_empty() {
             seat.store.append(&changes, &metadata).inspect_err(|_| {
-                seat.controller = Controller::new(Metadata::clone(&self.metadata()), &self.settings, random_seed());
+                seat.controller =
+                    Controller::new(Metadata::clone(&self.metadata()), &self.settings, random_seed());
             })?;
         }
         for broker in newcomers {
@@ -93,7 +94,8 @@ impl Hub {
 
         let mut in_reach: Vec<_> = self.running.read().values().cloned().collect();
         in_reach.retain(|broker| !self.faults.is_isolated(broker.id));
-        let informed = std::mem::replace(&mut seat.informed, in_reach.iter().map(|broker| broker.id).collect());
+        let informed =
+            std::mem::replace(&mut seat.informed, in_reach.iter().map(|broker| broker.id).collect());
         in_reach.retain(|broker| !changes.is_empty() || !informed.contains(&broker.id));
         let (news, everything) = (Scope::of(&changes, &metadata), Scope::everything());
         for broker in &in_reach {

@@ -199,5 +199,8 @@ impl Broker {
 }
 
 fn with_dynamic(settings: &Settings, id: i32, metadata: &Metadata) -> Settings {
-    settings.with_dynamic(metadata.configs(&ConfigResource::Cluster), metadata.configs(&ConfigResource::Broker(id)))
+    settings.with_dynamic(
+        metadata.configs(&ConfigResource::Cluster),
+        metadata.configs(&ConfigResource::Broker(id)),
+    )
 }

@@ -60,12 +60,25 @@ pub(super) struct Replicas {
 
 impl Replicas {
     /// Opens the logs that `metadata` puts on the broker, and removes those that it lost while it was down.
-    pub fn recover(broker: i32, store: LogStore, hub: &Hub, metadata: &Metadata, settings: &Settings) -> Result<Self> {
+    pub fn recover(
+        broker: i32,
+        store: LogStore,
+        hub: &Hub,
+        metadata: &Metadata,
+        settings: &Settings,
+    ) -> Result<Self> {
         let host = Arc::new(Host::new(broker, hub.clock.clone()));
-        let replicas = Replicas { folders: store.folders(), host, store, open: RwLock::default(), offline: RwLock::default() };
+        let replicas = Replicas {
+            folders: store.folders(),
+            host,
+            store,
+            open: RwLock::default(),
+            offline: RwLock::default(),
+        };
         for (topic, index) in replicas.store.stored() {
             if !metadata.brokers.contains_key(&broker) {
-                let reason = format!("holds {topic}-{index}, but the cluster's metadata has no broker {broker}");
+                let reason =
+                    format!("holds {topic}-{index}, but the cluster's metadata has no broker {broker}");
                 return Err(Error::folder(&replicas.folders[0], reason));
             }
             if !metadata.partition(&topic, index).is_some_and(|state| state.replicas.contains(&broker)) {
@@ -108,7 +121,8 @@ impl Replicas {
 
     /// Opens, removes and gives roles to the replicas in `scope`. Called under the controller's lock.
     pub fn reconcile(&self, metadata: &Metadata, settings: &Settings, cluster: &Settings, scope: &Scope) {
-        let assigned = |id| metadata.partition_by_id(id).filter(|state| state.replicas.contains(&self.host.broker));
+        let assigned =
+            |id| metadata.partition_by_id(id).filter(|state| state.replicas.contains(&self.host.broker));
         let (kept, gone): (Vec<_>, Vec<_>) =
             self.within(scope, metadata).into_iter().partition(|&id| assigned(id).is_some());
         // Removals come first, since a new topic may need the folders of an old one of the same name.

@@ -11,7 +11,10 @@ pub(super) async fn propose_isr_changes(broker: Arc<Broker>) {
         host.has_proposals.notified().await;
         let proposals = std::mem::take(&mut *host.proposals.lock());
         let accepted = broker.control(|controller| {
-            proposals.iter().map(|(id, proposal)| controller.alter_isr(*id, proposal).is_ok()).collect::<Vec<_>>()
+            proposals
+                .iter()
+                .map(|(id, proposal)| controller.alter_isr(*id, proposal).is_ok())
+                .collect::<Vec<_>>()
         });
         let mut accepted = accepted.unwrap_or_default().into_iter();
         for (id, proposal) in proposals.iter().filter(|_| accepted.next() != Some(true)) {

@@ -118,7 +118,8 @@ impl ClusterBuilder {
         let mut nodes = cluster.nodes.lock();
         for (nth, (&id, settings)) in (0..).zip(&cluster.settings.brokers) {
             let port = if self.first_port == 0 { Some(0) } else { self.first_port.checked_add(nth) };
-            let port = port.ok_or_else(|| Error::Invalid(format!("broker {id} would need a port above 65535")))?;
+            let port =
+                port.ok_or_else(|| Error::Invalid(format!("broker {id} would need a port above 65535")))?;
             nodes.insert(id, Node::new(id, settings.clone(), port, cluster.data_dir())?);
         }
         let ready = nodes.values_mut().map(|node| node.prepare(cluster)).collect::<Result<Vec<_>>>()?;
@@ -126,7 +127,8 @@ impl ClusterBuilder {
         let log_ends: BTreeMap<_, _> = brokers.iter().map(|broker| (broker.id, broker.log_ends())).collect();
         cluster.hub.join(&brokers, |controller| {
             let starting = nodes.values().map(|node| (node.id, node.rack(), node.endpoints()));
-            controller.start_cluster(starting.collect(), |broker, id| log_ends.get(&broker)?.get(&id).copied());
+            controller
+                .start_cluster(starting.collect(), |broker, id| log_ends.get(&broker)?.get(&id).copied());
             create_missing(controller, self.topics)
         })??;
         ready.into_iter().for_each(|ready| ready.serve());

@@ -158,8 +158,12 @@ fn api_key(given: &str) -> Result<i16> {
 }
 
 fn kafka_error(given: &str) -> Result<ResponseError> {
-    let mut errors = (-1..=i16::MAX).filter_map(ResponseError::try_from_code).take_while(|error| !matches!(error, ResponseError::Unknown(_)));
+    let mut errors = (-1..=i16::MAX)
+        .filter_map(ResponseError::try_from_code)
+        .take_while(|error| !matches!(error, ResponseError::Unknown(_)));
     errors.find(|error| is_named(given, &format!("{error:?}"), error.code())).ok_or_else(|| {
-        Error::Invalid(format!("{given:?} is not the name or code of a Kafka error, such as NOT_LEADER_OR_FOLLOWER or 6"))
+        Error::Invalid(format!(
+            "{given:?} is not the name or code of a Kafka error, such as NOT_LEADER_OR_FOLLOWER or 6"
+        ))
     })
 }

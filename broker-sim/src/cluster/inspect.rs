@@ -197,7 +197,9 @@ impl Cluster {
         let is_in_sync = |it: &PartitionInfo| {
             it.end_offset >= 0 && it.isr.len() == it.replicas.len() && it.high_watermark == it.end_offset
         };
-        self.wait_until(timeout, |cluster| cluster.topics().iter().flat_map(|topic| &topic.partitions).all(is_in_sync))
+        self.wait_until(timeout, |cluster| {
+            cluster.topics().iter().flat_map(|topic| &topic.partitions).all(is_in_sync)
+        })
     }
 
     fn describe_topic(&self, topic: &Topic) -> TopicInfo {
@@ -205,16 +207,33 @@ impl Cluster {
             name: topic.name.clone(),
             internal: topic.is_internal(),
             configs: topic.configs.clone(),
-            partitions: topic.indexed().map(|(index, state)| self.describe_partition(&topic.name, index, state)).collect(),
+            partitions: topic
+                .indexed()
+                .map(|(index, state)| self.describe_partition(&topic.name, index, state))
+                .collect(),
         }
     }
 
     fn describe_partition(&self, topic: &str, partition: i32, state: &PartitionState) -> PartitionInfo {
         let led = state.leader.and_then(|leader| self.hub.broker(leader)?.partition(topic, partition).ok());
-        let offsets = led.map(|led| led.look(|replica, log| [log.start_offset(), replica.high_watermark(), log.end_offset()]));
+        let offsets = led.map(|led| {
+            led.look(|replica, log| [log.start_offset(), replica.high_watermark(), log.end_offset()])
+        });
         let [start_offset, high_watermark, end_offset] = offsets.unwrap_or([-1; 3]);
         let PartitionState { leader, leader_epoch, replicas, adding, removing, .. } = state.clone();
         let (isr, eligible) = (state.listed_isr().to_vec(), state.listed_eligible());
-        PartitionInfo { partition, leader, leader_epoch, replicas, isr, eligible, adding, removing, start_offset, high_watermark, end_offset }
+        PartitionInfo {
+            partition,
+            leader,
+            leader_epoch,
+            replicas,
+            isr,
+            eligible,
+            adding,
+            removing,
+            start_offset,
+            high_watermark,
+            end_offset,
+        }
     }
 }

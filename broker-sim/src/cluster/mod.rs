@@ -77,7 +77,8 @@ impl Cluster {
     /// partitions that are [reassigned](Cluster::reassign) to it.
     pub fn add_broker(&self) -> Result<i32> {
         let mut nodes = self.nodes.lock();
-        let id = nodes.keys().max().and_then(|last| last.checked_add(1)).filter(|_| nodes.len() < MAX_BROKERS);
+        let id =
+            nodes.keys().max().and_then(|last| last.checked_add(1)).filter(|_| nodes.len() < MAX_BROKERS);
         let id = id.ok_or_else(|| Error::Invalid(format!("a cluster has at most {MAX_BROKERS} brokers")))?;
         let mut node = Node::new(id, self.settings.for_new_broker(id)?, 0, self.data_dir())?;
         self.start_node(&mut node)?;
@@ -127,7 +128,8 @@ impl Cluster {
 
     /// The broker that the controller has made the partition's leader.
     fn leader(&self, topic: &str, partition: i32) -> Result<Arc<Broker>> {
-        let leader = find_partition(&self.metadata(), topic, partition)?.leader.and_then(|id| self.hub.broker(id));
+        let leader =
+            find_partition(&self.metadata(), topic, partition)?.leader.and_then(|id| self.hub.broker(id));
         leader.ok_or_else(|| Error::NoLeader { topic: topic.to_owned(), partition })
     }
 }
@@ -150,7 +152,10 @@ impl Drop for Cluster {
 impl fmt::Debug for Cluster {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Cluster");
-        fields.field("bootstrap_servers", &self.bootstrap_servers()).field("data_dir", &self.data_dir()).finish()
+        fields
+            .field("bootstrap_servers", &self.bootstrap_servers())
+            .field("data_dir", &self.data_dir())
+            .finish()
     }
 }
 

@@ -32,7 +32,9 @@ pub(super) struct Ready {
 impl Node {
     /// `default_port` serves if the settings name no listeners.
     pub fn new(id: i32, settings: Settings, default_port: u16, data_dir: &Path) -> Result<Node> {
-        let take = |listener: Listener| Port::take(&listener.bind.host, listener.bind.port).map(|port| (listener, port));
+        let take = |listener: Listener| {
+            Port::take(&listener.bind.host, listener.bind.port).map(|port| (listener, port))
+        };
         let listeners = settings.listeners(default_port).into_iter().map(take).collect::<Result<_>>()?;
         let mut log_dirs = settings.log_dirs();
         if log_dirs.is_empty() {
@@ -66,7 +68,8 @@ impl Node {
         })?;
         let broker = Broker::open(self.id, &cluster.hub, &self.settings, store)?;
         let _in_runtime = cluster.runtime().enter();
-        let listeners = self.listeners.iter_mut().map(|(it, port)| Ok((it.name.as_str().into(), port.listen()?)));
+        let listeners =
+            self.listeners.iter_mut().map(|(it, port)| Ok((it.name.as_str().into(), port.listen()?)));
         Ok(Ready { broker, listeners: listeners.collect::<Result<_>>()? })
     }
 

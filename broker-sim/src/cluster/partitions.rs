@@ -70,5 +70,9 @@ pub(super) fn new_topic(
     settings: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
 ) -> NewTopic {
     let configs = settings.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
-    NewTopic { name, layout: Layout::Counted { partitions: Some(partitions), replicas: Some(replicas) }, configs }
+    NewTopic {
+        name,
+        layout: Layout::Counted { partitions: Some(partitions), replicas: Some(replicas) },
+        configs,
+    }
 }

@@ -96,7 +96,9 @@ fn read(partition: &Partition, mut offsets: Range<i64>, max_records: usize) -> R
         }
         let visited = batch::for_each_record(&fetched.bytes, |header, record| {
             if offsets.contains(&record.offset) && records.len() < max_records {
-                let headers = record.headers().map(|(name, value)| (String::from_utf8_lossy(name).into(), value.map(Into::into)));
+                let headers = record
+                    .headers()
+                    .map(|(name, value)| (String::from_utf8_lossy(name).into(), value.map(Into::into)));
                 records.push(Record {
                     partition: partition.id.index,
                     offset: record.offset,
@@ -108,7 +110,8 @@ fn read(partition: &Partition, mut offsets: Range<i64>, max_records: usize) -> R
                 });
             }
         });
-        visited.map_err(|bad| Error::folder(&partition.look(|_, log| log.path().to_owned()), bad.to_string()))?;
+        visited
+            .map_err(|bad| Error::folder(&partition.look(|_, log| log.path().to_owned()), bad.to_string()))?;
         offsets.start = fetched.next_offset;
     }
     Ok(records)

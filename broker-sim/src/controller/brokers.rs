@@ -15,7 +15,12 @@ impl Controller {
     }
 
     /// A broker has started with all that it had when it was stopped.
-    pub fn register_intact(&mut self, id: i32, rack: Option<String>, endpoints: BTreeMap<String, Endpoint>) -> i64 {
+    pub fn register_intact(
+        &mut self,
+        id: i32,
+        rack: Option<String>,
+        endpoints: BTreeMap<String, Endpoint>,
+    ) -> i64 {
         let epoch = self.enrol(id, rack, endpoints);
         self.elect_where_leaderless();
         epoch
@@ -71,7 +76,10 @@ impl Controller {
 
     fn enrol(&mut self, id: i32, rack: Option<String>, endpoints: BTreeMap<String, Endpoint>) -> i64 {
         let epoch = self.metadata.brokers.get(&id).map_or(0, |earlier| earlier.epoch + 1);
-        self.record(Change::Broker { id, registration: Registration { epoch, alive: true, rack, endpoints } });
+        self.record(Change::Broker {
+            id,
+            registration: Registration { epoch, alive: true, rack, endpoints },
+        });
         epoch
     }
 
@@ -84,7 +92,10 @@ impl Controller {
         true
     }
 
-    pub(super) fn select(&self, pick: impl Fn(&PartitionState) -> bool) -> Vec<(PartitionId, PartitionState)> {
+    pub(super) fn select(
+        &self,
+        pick: impl Fn(&PartitionState) -> bool,
+    ) -> Vec<(PartitionId, PartitionState)> {
         let picked = self.metadata.partitions().filter(|(_, state)| pick(state));
         picked.map(|(id, state)| (id, state.clone())).collect()
     }

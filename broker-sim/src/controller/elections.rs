@@ -66,7 +66,9 @@ impl Controller {
         }
         state.eligible.retain(|replica| state.replicas.contains(replica));
         let mut stand_ins = state.replicas.iter().copied().filter(|replica| state.eligible.contains(replica));
-        if let (None, Some(stand_in)) = (state.leader, stand_ins.find(|&replica| self.metadata.is_alive(replica))) {
+        if let (None, Some(stand_in)) =
+            (state.leader, stand_ins.find(|&replica| self.metadata.is_alive(replica)))
+        {
             state.set_isr(vec![stand_in]);
             state.leader = Some(stand_in);
         }
@@ -76,7 +78,9 @@ impl Controller {
         if !state.eligible.is_empty() && state.isr.len() >= self.min_isr(id).min(state.replicas.len()) {
             state.eligible.clear();
         }
-        let Some(before) = self.metadata.partition_by_id(id).filter(|&before| *before != state) else { return };
+        let Some(before) = self.metadata.partition_by_id(id).filter(|&before| *before != state) else {
+            return;
+        };
         let lost_a_replica = before.replicas.iter().any(|replica| !state.replicas.contains(replica));
         if state.leader != before.leader || lost_a_replica {
             state.leader_epoch = before.leader_epoch + 1;

@@ -120,13 +120,29 @@ pub(crate) struct PartitionId {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Change {
-    Broker { id: i32, registration: Registration },
-    TopicCreated { name: String, id: Uuid },
-    TopicDeleted { id: Uuid },
+    Broker {
+        id: i32,
+        registration: Registration,
+    },
+    TopicCreated {
+        name: String,
+        id: Uuid,
+    },
+    TopicDeleted {
+        id: Uuid,
+    },
     /// Replaces a partition's state, or adds the topic's next partition.
-    Partition { id: PartitionId, state: PartitionState },
-    Configs { resource: ConfigResource, values: Overrides },
-    ProducerIds { reserved_below: i64 },
+    Partition {
+        id: PartitionId,
+        state: PartitionState,
+    },
+    Configs {
+        resource: ConfigResource,
+        values: Overrides,
+    },
+    ProducerIds {
+        reserved_below: i64,
+    },
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

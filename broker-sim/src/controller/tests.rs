@@ -12,7 +12,12 @@ fn controller(racks: &[Option<&str>]) -> Controller {
     controller
 }
 
-fn create(controller: &mut Controller, name: &str, partitions: i32, replicas: i32) -> Result<(), ResponseError> {
+fn create(
+    controller: &mut Controller,
+    name: &str,
+    partitions: i32,
+    replicas: i32,
+) -> Result<(), ResponseError> {
     let layout = Layout::Counted { partitions: Some(partitions), replicas: Some(replicas) };
     let topic = NewTopic { name: name.to_owned(), layout, configs: Overrides::new() };
     Ok(controller.create_topic(topic, false).map(drop)?)
@@ -46,7 +51,8 @@ fn leaders_are_spread_and_so_is_a_dead_brokers_load() {
     let mut controller = controller(&[None; 4]);
     create(&mut controller, "t", 24, 2).unwrap();
     let led = |controller: &Controller| {
-        [0, 1, 2, 3].map(|id| controller.metadata.partitions().filter(|(_, state)| state.leader == Some(id)).count())
+        [0, 1, 2, 3]
+            .map(|id| controller.metadata.partitions().filter(|(_, state)| state.leader == Some(id)).count())
     };
     assert_eq!(led(&controller), [6; 4]);
     controller.fence(0);

@@ -62,7 +62,8 @@ impl Controller {
             Layout::Counted { partitions, replicas } => {
                 let count = |given: Option<i32>, default, error, what| {
                     let count = given.map_or_else(|| self.settings.long(default), i64::from);
-                    let too_few = || Refusal::new(error, format!("The {what} must be at least 1, not {count}."));
+                    let too_few =
+                        || Refusal::new(error, format!("The {what} must be at least 1, not {count}."));
                     usize::try_from(count).ok().filter(|&count| count > 0).ok_or_else(too_few)
                 };
                 let error = ResponseError::InvalidReplicationFactor;
@@ -139,7 +140,8 @@ impl Controller {
             }
             let before = self.metadata.configs(&resource).cloned().unwrap_or_default();
             let changes = |name| before.get(name) != values.get(name);
-            let (new_minimum, new_elections) = (changes("min.insync.replicas"), changes("unclean.leader.election.enable"));
+            let (new_minimum, new_elections) =
+                (changes("min.insync.replicas"), changes("unclean.leader.election.enable"));
             self.record(Change::Configs { resource, values });
             if new_minimum {
                 // Under a lower minimum, records may be committed that these replicas lack.
@@ -177,7 +179,8 @@ impl Controller {
         }
         match self.metadata.lookalike(name) {
             Some(other) => {
-                let message = format!("Topic '{name}' collides with '{other}': '.' and '_' count as the same.");
+                let message =
+                    format!("Topic '{name}' collides with '{other}': '.' and '_' count as the same.");
                 Err(Refusal::new(ResponseError::InvalidTopicException, message))
             }
             None => Ok(()),

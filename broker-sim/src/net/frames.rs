@@ -48,7 +48,8 @@ impl Frames {
         let Ok(claimed) = (&self.buffer[..]).try_get_i32() else { return Ok(None) };
         let limit = self.max_frame_bytes;
         usize::try_from(claimed).ok().filter(|&length| length <= limit).map(Some).ok_or_else(|| {
-            let reason = format!("a frame of {claimed} bytes is not within 0 to {limit} (socket.request.max.bytes)");
+            let reason =
+                format!("a frame of {claimed} bytes is not within 0 to {limit} (socket.request.max.bytes)");
             io::Error::new(io::ErrorKind::InvalidData, reason)
         })
     }

@@ -29,7 +29,12 @@ impl Replica {
     }
 
     /// Returns `None` if the log or the leader has changed since `fetch` was sent.
-    pub fn on_answer(&self, fetch: &FollowerFetch, answer: FetchAnswer, log: &impl LogView) -> Option<FollowerStep> {
+    pub fn on_answer(
+        &self,
+        fetch: &FollowerFetch,
+        answer: FetchAnswer,
+        log: &impl LogView,
+    ) -> Option<FollowerStep> {
         let current = self.next_fetch(fetch.broker_epoch, log)?;
         if (FollowerFetch { start_offset: fetch.start_offset, ..current }) != *fetch {
             return None;
@@ -38,10 +43,12 @@ impl Replica {
             FetchAnswer::Records { .. } => FollowerStep::Append,
             FetchAnswer::StartsAt(offset) => FollowerStep::RestartAt(offset),
             // The leader may name an epoch that this log lacks. Then the next fetch goes further back.
-            FetchAnswer::Diverged(theirs) => match log.end_of_epoch(theirs.epoch).end_offset.min(theirs.end_offset) {
-                offset if offset <= log.start_offset() => FollowerStep::RestartAt(offset),
-                offset => FollowerStep::TruncateTo(offset),
-            },
+            FetchAnswer::Diverged(theirs) => {
+                match log.end_of_epoch(theirs.epoch).end_offset.min(theirs.end_offset) {
+                    offset if offset <= log.start_offset() => FollowerStep::RestartAt(offset),
+                    offset => FollowerStep::TruncateTo(offset),
+                }
+            }
         })
     }
 
@@ -51,7 +58,8 @@ impl Replica {
             FetchAnswer::Records { high_watermark, start_offset } => (high_watermark, start_offset),
             FetchAnswer::Diverged(_) | FetchAnswer::StartsAt(_) => (0, 0),
         };
-        self.high_watermark = self.high_watermark.max(high_watermark).min(log.end_offset()).max(log.start_offset());
+        self.high_watermark =
+            self.high_watermark.max(high_watermark).min(log.end_offset()).max(log.start_offset());
         start_offset.min(self.high_watermark)
     }
 }

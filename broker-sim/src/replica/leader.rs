@@ -65,7 +65,9 @@ impl Leadership {
             let known = known.and_then(|(earlier, before)| Some((*earlier.followers.get(&id)?, before)));
             match known {
                 Some((follower, before)) if before.isr.contains(&id) => follower,
-                _ => Follower { last_fetch: known.and_then(|(known, _)| known.last_fetch), caught_up_ms: now },
+                _ => {
+                    Follower { last_fetch: known.and_then(|(known, _)| known.last_fetch), caught_up_ms: now }
+                }
             }
         };
         let others = state.replicas.iter().filter(|&&id| Some(id) != state.leader);
@@ -111,13 +113,20 @@ impl Replica {
 
     /// Whether the high watermark is sure to be no lower than one that an earlier leader gave out.
     pub fn has_current_high_watermark(&self) -> bool {
-        self.leadership.as_ref().is_some_and(|leadership| self.high_watermark >= leadership.epoch_start_offset)
+        self.leadership
+            .as_ref()
+            .is_some_and(|leadership| self.high_watermark >= leadership.epoch_start_offset)
     }
 
     /// Where the log ends for `epoch`, or `None` for an epoch that is yet to come.
     pub fn end_of_epoch(&self, epoch: i32, log: &impl LogView) -> Option<EpochEnd> {
-        let current = Some(self.state.as_ref()?.leader_epoch).filter(|current| (0..=*current).contains(&epoch))?;
-        Some(if epoch == current { EpochEnd { epoch, end_offset: log.end_offset() } } else { log.end_of_epoch(epoch) })
+        let current =
+            Some(self.state.as_ref()?.leader_epoch).filter(|current| (0..=*current).contains(&epoch))?;
+        Some(if epoch == current {
+            EpochEnd { epoch, end_offset: log.end_offset() }
+        } else {
+            log.end_of_epoch(epoch)
+        })
     }
 
     /// Where a reader at `offset`, whose last record was of `last_epoch`, parted ways with the leader's log.
@@ -207,12 +216,14 @@ impl Replica {
             // The controller may already have let a proposed member in, and could elect it.
             let proposed = leadership.proposal.iter().flat_map(|proposal| &proposal.isr);
             let members = state.isr.iter().chain(proposed).filter_map(|id| leadership.followers.get(id));
-            let shared = members.map(|member| member.end_offset().unwrap_or(0)).fold(log.end_offset(), i64::min);
+            let shared =
+                members.map(|member| member.end_offset().unwrap_or(0)).fold(log.end_offset(), i64::min);
             self.high_watermark = self.high_watermark.max(shared);
         }
         let needed = self.high_watermark.max(leadership.epoch_start_offset);
         let fetches = leadership.followers.values().filter_map(|follower| follower.last_fetch);
-        let mut outsiders = fetches.map(|seen| seen.fetch).filter(|fetch| !state.isr.contains(&fetch.follower));
+        let mut outsiders =
+            fetches.map(|seen| seen.fetch).filter(|fetch| !state.isr.contains(&fetch.follower));
         if let Some(FollowerFetch { follower, broker_epoch, .. }) = outsiders.find(|it| it.offset >= needed) {
             self.propose([&state.isr[..], &[follower]].concat(), Some((follower, broker_epoch)));
         }
@@ -229,6 +240,8 @@ impl Replica {
     }
 
     fn is_under_min_isr(&self) -> bool {
-        self.state.as_ref().is_some_and(|state| state.isr.len() < self.config.min_isr.min(state.replicas.len()))
+        self.state
+            .as_ref()
+            .is_some_and(|state| state.isr.len() < self.config.min_isr.min(state.replicas.len()))
     }
 }

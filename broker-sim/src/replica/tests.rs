@@ -25,7 +25,16 @@ impl LogView for Vec<i32> {
 /// Broker 0 leads the replicas 0, 1 and 2.
 fn state(isr: &[i32], leader_epoch: i32, partition_epoch: i32) -> PartitionState {
     let (replicas, isr) = (vec![0, 1, 2], isr.to_vec());
-    PartitionState { replicas, isr, leader: Some(0), leader_epoch, partition_epoch, eligible: vec![], adding: vec![], removing: vec![] }
+    PartitionState {
+        replicas,
+        isr,
+        leader: Some(0),
+        leader_epoch,
+        partition_epoch,
+        eligible: vec![],
+        adding: vec![],
+        removing: vec![],
+    }
 }
 
 fn replica(broker: i32, state: &PartitionState, config: ReplicaConfig, log: &Vec<i32>) -> Replica {
@@ -101,7 +110,10 @@ fn the_minimum_isr_is_checked_before_and_after_a_write_and_capped_at_the_replica
     fetch(&mut leader, &log, 1, 1, 0);
     fetch(&mut leader, &log, 2, 1, 0);
     leader.assign(&state(&[0, 1], 0, 1), config, &log, 0);
-    assert_eq!((leader.check_append(true), leader.check_append(false)), (Err(ResponseError::NotEnoughReplicas), Ok(0)));
+    assert_eq!(
+        (leader.check_append(true), leader.check_append(false)),
+        (Err(ResponseError::NotEnoughReplicas), Ok(0))
+    );
     assert_eq!(leader.append_outcome(0, 1), Some(Err(ResponseError::NotEnoughReplicasAfterAppend)));
 }
 
@@ -113,7 +125,10 @@ fn a_write_fails_if_leadership_was_lost_in_between() {
     leader.assign(&state(&[0], 2, 2), CONFIG, &log, 0);
     assert_eq!(leader.append_outcome(0, 1), Some(Err(ResponseError::NotLeaderOrFollower)));
     let epochs = [1, 2, 3].map(|epoch| leader.check_leader(Some(epoch)));
-    assert_eq!(epochs, [Err(ResponseError::FencedLeaderEpoch), Ok(2), Err(ResponseError::UnknownLeaderEpoch)]);
+    assert_eq!(
+        epochs,
+        [Err(ResponseError::FencedLeaderEpoch), Ok(2), Err(ResponseError::UnknownLeaderEpoch)]
+    );
 }
 
 #[test]
@@ -132,7 +147,9 @@ fn a_follower_drops_exactly_the_records_that_differ() {
             let fetch = follower.next_fetch(0, &own).unwrap();
             match follower.on_answer(&fetch, leader.on_fetch(&fetch, &theirs, 0).unwrap(), &own).unwrap() {
                 FollowerStep::Append => break,
-                FollowerStep::TruncateTo(offset) | FollowerStep::RestartAt(offset) => own.truncate(offset as usize),
+                FollowerStep::TruncateTo(offset) | FollowerStep::RestartAt(offset) => {
+                    own.truncate(offset as usize)
+                }
             }
         }
         assert_eq!(own, theirs[..shared]);
@@ -145,5 +162,8 @@ fn an_answer_from_an_earlier_leader_is_ignored() {
     let mut follower = replica(1, &state(&[0, 1, 2], 0, 0), CONFIG, &log);
     let fetch = follower.next_fetch(0, &log).unwrap();
     follower.assign(&PartitionState { leader: Some(2), ..state(&[1, 2], 1, 1) }, CONFIG, &log, 0);
-    assert_eq!(follower.on_answer(&fetch, FetchAnswer::Records { high_watermark: 1, start_offset: 0 }, &log), None);
+    assert_eq!(
+        follower.on_answer(&fetch, FetchAnswer::Records { high_watermark: 1, start_offset: 0 }, &log),
+        None
+    );
 }

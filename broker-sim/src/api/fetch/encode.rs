@@ -23,7 +23,8 @@ pub(super) fn encode(response: &FetchResponse, parts: &[Part], version: i16) -> 
     encoder.replace_length(topics.clone().count());
     for parts in topics {
         let key = &parts[0].wanted.key;
-        let topic = FetchableTopicResponse::default().with_topic(key.topic.clone()).with_topic_id(key.topic_id);
+        let topic =
+            FetchableTopicResponse::default().with_topic(key.topic.clone()).with_topic_id(key.topic_id);
         encoder.open(&topic, parts.len())?;
         for part in parts {
             if part.bytes == 0 {

@@ -7,7 +7,9 @@ mod session;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::fetch_response::{EpochEndOffset, LeaderIdAndEpoch, NodeEndpoint, PartitionData};
+use kafka_protocol::messages::fetch_response::{
+    EpochEndOffset, LeaderIdAndEpoch, NodeEndpoint, PartitionData,
+};
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use tokio::time::{Instant, timeout_at};
 
@@ -37,7 +39,8 @@ impl Api for FetchRequest {
         loop {
             let watcher = Watcher::default();
             fetch.read_on(&mut parts, &watcher);
-            let is_done = fetch.is_urgent || fetch.bytes >= min_bytes || parts.is_empty() || self.max_wait_ms <= 0;
+            let is_done =
+                fetch.is_urgent || fetch.bytes >= min_bytes || parts.is_empty() || self.max_wait_ms <= 0;
             if is_done || timeout_at(deadline, watcher.changed()).await.is_err() {
                 break;
             }
@@ -90,7 +93,13 @@ struct Part {
 impl Part {
     fn new(wanted: Wanted) -> Part {
         let data = PartitionData::default().with_partition_index(wanted.key.partition);
-        Part { data: data.with_records(Some(Bytes::new())), batches: Vec::new(), bytes: 0, next_offset: wanted.offset, wanted }
+        Part {
+            data: data.with_records(Some(Bytes::new())),
+            batches: Vec::new(),
+            bytes: 0,
+            next_offset: wanted.offset,
+            wanted,
+        }
     }
 
     fn fail(&mut self, error: ResponseError, version: i16) {
@@ -99,7 +108,8 @@ impl Part {
             error => error,
         };
         let data = &mut self.data;
-        (data.error_code, data.high_watermark, data.last_stable_offset, data.log_start_offset) = (error.code(), -1, -1, -1);
+        (data.error_code, data.high_watermark, data.last_stable_offset, data.log_start_offset) =
+            (error.code(), -1, -1, -1);
         self.batches.clear();
         self.bytes = 0;
     }
@@ -112,18 +122,27 @@ impl Fetch<'_> {
         for part in parts {
             let key = &part.wanted.key;
             let (topic, index) = (find_topic(&metadata, version, &key.topic, key.topic_id), key.partition);
-            let Err(error) = topic.and_then(|topic| self.read_partition(topic, part, watcher)) else { continue };
+            let Err(error) = topic.and_then(|topic| self.read_partition(topic, part, watcher)) else {
+                continue;
+            };
             part.fail(error, version);
             self.is_urgent = true;
-            let has_moved = matches!(error, ResponseError::NotLeaderOrFollower | ResponseError::FencedLeaderEpoch);
+            let has_moved =
+                matches!(error, ResponseError::NotLeaderOrFollower | ResponseError::FencedLeaderEpoch);
             if let Some(topic) = topic.ok().filter(|_| has_moved && version >= 16) {
                 let (leader, epoch) = current_leader(topic, index);
-                part.data.current_leader = LeaderIdAndEpoch::default().with_leader_id(leader.into()).with_leader_epoch(epoch);
+                part.data.current_leader =
+                    LeaderIdAndEpoch::default().with_leader_id(leader.into()).with_leader_epoch(epoch);
             }
         }
     }
 
-    fn read_partition(&mut self, topic: &Topic, part: &mut Part, watcher: &Watcher) -> Result<(), ResponseError> {
+    fn read_partition(
+        &mut self,
+        topic: &Topic,
+        part: &mut Part,
+        watcher: &Watcher,
+    ) -> Result<(), ResponseError> {
         let index = part.wanted.key.partition;
         topic.partition(index).ok_or(ResponseError::UnknownTopicOrPartition)?;
         part.data.aborted_transactions = None;
@@ -136,10 +155,13 @@ impl Fetch<'_> {
     fn read(&mut self, part: &mut Part, replica: &Replica, log: &mut Log) -> Result<(), ResponseError> {
         let (version, wanted, epoch) = (self.call.version, &part.wanted, part.wanted.leader_epoch);
         replica.check_epoch(epoch)?;
-        let reader = if version >= 15 { self.request.replica_state.replica_id.0 } else { self.request.replica_id.0 };
+        let reader =
+            if version >= 15 { self.request.replica_state.replica_id.0 } else { self.request.replica_id.0 };
         match reader {
             // Followers copy within the process, so whoever claims to be one is not.
-            0.. if epoch.is_some() && replica.leader_epoch().is_some() => return Err(ResponseError::UnknownLeaderEpoch),
+            0.. if epoch.is_some() && replica.leader_epoch().is_some() => {
+                return Err(ResponseError::UnknownLeaderEpoch);
+            }
             0.. => return Err(ResponseError::NotLeaderOrFollower),
             _ if version < 11 && reader != DEBUGGER => drop(replica.check_leader(None)?),
             _ => {}
@@ -149,13 +171,15 @@ impl Fetch<'_> {
         }
         let high_watermark = replica.high_watermark();
         let data = &mut part.data;
-        (data.high_watermark, data.last_stable_offset, data.log_start_offset) = (high_watermark, high_watermark, log.start_offset());
+        (data.high_watermark, data.last_stable_offset, data.log_start_offset) =
+            (high_watermark, high_watermark, log.start_offset());
         if let Some(last_epoch) = wanted.last_fetched_epoch.filter(|_| part.batches.is_empty()) {
             if wanted.offset < log.start_offset() || replica.end_of_epoch(last_epoch, log).is_none() {
                 return Err(ResponseError::OffsetOutOfRange);
             }
             if let Some(end) = replica.divergence(wanted.offset, last_epoch, log) {
-                data.diverging_epoch = EpochEndOffset::default().with_epoch(end.epoch).with_end_offset(end.end_offset);
+                data.diverging_epoch =
+                    EpochEndOffset::default().with_epoch(end.epoch).with_end_offset(end.end_offset);
                 self.is_urgent = true;
                 return Ok(());
             }

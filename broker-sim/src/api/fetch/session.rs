@@ -29,7 +29,8 @@ pub(super) fn resume(request: &FetchRequest, call: &Call) -> Result<FetchSession
     merge(&mut session.partitions, request);
     if !is_full(request) && !request.forgotten_topics_data.is_empty() {
         let forgotten = request.forgotten_topics_data.iter().flat_map(|topic| {
-            let key = |&partition| FetchKey { topic: topic.topic.clone(), topic_id: topic.topic_id, partition };
+            let key =
+                |&partition| FetchKey { topic: topic.topic.clone(), topic_id: topic.topic_id, partition };
             topic.partitions.iter().map(key)
         });
         let forgotten: HashSet<_> = forgotten.collect();
@@ -64,9 +65,17 @@ pub(super) fn merge(partitions: &mut Vec<Wanted>, request: &FetchRequest) {
 }
 
 /// Leaves in `parts` only what is news to the client, and keeps the session. Returns the id for the reply.
-pub(super) fn suspend(mut session: FetchSession, parts: &mut Vec<Part>, request: &FetchRequest, call: &Call) -> i32 {
+pub(super) fn suspend(
+    mut session: FetchSession,
+    parts: &mut Vec<Part>,
+    request: &FetchRequest,
+    call: &Call,
+) -> i32 {
     let is_emptied = parts.is_empty() && !is_full(request);
-    if session.epoch == FINAL || is_emptied || parts.iter().any(|it| it.wanted.key.topic.len() > MAX_TOPIC_NAME_BYTES) {
+    if session.epoch == FINAL
+        || is_emptied
+        || parts.iter().any(|it| it.wanted.key.topic.len() > MAX_TOPIC_NAME_BYTES)
+    {
         return 0;
     }
     // Those that got records go to the back, so that a limit on bytes starves none.

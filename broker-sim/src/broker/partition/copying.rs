@@ -71,11 +71,20 @@ impl Partition {
             match replica.on_answer(fetch, *answer, log) {
                 None => return Ok(None),
                 Some(FollowerStep::Append) if !read.is_empty() => log.append_copied(read, now)?,
-                Some(FollowerStep::Append) => recent.iter().try_for_each(|batch| log.append_copied_batch(batch, now))?,
+                Some(FollowerStep::Append) => {
+                    recent.iter().try_for_each(|batch| log.append_copied_batch(batch, now))?
+                }
                 Some(FollowerStep::RestartAt(offset)) => log.restart_at(offset)?,
                 Some(FollowerStep::TruncateTo(offset)) => {
                     let (broker, partition, end) = (fetch.follower, self.id.index, log.end_offset());
-                    tracing::info!(broker, self.topic, partition, offset, end, "dropping records that the leader lacks");
+                    tracing::info!(
+                        broker,
+                        self.topic,
+                        partition,
+                        offset,
+                        end,
+                        "dropping records that the leader lacks"
+                    );
                     log.truncate_to(offset, now)?;
                 }
             }

@@ -32,7 +32,8 @@ impl Partition {
 
     /// Waits until every in-sync replica has the batch, or it is clear that `acks=all` cannot be met.
     pub async fn replicated(&self, written: &Written) -> Result<(), ResponseError> {
-        self.wait_for(|replica, _| replica.append_outcome(written.leader_epoch, written.appended.end_offset)).await
+        self.wait_for(|replica, _| replica.append_outcome(written.leader_epoch, written.appended.end_offset))
+            .await
     }
 
     /// Fails once this replica no longer leads in `epoch`.

@@ -73,7 +73,13 @@ struct Inner {
 }
 
 impl Partition {
-    pub(super) fn new(host: Arc<Host>, topic: &str, id: PartitionId, log: Log, config: ReplicaConfig) -> Arc<Self> {
+    pub(super) fn new(
+        host: Arc<Host>,
+        topic: &str,
+        id: PartitionId,
+        log: Log,
+        config: ReplicaConfig,
+    ) -> Arc<Self> {
         let replica = Replica::new(host.broker, config, log.saved_high_watermark(), &log);
         Arc::new(Partition {
             topic: topic.to_owned(),
@@ -81,7 +87,13 @@ impl Partition {
             log_dir: log.path().parent().unwrap_or(log.path()).to_owned(),
             queued: AtomicBool::new(false),
             host,
-            inner: Mutex::new(Inner { log, replica, recent: Recent::default(), watchers: Vec::new(), parked: Vec::new() }),
+            inner: Mutex::new(Inner {
+                log,
+                replica,
+                recent: Recent::default(),
+                watchers: Vec::new(),
+                parked: Vec::new(),
+            }),
         })
     }
 
@@ -191,11 +203,17 @@ impl Inner {
     }
 
     fn wake_watchers(&mut self) {
-        self.watchers.drain(..).filter_map(|watcher| watcher.upgrade()).for_each(|watcher| watcher.notify_one());
+        self.watchers
+            .drain(..)
+            .filter_map(|watcher| watcher.upgrade())
+            .for_each(|watcher| watcher.notify_one());
     }
 
     fn wake_followers(&mut self) {
-        self.parked.drain(..).filter_map(|follower| follower.upgrade()).for_each(|follower| follower.fetch_soon());
+        self.parked
+            .drain(..)
+            .filter_map(|follower| follower.upgrade())
+            .for_each(|follower| follower.fetch_soon());
     }
 }
 

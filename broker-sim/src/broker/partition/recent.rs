@@ -26,7 +26,12 @@ impl Recent {
             bytes += batch.header.size;
             bytes <= max_bytes || batch.header.base_offset == offset
         };
-        self.0.iter().skip_while(|batch| batch.header.base_offset != offset).take_while(fits).cloned().collect()
+        self.0
+            .iter()
+            .skip_while(|batch| batch.header.base_offset != offset)
+            .take_while(fits)
+            .cloned()
+            .collect()
     }
 
     pub fn forget_below(&mut self, offset: i64) {

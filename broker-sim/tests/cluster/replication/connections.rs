@@ -123,8 +123,13 @@ fn a_topic_is_created_on_first_mention_only_if_both_sides_allow_it() {
     for (broker_allows, client_allows) in [(true, true), (true, false), (false, true)] {
         let rig = one_broker(&[("auto.create.topics.enable", &broker_allows.to_string())]);
         let request = topics(["../escape", "new"]).with_allow_auto_topic_creation(client_allows);
-        let errors: Vec<_> = rig.connect(0).call(12, &request).unwrap().topics.iter().map(|it| it.error_code).collect();
-        assert_eq!(errors, [ResponseError::InvalidTopicException, ResponseError::UnknownTopicOrPartition].map(|it| it.code()));
+        let errors: Vec<_> =
+            rig.connect(0).call(12, &request).unwrap().topics.iter().map(|it| it.error_code).collect();
+        assert_eq!(
+            errors,
+            [ResponseError::InvalidTopicException, ResponseError::UnknownTopicOrPartition]
+                .map(|it| it.code())
+        );
         assert_eq!(rig.topics().len(), if broker_allows && client_allows { 2 } else { 1 });
     }
 }

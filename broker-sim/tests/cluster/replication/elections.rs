@@ -86,7 +86,8 @@ fn an_isolated_leader_takes_writes_that_it_can_never_commit() {
 
 #[test]
 fn an_isolated_broker_is_fenced_when_its_session_runs_out() {
-    let rig = Rig::of(Cluster::builder().brokers(3).topic(TOPIC, 1, 3).config("broker.session.timeout.ms", "50"));
+    let rig =
+        Rig::of(Cluster::builder().brokers(3).topic(TOPIC, 1, 3).config("broker.session.timeout.ms", "50"));
     rig.isolate(0).unwrap();
     wait::equal("the leader", Some(1), || rig.state().leader);
     rig.heal(0).unwrap();

@@ -56,7 +56,10 @@ fn a_killed_brokers_partitions_fail_over_and_stay_moved_until_a_preferred_electi
         rig.kill(0).unwrap();
         for (before, after) in before.iter().zip(partitions()) {
             let survivors: Vec<_> = before.replicas.iter().copied().filter(|&id| id != 0).collect();
-            assert_eq!((after.leader, &after.replicas, &after.isr), (Some(survivors[0]), &before.replicas, &survivors));
+            assert_eq!(
+                (after.leader, &after.replicas, &after.isr),
+                (Some(survivors[0]), &before.replicas, &survivors)
+            );
         }
         assert_eq!(rig.client.brokers(), [1, 2]);
         let moved = leaders();
@@ -76,14 +79,18 @@ fn a_killed_brokers_partitions_fail_over_and_stay_moved_until_a_preferred_electi
 #[test]
 fn no_kind_of_end_loses_or_repeats_an_acknowledged_record() {
     let rig = Rig::of(Cluster::builder().brokers(3).topic(TOPIC, 3, 3).config("min.insync.replicas", "2"));
-    let isolate = |cluster: &Cluster, broker| cluster.isolate(broker).and(cluster.advance_time(SESSION)).and(cluster.kill(broker));
+    let isolate = |cluster: &Cluster, broker| {
+        cluster.isolate(broker).and(cluster.advance_time(SESSION)).and(cluster.kill(broker))
+    };
     under_traffic(&rig, 3, |more_traffic| {
         for end in [Cluster::kill, Cluster::stop, Cluster::power_loss, isolate] {
             for broker in 0..3 {
                 end(&rig, broker).unwrap();
                 more_traffic();
                 rig.restart(broker).unwrap();
-                wait::until("full ISRs", || rig.topic(TOPIC).unwrap().partitions.iter().all(|it| it.isr.len() == 3));
+                wait::until("full ISRs", || {
+                    rig.topic(TOPIC).unwrap().partitions.iter().all(|it| it.isr.len() == 3)
+                });
             }
         }
     });

@@ -11,8 +11,12 @@ fn failed_requests_are_counted_and_not_applied() {
     rig.fail_next("0", 1, "6").unwrap();
     rig.fail_next("fetch", 1, "OffsetOutOfRange").unwrap();
     assert_eq!(rig.pending_request_faults(), 4);
-    let (too_few, elsewhere) = (Err(ResponseError::NotEnoughReplicas), Err(ResponseError::NotLeaderOrFollower));
-    assert_eq!(["a", "b", "c", "d"].map(|value| rig.send(0, ALL, value)), [too_few, too_few, elsewhere, Ok(0)]);
+    let (too_few, elsewhere) =
+        (Err(ResponseError::NotEnoughReplicas), Err(ResponseError::NotLeaderOrFollower));
+    assert_eq!(
+        ["a", "b", "c", "d"].map(|value| rig.send(0, ALL, value)),
+        [too_few, too_few, elsewhere, Ok(0)]
+    );
     let read = || fetched(&rig.connect(0).call(FETCH, &fetch(0..1, 0)).unwrap());
     assert_eq!((read(), read()), (Err(ResponseError::OffsetOutOfRange), Ok(vec!["d".to_owned()])));
 

@@ -31,7 +31,10 @@ fn a_long_poll_waits_for_enough_bytes_and_holds_up_the_requests_behind_it() {
     rig.client.write(TOPIC, 1, ["a"]);
     rig.client.write(TOPIC, 0, ["b"]);
     rig.client.write(TOPIC, 1, [long.as_str()]);
-    assert_eq!(fetched(&connection.receive::<FetchRequest>(FETCH, first).unwrap()).unwrap(), ["b", "a", &long]);
+    assert_eq!(
+        fetched(&connection.receive::<FetchRequest>(FETCH, first).unwrap()).unwrap(),
+        ["b", "a", &long]
+    );
     connection.receive::<ApiVersionsRequest>(0, second).unwrap();
 }
 
@@ -40,7 +43,10 @@ fn a_long_poll_ends_with_its_time_its_leader_or_its_topic() {
     let rig = Rig::new();
     let mut request = fetch(0..1, 0).with_min_bytes(1);
     let started = std::time::Instant::now();
-    assert_eq!(fetched(&rig.connect(0).call(FETCH, &request.clone().with_max_wait_ms(100)).unwrap()), Ok(vec![]));
+    assert_eq!(
+        fetched(&rig.connect(0).call(FETCH, &request.clone().with_max_wait_ms(100)).unwrap()),
+        Ok(vec![])
+    );
     assert!(started.elapsed() >= Duration::from_millis(100));
 
     request.topics[0].partitions[0].current_leader_epoch = 0;
@@ -116,13 +122,17 @@ fn a_new_leader_gives_no_latest_offset_until_it_knows_the_high_watermark() {
 #[test]
 fn inspection_reads_what_a_client_wrote() {
     let rig = two_partitions();
-    let record = wire::Record::new("v").with_key("k").with_header("h", "1").with_header("h", "2").with_timestamp(5);
+    let record =
+        wire::Record::new("v").with_key("k").with_header("h", "1").with_header("h", "2").with_timestamp(5);
     rig.client.write(TOPIC, 1, [record, wire::Record::tombstone(), wire::Record::new("w")]);
     rig.client.write(TOPIC, 0, ["first"]);
     let records = rig.records(TOPIC).unwrap();
     let seen: Vec<_> = records.iter().map(|it| (it.partition, it.offset, it.value_str())).collect();
     assert_eq!(seen, [(0, 0, Some("first")), (1, 0, Some("v")), (1, 1, None), (1, 2, Some("w"))]);
-    assert_eq!((records[1].key_str(), records[1].header("h"), records[1].timestamp), (Some("k"), Some(&b"2"[..]), 5));
+    assert_eq!(
+        (records[1].key_str(), records[1].header("h"), records[1].timestamp),
+        (Some("k"), Some(&b"2"[..]), 5)
+    );
     assert_eq!(rig.read(TOPIC, 1, 1, 1).unwrap(), records[2..3]);
     assert_fails(rig.records("other"), "no topic \"other\"");
     assert_fails(rig.wait_until(Duration::from_millis(5), |_| false), "did not hold within 5ms");

@@ -130,9 +130,13 @@ fn outcome(response: &ProduceResponse) -> Result<i64, ResponseError> {
 /// Answers at once, unless it is given `min_bytes`.
 fn fetch(partitions: Range<i32>, offset: i64) -> FetchRequest {
     let wanted = |index| {
-        FetchPartition::default().with_partition(index).with_fetch_offset(offset).with_partition_max_bytes(1 << 20)
+        FetchPartition::default()
+            .with_partition(index)
+            .with_fetch_offset(offset)
+            .with_partition_max_bytes(1 << 20)
     };
-    let topic = FetchTopic::default().with_topic(text(TOPIC)).with_partitions(partitions.map(wanted).collect());
+    let topic =
+        FetchTopic::default().with_topic(text(TOPIC)).with_partitions(partitions.map(wanted).collect());
     FetchRequest::default().with_max_wait_ms(FOREVER_MS).with_topics(vec![topic])
 }
 

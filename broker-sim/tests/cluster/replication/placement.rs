@@ -4,7 +4,8 @@ use super::*;
 
 /// The brokers that have a folder for the partition.
 fn holders(cluster: &Cluster, topic: &str, partition: i32) -> Vec<i32> {
-    let has_folder = |broker: &broker_sim::BrokerInfo| broker.log_dirs[0].join(format!("{topic}-{partition}")).is_dir();
+    let has_folder =
+        |broker: &broker_sim::BrokerInfo| broker.log_dirs[0].join(format!("{topic}-{partition}")).is_dir();
     cluster.brokers().into_iter().filter(has_folder).map(|broker| broker.id).collect()
 }
 

@@ -13,7 +13,8 @@ fn in_own_process(test: impl FnOnce()) {
     }
     let mut command = Command::new("sh");
     command.args(["-c", r#"ulimit -n 1024 && exec "$@""#, "sh"]).arg(std::env::current_exe().unwrap());
-    let output = command.args(["--exact", std::thread::current().name().unwrap()]).env(MARK, "").output().unwrap();
+    let output =
+        command.args(["--exact", std::thread::current().name().unwrap()]).env(MARK, "").output().unwrap();
     let printed = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success() && printed.contains("1 passed"), "{printed}");
 }
@@ -57,7 +58,8 @@ fn ten_thousand_partitions_work_under_1024_open_files() {
         let rig = Rig::of(Cluster::builder().brokers(2).topic(TOPIC, PARTITIONS, 2));
         let mut request = produce(ALL, &Batch::new(["a"]));
         let data = request.topic_data[0].partition_data[0].clone();
-        request.topic_data[0].partition_data = (0..PARTITIONS).map(|index| data.clone().with_index(index)).collect();
+        request.topic_data[0].partition_data =
+            (0..PARTITIONS).map(|index| data.clone().with_index(index)).collect();
         let written = [0, 1].map(|broker| {
             let reply = rig.connect(broker).call(PRODUCE, &request).unwrap();
             reply.responses[0].partition_responses.iter().filter(|answer| answer.error_code == 0).count()
