@@ -74,8 +74,10 @@ struct Family {
     hooks: Hooks,
     drain_timeout: Duration,
     /// Producers with other settings, by purpose. They close with this one.
-    companions: Arc<Mutex<BTreeMap<&'static str, Arc<OnceCell<KafkaTemplate>>>>>,
+    companions: Arc<Mutex<BTreeMap<&'static str, Companion>>>,
 }
+
+type Companion = Arc<OnceCell<KafkaTemplate>>;
 
 #[derive(Clone)]
 enum Destination {

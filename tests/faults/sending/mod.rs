@@ -124,7 +124,7 @@ async fn a_stuck_callback_holds_up_neither_futures_nor_the_close() {
     let (_kafka, topic, template) = start(1, &[("drain_timeout", "200ms")]).await;
     let gate = Arc::new(std::sync::Barrier::new(2));
     let stuck = Arc::clone(&gate);
-    template.send(&topic, "v").add_callback(move |_| drop(stuck.wait()), drop).await;
+    template.send(&topic, "v").add_callback(move |_| _ = stuck.wait(), drop).await;
     wait::within("a later send", template.send(&topic, "v")).await.unwrap();
     wait::within("the close", template.close()).await.unwrap();
     gate.wait();
