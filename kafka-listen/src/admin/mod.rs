@@ -96,6 +96,21 @@ impl Admin {
         self.ask_about("describe", distinct(topics.iter().cloned()), READ_TIMEOUT, describe).await
     }
 
+    /// The partition count of a topic, which is created first if it is missing and `may_create`.
+    pub(crate) async fn partitions_of(&self, topic: &NewTopic, may_create: bool) -> Result<i32, Error> {
+        if may_create {
+            self.create(std::slice::from_ref(topic)).await?;
+        }
+        self.ask_about("use", vec![topic.name.clone()], READ_TIMEOUT, move |client, names, timeout| {
+            match client.describe(names, timeout)?.first() {
+                Some((_, info)) if info.partitions > 0 => Ok(info.partitions),
+                None if !may_create => Err(Refusal::lasting("it does not exist, and `create_topics` is false")),
+                _ => Err(Refusal::passing("not every broker knows of it yet")),
+            }
+        })
+        .await
+    }
+
     pub(crate) async fn topic_names(&self) -> Result<Vec<TopicName>, Error> {
         self.ask("list the topics".to_owned(), READ_TIMEOUT, AdminClient::topic_names).await
     }

@@ -95,7 +95,7 @@ impl AdminClient {
 
     /// The last trouble with a connection since this was last called. Calling it keeps those from piling up.
     pub(crate) fn take_connection_error(&self) -> Option<String> {
-        self.main.last_error()
+        self.main.errors().last().map(|(_, reason)| reason)
     }
 
     pub(crate) fn topic_names(&self, timeout: Duration) -> Result<Vec<TopicName>, Refusal> {

@@ -12,10 +12,13 @@ mod native;
 mod pacing;
 pub(crate) mod producer;
 mod queue;
+mod security;
 pub(crate) mod thread;
+pub(crate) mod transaction;
 
 use std::borrow::Cow;
 use std::ffi::{CStr, c_char, c_int};
+use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, SystemTime};
 
 use rdkafka::bindings::{rd_kafka_err2str, rd_kafka_resp_err_t};
@@ -23,6 +26,7 @@ use rdkafka::bindings::{rd_kafka_err2str, rd_kafka_resp_err_t};
 use self::log::log;
 use self::native::{Kind, Native};
 use self::queue::{Event, Queue};
+pub(crate) use self::transaction::GroupMetadata;
 
 /// librdkafka's `RD_KAFKA_EVENT_*` values.
 mod events {
@@ -34,6 +38,11 @@ mod events {
 /// A time as Kafka has it. One before 1970 becomes 0.
 pub(crate) fn epoch_millis(time: SystemTime) -> i64 {
     time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis().try_into().unwrap_or(i64::MAX)
+}
+
+/// A number that no other call returns, here or in another process. Unlike `fastrand`, the system seeds it.
+pub(crate) fn unique_number() -> u64 {
+    RandomState::new().hash_one(std::process::id())
 }
 
 /// A timeout as librdkafka takes it, rounded up so that a wait does not end just short of its deadline.

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use rdkafka::bindings::{self as c, rd_kafka_resp_err_t as Code};
 
 use super::pacing::Pacing;
+use super::security::{self, TokenFeed};
 use super::{Queue, array, events, log, millis, text};
 use crate::config::{Properties, catalog};
 use crate::error::{ConfigError, Error};
@@ -15,8 +16,8 @@ use crate::error::{ConfigError, Error};
 /// How long the cluster has to answer at start. It leaves a busy machine time to report within 10 s.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
 
-/// How long one broker has to answer, before another gets the question.
-const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long the first question waits. Each later one waits twice as long, and a rejection is noticed between two.
+const FIRST_PROBE_TIMEOUT: Duration = Duration::from_millis(250);
 
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
@@ -31,8 +32,9 @@ pub(super) enum Kind {
 /// Dropping it joins librdkafka's threads, so drop its queues, topics and events first, and not on a tokio worker.
 pub(super) struct Native {
     client: NonNull<c::rd_kafka_t>,
-    /// The client points to it.
+    /// The client points to these two.
     pacing: Arc<Pacing>,
+    feed: Option<Arc<TokenFeed>>,
 }
 
 // SAFETY: librdkafka's API is thread-safe.
@@ -57,38 +59,40 @@ impl Native {
     ) -> Result<Self, ConfigError> {
         // SAFETY: it takes no arguments, and aborts rather than return null.
         let conf = Conf(unsafe { c::rd_kafka_conf_new() });
+        // Setting this one only asks whether the build has a feature.
+        security::check(properties, |feature| conf.set("builtin.features", feature).is_ok())?;
+        let feed = properties.tokens.as_ref().map(TokenFeed::new).transpose()?;
+        let secrets = || properties.iter().filter(|(name, _)| catalog::is_secret(name));
+        let redact = |text: String| secrets().fold(text, |text, (_, secret)| text.replace(secret, "[hidden]"));
         let queues_log = wanted & events::LOG != 0;
         for (name, value) in properties.iter().chain(queues_log.then_some(("log.queue", "true"))) {
-            conf.set(name, value).map_err(|reason| {
-                let reason =
-                    if catalog::is_secret(name) { reason.replace(value, "[hidden]") } else { reason };
-                properties.error(name, format!("is refused by librdkafka: {reason}"))
-            })?;
+            conf.set(name, value).map_err(|reason| properties.error(name, format!("is refused by librdkafka: {}", redact(reason))))?;
         }
         let kind = match kind {
             Kind::Producer => c::rd_kafka_type_t::RD_KAFKA_PRODUCER,
             Kind::Consumer => c::rd_kafka_type_t::RD_KAFKA_CONSUMER,
         };
         let (mut message, pacing) = ([0; MESSAGE_SIZE], Arc::new(Pacing::default()));
-        // SAFETY: `conf` is live, and the client takes it over only if it is made. `pacing` is dropped after the client.
+        // SAFETY: `conf` is live, and the client takes it over only if it is made. What it points to is dropped after it.
         unsafe {
             c::rd_kafka_conf_set_events(conf.0, wanted);
             c::rd_kafka_conf_set_log_cb(conf.0, Some(log::on_log));
             pacing.install(conf.0);
+ feed.iter().for_each(|feed| feed.install(conf.0));
             finish(conf.0);
             let Some(client) =
                 NonNull::new(c::rd_kafka_new(kind, conf.0, message.as_mut_ptr(), MESSAGE_SIZE))
             else {
                 return Err(ConfigError::new(format!(
-                    "librdkafka refuses the settings: {}",
-                    text(message.as_ptr())
+                    "librdkafka refuses the settings: {}", redact(text(message.as_ptr()).into())
                 )));
             };
             std::mem::forget(conf);
             if queues_log {
                 c::rd_kafka_set_log_queue(client.as_ptr(), ptr::null_mut());
             }
-            Ok(Self { client, pacing })
+            feed.iter().for_each(|feed| feed.start(client.as_ptr()));
+Ok(Self { client, pacing, feed })
         }
     }
 
@@ -126,27 +130,29 @@ impl Native {
     /// Waits until the cluster answers a new client, which must have asked for [`events::ERROR`].
     pub(super) fn connect(&self, main: &Queue, properties: &Properties) -> Result<(), Error> {
         let deadline = Instant::now() + CONNECT_TIMEOUT;
-        let mut reason = None;
-        loop {
-            let left = deadline.saturating_duration_since(Instant::now());
-            if self.metadata(About::Brokers, left.min(PROBE_TIMEOUT)).is_ok() {
+        let servers = || properties.get("bootstrap.servers").unwrap_or_default().to_owned();
+        let (mut reason, mut timeout) = (format!("no answer within {CONNECT_TIMEOUT:?}"), FIRST_PROBE_TIMEOUT);
+        while Instant::now() < deadline {
+            if self.metadata(About::Brokers, timeout.min(deadline.saturating_duration_since(Instant::now()))).is_ok() {
                 return Ok(());
             }
-            reason = main.last_error().or(reason);
-            if Instant::now() + RETRY_PAUSE >= deadline {
-                return Err(Error::Unreachable {
-                    servers: properties.get("bootstrap.servers").unwrap_or_default().to_owned(),
-                    reason: reason.unwrap_or_else(|| format!("no answer within {CONNECT_TIMEOUT:?}")),
-                });
+            for (code, error) in main.errors() {
+                if security::is_rejection(code, &error) {
+                    return Err(Error::Security { servers: servers(), reason: error });
+                }
+                reason = error;
             }
+            timeout = CONNECT_TIMEOUT.min(2 * timeout);
             std::thread::sleep(RETRY_PAUSE);
         }
+        Err(Error::Unreachable { servers: servers(), reason })
     }
 }
 
 impl Drop for Native {
     fn drop(&mut self) {
         self.pacing.end();
+self.feed.iter().for_each(|feed| feed.end());
         // SAFETY: this is the only owner. A consumer has been closed by now, or has given up on that.
         unsafe { c::rd_kafka_destroy_flags(self.ptr(), c::RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE) };
     }

@@ -15,6 +15,7 @@ use rdkafka::bindings::{
 };
 
 use super::native::{About, Topic};
+use super::transaction::Transactions;
 use super::{Event, Kind, Native, Queue, events, explain, millis, text};
 use crate::config::{Properties, check_topic_name};
 use crate::error::{ConfigError, Error, SendError, Unsent};
@@ -67,6 +68,7 @@ pub(crate) struct Producer<T> {
     // Dropped in this order.
     main: Queue,
     client: Native,
+    is_transactional: bool,
     tokens: PhantomData<Arc<T>>,
 }
 
@@ -82,7 +84,7 @@ impl<T: Token> Producer<T> {
                 c::rd_kafka_topic_conf_set_opaque(topics, fallback as *mut c_void);
                 c::rd_kafka_topic_conf_set_partitioner_cb(topics, Some(choose_partition::<T>));
             })?;
-        Ok(Arc::new(Self { main: Queue::main(&client), client, tokens: PhantomData }))
+        Ok(Arc::new(Self { main: Queue::main(&client), client, is_transactional: properties.get("transactional.id").is_some(), tokens: PhantomData }))
     }
 
     /// Waits until the cluster answers. Call it before the first send.
@@ -98,6 +100,14 @@ impl<T: Token> Producer<T> {
     pub(crate) fn poll(&self, timeout: Duration) -> Option<Reports<'_, T>> {
         let event = self.main.poll(timeout).filter(|event| event.kind() == events::DELIVERY)?;
         Some(Reports { producer: self, event })
+    }
+
+    pub(crate) fn is_transactional(&self) -> bool {
+        self.is_transactional
+    }
+
+    pub(crate) fn transactions(&self) -> Transactions<'_> {
+        Transactions(&self.client)
     }
 
     pub(crate) fn wake(&self) {
@@ -140,8 +150,10 @@ impl<T: Token> Producer<T> {
             | Code::RD_KAFKA_RESP_ERR__PURGE_QUEUE
             | Code::RD_KAFKA_RESP_ERR__PURGE_INFLIGHT => {
                 let fatal = self.fatal_error().map(|reason| format!("the producer failed: {reason}"));
-                fatal.unwrap_or_else(|| "the template was closed before a broker confirmed it".to_owned())
+                let event = if self.is_transactional { "its transaction was aborted" } else { "the template was closed" };
+                fatal.unwrap_or_else(|| format!("{event} before a broker confirmed it"))
             }
+            Code::RD_KAFKA_RESP_ERR__STATE if self.is_transactional => "its transaction has failed".to_owned(),
             _ => explain(code),
         };
         SendError::Failed { topic, reason, possibly_written }

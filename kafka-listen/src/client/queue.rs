@@ -50,14 +50,10 @@ impl Queue {
         unsafe { c::rd_kafka_queue_yield(self.ptr()) };
     }
 
-    /// Empties the queue, and returns the last error in it that says more than that all brokers are down.
-    pub(super) fn last_error(&self) -> Option<String> {
-        let errors =
-            std::iter::from_fn(|| self.poll(Duration::ZERO)).filter(|event| event.kind() == events::ERROR);
-        let telling = errors
-            .filter_map(|event| event.error())
-            .filter(|(code, _)| *code != Code::RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN);
-        telling.last().map(|(_, reason)| reason)
+    /// Empties the queue, and returns the errors in it that say more than that all brokers are down.
+    pub(super) fn errors(&self) -> impl Iterator<Item = (Code, String)> {
+        let errors = std::iter::from_fn(|| self.poll(Duration::ZERO)).filter(|event| event.kind() == events::ERROR);
+        errors.filter_map(|event| event.error()).filter(|(code, _)| *code != Code::RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN)
     }
 }
 

@@ -94,7 +94,7 @@ pub(crate) fn is_secret(name: &str) -> bool {
         "password",
         "secret",
         "passphrase",
-        ".pem",
+        ".pem", "private.key",
         "sasl.username",
         "sasl.oauthbearer.config",
         "oauthbearer.extensions",

@@ -1,6 +1,12 @@
 //! The properties that each kind of client gets: the user's, over defaults that are safe and quick.
 
-use super::KafkaConfig;
+use std::num::NonZeroU16;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+
+use super::{KafkaConfig, Tokens};
 use super::catalog::Side;
 use super::properties::Properties;
 use super::value::{flag, number};
@@ -31,13 +37,35 @@ pub(crate) struct ProducerSettings {
     pub(crate) queue: Load,
     /// Beyond this many more, a send fails.
     pub(crate) line: Load,
+    pub(crate) transaction_id_prefix: String,
+    pub(crate) transaction_timeout: Duration,
+    pub(crate) max_transactions: NonZeroU16,
+}
+
+impl ProducerSettings {
+    /// These settings, for the transactional producer with this id.
+    pub(crate) fn transactional(&self, id: &str) -> Result<Self, ConfigError> {
+        let (mut properties, timeout) = (self.properties.clone(), self.transaction_timeout.as_millis());
+        properties.set("transactional.id", id);
+        properties.set("transaction.timeout.ms", timeout);
+        // Transactions rest on idempotence, so whatever turned that off goes.
+        properties.set("enable.idempotence", true);
+        properties.set("acks", "all");
+        properties.remove("retries");
+        properties.remove(MAX_IN_FLIGHT);
+        for name in ["delivery.timeout.ms", "socket.timeout.ms"] {
+            if properties.read(name, number::<u128>)?.is_some_and(|millis| millis == 0 || millis > timeout) {
+                properties.remove(name); // librdkafka then fits it to the transaction's.
+            }
+        }
+        Ok(Self { properties, ..self.clone() })
+    }
 }
 
 impl KafkaConfig {
     pub(crate) fn producer_settings(&self) -> Result<ProducerSettings, ConfigError> {
         self.check_keys()?;
-        let mut properties = self.common.only(|side| side != Side::Consumer);
-        properties.overlay(&self.producer);
+        let mut properties = self.properties_for(Side::Producer);
         connection(&mut properties, "kafka-listen")?;
         keep_order(&mut properties)?;
         properties.set_default("partitioner", "murmur2_random");
@@ -63,18 +91,45 @@ impl KafkaConfig {
         // To Java, 0 means no batching.
         let batch_size = properties.read("batch.size", number)?.unwrap_or(1_000_000_usize);
         properties.set("batch.size", batch_size.min(max_record_bytes).max(1));
-        Ok(ProducerSettings { properties, max_record_bytes, queue, line: self.line })
+        // A process that crashes holds readers of its partitions back for this long.
+        let transaction_timeout = Duration::from_millis(properties.read("transaction.timeout.ms", number::<u32>)?.unwrap_or(30_000).into());
+        let transaction_id_prefix = self.transaction_id_prefix.as_deref().or(properties.get("client.id")).unwrap_or_default().to_owned();
+        let (line, max_transactions) = (self.line, self.max_transactions);
+        Ok(ProducerSettings { properties, max_record_bytes, queue, line, transaction_id_prefix, transaction_timeout, max_transactions })
     }
 
     pub(crate) fn admin_properties(&self) -> Result<Properties, ConfigError> {
         self.check_keys()?;
-        let mut properties = self.common.clone();
-        properties.overlay(&self.producer);
-        let mut properties = properties.only(|side| side == Side::Both);
+        let mut properties = self.properties_for(Side::Producer).only(|side| side == Side::Both);
         connection(&mut properties, "kafka-listen-admin")?;
         properties.set("allow.auto.create.topics", false);
         properties.remove("message.max.bytes");
         Ok(properties)
+    }
+
+    /// For the consumer that reads a reply topic. librdkafka wants a group's name, but it joins none and commits nothing.
+    pub(crate) fn reply_properties(&self, partitions: usize) -> Result<Properties, ConfigError> {
+        const PREFETCH_KIBIBYTES: usize = 32 << 10;
+        self.check_keys()?;
+        let mut users = self.properties_for(Side::Consumer);
+        users.remove("group.instance.id");
+        check_consumer(&users)?;
+        let group = self.listener_defaults.group.as_ref().and_then(|group| self.expand(group).ok());
+        let mut properties = consumer(&users, "replies", group.as_deref().unwrap_or("kafka-listen-replies"), 0);
+        properties.set_default("queued.max.messages.kbytes", PREFETCH_KIBIBYTES.div_ceil(partitions.max(1)));
+        Ok(properties)
+    }
+
+    /// What the user has said for one kind of client.
+    pub(super) fn properties_for(&self, client: Side) -> Properties {
+        let mut properties = self.common.only(|side| side == Side::Both || side == client);
+        properties.overlay(if client == Side::Consumer { &self.consumer } else { &self.producer });
+        if let Some(provider) = &self.provider {
+            properties.set("sasl.mechanism", "OAUTHBEARER");
+            properties.set_default("security.protocol", "sasl_ssl");
+            properties.tokens = Some(Tokens { provider: Arc::clone(provider), runtime: Handle::try_current().ok() });
+        }
+        properties
     }
 }
 
@@ -131,6 +186,10 @@ fn connection(properties: &mut Properties, client_id: &str) -> Result<(), Config
 fn connection_defaults(properties: &mut Properties, client_id: &str) {
     properties.set_default("client.id", client_id);
     properties.set_default("socket.keepalive.enable", true);
+    // A vendored OpenSSL looks for the system's certificates where it was built, and finds none.
+    if cfg!(feature = "tls-vendored") && properties.get("ssl.ca.pem").is_none() {
+        properties.set_default("ssl.ca.location", "probe");
+    }
     // Half of this also spaces the first connections, and so decides how soon a client is ready.
     properties.set_default("reconnect.backoff.ms", 20);
     let least = properties.get("reconnect.backoff.ms").and_then(|text| text.parse().ok()).unwrap_or(0);

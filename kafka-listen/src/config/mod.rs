@@ -4,6 +4,7 @@ pub(crate) mod catalog;
 mod defaults;
 mod environment;
 mod file;
+mod jaas;
 mod keys;
 mod options;
 mod placeholder;
@@ -12,11 +13,14 @@ mod rules;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod token;
 mod topic;
 mod value;
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
+use std::num::NonZeroU16;
+use std::sync::Arc;
 use std::path::Path;
 use std::time::Duration;
 
@@ -28,6 +32,9 @@ pub use self::options::{OnFailure, Ordering, StartFrom};
 use self::properties::Origin;
 pub(crate) use self::properties::Properties;
 pub(crate) use self::settings::{ListenerSettings, Subscription};
+pub use self::token::BearerToken;
+use self::token::Provider;
+pub(crate) use self::token::Tokens;
 pub use self::topic::NewTopic;
 pub(crate) use self::topic::check_topic_name;
 use crate::error::{ConfigError, Error};
@@ -74,6 +81,9 @@ pub struct KafkaConfig {
     drain_timeout: Duration,
     create_topics: bool,
     line: Load,
+    transaction_id_prefix: Option<String>,
+    max_transactions: NonZeroU16,
+    provider: Option<Arc<Provider>>,
     /// The first mistake in a call of `set`.
     mistake: Option<ConfigError>,
 }
@@ -238,7 +248,10 @@ impl KafkaConfig {
             drain_timeout: Duration::from_secs(10),
             create_topics: true,
             line: Load { records: 400_000, bytes: 128 << 20 },
-            mistake: None,
+            transaction_id_prefix: None,
+ max_transactions: const { NonZeroU16::new(32).unwrap() },
+ provider: None,
+mistake: None,
         }
     }
 }

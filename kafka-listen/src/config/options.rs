@@ -115,6 +115,7 @@ options! {
     max_unsettled_bytes: usize = size,
     prefetch_bytes: usize = size,
     stuck_after: Duration = duration,
+    transactional: bool = flag,
 }
 
 fn owned(text: &str) -> Result<String, String> {

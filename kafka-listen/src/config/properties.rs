@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use super::Tokens;
 use super::catalog::{self, Side};
 use crate::error::ConfigError;
 
@@ -12,11 +13,15 @@ pub(super) type Origin = Option<Arc<str>>;
 
 /// Values by name. Each is under the name that the catalog prefers, so that two aliases never compete.
 #[derive(Clone, Default)]
-pub(crate) struct Properties(BTreeMap<&'static str, (String, Origin)>);
+pub(crate) struct Properties {
+    values: BTreeMap<&'static str, (String, Origin)>,
+    /// Set for a client that authenticates with the user's token provider.
+    pub(crate) tokens: Option<Tokens>,
+}
 
 impl Properties {
     pub(crate) fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(main_name(name)).map(|(value, _)| value.as_str())
+        self.values.get(main_name(name)).map(|(value, _)| value.as_str())
     }
 
     /// Sets a property, whatever the user has said.
@@ -26,17 +31,17 @@ impl Properties {
 
     /// Sets a property that the user has not.
     pub(crate) fn set_default(&mut self, name: &'static str, value: impl ToString) {
-        self.0.entry(main_name(name)).or_insert_with(|| (value.to_string(), None));
+        self.values.entry(main_name(name)).or_insert_with(|| (value.to_string(), None));
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        self.0.iter().map(|(name, (value, _))| (*name, value.as_str()))
+        self.values.iter().map(|(name, (value, _))| (*name, value.as_str()))
     }
 
     /// An error about `name` that says where it was set.
     pub(crate) fn error(&self, name: &str, reason: impl Into<String>) -> ConfigError {
         ConfigError::for_key(name, reason)
-            .found_in(self.0.get(name).and_then(|(_, origin)| origin.as_deref()))
+            .found_in(self.values.get(name).and_then(|(_, origin)| origin.as_deref()))
     }
 
     /// Reads a property, if it is set.
@@ -49,30 +54,26 @@ impl Properties {
     }
 
     pub(super) fn insert(&mut self, name: &'static str, value: String, origin: Origin) {
-        self.0.insert(name, (value, origin));
+        self.values.insert(name, (value, origin));
     }
 
     pub(super) fn remove(&mut self, name: &str) {
-        self.0.remove(name);
+        self.values.remove(name);
     }
 
     pub(super) fn remove_unless_from(&mut self, name: &str, origin: &Origin) {
-        if self.0.get(name).is_some_and(|(_, set_in)| set_in != origin) {
-            self.0.remove(name);
+        if self.values.get(name).is_some_and(|(_, set_in)| set_in != origin) {
+            self.values.remove(name);
         }
     }
 
     pub(super) fn overlay(&mut self, over: &Self) {
-        self.0.extend(over.0.clone());
-    }
-
-    pub(super) fn for_consumer(&self) -> Self {
-        self.only(|side| side != Side::Producer)
+        self.values.extend(over.values.clone());
     }
 
     pub(super) fn only(&self, keep: impl Fn(Side) -> bool) -> Self {
         let mut kept = self.clone();
-        kept.0.retain(|name, _| catalog::look_up(name).is_none_or(|(_, side)| keep(side)));
+        kept.values.retain(|name, _| catalog::look_up(name).is_none_or(|(_, side)| keep(side)));
         kept
     }
 }

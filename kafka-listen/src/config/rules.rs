@@ -28,7 +28,8 @@ const PASSED_OVER: &str = "
     max.block.ms max.poll.records metadata.max.idle.ms metric.reporters metrics. partitioner.adaptive.
     partitioner.availability. producer.type receive.buffer.bytes send.buffer.bytes serializer.
     socket.connection.setup.timeout.max.ms spring.deserializer. spring.json. value.deserializer value.serializer
-    zookeeper. schema.registry. specific.avro.reader auto.register.schemas basic.auth. use.latest.version";
+    zookeeper. schema.registry. specific.avro.reader auto.register.schemas basic.auth. use.latest.version
+    ssl.keystore.type ssl.protocol";
 
 /// Keys, and beginnings of keys, that are refused whatever their value.
 const REFUSED: &[(&str, &str)] = &[
@@ -40,9 +41,9 @@ const REFUSED: &[(&str, &str)] = &[
         "interceptor.classes",
         "names Java classes; use `KafkaTemplate::with_interceptor` or `KafkaApp::interceptor`",
     ),
-    ("sasl.jaas.config", "is for Java; set `sasl.username` and `sasl.password`"),
+    ("sasl.jaas.config", "is only read if it has just a user name and a password; set `sasl.username` and `sasl.password`, or use `KafkaConfig::token_provider`"),
     ("ssl.truststore.", "is for Java; export the certificates as PEM and set `ssl.ca.location`"),
-    ("transactional.id", "is refused: the template does not send in transactions"),
+    ("transactional.id", "is refused: each producer gets an id of its own; to say how those begin, set `transaction_id_prefix`"),
     ("enabled_events", "is refused: sends and rebalances depend on the events that the library picks"),
     ("log.queue", "is refused: the library passes librdkafka's log to `tracing` itself"),
     ("enable.partition.eof", "is refused: the library tracks the end of each partition itself"),
@@ -100,6 +101,10 @@ fn translate(name: &str, known: Option<(&'static str, Side)>, value: &str) -> Re
     let value = match name {
         "ssl.endpoint.identification.algorithm" if value.is_empty() => "none".to_owned(),
         _ if value.is_empty() => return Ok(Verdict::PassOver),
+        _ if value.contains("-----BEGIN") && !value.contains("-----END") => {
+            return Err("is cut short; in a properties file, end each line of it with `\\n\\`".to_owned());
+        }
+        "sasl.mechanism" => value.to_ascii_uppercase(),
         "group.id" => return Ok(Verdict::Option { name: "group", value: value.to_owned() }),
         "auto.offset.reset" => return Ok(Verdict::Option { name: "from", value: start(value)?.to_owned() }),
         "acks" if value.parse() == Ok(0) => {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use regex_lite::Regex;
 
+use super::catalog::Side;
 use super::options::{ListenerOptions, OnFailure, Ordering, StartFrom, Topics};
 use super::properties::Properties;
 use super::topic::{check_topic_name, derived_name};
@@ -54,6 +55,7 @@ pub(crate) struct ListenerSettings {
     pub(crate) max_unsettled_bytes: usize,
     pub(crate) prefetch_bytes: usize,
     pub(crate) stuck_after: Duration,
+    pub(crate) transactional: bool,
     /// The user's, for the app and for this listener.
     properties: Properties,
     id: String,
@@ -130,8 +132,7 @@ impl KafkaConfig {
         let dead_letter = options.dead_letter.map(|name| topic_name(&self.expand(&name)?)).transpose()?;
         let ordering = options.ordering.unwrap_or_default();
         let backoff = options.backoff.unwrap_or(Duration::from_millis(200));
-        let mut properties = self.common.for_consumer();
-        properties.overlay(&self.consumer);
+        let mut properties = self.properties_for(Side::Consumer);
         // Two listeners of one group would fence each other if they shared the app's instance id.
         if let Some(instance) = properties.get("group.instance.id") {
             properties.set("group.instance.id", derived_name(&format!("{instance}-{id}"), ""));
@@ -163,7 +164,8 @@ impl KafkaConfig {
             max_unsettled_bytes: options.max_unsettled_bytes.unwrap_or(64 << 20),
             prefetch_bytes: options.prefetch_bytes.unwrap_or(32 << 20),
             stuck_after: options.stuck_after.unwrap_or(Duration::from_secs(60)),
-            properties,
+            transactional: options.transactional.unwrap_or_default(),
+properties,
             id: id.to_owned(),
         })
     }
@@ -238,6 +240,14 @@ fn check(settings: &ListenerSettings, can_time_out: bool) -> Result<(), String> 
         (
             settings.timeout.is_some() && !can_time_out,
             "`timeout` cannot cancel a plain `fn`; make the handler an `async fn`, or drop the timeout",
+        ),
+        (
+            settings.transactional && settings.ordering != Ordering::Partition,
+            "`transactional` needs `ordering = partition`, because a transaction commits one offset for all before it",
+        ),
+        (
+            settings.transactional && settings.properties.get("isolation.level").is_some_and(|level| !level.eq_ignore_ascii_case("read_committed")),
+            "`transactional` needs `isolation.level=read_committed`",
         ),
         (delays.contains(&0), "each delay in `retry_topics` must be at least 1ms"),
         (

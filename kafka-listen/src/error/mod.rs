@@ -1,11 +1,13 @@
 //! What can go wrong outside a handler.
 
 mod send;
+mod transaction;
 mod unfinished;
 
 use std::{fmt, io};
 
 pub use self::send::SendError;
+pub use self::transaction::TransactionError;
 pub use self::unfinished::{Uncommitted, Unfinished, Unsent};
 
 /// An error from configuring, starting, steering or stopping an app or a template.
@@ -22,6 +24,15 @@ pub enum Error {
         /// The addresses that were tried.
         servers: String,
         /// The last thing that went wrong.
+        reason: String,
+    },
+
+    /// A broker and this client do not accept each other: a password, a token or a certificate is wrong.
+    #[error("cannot make a secure connection to {servers}: {reason}")]
+    Security {
+        /// The addresses that were tried.
+        servers: String,
+        /// What the broker, the TLS library or the token provider said.
         reason: String,
     },
 
@@ -104,6 +115,10 @@ pub enum Error {
     /// A record was not sent.
     #[error(transparent)]
     Send(#[from] SendError),
+
+    /// A transaction did not commit.
+    #[error(transparent)]
+    Transaction(#[from] TransactionError),
 
     /// The operating system would not start a thread.
     #[error("cannot start a thread: {0}")]

@@ -18,6 +18,10 @@ pub enum SendError {
     #[error("the template is closed")]
     Closed,
 
+    /// The template belongs to a transaction that is over.
+    #[error("the transaction of this template has ended")]
+    TransactionEnded,
+
     /// The record could not be encoded, has a topic or partition that cannot exist, or was refused by an interceptor.
     #[error("cannot send to `{}`: {cause}", topic.escape_debug())]
     Invalid {

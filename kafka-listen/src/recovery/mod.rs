@@ -14,7 +14,10 @@ use crate::config::{KafkaConfig, LARGEST_RECORD, ListenerSettings};
 use crate::error::{Error, SendError};
 use crate::handler::Failure;
 use crate::record::{Headers, ProducerRecord, RawRecord, TopicName};
-use crate::template::KafkaTemplate;
+use crate::template::{KafkaTemplate, Transaction};
+
+/// A copy has been confirmed. For a transactional listener it is in this transaction, which is still open.
+type Copied = Result<Option<Transaction>, Error>;
 
 /// One listener's way to its retry and dead-letter topics.
 pub(crate) struct Recovery {
@@ -71,9 +74,7 @@ impl Recovery {
         &self,
         record: RawRecord<'_>,
         hop: usize,
-        attempts_made: u32,
-        failure: &Failure,
-    ) -> Result<(), Error> {
+        attempts_made: u32, failure: &Failure) -> Copied {
         let (origin, delay, now) =
             (Origin::of(record, hop > 0), self.settings.retry_topics[hop], SystemTime::now());
         let next =
@@ -88,9 +89,7 @@ impl Recovery {
     pub(crate) async fn dead_letter(
         &self,
         record: RawRecord<'_>,
-        hops: usize,
-        failure: &Failure,
-    ) -> Result<(), Error> {
+        hops: usize, failure: &Failure) -> Copied {
         let origin = Origin::of(record, hops > 0);
         let target = Target {
             name: &self.settings.dead_letter_topic(&origin.topic),
@@ -106,8 +105,7 @@ impl Recovery {
         record: RawRecord<'_>,
         partition: i32,
         target: Target<'_>,
-        headers: impl Fn(Detail) -> Headers,
-    ) -> Result<(), Error> {
+        headers: impl Fn(Detail) -> Headers) -> Copied {
         let partitions = self.topics.ensure(target).await?;
         let (key, value) = (record.key(), record.value());
         let partition = Some(partition).filter(|partition| (0..partitions).contains(partition));
@@ -121,21 +119,26 @@ impl Recovery {
         };
 
         let template = self.template.companion("copies", || self.copying_config()).await?;
-        let (mut result, mut partition) =
-            (template.send_record(copy(partition, Detail::Full)).await, partition);
-        if matches!(result, Err(SendError::UnknownPartition { .. })) {
+        let (mut result, mut partition) = (self.send(&template, copy(partition, Detail::Full)).await, partition);
+        if matches!(result, Err(Error::Send(SendError::UnknownPartition { .. }))) {
             // The producer has not heard yet that the topic has grown.
             partition = None;
-            result = template.send_record(copy(partition, Detail::Full)).await;
+            result = self.send(&template, copy(partition, Detail::Full)).await;
         }
         for detail in [Detail::Full, Detail::Brief, Detail::Origin, Detail::Least] {
-            if matches!(result, Err(SendError::TooLarge { .. })) {
+            if matches!(result, Err(Error::Send(SendError::TooLarge { .. }))) {
                 let template = self.template.companion("large copies", || self.squeezing_config()).await?;
-                result = template.send_record(copy(partition, detail)).await;
+                result = self.send(&template, copy(partition, detail)).await;
             }
         }
         // The topic may have been deleted or changed since it was last looked at.
-        Ok(result.map(drop).inspect_err(|_| self.topics.forget(target.name))?)
+        result.inspect_err(|_| self.topics.forget(target.name))
+    }
+
+    async fn send(&self, template: &KafkaTemplate, copy: ProducerRecord<Option<&[u8]>, Option<&[u8]>>) -> Copied {
+        let transaction = if self.settings.transactional { Some(template.begin().await?) } else { None };
+        transaction.as_ref().map_or_else(|| template.clone(), Transaction::template).send_record(copy).await?;
+        Ok(transaction)
     }
 
     /// The record is settled on the strength of its copy, so nothing that the user has loosened applies.

@@ -26,7 +26,7 @@ struct Fake {
 }
 
 impl SendProbe {
-    /// The records that were sent, encoded and in order. Those that failed are not among them.
+    /// The records that were sent, encoded and in order. Those that failed or were aborted are not among them.
     pub fn sent(&self) -> Vec<ProducerRecord> {
         self.0.lock().sent.clone()
     }
@@ -64,7 +64,12 @@ impl SendProbe {
         self.0.lock().closed = true;
     }
 
-    pub(super) fn send(&self, record: ProducerRecord) -> Outcome {
+    pub(super) fn keep(&self, records: impl IntoIterator<Item = ProducerRecord>) {
+        self.0.lock().sent.extend(records);
+    }
+
+    /// Answers as a broker would. The record shows once it is [kept](Self::keep).
+    pub(super) fn confirm(&self, record: &ProducerRecord) -> Outcome {
         check_topic_name(&record.topic).map_err(|reason| SendError::invalid(&record.topic, reason))?;
         let mut fake = self.0.lock();
         if let Some(error) = if fake.closed { Some(SendError::Closed) } else { fake.failures.pop_front() } {
@@ -72,7 +77,7 @@ impl SendProbe {
         }
         let (topic, partition) = (record.topic.clone(), record.partition.unwrap_or(0));
         let timestamp = record.timestamp.unwrap_or_else(|| crate::client::epoch_millis(SystemTime::now()));
-        fake.sent.push(record);
+        
         let next = fake.next_offsets.entry((topic.clone(), partition)).or_default();
         *next += 1;
         Ok(SendResult { topic, partition, offset: *next - 1, timestamp })

@@ -7,11 +7,13 @@ mod hooks;
 mod ledger;
 mod pending;
 mod pipeline;
+mod pool;
 mod reporter;
 mod scope;
 mod submit;
 #[cfg(test)]
 mod tests;
+mod transaction;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -26,6 +28,9 @@ pub use self::future::{Queued, SendAllError, SendFuture, SendResult};
 use self::hooks::Hooks;
 pub use self::hooks::SendInterceptor;
 use self::pipeline::Owner;
+use self::pool::Pool;
+use self::transaction::Membership;
+pub(crate) use self::transaction::Transaction;
 pub(crate) use self::scope::SendScope;
 use self::submit::Envelope;
 use crate::codec::{Encode, States, Tombstone};
@@ -73,6 +78,10 @@ struct Family {
     destination: Destination,
     hooks: Hooks,
     drain_timeout: Duration,
+    /// `None` for a fake.
+    pool: Option<Arc<Pool>>,
+    /// Set if the sends belong to a transaction, whose producer is then the destination.
+    transaction: Option<Membership>,
     /// Producers with other settings, by purpose. They close with this one.
     companions: Arc<Mutex<BTreeMap<&'static str, Companion>>>,
 }
@@ -91,8 +100,9 @@ impl KafkaTemplate {
     /// # Errors
     /// If a setting is wrong, or no broker answers within 10 s.
     pub async fn new(config: &KafkaConfig) -> Result<Self, Error> {
-        let owner = Owner::connect(config.producer_settings()?).await?;
-        Ok(Self::to(Destination::Cluster(Arc::new(owner)), config.drain_timeout()))
+        let settings = config.producer_settings()?;
+        let (owner, pool) = (Owner::connect(settings.clone()).await?, Arc::new(Pool::new(settings)));
+        Ok(Self::to(Destination::Cluster(Arc::new(owner)), Some(pool), config.drain_timeout()))
     }
 
     /// A template for unit tests, and a probe to see what it sent. Each send resolves at once.
@@ -110,7 +120,7 @@ impl KafkaTemplate {
     /// ```
     pub fn fake() -> (Self, SendProbe) {
         let probe = SendProbe::new();
-        (Self::to(Destination::Fake(probe.clone()), Duration::ZERO), probe)
+        (Self::to(Destination::Fake(probe.clone()), None, Duration::ZERO), probe)
     }
 
     /// Sends a value with no key, to any of the topic's partitions.
@@ -173,7 +183,8 @@ impl KafkaTemplate {
         }
     }
 
-    /// Refuses further sends through any clone, and waits up to `drain_timeout` (10 s) for those under way.
+    /// Refuses further sends through any clone, and waits up to `drain_timeout` (10 s) for those under way, and
+    /// for open transactions. On a transaction's own template it does nothing.
     ///
     /// # Errors
     /// [`Error::Unfinished`] counts the records that were not confirmed, by topic.
@@ -219,6 +230,10 @@ impl KafkaTemplate {
         self.with_hooks(|hooks| hooks.states = states)
     }
 
+    pub(crate) fn states(&self) -> &States {
+        &self.family.hooks.states
+    }
+
     /// A template whose sends, and those of its clones, can be waited for together.
     pub(crate) fn scoped(&self) -> (Self, SendScope) {
         let scope = SendScope::default();
@@ -237,30 +252,34 @@ impl KafkaTemplate {
 
     /// Closes the producer. What has not been confirmed by `deadline` is failed, and is listed.
     pub(crate) async fn close_by(&self, deadline: Instant) -> Vec<Unsent> {
-        self.begin_close(deadline);
+        if self.family.transaction.is_some() {
+            return Vec::new();
+        }
+        let companions: Vec<Self> = self.family.companions.lock().values().filter_map(|companion| companion.get().cloned()).collect();
+        let families = || companions.iter().chain([self]).map(|template| &template.family);
+        for family in families() {
+            match &family.destination {
+                Destination::Cluster(owner) => owner.0.begin_close(deadline),
+                Destination::Fake(probe) => probe.close(),
+            }
+        }
+        for family in families() {
+            if let Some(pool) = &family.pool {
+                pool.close_by(deadline).await;
+            }
+        }
         match &self.family.destination {
             Destination::Cluster(owner) => owner.0.unsent().await,
             Destination::Fake(_) => Vec::new(),
         }
     }
 
-    fn begin_close(&self, deadline: Instant) {
-        for companion in self.family.companions.lock().values().filter_map(|companion| companion.get()) {
-            companion.begin_close(deadline);
-        }
-        match &self.family.destination {
-            Destination::Cluster(owner) => owner.0.begin_close(deadline),
-            Destination::Fake(probe) => probe.close(),
-        }
-    }
-
-    fn to(destination: Destination, drain_timeout: Duration) -> Self {
+    fn to(destination: Destination, pool: Option<Arc<Pool>>, drain_timeout: Duration) -> Self {
         Self {
             family: Arc::new(Family {
                 destination,
                 hooks: Hooks::default(),
-                drain_timeout,
-                companions: Arc::default(),
+                drain_timeout, pool, transaction: None, companions: Arc::default(),
             }),
             scope: None,
         }

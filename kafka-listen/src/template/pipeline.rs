@@ -32,6 +32,8 @@ pub(super) struct Pipeline {
     /// Held across the call into librdkafka, so that the ledger's order is the order of the records.
     pub(super) gate: Mutex<Gate>,
     pub(super) callbacks: Callbacks,
+    /// The first send that failed in the open transaction, if this producer has those.
+    pub(super) first_failure: Mutex<Option<SendError>>,
     /// What was not sent, once a close is over.
     pub(super) closed: watch::Sender<Option<Vec<Unsent>>>,
 }
@@ -41,6 +43,7 @@ pub(super) struct Gate {
     /// `None` once the reporter has ended.
     pub(super) sender: Option<Sender<Pending>>,
     pub(super) phase: Phase,
+    
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -58,30 +61,25 @@ pub(super) struct Owner(pub(super) Arc<Pipeline>);
 impl Owner {
     pub(super) async fn connect(settings: ProducerSettings) -> Result<Self, Error> {
         let runtime = Handle::try_current().ok();
-        on_thread(move |_| {
-            let producer = Producer::new(&settings.properties)?;
-            if let Err(error) = producer.connect(&settings.properties) {
-                // Destroying it can wait on a name lookup, which must not delay the error.
-                drop(spawn("kafka-close", move || drop(producer)));
-                return Err(error);
-            }
-            Self::start(producer, settings, runtime)
-        })
-        .await
+        on_thread(move |_| Self::connect_here(settings, runtime)).await
     }
 
-    fn start(
-        producer: Arc<Producer<Pending>>,
-        settings: ProducerSettings,
-        runtime: Option<Handle>,
-    ) -> Result<Self, Error> {
+    /// Blocks. Callbacks run in the context of `runtime`.
+    pub(super) fn connect_here(settings: ProducerSettings, runtime: Option<Handle>) -> Result<Self, Error> {
+        let producer = Producer::new(&settings.properties)?;
+        if let Err(error) = producer.connect(&settings.properties) {
+            // Destroying it can wait on a name lookup, which must not delay the error.
+            drop(spawn("kafka-close", move || drop(producer)));
+            return Err(error);
+        }
         let ledger = Ledger::new(settings.queue, settings.line);
         let gate =
             Mutex::new(Gate { ledger, sender: Some(Sender::new(Arc::clone(&producer))), phase: Phase::Open });
-        let owner = Self(Arc::new(Pipeline {
+ let owner = Self(Arc::new(Pipeline {
             settings,
             gate,
             callbacks: Callbacks::default(),
+first_failure: Mutex::default(),
             closed: watch::Sender::new(None),
         }));
         let [for_reports, for_callbacks] = [Arc::clone(&owner.0), Arc::clone(&owner.0)];
@@ -127,6 +125,11 @@ impl Pipeline {
         let turn = ledger.admit(place);
         drop(gate);
         Ok(SendFuture::sent(pending, Arc::clone(self), turn))
+    }
+
+    pub(super) fn producer_while_open(&self) -> Option<Arc<Producer<Pending>>> {
+        let gate = self.gate.lock();
+        gate.sender.as_ref().filter(|_| gate.phase == Phase::Open).map(|sender| Arc::clone(sender.producer()))
     }
 
     pub(super) fn wait_for(&self, turn: Turn, waker: &Waker) -> bool {

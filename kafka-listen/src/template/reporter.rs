@@ -62,7 +62,10 @@ impl Reporter<'_> {
         let (mut failed, mut unobserved) = (0, None);
         let reported = self.pipeline.callbacks.extend(|jobs| {
             reports.for_each(|topic, pending, result| {
-                failed += u64::from(result.is_err());
+                if let Err(error) = &result {
+                    failed += 1;
+                    self.pipeline.first_failure.lock().get_or_insert_with(|| error.clone());
+                }
                 let sent = |Written { partition, offset, timestamp }| SendResult {
                     topic: topic.clone(),
                     partition,
@@ -85,7 +88,7 @@ impl Reporter<'_> {
         }
 
         let mut gate = self.pipeline.gate.lock();
-        gate.ledger.release(&self.places);
+gate.ledger.release(&self.places);
         self.places.clear();
         if let (Some((topic, count)), Some(sender)) = (reported, &mut gate.sender) {
             sender.note_reported(&topic, count);
@@ -98,8 +101,8 @@ impl Reporter<'_> {
 
     /// Does what is due. Returns how long to wait for the next report, or `None` when the work is over.
     fn look_round(&mut self) -> Option<Duration> {
-        if !self.has_failed
-            && let Some(reason) = self.producer.fatal_error()
+        // A transactional producer that has failed is for its pool to discard.
+if !self.has_failed && !self.producer.is_transactional() && let Some(reason) = self.producer.fatal_error()
         {
             tracing::error!(
                 reason,

@@ -96,6 +96,11 @@ impl KafkaTemplate {
                 format!("a timestamp must be at least 1, not {timestamp}"),
             ));
         }
+        // Held across the send, so that the transaction cannot end in between.
+        let mut transaction = self.family.transaction.as_ref().map(|state| state.lock());
+        if transaction.as_ref().is_some_and(|state| state.has_ended) {
+            return Err(SendError::TransactionEnded);
+        }
         match &self.family.destination {
             Destination::Cluster(owner) => {
                 // Counted first, since the report may come before `send` returns.
@@ -103,7 +108,16 @@ impl KafkaTemplate {
                 let sent = owner.0.send(record, scope, escort);
                 sent.inspect_err(|error| scope.into_iter().for_each(|scope| scope.end(Some(error))))
             }
-            Destination::Fake(probe) => Ok(self.resolve_now(probe.send(owned(record)))),
+            Destination::Fake(probe) => {
+                let record = owned(record);
+                let sent = probe.confirm(&record)?;
+                match &mut transaction {
+                    Some(state) => state.staged.push(record),
+                    None => probe.keep([record]),
+                }
+                drop(transaction);
+                Ok(self.resolve_now(Ok(sent)))
+            }
         }
     }
 
@@ -113,6 +127,9 @@ impl KafkaTemplate {
         if let (Some(scope), Err(error)) = (&self.scope, &outcome) {
             scope.begin();
             scope.end(Some(error));
+        }
+        if let (Some(state), Err(error)) = (&self.family.transaction, &outcome) {
+            state.lock().doom(error);
         }
         tell_interceptors(self.family.hooks.interceptors.as_deref().unwrap_or_default(), &outcome);
         SendFuture::ready(outcome)

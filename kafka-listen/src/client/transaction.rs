@@ -1,0 +1,125 @@
+//! The calls of a transactional producer. Each blocks, and one that has run out of time is resumed by calling it again.
+
+use std::ffi::CString;
+use std::ptr::NonNull;
+use std::time::Duration;
+
+use rdkafka::bindings as c;
+use rdkafka::error::RDKafkaErrorCode;
+
+use super::{Native, millis, text};
+use crate::policy::window::Position;
+use crate::record::TopicPartition;
+
+/// A member's standing in its group. With it the broker refuses the offsets of a member that has been replaced.
+pub(crate) struct GroupMetadata(NonNull<c::rd_kafka_consumer_group_metadata_t>);
+
+// SAFETY: it is plain data, which refers to no client and is only read.
+unsafe impl Send for GroupMetadata {}
+// SAFETY: as above.
+unsafe impl Sync for GroupMetadata {}
+
+impl GroupMetadata {
+    /// # Safety
+    /// `metadata` is ours to free.
+    pub(super) unsafe fn adopt(metadata: *mut c::rd_kafka_consumer_group_metadata_t) -> Self {
+        Self(NonNull::new(metadata).expect("a consumer with a group has its metadata"))
+    }
+}
+
+impl Drop for GroupMetadata {
+    fn drop(&mut self) {
+        // SAFETY: this is the only owner.
+        unsafe { c::rd_kafka_consumer_group_metadata_destroy(self.0.as_ptr()) };
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Setback {
+    pub(crate) remedy: Remedy,
+    pub(crate) verdict: Verdict,
+    pub(crate) reason: String,
+}
+
+/// What the producer needs next.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Remedy {
+    CallAgain,
+    Abort,
+    Discard,
+}
+
+/// What the error says about the transaction.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    /// No producer of ours will do better.
+    Refused,
+    /// The broker has aborted it. No other producer has our id, so it ran out of time.
+    Fenced,
+    Open,
+}
+
+pub(crate) struct Transactions<'a>(pub(super) &'a Native);
+
+impl Transactions<'_> {
+    pub(crate) fn init(&self, timeout: Duration) -> Result<(), Setback> {
+        // SAFETY: the client is live.
+        unsafe { check(c::rd_kafka_init_transactions(self.0.ptr(), millis(timeout))) }
+    }
+
+    pub(crate) fn begin(&self) -> Result<(), Setback> {
+        // SAFETY: the client is live.
+        unsafe { check(c::rd_kafka_begin_transaction(self.0.ptr())) }
+    }
+
+    pub(crate) fn send_offset(&self, group: &GroupMetadata, name: &TopicPartition, position: Position, timeout: Duration) -> Result<(), Setback> {
+        let topic = CString::new(name.topic.as_str()).expect("a topic that was read from has a legal name");
+        // SAFETY: the list copies the name, and the call copies the list and the metadata.
+        unsafe {
+            let list = c::rd_kafka_topic_partition_list_new(1);
+            let entry = c::rd_kafka_topic_partition_list_add(list, topic.as_ptr(), name.partition);
+            (*entry).offset = position.offset;
+            c::rd_kafka_topic_partition_set_leader_epoch(entry, position.epoch);
+            let error = c::rd_kafka_send_offsets_to_transaction(self.0.ptr(), list, group.0.as_ptr(), millis(timeout));
+            c::rd_kafka_topic_partition_list_destroy(list);
+            check(error)
+        }
+    }
+
+    /// Waits for the reports of all sends first, so another thread must be taking them.
+    pub(crate) fn commit(&self, timeout: Duration) -> Result<(), Setback> {
+        // SAFETY: the client is live.
+        unsafe { check(c::rd_kafka_commit_transaction(self.0.ptr(), millis(timeout))) }
+    }
+
+    pub(crate) fn abort(&self, timeout: Duration) -> Result<(), Setback> {
+        // SAFETY: the client is live.
+        unsafe { check(c::rd_kafka_abort_transaction(self.0.ptr(), millis(timeout))) }
+    }
+}
+
+/// # Safety
+/// `error` is null, or ours to free.
+unsafe fn check(error: *mut c::rd_kafka_error_t) -> Result<(), Setback> {
+    use RDKafkaErrorCode::*;
+    if error.is_null() {
+        return Ok(());
+    }
+    // SAFETY: the caller vouches for it, and its text is copied before it is freed.
+    unsafe {
+        let remedy = match (c::rd_kafka_error_txn_requires_abort(error), c::rd_kafka_error_is_retriable(error)) {
+            (0, 0) => Remedy::Discard,
+            (0, _) => Remedy::CallAgain,
+            _ => Remedy::Abort,
+        };
+        let verdict = match c::rd_kafka_error_code(error).into() {
+            TransactionalIdAuthorizationFailed | ClusterAuthorizationFailed | GroupAuthorizationFailed
+            | InvalidTransactionTimeout | UnsupportedFeature | UnsupportedVersion => Verdict::Refused,
+            Fenced | ProducerFenced | InvalidProducerEpoch => Verdict::Fenced,
+            _ => Verdict::Open,
+        };
+        let reason = text(c::rd_kafka_error_string(error)).into_owned();
+        c::rd_kafka_error_destroy(error);
+        Err(Setback { remedy, verdict, reason })
+    }
+}

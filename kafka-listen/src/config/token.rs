@@ -1,0 +1,109 @@
+//! Bearer tokens for SASL/OAUTHBEARER, and where they come from.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use tokio::runtime::Handle;
+use tokio::sync::Mutex;
+
+use super::KafkaConfig;
+
+/// Short of the time that a start waits for the cluster, so that the start can name the provider as the cause.
+const PROVIDER_TIMEOUT: Duration = Duration::from_secs(6);
+
+type Fetching = Pin<Box<dyn Future<Output = Result<BearerToken, String>> + Send>>;
+
+/// What a [token provider](KafkaConfig::token_provider) returns. Its `Debug` output hides the token.
+#[derive(Clone)]
+pub struct BearerToken {
+    pub(crate) value: String,
+    pub(crate) expires_at: SystemTime,
+    pub(crate) extensions: Vec<(String, String)>,
+}
+
+impl BearerToken {
+    /// A token that is good for `lifetime` from now: the `access_token` and `expires_in` of an OAuth answer.
+    pub fn new(value: impl Into<String>, lifetime: Duration) -> Self {
+        const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+        Self { value: value.into(), expires_at: SystemTime::now() + lifetime.min(LONGEST), extensions: Vec::new() }
+    }
+
+    /// Adds a SASL extension, such as `logicalCluster`.
+    #[must_use]
+    pub fn extension(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.extensions.push((name.into(), value.into()));
+        self
+    }
+}
+
+impl fmt::Debug for BearerToken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BearerToken").field("expires_at", &self.expires_at).finish_non_exhaustive()
+    }
+}
+
+/// The user's provider, and its last token, which all the clients of one configuration share.
+pub(super) struct Provider {
+    fetch: Box<dyn Fn() -> Fetching + Send + Sync>,
+    /// With the time at which half its life is over. A client asks again at four fifths.
+    last: Mutex<Option<(BearerToken, SystemTime)>>,
+}
+
+/// A provider, and the runtime that a client was made on, if any.
+#[derive(Clone)]
+pub(crate) struct Tokens {
+    pub(super) provider: Arc<Provider>,
+    pub(crate) runtime: Option<Handle>,
+}
+
+impl Tokens {
+    /// Must run on a tokio runtime.
+    pub(crate) async fn get(&self) -> Result<BearerToken, String> {
+        let mut last = self.provider.last.lock().await;
+        if let Some((token, _)) = last.as_ref().filter(|(_, stale_at)| SystemTime::now() < *stale_at) {
+            return Ok(token.clone());
+        }
+        let provider = Arc::clone(&self.provider);
+        // A task of its own, so that a panic is an error.
+        let fetched = tokio::spawn(async move { tokio::time::timeout(PROVIDER_TIMEOUT, (provider.fetch)()).await }).await;
+        let token = match fetched {
+            Ok(Ok(answer)) => answer.map_err(|error| format!("the token provider failed: {error}"))?,
+            Ok(Err(_)) => return Err(format!("the token provider gave no answer within {PROVIDER_TIMEOUT:?}")),
+            Err(_) => return Err("the token provider panicked".to_owned()),
+        };
+        let now = SystemTime::now();
+        *last = Some((token.clone(), now + token.expires_at.duration_since(now).unwrap_or_default() / 2));
+        Ok(token)
+    }
+}
+
+impl KafkaConfig {
+    /// Authenticates with SASL/OAUTHBEARER, and gets tokens from `provider`. It needs the cargo feature `tls`.
+    ///
+    /// The provider runs on the tokio runtime that the app or template starts on: at the start, and again before each
+    /// token expires. All clients share its tokens. `security.protocol` is `sasl_ssl` unless it is set.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use kafka_listen::{BearerToken, KafkaConfig};
+    /// let config = KafkaConfig::new("kafka:9093").token_provider(async || {
+    ///     let token = std::fs::read_to_string("/var/run/secrets/kafka/token")?;
+    ///     anyhow::Ok(BearerToken::new(token.trim(), Duration::from_secs(600)))
+    /// });
+    /// ```
+    #[must_use = "this returns the changed configuration"]
+    pub fn token_provider<Fetch, E>(mut self, provider: impl Fn() -> Fetch + Send + Sync + 'static) -> Self
+    where
+        Fetch: Future<Output = Result<BearerToken, E>> + Send + 'static,
+        E: fmt::Display,
+    {
+        let fetch = move || -> Fetching {
+            let fetching = provider();
+            Box::pin(async move { fetching.await.map_err(|error| format!("{error:#}")) })
+        };
+        self.provider = Some(Arc::new(Provider { fetch: Box::new(fetch), last: Mutex::default() }));
+        self
+    }
+}

@@ -1,0 +1,153 @@
+//! Transactional producers. Each has one transaction at a time, so each is lent to one borrower at a time.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+use tokio::runtime::Handle;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::pipeline::{Owner, Pipeline};
+use crate::client::thread::on_thread;
+use crate::client::transaction::{Remedy, Setback, Transactions, Verdict};
+use crate::client::unique_number;
+use crate::config::ProducerSettings;
+use crate::error::{Error, TransactionError};
+
+/// How long one blocking call lasts, before we look whether to go on with it.
+const STEP: Duration = Duration::from_secs(1);
+
+/// A cluster's first transaction waits for `__transaction_state` to be created.
+const INIT_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub(super) struct Pool {
+    settings: ProducerSettings,
+    /// No other pool has it, in this process or another, so no producer is ever fenced by a twin.
+    stem: String,
+    made: AtomicU64,
+    turns: Arc<Semaphore>,
+    stock: Mutex<Stock>,
+    returned: Condvar,
+}
+
+#[derive(Default)]
+struct Stock {
+    idle: Vec<Arc<Owner>>,
+    all: Vec<Weak<Pipeline>>,
+    lent: usize,
+}
+
+/// A producer with an open transaction. Dropped without [`give_back`](Self::give_back), it is discarded.
+pub(super) struct Loan {
+    pub(super) owner: Arc<Owner>,
+    pool: Arc<Pool>,
+    is_sound: bool,
+    _turn: Arc<OwnedSemaphorePermit>,
+}
+
+impl Pool {
+    pub(super) fn new(settings: ProducerSettings) -> Self {
+        let stem = format!("{}-{:016x}", settings.transaction_id_prefix, unique_number());
+        let turns = Arc::new(Semaphore::new(usize::from(settings.max_transactions.get())));
+        Self { settings, stem, made: AtomicU64::new(0), turns, stock: Mutex::default(), returned: Condvar::new() }
+    }
+
+    /// Begins a transaction, and makes its owner with `keep`. That happens even if this future has been dropped.
+    pub(super) async fn lend<T: Send + 'static>(self: &Arc<Self>, keep: impl FnOnce(Loan) -> T + Send + 'static) -> Result<T, Error> {
+        let turn = Arc::clone(&self.turns).acquire_owned().await.map_err(|_| closed())?;
+        let (pool, runtime, turn) = (Arc::clone(self), Handle::try_current().ok(), Arc::new(turn));
+        on_thread(move |_| {
+            // One that has failed while it lay idle is found out here.
+            while let Some(owner) = pool.take_idle() {
+                let loan = pool.book(owner, &turn)?;
+                if loan.call(Duration::ZERO, |calls, _| calls.begin()).is_ok() {
+                    return Ok(keep(loan));
+                }
+            }
+            let id = format!("{}-{}", pool.stem, pool.made.fetch_add(1, Relaxed));
+            let owner = Arc::new(Owner::connect_here(pool.settings.transactional(&id)?, runtime)?);
+            pool.stock.lock().all.push(Arc::downgrade(&owner.0));
+            let loan = pool.book(owner, &turn)?;
+            let begun = loan.call(INIT_TIMEOUT, |calls, step| calls.init(step));
+            let begun = begun.and_then(|()| loan.call(Duration::ZERO, |calls, _| calls.begin()));
+            begun.map_err(|setback| uncommitted(Setback { reason: format!("`{id}` cannot begin: {}", setback.reason), ..setback }))?;
+            Ok(keep(loan))
+        })
+        .await
+    }
+
+    /// Lends no more, gives open transactions until `deadline` to end, and closes every producer.
+    pub(super) async fn close_by(self: &Arc<Self>, deadline: Instant) {
+        self.turns.close();
+        if self.stock.lock().lent > 0 {
+            let pool = Arc::clone(self);
+            let wait = move |_: &dyn Fn() -> bool| Ok(pool.returned.wait_while_until(&mut pool.stock.lock(), |stock| stock.lent > 0, deadline));
+            drop(on_thread(wait).await);
+        }
+        let all = std::mem::take(&mut self.stock.lock().all);
+        all.iter().filter_map(Weak::upgrade).for_each(|pipeline| pipeline.begin_close(Instant::now()));
+    }
+
+    fn take_idle(&self) -> Option<Arc<Owner>> {
+        self.stock.lock().idle.pop()
+    }
+
+    fn book(self: &Arc<Self>, owner: Arc<Owner>, turn: &Arc<OwnedSemaphorePermit>) -> Result<Loan, Error> {
+        let mut stock = self.stock.lock();
+        if self.turns.is_closed() {
+            return Err(closed());
+        }
+        stock.lent += 1;
+        *owner.0.first_failure.lock() = None;
+        Ok(Loan { owner, pool: Arc::clone(self), is_sound: false, _turn: Arc::clone(turn) })
+    }
+}
+
+impl Loan {
+    /// Makes a call, and resumes it until it has an answer, `patience` has passed or the producer is closed.
+    pub(super) fn call(&self, patience: Duration, call: impl Fn(&Transactions<'_>, Duration) -> Result<(), Setback>) -> Result<(), Setback> {
+        let started = Instant::now();
+        loop {
+            let Some(producer) = self.owner.0.producer_while_open() else {
+                return Err(Setback { remedy: Remedy::Discard, verdict: Verdict::Open, reason: CLOSED.to_owned() });
+            };
+            match call(&producer.transactions(), STEP) {
+                Err(Setback { remedy: Remedy::CallAgain, .. }) if started.elapsed() < patience => std::thread::sleep(STEP / 100),
+                result => return result,
+            }
+        }
+    }
+
+    pub(super) fn give_back(mut self) {
+        self.is_sound = true;
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        if !self.is_sound {
+            self.owner.0.begin_close(Instant::now());
+        }
+        let mut stock = self.pool.stock.lock();
+        stock.idle.extend(self.is_sound.then(|| Arc::clone(&self.owner)));
+        stock.all.retain(|pipeline| pipeline.strong_count() > 0);
+        stock.lent -= 1;
+        self.pool.returned.notify_all();
+    }
+}
+
+const CLOSED: &str = "the template is closed";
+
+fn closed() -> Error {
+    TransactionError::Aborted(CLOSED.to_owned()).into()
+}
+
+/// The error for a transaction that is known not to have been committed.
+pub(super) fn uncommitted(Setback { verdict, reason, .. }: Setback) -> TransactionError {
+    match verdict {
+        Verdict::Refused => TransactionError::Refused(reason),
+        Verdict::Fenced => TransactionError::Aborted(format!("it was open for longer than `transaction.timeout.ms`: {reason}")),
+        Verdict::Open => TransactionError::Aborted(reason),
+    }
+}
