@@ -128,3 +128,27 @@ impl Client {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::KafkaConfig;
+
+    #[test]
+    fn what_is_missing_is_named() {
+        let cases = [
+            ("SSL", "", false, Some("`security.protocol` needs kafka-listen's cargo feature `tls`")),
+            ("SASL_PLAINTEXT", "scram-sha-512", false, Some("`sasl.mechanism` needs kafka-listen's cargo feature")),
+            ("SASL_PLAINTEXT", "PLAIN", false, None),
+            ("SASL_SSL", "", true, Some("needs `sasl.mechanism`")),
+            ("SASL_SSL", "OAUTHBEARER", true, Some("token_provider")),
+            ("SASL_SSL", "SCRAM-SHA-256", true, None),
+        ];
+        for (protocol, mechanism, has_openssl, wanted) in cases {
+            let config = KafkaConfig::new("127.0.0.1:1").set("security.protocol", protocol).set("sasl.mechanism", mechanism);
+            let checked = check(&config.admin_properties().unwrap(), |feature| feature == "ssl" && has_openssl);
+            let message = checked.err().map(|error| error.to_string());
+            assert_eq!(message.as_ref().map(|message| wanted.is_some_and(|it| message.contains(it))), wanted.map(|_| true), "{message:?}");
+        }
+    }
+}

@@ -98,3 +98,39 @@ fn send_all_goes_on_past_a_failure_and_says_which() {
     assert_eq!(error.results.iter().map(Result::is_ok).collect::<Vec<_>>(), [true, false, true]);
     assert!(error.to_string().starts_with("1 of 3 records"), "{error}");
 }
+
+fn transact(template: &KafkaTemplate, work: impl AsyncFnOnce(KafkaTemplate) -> Result<(), Error>) -> Result<(), Error> {
+    pollster::block_on(template.transaction(|tx| work(tx)))
+}
+
+#[test]
+fn a_fake_shows_the_sends_of_a_transaction_only_once_it_commits() {
+    let (template, probe) = KafkaTemplate::fake();
+    let mut kept = None;
+    let committed = transact(&template, async |tx| {
+        tx.send("a", Json(1)).await?;
+        assert_eq!(probe.sent(), []);
+        kept = Some(tx.clone());
+        tx.transaction(async |inner| Ok(drop(inner.send("a", Json(2))))).await
+    });
+    let aborted = transact(&template, async |tx| {
+        tx.send("a", Json(3)).await?;
+        Err(SendError::Closed.into())
+    });
+    assert!(committed.is_ok() && aborted.is_err());
+    assert!(matches!(kept.unwrap().send("a", Json(4)).wait(), Err(SendError::TransactionEnded)));
+    assert_eq!(probe.json_sent_to::<u8>("a"), [1, 2]);
+}
+
+#[test]
+fn a_failure_that_is_swallowed_still_aborts_the_transaction() {
+    let (template, probe) = KafkaTemplate::fake();
+    let of_a_send = transact(&template, async |tx| Ok(drop([tx.send("a", "v"), tx.send("a b", "v")])));
+    let of_a_joiner = transact(&template, async |tx| {
+        tx.send("a", "v");
+        Ok(drop(tx.transaction(async |_| Err::<(), Error>(SendError::Closed.into())).await))
+    });
+    assert!(of_a_send.unwrap_err().to_string().contains("aborted: cannot send to `a b`"));
+    assert!(of_a_joiner.unwrap_err().to_string().contains("aborted: a `transaction` call inside"));
+    assert_eq!(probe.sent(), []);
+}

@@ -3,7 +3,9 @@
 mod configuration;
 mod copies;
 mod placement;
+mod requests;
 mod resolving;
+mod transactions;
 
 use kafka_listen::KafkaTemplate;
 use support::Kafka;

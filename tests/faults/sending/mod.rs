@@ -1,5 +1,7 @@
 //! Sending while brokers fail.
 
+mod transactions;
+
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
