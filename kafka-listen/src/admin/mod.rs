@@ -104,7 +104,9 @@ impl Admin {
         self.ask_about("use", vec![topic.name.clone()], READ_TIMEOUT, move |client, names, timeout| {
             match client.describe(names, timeout)?.first() {
                 Some((_, info)) if info.partitions > 0 => Ok(info.partitions),
-                None if !may_create => Err(Refusal::lasting("it does not exist, and `create_topics` is false")),
+                None if !may_create => {
+                    Err(Refusal::lasting("it does not exist, and `create_topics` is false"))
+                }
                 _ => Err(Refusal::passing("not every broker knows of it yet")),
             }
         })

@@ -63,10 +63,13 @@ impl Native {
         security::check(properties, |feature| conf.set("builtin.features", feature).is_ok())?;
         let feed = properties.tokens.as_ref().map(TokenFeed::new).transpose()?;
         let secrets = || properties.iter().filter(|(name, _)| catalog::is_secret(name));
-        let redact = |text: String| secrets().fold(text, |text, (_, secret)| text.replace(secret, "[hidden]"));
+        let redact =
+            |text: String| secrets().fold(text, |text, (_, secret)| text.replace(secret, "[hidden]"));
         let queues_log = wanted & events::LOG != 0;
         for (name, value) in properties.iter().chain(queues_log.then_some(("log.queue", "true"))) {
-            conf.set(name, value).map_err(|reason| properties.error(name, format!("is refused by librdkafka: {}", redact(reason))))?;
+            conf.set(name, value).map_err(|reason| {
+                properties.error(name, format!("is refused by librdkafka: {}", redact(reason)))
+            })?;
         }
         let kind = match kind {
             Kind::Producer => c::rd_kafka_type_t::RD_KAFKA_PRODUCER,
@@ -78,13 +81,14 @@ impl Native {
             c::rd_kafka_conf_set_events(conf.0, wanted);
             c::rd_kafka_conf_set_log_cb(conf.0, Some(log::on_log));
             pacing.install(conf.0);
- feed.iter().for_each(|feed| feed.install(conf.0));
+            feed.iter().for_each(|feed| feed.install(conf.0));
             finish(conf.0);
             let Some(client) =
                 NonNull::new(c::rd_kafka_new(kind, conf.0, message.as_mut_ptr(), MESSAGE_SIZE))
             else {
                 return Err(ConfigError::new(format!(
-                    "librdkafka refuses the settings: {}", redact(text(message.as_ptr()).into())
+                    "librdkafka refuses the settings: {}",
+                    redact(text(message.as_ptr()).into())
                 )));
             };
             std::mem::forget(conf);
@@ -92,7 +96,7 @@ impl Native {
                 c::rd_kafka_set_log_queue(client.as_ptr(), ptr::null_mut());
             }
             feed.iter().for_each(|feed| feed.start(client.as_ptr()));
-Ok(Self { client, pacing, feed })
+            Ok(Self { client, pacing, feed })
         }
     }
 
@@ -131,9 +135,13 @@ Ok(Self { client, pacing, feed })
     pub(super) fn connect(&self, main: &Queue, properties: &Properties) -> Result<(), Error> {
         let deadline = Instant::now() + CONNECT_TIMEOUT;
         let servers = || properties.get("bootstrap.servers").unwrap_or_default().to_owned();
-        let (mut reason, mut timeout) = (format!("no answer within {CONNECT_TIMEOUT:?}"), FIRST_PROBE_TIMEOUT);
+        let (mut reason, mut timeout) =
+            (format!("no answer within {CONNECT_TIMEOUT:?}"), FIRST_PROBE_TIMEOUT);
         while Instant::now() < deadline {
-            if self.metadata(About::Brokers, timeout.min(deadline.saturating_duration_since(Instant::now()))).is_ok() {
+            if self
+                .metadata(About::Brokers, timeout.min(deadline.saturating_duration_since(Instant::now())))
+                .is_ok()
+            {
                 return Ok(());
             }
             for (code, error) in main.errors() {
@@ -152,7 +160,7 @@ Ok(Self { client, pacing, feed })
 impl Drop for Native {
     fn drop(&mut self) {
         self.pacing.end();
-self.feed.iter().for_each(|feed| feed.end());
+        self.feed.iter().for_each(|feed| feed.end());
         // SAFETY: this is the only owner. A consumer has been closed by now, or has given up on that.
         unsafe { c::rd_kafka_destroy_flags(self.ptr(), c::RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE) };
     }

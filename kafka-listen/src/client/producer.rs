@@ -84,7 +84,12 @@ impl<T: Token> Producer<T> {
                 c::rd_kafka_topic_conf_set_opaque(topics, fallback as *mut c_void);
                 c::rd_kafka_topic_conf_set_partitioner_cb(topics, Some(choose_partition::<T>));
             })?;
-        Ok(Arc::new(Self { main: Queue::main(&client), client, is_transactional: properties.get("transactional.id").is_some(), tokens: PhantomData }))
+        Ok(Arc::new(Self {
+            main: Queue::main(&client),
+            client,
+            is_transactional: properties.get("transactional.id").is_some(),
+            tokens: PhantomData,
+        }))
     }
 
     /// Waits until the cluster answers. Call it before the first send.
@@ -150,10 +155,16 @@ impl<T: Token> Producer<T> {
             | Code::RD_KAFKA_RESP_ERR__PURGE_QUEUE
             | Code::RD_KAFKA_RESP_ERR__PURGE_INFLIGHT => {
                 let fatal = self.fatal_error().map(|reason| format!("the producer failed: {reason}"));
-                let event = if self.is_transactional { "its transaction was aborted" } else { "the template was closed" };
+                let event = if self.is_transactional {
+                    "its transaction was aborted"
+                } else {
+                    "the template was closed"
+                };
                 fatal.unwrap_or_else(|| format!("{event} before a broker confirmed it"))
             }
-            Code::RD_KAFKA_RESP_ERR__STATE if self.is_transactional => "its transaction has failed".to_owned(),
+            Code::RD_KAFKA_RESP_ERR__STATE if self.is_transactional => {
+                "its transaction has failed".to_owned()
+            }
             _ => explain(code),
         };
         SendError::Failed { topic, reason, possibly_written }

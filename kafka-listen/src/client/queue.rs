@@ -52,8 +52,11 @@ impl Queue {
 
     /// Empties the queue, and returns the errors in it that say more than that all brokers are down.
     pub(super) fn errors(&self) -> impl Iterator<Item = (Code, String)> {
-        let errors = std::iter::from_fn(|| self.poll(Duration::ZERO)).filter(|event| event.kind() == events::ERROR);
-        errors.filter_map(|event| event.error()).filter(|(code, _)| *code != Code::RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN)
+        let errors =
+            std::iter::from_fn(|| self.poll(Duration::ZERO)).filter(|event| event.kind() == events::ERROR);
+        errors
+            .filter_map(|event| event.error())
+            .filter(|(code, _)| *code != Code::RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN)
     }
 }
 

@@ -19,7 +19,10 @@ pub(super) fn check(properties: &Properties, has_feature: impl Fn(&str) -> bool)
     let protocol = properties.get("security.protocol").unwrap_or_default().to_ascii_lowercase();
     let mechanism = properties.get("sasl.mechanism").filter(|_| protocol.starts_with("sasl"));
     if protocol.starts_with("sasl") && mechanism.is_none() && !has_feature("sasl_gssapi") {
-        return Err(properties.error("security.protocol", "needs `sasl.mechanism`: PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER"));
+        return Err(properties.error(
+            "security.protocol",
+            "needs `sasl.mechanism`: PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER",
+        ));
     }
     let needs_openssl = |(name, value): &(&str, &str)| match *name {
         "security.protocol" => protocol.ends_with("ssl"),
@@ -27,20 +30,31 @@ pub(super) fn check(properties: &Properties, has_feature: impl Fn(&str) -> bool)
         _ => name.starts_with("ssl.") && *name != "ssl.endpoint.identification.algorithm",
     };
     if let Some((name, _)) = properties.iter().find(needs_openssl).filter(|_| !has_feature("ssl")) {
-        return Err(properties.error(name, "needs kafka-listen's cargo feature `tls` or `tls-vendored`, and this build has neither"));
+        return Err(properties.error(
+            name,
+            "needs kafka-listen's cargo feature `tls` or `tls-vendored`, and this build has neither",
+        ));
     }
-    let has_built_in_source = ["enable.sasl.oauthbearer.unsecure.jwt", "sasl.oauthbearer.method"].iter().any(|name| properties.get(name).is_some());
+    let has_built_in_source = ["enable.sasl.oauthbearer.unsecure.jwt", "sasl.oauthbearer.method"]
+        .iter()
+        .any(|name| properties.get(name).is_some());
     if mechanism == Some("OAUTHBEARER") && properties.tokens.is_none() && !has_built_in_source {
-        return Err(properties.error("sasl.mechanism", "is OAUTHBEARER, which needs `KafkaConfig::token_provider`"));
+        return Err(
+            properties.error("sasl.mechanism", "is OAUTHBEARER, which needs `KafkaConfig::token_provider`")
+        );
     }
     Ok(())
 }
 
 /// Whether an error means that a broker and this client do not accept each other, as opposed to a lost connection.
 pub(super) fn is_rejection(code: Code, reason: &str) -> bool {
-    let is_lost = ["Disconnected", "transport failure", "reset by peer", "Timed out"].iter().any(|part| reason.contains(part));
+    let is_lost = ["Disconnected", "transport failure", "reset by peer", "Timed out"]
+        .iter()
+        .any(|part| reason.contains(part));
     // Under TLS 1.3 a broker's verdict on our certificate comes after the handshake, as an alert on a read.
-    reason.contains(" alert ") || (matches!(code, Code::RD_KAFKA_RESP_ERR__AUTHENTICATION | Code::RD_KAFKA_RESP_ERR__SSL) && !is_lost)
+    reason.contains(" alert ")
+        || (matches!(code, Code::RD_KAFKA_RESP_ERR__AUTHENTICATION | Code::RD_KAFKA_RESP_ERR__SSL)
+            && !is_lost)
 }
 
 /// Answers one client's calls for a token, on its background thread, so that nobody has to poll for them.
@@ -58,7 +72,10 @@ unsafe impl Send for Client {}
 
 impl TokenFeed {
     pub(super) fn new(tokens: &Tokens) -> Result<Arc<Self>, ConfigError> {
-        let runtime = tokens.runtime.clone().ok_or_else(|| ConfigError::new("a token provider needs a tokio runtime to start on"))?;
+        let runtime = tokens
+            .runtime
+            .clone()
+            .ok_or_else(|| ConfigError::new("a token provider needs a tokio runtime to start on"))?;
         Ok(Arc::new(Self { tokens: tokens.clone(), runtime, is_live: Arc::new(Mutex::new(true)) }))
     }
 
@@ -114,14 +131,29 @@ impl Client {
     }
 
     unsafe fn set_token(&self, token: &BearerToken) -> Result<(), String> {
-        let c_string = |text: &String| CString::new(text.as_str()).map_err(|_| "the token has a NUL character in it");
+        let c_string =
+            |text: &String| CString::new(text.as_str()).map_err(|_| "the token has a NUL character in it");
         let value = c_string(&token.value)?;
-        let extensions: Vec<CString> = token.extensions.iter().flat_map(|(name, value)| [name, value]).map(c_string).collect::<Result<_, _>>()?;
+        let extensions: Vec<CString> = token
+            .extensions
+            .iter()
+            .flat_map(|(name, value)| [name, value])
+            .map(c_string)
+            .collect::<Result<_, _>>()?;
         let mut pointers: Vec<*const c_char> = extensions.iter().map(|text| text.as_ptr()).collect();
         let (expiry, mut message) = (epoch_millis(token.expires_at), [0; 512]);
         // SAFETY: the strings are copied, and the buffer has the size given and stays NUL-terminated.
         unsafe {
-            let code = c::rd_kafka_oauthbearer_set_token(self.0, value.as_ptr(), expiry, PRINCIPAL.as_ptr(), pointers.as_mut_ptr(), pointers.len(), message.as_mut_ptr(), message.len());
+            let code = c::rd_kafka_oauthbearer_set_token(
+                self.0,
+                value.as_ptr(),
+                expiry,
+                PRINCIPAL.as_ptr(),
+                pointers.as_mut_ptr(),
+                pointers.len(),
+                message.as_mut_ptr(),
+                message.len(),
+            );
             // After its colon, the message may quote a value.
             let reason = || text(message.as_ptr()).split(": ").next().unwrap_or_default().to_owned();
             if code == Code::RD_KAFKA_RESP_ERR_NO_ERROR { Ok(()) } else { Err(reason()) }
@@ -138,17 +170,29 @@ mod tests {
     fn what_is_missing_is_named() {
         let cases = [
             ("SSL", "", false, Some("`security.protocol` needs kafka-listen's cargo feature `tls`")),
-            ("SASL_PLAINTEXT", "scram-sha-512", false, Some("`sasl.mechanism` needs kafka-listen's cargo feature")),
+            (
+                "SASL_PLAINTEXT",
+                "scram-sha-512",
+                false,
+                Some("`sasl.mechanism` needs kafka-listen's cargo feature"),
+            ),
             ("SASL_PLAINTEXT", "PLAIN", false, None),
             ("SASL_SSL", "", true, Some("needs `sasl.mechanism`")),
             ("SASL_SSL", "OAUTHBEARER", true, Some("token_provider")),
             ("SASL_SSL", "SCRAM-SHA-256", true, None),
         ];
         for (protocol, mechanism, has_openssl, wanted) in cases {
-            let config = KafkaConfig::new("127.0.0.1:1").set("security.protocol", protocol).set("sasl.mechanism", mechanism);
-            let checked = check(&config.admin_properties().unwrap(), |feature| feature == "ssl" && has_openssl);
+            let config = KafkaConfig::new("127.0.0.1:1")
+                .set("security.protocol", protocol)
+                .set("sasl.mechanism", mechanism);
+            let checked =
+                check(&config.admin_properties().unwrap(), |feature| feature == "ssl" && has_openssl);
             let message = checked.err().map(|error| error.to_string());
-            assert_eq!(message.as_ref().map(|message| wanted.is_some_and(|it| message.contains(it))), wanted.map(|_| true), "{message:?}");
+            assert_eq!(
+                message.as_ref().map(|message| wanted.is_some_and(|it| message.contains(it))),
+                wanted.map(|_| true),
+                "{message:?}"
+            );
         }
     }
 }

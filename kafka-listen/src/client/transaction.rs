@@ -72,7 +72,13 @@ impl Transactions<'_> {
         unsafe { check(c::rd_kafka_begin_transaction(self.0.ptr())) }
     }
 
-    pub(crate) fn send_offset(&self, group: &GroupMetadata, name: &TopicPartition, position: Position, timeout: Duration) -> Result<(), Setback> {
+    pub(crate) fn send_offset(
+        &self,
+        group: &GroupMetadata,
+        name: &TopicPartition,
+        position: Position,
+        timeout: Duration,
+    ) -> Result<(), Setback> {
         let topic = CString::new(name.topic.as_str()).expect("a topic that was read from has a legal name");
         // SAFETY: the list copies the name, and the call copies the list and the metadata.
         unsafe {
@@ -80,7 +86,12 @@ impl Transactions<'_> {
             let entry = c::rd_kafka_topic_partition_list_add(list, topic.as_ptr(), name.partition);
             (*entry).offset = position.offset;
             c::rd_kafka_topic_partition_set_leader_epoch(entry, position.epoch);
-            let error = c::rd_kafka_send_offsets_to_transaction(self.0.ptr(), list, group.0.as_ptr(), millis(timeout));
+            let error = c::rd_kafka_send_offsets_to_transaction(
+                self.0.ptr(),
+                list,
+                group.0.as_ptr(),
+                millis(timeout),
+            );
             c::rd_kafka_topic_partition_list_destroy(list);
             check(error)
         }
@@ -107,14 +118,19 @@ unsafe fn check(error: *mut c::rd_kafka_error_t) -> Result<(), Setback> {
     }
     // SAFETY: the caller vouches for it, and its text is copied before it is freed.
     unsafe {
-        let remedy = match (c::rd_kafka_error_txn_requires_abort(error), c::rd_kafka_error_is_retriable(error)) {
-            (0, 0) => Remedy::Discard,
-            (0, _) => Remedy::CallAgain,
-            _ => Remedy::Abort,
-        };
+        let remedy =
+            match (c::rd_kafka_error_txn_requires_abort(error), c::rd_kafka_error_is_retriable(error)) {
+                (0, 0) => Remedy::Discard,
+                (0, _) => Remedy::CallAgain,
+                _ => Remedy::Abort,
+            };
         let verdict = match c::rd_kafka_error_code(error).into() {
-            TransactionalIdAuthorizationFailed | ClusterAuthorizationFailed | GroupAuthorizationFailed
-            | InvalidTransactionTimeout | UnsupportedFeature | UnsupportedVersion => Verdict::Refused,
+            TransactionalIdAuthorizationFailed
+            | ClusterAuthorizationFailed
+            | GroupAuthorizationFailed
+            | InvalidTransactionTimeout
+            | UnsupportedFeature
+            | UnsupportedVersion => Verdict::Refused,
             Fenced | ProducerFenced | InvalidProducerEpoch => Verdict::Fenced,
             _ => Verdict::Open,
         };

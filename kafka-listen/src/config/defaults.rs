@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use tokio::runtime::Handle;
 
-use super::{KafkaConfig, Tokens};
 use super::catalog::Side;
 use super::properties::Properties;
 use super::value::{flag, number};
+use super::{KafkaConfig, Tokens};
 use crate::error::ConfigError;
 
 const MAX_IN_FLIGHT: &str = "max.in.flight.requests.per.connection";
@@ -92,10 +92,25 @@ impl KafkaConfig {
         let batch_size = properties.read("batch.size", number)?.unwrap_or(1_000_000_usize);
         properties.set("batch.size", batch_size.min(max_record_bytes).max(1));
         // A process that crashes holds readers of its partitions back for this long.
-        let transaction_timeout = Duration::from_millis(properties.read("transaction.timeout.ms", number::<u32>)?.unwrap_or(30_000).into());
-        let transaction_id_prefix = self.transaction_id_prefix.as_deref().or(properties.get("client.id")).unwrap_or_default().to_owned();
+        let transaction_timeout = Duration::from_millis(
+            properties.read("transaction.timeout.ms", number::<u32>)?.unwrap_or(30_000).into(),
+        );
+        let transaction_id_prefix = self
+            .transaction_id_prefix
+            .as_deref()
+            .or(properties.get("client.id"))
+            .unwrap_or_default()
+            .to_owned();
         let (line, max_transactions) = (self.line, self.max_transactions);
-        Ok(ProducerSettings { properties, max_record_bytes, queue, line, transaction_id_prefix, transaction_timeout, max_transactions })
+        Ok(ProducerSettings {
+            properties,
+            max_record_bytes,
+            queue,
+            line,
+            transaction_id_prefix,
+            transaction_timeout,
+            max_transactions,
+        })
     }
 
     pub(crate) fn admin_properties(&self) -> Result<Properties, ConfigError> {
@@ -115,7 +130,8 @@ impl KafkaConfig {
         users.remove("group.instance.id");
         check_consumer(&users)?;
         let group = self.listener_defaults.group.as_ref().and_then(|group| self.expand(group).ok());
-        let mut properties = consumer(&users, "replies", group.as_deref().unwrap_or("kafka-listen-replies"), 0);
+        let mut properties =
+            consumer(&users, "replies", group.as_deref().unwrap_or("kafka-listen-replies"), 0);
         properties.set_default("queued.max.messages.kbytes", PREFETCH_KIBIBYTES.div_ceil(partitions.max(1)));
         Ok(properties)
     }
@@ -127,7 +143,8 @@ impl KafkaConfig {
         if let Some(provider) = &self.provider {
             properties.set("sasl.mechanism", "OAUTHBEARER");
             properties.set_default("security.protocol", "sasl_ssl");
-            properties.tokens = Some(Tokens { provider: Arc::clone(provider), runtime: Handle::try_current().ok() });
+            properties.tokens =
+                Some(Tokens { provider: Arc::clone(provider), runtime: Handle::try_current().ok() });
         }
         properties
     }

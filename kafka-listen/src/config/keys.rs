@@ -9,7 +9,14 @@ use super::value::{duration, flag, number, size, suggestion};
 use super::{KafkaConfig, Override, jaas};
 
 /// The keys that are the library's own, and have no section.
-pub(super) const APP_KEYS: [&str; 6] = ["drain_timeout", "create_topics", "max_waiting_sends", "max_waiting_bytes", "transaction_id_prefix", "max_transactions"];
+pub(super) const APP_KEYS: [&str; 6] = [
+    "drain_timeout",
+    "create_topics",
+    "max_waiting_sends",
+    "max_waiting_bytes",
+    "transaction_id_prefix",
+    "max_transactions",
+];
 
 const SECTIONS: [&str; 6] = ["producer", "consumer", "listener", "listeners", "topics", "values"];
 
@@ -30,12 +37,14 @@ impl KafkaConfig {
             ("max_waiting_sends", "") => self.line.records = number(value)?,
             ("max_waiting_bytes", "") => self.line.bytes = size(value)? as u64,
             ("transaction_id_prefix", "") => self.transaction_id_prefix = Some(value.to_owned()),
-            ("max_transactions", "") => self.max_transactions = value.parse().map_err(|_| "takes a number from 1 to 65535")?,
+            ("max_transactions", "") => {
+                self.max_transactions = value.parse().map_err(|_| "takes a number from 1 to 65535")?
+            }
             ("values", name) if !name.is_empty() => {
                 drop(self.values.insert(name.to_owned(), value.to_owned()))
             }
             ("topics", rest) if !rest.is_empty() => self.apply_to_topic(rest, value)?,
-            ("listener", "topic" | "topics" | "pattern" | "partitions") => {
+            ("listener", "topic" | "topics" | "pattern" | "partitions" | "send_to") => {
                 return Err(
                     "cannot be a default for every listener; put it under `listeners.<id>`".to_owned()
                 );
@@ -76,7 +85,9 @@ impl KafkaConfig {
     }
 
     fn apply_property(&mut self, section: Side, name: &str, value: &str, origin: &Origin) -> Outcome {
-        if name == "sasl.jaas.config" && let Some(credentials) = jaas::credentials(value) {
+        if name == "sasl.jaas.config"
+            && let Some(credentials) = jaas::credentials(value)
+        {
             for (name, value) in credentials {
                 self.apply_property(section, name, &value, origin)?;
             }

@@ -20,8 +20,8 @@ mod value;
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::num::NonZeroU16;
-use std::sync::Arc;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use self::defaults::{LARGEST_RECORD, Load, ProducerSettings};
@@ -249,9 +249,9 @@ impl KafkaConfig {
             create_topics: true,
             line: Load { records: 400_000, bytes: 128 << 20 },
             transaction_id_prefix: None,
- max_transactions: const { NonZeroU16::new(32).unwrap() },
- provider: None,
-mistake: None,
+            max_transactions: const { NonZeroU16::new(32).unwrap() },
+            provider: None,
+            mistake: None,
         }
     }
 }

@@ -116,6 +116,7 @@ options! {
     prefetch_bytes: usize = size,
     stuck_after: Duration = duration,
     transactional: bool = flag,
+    send_to: String = owned,
 }
 
 fn owned(text: &str) -> Result<String, String> {

@@ -41,9 +41,15 @@ const REFUSED: &[(&str, &str)] = &[
         "interceptor.classes",
         "names Java classes; use `KafkaTemplate::with_interceptor` or `KafkaApp::interceptor`",
     ),
-    ("sasl.jaas.config", "is only read if it has just a user name and a password; set `sasl.username` and `sasl.password`, or use `KafkaConfig::token_provider`"),
+    (
+        "sasl.jaas.config",
+        "is only read if it has just a user name and a password; set `sasl.username` and `sasl.password`, or use `KafkaConfig::token_provider`",
+    ),
     ("ssl.truststore.", "is for Java; export the certificates as PEM and set `ssl.ca.location`"),
-    ("transactional.id", "is refused: each producer gets an id of its own; to say how those begin, set `transaction_id_prefix`"),
+    (
+        "transactional.id",
+        "is refused: each producer gets an id of its own; to say how those begin, set `transaction_id_prefix`",
+    ),
     ("enabled_events", "is refused: sends and rebalances depend on the events that the library picks"),
     ("log.queue", "is refused: the library passes librdkafka's log to `tracing` itself"),
     ("enable.partition.eof", "is refused: the library tracks the end of each partition itself"),

@@ -56,6 +56,7 @@ pub(crate) struct ListenerSettings {
     pub(crate) prefetch_bytes: usize,
     pub(crate) stuck_after: Duration,
     pub(crate) transactional: bool,
+    pub(crate) send_to: Option<TopicName>,
     /// The user's, for the app and for this listener.
     properties: Properties,
     id: String,
@@ -129,7 +130,7 @@ impl KafkaConfig {
         let group = options
             .group
             .ok_or("it has no group; write `group = \"…\"`, or set `group.id` in the configuration")?;
-        let dead_letter = options.dead_letter.map(|name| topic_name(&self.expand(&name)?)).transpose()?;
+        let topic = |name: Option<String>| name.map(|name| topic_name(&self.expand(&name)?)).transpose();
         let ordering = options.ordering.unwrap_or_default();
         let backoff = options.backoff.unwrap_or(Duration::from_millis(200));
         let mut properties = self.properties_for(Side::Consumer);
@@ -157,7 +158,7 @@ impl KafkaConfig {
             max_backoff: options.max_backoff.unwrap_or(backoff.max(Duration::from_secs(30))),
             retry_topics: options.retry_topics.unwrap_or_default(),
             on_failure: options.on_failure.unwrap_or_default(),
-            dead_letter,
+            dead_letter: topic(options.dead_letter)?,
             batch_max: options.batch_max.unwrap_or(500),
             batch_wait: options.batch_wait.unwrap_or_default(),
             max_unsettled: options.max_unsettled.unwrap_or(100_000),
@@ -165,7 +166,8 @@ impl KafkaConfig {
             prefetch_bytes: options.prefetch_bytes.unwrap_or(32 << 20),
             stuck_after: options.stuck_after.unwrap_or(Duration::from_secs(60)),
             transactional: options.transactional.unwrap_or_default(),
-properties,
+            send_to: topic(options.send_to)?,
+            properties,
             id: id.to_owned(),
         })
     }
@@ -246,7 +248,11 @@ fn check(settings: &ListenerSettings, can_time_out: bool) -> Result<(), String> 
             "`transactional` needs `ordering = partition`, because a transaction commits one offset for all before it",
         ),
         (
-            settings.transactional && settings.properties.get("isolation.level").is_some_and(|level| !level.eq_ignore_ascii_case("read_committed")),
+            settings.transactional
+                && settings
+                    .properties
+                    .get("isolation.level")
+                    .is_some_and(|level| !level.eq_ignore_ascii_case("read_committed")),
             "`transactional` needs `isolation.level=read_committed`",
         ),
         (delays.contains(&0), "each delay in `retry_topics` must be at least 1ms"),

@@ -286,27 +286,54 @@ fn derived_topic_names_are_legal_and_stay_apart() {
 #[test]
 fn a_jaas_entry_gives_the_user_name_and_the_password() {
     let module = "org.apache.kafka.common.security.scram.ScramLoginModule required";
-    let read = |options: &str| KafkaConfig::new(SERVERS).set("sasl.jaas.config", format!("{module} {options};"));
-    for options in [r#"username="ann" password="a \"b\" username=c;""#, r#"password = 'a "b" username=c;' username=ann"#] {
+    let read =
+        |options: &str| KafkaConfig::new(SERVERS).set("sasl.jaas.config", format!("{module} {options};"));
+    for options in
+        [r#"username="ann" password="a \"b\" username=c;""#, r#"password = 'a "b" username=c;' username=ann"#]
+    {
         let config = read(options);
-        assert_eq!(["sasl.username", "sasl.password"].map(|name| config.get(name)), [Some("ann"), Some(r#"a "b" username=c;"#)]);
+        assert_eq!(
+            ["sasl.username", "sasl.password"].map(|name| config.get(name)),
+            [Some("ann"), Some(r#"a "b" username=c;"#)]
+        );
     }
-    assert_says(read("username=a password=b tokenauth=true").validate(), &["`sasl.jaas.config`", "`sasl.username`"]);
+    assert_says(
+        read("username=a password=b tokenauth=true").validate(),
+        &["`sasl.jaas.config`", "`sasl.username`"],
+    );
 }
 
 #[test]
 fn a_key_that_lacks_its_line_continuations_is_not_echoed() {
-    let error = from_text("a.properties", "ssl.key.pem=-----BEGIN PRIVATE KEY-----\nhunter2\n-----END PRIVATE KEY-----").unwrap_err();
-    assert!(error.to_string().contains("`ssl.key.pem` is cut short") && !format!("{error:?}").contains("hunter2"), "{error}");
+    let error = from_text(
+        "a.properties",
+        "ssl.key.pem=-----BEGIN PRIVATE KEY-----\nhunter2\n-----END PRIVATE KEY-----",
+    )
+    .unwrap_err();
+    assert!(
+        error.to_string().contains("`ssl.key.pem` is cut short") && !format!("{error:?}").contains("hunter2"),
+        "{error}"
+    );
 }
 
 #[test]
 fn a_transactional_producer_is_idempotent_and_fits_its_timeouts_to_the_transaction() {
-    let config = KafkaConfig::new(SERVERS).set("acks", 1).set("client.id", "shop").set("socket.timeout.ms", 1_000);
+    let config =
+        KafkaConfig::new(SERVERS).set("acks", 1).set("client.id", "shop").set("socket.timeout.ms", 1_000);
     let settings = config.producer_settings().unwrap().transactional("shop-1").unwrap();
-    let read = ["acks", "enable.idempotence", "delivery.timeout.ms", "socket.timeout.ms"].map(|name| settings.properties.get(name));
-    assert_eq!((read, &*settings.transaction_id_prefix), ([Some("all"), Some("true"), None, Some("1000")], "shop"));
+    let read = ["acks", "enable.idempotence", "delivery.timeout.ms", "socket.timeout.ms"]
+        .map(|name| settings.properties.get(name));
+    assert_eq!(
+        (read, &*settings.transaction_id_prefix),
+        ([Some("all"), Some("true"), None, Some("1000")], "shop")
+    );
 
-    assert_says(listener(&config, &[("transactional", "true"), ("ordering", "key")]), &["`ordering = partition`"]);
-    assert_says(listener(&config.set("isolation.level", "read_uncommitted"), &[("transactional", "true")]), &["read_committed"]);
+    assert_says(
+        listener(&config, &[("transactional", "true"), ("ordering", "key")]),
+        &["`ordering = partition`"],
+    );
+    assert_says(
+        listener(&config.set("isolation.level", "read_uncommitted"), &[("transactional", "true")]),
+        &["read_committed"],
+    );
 }

@@ -27,7 +27,11 @@ impl BearerToken {
     /// A token that is good for `lifetime` from now: the `access_token` and `expires_in` of an OAuth answer.
     pub fn new(value: impl Into<String>, lifetime: Duration) -> Self {
         const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
-        Self { value: value.into(), expires_at: SystemTime::now() + lifetime.min(LONGEST), extensions: Vec::new() }
+        Self {
+            value: value.into(),
+            expires_at: SystemTime::now() + lifetime.min(LONGEST),
+            extensions: Vec::new(),
+        }
     }
 
     /// Adds a SASL extension, such as `logicalCluster`.
@@ -67,10 +71,14 @@ impl Tokens {
         }
         let provider = Arc::clone(&self.provider);
         // A task of its own, so that a panic is an error.
-        let fetched = tokio::spawn(async move { tokio::time::timeout(PROVIDER_TIMEOUT, (provider.fetch)()).await }).await;
+        let fetched =
+            tokio::spawn(async move { tokio::time::timeout(PROVIDER_TIMEOUT, (provider.fetch)()).await })
+                .await;
         let token = match fetched {
             Ok(Ok(answer)) => answer.map_err(|error| format!("the token provider failed: {error}"))?,
-            Ok(Err(_)) => return Err(format!("the token provider gave no answer within {PROVIDER_TIMEOUT:?}")),
+            Ok(Err(_)) => {
+                return Err(format!("the token provider gave no answer within {PROVIDER_TIMEOUT:?}"));
+            }
             Err(_) => return Err("the token provider panicked".to_owned()),
         };
         let now = SystemTime::now();

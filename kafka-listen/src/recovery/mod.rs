@@ -74,7 +74,9 @@ impl Recovery {
         &self,
         record: RawRecord<'_>,
         hop: usize,
-        attempts_made: u32, failure: &Failure) -> Copied {
+        attempts_made: u32,
+        failure: &Failure,
+    ) -> Copied {
         let (origin, delay, now) =
             (Origin::of(record, hop > 0), self.settings.retry_topics[hop], SystemTime::now());
         let next =
@@ -86,10 +88,7 @@ impl Recovery {
     }
 
     /// Copies `record`, which has been through `hops` retry topics, to the dead-letter topic of its first topic.
-    pub(crate) async fn dead_letter(
-        &self,
-        record: RawRecord<'_>,
-        hops: usize, failure: &Failure) -> Copied {
+    pub(crate) async fn dead_letter(&self, record: RawRecord<'_>, hops: usize, failure: &Failure) -> Copied {
         let origin = Origin::of(record, hops > 0);
         let target = Target {
             name: &self.settings.dead_letter_topic(&origin.topic),
@@ -105,7 +104,8 @@ impl Recovery {
         record: RawRecord<'_>,
         partition: i32,
         target: Target<'_>,
-        headers: impl Fn(Detail) -> Headers) -> Copied {
+        headers: impl Fn(Detail) -> Headers,
+    ) -> Copied {
         let partitions = self.topics.ensure(target).await?;
         let (key, value) = (record.key(), record.value());
         let partition = Some(partition).filter(|partition| (0..partitions).contains(partition));
@@ -119,7 +119,8 @@ impl Recovery {
         };
 
         let template = self.template.companion("copies", || self.copying_config()).await?;
-        let (mut result, mut partition) = (self.send(&template, copy(partition, Detail::Full)).await, partition);
+        let (mut result, mut partition) =
+            (self.send(&template, copy(partition, Detail::Full)).await, partition);
         if matches!(result, Err(Error::Send(SendError::UnknownPartition { .. }))) {
             // The producer has not heard yet that the topic has grown.
             partition = None;
@@ -135,9 +136,17 @@ impl Recovery {
         result.inspect_err(|_| self.topics.forget(target.name))
     }
 
-    async fn send(&self, template: &KafkaTemplate, copy: ProducerRecord<Option<&[u8]>, Option<&[u8]>>) -> Copied {
+    async fn send(
+        &self,
+        template: &KafkaTemplate,
+        copy: ProducerRecord<Option<&[u8]>, Option<&[u8]>>,
+    ) -> Copied {
         let transaction = if self.settings.transactional { Some(template.begin().await?) } else { None };
-        transaction.as_ref().map_or_else(|| template.clone(), Transaction::template).send_record(copy).await?;
+        transaction
+            .as_ref()
+            .map_or_else(|| template.clone(), Transaction::template)
+            .send_record(copy)
+            .await?;
         Ok(transaction)
     }
 

@@ -87,14 +87,20 @@ impl Requester {
     }
 
     /// Like [`new`](Self::new), and sends through `template`. An app's template also lends its state to the codecs.
-    pub async fn with_template(template: KafkaTemplate, config: &KafkaConfig, reply_topic: impl Into<TopicName>) -> Result<Self, Error> {
+    pub async fn with_template(
+        template: KafkaTemplate,
+        config: &KafkaConfig,
+        reply_topic: impl Into<TopicName>,
+    ) -> Result<Self, Error> {
         let (topic, admin) = (reply_topic.into(), Admin::connect(config).await?);
         let partitions = admin.partitions_of(&NewTopic::new(&topic), config.creates_topics()).await?;
         let names: Vec<_> = (0..partitions).map(|partition| TopicPartition::new(&topic, partition)).collect();
         // Fixed before any request is sent, so that no reply can come too early to be seen.
         let ends = admin.offsets(&names, OffsetSpec::Latest).await?;
-        let replies = Replies::start(config.reply_properties(names.len())?, ends.into_iter().collect()).await?;
-        let shared = Shared { topic, partitions, replies, instance: unique_number(), requests: AtomicU64::new(0) };
+        let replies =
+            Replies::start(config.reply_properties(names.len())?, ends.into_iter().collect()).await?;
+        let shared =
+            Shared { topic, partitions, replies, instance: unique_number(), requests: AtomicU64::new(0) };
         Ok(Self { template, timeout: DEFAULT_TIMEOUT, shared: Arc::new(shared) })
     }
 
@@ -105,15 +111,23 @@ impl Requester {
     }
 
     /// Sends `value` to `topic`, and returns the value of the first reply.
-    pub async fn request<Reply: Decode>(&self, topic: impl AsRef<str>, value: impl Encode) -> Result<Reply, RequestError> {
+    pub async fn request<Reply: Decode>(
+        &self,
+        topic: impl AsRef<str>,
+        value: impl Encode,
+    ) -> Result<Reply, RequestError> {
         let record = ProducerRecord::new(topic.as_ref(), value);
         self.request_record(record).await.map(ConsumerRecord::into_value)
     }
 
     /// Sends a record, which can also have a key and headers, and returns the whole of the first reply.
-    pub async fn request_record<Reply: Decode>(&self, mut record: ProducerRecord<impl Encode, impl Encode>) -> Result<ConsumerRecord<Reply>, RequestError> {
+    pub async fn request_record<Reply: Decode>(
+        &self,
+        mut record: ProducerRecord<impl Encode, impl Encode>,
+    ) -> Result<ConsumerRecord<Reply>, RequestError> {
         let Shared { topic: reply_topic, partitions, replies, instance, requests } = &*self.shared;
-        let id: CorrelationId = (u128::from(*instance) << 64 | u128::from(requests.fetch_add(1, Relaxed))).to_be_bytes();
+        let id: CorrelationId =
+            (u128::from(*instance) << 64 | u128::from(requests.fetch_add(1, Relaxed))).to_be_bytes();
         record.headers.insert(CORRELATION_ID, id);
         record.headers.insert(REPLY_TOPIC, reply_topic.as_str());
         // Keeps replies off any partition that is added later, and so is not read.
@@ -131,13 +145,17 @@ impl Requester {
         let timed_out = |_| RequestError::TimedOut { topic, timeout: self.timeout, cause: replies.trouble() };
         let reply = tokio::time::timeout(self.timeout, answered).await.map_err(timed_out)??;
         let reply = reply.get(0);
-        let value = DecodeContext::of(reply, Part::Value, self.template.states()).decode(reply.value()).await?;
+        let value =
+            DecodeContext::of(reply, Part::Value, self.template.states()).decode(reply.value()).await?;
         Ok(ConsumerRecord::decoded(reply, value))
     }
 }
 
 impl fmt::Debug for Requester {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Requester").field("reply_topic", &self.shared.topic).field("timeout", &self.timeout).finish_non_exhaustive()
+        f.debug_struct("Requester")
+            .field("reply_topic", &self.shared.topic)
+            .field("timeout", &self.timeout)
+            .finish_non_exhaustive()
     }
 }

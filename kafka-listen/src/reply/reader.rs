@@ -41,11 +41,18 @@ pub(super) struct Claim<'a> {
 
 impl Replies {
     /// Reads each partition from its offset, outside any group.
-    pub(super) async fn start(properties: Properties, starts: Vec<(TopicPartition, i64)>) -> Result<Arc<Self>, Error> {
+    pub(super) async fn start(
+        properties: Properties,
+        starts: Vec<(TopicPartition, i64)>,
+    ) -> Result<Arc<Self>, Error> {
         let (started, answer) = oneshot::channel();
         spawn("kafka-replies", move || match Reader::new(properties, &starts) {
             Ok(reader) => {
-                let replies = Arc::new(Self { waiting: Mutex::default(), trouble: Mutex::default(), reader: thread::current() });
+                let replies = Arc::new(Self {
+                    waiting: Mutex::default(),
+                    trouble: Mutex::default(),
+                    reader: thread::current(),
+                });
                 let weak = Arc::downgrade(&replies);
                 drop(started.send(Ok(replies)));
                 reader.run(&weak);
@@ -71,7 +78,15 @@ impl Replies {
         if let Some(request) = id.and_then(|id| self.waiting.lock().remove(&id)) {
             // A copy, so that a reply that is kept does not keep its neighbours.
             let mut copy = ChunkBuilder::with_capacity(record.topic().clone(), record.partition(), 1, 0);
-            copy.push(record.offset(), record.timestamp(), record.timestamp_type(), record.leader_epoch(), record.key(), record.value(), record.headers());
+            copy.push(
+                record.offset(),
+                record.timestamp(),
+                record.timestamp_type(),
+                record.leader_epoch(),
+                record.key(),
+                record.value(),
+                record.headers(),
+            );
             drop(request.send(copy.finish()));
         }
     }
@@ -111,8 +126,15 @@ impl Reader {
         let consumer = Consumer::new(properties, wake())?;
         let names: Vec<_> = starts.iter().map(|(name, _)| name.clone()).collect();
         let queues = names.iter().map(|name| consumer.open_queue(name, wake())).collect();
-        let positions: Vec<_> = starts.iter().map(|(name, offset)| (name.clone(), Some(Position::without_epoch(*offset)))).collect();
-        let refusal = |trouble: Trouble| Error::Admin { action: "read replies".to_owned(), reason: trouble.message, retriable: false };
+        let positions: Vec<_> = starts
+            .iter()
+            .map(|(name, offset)| (name.clone(), Some(Position::without_epoch(*offset))))
+            .collect();
+        let refusal = |trouble: Trouble| Error::Admin {
+            action: "read replies".to_owned(),
+            reason: trouble.message,
+            retriable: false,
+        };
         consumer.assign(&positions, true).map_err(refusal)?;
         Ok(Self { queues, names, consumer })
     }
@@ -143,7 +165,8 @@ impl Reader {
             match event {
                 ConsumerEvent::Trouble(trouble) => replies.note(trouble),
                 ConsumerEvent::TopicIdChanged => {
-                    let starts: Vec<_> = self.names.iter().map(|name| (name.clone(), Position::without_epoch(0))).collect();
+                    let starts: Vec<_> =
+                        self.names.iter().map(|name| (name.clone(), Position::without_epoch(0))).collect();
                     self.consumer.seek(&starts);
                 }
                 _ => {}

@@ -77,7 +77,7 @@ impl SendProbe {
         }
         let (topic, partition) = (record.topic.clone(), record.partition.unwrap_or(0));
         let timestamp = record.timestamp.unwrap_or_else(|| crate::client::epoch_millis(SystemTime::now()));
-        
+
         let next = fake.next_offsets.entry((topic.clone(), partition)).or_default();
         *next += 1;
         Ok(SendResult { topic, partition, offset: *next - 1, timestamp })

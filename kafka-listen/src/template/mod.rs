@@ -29,10 +29,10 @@ use self::hooks::Hooks;
 pub use self::hooks::SendInterceptor;
 use self::pipeline::Owner;
 use self::pool::Pool;
-use self::transaction::Membership;
-pub(crate) use self::transaction::Transaction;
 pub(crate) use self::scope::SendScope;
 use self::submit::Envelope;
+use self::transaction::Membership;
+pub(crate) use self::transaction::Transaction;
 use crate::codec::{Encode, States, Tombstone};
 use crate::config::KafkaConfig;
 use crate::error::{Error, Unfinished, Unsent};
@@ -255,7 +255,8 @@ impl KafkaTemplate {
         if self.family.transaction.is_some() {
             return Vec::new();
         }
-        let companions: Vec<Self> = self.family.companions.lock().values().filter_map(|companion| companion.get().cloned()).collect();
+        let companions: Vec<Self> =
+            self.family.companions.lock().values().filter_map(|companion| companion.get().cloned()).collect();
         let families = || companions.iter().chain([self]).map(|template| &template.family);
         for family in families() {
             match &family.destination {
@@ -279,7 +280,10 @@ impl KafkaTemplate {
             family: Arc::new(Family {
                 destination,
                 hooks: Hooks::default(),
-                drain_timeout, pool, transaction: None, companions: Arc::default(),
+                drain_timeout,
+                pool,
+                transaction: None,
+                companions: Arc::default(),
             }),
             scope: None,
         }

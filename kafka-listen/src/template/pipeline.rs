@@ -43,7 +43,6 @@ pub(super) struct Gate {
     /// `None` once the reporter has ended.
     pub(super) sender: Option<Sender<Pending>>,
     pub(super) phase: Phase,
-    
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -75,11 +74,11 @@ impl Owner {
         let ledger = Ledger::new(settings.queue, settings.line);
         let gate =
             Mutex::new(Gate { ledger, sender: Some(Sender::new(Arc::clone(&producer))), phase: Phase::Open });
- let owner = Self(Arc::new(Pipeline {
+        let owner = Self(Arc::new(Pipeline {
             settings,
             gate,
             callbacks: Callbacks::default(),
-first_failure: Mutex::default(),
+            first_failure: Mutex::default(),
             closed: watch::Sender::new(None),
         }));
         let [for_reports, for_callbacks] = [Arc::clone(&owner.0), Arc::clone(&owner.0)];

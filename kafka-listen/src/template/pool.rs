@@ -50,11 +50,21 @@ impl Pool {
     pub(super) fn new(settings: ProducerSettings) -> Self {
         let stem = format!("{}-{:016x}", settings.transaction_id_prefix, unique_number());
         let turns = Arc::new(Semaphore::new(usize::from(settings.max_transactions.get())));
-        Self { settings, stem, made: AtomicU64::new(0), turns, stock: Mutex::default(), returned: Condvar::new() }
+        Self {
+            settings,
+            stem,
+            made: AtomicU64::new(0),
+            turns,
+            stock: Mutex::default(),
+            returned: Condvar::new(),
+        }
     }
 
     /// Begins a transaction, and makes its owner with `keep`. That happens even if this future has been dropped.
-    pub(super) async fn lend<T: Send + 'static>(self: &Arc<Self>, keep: impl FnOnce(Loan) -> T + Send + 'static) -> Result<T, Error> {
+    pub(super) async fn lend<T: Send + 'static>(
+        self: &Arc<Self>,
+        keep: impl FnOnce(Loan) -> T + Send + 'static,
+    ) -> Result<T, Error> {
         let turn = Arc::clone(&self.turns).acquire_owned().await.map_err(|_| closed())?;
         let (pool, runtime, turn) = (Arc::clone(self), Handle::try_current().ok(), Arc::new(turn));
         on_thread(move |_| {
@@ -71,7 +81,9 @@ impl Pool {
             let loan = pool.book(owner, &turn)?;
             let begun = loan.call(INIT_TIMEOUT, |calls, step| calls.init(step));
             let begun = begun.and_then(|()| loan.call(Duration::ZERO, |calls, _| calls.begin()));
-            begun.map_err(|setback| uncommitted(Setback { reason: format!("`{id}` cannot begin: {}", setback.reason), ..setback }))?;
+            begun.map_err(|setback| {
+                uncommitted(Setback { reason: format!("`{id}` cannot begin: {}", setback.reason), ..setback })
+            })?;
             Ok(keep(loan))
         })
         .await
@@ -82,7 +94,9 @@ impl Pool {
         self.turns.close();
         if self.stock.lock().lent > 0 {
             let pool = Arc::clone(self);
-            let wait = move |_: &dyn Fn() -> bool| Ok(pool.returned.wait_while_until(&mut pool.stock.lock(), |stock| stock.lent > 0, deadline));
+            let wait = move |_: &dyn Fn() -> bool| {
+                Ok(pool.returned.wait_while_until(&mut pool.stock.lock(), |stock| stock.lent > 0, deadline))
+            };
             drop(on_thread(wait).await);
         }
         let all = std::mem::take(&mut self.stock.lock().all);
@@ -106,14 +120,24 @@ impl Pool {
 
 impl Loan {
     /// Makes a call, and resumes it until it has an answer, `patience` has passed or the producer is closed.
-    pub(super) fn call(&self, patience: Duration, call: impl Fn(&Transactions<'_>, Duration) -> Result<(), Setback>) -> Result<(), Setback> {
+    pub(super) fn call(
+        &self,
+        patience: Duration,
+        call: impl Fn(&Transactions<'_>, Duration) -> Result<(), Setback>,
+    ) -> Result<(), Setback> {
         let started = Instant::now();
         loop {
             let Some(producer) = self.owner.0.producer_while_open() else {
-                return Err(Setback { remedy: Remedy::Discard, verdict: Verdict::Open, reason: CLOSED.to_owned() });
+                return Err(Setback {
+                    remedy: Remedy::Discard,
+                    verdict: Verdict::Open,
+                    reason: CLOSED.to_owned(),
+                });
             };
             match call(&producer.transactions(), STEP) {
-                Err(Setback { remedy: Remedy::CallAgain, .. }) if started.elapsed() < patience => std::thread::sleep(STEP / 100),
+                Err(Setback { remedy: Remedy::CallAgain, .. }) if started.elapsed() < patience => {
+                    std::thread::sleep(STEP / 100)
+                }
                 result => return result,
             }
         }
@@ -147,7 +171,9 @@ fn closed() -> Error {
 pub(super) fn uncommitted(Setback { verdict, reason, .. }: Setback) -> TransactionError {
     match verdict {
         Verdict::Refused => TransactionError::Refused(reason),
-        Verdict::Fenced => TransactionError::Aborted(format!("it was open for longer than `transaction.timeout.ms`: {reason}")),
+        Verdict::Fenced => TransactionError::Aborted(format!(
+            "it was open for longer than `transaction.timeout.ms`: {reason}"
+        )),
         Verdict::Open => TransactionError::Aborted(reason),
     }
 }

@@ -88,7 +88,7 @@ impl Reporter<'_> {
         }
 
         let mut gate = self.pipeline.gate.lock();
-gate.ledger.release(&self.places);
+        gate.ledger.release(&self.places);
         self.places.clear();
         if let (Some((topic, count)), Some(sender)) = (reported, &mut gate.sender) {
             sender.note_reported(&topic, count);
@@ -102,7 +102,9 @@ gate.ledger.release(&self.places);
     /// Does what is due. Returns how long to wait for the next report, or `None` when the work is over.
     fn look_round(&mut self) -> Option<Duration> {
         // A transactional producer that has failed is for its pool to discard.
-if !self.has_failed && !self.producer.is_transactional() && let Some(reason) = self.producer.fatal_error()
+        if !self.has_failed
+            && !self.producer.is_transactional()
+            && let Some(reason) = self.producer.fatal_error()
         {
             tracing::error!(
                 reason,

@@ -99,7 +99,10 @@ fn send_all_goes_on_past_a_failure_and_says_which() {
     assert!(error.to_string().starts_with("1 of 3 records"), "{error}");
 }
 
-fn transact(template: &KafkaTemplate, work: impl AsyncFnOnce(KafkaTemplate) -> Result<(), Error>) -> Result<(), Error> {
+fn transact(
+    template: &KafkaTemplate,
+    work: impl AsyncFnOnce(KafkaTemplate) -> Result<(), Error>,
+) -> Result<(), Error> {
     pollster::block_on(template.transaction(|tx| work(tx)))
 }
 

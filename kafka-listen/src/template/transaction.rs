@@ -176,24 +176,32 @@ impl Drop for Transaction {
 
 fn commit(loan: Loan, progress: Option<&Progress>) -> Result<(), TransactionError> {
     let patience = patience(&loan);
-    let offset = |(group, name, position): &Progress| loan.call(patience, |calls, step| calls.send_offset(group, name, *position, step));
-    let (mut setback, was_asked_for) = match progress.map_or(Ok(()), offset).map(|()| loan.call(patience, |calls, step| calls.commit(step))) {
-        Ok(Ok(())) => {
-            loan.give_back();
-            return Ok(());
-        }
-        Ok(Err(setback)) => (setback, true),
-        Err(setback) => (setback, false),
+    let offset = |(group, name, position): &Progress| {
+        loan.call(patience, |calls, step| calls.send_offset(group, name, *position, step))
     };
+    let (mut setback, was_asked_for) =
+        match progress.map_or(Ok(()), offset).map(|()| loan.call(patience, |calls, step| calls.commit(step)))
+        {
+            Ok(Ok(())) => {
+                loan.give_back();
+                return Ok(());
+            }
+            Ok(Err(setback)) => (setback, true),
+            Err(setback) => (setback, false),
+        };
     if setback.remedy == Remedy::Abort {
         // librdkafka only counts the sends that failed.
         let first_failure = loan.owner.0.first_failure.lock().take();
-        setback.reason = first_failure.filter(|_| setback.verdict == Verdict::Open).map_or(setback.reason, |error| error.to_string());
+        setback.reason = first_failure
+            .filter(|_| setback.verdict == Verdict::Open)
+            .map_or(setback.reason, |error| error.to_string());
         abort(loan);
         return Err(uncommitted(setback));
     }
     match setback {
-        Setback { verdict: Verdict::Open, reason, .. } if was_asked_for => Err(TransactionError::InDoubt(reason)),
+        Setback { verdict: Verdict::Open, reason, .. } if was_asked_for => {
+            Err(TransactionError::InDoubt(reason))
+        }
         setback => Err(uncommitted(setback)),
     }
 }
@@ -201,7 +209,9 @@ fn commit(loan: Loan, progress: Option<&Progress>) -> Result<(), TransactionErro
 fn abort(loan: Loan) {
     match loan.call(patience(&loan), |calls, step| calls.abort(step)) {
         Ok(()) => loan.give_back(),
-        Err(Setback { reason, .. }) => tracing::warn!(reason, "cannot abort a transaction; the broker will when it times out"),
+        Err(Setback { reason, .. }) => {
+            tracing::warn!(reason, "cannot abort a transaction; the broker will when it times out")
+        }
     }
 }
 

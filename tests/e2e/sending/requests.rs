@@ -12,9 +12,13 @@ const PATIENT: Duration = Duration::from_secs(60);
 async fn answer(request: ConsumerRecord<String>, template: KafkaTemplate) {
     let header = |name| request.headers().get(name).unwrap();
     let partition = i32::from_be_bytes(header("kafka_replyPartition").try_into().unwrap());
-    for text in [request.value().as_str(), "a second reply"].into_iter().filter(|_| request.value() != "ignore me") {
+    for text in
+        [request.value().as_str(), "a second reply"].into_iter().filter(|_| request.value() != "ignore me")
+    {
         let reply = ProducerRecord::new(str::from_utf8(header("kafka_replyTopic")).unwrap(), text);
-        template.send_record(reply.partition(partition).header("kafka_correlationId", header("kafka_correlationId")));
+        template.send_record(
+            reply.partition(partition).header("kafka_correlationId", header("kafka_correlationId")),
+        );
     }
 }
 
@@ -34,7 +38,9 @@ async fn instances_that_share_a_reply_topic_each_get_their_own_replies() {
         let requester = Requester::new(&kafka.config(), &replies).await.unwrap().with_timeout(PATIENT);
         for number in instance * 100..(instance + 1) * 100 {
             let (requester, topic) = (requester.clone(), topic.clone());
-            requests.spawn(async move { requester.request::<Text<u32>>(topic, Text(number)).await.unwrap().0 == number });
+            requests.spawn(async move {
+                requester.request::<Text<u32>>(topic, Text(number)).await.unwrap().0 == number
+            });
         }
     }
     assert_eq!(wait::within("the replies", requests.join_all()).await, [true; 300]);
@@ -46,14 +52,19 @@ async fn a_request_that_fails_says_how_and_the_next_one_works() {
     let ((kafka, topic, app), replies) = (start().await, unique("replies"));
     let error = Requester::new(&kafka.config().set("create_topics", false), &replies).await.unwrap_err();
     assert!(error.to_string().contains(&replies), "{error}");
-    let requester = Requester::with_template(app.template(), &kafka.config(), &replies).await.unwrap().with_timeout(PATIENT);
+    let requester = Requester::with_template(app.template(), &kafka.config(), &replies)
+        .await
+        .unwrap()
+        .with_timeout(PATIENT);
 
-    let unanswered = requester.with_timeout(Duration::from_millis(50)).request::<String>(&topic, "ignore me").await;
+    let unanswered =
+        requester.with_timeout(Duration::from_millis(50)).request::<String>(&topic, "ignore me").await;
     assert!(matches!(unanswered, Err(RequestError::TimedOut { .. })), "{unanswered:?}");
     assert!(matches!(requester.request::<String>("not a topic", "v").await, Err(RequestError::Send(_))));
     assert!(matches!(requester.request::<Json<u8>>(&topic, "text").await, Err(RequestError::Decode(_))));
 
-    let reply = requester.request_record::<String>(ProducerRecord::new(&topic, "hello").key("k")).await.unwrap();
+    let reply =
+        requester.request_record::<String>(ProducerRecord::new(&topic, "hello").key("k")).await.unwrap();
     assert_eq!((reply.topic().as_str(), reply.value().as_str()), (replies.as_str(), "hello"));
     app.shutdown().await.unwrap();
 }

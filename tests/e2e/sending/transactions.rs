@@ -17,7 +17,8 @@ async fn committed(kafka: &Kafka, topic: &str) -> Vec<String> {
     let seen: Arc<Mutex<Vec<String>>> = Arc::default();
     let log = Arc::clone(&seen);
     let reader = Listener::builder("reader").topic(topic).group(unique("reader")).partitions([0]);
-    let app = KafkaApp::new(kafka.config()).listener(reader.blocking_handler(move |text: String| log.lock().push(text)));
+    let app = KafkaApp::new(kafka.config())
+        .listener(reader.blocking_handler(move |text: String| log.lock().push(text)));
     let _app = app.start().await.unwrap();
     wait::until_async("the end of the topic", || seen.lock().pop_if(|text| text == END).is_some()).await;
     seen.lock().clone()
@@ -34,7 +35,8 @@ async fn it_commits_on_ok_and_aborts_on_an_error_a_panic_or_cancellation() {
     let template = KafkaTemplate::new(&kafka.config().set("max_transactions", 1)).await.unwrap();
     commit(&template, &topic, "first").await.unwrap();
     for ending in ["error", "panic", "cancellation"] {
-        let (template, topic, (written, is_written)) = (template.clone(), topic.clone(), tokio::sync::oneshot::channel());
+        let (template, topic, (written, is_written)) =
+            (template.clone(), topic.clone(), tokio::sync::oneshot::channel());
         let work = async move |tx: KafkaTemplate| {
             written.send(tx.send(topic, ending).await?).unwrap();
             match ending {
@@ -63,9 +65,13 @@ async fn it_commits_on_ok_and_aborts_on_an_error_a_panic_or_cancellation() {
 async fn a_send_that_fails_aborts_it_and_is_named() {
     let (kafka, topic, template) = start(1).await;
     let small = kafka.topic_with("small", 1, &[("max.message.bytes", "1000")]);
-    let both = async |tx: KafkaTemplate| Ok(drop([tx.send(&topic, "aborted"), tx.send(&small, vec![0; 5_000])]));
+    let both =
+        async |tx: KafkaTemplate| Ok(drop([tx.send(&topic, "aborted"), tx.send(&small, vec![0; 5_000])]));
     let error: Error = template.transaction(both).await.unwrap_err();
-    assert!(matches!(&error, Error::Transaction(TransactionError::Aborted(why)) if why.contains(&small)), "{error}");
+    assert!(
+        matches!(&error, Error::Transaction(TransactionError::Aborted(why)) if why.contains(&small)),
+        "{error}"
+    );
 
     commit(&template, &topic, "next").await.unwrap();
     assert_eq!(committed(&kafka, &topic).await, ["next"]);
@@ -77,7 +83,8 @@ async fn transactions_of_several_instances_run_side_by_side() {
     let instances = [first, KafkaTemplate::new(&kafka.config()).await.unwrap()];
     let (all_open, mut tasks) = (Arc::new(tokio::sync::Barrier::new(4)), tokio::task::JoinSet::new());
     for number in 0..4 {
-        let (template, topic, all_open) = (instances[number % 2].clone(), topic.clone(), Arc::clone(&all_open));
+        let (template, topic, all_open) =
+            (instances[number % 2].clone(), topic.clone(), Arc::clone(&all_open));
         let work = async move |tx: KafkaTemplate| {
             tx.send(topic, Text(number)).await?;
             all_open.wait().await;
@@ -110,7 +117,11 @@ async fn a_close_lets_an_open_transaction_end_and_refuses_the_next() {
 #[tokio::test]
 async fn a_timeout_that_the_cluster_does_not_allow_is_a_refusal() {
     let (kafka, topic, _) = start(1).await;
-    let template = KafkaTemplate::new(&kafka.config().set("transaction.timeout.ms", 86_400_000)).await.unwrap();
+    let template =
+        KafkaTemplate::new(&kafka.config().set("transaction.timeout.ms", 86_400_000)).await.unwrap();
     let error = commit(&template, &topic, "v").await.unwrap_err();
-    assert!(matches!(&error, Error::Transaction(TransactionError::Refused(why)) if why.contains("timeout")), "{error}");
+    assert!(
+        matches!(&error, Error::Transaction(TransactionError::Refused(why)) if why.contains("timeout")),
+        "{error}"
+    );
 }

@@ -9,7 +9,11 @@ use support::wait;
 use super::{IN_SYNC_TIMEOUT, start};
 
 /// Sends one record in a transaction, and has `trouble` strike before the commit.
-async fn commit_after(template: &KafkaTemplate, topic: &str, trouble: impl FnOnce()) -> Result<(), TransactionError> {
+async fn commit_after(
+    template: &KafkaTemplate,
+    topic: &str,
+    trouble: impl FnOnce(),
+) -> Result<(), TransactionError> {
     let work = async |tx: KafkaTemplate| {
         tx.send(topic, "v").await?;
         trouble();
@@ -44,7 +48,10 @@ async fn one_that_has_timed_out_is_aborted_and_the_next_gets_a_new_producer() {
         wait::equal("the abort marker", 3, || kafka.end_offset(&topic, 0));
     };
     let error = commit_after(&template, &topic, time_out).await.unwrap_err();
-    assert!(matches!(&error, TransactionError::Aborted(why) if why.contains("transaction.timeout.ms")), "{error}");
+    assert!(
+        matches!(&error, TransactionError::Aborted(why) if why.contains("transaction.timeout.ms")),
+        "{error}"
+    );
     commit_after(&template, &topic, || ()).await.unwrap();
 }
 
