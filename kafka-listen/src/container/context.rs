@@ -28,6 +28,12 @@ use crate::template::KafkaTemplate;
 /// A due time that lies this far beyond the longest delay comes from a wrong clock, and is ignored.
 const CLOCK_SKEW: Duration = Duration::from_secs(3600);
 
+/// The most records of a handler that takes one at a time. A failure can make all of them come again.
+const RECORDS_PER_TRANSACTION: usize = 5000;
+
+/// The default concurrency of a transactional listener. Each open transaction needs a producer to itself.
+const OPEN_TRANSACTIONS: usize = 8;
+
 /// What an app gives each of its listeners.
 pub(crate) struct Services {
     pub(crate) config: Arc<KafkaConfig>,
@@ -108,7 +114,11 @@ impl Context {
         let settings = &self.settings;
         Rules {
             ordering: settings.ordering,
-            batch: self.handler.needs().batch.then_some((settings.batch_max, settings.batch_wait)),
+            batch: match (self.handler.needs().batch, settings.transactional) {
+ (true, _) => Some((settings.batch_max, settings.batch_wait)),
+ (false, true) => Some((RECORDS_PER_TRANSACTION, Duration::ZERO)),
+ (false, false) => None,
+ },
             retry: RetryRules {
                 attempts: settings.attempts,
                 backoff: settings.backoff,
@@ -126,8 +136,8 @@ impl Context {
 
     /// The most handler calls at once. Under partition order, the lanes keep it to one a partition.
     pub(super) fn concurrency(&self) -> usize {
-        self.settings.concurrency.unwrap_or(usize::MAX)
-    }
+        self.settings.concurrency.unwrap_or(if self.settings.transactional { OPEN_TRANSACTIONS } else { usize::MAX })
+}
 
     /// Whether a record can be settled while an earlier one of its partition is not.
     pub(super) fn settles_out_of_order(&self) -> bool {

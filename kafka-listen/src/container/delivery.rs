@@ -16,13 +16,20 @@ pub(super) struct Delivery {
     context: Arc<Context>,
     /// Apart from the rest, because an acknowledgment that is kept must not keep the app's state.
     pub(super) ticket: Arc<Ticket>,
+    /// The template of the job's transaction, if it has one.
+    transaction: Option<KafkaTemplate>,
+    /// Set once the handler has asked for one.
     template: OnceLock<KafkaTemplate>,
 }
 
 impl Delivery {
-    pub(super) fn new(context: &Arc<Context>, tenure: &Arc<Tenure>, spans: Spans, tries: Tries) -> Arc<Self> {
-        let ticket = Arc::new(Ticket::new(Arc::clone(tenure), spans, tries));
-        Arc::new(Self { context: Arc::clone(context), ticket, template: OnceLock::new() })
+    pub(super) fn new(context: &Arc<Context>, tenure: &Arc<Tenure>, spans: Spans, tries: Tries, transaction: Option<KafkaTemplate>) -> Arc<Self> {
+        let ticket = Arc::new(Ticket::new(Arc::clone(tenure), spans, tries, transaction.is_some()));
+        Arc::new(Self { context: Arc::clone(context), ticket, transaction, template: OnceLock::new() })
+    }
+
+    pub(super) fn may_have_sent(&self) -> bool {
+        self.template.get().is_some()
     }
 
     /// Turns the delivery of one record of `run` into that of another, in place if nobody else has it.
@@ -35,7 +42,7 @@ impl Delivery {
             ticket.reset();
             delivery.template.take();
         } else {
-            *self = Self::new(&self.context, &self.ticket.tenure, [run.one(index)].into(), self.ticket.tries);
+            *self = Self::new(&self.context, &self.ticket.tenure, [run.one(index)].into(), self.ticket.tries, self.transaction.clone());
         }
     }
 }
@@ -56,7 +63,10 @@ impl CallSource for Delivery {
 
     fn template(&self) -> KafkaTemplate {
         let scoped = self.template.get_or_init(|| {
-            let (template, sends) = self.context.template.scoped();
+            if let Some(transaction) = &self.transaction {
+ return transaction.clone();
+ }
+ let (template, sends) = self.context.template.scoped();
             self.ticket.sends.get_or_init(|| sends);
             template
         });

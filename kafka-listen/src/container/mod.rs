@@ -15,6 +15,7 @@ mod stop;
 mod tenure;
 mod ticket;
 mod topics;
+mod transaction;
 mod verdict;
 mod worker;
 

@@ -6,11 +6,13 @@ use std::sync::{Arc, Weak};
 use std::thread::Thread;
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 
 use super::dispatch::Dispatcher;
 use crate::ack::CommitReply;
+use crate::client::GroupMetadata;
 use crate::policy::schedule::TenureId;
+use crate::policy::window::Position;
 use crate::policy::span::{self, Span};
 
 /// A call to `Acknowledgment::commit` that waits for the broker.
@@ -39,6 +41,16 @@ pub(super) struct Tenure {
     skipped: Mutex<Vec<i64>>,
     /// Rung when either of the two above changes.
     interrupt: Notify,
+    transactions: Mutex<Transactions>,
+    /// A transaction may or may not have been committed.
+    in_doubt: AtomicBool,
+}
+
+/// What the workers of a transactional listener have for the poll thread.
+#[derive(Default)]
+struct Transactions {
+    membership_requests: Vec<oneshot::Sender<GroupMetadata>>,
+    stored: Option<Position>,
 }
 
 impl Tenure {
@@ -61,6 +73,8 @@ impl Tenure {
             abandoned: AtomicBool::new(false),
             skipped: Mutex::default(),
             interrupt: Notify::new(),
+transactions: Mutex::default(),
+in_doubt: AtomicBool::new(false),
         }
     }
 
@@ -123,6 +137,36 @@ impl Tenure {
         self.commit_waiters.lock().as_mut().map(std::mem::take).unwrap_or_default()
     }
 
+    /// The identity under which a transaction may commit an offset. `None` if it may not.
+    pub(super) async fn membership(&self) -> Option<GroupMetadata> {
+        let (request, answer) = oneshot::channel();
+        self.transactions.lock().membership_requests.push(request);
+        self.poll_thread.unpark();
+        answer.await.ok()
+    }
+
+    pub(super) fn take_membership_requests(&self) -> Vec<oneshot::Sender<GroupMetadata>> {
+        std::mem::take(&mut self.transactions.lock().membership_requests)
+    }
+
+    /// Call before settling the records that the transaction covered.
+    pub(super) fn note_stored(&self, position: Position) {
+        self.transactions.lock().stored = Some(position);
+    }
+
+    pub(super) fn take_stored(&self) -> Option<Position> {
+        self.transactions.lock().stored.take()
+    }
+
+    pub(super) fn doubt(&self) {
+        self.in_doubt.store(true, SeqCst);
+        self.poll_thread.unpark();
+    }
+
+    pub(super) fn is_in_doubt(&self) -> bool {
+        self.in_doubt.load(SeqCst)
+    }
+
     /// Settles a record that the user chose to skip, and cancels the call that has it.
     pub(super) fn skip(&self, record: &Span) {
         self.settle(record, 0);
@@ -139,6 +183,15 @@ impl Tenure {
     pub(super) fn close(&self) {
         self.abandon();
         self.commit_waiters.lock().take();
+    }
+
+    /// Drops `work` if the partition is let go without waiting for it.
+    pub(super) async fn unless_abandoned<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            () = self.interrupted(&[]) => None,
+            result = work => Some(result),
+        }
     }
 
     /// Resolves when work on `spans` is to be cancelled.

@@ -33,14 +33,16 @@ pub(super) struct Ticket {
     pub(super) tries: Tries,
     /// Set if the handler asked for a template.
     pub(super) sends: OnceLock<SendScope>,
+    /// Its records are settled by the commit of a transaction, and not by the end of the call.
+    in_transaction: bool,
     flags: AtomicU8,
     decline: Mutex<Decline>,
 }
 
 impl Ticket {
-    pub(super) fn new(tenure: Arc<Tenure>, spans: Spans, tries: Tries) -> Self {
+    pub(super) fn new(tenure: Arc<Tenure>, spans: Spans, tries: Tries, in_transaction: bool) -> Self {
         let decline = Mutex::new(Decline::Dropped);
-        Self { tenure, spans, tries, sends: OnceLock::new(), flags: AtomicU8::new(0), decline }
+        Self { tenure, spans, tries, in_transaction, sends: OnceLock::new(), flags: AtomicU8::new(0), decline }
     }
 
     /// Readies the ticket for another call.
@@ -123,7 +125,10 @@ impl Ticket {
 
     #[inline]
     fn settle_first(&self, count: usize) {
-        let mut left = count;
+        if self.in_transaction {
+return;
+}
+let mut left = count;
         for span in &self.spans {
             (0..span.len().min(left)).for_each(|index| self.tenure.settle(span, index));
             left = left.saturating_sub(span.len());

@@ -8,6 +8,8 @@ use std::time::Duration;
 use super::context::Context;
 use super::dispatch::{Assignment, Dispatcher};
 use super::panic::catch_async;
+use super::transaction;
+use crate::template::Transaction;
 use crate::config::OnFailure;
 use crate::handler::{Failure, Recoverer};
 use crate::health::ProblemKind;
@@ -64,9 +66,15 @@ async fn settle(
             acting.await
         }
     };
-    if let Err(failure) = result {
+    let open = match result {
+        Ok(open) => open,
+        Err(failure) => {
         complain(&failure);
         return Some(Fault { cause: Arc::new(failure), culprit: Some(offset), retry: Retry::WithBackoff });
+        }
+    };
+    if let Some(open) = open && !transaction::commit(dispatcher, tenure, open, record).await {
+        return None;
     }
     tenure.settle(span, 0);
     context.problems.withdraw(ProblemKind::Recovery, &name);
@@ -107,14 +115,15 @@ impl<'a> Action<'a> {
         }
     }
 
-    async fn perform(
+    /// For a transactional listener, returns the open transaction that holds the copy.
+async fn perform(
         self,
         context: &Context,
         record: RawRecord<'_>,
         hops: usize,
         attempts: u32,
         cause: &Failure,
-    ) -> Result<(), Failure> {
+    ) -> Result<Option<Transaction>, Failure> {
         match self {
             Self::Retry(hop) => {
                 context.recovery.retry(record, hop, attempts, cause).await.map_err(Failure::new)
@@ -123,9 +132,9 @@ impl<'a> Action<'a> {
             Self::Recover(recoverer) => {
                 let _turn = context.recoverer_turns.acquire().await;
                 let recovering = async { recoverer.recover(record.into(), cause.clone()).await };
-                catch_async(recovering).await?.map_err(Failure::new)
+                catch_async(recovering).await?.map(|()| None).map_err(Failure::new)
             }
-            Self::Skip => Ok(()),
+            Self::Skip => Ok(None),
         }
     }
 }

@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 use super::delivery::Delivery;
 use super::dispatch::{Assignment, Dispatcher};
 use super::panic::catch;
+use super::transaction::JobTransaction;
+use crate::template::KafkaTemplate;
 use crate::handler::{Call, Failure, Slot};
 use crate::health::ProblemKind;
 use crate::policy::schedule::Outcome;
@@ -16,6 +18,9 @@ use crate::policy::work::{Fault, Retry};
 
 /// How long a worker stays with one partition, and keeps its runtime thread, before others get a turn.
 const TIME_SLICE: Duration = Duration::from_millis(1);
+
+/// How long a transaction takes more records, and so keeps its output from being read.
+const TRANSACTION_SLICE: Duration = Duration::from_millis(100);
 
 /// Calls between looks at the clock, while they return without waiting.
 const CALLS_PER_CLOCK_CHECK: usize = 16;
@@ -26,7 +31,7 @@ pub(super) fn spawn(dispatcher: &Arc<Dispatcher>) {
     let context = &dispatcher.context;
     let blocking = context.handler.needs().blocking;
     let worker =
-        Worker { dispatcher: Arc::clone(dispatcher), slot: context.handler.slot(), blocking, waited: false };
+        Worker { dispatcher: Arc::clone(dispatcher), slot: context.handler.slot(), blocking, waited: false, tainted: false };
     if !blocking {
         context.runtime.spawn(worker.run());
         return;
@@ -49,6 +54,8 @@ struct Worker {
     blocking: bool,
     /// A call of the current job had to wait.
     waited: bool,
+    /// The call that ended the current job early had a template.
+    tainted: bool,
 }
 
 impl Worker {
@@ -62,10 +69,10 @@ impl Worker {
                 tokio::task::yield_now().await;
                 running_since = Instant::now();
             }
-            let outcome = if self.dispatcher.context.handler.needs().batch {
-                self.run_batch(&assignment).await
+            let outcome = if self.dispatcher.context.settings.transactional {
+                self.run_in_transaction(&assignment).await
             } else {
-                self.run_each(&assignment, running_since.max(assignment.taken_at)).await
+                self.run_job(&assignment, None, running_since.max(assignment.taken_at) + TIME_SLICE).await
             };
             if let (Some(fault), Some(first)) = (&outcome.fault, assignment.job.spans().next()) {
                 self.dispatcher.context.log_fault(first, assignment.job.tries(), fault);
@@ -74,14 +81,33 @@ impl Worker {
         }
     }
 
+    async fn run_in_transaction(&mut self, assignment: &Assignment) -> Outcome<Failure> {
+        let transaction = match JobTransaction::begin(&self.dispatcher, &assignment.tenure).await {
+            Ok(transaction) => transaction,
+            Err(outcome) => return outcome,
+        };
+        self.tainted = false;
+        let outcome = self.run_job(assignment, Some(transaction.template.clone()), Instant::now() + TRANSACTION_SLICE).await;
+        transaction.end(&self.dispatcher, assignment, outcome, self.tainted).await
+    }
+
+    async fn run_job(&mut self, assignment: &Assignment, transaction: Option<KafkaTemplate>, until: Instant) -> Outcome<Failure> {
+        if self.dispatcher.context.handler.needs().batch {
+            self.run_batch(assignment, transaction).await
+        } else {
+            self.run_each(assignment, transaction, until).await
+        }
+    }
+
     /// The hot path: one call for each record of a run, with no lock and no allocation between them.
-    async fn run_each(&mut self, assignment: &Assignment, started: Instant) -> Outcome<Failure> {
+    async fn run_each(&mut self, assignment: &Assignment, transaction: Option<KafkaTemplate>, until: Instant) -> Outcome<Failure> {
         let Assignment { job, tenure, .. } = assignment;
-        let run = job.spans().next().expect("a job has work");
-        let mut delivery = Delivery::new(&self.dispatcher.context, tenure, [run.one(0)].into(), job.tries());
-        for index in 0..run.len() {
-            let may_be_slow = self.waited || self.blocking || index % CALLS_PER_CLOCK_CHECK == 0;
-            let time_is_up = index > 0 && may_be_slow && started.elapsed() > TIME_SLICE;
+        let first = job.spans().next().expect("a job has work");
+        let mut delivery = Delivery::new(&self.dispatcher.context, tenure, [first.one(0)].into(), job.tries(), transaction);
+        let records = job.spans().flat_map(|run| (0..run.len()).map(move |index| (run, index)));
+for (count, (run, index)) in records.enumerate() {
+            let may_be_slow = self.waited || self.blocking || count % CALLS_PER_CLOCK_CHECK == 0;
+            let time_is_up = count > 0 && may_be_slow && Instant::now() > until;
             if time_is_up || self.dispatcher.is_interrupted(assignment) {
                 return Outcome { done_below: run.get(index).offset(), fault: None };
             }
@@ -92,13 +118,14 @@ impl Worker {
             }
             delivery.move_to(run, index);
             if let Some(outcome) = self.call(&delivery).await {
+self.tainted = delivery.may_have_sent();
                 return outcome;
             }
         }
         ALL_DONE
     }
 
-    async fn run_batch(&mut self, assignment: &Assignment) -> Outcome<Failure> {
+    async fn run_batch(&mut self, assignment: &Assignment, transaction: Option<KafkaTemplate>) -> Outcome<Failure> {
         let Assignment { job, tenure, .. } = assignment;
         let mut spans = Spans::new();
         for span in job.spans() {
@@ -113,8 +140,10 @@ impl Worker {
         if spans.is_empty() || self.dispatcher.is_interrupted(assignment) {
             return Outcome { done_below: i64::MIN, fault: None };
         }
-        let delivery = Delivery::new(&self.dispatcher.context, tenure, spans, job.tries());
-        self.call(&delivery).await.unwrap_or(ALL_DONE)
+        let delivery = Delivery::new(&self.dispatcher.context, tenure, spans, job.tries(), transaction);
+        let outcome = self.call(&delivery).await;
+self.tainted = outcome.is_some() && delivery.may_have_sent();
+outcome.unwrap_or(ALL_DONE)
     }
 
     /// Whether a record is still to be handled. One that the listener does not want is settled here.
@@ -158,7 +187,7 @@ impl Worker {
         }
 
         self.waited = true;
-        let slot = &mut *self.slot;
+ let slot = &mut *self.slot;
         let to_the_end = async {
             let result = match first_poll {
                 Poll::Ready(result) => return ticket.conclude(result).await,

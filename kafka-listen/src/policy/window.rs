@@ -23,7 +23,7 @@ impl Position {
         Self { offset: record.offset(), epoch: record.leader_epoch() }
     }
 
-    fn after(record: RawRecord<'_>) -> Self {
+    pub(crate) fn after(record: RawRecord<'_>) -> Self {
         Self { offset: record.offset() + 1, epoch: record.leader_epoch() }
     }
 }

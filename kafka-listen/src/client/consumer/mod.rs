@@ -20,7 +20,7 @@ use self::queue::WatchedQueue;
 pub(crate) use self::queue::{Fetched, PartitionQueue};
 pub(crate) use self::trouble::{Severity, Trouble};
 use super::native::About;
-use super::{Event, Kind, Native, events, log, millis, text};
+use super::{Event, GroupMetadata, Kind, Native, events, log, millis, text};
 use crate::config::Properties;
 use crate::error::Error;
 use crate::policy::window::Position;
@@ -218,6 +218,17 @@ impl Consumer {
     pub(crate) fn assignment_lost(&self) -> bool {
         // SAFETY: the client is live.
         unsafe { c::rd_kafka_assignment_lost(self.ptr()) != 0 }
+    }
+
+    /// Who this member is now. `None` if it has `subscribed` and is not in a generation of its group.
+    pub(crate) fn group_metadata(&self, subscribed: bool) -> Option<GroupMetadata> {
+        // SAFETY: the client is live, and the result is null or ours.
+        unsafe {
+            let metadata = ptr::NonNull::new(c::rd_kafka_consumer_group_metadata(self.ptr()))?.as_ptr();
+            let is_member = c::rd_kafka_consumer_group_metadata_generation_id(metadata) >= 0
+                && !text(c::rd_kafka_consumer_group_metadata_member_id(metadata)).is_empty();
+            Some(GroupMetadata::adopt(metadata)).filter(|_| is_member || !subscribed)
+        }
     }
 
     /// The commits of those of `names` that have one.

@@ -21,7 +21,7 @@ const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
 const LOOKUP_BACKOFF: Duration = Duration::from_millis(100);
 
 /// Where a partition starts.
-enum Start {
+pub(super) enum Start {
     Committed(Committed),
     /// The group is new, and starts from the end of the log.
     Latest(i64),
@@ -128,7 +128,7 @@ impl Member {
     }
 
     /// Asks until the cluster answers. `None` if the listener stops first.
-    fn find_starts(&mut self, names: &[TopicPartition]) -> Option<Vec<Start>> {
+    pub(super) fn find_starts(&mut self, names: &[TopicPartition]) -> Option<Vec<Start>> {
         let subject = format!("start {}", self.index);
         let mut starts = None;
         while starts.is_none() && self.dispatcher.stop.deadline().is_none() {

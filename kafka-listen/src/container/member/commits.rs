@@ -99,20 +99,22 @@ impl Member {
     }
 
     fn send_commit(&mut self, now: Instant) {
-        let mut shows_progress = false;
+        let (transactional, mut shows_progress) = (self.context.settings.transactional, false);
         for partition in self.partitions.iter_mut().filter(|partition| partition.restart_at.is_none()) {
             let settled_more = partition.tenure.take_changed();
             if !settled_more && partition.commit.clean {
                 continue;
             }
-            let mut waiters = std::mem::take(&mut partition.commit.waiters);
+            partition.follow_transactions();
+let mut waiters = std::mem::take(&mut partition.commit.waiters);
             waiters.extend(partition.tenure.take_commit_waiters());
             let checkpoint = partition.window.checkpoint(self.commits.metadata_limit);
             partition.commit.clean = true;
             if partition.has_stored(&checkpoint) {
                 partition.answer(waiters, &checkpoint);
-            } else {
+            } else if !transactional || partition.window.oldest().is_none() {
                 shows_progress |= settled_more || partition.commit.stored.is_some();
+partition.commit.stored.take_if(|_| transactional);
                 let (name, tenure) = (partition.name.clone(), partition.tenure.id);
                 self.commits.in_flight.push(InFlight { name, tenure, checkpoint, waiters });
             }

@@ -192,8 +192,9 @@ impl Member {
 
     /// Hands to the scheduler whatever the window lets go.
     fn release(&mut self, index: usize, now: Instant) {
-        let Partition { window, tenure, fetch, .. } = &mut self.partitions[index];
-        if !window.has_staged() || fetch.due_at.is_some_and(|due| due > now) {
+        let Partition { window, tenure, fetch, commit, .. } = &mut self.partitions[index];
+        let awaits_commit = self.context.settings.transactional && commit.stored.is_none();
+        if !window.has_staged() || awaits_commit || fetch.due_at.is_some_and(|due| due > now) {
             return;
         }
         fetch.due_at = None;

@@ -112,7 +112,8 @@ impl Member {
     fn close(&self, mut partition: Partition) -> Option<Uncommitted> {
         self.dispatcher.close(&partition.tenure);
         self.context.problems.withdraw(ProblemKind::Recovery, &partition.name.to_string());
-        let checkpoint = partition.window.checkpoint(self.commits.metadata_limit());
+        partition.follow_transactions();
+let checkpoint = partition.window.checkpoint(self.commits.metadata_limit());
         let untouched = partition.commit.stored.is_none() && checkpoint.described_end == 0;
         (!untouched && !partition.has_stored(&checkpoint)).then(|| Uncommitted {
             listener: self.context.id.clone(),

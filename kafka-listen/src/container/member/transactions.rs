@@ -1,0 +1,57 @@
+//! The poll thread's part in a transactional listener.
+//!
+//! Workers commit offsets inside their transactions. The member still commits where a partition starts, and progress
+//! that needs no transaction: skipped records and the markers at the end of a log. So that such a commit never
+//! lands on top of a transaction's, it is sent only while no record is out, and none goes out until it is stored.
+
+use super::Member;
+use super::assign::Start;
+use super::partition::Partition;
+use crate::policy::window::Checkpoint;
+use crate::record::TopicPartition;
+
+impl Member {
+    /// Gives workers the member's identity, by which the broker refuses the transaction of one that has been replaced.
+    pub(super) fn vouch_for_transactions(&mut self) {
+        if !self.context.settings.transactional || self.ids_in_doubt {
+            return;
+        }
+        let subscribed = self.context.settings.partitions.is_none();
+        for partition in &self.partitions {
+            for request in partition.tenure.take_membership_requests() {
+                // Read first: a member that has lost its place has an identity that the broker would not check.
+                let member = self.consumer.group_metadata(subscribed);
+                let holds = !self.commits.are_forbidden() && !self.consumer.assignment_lost();
+                if let Some(member) = member.filter(|_| holds && partition.restart_at.is_none()) {
+                    let _ = request.send(member);
+                }
+            }
+        }
+    }
+
+    /// Restarts the partitions whose last transaction has no known outcome, from what the group has stored.
+    pub(super) fn resolve_doubts(&mut self) {
+        let doubted = self.partitions.iter().filter(|partition| partition.tenure.is_in_doubt());
+        let names: Vec<TopicPartition> = doubted.map(|partition| partition.name.clone()).collect();
+        // The broker holds its answer back while a transaction with offsets for them is open.
+        let Some(starts) = self.find_starts(&names) else { return };
+        for (name, start) in names.iter().zip(starts) {
+            let Some(partition) = self.position_of(name).map(|index| &mut self.partitions[index]) else { continue };
+            let settled_below = partition.window.first_open().offset;
+            partition.restart_at.get_or_insert(match start {
+                Start::Committed(committed) => committed.position.offset.max(settled_below),
+                Start::Latest(_) | Start::Earliest => settled_below,
+            });
+        }
+        self.restart_partitions();
+    }
+}
+
+impl Partition {
+    /// Takes note of what transactions have stored.
+    pub(super) fn follow_transactions(&mut self) {
+        if let Some(position) = self.tenure.take_stored() {
+            self.commit.stored = Some(Checkpoint { position, metadata: String::new(), described_end: position.offset });
+        }
+    }
+}

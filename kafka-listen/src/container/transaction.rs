@@ -1,0 +1,125 @@
+//! Stores the sends of a job and the offset after it together, or neither.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::dispatch::{Assignment, Dispatcher};
+use super::tenure::Tenure;
+use crate::error::{Error, TransactionError};
+use crate::handler::Failure;
+use crate::health::ProblemKind;
+use crate::policy::schedule::Outcome;
+use crate::policy::span::Span;
+use crate::policy::window::Position;
+use crate::policy::work::{Fault, Retry};
+use crate::record::{RawRecord, TopicPartition};
+use crate::template::{KafkaTemplate, SendScope, Transaction};
+
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
+
+/// The subject of the problem that transactions are failing.
+const SUBJECT: &str = "transactions";
+
+/// Has every record of the job come again, with no attempt lost.
+const NOTHING_DONE: Outcome<Failure> = Outcome { done_below: i64::MIN, fault: None };
+
+/// The transaction that the handler calls of one job send in.
+pub(super) struct JobTransaction {
+    transaction: Transaction,
+    pub(super) template: KafkaTemplate,
+    sends: SendScope,
+}
+
+impl JobTransaction {
+    pub(super) async fn begin(dispatcher: &Arc<Dispatcher>, tenure: &Tenure) -> Result<Self, Outcome<Failure>> {
+        match tenure.unless_abandoned(dispatcher.context.template.begin()).await.ok_or(NOTHING_DONE)? {
+            Ok(transaction) => {
+                let (template, sends) = transaction.template().scoped();
+                Ok(Self { transaction, template, sends })
+            }
+            Err(error) => {
+                report(dispatcher, tenure, &error).await;
+                Err(NOTHING_DONE)
+            }
+        }
+    }
+
+    /// Commits the records that `outcome` calls done. If the call that ended the job may have sent something
+    /// (`tainted`), that cannot be taken out, so the transaction is aborted and they come again.
+    pub(super) async fn end(
+        self,
+        dispatcher: &Arc<Dispatcher>,
+        Assignment { job, tenure, .. }: &Assignment,
+        outcome: Outcome<Failure>,
+        tainted: bool,
+    ) -> Outcome<Failure> {
+        let ending = async {
+            let done = || job.spans().flat_map(Span::iter).take_while(|record| record.offset() < outcome.done_below);
+            if let Err(error) = self.sends.confirmed().await
+                && let Some(first) = done().next()
+            {
+                // One failed send fails the others too, so only a record that stands alone can be blamed.
+                let alone = done().count() == 1 && !tainted;
+                let (cause, culprit) = (Arc::new(Failure::send_failed(error)), alone.then(|| first.offset()));
+                self.transaction.abort().await;
+                return Outcome { fault: Some(Fault { cause, culprit, retry: Retry::WithBackoff }), ..NOTHING_DONE };
+            }
+            let Some(last) = done().last().filter(|_| !tainted) else {
+                self.transaction.abort().await;
+                return Outcome { fault: outcome.fault, ..NOTHING_DONE };
+            };
+            if !commit(dispatcher, tenure, self.transaction, last).await {
+                return NOTHING_DONE;
+            }
+            for span in job.spans() {
+                (0..span.count_below(outcome.done_below)).for_each(|index| tenure.settle(span, index));
+            }
+            tenure.note_success();
+            outcome
+        };
+        tenure.unless_abandoned(ending).await.unwrap_or(NOTHING_DONE)
+    }
+}
+
+/// Commits a transaction with the offset after `last`, and says whether that is known to have worked.
+pub(super) async fn commit(
+    dispatcher: &Arc<Dispatcher>,
+    tenure: &Tenure,
+    transaction: Transaction,
+    last: RawRecord<'_>,
+) -> bool {
+    let partition = TopicPartition { topic: last.topic().clone(), partition: last.partition() };
+    let position = Position::after(last);
+    let Some(member) = tenure.membership().await else {
+        // The partition is no longer ours, or is about to restart.
+        dispatcher.stop_dispatch(&[tenure.id]);
+        transaction.abort().await;
+        tenure.doubt();
+        return false;
+    };
+    match transaction.commit(Some((member, partition, position))).await {
+        Ok(()) => {
+            tenure.note_stored(position);
+            dispatcher.context.problems.withdraw(ProblemKind::Commit, SUBJECT);
+            true
+        }
+        Err(error) => {
+            // It may have been committed all the same. Only the group's offset can tell.
+            dispatcher.stop_dispatch(&[tenure.id]);
+            report(dispatcher, tenure, &error).await;
+            tenure.doubt();
+            false
+        }
+    }
+}
+
+/// Makes a failure known, and backs off. It is the cluster's failure, so it costs no record an attempt.
+async fn report(dispatcher: &Arc<Dispatcher>, tenure: &Tenure, error: &Error) {
+    let context = &dispatcher.context;
+    if matches!(error, Error::Config(_) | Error::Transaction(TransactionError::Refused(_))) {
+        dispatcher.fail(ProblemKind::Fatal, error.to_string());
+    } else {
+        context.problems.raise(ProblemKind::Commit, SUBJECT, error.to_string());
+        tenure.unless_abandoned(tokio::time::sleep(PAUSE_AFTER_FAILURE)).await;
+    }
+}
