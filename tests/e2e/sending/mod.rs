@@ -3,7 +3,6 @@
 mod configuration;
 mod copies;
 mod placement;
-mod requests;
 mod resolving;
 mod transactions;
 
