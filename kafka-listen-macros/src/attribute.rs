@@ -68,7 +68,7 @@ impl Attribute {
             .options
             .iter()
             .map(|(name, _)| name)
-            .filter(|name| SUBSCRIPTIONS.iter().any(|known| name == &known));
+            .filter(|name| SUBSCRIPTIONS.iter().any(|known| *name == known));
         match (subscriptions.next(), subscriptions.next()) {
             (None, _) => Err(Error::new(
                 Span::call_site(),
