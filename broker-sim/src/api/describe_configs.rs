@@ -72,8 +72,10 @@ fn describe(
     let wanted = view.listed().filter(|&(definition, source)| {
         (keys.is_empty() || keys.contains(definition.name)) && is_shown(source)
     });
-    let entries = wanted.map(|(definition, source)| {
-        let candidates = if with_synonyms { view.candidates(definition) } else { Vec::new() };
+    let entries = wanted.map(|(definition, _)| {
+        let mut candidates = view.synonyms(definition);
+        let source = candidates.first().map_or(Source::Default, |first| first.source);
+        candidates.retain(|_| with_synonyms);
         let synonyms =
             candidates.into_iter().filter(|candidate| is_shown(candidate.source)).map(|candidate| {
                 DescribeConfigsSynonym::default()

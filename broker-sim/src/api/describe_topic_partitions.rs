@@ -1,6 +1,4 @@
 //! DescribeTopicPartitions: who leads and holds each partition, in pages and in order of topic name.
-//!
-//! The lists of eligible leader replicas are always empty: the last in-sync replica stays in the ISR.
 
 use std::collections::BTreeSet;
 
@@ -86,8 +84,8 @@ fn partition(
         .with_leader_id(state.leader.filter(is_reachable).unwrap_or(-1).into())
         .with_leader_epoch(state.leader_epoch)
         .with_replica_nodes(to_wire(&state.replicas))
-        .with_isr_nodes(to_wire(&state.isr))
+        .with_isr_nodes(to_wire(state.listed_isr()))
         .with_offline_replicas(to_wire(&offline))
-        .with_eligible_leader_replicas(Some(Vec::new()))
-        .with_last_known_elr(Some(Vec::new()))
+        .with_eligible_leader_replicas(Some(to_wire(&state.listed_eligible())))
+        .with_last_known_elr(Some(to_wire(state.last_known_leader())))
 }

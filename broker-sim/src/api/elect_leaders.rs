@@ -5,7 +5,7 @@ use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
 use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse};
 
-use super::admin_support::status;
+use super::admin_support::{invalid, status};
 use super::{Call, Handler, text};
 use crate::controller::{Controller, Election};
 use crate::error::Refusal;
@@ -15,20 +15,26 @@ impl Handler for ElectLeadersRequest {
         let election = match self.election_type {
             0 => Election::Preferred,
             1 => Election::Unclean,
-            _ => return self.refuse(call.version, ResponseError::InvalidRequest),
+            other => {
+                return refuse(&self, call.version, &invalid(format!("There is no election type {other}.")));
+            }
         };
         let elected = call.broker.control(|controller| match &self.topic_partitions {
             Some(topics) => respond(topics, |topic, index| controller.elect(topic, index, election)),
             None => elect_everywhere(controller, election),
         });
-        elected.unwrap_or_else(|refusal| self.refuse(call.version, refusal.error))
+        elected.unwrap_or_else(|refusal| refuse(&self, call.version, &refusal))
     }
 
     fn refuse(&self, version: i16, error: ResponseError) -> ElectLeadersResponse {
-        let response =
-            respond(self.topic_partitions.as_deref().unwrap_or_default(), |_, _| Err(error.into()));
-        response.with_error_code(if version >= 1 { error.code() } else { 0 })
+        refuse(self, version, &error.into())
     }
+}
+
+fn refuse(request: &ElectLeadersRequest, version: i16, refusal: &Refusal) -> ElectLeadersResponse {
+    let response =
+        respond(request.topic_partitions.as_deref().unwrap_or_default(), |_, _| Err(refusal.clone()));
+    response.with_error_code(if version >= 1 { refusal.error.code() } else { 0 })
 }
 
 /// Reports every topic, but only the partitions that needed an election.

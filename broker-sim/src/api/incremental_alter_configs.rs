@@ -7,7 +7,7 @@ use kafka_protocol::messages::incremental_alter_configs_request::AlterConfigsRes
 use kafka_protocol::messages::incremental_alter_configs_response::AlterConfigsResourceResponse;
 use kafka_protocol::messages::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
 
-use super::admin_support::{invalid, status};
+use super::admin_support::status;
 use super::config_support::{Alteration, alter, not_null};
 use super::{Call, Handler};
 use crate::config::{ConfigResource, Kind, Overrides, Settings, split_list};
@@ -53,7 +53,12 @@ impl Alteration for AlterConfigsResource {
                     let (operand, list) = (operand()?, current_list(resource, name, &values, settings)?);
                     values.insert(name.to_owned(), edit_list(&list, operation, operand))
                 }
-                other => return Err(invalid(format!("There is no operation {other}."))),
+                other => {
+                    return Err(Refusal::new(
+                        ResponseError::UnknownServerError,
+                        format!("There is no operation {other}."),
+                    ));
+                }
             };
         }
         Ok(values)

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::definition::Support;
 use super::overrides::{Problem, check_broker, check_value};
-use super::settings::Settings;
+use super::settings::{MIN_ISR, Settings};
 use super::table::Level;
 use super::{Overrides, properties, split_list};
 use crate::error::{Error, Result};
@@ -63,6 +63,7 @@ impl Given {
         shared.retain(|name, _| !PERSONAL.contains(&name.as_str()));
         shared.extend(self.common.clone());
 
+        let cluster = Settings::new(shared.clone(), count);
         let mut resolved = BTreeMap::new();
         let mut folders = BTreeSet::new();
         for (position, Base { file, mut values }) in (0..).zip(bases) {
@@ -78,6 +79,12 @@ impl Given {
                     format!("has {folder:?}, which is given twice; each broker needs folders of its own");
                 return Err(blame(Problem::new("log.dirs", reason)));
             }
+            let (own, common) = (settings.long(MIN_ISR), cluster.long(MIN_ISR));
+            if own != common {
+                let reason =
+                    format!("is {own} for broker {id} and {common} for the cluster; all brokers must agree");
+                return Err(blame(Problem::new(MIN_ISR, reason)));
+            }
             if resolved.insert(id, settings).is_some() {
                 return Err(blame(Problem::new("node.id", format!("is {id} for two brokers"))));
             }
@@ -89,7 +96,7 @@ impl Given {
             let names: Vec<_> = passed_over.iter().map(|name| name.escape_debug().to_string()).collect();
             tracing::info!("passing over settings that mean nothing to broker-sim: {}", names.join(", "));
         }
-        Ok(Resolved { cluster: Settings::new(shared.clone(), count), brokers: resolved, shared })
+        Ok(Resolved { cluster, brokers: resolved, shared })
     }
 
     fn overrules(&self, name: &str) -> bool {

@@ -3,7 +3,7 @@
 use kafka_protocol::ResponseError;
 
 use super::definition::Support;
-use super::settings::{Settings, View};
+use super::settings::{MIN_ISR, Settings, View};
 use super::table::{Level, support_of_other};
 use super::{ConfigResource, Overrides};
 use crate::error::{Error, Refusal};
@@ -43,6 +43,10 @@ pub(crate) fn check_overrides(
         if level == Level::Broker && !level.find(name).is_some_and(|row| row.is_dynamic) {
             return Err(refusal(Problem::new(name, "cannot change while the broker runs")));
         }
+    }
+    if matches!(resource, ConfigResource::Broker(_)) && values.contains_key(MIN_ISR) {
+        let message = format!("The setting {MIN_ISR:?} belongs to a topic or to all brokers, not to one.");
+        return Err(Refusal::new(ResponseError::InvalidConfig, message));
     }
     let view = settings.of_resource(resource, values);
     match level {

@@ -8,6 +8,8 @@ use super::definition::{Definition, Kind};
 use super::table::Level;
 use super::{ConfigResource, Overrides, split_list};
 
+pub(super) const MIN_ISR: &str = "min.insync.replicas";
+
 /// Where a value comes from. The numbers are those of DescribeConfigs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Source {
@@ -79,8 +81,16 @@ impl Settings {
 
     /// Replaces what was set at run time for the whole cluster, and for this broker.
     pub fn with_dynamic(&self, cluster: Option<&Overrides>, broker: Option<&Overrides>) -> Self {
-        let layer = |values: Option<&Overrides>| Arc::new(values.cloned().unwrap_or_default());
-        Settings(View { dynamic_cluster: layer(cluster), dynamic_broker: layer(broker), ..self.0.clone() })
+        let mut cluster = cluster.cloned().unwrap_or_default();
+        // Kafka's controller publishes this one at the start, since every broker must go by the same value.
+        let at_start = self.statics.get(MIN_ISR).map(String::as_str).or(find(Level::Broker, MIN_ISR).default);
+        cluster.entry(MIN_ISR.to_owned()).or_insert_with(|| at_start.unwrap_or_default().to_owned());
+        let broker = broker.cloned().unwrap_or_default();
+        Settings(View {
+            dynamic_cluster: Arc::new(cluster),
+            dynamic_broker: Arc::new(broker),
+            ..self.0.clone()
+        })
     }
 
     pub fn topic(&self, overrides: &Overrides) -> View {
@@ -170,8 +180,22 @@ impl View {
         }
     }
 
+    /// The candidates that DescribeConfigs shows. Kafka shows none in other units, such as
+    /// `log.retention.hours`, unless one in the setting's own unit comes before them.
+    pub fn synonyms(&self, definition: &'static Definition) -> Vec<Candidate<'_>> {
+        let broker_name = match (self.level, definition.fallback) {
+            (Level::Topic | Level::Group, Some((name, _))) => name,
+            _ => definition.name,
+        };
+        let is_own = |candidate: &Candidate<'_>| matches!(candidate.source, Source::Topic | Source::Group);
+        let (own, inherited): (Vec<_>, Vec<_>) = self.candidates(definition).into_iter().partition(is_own);
+        let inherited =
+            inherited.into_iter().skip_while(|candidate| candidate.definition.name != broker_name);
+        own.into_iter().chain(inherited).collect()
+    }
+
     /// Every value that was set for a setting or one that it falls back on, and then their defaults.
-    pub fn candidates(&self, definition: &'static Definition) -> Vec<Candidate<'_>> {
+    pub(super) fn candidates(&self, definition: &'static Definition) -> Vec<Candidate<'_>> {
         let mut found = Vec::new();
         let mut chain = Vec::new();
         if self.level == Level::Broker {

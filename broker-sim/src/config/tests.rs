@@ -188,6 +188,7 @@ fn files_that_do_not_fit_together_are_named() {
     assert!(message.contains("log.retention.huors") && message.contains("server-1.properties"), "{message}");
     assert!(refusal(&[b"broker.id=1", b"node.id=1"], None).contains("two brokers"));
     assert!(refusal(&[b"log.dir=/a", b"log.dirs=/b,/a"], None).contains("folders of its own"));
+    assert!(refusal(&[b"min.insync.replicas=2", b""], None).contains("must agree"));
     assert!(refusal(&[b"broker.id=1"], Some(3)).contains("3 broker(s)"));
     assert!(refusal(&[&vec![b'#'; 2 << 20]], None).contains("at most"));
 
@@ -210,6 +211,10 @@ fn changes_at_run_time_fail_with_kafkas_codes() {
     assert_eq!(check(&topic, "log.retention.ms", "1"), Err(ResponseError::InvalidConfig));
     assert_eq!(check(&group, "consumer.session.timeout.ms", "50000"), Ok(()));
     assert_eq!(check(&group, "consumer.session.timeout.ms", "1000"), Err(ResponseError::InvalidConfig));
+    assert_eq!(
+        check(&ConfigResource::Broker(0), "min.insync.replicas", "2"),
+        Err(ResponseError::InvalidConfig)
+    );
     assert_eq!(check(&ConfigResource::Cluster, "log.retention.ms", "1"), Ok(()));
     assert_eq!(
         check(&ConfigResource::Cluster, "log.retention.hours", "1"),

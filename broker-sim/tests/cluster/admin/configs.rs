@@ -68,7 +68,8 @@ fn a_value_comes_from_the_nearest_level_that_sets_it() {
     let client = Client::new(cluster.bootstrap_servers());
     let broker = &mut client.broker(1);
     assert_eq!(value(broker, ORDERS, "segment.ms"), ("604800000".into(), 5));
-    assert_eq!(value(broker, ORDERS, "retention.ms"), ("3600000".into(), 4));
+    // Kafka does not give the source of a value that is set in another unit.
+    assert_eq!(value(broker, ORDERS, "retention.ms"), ("3600000".into(), 5));
 
     for (resource, name, ms, source) in [
         (CLUSTER, "log.retention.ms", "30", 3),
@@ -82,7 +83,8 @@ fn a_value_comes_from_the_nearest_level_that_sets_it() {
         describe(broker, ORDERS).into_iter().find(|entry| entry.name.as_str() == "retention.ms").unwrap();
     let synonyms: Vec<_> = entry.synonyms.iter().map(|synonym| synonym.value.as_deref().unwrap()).collect();
     assert_eq!(synonyms, ["10", "20", "30", "1", "168"]);
-    assert_eq!(describe(broker, CLUSTER).len(), 1);
+    let cluster_wide = describe(broker, CLUSTER).into_iter().map(|entry| entry.name.to_string());
+    assert_eq!(cluster_wide.collect::<Vec<_>>(), ["min.insync.replicas", "log.retention.ms"]);
 
     assert_eq!(alter(broker, ORDERS, &[(DELETE, "retention.ms", "")]), None);
     assert_eq!(value(broker, ORDERS, "retention.ms"), ("20".into(), 2));
