@@ -16,7 +16,9 @@ const MAX_NEW_PARTITIONS: i64 = 10_000;
 pub(super) fn status<T>(result: &Result<T, Refusal>) -> (i16, Option<StrBytes>) {
     match result {
         Ok(_) => (0, None),
-        Err(refusal) => (refusal.error.code(), refusal.message.clone().map(Into::into)),
+        Err(Refusal { error, message }) => {
+            (error.code(), Some(message.clone().unwrap_or_else(|| error.to_string()).into()))
+        }
     }
 }
 

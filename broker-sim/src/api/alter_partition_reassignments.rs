@@ -9,10 +9,14 @@ use kafka_protocol::messages::{AlterPartitionReassignmentsRequest, AlterPartitio
 
 use super::admin_support::{from_wire, status};
 use super::{Call, Handler};
+use crate::acl::{Operation, Resource};
 use crate::error::Refusal;
 
 impl Handler for AlterPartitionReassignmentsRequest {
     async fn handle(self, call: &Call) -> AlterPartitionReassignmentsResponse {
+        if let Err(error) = call.require(Operation::Alter, Resource::Cluster) {
+            return self.refuse(call.version, error);
+        }
         let may_change_size = self.allow_replication_factor_change;
         let altered = call.broker.control(|controller| {
             respond(&self, |topic, asked| match &asked.replicas {
@@ -26,7 +30,8 @@ impl Handler for AlterPartitionReassignmentsRequest {
     }
 
     fn refuse(&self, _version: i16, error: ResponseError) -> AlterPartitionReassignmentsResponse {
-        respond(self, |_, _| Err(error.into())).with_error_code(error.code())
+        let message = Some(error.to_string().into());
+        respond(self, |_, _| Err(error.into())).with_error_code(error.code()).with_error_message(message)
     }
 }
 

@@ -4,6 +4,7 @@ use kafka_protocol::ResponseError;
 
 use super::Call;
 use super::admin_support::{invalid, repeated};
+use crate::acl::{Operation, Resource};
 use crate::config::{ConfigResource, Overrides, Settings};
 use crate::controller::check_topic_name;
 use crate::error::Refusal;
@@ -15,8 +16,18 @@ pub(super) const BROKER_LOGGER: i8 = 8;
 pub(super) const CLIENT_METRICS: i8 = 16;
 pub(super) const GROUP: i8 = 32;
 
-/// The resource that a request names. A broker answers only for its own settings.
-pub(super) fn resource(kind: i8, name: &str, call: &Call) -> Result<ConfigResource, Refusal> {
+/// The resource that a request names, if the client may do `operation` to it. A broker answers only for its own settings.
+pub(super) fn resource(
+    kind: i8,
+    name: &str,
+    operation: Operation,
+    call: &Call,
+) -> Result<ConfigResource, Refusal> {
+    match kind {
+        TOPIC => call.require(operation, Resource::Topic(name))?,
+        GROUP => call.require(operation, Resource::Group(name))?,
+        _ => call.require(operation, Resource::Cluster)?,
+    }
     let own_id = call.broker.id;
     match kind {
         TOPIC => check_topic_name(name).map(|()| ConfigResource::Topic(name.to_owned())),
@@ -68,7 +79,7 @@ pub(super) fn alter(
             if (kind, name) == (TOPIC, "") {
                 return Err(invalid("Topics take their defaults from the brokers' settings."));
             }
-            let resource = resource(kind, name, call)?;
+            let resource = resource(kind, name, Operation::AlterConfigs, call)?;
             let current = controller.metadata().configs(&resource).cloned().unwrap_or_default();
             let values = alteration.apply(&resource, current, controller.settings())?;
             controller.set_configs(resource, values, validate_only)

@@ -7,22 +7,29 @@ use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse
 
 use super::admin_support::{check_new_partitions, distinct, from_wire, invalid, repeated, status};
 use super::{Call, Handler};
+use crate::acl::{Operation, Resource};
 use crate::error::Refusal;
 
 impl Handler for CreatePartitionsRequest {
     async fn handle(self, call: &Call) -> CreatePartitionsResponse {
         let repeats = repeated(self.topics.iter().map(|topic| &topic.name));
         let grown = call.broker.control(|controller| {
-            check_new_partitions(self.topics.iter().filter_map(|topic| {
-                Some(
-                    i64::from(topic.count)
-                        - controller.metadata().topic(&topic.name)?.partitions.len() as i64,
-                )
-            }))?;
+            check_new_partitions(
+                self.topics
+                    .iter()
+                    .filter(|topic| call.may(Operation::Alter, Resource::Topic(&topic.name)))
+                    .filter_map(|topic| {
+                        Some(
+                            i64::from(topic.count)
+                                - controller.metadata().topic(&topic.name)?.partitions.len() as i64,
+                        )
+                    }),
+            )?;
             Ok(respond(&self, |topic| {
                 if repeats.contains(&topic.name) {
                     return Err(invalid("The request names the topic twice."));
                 }
+                call.require(Operation::Alter, Resource::Topic(&topic.name))?;
                 let assignments = topic.assignments.as_ref();
                 let assignments =
                     assignments.map(|all| all.iter().map(|one| from_wire(&one.broker_ids)).collect());

@@ -9,6 +9,7 @@ use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 
 use super::admin_support::{check_new_partitions, distinct, from_wire, invalid, repeated, status};
 use super::{Call, Handler};
+use crate::acl::{Operation, Resource};
 use crate::config::{Overrides, View};
 use crate::controller::{Controller, Layout, NewTopic};
 use crate::error::Refusal;
@@ -30,7 +31,7 @@ impl Handler for CreateTopicsRequest {
                 if repeats.contains(&topic.name) {
                     return result(topic, Err(invalid("The request names the topic twice.")));
                 }
-                result(topic, create(controller, topic, self.validate_only))
+                result(topic, create(controller, topic, self.validate_only, call))
             });
             Ok(CreateTopicsResponse::default().with_topics(results.collect()))
         });
@@ -60,16 +61,24 @@ fn create(
     controller: &mut Controller,
     topic: &CreatableTopic,
     validate_only: bool,
+    call: &Call,
 ) -> Result<CreatableTopicResult, Refusal> {
     if topic.name.as_str() == METADATA_TOPIC {
         return Err(invalid(format!("The name {METADATA_TOPIC} is reserved.")));
+    }
+    let resource = Resource::Topic(&topic.name);
+    if !call.may(Operation::Create, Resource::Cluster) {
+        call.require(Operation::Create, resource)?;
     }
     let configs = configs(topic)?;
     let settings = controller.settings().topic(&configs);
     let new = NewTopic { name: topic.name.to_string(), layout: layout(topic)?, configs };
     let created = controller.create_topic(new, validate_only)?;
-    Ok(CreatableTopicResult::default()
-        .with_topic_id(created.id)
+    let result = CreatableTopicResult::default().with_topic_id(created.id);
+    if !call.may(Operation::DescribeConfigs, resource) {
+        return Ok(result.with_topic_config_error_code(resource.denial().code()));
+    }
+    Ok(result
         .with_num_partitions(created.partitions as i32)
         .with_replication_factor(created.replicas as i16)
         .with_configs(Some(report(&settings))))

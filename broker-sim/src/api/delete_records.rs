@@ -8,6 +8,7 @@ use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 use tokio::time::{Instant, timeout_at};
 
 use super::{Call, Handler};
+use crate::acl::{Operation, Resource};
 use crate::clock::duration;
 use crate::controller::is_internal;
 
@@ -16,6 +17,7 @@ impl Handler for DeleteRecordsRequest {
         let (broker, deadline) = (&call.broker, Instant::now() + duration(self.timeout_ms));
         let metadata = broker.metadata();
         let start = |topic: &str, index, offset| {
+            call.require(Operation::Delete, Resource::Topic(topic))?;
             metadata.partition(topic, index).ok_or(ResponseError::UnknownTopicOrPartition)?;
             if is_internal(topic) {
                 return Err(ResponseError::InvalidTopicException);

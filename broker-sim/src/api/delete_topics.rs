@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use super::admin_support::{distinct, invalid, repeated, status};
 use super::{Call, Handler, text};
+use crate::acl::{Operation, Resource};
 use crate::controller::{Controller, Metadata};
 use crate::error::Refusal;
 
@@ -23,7 +24,7 @@ impl Handler for DeleteTopicsRequest {
             };
             return refuse(&self, &Refusal::new(error, "delete.topic.enable is false."));
         }
-        let deleted = call.broker.control(|controller| delete(controller, &targets(&self)));
+        let deleted = call.broker.control(|controller| delete(controller, &targets(&self), call));
         deleted.unwrap_or_else(|refusal| refuse(&self, &refusal))
     }
 
@@ -51,14 +52,20 @@ fn result((name, id): Target, deleted: Result<(), Refusal>) -> DeletableTopicRes
         .with_error_message(message)
 }
 
-fn delete(controller: &mut Controller, targets: &[Target]) -> DeleteTopicsResponse {
+fn delete(controller: &mut Controller, targets: &[Target], call: &Call) -> DeleteTopicsResponse {
     let twice = || invalid("The request names the topic twice.");
     let repeats = repeated(targets);
     let (mut results, mut found) = (Vec::new(), Vec::new());
     for target in distinct(targets, |target| target) {
-        match if repeats.contains(target) { Err(twice()) } else { find(controller.metadata(), target) } {
-            Ok(topic) => found.push(topic),
-            Err(refusal) => results.push(result(target.clone(), Err(refusal))),
+        if repeats.contains(target) {
+            results.push(result(target.clone(), Err(twice())));
+            continue;
+        }
+        let topic = find(controller.metadata(), target);
+        match (denial(target, topic.as_ref().ok(), call), topic) {
+            (Some(denial), _) => results.push(denial),
+            (None, Ok(topic)) => found.push(topic),
+            (None, Err(refusal)) => results.push(result(target.clone(), Err(refusal))),
         }
     }
     // A topic may be there once by name and once by id.
@@ -68,6 +75,20 @@ fn delete(controller: &mut Controller, targets: &[Target]) -> DeleteTopicsRespon
         results.push(result(topic.clone(), deleted));
     }
     DeleteTopicsResponse::default().with_responses(results)
+}
+
+/// A client that may not describe a topic learns neither its name nor whether the name is in use.
+fn denial((name, id): &Target, found: Option<&Target>, call: &Call) -> Option<DeletableTopicResult> {
+    let known_name = found.map_or(name, |(name, _)| name).as_ref()?;
+    let topic = Resource::Topic(known_name);
+    let may_describe = call.may(Operation::Describe, topic);
+    if call.may(Operation::Delete, Resource::Cluster) || found.is_none() && may_describe {
+        return None;
+    }
+    let needed = if name.is_some() && !may_describe { Operation::Describe } else { Operation::Delete };
+    let error = call.require(needed, topic).err()?;
+    let shown = if may_describe { Some(known_name.clone()) } else { name.clone() };
+    Some(result((shown, *id), Err(error.into())))
 }
 
 /// Completes the name or the id with the other.

@@ -14,7 +14,8 @@ use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use super::admin_support::status;
 use super::config_support::resource;
 use super::{Call, Handler, text};
-use crate::config::{ConfigResource, Level, Overrides, Source};
+use crate::acl::Operation;
+use crate::config::{ConfigResource, Kind, Level, Overrides, Source};
 use crate::error::Refusal;
 
 type Entries = Vec<DescribeConfigsResourceResult>;
@@ -25,7 +26,8 @@ impl Handler for DescribeConfigsRequest {
         let results = self.resources.iter().filter_map(|asked| {
             let keys: HashSet<&str> =
                 asked.configuration_keys.iter().flatten().map(|key| key.as_str()).collect();
-            let resource = resource(asked.resource_type, &asked.resource_name, call);
+            let resource =
+                resource(asked.resource_type, &asked.resource_name, Operation::DescribeConfigs, call);
             // Were repeats answered, a small request could ask for a reply of gigabytes.
             if resource.as_ref().is_ok_and(|resource| !described.insert(resource.clone())) {
                 return None;
@@ -73,6 +75,7 @@ fn describe(
         (keys.is_empty() || keys.contains(definition.name)) && is_shown(source)
     });
     let entries = wanted.map(|(definition, _)| {
+        let is_secret = definition.kind == Kind::Password;
         let mut candidates = view.synonyms(definition);
         let source = candidates.first().map_or(Source::Default, |first| first.source);
         candidates.retain(|_| with_synonyms);
@@ -80,13 +83,14 @@ fn describe(
             candidates.into_iter().filter(|candidate| is_shown(candidate.source)).map(|candidate| {
                 DescribeConfigsSynonym::default()
                     .with_name(candidate.definition.name.into())
-                    .with_value(Some(text(candidate.value)))
+                    .with_value((!is_secret).then(|| text(candidate.value)))
                     .with_source(candidate.source as i8)
             });
         DescribeConfigsResourceResult::default()
             .with_name(definition.name.into())
             .with_value(view.reported(definition).map(Into::into))
             .with_read_only(resource.level() == Level::Broker && !definition.is_dynamic)
+            .with_is_sensitive(is_secret)
             .with_config_source(source as i8)
             .with_config_type(definition.kind as i8)
             .with_synonyms(synonyms.collect())

@@ -10,9 +10,13 @@ use kafka_protocol::messages::describe_log_dirs_response::{
 use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse};
 
 use super::{Call, Handler, text};
+use crate::acl::{Operation, Resource};
 
 impl Handler for DescribeLogDirsRequest {
     async fn handle(self, call: &Call) -> DescribeLogDirsResponse {
+        if let Err(error) = call.require(Operation::Describe, Resource::Cluster) {
+            return self.refuse(call.version, error);
+        }
         let wanted: Option<HashSet<(&str, i32)>> = self.topics.as_ref().map(|topics| {
             topics
                 .iter()

@@ -9,8 +9,8 @@ use kafka_protocol::messages::describe_topic_partitions_response::{
 use kafka_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse};
 
 use super::admin_support::to_wire;
-use super::metadata::TOPIC_OPERATIONS;
 use super::{Call, Handler, text};
+use crate::acl::{Operation, Resource};
 use crate::controller::{Metadata, PartitionState, check_topic_name, is_internal};
 
 impl Handler for DescribeTopicPartitionsRequest {
@@ -32,13 +32,20 @@ impl Handler for DescribeTopicPartitionsRequest {
         let mut room = i64::from(self.response_partition_limit).clamp(1, most) as usize;
 
         let mut response = DescribeTopicPartitionsResponse::default();
-        for &name in names.range(first_topic..) {
+        let (visible, hidden): (Vec<&str>, Vec<&str>) =
+            names.range(first_topic..).partition(|name| call.may(Operation::Describe, Resource::Topic(name)));
+        for name in hidden.into_iter().filter(|_| !self.topics.is_empty()) {
+            let error = ResponseError::TopicAuthorizationFailed;
+            response.topics.push(topic_entry(name).with_is_internal(false).with_error_code(error.code()));
+        }
+        for name in visible {
             let resume_at =
                 |index| Some(Cursor::default().with_topic_name(text(name)).with_partition_index(index));
             if room == 0 {
                 return response.with_next_cursor(resume_at(0));
             }
-            let entry = topic_entry(name).with_topic_authorized_operations(TOPIC_OPERATIONS);
+            let entry =
+                topic_entry(name).with_topic_authorized_operations(call.operations(Resource::Topic(name)));
             let Some(topic) = metadata.topic(name) else {
                 let error = check_topic_name(name)
                     .map_or_else(Into::into, |()| ResponseError::UnknownTopicOrPartition);

@@ -7,11 +7,15 @@ use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse};
 
 use super::admin_support::{invalid, status};
 use super::{Call, Handler, text};
+use crate::acl::{Operation, Resource};
 use crate::controller::{Controller, Election};
 use crate::error::Refusal;
 
 impl Handler for ElectLeadersRequest {
     async fn handle(self, call: &Call) -> ElectLeadersResponse {
+        if let Err(error) = call.require(Operation::Alter, Resource::Cluster) {
+            return self.refuse(call.version, error);
+        }
         let election = match self.election_type {
             0 => Election::Preferred,
             1 => Election::Unclean,

@@ -9,9 +9,13 @@ use kafka_protocol::messages::{ListConfigResourcesRequest, ListConfigResourcesRe
 use super::admin_support::distinct;
 use super::config_support::{BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP, TOPIC};
 use super::{Call, Handler};
+use crate::acl::{Operation, Resource};
 
 impl Handler for ListConfigResourcesRequest {
     async fn handle(self, call: &Call) -> ListConfigResourcesResponse {
+        if let Err(error) = call.require(Operation::DescribeConfigs, Resource::Cluster) {
+            return self.refuse(call.version, error);
+        }
         let kinds: &[i8] = match self.resource_types.as_slice() {
             _ if call.version == 0 => &[CLIENT_METRICS],
             [] => &[GROUP, BROKER, TOPIC],

@@ -8,10 +8,14 @@ use kafka_protocol::messages::{ListPartitionReassignmentsRequest, ListPartitionR
 
 use super::admin_support::to_wire;
 use super::{Call, Handler, text};
+use crate::acl::{Operation, Resource};
 use crate::controller::Topic;
 
 impl Handler for ListPartitionReassignmentsRequest {
     async fn handle(self, call: &Call) -> ListPartitionReassignmentsResponse {
+        if let Err(error) = call.require(Operation::Describe, Resource::Cluster) {
+            return self.refuse(call.version, error);
+        }
         let metadata = call.broker.metadata();
         let topics = match &self.topics {
             None => metadata
@@ -29,7 +33,9 @@ impl Handler for ListPartitionReassignmentsRequest {
     }
 
     fn refuse(&self, _version: i16, error: ResponseError) -> ListPartitionReassignmentsResponse {
-        ListPartitionReassignmentsResponse::default().with_error_code(error.code()).with_error_message(None)
+        ListPartitionReassignmentsResponse::default()
+            .with_error_code(error.code())
+            .with_error_message(Some(error.to_string().into()))
     }
 }
 

@@ -12,6 +12,8 @@ pub(crate) enum Kind {
     Long = 5,
     Double = 6,
     List = 7,
+    /// Text that is never reported.
+    Password = 9,
 }
 
 /// The values that Kafka accepts, beyond those of the right type.
@@ -142,7 +144,7 @@ impl Definition {
             }
             Kind::Double => value.parse::<f64>().ok().map(|number| format!("{number:?}")),
             Kind::List => Some(split_list(value).join(",")),
-            Kind::String => None,
+            Kind::String | Kind::Password => None,
         };
         parsed.unwrap_or_else(|| value.to_owned())
     }

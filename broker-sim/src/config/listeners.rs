@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use super::overrides::Problem;
+use super::security::SecurityProtocol;
 use super::settings::Settings;
 
 const LOOPBACK: &str = "127.0.0.1";
@@ -39,6 +40,7 @@ pub(crate) struct Listener {
     pub name: String,
     /// Port 0 stands for any free port.
     pub bind: Endpoint,
+    pub protocol: SecurityProtocol,
     advertised: Option<Endpoint>,
 }
 
@@ -93,10 +95,11 @@ impl Settings {
             ));
         }
         let listener = |(name, bind): (String, Endpoint)| {
-            self.check_is_plaintext(&name)?;
+            let protocol = self.protocol_of(&name)?;
+            self.check_security(&name, protocol)?;
             let advertised =
                 advertised.iter().find(|(other, _)| *other == name).map(|(_, told)| told.clone());
-            Ok(Listener { name, bind, advertised })
+            Ok(Listener { name, bind, protocol, advertised })
         };
         bound.into_iter().map(listener).collect()
     }
@@ -118,25 +121,19 @@ impl Settings {
         Ok(endpoints)
     }
 
-    /// A listener that the map leaves out speaks plain text.
-    fn check_is_plaintext(&self, listener: &str) -> Result<(), Problem> {
-        let secured = ["SSL", "SASL_SSL", "SASL_PLAINTEXT"];
-        let mut protocol = if secured.contains(&listener) { listener } else { PLAINTEXT };
+    /// A listener that the map leaves out, and that is not named after a protocol, speaks plain text.
+    pub(super) fn protocol_of(&self, listener: &str) -> Result<SecurityProtocol, Problem> {
+        let mut protocol = SecurityProtocol::from_name(listener).unwrap_or(SecurityProtocol::Plaintext);
         for entry in self.list(PROTOCOL_MAP) {
             let malformed =
                 || Problem::new(PROTOCOL_MAP, format!("has {entry:?}, which is not NAME:PROTOCOL"));
             let (name, mapped) = entry.split_once(':').ok_or_else(malformed)?;
+            let mapped = SecurityProtocol::from_name(mapped.trim()).ok_or_else(malformed)?;
             if name.trim().eq_ignore_ascii_case(listener) {
-                protocol = mapped.trim();
+                protocol = mapped;
             }
         }
-        if protocol.eq_ignore_ascii_case(PLAINTEXT) {
-            return Ok(());
-        }
-        Err(Problem::new(
-            "listeners",
-            format!("has {listener} speak {protocol:?}, but broker-sim speaks only PLAINTEXT"),
-        ))
+        Ok(protocol)
     }
 }
 

@@ -8,6 +8,7 @@ mod given;
 mod listeners;
 mod overrides;
 mod properties;
+mod security;
 mod settings;
 mod table;
 #[cfg(test)]
@@ -21,6 +22,7 @@ pub(crate) use definition::Kind;
 pub(crate) use given::{Given, Resolved};
 pub(crate) use listeners::{Endpoint, Listener};
 pub(crate) use overrides::check_overrides;
+pub(crate) use security::STANDARD_AUTHORIZER;
 pub(crate) use settings::{Settings, Source, View};
 pub(crate) use table::Level;
 

@@ -3,6 +3,7 @@
 use kafka_protocol::ResponseError;
 
 use super::definition::Support;
+use super::security::ListenerKey;
 use super::settings::{MIN_ISR, Settings, View};
 use super::table::{Level, support_of_other};
 use super::{ConfigResource, Overrides};
@@ -59,6 +60,17 @@ pub(crate) fn check_overrides(
 
 /// Checks one value, and tells whether it has any effect.
 pub(super) fn check_value(level: Level, name: &str, value: &str) -> Result<Support, Problem> {
+    if let Some(key) = ListenerKey::parse(name).filter(|_| level == Level::Broker) {
+        let support =
+            check_value(level, key.setting, value).map_err(|problem| Problem::new(name, problem.reason))?;
+        if support == Support::Honoured && !key.can_differ() {
+            return Err(Problem::new(
+                name,
+                "cannot be set in broker-sim, which has one value for the whole broker",
+            ));
+        }
+        return Ok(support);
+    }
     if let Some(definition) = level.find(name) {
         return definition
             .check(value)
@@ -83,6 +95,12 @@ pub(super) fn check_broker(settings: &View) -> Result<(), Problem> {
     }
     if settings.list("group.consumer.assignors").is_empty() {
         return Err(Problem::new("group.consumer.assignors", "must name an assignor"));
+    }
+    if let Some(user) = settings.super_users().into_iter().find(|user| !user.contains(':')) {
+        return Err(Problem::new(
+            "super.users",
+            format!("has {user:?}, which is not a principal such as User:alice"),
+        ));
     }
     let protocols = settings.list("group.coordinator.rebalance.protocols");
     if let Some(missing) = ["classic", "consumer"].iter().find(|protocol| !protocols.contains(protocol)) {

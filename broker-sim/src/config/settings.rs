@@ -111,6 +111,14 @@ impl Settings {
         }
     }
 
+    pub(super) fn statics(&self) -> &Overrides {
+        &self.0.statics
+    }
+
+    pub(super) fn with_statics(&self, statics: Overrides) -> View {
+        View { statics: Arc::new(statics), ..self.0.clone() }
+    }
+
     /// Empty unless `log.dirs` or `log.dir` is set.
     pub fn log_dirs(&self) -> Vec<PathBuf> {
         self.list("log.dirs").into_iter().map(PathBuf::from).collect()
@@ -172,6 +180,7 @@ impl View {
     pub fn reported(&self, definition: &'static Definition) -> Option<String> {
         let first = self.candidates(definition).into_iter().next();
         match first.filter(|first| self.level != Level::Broker || first.definition.name == definition.name) {
+            _ if definition.kind == Kind::Password => None,
             Some(first) if matches!(definition.kind, Kind::Int | Kind::Long) => {
                 Some(first.number().to_string())
             }
@@ -238,7 +247,9 @@ impl View {
 
     fn default_of(&self, definition: &Definition) -> Option<&'static str> {
         match definition.name {
-            "default.replication.factor" | "offsets.topic.replication.factor" => {
+            "default.replication.factor"
+            | "offsets.topic.replication.factor"
+            | "transaction.state.log.replication.factor" => {
                 Some(["1", "2", "3"][self.brokers.clamp(1, 3) - 1])
             }
             _ => definition.default,

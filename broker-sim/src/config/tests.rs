@@ -52,8 +52,7 @@ fn the_table_agrees_with_itself() {
         }
     }
     assert!(Level::Broker.definitions().iter().all(|row| table::support_of_other(row.name).is_none()
-        || row.name.starts_with("controller.")
-        || row.name.starts_with("remote.")));
+        || ["controller.", "remote.", "sasl.", "ssl."].iter().any(|family| row.name.starts_with(family))));
 }
 
 #[test]
@@ -112,15 +111,21 @@ fn a_bad_setting_is_named_with_what_would_do() {
 #[test]
 fn what_would_not_be_honoured_is_refused() {
     assert_refused(
-        &[("authorizer.class.name", "StandardAuthorizer")],
-        &["authorizer.class.name", "access control"],
+        &[("authorizer.class.name", "com.shop.Authorizer")],
+        &["authorizer.class.name", STANDARD_AUTHORIZER],
     );
     assert_refused(&[("remote.log.storage.system.enable", "true")], &["tiered storage"]);
-    assert_refused(&[("listeners", "SSL://:0")], &["listeners", "only PLAINTEXT"]);
+    assert_refused(&[("listener.security.protocol.map", "OUT:TLS")], &["OUT:TLS"]);
+    assert_refused(&[("listeners", "SSL://:0"), ("ssl.keystore.type", "JKS")], &["ssl.keystore.type", "PEM"]);
+    let handler = ("listener.name.sasl_ssl.plain.sasl.server.callback.handler.class", "com.shop.Ldap");
+    assert_refused(&[("listeners", "SASL_SSL://:0"), handler], &["callback.handler.class", "SASL_SSL"]);
     assert_refused(
-        &[("listeners", "OUT://:0"), ("listener.security.protocol.map", "out:SASL_SSL")],
-        &["SASL_SSL"],
+        &[("listeners", "SASL_SSL://:0"), ("sasl.enabled.mechanisms", "GSSAPI")],
+        &["SCRAM-SHA-512"],
     );
+    assert_refused(&[("super.users", "alice")], &["super.users", "User:alice"]);
+    // No listener has a use for these.
+    broker(&[("ssl.keystore.type", "JKS"), handler]);
     assert_refused(&[("group.coordinator.rebalance.protocols", "classic")], &["leave out consumer"]);
     assert_refused(&[("listener.name.out.max.connections", "5")], &["listener.name.out.max.connections"]);
     // The values that turn them off are what broker-sim does anyway.
@@ -150,6 +155,28 @@ fn listeners_advertise_what_clients_can_reach() {
     assert_refused(&[("listeners", "A://:1,a://:2")], &["A twice"]);
     assert_refused(&[("advertised.listeners", "OUT://host:1")], &["OUT", "not in listeners"]);
     assert_refused(&[("advertised.listeners", "PLAINTEXT://0.0.0.0:1")], &["no client can connect"]);
+}
+
+#[test]
+fn a_listener_has_security_settings_of_its_own() {
+    let jaas = r#"org.apache.kafka.common.security.plain.PlainLoginModule required
+        username="admin" password="user_eve=x" user_alice = "a \"b\"; c" user_bob=plain;"#;
+    let settings = broker(&[
+        ("listeners", "SSL://:0,IN://:0,OUT://:0"),
+        ("listener.security.protocol.map", "IN:SASL_SSL,OUT:sasl_ssl"),
+        ("ssl.client.auth", "required"),
+        ("listener.name.out.ssl.client.auth", "requested"),
+        ("listener.name.out.plain.sasl.jaas.config", jaas),
+    ]);
+    let listeners = settings.listeners(0);
+    assert_eq!(listeners.iter().map(|it| it.protocol.has_sasl()).collect::<Vec<_>>(), [false, true, true]);
+    let client_auth = |name| settings.of_listener(name).text("ssl.client.auth").to_owned();
+    assert_eq!(["SSL", "IN", "OUT"].map(client_auth), ["required", "none", "requested"]);
+    assert_eq!(settings.plain_users("IN"), []);
+    assert_eq!(
+        settings.plain_users("OUT"),
+        [("alice".into(), r#"a "b"; c"#.into()), ("bob".into(), "plain".into())]
+    );
 }
 
 #[test]

@@ -1,10 +1,13 @@
 //! The settings of a broker that broker-sim acts on or reports. The rest of Kafka's are in `others`.
 
 use super::*;
+use crate::config::STANDARD_AUTHORIZER;
 
 const MINUTE_MS: i64 = 60_000;
 const HOUR_MS: i64 = 60 * MINUTE_MS;
 const PROTOCOL_MAP: &str = "SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT";
+/// The second is the same rules in the days of ZooKeeper.
+const AUTHORIZERS: &[&str] = &[STANDARD_AUTHORIZER, "kafka.security.authorizer.AclAuthorizer", ""];
 const MIGRATION_POLICIES: &[&str] = &["bidirectional", "upgrade", "downgrade", "disabled"];
 
 #[rustfmt::skip]
@@ -124,6 +127,48 @@ pub(super) const SETTINGS: &[Definition] = &[
     int("offsets.topic.num.partitions", "3").min(1),
     short("offsets.topic.replication.factor", "1").min(1),
     int("offsets.topic.segment.bytes", "104857600").min(MIN_SEGMENT_BYTES),
+
+    // Transactions
+    int("transaction.max.timeout.ms", "900000").min(1),
+    int("transactional.id.expiration.ms", "604800000").min(1),
+    int("transaction.abort.timed.out.transaction.cleanup.interval.ms", "10000").min(1),
+    int("transaction.remove.expired.transaction.cleanup.interval.ms", "3600000").min(1),
+    flag("transaction.partition.verification.enable", true).dynamic(),
+    flag("transaction.two.phase.commit.enable", false).default_only("which has no two-phase commit"),
+    int("transaction.state.log.num.partitions", "3").min(1),
+    short("transaction.state.log.replication.factor", "1").min(1),
+    int("transaction.state.log.min.isr", "2").min(1),
+    int("transaction.state.log.segment.bytes", "104857600").min(MIN_SEGMENT_BYTES),
+
+    // TLS. `Settings::check_security` refuses those that a listener would need and not get.
+    text("ssl.client.auth", "none").one_of(&["required", "requested", "none"]),
+    list("ssl.enabled.protocols", "TLSv1.2,TLSv1.3"),
+    text("ssl.keystore.type", "PEM"),
+    unset("ssl.keystore.location", Kind::String),
+    unset("ssl.keystore.key", Kind::Password),
+    unset("ssl.keystore.certificate.chain", Kind::Password),
+    text("ssl.truststore.type", "PEM"),
+    unset("ssl.truststore.location", Kind::String),
+    unset("ssl.truststore.certificates", Kind::Password),
+    unset("ssl.key.password", Kind::Password).passed_over(),
+    unset("ssl.keystore.password", Kind::Password).passed_over(),
+    unset("ssl.truststore.password", Kind::Password).passed_over(),
+    list("ssl.cipher.suites", "").passed_over(),
+    text("ssl.principal.mapping.rules", "DEFAULT").passed_over(),
+
+    // SASL, likewise
+    list("sasl.enabled.mechanisms", "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER"),
+    unset("sasl.jaas.config", Kind::Password),
+    int("sasl.server.max.receive.size", "524288").min(1),
+    long("connections.max.reauth.ms", "0").min(0),
+    int("connection.failed.authentication.delay.ms", "100").min(0),
+    unset("sasl.server.callback.handler.class", Kind::String).passed_over(),
+    unset("sasl.oauthbearer.jwks.endpoint.url", Kind::String).passed_over(),
+
+    // Access control
+    text("authorizer.class.name", "").one_of(AUTHORIZERS),
+    text("super.users", "").hidden(),
+    flag("allow.everyone.if.no.acl.found", false).hidden(),
 
     // The JVM's tuning that operators change at run time
     int("background.threads", "10").min(1).dynamic().passed_over(),

@@ -4,8 +4,7 @@ use crate::config::definition::Support;
 
 /// Each setting would change what clients see.
 const REFUSED: &[(&str, &str)] = &[
-    ("authorizer.class.name", "which has no access control"),
-    ("principal.builder.class", "which has no access control"),
+    ("principal.builder.class", "which cannot run Java classes"),
     ("delegation.token.secret.key", "which has no delegation tokens"),
     ("alter.config.policy.class.name", "which cannot run Java classes"),
     ("create.topic.policy.class.name", "which cannot run Java classes"),
@@ -19,8 +18,8 @@ const REFUSED: &[(&str, &str)] = &[
     ("log.message.timestamp.difference.max.ms", "or in Kafka 4: use log.message.timestamp.before.max.ms"),
 ];
 
-/// The families of settings for what broker-sim lacks: ZooKeeper, KRaft, JMX, tiered storage, the other
-/// coordinators, and the details of TLS and SASL (a listener that asks for those is refused).
+/// The families of settings for what broker-sim lacks: ZooKeeper, KRaft, JMX, tiered storage, share and
+/// streams groups, and the Java libraries behind TLS and SASL.
 const PASSED_OVER_FAMILIES: &[&str] = &[
     "config.providers.",
     "controller.",
@@ -30,7 +29,6 @@ const PASSED_OVER_FAMILIES: &[&str] = &[
     "group.streams.",
     "internal.metadata.",
     "kafka.metrics.",
-    "listener.name.",
     "metadata.",
     "metrics.",
     "password.encoder.",
@@ -40,17 +38,14 @@ const PASSED_OVER_FAMILIES: &[&str] = &[
     "sasl.",
     "share.",
     "ssl.",
-    "transaction.",
     "zookeeper.",
 ];
 
 const PASSED_OVER: &str = "
     add.partitions.to.txn.retry.backoff.max.ms add.partitions.to.txn.retry.backoff.ms
-    allow.everyone.if.no.acl.found alter.log.dirs.replication.quota.window.num
-    alter.log.dirs.replication.quota.window.size.seconds auto.include.jmx.reporter
-    broker.heartbeat.interval.ms broker.id.generation.enable config.providers
-    connection.failed.authentication.delay.ms connections.max.reauth.ms control.plane.listener.name
-    controlled.shutdown.max.retries controlled.shutdown.retry.backoff.ms
+    alter.log.dirs.replication.quota.window.num alter.log.dirs.replication.quota.window.size.seconds
+    auto.include.jmx.reporter broker.heartbeat.interval.ms broker.id.generation.enable config.providers
+    control.plane.listener.name controlled.shutdown.max.retries controlled.shutdown.retry.backoff.ms
     delete.records.purgatory.purge.interval.requests early.start.listeners
     fetch.purgatory.purge.interval.requests follower.fetch.last.tiered.offset.enable
     group.consumer.assignor.offload.enable group.consumer.regex.refresh.interval.ms
@@ -70,18 +65,15 @@ const PASSED_OVER: &str = "
     replica.socket.timeout.ms replication.quota.window.num replication.quota.window.size.seconds
     request.timeout.ms reserved.broker.max.id security.inter.broker.protocol security.providers
     server.max.startup.time.ms socket.connection.setup.timeout.max.ms socket.connection.setup.timeout.ms
-    socket.listen.backlog.size socket.receive.buffer.bytes socket.send.buffer.bytes super.users
-    telemetry.max.bytes transactional.id.expiration.ms unclean.leader.election.interval.ms
-    unstable.api.versions.enable unstable.feature.versions.enable
+    socket.listen.backlog.size socket.receive.buffer.bytes socket.send.buffer.bytes telemetry.max.bytes
+    transaction.state.log.load.buffer.size unclean.leader.election.interval.ms unstable.api.versions.enable
+    unstable.feature.versions.enable
 ";
 
 /// What becomes of a broker setting that has no row in the table. `None` if Kafka has no such setting.
 pub(in crate::config) fn support_of_other(name: &str) -> Option<Support> {
     if let Some((_, reason)) = REFUSED.iter().find(|(refused, _)| *refused == name) {
         return Some(Support::DefaultOnly(reason));
-    }
-    if name.starts_with("listener.name.") && name.contains(".max.connection") {
-        return Some(Support::DefaultOnly("which has one limit for all of a broker's listeners"));
     }
     let is_known = PASSED_OVER_FAMILIES.iter().any(|family| name.starts_with(family))
         || PASSED_OVER.split_whitespace().any(|known| known == name);

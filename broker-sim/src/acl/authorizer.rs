@@ -1,0 +1,85 @@
+//! Deciding whether a client may do something.
+
+use std::net::IpAddr;
+
+use super::entry::WILDCARD;
+use super::{Acl, Acls, Operation, PatternType, Permission, Resource, ResourceType};
+use crate::config::Settings;
+
+/// A broker's part of the rules. The ACLs are the cluster's.
+#[derive(Debug, Clone)]
+pub(crate) struct Authorizer {
+    super_users: Vec<String>,
+    allows_where_no_acl: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Requester<'a> {
+    /// Such as `User:alice`.
+    pub principal: &'a str,
+    pub host: IpAddr,
+}
+
+impl Authorizer {
+    /// `None` for a broker that lets everyone do everything.
+    pub fn new(settings: &Settings) -> Option<Self> {
+        (!settings.text("authorizer.class.name").is_empty()).then(|| Authorizer {
+            super_users: settings.super_users().into_iter().map(str::to_owned).collect(),
+            allows_where_no_acl: settings.flag("allow.everyone.if.no.acl.found"),
+        })
+    }
+
+    pub fn allows(
+        &self,
+        acls: &Acls,
+        who: Requester<'_>,
+        operation: Operation,
+        resource: Resource<'_>,
+    ) -> bool {
+        if self.super_users.iter().any(|user| user == who.principal) {
+            return true;
+        }
+        let (resource_type, name) = resource.parts();
+        let (mut has_acls, mut is_allowed) = (false, false);
+        for acl in acls.covering(resource_type, name) {
+            has_acls = true;
+            match acl.verdict(who, operation) {
+                Some(Permission::Deny) => return false,
+                Some(Permission::Allow) => is_allowed = true,
+                None => {}
+            }
+        }
+        if has_acls { is_allowed } else { self.allows_where_no_acl }
+    }
+
+    /// Whether there could be a topic that allows the operation.
+    pub fn allows_on_some_topic(&self, acls: &Acls, who: Requester<'_>, operation: Operation) -> bool {
+        let allows = |name: &str| self.allows(acls, who, operation, Resource::Topic(name));
+        let mut granting = acls.iter().filter(|acl| {
+            acl.resource_type == ResourceType::Topic && acl.verdict(who, operation) == Some(Permission::Allow)
+        });
+        // No literal ACL has the empty name, or one that ends in a zero byte, so these stand for all the rest.
+        allows("")
+            || granting.any(|acl| match acl.pattern {
+                PatternType::Literal => allows(&acl.name),
+                PatternType::Prefixed => allows(&format!("{}\0", acl.name)),
+            })
+    }
+}
+
+impl Acl {
+    /// `None` if this ACL is about someone else, or another operation.
+    fn verdict(&self, who: Requester<'_>, operation: Operation) -> Option<Permission> {
+        use Operation::*;
+        let is_implied = matches!(
+            (self.operation, operation),
+            (Read | Write | Delete | Alter, Describe) | (AlterConfigs, DescribeConfigs)
+        );
+        let applies = (self.operation == operation
+            || self.operation == All
+            || is_implied && self.permission == Permission::Allow)
+            && (self.principal == who.principal || self.principal == "User:*")
+            && (self.host == WILDCARD || self.host.parse() == Ok(who.host.to_canonical()));
+        applies.then_some(self.permission)
+    }
+}

@@ -1,0 +1,81 @@
+//! A cluster's ACLs, indexed by the names that they cover.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Included, Unbounded};
+use std::sync::Arc;
+
+use super::entry::WILDCARD;
+use super::{Acl, PatternType, ResourceType};
+
+/// Names are kept as bytes, so that they can be cut anywhere.
+type ByName = BTreeMap<Vec<u8>, BTreeSet<Acl>>;
+
+/// Cheap to clone.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Acls {
+    by_kind: Arc<BTreeMap<(ResourceType, PatternType), ByName>>,
+    count: usize,
+}
+
+impl Acls {
+    pub fn set(&mut self, acl: &Acl, present: bool) {
+        let (kinds, kind) = (Arc::make_mut(&mut self.by_kind), (acl.resource_type, acl.pattern));
+        let names = kinds.entry(kind).or_default();
+        let entries = names.entry(acl.name.clone().into_bytes()).or_default();
+        if present {
+            self.count += usize::from(entries.insert(acl.clone()));
+            return;
+        }
+        self.count -= usize::from(entries.remove(acl));
+        if entries.is_empty() {
+            names.remove(acl.name.as_bytes());
+        }
+        if names.is_empty() {
+            kinds.remove(&kind);
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    pub fn contains(&self, acl: &Acl) -> bool {
+        let names = self.by_kind.get(&(acl.resource_type, acl.pattern));
+        names.and_then(|names| names.get(acl.name.as_bytes())).is_some_and(|entries| entries.contains(acl))
+    }
+
+    /// Those with the same type, pattern and name come together.
+    pub fn iter(&self) -> impl Iterator<Item = &Acl> {
+        self.by_kind.values().flat_map(BTreeMap::values).flatten()
+    }
+
+    /// Those that are about one resource: by its name, by the wildcard or by a prefix.
+    pub(super) fn covering<'a>(
+        &'a self,
+        resource_type: ResourceType,
+        name: &'a str,
+    ) -> impl Iterator<Item = &'a Acl> {
+        let of = move |pattern| self.by_kind.get(&(resource_type, pattern)).into_iter();
+        let literal = of(PatternType::Literal).flat_map(move |names| {
+            [name, WILDCARD].into_iter().filter_map(|name| names.get(name.as_bytes()))
+        });
+        literal
+            .chain(of(PatternType::Prefixed).flat_map(|names| with_prefixes_of(name.as_bytes(), names)))
+            .flatten()
+    }
+}
+
+/// Walks down from `name`, jumping over the keys that cannot be its prefixes.
+fn with_prefixes_of<'a>(mut name: &'a [u8], names: &'a ByName) -> impl Iterator<Item = &'a BTreeSet<Acl>> {
+    std::iter::from_fn(move || {
+        loop {
+            let (key, entries) = names.range::<[u8], _>((Unbounded, Included(name))).next_back()?;
+            let shared = key.iter().zip(name).take_while(|(a, b)| a == b).count();
+            if shared == key.len() {
+                name = &name[..shared.checked_sub(1)?];
+                return Some(entries);
+            }
+            name = &name[..shared];
+        }
+    })
+}

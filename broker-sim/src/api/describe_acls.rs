@@ -1,0 +1,45 @@
+//! DescribeAcls: the ACLs that match a filter, grouped by the resources that they are about.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::describe_acls_response::{AclDescription, DescribeAclsResource};
+use kafka_protocol::messages::{DescribeAclsRequest, DescribeAclsResponse};
+
+use super::acl_support::{check_access, filter_of};
+use super::{Call, Handler, text};
+use crate::acl::{Acl, Coded, Operation};
+
+impl Handler for DescribeAclsRequest {
+    async fn handle(self, call: &Call) -> DescribeAclsResponse {
+        let filter = filter_of!(self);
+        if let Err(refusal) = check_access(Operation::Describe, call).and_then(|()| filter.check()) {
+            return self
+                .refuse(call.version, refusal.error)
+                .with_error_message(refusal.message.map(Into::into));
+        }
+        let metadata = call.broker.metadata();
+        let matching: Vec<_> = metadata.acls.iter().filter(|acl| filter.matches(acl)).collect();
+        let same_resources = |a: &&Acl, b: &&Acl| {
+            (a.resource_type, a.pattern, &a.name) == (b.resource_type, b.pattern, &b.name)
+        };
+        let resources = matching.chunk_by(same_resources).map(|acls| {
+            DescribeAclsResource::default()
+                .with_resource_type(acls[0].resource_type.code())
+                .with_resource_name(text(&acls[0].name))
+                .with_pattern_type(acls[0].pattern.code())
+                .with_acls(acls.iter().map(|acl| describe(acl)).collect())
+        });
+        DescribeAclsResponse::default().with_resources(resources.collect())
+    }
+
+    fn refuse(&self, _version: i16, error: ResponseError) -> DescribeAclsResponse {
+        DescribeAclsResponse::default().with_error_code(error.code())
+    }
+}
+
+fn describe(acl: &Acl) -> AclDescription {
+    AclDescription::default()
+        .with_principal(text(&acl.principal))
+        .with_host(text(&acl.host))
+        .with_operation(acl.operation.code())
+        .with_permission_type(acl.permission.code())
+}
