@@ -5,7 +5,7 @@ use quote::{ToTokens, format_ident, quote};
 use syn::meta::ParseNestedMeta;
 use syn::parse::Parser;
 use syn::spanned::Spanned;
-use syn::{Error, Expr, Ident, Result, Token, token};
+use syn::{Error, Ident, Result, Token, token};
 
 use crate::values::{self, Reader, choice, closest, count, duration, list};
 
@@ -38,6 +38,8 @@ const OPTIONS: &[Known] = &[
         choice(option, value, "OnFailure", &["dead_letter", "retry_forever", "stop", "skip"])
     }),
     ("dead_letter", r#""orders-failed""#, values::topic),
+    ("send_to", r#""receipts""#, values::topic),
+    ("transactional", "true", values::flag),
 ];
 
 /// The options inside `batch(..)`. Their builder methods start with `batch_`.
@@ -63,6 +65,15 @@ impl Attribute {
             return Err(Error::new(topic.span(), format!("write `topic = {:?}`", topic.value())));
         }
         syn::meta::parser(|meta| attribute.read(&meta)).parse2(tokens)?;
+        if attribute.is_transactional()
+            && attribute.argument_of("ordering").is_some_and(|ordering| !ordering.ends_with("Partition"))
+            && let Some(ordering) = attribute.span_of("ordering")
+        {
+            return Err(Error::new(
+                ordering,
+                "a `transactional` listener needs partition order; remove `ordering`",
+            ));
+        }
 
         let mut subscriptions = attribute
             .options
@@ -109,12 +120,29 @@ impl Attribute {
         if self.span_of(&method.to_string()).is_some() {
             return Err(meta.error(format!("`{name}` is given twice; remove one")));
         }
-        if !meta.input.peek(Token![=]) {
-            return Err(meta.error(format!("write `{name} = {example}`")));
-        }
-        let value: Expr = meta.value()?.parse()?;
-        self.options.push((method, read(name, &value)?));
+        let stands_alone = meta.input.is_empty() || meta.input.peek(Token![,]);
+        let argument = match *name {
+            _ if meta.input.peek(Token![=]) => read(name, &meta.value()?.parse()?)?,
+            "transactional" if stands_alone => quote!(true),
+            "send_to" if stands_alone => TokenStream::new(),
+            _ => return Err(meta.error(format!("write `{name} = {example}`"))),
+        };
+        self.options.push((method, argument));
         Ok(())
+    }
+
+    fn argument_of(&self, option: &str) -> Option<String> {
+        self.options.iter().find(|(name, _)| name == option).map(|(_, argument)| argument.to_string())
+    }
+
+    /// Whether the listener is transactional for certain. With a const, only `start()` can tell.
+    pub(crate) fn is_transactional(&self) -> bool {
+        self.argument_of("transactional").is_some_and(|argument| argument == "true")
+    }
+
+    /// Whether `send_to` has no topic, so that each request names one.
+    pub(crate) fn replies(&self) -> bool {
+        self.argument_of("send_to").is_some_and(|topic| topic.is_empty())
     }
 
     /// Where an option was written, if it was.
@@ -126,7 +154,9 @@ impl Attribute {
     pub(crate) fn builder(&self, default_id: &str) -> TokenStream {
         let (id, others): (Vec<_>, Vec<_>) = self.options.iter().partition(|(name, _)| name == "id");
         let id = id.first().map_or_else(|| default_id.to_token_stream(), |(_, id)| id.clone());
-        let calls = others.iter().map(|(method, argument)| quote!(.#method(#argument)));
+        let calls = others.iter().map(|(method, argument)| {
+            if argument.is_empty() { quote!(.replies()) } else { quote!(.#method(#argument)) }
+        });
         quote!(::kafka_listen::Listener::builder(#id) #(#calls)*)
     }
 }

@@ -40,7 +40,7 @@ fn listener(options: TokenStream, function: &ItemFn) -> Result<TokenStream> {
     let makers: Vec<Maker> = arguments.iter().map(Maker::new).collect();
 
     // `cargo check` evaluates only a const item, but that could not name the generics of an `impl` block.
-    let checks = kind_checks(&makers, attribute.batch).map(|check| match receiver {
+    let checks = kind_checks(&makers, &attribute).into_iter().map(|check| match receiver {
         None => quote!(const _: () = #check;),
         Some(_) => quote!(const { #check };),
     });
@@ -49,14 +49,18 @@ fn listener(options: TokenStream, function: &ItemFn) -> Result<TokenStream> {
     let service = receiver.map(|_| quote!(.argument::<::kafka_listen::State<::std::sync::Arc<Self>>>()));
     let own_needs = quote!(::kafka_listen::Needs::new() #blocking #service);
     let needs = makers.iter().fold(own_needs, |needs, maker| maker.call("add_needs", needs));
-    let closure = closure(function, receiver, &makers);
-    Ok(
-        quote_spanned!(Span::call_site().located_at(name.span())=> #(#checks)* #builder.call_handler(#needs, #closure)),
-    )
+    let ending = ending(function, receiver, &makers, &needs, attribute.span_of("send_to").is_some());
+    Ok(quote!(#(#checks)* #builder #ending))
 }
 
-/// The closure that makes the arguments from a `Call`, and calls the function.
-fn closure(function: &ItemFn, receiver: Option<Receiver>, makers: &[Maker]) -> TokenStream {
+/// The builder's last call, with a closure that makes the arguments from a `Call` and calls the function.
+fn ending(
+    function: &ItemFn,
+    receiver: Option<Receiver>,
+    makers: &[Maker],
+    needs: &TokenStream,
+    publishes: bool,
+) -> TokenStream {
     let call = Ident::new("call", Span::mixed_site());
     let locals: Vec<Ident> =
         (0..makers.len()).map(|index| format_ident!("argument{index}", span = Span::mixed_site())).collect();
@@ -78,25 +82,44 @@ fn closure(function: &ItemFn, receiver: Option<Receiver>, makers: &[Maker]) -> T
         ReturnType::Default => name.span(),
     };
     let output = Ident::new("output", Span::mixed_site().located_at(returned));
-    quote_spanned! {Span::call_site().located_at(name.span())=>
-        |#call| async move {
+    // With `send_to` it is `call_handler` that asks for the right return type.
+    let (place, result) = if publishes {
+        (returned, quote!(::core::result::Result::Ok(#output)))
+    } else {
+        (name.span(), quote!(::kafka_listen::HandlerOutput::into_result(#output)))
+    };
+    quote_spanned! {Span::call_site().located_at(place)=>
+        .call_handler(#needs, |#call| async move {
             #(let #locals = #arguments;)*
             let #output = #called #wait;
-            ::kafka_listen::HandlerOutput::into_result(#output)
-        }
+            #result
+        })
     }
 }
 
-/// Const expressions that panic if the arguments do not go together, or with `batch(..)`.
-fn kind_checks(makers: &[Maker], batch: Option<Span>) -> impl Iterator<Item = TokenStream> {
+/// Const expressions that panic if the arguments do not go together, or with the options.
+fn kind_checks(makers: &[Maker], attribute: &Attribute) -> Vec<TokenStream> {
     let kinds: Vec<TokenStream> = makers.iter().map(|maker| maker.call("kind", TokenStream::new())).collect();
-    let takes_a_batch = batch
-        .map(|batch| quote_spanned!(batch=> ::kafka_listen::__private::check_for_a_batch(&[#(#kinds),*])));
-    let conflicts = makers.iter().enumerate().skip(1).map(move |(index, maker)| {
-        let (kind, earlier) = (&kinds[index], &kinds[..index]);
-        quote_spanned!(maker.span=> ::kafka_listen::__private::check_beside(#kind, &[#(#earlier),*]))
-    });
-    conflicts.chain(takes_a_batch)
+    let mut checks = Vec::new();
+    let mut check = |place: Span, function: &str, arguments: TokenStream| {
+        let function = Ident::new(function, place);
+        checks.push(quote_spanned!(place=> ::kafka_listen::__private::#function(#arguments)));
+    };
+    for (index, (maker, kind)) in makers.iter().zip(&kinds).enumerate() {
+        if let earlier @ [_, ..] = &kinds[..index] {
+            check(maker.span, "check_beside", quote!(#kind, &[#(#earlier),*]));
+        }
+        if attribute.is_transactional() {
+            check(maker.span, "check_transactional", kind.clone());
+        }
+        if attribute.replies() {
+            check(maker.span, "check_replies", kind.clone());
+        }
+    }
+    if let Some(batch) = attribute.batch {
+        check(batch, "check_for_a_batch", quote!(&[#(#kinds),*]));
+    }
+    checks
 }
 
 /// An expression for what makes one argument: the library's `Argument` or `Header`.

@@ -17,7 +17,7 @@ use syn::{Token, parse_macro_input};
 /// must have an `Arc<Self>` as state.
 ///
 /// Each argument is a `FromCall` type, or has `#[header("name")]` and is a `Decode` type.
-/// The function returns `()` or `Result<(), E>`.
+/// The function returns `()` or `Result<(), E>`; with `send_to`, a `Publish` type.
 ///
 /// | Option | Default | Meaning |
 /// |---|---|---|
@@ -37,9 +37,11 @@ use syn::{Token, parse_macro_input};
 /// | `on_failure = dead_letter \| retry_forever \| stop \| skip` | `dead_letter` | What follows the last attempt |
 /// | `dead_letter = "name"` | `<topic>-dlt` | Where dead letters go |
 /// | `batch(max = 100, wait = "50ms")` | 500, `"0ms"` | The size of a `Batch`, and how long one may wait to fill |
+/// | `send_to = "name"`, or bare `send_to` | off | Publishes what the handler returns: to that topic, or to the one that each request names |
+/// | `transactional` | off | Commits sends, dead letters and offsets together. Needs partition order and automatic acknowledgement |
 ///
-/// A const may stand for any name, number, list or duration (a `Duration`). Topics, the pattern, the group and the
-/// dead-letter topic may hold `${NAME}` or `${NAME:default}`, which are read from the configuration at start.
+/// A const may stand for any name, number, list or duration (a `Duration`). Topics, the pattern, the group, `dead_letter`
+/// and `send_to` may hold `${NAME}` or `${NAME:default}`, which are read from the configuration at start.
 #[proc_macro_attribute]
 pub fn kafka_listener(options: TokenStream, item: TokenStream) -> TokenStream {
     expand::kafka_listener(options.into(), item.into()).into()

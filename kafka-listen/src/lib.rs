@@ -27,6 +27,7 @@
 //! | Choose a handler's arguments | [`FromCall`], [`Batch`], [`Acknowledgment`] |
 //! | Read and write your own formats | [`Decode`], [`Encode`] |
 //! | Send | [`KafkaTemplate`] |
+//! | Publish what a handler returns; ask and answer | [`Publish`], [`Requester`] |
 //! | Start, watch and stop a service | [`KafkaApp`], [`AppHandle`] |
 //! | Configure it | [`KafkaConfig`] |
 
@@ -48,6 +49,7 @@ mod listener;
 mod policy;
 mod record;
 mod recovery;
+mod reply;
 mod template;
 
 #[doc(hidden)]
@@ -69,6 +71,7 @@ pub use self::handler::*;
 pub use self::health::*;
 pub use self::listener::*;
 pub use self::record::*;
+pub use self::reply::*;
 pub use self::template::*;
 
 /// What most services need: `use kafka_listen::prelude::*`.
@@ -78,7 +81,7 @@ pub mod prelude {
         Acknowledgment, AppHandle, Attempt, Batch, BigEndian, Bytes, ConsumerRecord, Decode, DecodeContext,
         DecodeError, Encode, EncodeContext, EncodeError, FailedAt, Failure, Headers, Json, KafkaApp,
         KafkaConfig, KafkaTemplate, Key, Listener, NewTopic, OnFailure, Ordering, Permanent, ProducerRecord,
-        ResultExt as _, RunningApp, SendError, SendFuture, SendResult, StartFrom, State, Text, Tombstone,
-        Topic, TopicName, TopicPartition, kafka_listener, listener, listeners,
+        Requester, ResultExt as _, RunningApp, SendError, SendFuture, SendResult, StartFrom, State, Text,
+        Tombstone, Topic, TopicName, TopicPartition, Typed, kafka_listener, listener, listeners,
     };
 }

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use crate::codec::Decode;
 use crate::handler::{ArgumentKind, Call, Failure, FromCall, Needs};
-use crate::listener::Listener;
+use crate::listener::{ANSWERS_A_BATCH, Listener, TRANSACTIONAL_AND_MANUAL};
 
 /// Implemented by the type that `#[kafka_listener]` declares under a function's own name.
 #[diagnostic::on_unimplemented(
@@ -104,4 +104,14 @@ pub const fn check_for_a_batch(kinds: &[ArgumentKind]) {
         [ArgumentKind::Batch, ..] => {}
         [_, rest @ ..] => check_for_a_batch(rest),
     }
+}
+
+#[track_caller]
+pub const fn check_transactional(kind: ArgumentKind) {
+    assert!(!matches!(kind, ArgumentKind::Acknowledgment), "{}", TRANSACTIONAL_AND_MANUAL);
+}
+
+#[track_caller]
+pub const fn check_replies(kind: ArgumentKind) {
+    assert!(!matches!(kind, ArgumentKind::Batch), "{}", ANSWERS_A_BATCH);
 }

@@ -15,6 +15,9 @@ pages! {
     configuration: "docs/configuration.md",
     failures: "docs/failures.md",
     listeners: "docs/listeners.md",
+    messaging: "docs/messaging.md",
     operating: "docs/operating.md",
+    security: "docs/security.md",
     sending: "docs/sending.md",
+    transactions: "docs/transactions.md",
 }

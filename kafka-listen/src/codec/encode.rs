@@ -40,6 +40,12 @@ pub trait Encode {
         buffer: &'a mut Vec<u8>,
         context: &mut EncodeContext<'_>,
     ) -> Result<Option<&'a [u8]>, EncodeError>;
+
+    /// Tells `None`, for which `send_to` sends nothing, from other values that encode as a null.
+    #[doc(hidden)]
+    fn is_absent(&self) -> bool {
+        false
+    }
 }
 
 macro_rules! encodes_as_its_target {
@@ -68,6 +74,10 @@ impl<T: Encode> Encode for Option<T> {
         context: &mut EncodeContext<'_>,
     ) -> Result<Option<&'a [u8]>, EncodeError> {
         self.as_ref().map_or(Ok(None), |value| value.encode(buffer, context))
+    }
+
+    fn is_absent(&self) -> bool {
+        self.is_none()
     }
 }
 

@@ -28,10 +28,14 @@ impl<T: Serialize> Encode for Json<T> {
 impl<T: DeserializeOwned + Send + 'static> Decode for Json<T> {
     #[inline]
     async fn decode(bytes: &[u8], _: &DecodeContext<'_>) -> Result<Self, DecodeError> {
-        // One pass over the whole text is faster than serde_json's check of each string in it.
-        let text = str::from_utf8(bytes).map_err(DecodeError::new)?;
-        // A file piped into a console producer may start with a byte-order mark, which Jackson accepts too.
-        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-        serde_json::from_str(text).map(Self).map_err(DecodeError::new)
+        serde_json::from_str(json_text(bytes)?).map(Self).map_err(DecodeError::new)
     }
+}
+
+/// One pass over the whole text is faster than serde_json's check of each string in it.
+#[inline]
+pub(super) fn json_text(bytes: &[u8]) -> Result<&str, DecodeError> {
+    let text = str::from_utf8(bytes).map_err(DecodeError::new)?;
+    // A file piped into a console producer may start with a byte-order mark, which Jackson accepts too.
+    Ok(text.strip_prefix('\u{feff}').unwrap_or(text))
 }

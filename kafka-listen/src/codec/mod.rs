@@ -8,6 +8,7 @@ mod plain;
 mod states;
 #[cfg(test)]
 mod tests;
+mod typed;
 
 use std::fmt;
 
@@ -18,6 +19,7 @@ pub use self::numbers::{BigEndian, Text};
 pub use self::plain::Tombstone;
 pub use self::states::StateType;
 pub(crate) use self::states::States;
+pub use self::typed::Typed;
 
 /// Any error. `?` makes one from other errors, from `anyhow::Error` and from strings.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -21,6 +21,9 @@ pub(crate) trait CallSource: Send + Sync {
     fn attempt(&self) -> u32;
     fn states(&self) -> &States;
     fn template(&self) -> KafkaTemplate;
+    fn send_to(&self) -> Option<&TopicName> {
+        None
+    }
     fn acknowledgment(self: Arc<Self>) -> Acknowledgment;
 }
 
@@ -97,6 +100,10 @@ impl Call {
     #[inline]
     pub fn state<T: 'static>(&self) -> Result<&T, Failure> {
         self.states().get().ok_or_else(|| Failure::missing_state(StateType::of::<T>()))
+    }
+
+    pub(super) fn send_to(&self) -> Option<&TopicName> {
+        self.0.send_to()
     }
 
     pub(super) fn spans(&self) -> &[Span] {

@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use super::{Call, Failure, Needs};
+use super::{Call, Failure, HandlerOutput, Needs};
 
 pub(crate) trait ErasedHandler: Send + Sync {
     fn needs(&self) -> &Needs;
@@ -23,10 +23,11 @@ pub(crate) trait Slot {
     fn cancel(&mut self);
 }
 
-pub(crate) fn erase<F, Running>(needs: Needs, function: F) -> Arc<dyn ErasedHandler>
+pub(crate) fn erase<F, Running, Output>(needs: Needs, function: F) -> Arc<dyn ErasedHandler>
 where
     F: Fn(Call) -> Running + Send + Sync + 'static,
-    Running: Future<Output = Result<(), Failure>> + Send + 'static,
+    Running: Future<Output = Result<Output, Failure>> + Send + 'static,
+    Output: HandlerOutput,
 {
     Arc::new(Typed { needs, function: Arc::new(function) })
 }
@@ -36,10 +37,11 @@ struct Typed<F> {
     function: Arc<F>,
 }
 
-impl<F, Running> ErasedHandler for Typed<F>
+impl<F, Running, Output> ErasedHandler for Typed<F>
 where
     F: Fn(Call) -> Running + Send + Sync + 'static,
-    Running: Future<Output = Result<(), Failure>> + Send + 'static,
+    Running: Future<Output = Result<Output, Failure>> + Send + 'static,
+    Output: HandlerOutput,
 {
     fn needs(&self) -> &Needs {
         &self.needs
@@ -56,10 +58,11 @@ struct TypedSlot<F, Running> {
     running: Pin<Box<Option<Running>>>,
 }
 
-impl<F, Running> Slot for TypedSlot<F, Running>
+impl<F, Running, Output> Slot for TypedSlot<F, Running>
 where
     F: Fn(Call) -> Running,
-    Running: Future<Output = Result<(), Failure>>,
+    Running: Future<Output = Result<Output, Failure>>,
+    Output: HandlerOutput,
 {
     fn start(&mut self, call: Call) {
         self.starting = Some(call);
@@ -72,7 +75,7 @@ where
         let running = self.running.as_mut().as_pin_mut().expect("a slot is polled only while it has a call");
         let result = ready!(running.poll(cx));
         self.running.set(None);
-        Poll::Ready(result)
+        Poll::Ready(result.and_then(Output::into_result))
     }
 
     fn cancel(&mut self) {

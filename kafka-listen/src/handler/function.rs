@@ -7,7 +7,7 @@ use crate::codec::BoxError;
 #[diagnostic::on_unimplemented(
     message = "a Kafka handler cannot return `{Self}`",
     label = "return `()` or `Result<(), E>`",
-    note = "`E` may be `anyhow::Error`, `String`, or any `Error + Send + Sync`; to publish a result, take a `KafkaTemplate` argument"
+    note = "`E` may be `anyhow::Error`, `String`, or any `Error + Send + Sync`; to publish what it returns, add `send_to = \"topic\"`"
 )]
 pub trait HandlerOutput {
     /// Whether the attempt succeeded.
@@ -29,34 +29,40 @@ impl<E: Into<BoxError>> HandlerOutput for Result<(), E> {
     }
 }
 
-/// An async function or closure of up to 12 [`FromCall`] arguments that returns a [`HandlerOutput`].
+/// An async function or closure of up to 12 [`FromCall`] arguments.
 ///
 /// It is cloned for each call, so a closure should capture only what is cheap to clone.
 #[diagnostic::on_unimplemented(
     message = "this is not an async Kafka handler",
-    note = "each argument must be a `Decode` or `FromCall` type, the future must be `Send`, and the result `()` or `Result<(), E>`",
+    note = "each argument must be a `Decode` or `FromCall` type, and the future must be `Send`",
     note = "give a plain `fn` to `blocking_handler`; put `#[kafka_listener]` on a function to have the wrong argument pointed out"
 )]
 pub trait Handler<Arguments>: Clone + Send + Sync + 'static {
+    /// What it returns: a [`HandlerOutput`], or with `send_to` a [`Publish`](super::Publish).
+    type Output;
+
     /// What its arguments ask of the listener.
     fn needs() -> Needs;
 
     /// Makes the arguments, and calls it.
-    fn handle(self, call: Call) -> impl Future<Output = Result<(), Failure>> + Send + 'static;
+    fn handle(self, call: Call) -> impl Future<Output = Result<Self::Output, Failure>> + Send + 'static;
 }
 
 /// As [`Handler`], for a plain function or closure, which may block.
 #[diagnostic::on_unimplemented(
     message = "this is not a plain Kafka handler",
-    note = "each argument must be a `Decode` or `FromCall` type, and the result `()` or `Result<(), E>`",
-    note = "give an `async fn` to `handler`; put `#[kafka_listener]` on a function to have the wrong argument pointed out"
+    note = "each argument must be a `Decode` or `FromCall` type",
+    note = "put `#[kafka_listener]` on a function to have the wrong argument pointed out"
 )]
 pub trait BlockingHandler<Arguments>: Clone + Send + Sync + 'static {
+    /// What it returns: a [`HandlerOutput`], or with `send_to` a [`Publish`](super::Publish).
+    type Output;
+
     /// What its arguments ask of the listener.
     fn needs() -> Needs;
 
     /// Makes the arguments, and calls it.
-    fn handle(self, call: Call) -> impl Future<Output = Result<(), Failure>> + Send + 'static;
+    fn handle(self, call: Call) -> impl Future<Output = Result<Self::Output, Failure>> + Send + 'static;
 }
 
 /// Implements both traits for these arguments, and for each shorter tail of them.
@@ -71,15 +77,17 @@ macro_rules! handlers {
         impl<Function, Running, $($Argument: FromCall),*> Handler<($($Argument,)*)> for Function
         where
             Function: FnOnce($($Argument),*) -> Running + Clone + Send + Sync + 'static,
-            Running: Future<Output: HandlerOutput> + Send + 'static,
+            Running: Future + Send + 'static,
         {
+            type Output = Running::Output;
+
             fn needs() -> Needs {
                 Needs::new()$(.argument::<$Argument>())*
             }
 
-            async fn handle(self, _call: Call) -> Result<(), Failure> {
+            async fn handle(self, _call: Call) -> Result<Self::Output, Failure> {
                 $(let $argument = _call.argument().await?;)*
-                self($($argument),*).await.into_result()
+                Ok(self($($argument),*).await)
             }
         }
 
@@ -87,15 +95,17 @@ macro_rules! handlers {
         impl<Function, Output, $($Argument: FromCall),*> BlockingHandler<($($Argument,)*)> for Function
         where
             Function: FnOnce($($Argument),*) -> Output + Clone + Send + Sync + 'static,
-            Output: HandlerOutput + 'static,
+            Output: 'static,
         {
+            type Output = Output;
+
             fn needs() -> Needs {
                 Needs::new().blocking()$(.argument::<$Argument>())*
             }
 
-            async fn handle(self, _call: Call) -> Result<(), Failure> {
+            async fn handle(self, _call: Call) -> Result<Self::Output, Failure> {
                 $(let $argument = _call.argument().await?;)*
-                self($($argument),*).into_result()
+                Ok(self($($argument),*))
             }
         }
     };

@@ -9,6 +9,7 @@ mod function;
 mod interceptor;
 mod marks;
 mod needs;
+mod output;
 mod recoverer;
 #[cfg(test)]
 mod tests;
@@ -24,4 +25,5 @@ pub(crate) use self::interceptor::intercept;
 pub use self::interceptor::{HandlerInterceptor, Next};
 pub use self::marks::{FailedAt, Permanent, ResultExt};
 pub use self::needs::Needs;
+pub use self::output::{Outbox, Publish};
 pub use self::recoverer::Recoverer;

@@ -55,7 +55,7 @@ fn argument<A: FromCall>(values: &[&str]) -> Result<A, Failure> {
     pollster::block_on(Call::new(source(values)).argument())
 }
 
-fn erased<H: Handler<A>, A: 'static>(handler: H) -> Arc<dyn ErasedHandler> {
+fn erased<H: Handler<A, Output = ()>, A: 'static>(handler: H) -> Arc<dyn ErasedHandler> {
     erase(H::needs(), move |call| handler.clone().handle(call))
 }
 

@@ -1,10 +1,11 @@
 //! Everything that `#[kafka_listener]` can say, at run time. The attribute expands to calls of this.
 
+use std::marker::PhantomData;
 use std::time::Duration;
 
 use super::Listener;
 use crate::config::{ListenerOptions, OnFailure, Ordering, StartFrom, Topics};
-use crate::handler::{self, BlockingHandler, Call, Failure, Handler, Needs};
+use crate::handler::{self, BlockingHandler, Call, Failure, Handler, HandlerOutput, Needs, Outbox, Publish};
 
 /// The options of a listener. Giving it the handler ends it.
 ///
@@ -24,10 +25,15 @@ use crate::handler::{self, BlockingHandler, Call, Failure, Handler, Needs};
 /// ```
 #[derive(Debug, Clone)]
 #[must_use = "end the builder with `handler` or `blocking_handler`"]
-pub struct ListenerBuilder {
+pub struct ListenerBuilder<Returns = ()> {
     id: String,
     options: ListenerOptions,
+    returns: PhantomData<Returns>,
 }
+
+/// Marks a [`ListenerBuilder`] whose handler returns what is to be sent.
+#[derive(Debug, Clone, Copy)]
+pub enum Publishing {}
 
 /// Methods that set the option of the same name to their argument.
 macro_rules! setters {
@@ -40,11 +46,7 @@ macro_rules! setters {
     )*};
 }
 
-impl ListenerBuilder {
-    pub(super) fn new(id: String) -> Self {
-        Self { id, options: ListenerOptions::default() }
-    }
-
+impl<Returns> ListenerBuilder<Returns> {
     /// Reads this topic, beside any that were named before, and in place of a pattern.
     pub fn topic(self, topic: impl AsRef<str>) -> Self {
         self.topics([topic])
@@ -108,6 +110,9 @@ impl ListenerBuilder {
         batch_max: usize,
         /// How long a batch that is not full waits for more records. By default it does not wait.
         batch_wait: Duration,
+        /// Commits the handler's sends, dead letters and offsets in transactions, so that a `read_committed` reader
+        /// sees each output once. It needs partition order and automatic acknowledgement. By default off.
+        transactional: bool,
     }
 
     /// Sets a librdkafka property for this listener's consumers alone.
@@ -116,34 +121,103 @@ impl ListenerBuilder {
         self
     }
 
-    /// Ends the builder with an async function or closure. It runs on the app's tokio runtime.
-    ///
-    /// In place of `#[header]`, take a [`Call`] and ask it for [`header`](Call::header).
-    pub fn handler<H: Handler<Arguments>, Arguments: 'static>(self, handler: H) -> Listener {
-        self.call_handler(H::needs(), move |call| handler.clone().handle(call))
-    }
-
-    /// Ends the builder with a plain function or closure. It runs on the framework's own threads, and may block.
-    pub fn blocking_handler<H: BlockingHandler<Arguments>, Arguments: 'static>(self, handler: H) -> Listener {
-        self.call_handler(H::needs(), move |call| handler.clone().handle(call))
-    }
-
-    /// Ends the builder with a handler that makes its own arguments from the [`Call`], and lists them in `needs`.
-    /// The attribute and the other two endings are built on this.
-    pub fn call_handler<F, Running>(self, needs: Needs, handler: F) -> Listener
+    fn finish<F, Running, Output>(self, needs: Needs, publishes: bool, handler: F) -> Listener
     where
         F: Fn(Call) -> Running + Send + Sync + 'static,
-        Running: Future<Output = Result<(), Failure>> + Send + 'static,
+        Running: Future<Output = Result<Output, Failure>> + Send + 'static,
+        Output: HandlerOutput,
     {
         Listener {
             id: self.id,
             options: self.options,
             handler: handler::erase(needs, handler),
+            publishes,
             interceptors: Vec::new(),
             filter: None,
             recoverer: None,
             on_assigned: None,
             on_revoked: None,
         }
+    }
+}
+
+impl ListenerBuilder {
+    pub(super) fn new(id: String) -> Self {
+        Self { id, options: ListenerOptions::default(), returns: PhantomData }
+    }
+
+    /// Sends what the handler returns to this topic: see [`Publish`]. The input is settled once that is confirmed.
+    pub fn send_to(mut self, topic: impl Into<String>) -> ListenerBuilder<Publishing> {
+        self.options.send_to = Some(topic.into());
+        self.replies()
+    }
+
+    /// Sends what the handler returns to the topic that each request names, as a bare `send_to` in the attribute does.
+    pub fn replies(self) -> ListenerBuilder<Publishing> {
+        ListenerBuilder { id: self.id, options: self.options, returns: PhantomData }
+    }
+
+    /// Ends the builder with an async function or closure. It runs on the app's tokio runtime.
+    ///
+    /// In place of `#[header]`, take a [`Call`] and ask it for [`header`](Call::header).
+    pub fn handler<H, Arguments: 'static>(self, handler: H) -> Listener
+    where
+        H: Handler<Arguments, Output: HandlerOutput>,
+    {
+        self.call_handler(H::needs(), move |call| handler.clone().handle(call))
+    }
+
+    /// Ends the builder with a plain function or closure. It runs on the framework's own threads, and may block.
+    pub fn blocking_handler<H, Arguments: 'static>(self, handler: H) -> Listener
+    where
+        H: BlockingHandler<Arguments, Output: HandlerOutput>,
+    {
+        self.call_handler(H::needs(), move |call| handler.clone().handle(call))
+    }
+
+    /// Ends the builder with a handler that makes its own arguments from the [`Call`], and lists them in `needs`.
+    /// The attribute and the other two endings are built on this.
+    pub fn call_handler<F, Running, Output>(self, needs: Needs, handler: F) -> Listener
+    where
+        F: Fn(Call) -> Running + Send + Sync + 'static,
+        Running: Future<Output = Result<Output, Failure>> + Send + 'static,
+        Output: HandlerOutput,
+    {
+        self.finish(needs, false, handler)
+    }
+}
+
+impl ListenerBuilder<Publishing> {
+    /// Ends the builder with an async function or closure that returns what is to be sent.
+    pub fn handler<H, Arguments: 'static>(self, handler: H) -> Listener
+    where
+        H: Handler<Arguments, Output: Publish>,
+    {
+        self.call_handler(H::needs(), move |call| handler.clone().handle(call))
+    }
+
+    /// Ends the builder with a plain function or closure that returns what is to be sent.
+    pub fn blocking_handler<H, Arguments: 'static>(self, handler: H) -> Listener
+    where
+        H: BlockingHandler<Arguments, Output: Publish>,
+    {
+        self.call_handler(H::needs(), move |call| handler.clone().handle(call))
+    }
+
+    /// Ends the builder with a handler that makes its own arguments from the [`Call`], and returns what is to be sent.
+    pub fn call_handler<F, Running, Output>(self, needs: Needs, handler: F) -> Listener
+    where
+        F: Fn(Call) -> Running + Send + Sync + 'static,
+        Running: Future<Output = Result<Output, Failure>> + Send + 'static,
+        Output: Publish,
+    {
+        let is_batch = needs.batch;
+        self.finish(needs, true, move |call| {
+            let running = handler(call.clone());
+            async move {
+                let outbox = Outbox::open(&call, is_batch)?;
+                running.await?.publish(&outbox)
+            }
+        })
     }
 }

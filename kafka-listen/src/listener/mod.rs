@@ -8,12 +8,17 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 
-pub use self::builder::ListenerBuilder;
+pub use self::builder::{ListenerBuilder, Publishing};
 use crate::codec::States;
 use crate::config::{KafkaConfig, ListenerOptions, ListenerSettings};
 use crate::error::Error;
 use crate::handler::{self, ErasedHandler, HandlerInterceptor, Recoverer};
 use crate::record::{RawRecord, TopicPartition};
+
+pub(crate) const TRANSACTIONAL_AND_MANUAL: &str =
+    "a `transactional` listener settles each record in its transaction; remove the `Acknowledgment` argument";
+
+pub(crate) const ANSWERS_A_BATCH: &str = "each request names its own reply topic, so a `Batch` cannot be answered; take one record, or give `send_to` a topic";
 
 pub(crate) type RecordFilter = Arc<dyn Fn(RawRecord<'_>) -> bool + Send + Sync>;
 
@@ -40,6 +45,8 @@ pub struct Listener {
     id: String,
     options: ListenerOptions,
     handler: Arc<dyn ErasedHandler>,
+    /// The handler returns what is to be sent: to `send_to`, or without that to the requester.
+    publishes: bool,
     interceptors: Vec<Arc<dyn HandlerInterceptor>>,
     pub(crate) filter: Option<RecordFilter>,
     pub(crate) recoverer: Option<Arc<dyn Recoverer>>,
@@ -124,7 +131,19 @@ impl Listener {
         if let Some(state) = needs.states.iter().find(|state| !states.contains(**state)) {
             return Err(Error::MissingState { listener: self.id.clone(), state: state.name() });
         }
-        config.listener_settings(&self.id, &self.options, !needs.blocking)
+        let settings = config.listener_settings(&self.id, &self.options, !needs.blocking)?;
+        let mistakes = [
+            (settings.transactional && needs.manual, TRANSACTIONAL_AND_MANUAL),
+            (self.publishes && settings.send_to.is_none() && needs.batch, ANSWERS_A_BATCH),
+            (
+                !self.publishes && settings.send_to.is_some(),
+                "`send_to` is configured, but its handler returns nothing to send",
+            ),
+        ];
+        match mistakes.iter().find(|(is_made, _)| *is_made) {
+            Some((_, reason)) => Err(invalid(reason)),
+            None => Ok(settings),
+        }
     }
 
     /// The handler inside the listener's own interceptors, and those inside the app's.

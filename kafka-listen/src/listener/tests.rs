@@ -151,6 +151,10 @@ fn what_the_attribute_refuses_to_compile_the_builder_refuses_at_start() {
         (builder().timeout(Duration::from_secs(1)).blocking_handler(|| ()), "plain `fn`"),
         (builder().batch_max(5).handler(|_: String| async {}), "takes no `Batch`"),
         (builder().handler(|_: Batch, _: String| async {}), "either a `Batch`"),
+        (builder().transactional(true).handler(|_: Acknowledgment| async {}), "`Acknowledgment`"),
+        (builder().transactional(true).ordering(Ordering::Key).handler(|| async {}), "`transactional`"),
+        (builder().replies().handler(|_: Batch| async { "answer" }), "cannot be answered"),
+        (builder().send_to("no spaces").handler(|| async { "output" }), "no spaces"),
         (builder().attempts(0).handler(|| async {}), "`attempts`"),
         (builder().pattern("(").handler(|| async {}), "`pattern`"),
         (builder().property("no.such.property", 1).handler(|| async {}), "no.such.property"),
@@ -160,6 +164,25 @@ fn what_the_attribute_refuses_to_compile_the_builder_refuses_at_start() {
         let refusal = refusal(&listener);
         assert!(refusal.contains(cause) && refusal.contains("built"), "{refusal}");
     }
+}
+
+#[test]
+fn send_to_and_transactional_reach_the_settings_and_configuration_overrides_them() {
+    #[kafka_listener(topic = "a", transactional, send_to = "${NOT_SET_ANYWHERE:b}", ordering = partition)]
+    async fn forward(value: String) -> String {
+        value
+    }
+
+    let settings = resolve(&listener!(forward)).unwrap();
+    assert_eq!((settings.transactional, settings.send_to.as_deref()), (true, Some("b")));
+
+    let config = |id| {
+        KafkaConfig::new("127.0.0.1:9092").set("group.id", "g").set(format!("listeners.{id}.send_to"), "c")
+    };
+    let settings = listener!(forward).resolve(&config("forward"), &States::default()).unwrap();
+    assert_eq!(settings.send_to.as_deref(), Some("c"));
+    let refusal = builder().handler(|| async {}).resolve(&config("built"), &States::default()).unwrap_err();
+    assert!(refusal.to_string().contains("returns nothing to send"), "{refusal}");
 }
 
 #[test]

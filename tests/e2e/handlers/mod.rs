@@ -6,6 +6,7 @@ mod codecs;
 mod extras;
 mod forms;
 mod prize_invoices;
+mod send_to;
 mod work_sharing;
 
 use std::fmt::Debug;

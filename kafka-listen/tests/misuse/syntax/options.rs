@@ -93,6 +93,12 @@ async fn case30() {}
 #[kafka_listener(topic = "a", batch(size = 100))]
 async fn case31() {}
 
+#[kafka_listener(topic = "a", transactional, ordering = key)]
+async fn case32() {}
+
+#[kafka_listener(topic = "a", send_to("b"))]
+async fn case33() {}
+
 fn main() {
     // A listener with a mistake can still be named, and gives no second error.
     let _ = listeners![case1];

@@ -44,4 +44,22 @@ async fn not_send() {
     drop(counted);
 }
 
+#[kafka_listener(topic = "a", send_to = "b")]
+async fn sends_nothing() -> anyhow::Result<()> {
+    Ok(())
+}
+
+#[kafka_listener(topic = "a", send_to = "b")]
+async fn sends_a_bare_number() -> u64 {
+    7
+}
+
+#[kafka_listener(topic = "a", send_to)]
+async fn answers_a_batch(_: Batch) -> String {
+    String::new()
+}
+
+#[kafka_listener(topic = "a", transactional)]
+async fn transactional_and_manual(_: String, _: Acknowledgment) {}
+
 fn main() {}
