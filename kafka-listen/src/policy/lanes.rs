@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BinaryHeap, HashMap, VecDeque};
+use std::hash::{BuildHasherDefault, Hasher};
 use std::time::Instant;
 
 use smallvec::SmallVec;
@@ -13,11 +14,43 @@ use super::work::{LaneId, Work};
 pub(super) type Parts<F> = SmallVec<[Work<F>; 1]>;
 
 /// Lanes by the offset at their head, lowest first, which closes gaps soonest.
-type ByOffset = BinaryHeap<Reverse<(i64, LaneId)>>;
+type ByOffset = BinaryHeap<Head>;
+
+/// A lane and the offset at its head. One number, unlike a tuple, is compared without a branch.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Head(i128);
+
+impl Head {
+    fn new(offset: i64, lane: LaneId) -> Self {
+        Self((-i128::from(offset) << LaneId::BITS) | i128::from(lane))
+    }
+
+    fn lane(self) -> LaneId {
+        self.0 as LaneId
+    }
+}
+
+/// A lane's id is an offset or a keyed hash already, so it only needs spreading.
+#[derive(Default)]
+struct LaneHasher(u64);
+
+impl Hasher for LaneHasher {
+    fn write(&mut self, _: &[u8]) {
+        unreachable!("a lane's id is hashed as one number");
+    }
+
+    fn write_u64(&mut self, id: LaneId) {
+        self.0 = id.wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(26);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}
 
 pub(super) struct Lanes<F> {
     /// Only lanes that have work, or whose work is out.
-    lanes: HashMap<LaneId, Lane<F>>,
+    lanes: HashMap<LaneId, Lane<F>, BuildHasherDefault<LaneHasher>>,
     ready: ByOffset,
     sleeping: BinaryHeap<Reverse<(Instant, LaneId)>>,
     /// Retries that wait out their delay beside their lane, not in it.
@@ -44,16 +77,20 @@ enum State {
 impl<F> Lanes<F> {
     pub(super) fn new() -> Self {
         let (ready, sleeping) = (BinaryHeap::new(), BinaryHeap::new());
-        Self { lanes: HashMap::new(), ready, sleeping, aside: BTreeMap::new(), queued: 0 }
+        Self { lanes: HashMap::default(), ready, sleeping, aside: BTreeMap::new(), queued: 0 }
     }
 
     pub(super) fn queued(&self) -> usize {
         self.queued
     }
 
+    pub(super) fn has_ready(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
     /// The oldest work that could run now.
     pub(super) fn first_ready(&self) -> Option<&Work<F>> {
-        self.ready.peek().and_then(|Reverse((_, lane))| self.lanes[lane].queue.front())
+        self.ready.peek().and_then(|head| self.lanes[&head.lane()].queue.front())
     }
 
     /// Puts `work` in its lane, in offset order.
@@ -85,7 +122,7 @@ impl<F> Lanes<F> {
 
     /// Takes the oldest work that can run, whole. Its lane is busy until [`free`](Self::free).
     pub(super) fn take_run(&mut self) -> Parts<F> {
-        let lane = self.ready.pop().map(|Reverse((_, lane))| lane);
+        let lane = self.ready.pop().map(Head::lane);
         lane.map(|lane| self.take_head(lane, usize::MAX)).into_iter().collect()
     }
 
@@ -98,7 +135,7 @@ impl<F> Lanes<F> {
         while count < limit {
             let from_held = held.peek() > self.ready.peek();
             let source = if from_held { &mut held } else { &mut self.ready };
-            let Some(&Reverse((_, id))) = source.peek() else { break };
+            let Some(id) = source.peek().map(|head| head.lane()) else { break };
             let head = &self.lanes[&id].queue[0];
             let head_limit = if head.verdict.is_some() { 1 } else { head.batch_limit };
             if count > 0 && (head_limit <= count || head.not_before.is_some_and(|due| due > now)) {
@@ -114,7 +151,7 @@ impl<F> Lanes<F> {
             count += part.span.len();
             parts.push(part);
             if let Some(next) = self.lanes[&id].queue.front() {
-                held.push(Reverse((next.span.first_offset(), id)));
+                held.push(Head::new(next.span.first_offset(), id));
             }
         }
         parts.sort_unstable_by_key(|part| part.span.first_offset());
@@ -160,7 +197,7 @@ impl<F> Lanes<F> {
                 Some(due) if due > now => self.sleeping.push(Reverse((due, id))),
                 _ => {
                     lane.state = State::Ready;
-                    self.ready.push(Reverse((head.span.first_offset(), id)));
+                    self.ready.push(Head::new(head.span.first_offset(), id));
                 }
             }
             return;

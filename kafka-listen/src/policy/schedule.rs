@@ -156,7 +156,7 @@ impl<F> Scheduler<F> {
             let batch = self.batch;
             let parts = self.change(tenure, now, |partition, _| {
                 partition.has_turn = false;
-                partition.job_ready_at(batch).filter(|at| *at <= now)?;
+                partition.job_ready_at(batch, now).filter(|at| *at <= now)?;
                 partition.jobs_out += 1;
                 Some(match batch {
                     Some((max, _)) => partition.lanes.take_batch(max, now),
@@ -236,7 +236,7 @@ impl<F> Scheduler<F> {
     ) -> Option<R> {
         let partition = self.partitions.get_mut(&id)?;
         let result = change(partition, &mut self.retries);
-        let ready_at = partition.job_ready_at(self.batch);
+        let ready_at = partition.job_ready_at(self.batch, now);
         if !partition.has_turn && ready_at.is_some_and(|at| at <= now) {
             partition.has_turn = true;
             self.turns.push_back(id);
@@ -270,14 +270,14 @@ impl<F> Scheduler<F> {
 
 impl<F> Partition<F> {
     /// When the next job can start, if there is work for one: a batch may wait to fill.
-    fn job_ready_at(&self, batch: Option<(usize, Duration)>) -> Option<Instant> {
-        let first = self.lanes.first_ready().filter(|_| !self.stopped)?;
-        Some(match batch {
-            Some((max, wait)) if self.lanes.queued() < max && first.tries == Tries::default() => {
-                retry::after(first.arrived, wait)
-            }
-            _ => first.arrived,
-        })
+    fn job_ready_at(&self, batch: Option<(usize, Duration)>, now: Instant) -> Option<Instant> {
+        if self.stopped || !self.lanes.has_ready() {
+            return None;
+        }
+        // Only a short batch is worth the look at the work itself, which is seldom in the cache.
+        let Some((_, wait)) = batch.filter(|(max, _)| self.lanes.queued() < *max) else { return Some(now) };
+        let first = self.lanes.first_ready()?;
+        Some(if first.tries == Tries::default() { retry::after(first.arrived, wait) } else { now })
     }
 
     /// Marks the records of a failed call with what is to happen to them next.
