@@ -28,7 +28,7 @@ class BenchError(Exception):
 
 @cache
 def run_once(command: Command) -> None:
-    if subprocess.run(command, cwd=ROOT, stdout=sys.stderr).returncode != 0:
+    if subprocess.run(command, cwd=ROOT, stdout=sys.stderr, check=False).returncode != 0:
         raise BenchError(f"this failed: {' '.join(map(str, command))}")
 
 
@@ -58,7 +58,7 @@ def jvm_program(name: str) -> Contender:
     copy_jars = "org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies"
     resolve = ("mvn", "--quiet", "--batch-mode", "--file", source / "pom.xml", f"-DoutputDirectory={jars}", copy_jars)
     sources = [*source.glob("*.java"), *source.parent.glob("*.java")]
-    javac = ("javac", "-proc:none", "-parameters", "-cp", jars / "*", "-d", classes, *sources)
+    javac: Command = ("javac", "-proc:none", "-parameters", "-cp", jars / "*", "-d", classes, *sources)
     flags = ("-Xms2g", "-Xmx2g", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error")
     return Contender(name, (resolve, javac), ("java", *flags, "-cp", f"{classes}:{jars}/*", "Main"), needs_warm_up=True)
 
@@ -79,8 +79,16 @@ FRANZ_GO = Contender(
 RUSTSTREAM = Contender(
     "ruststream",
     (
-        ("cargo", "build", "--quiet", "--release", "--manifest-path", PEERS / "ruststream" / "Cargo.toml",
-         "--target-dir", BUILT / "ruststream"),
+        (
+            "cargo",
+            "build",
+            "--quiet",
+            "--release",
+            "--manifest-path",
+            PEERS / "ruststream" / "Cargo.toml",
+            "--target-dir",
+            BUILT / "ruststream",
+        ),
     ),
     (BUILT / "ruststream" / "release" / "bench-ruststream",),
 )

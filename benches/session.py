@@ -9,7 +9,7 @@ import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from contenders import RDKAFKA, ROOT, TOPICS, BenchError, Contender
 from workloads import Load, Trial
@@ -33,14 +33,16 @@ class Session:
         self.names = (f"bench-{number}" for number in itertools.count())
         self.servers = ""
 
-    def __enter__(self) -> "Session":
+    def __enter__(self) -> Self:
         TOPICS.build()
         RDKAFKA.build()
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the broker is stopped then too
         with ExitStack() as cleanup:
             folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="bench-kafka.", dir=IN_MEMORY))
-            cleanup.callback(subprocess.run, [KAFKA, "stop", folder])
-            started = subprocess.run([KAFKA, "start", folder, "--jvm", KAFKA_JVM], stdout=subprocess.PIPE, text=True)
+            cleanup.callback(lambda: subprocess.run([KAFKA, "stop", folder], check=True))
+            started = subprocess.run(
+                [KAFKA, "start", folder, "--jvm", KAFKA_JVM], check=False, stdout=subprocess.PIPE, text=True
+            )
             if started.returncode != 0:
                 raise BenchError("Apache Kafka did not start")
             self.servers = started.stdout.strip().removeprefix("bootstrap.servers=")
@@ -89,8 +91,13 @@ class Session:
         program = self.program(contender)
         assert program.stdin and program.stdout
         request = {
-            "mode": mode, "servers": self.servers, "topic": topic, "partitions": load.partitions, "group": group,
-            "records": load.records, "concurrency": load.concurrency,
+            "mode": mode,
+            "servers": self.servers,
+            "topic": topic,
+            "partitions": load.partitions,
+            "group": group,
+            "records": load.records,
+            "concurrency": load.concurrency,
         }
         print(json.dumps(request), file=program.stdin, flush=True)
         if not select.select([program.stdout], [], [], TRIAL_DEADLINE_S)[0]:

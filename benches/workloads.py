@@ -60,9 +60,13 @@ COMPARISONS = [
     against("listen-json", BACKLOG, "rdkafka", 1.5, RDKAFKA),
     against("listen-manual", BACKLOG, "spring", 2, SPRING),
     Comparison(
-        "listen-slow", "ideal", 0.9,
-        [(Trial(OURS, "listen-slow", slow(calls)), Trial(IDEAL, "listen-slow", slow(calls, access="none")))
-         for calls in (16, 256, 2048)],
+        "listen-slow",
+        "ideal",
+        0.9,
+        [
+            (Trial(OURS, "listen-slow", slow(calls)), Trial(IDEAL, "listen-slow", slow(calls, access="none")))
+            for calls in (16, 256, 2048)
+        ],
     ),
     # Spring handles one partition on one thread whatever its concurrency, so it gets a load that it can finish.
     against("listen-slow", slow(2048), "spring", 1000, SPRING, theirs=slow(1)),
