@@ -15,8 +15,7 @@ pub(crate) struct Clock {
 impl Clock {
     /// Milliseconds since the Unix epoch.
     pub fn now_ms(&self) -> i64 {
-        let real = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        millis(real).saturating_add(*self.skipped_ms.borrow())
+        millis(real_time()).saturating_add(*self.skipped_ms.borrow())
     }
 
     pub fn advance(&self, by: Duration) -> Result<()> {
@@ -40,7 +39,12 @@ impl Clock {
     }
 }
 
-fn millis(duration: Duration) -> i64 {
+/// The machine's time since the Unix epoch, for what clients measure with their own clocks.
+pub(crate) fn real_time() -> Duration {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+}
+
+pub(crate) fn millis(duration: Duration) -> i64 {
     duration.as_millis().try_into().unwrap_or(i64::MAX)
 }
 

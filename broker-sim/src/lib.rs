@@ -18,6 +18,7 @@
 //! # Ok(()) }
 //! ```
 
+mod acl;
 mod api;
 mod batch;
 mod broker;
@@ -40,13 +41,17 @@ mod limits;
 mod log;
 mod net;
 mod replica;
+mod security;
 mod shard;
 #[cfg(test)]
 mod simulation;
 
+pub use acl::{Acl, Operation, PatternType, Permission, Resource, ResourceType};
 pub use cluster::{
     BrokerInfo, Cluster, ClusterBuilder, GroupInfo, GroupMember, GroupOffset, PartitionInfo, Record,
     ReplicaInfo, TopicInfo,
 };
 pub use error::{Error, Result};
 pub use group::{GroupProtocol, GroupState};
+#[cfg(feature = "tls")]
+pub use security::ClientCertificate;

@@ -1,5 +1,7 @@
 //! The fixed limits. Those that can be changed are settings, such as `socket.request.max.bytes`.
 
+use std::time::Duration;
+
 /// Partitions in a cluster, over all topics.
 pub(crate) const MAX_PARTITIONS: usize = 100_000;
 
@@ -26,3 +28,12 @@ pub(crate) const MAX_REQUEST_FIELDS: usize = 2_000_000;
 
 /// How far the cluster's clock can be moved on, which keeps sums of times far from overflow.
 pub(crate) const MAX_SKIPPED_YEARS: i64 = 1000;
+
+/// From accepting a connection to the end of its TLS handshake and its SASL exchange.
+pub(crate) const MAX_LOGIN_TIME: Duration = Duration::from_secs(30);
+
+/// A request before authentication, other than a message of the SASL mechanism.
+pub(crate) const MAX_GREETING_BYTES: usize = 8192;
+
+/// SCRAM credentials in a cluster, over all users and mechanisms.
+pub(crate) const MAX_CREDENTIALS: usize = 10_000;

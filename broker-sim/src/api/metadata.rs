@@ -14,19 +14,20 @@ use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, Topi
 use uuid::Uuid;
 
 use super::{Call, Handler, text};
+use crate::acl::{Operation, Resource};
 use crate::controller::{Metadata, NewTopic, PartitionState, Topic, check_topic_name, is_internal};
 
-/// Bits for Read, Write, Create, Delete, Alter, Describe, DescribeConfigs and AlterConfigs.
-pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-/// Bits for Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs and IdempotentWrite.
-pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+const DENIED: ResponseError = ResponseError::TopicAuthorizationFailed;
 
 impl Handler for MetadataRequest {
     async fn handle(self, call: &Call) -> MetadataResponse {
         let metadata = call.broker.metadata();
         let wanted = self.topics.as_deref().filter(|topics| call.version > 0 || !topics.is_empty());
         let mut topics = match wanted {
-            None => metadata.topics().map(|topic| describe(topic, &metadata, call)).collect(),
+            None => {
+                let visible = metadata.topics().filter(|it| call.may(Operation::Describe, Resource::Topic(&it.name)));
+                visible.map(|topic| describe(topic, &metadata, call)).collect()
+            }
             Some(wanted) if wanted.iter().all(|topic| topic.name.is_some() && topic.topic_id.is_nil()) => {
                 by_name(wanted, self.allow_auto_topic_creation, &metadata, call)
             }
@@ -34,8 +35,10 @@ impl Handler for MetadataRequest {
             Some(wanted) => by_id(wanted, &metadata, call),
         };
         if self.include_topic_authorized_operations {
-            for topic in topics.iter_mut().filter(|topic| topic.name.is_some()) {
-                topic.topic_authorized_operations = TOPIC_OPERATIONS;
+            for topic in topics.iter_mut().filter(|topic| topic.error_code != DENIED.code()) {
+                if let Some(name) = &topic.name {
+                    topic.topic_authorized_operations = call.operations(Resource::Topic(name));
+                }
             }
         }
         let brokers = metadata.live_brokers().filter_map(|(id, broker)| {
@@ -50,7 +53,8 @@ impl Handler for MetadataRequest {
             .with_controller_id(metadata.controller_id().into())
             .with_topics(topics);
         if self.include_cluster_authorized_operations {
-            response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+            let may_know = call.may(Operation::Describe, Resource::Cluster);
+            response.cluster_authorized_operations = if may_know { call.operations(Resource::Cluster) } else { 0 };
         }
         response
     }
@@ -70,15 +74,21 @@ fn by_name(
     call: &Call,
 ) -> Vec<MetadataResponseTopic> {
     let (mut topics, mut missing, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+    let settings = call.broker.settings();
+    let creates = may_create && settings.flag("auto.create.topics.enable");
+    let needs_own_right = creates && !call.may(Operation::Create, Resource::Cluster);
     for name in wanted.iter().filter_map(|topic| topic.name.as_ref()).filter(|&name| seen.insert(name)) {
+        let is_denied = |operation| call.require(operation, Resource::Topic(name)).is_err();
         match (metadata.topic(name), check_topic_name(name)) {
+            (found, _) if is_denied(Operation::Describe) || (found.is_none() && needs_own_right && is_denied(Operation::Create)) => {
+                topics.push(failure(Some(name.clone()), DENIED));
+            }
             (Some(topic), _) => topics.push(describe(topic, metadata, call)),
             (None, Err(refusal)) => topics.push(failure(Some(name.clone()), refusal.error)),
             (None, Ok(())) => missing.push(name),
         }
     }
-    let settings = call.broker.settings();
-    if may_create && !missing.is_empty() && settings.flag("auto.create.topics.enable") {
+    if creates && !missing.is_empty() {
         let created = call.broker.control(|controller| {
             let create = |name: &&TopicName| {
                 controller.create_topic(NewTopic::automatic(name, &settings), false).err()
@@ -104,7 +114,10 @@ fn by_id(wanted: &[MetadataRequestTopic], metadata: &Metadata, call: &Call) -> V
     let mut seen = HashSet::from([Uuid::nil()]);
     let ids = wanted.iter().map(|topic| topic.topic_id).filter(|&id| seen.insert(id));
     ids.map(|id| match metadata.topic_by_id(id) {
-        Some(topic) => describe(topic, metadata, call),
+        Some(topic) => match call.require(Operation::Describe, Resource::Topic(&topic.name)) {
+            Ok(()) => describe(topic, metadata, call),
+            Err(denial) => failure(None, denial).with_topic_id(id),
+        },
         None => failure(None, ResponseError::UnknownTopicId).with_topic_id(id),
     })
     .collect()

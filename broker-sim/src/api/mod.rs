@@ -49,7 +49,9 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{self, ApiKey};
 use kafka_protocol::protocol::{self, StrBytes};
 
-pub(crate) use reply::{Outcome, Reply};
+pub(crate) use login::{Login, Verdict};
+pub(crate) use reply::Outcome;
+use reply::Reply;
 use request::Fields;
 pub(crate) use request::{Request, Unreadable, parse};
 
@@ -63,6 +65,8 @@ pub(crate) struct Call {
     pub peer: SocketAddr,
     /// The name of the listener that the client came in on.
     pub listener: Arc<str>,
+    /// Who the client is, such as `User:alice` or `User:ANONYMOUS`.
+    pub principal: Arc<str>,
 }
 
 /// An API that answers each request with one message. The handler is dropped if its client hangs up.

@@ -9,11 +9,16 @@ use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpoch
 
 use super::partition_support::known_epoch;
 use super::{Call, Handler};
+use crate::acl::{Operation, Resource};
 use crate::replica::EpochEnd;
 
 impl Handler for OffsetForLeaderEpochRequest {
     async fn handle(self, call: &Call) -> OffsetForLeaderEpochResponse {
+        let sees_all = call.may(Operation::ClusterAction, Resource::Cluster);
         respond(&self, |topic, wanted| {
+            if !sees_all {
+                call.require(Operation::Describe, Resource::Topic(topic))?;
+            }
             call.broker.partition(topic, wanted.partition)?.look(|replica, log| {
                 replica.check_leader(known_epoch(wanted.current_leader_epoch))?;
                 Ok(replica.end_of_epoch(wanted.leader_epoch, log))

@@ -30,6 +30,7 @@ pub(crate) use partition::{Partition, Watcher, Written};
 use replicas::{Replicas, Scope};
 use tasks::Tasks;
 
+use crate::acl::Authorizer;
 use crate::clock::Clock;
 use crate::config::{ConfigResource, Settings};
 use crate::controller::{Controller, Metadata, NewTopic, PartitionId, Topic};
@@ -42,6 +43,8 @@ pub(crate) struct Broker {
     pub id: i32,
     pub clock: Clock,
     pub groups: Coordinator<GroupCoordinator>,
+    /// `None` unless ACLs are enforced.
+    pub authorizer: Option<Authorizer>,
     pub fetch_sessions: FetchSessions,
     /// `fetch.max.bytes`, which each fetch needs.
     pub fetch_max_bytes: usize,
@@ -74,6 +77,7 @@ impl Broker {
             id,
             clock: hub.clock.clone(),
             groups: Coordinator::default(),
+            authorizer: Authorizer::new(&settings),
             fetch_sessions: FetchSessions::default(),
             fetch_max_bytes: settings.long("fetch.max.bytes") as usize,
             hub: hub.clone(),

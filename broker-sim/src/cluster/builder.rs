@@ -9,12 +9,13 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use parking_lot::Mutex;
 
 use super::partitions::new_topic;
-use super::{Cluster, Node, Threads};
+use super::{Cluster, DefaultListener, Node, Threads};
 use crate::broker::Hub;
 use crate::config::Given;
 use crate::controller::{Controller, Metadata, NewTopic, Store};
 use crate::error::{Error, Refusal, Result};
 use crate::log::Folder;
+use crate::security::Password;
 
 /// Describes a [`Cluster`]. Nothing is checked until [`start`](ClusterBuilder::start).
 #[derive(Debug, Clone, Default)]
@@ -26,6 +27,8 @@ pub struct ClusterBuilder {
     has_files: bool,
     data_dir: Option<PathBuf>,
     first_port: u16,
+    pub(super) default_listener: DefaultListener,
+    pub(super) users: Vec<(String, Password)>,
 }
 
 impl ClusterBuilder {
@@ -108,7 +111,18 @@ impl ClusterBuilder {
         }
         let threads = Threads::start(settings.brokers.len())?;
         let hub = Arc::new(Hub::new(store, metadata, settings.cluster.clone(), threads.handle().clone()));
-        let cluster = Cluster { hub, nodes: Mutex::default(), settings, threads, folder, temporary };
+        let cluster = Cluster {
+            hub,
+            nodes: Mutex::default(),
+            settings,
+            default_listener: self.default_listener,
+            passwords: Default::default(),
+            #[cfg(feature = "tls")]
+            authority: Mutex::default(),
+            threads,
+            folder,
+            temporary,
+        };
         self.start_brokers(&cluster)?;
         cluster.runtime().spawn(cluster.hub.clone().run(cluster.hub.clock.now_ms()));
         Ok(cluster)
@@ -120,7 +134,7 @@ impl ClusterBuilder {
             let port = if self.first_port == 0 { Some(0) } else { self.first_port.checked_add(nth) };
             let port =
                 port.ok_or_else(|| Error::Invalid(format!("broker {id} would need a port above 65535")))?;
-            nodes.insert(id, Node::new(id, settings.clone(), port, cluster.data_dir())?);
+            nodes.insert(id, Node::new(id, settings.clone(), port, cluster)?);
         }
         let ready = nodes.values_mut().map(|node| node.prepare(cluster)).collect::<Result<Vec<_>>>()?;
         let brokers: Vec<_> = ready.iter().map(|ready| ready.broker.clone()).collect();
@@ -131,6 +145,7 @@ impl ClusterBuilder {
                 .start_cluster(starting.collect(), |broker, id| log_ends.get(&broker)?.get(&id).copied());
             create_missing(controller, self.topics)
         })??;
+        self.users.iter().try_for_each(|(user, Password(password))| cluster.set_password(user, password))?;
         ready.into_iter().for_each(|ready| ready.serve());
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! The handle on a running cluster, and its builder.
 
+mod acls;
 mod builder;
 mod faults;
 mod groups;
@@ -7,6 +8,7 @@ mod inspect;
 mod node;
 mod partitions;
 mod records;
+mod security;
 mod threads;
 
 use std::collections::BTreeMap;
@@ -22,6 +24,7 @@ pub use groups::{GroupInfo, GroupMember, GroupOffset};
 pub use inspect::{BrokerInfo, PartitionInfo, ReplicaInfo, TopicInfo};
 use node::Node;
 pub use records::Record;
+use security::DefaultListener;
 use threads::Threads;
 
 use crate::broker::{Broker, End, Hub};
@@ -30,6 +33,7 @@ use crate::controller::{Controller, Metadata, PartitionState, Topic};
 use crate::error::{Error, Result};
 use crate::limits::MAX_BROKERS;
 use crate::log::Folder;
+use crate::security::Passwords;
 
 /// A running Kafka cluster.
 ///
@@ -51,6 +55,11 @@ pub struct Cluster {
     /// Held for the whole of a start or an end, so that those come one at a time.
     nodes: Mutex<BTreeMap<i32, Node>>,
     settings: Resolved,
+    default_listener: DefaultListener,
+    /// For SASL PLAIN, on every listener.
+    passwords: Passwords,
+    #[cfg(feature = "tls")]
+    authority: Mutex<Option<Arc<crate::security::Authority>>>,
     // Dropped in this order: nothing runs once the folder is unlocked, or deleted.
     threads: Threads,
     folder: Folder,
@@ -80,7 +89,7 @@ impl Cluster {
         let id =
             nodes.keys().max().and_then(|last| last.checked_add(1)).filter(|_| nodes.len() < MAX_BROKERS);
         let id = id.ok_or_else(|| Error::Invalid(format!("a cluster has at most {MAX_BROKERS} brokers")))?;
-        let mut node = Node::new(id, self.settings.for_new_broker(id)?, 0, self.data_dir())?;
+        let mut node = Node::new(id, self.settings.for_new_broker(id)?, 0, self)?;
         self.start_node(&mut node)?;
         nodes.insert(id, node);
         Ok(id)

@@ -1,7 +1,7 @@
 //! What a broker keeps from one start to the next: its settings, its addresses and its folders.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use tokio::net::TcpListener;
@@ -11,7 +11,7 @@ use crate::broker::{Broker, LogEnds};
 use crate::config::{Endpoint, Listener, Settings};
 use crate::error::Result;
 use crate::log::{LogStore, StoreOptions};
-use crate::net::{self, Port};
+use crate::net::{self, Entrance, Port};
 
 pub(super) struct Node {
     pub id: i32,
@@ -26,19 +26,20 @@ pub(super) struct Node {
 /// A broker that has its logs and its sockets, and has yet to join the cluster.
 pub(super) struct Ready {
     pub broker: Arc<Broker>,
-    listeners: Vec<(Arc<str>, TcpListener)>,
+    listeners: Vec<(Arc<Entrance>, TcpListener)>,
 }
 
 impl Node {
     /// `default_port` serves if the settings name no listeners.
-    pub fn new(id: i32, settings: Settings, default_port: u16, data_dir: &Path) -> Result<Node> {
+    pub fn new(id: i32, settings: Settings, default_port: u16, cluster: &Cluster) -> Result<Node> {
         let take = |listener: Listener| {
             Port::take(&listener.bind.host, listener.bind.port).map(|port| (listener, port))
         };
-        let listeners = settings.listeners(default_port).into_iter().map(take).collect::<Result<_>>()?;
+        let listeners = cluster.default_listener.listeners(&settings, default_port)?;
+        let listeners = listeners.into_iter().map(take).collect::<Result<_>>()?;
         let mut log_dirs = settings.log_dirs();
         if log_dirs.is_empty() {
-            log_dirs.push(data_dir.join(format!("broker-{id}")));
+            log_dirs.push(cluster.data_dir().join(format!("broker-{id}")));
         }
         Ok(Node { id, settings, log_dirs, stopped_at: None, listeners })
     }
@@ -68,8 +69,10 @@ impl Node {
         })?;
         let broker = Broker::open(self.id, &cluster.hub, &self.settings, store)?;
         let _in_runtime = cluster.runtime().enter();
-        let listeners =
-            self.listeners.iter_mut().map(|(it, port)| Ok((it.name.as_str().into(), port.listen()?)));
+        let listeners = self.listeners.iter_mut().map(|(listener, port)| {
+            let entrance = cluster.entrance(&self.settings, listener, &listener.advertised(port.number()).host)?;
+            Ok((Arc::new(entrance), port.listen()?))
+        });
         Ok(Ready { broker, listeners: listeners.collect::<Result<_>>()? })
     }
 

@@ -9,7 +9,9 @@ use rpds::RedBlackTreeMapSync as SharedMap;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::acl::{Acl, Acls};
 use crate::config::{ConfigResource, Endpoint, Overrides, Settings};
+use crate::security::{Credential, ScramMechanism};
 
 /// The topic that holds groups and their offsets.
 pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
@@ -143,17 +145,21 @@ pub(crate) enum Change {
     ProducerIds {
         reserved_below: i64,
     },
+    Acl { acl: Acl, present: bool },
+    Credential { user: String, mechanism: ScramMechanism, credential: Option<Credential> },
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Metadata {
     pub cluster_id: String,
     pub brokers: BTreeMap<i32, Registration>,
+    pub acls: Acls,
     // Each decision makes a new `Metadata`. These maps share what it has not changed with the old one.
     topics: SharedMap<Uuid, Arc<Topic>>,
     topic_ids: SharedMap<String, Uuid>,
     /// The same, with each `.` turned into `_`.
     lookalikes: SharedMap<String, Uuid>,
+    credentials: SharedMap<(String, ScramMechanism), Credential>,
     broker_configs: BTreeMap<ConfigResource, Overrides>,
     pub(super) partition_count: usize,
     pub(super) producer_ids_reserved: i64,
@@ -225,6 +231,19 @@ impl Metadata {
         })
     }
 
+    pub fn credential(&self, user: &str, mechanism: ScramMechanism) -> Option<&Credential> {
+        self.credentials.get(&(user.to_owned(), mechanism))
+    }
+
+    /// In order of user and mechanism.
+    pub fn credentials(&self) -> impl Iterator<Item = (&str, ScramMechanism, &Credential)> {
+        self.credentials.iter().map(|((user, mechanism), credential)| (user.as_str(), *mechanism, credential))
+    }
+
+    pub(super) fn credential_count(&self) -> usize {
+        self.credentials.size()
+    }
+
     pub fn apply(&mut self, change: &Change) {
         match change {
             Change::Broker { id, registration } => {
@@ -266,6 +285,11 @@ impl Metadata {
             Change::Configs { resource, values } => {
                 self.broker_configs.insert(resource.clone(), values.clone());
             }
+            Change::Acl { acl, present } => self.acls.set(acl, *present),
+            Change::Credential { user, mechanism, credential } => match credential {
+                Some(credential) => self.credentials.insert_mut((user.clone(), *mechanism), credential.clone()),
+                None => drop(self.credentials.remove_mut(&(user.clone(), *mechanism))),
+            },
             Change::ProducerIds { reserved_below } => self.producer_ids_reserved = *reserved_below,
         }
     }
@@ -278,6 +302,10 @@ impl Metadata {
         }
         for (resource, values) in &self.broker_configs {
             changes.push(Change::Configs { resource: resource.clone(), values: values.clone() });
+        }
+        changes.extend(self.acls.iter().map(|acl| Change::Acl { acl: acl.clone(), present: true }));
+        for (user, mechanism, credential) in self.credentials() {
+            changes.push(Change::Credential { user: user.to_owned(), mechanism, credential: Some(credential.clone()) });
         }
         for Topic { name, id, configs, .. } in self.topics() {
             changes.push(Change::TopicCreated { name: name.clone(), id: *id });

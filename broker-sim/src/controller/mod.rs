@@ -3,7 +3,9 @@
 //! The [`Controller`] has no I/O and no clock. Each call changes its [`Metadata`] and notes the same
 //! [`Change`]s for its owner, who must put them in the [`Store`] before any broker or client learns of them.
 
+mod acls;
 mod brokers;
+mod credentials;
 mod elections;
 mod metadata;
 mod placement;

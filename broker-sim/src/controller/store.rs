@@ -50,7 +50,11 @@ impl Store {
 
     fn rewrite(path: &Path, durable: bool, metadata: &Metadata) -> io::Result<Store> {
         let draft = path.with_extension("new");
-        let file = File::create(&draft)?;
+        let mut options = File::options();
+        // It holds SCRAM credentials.
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+        let file = options.write(true).create(true).truncate(true).open(&draft)?;
         let mut store = Store { path: path.to_owned(), file, durable, length: 0, snapshot_length: 0 };
         store.write(&metadata.snapshot())?;
         store.snapshot_length = store.length;

@@ -3,88 +3,182 @@
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
+use bytes::Bytes;
+use kafka_protocol::messages::ApiKey;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use super::entrance::{Entrance, Stream};
 use super::frames::Frames;
-use crate::api::{self, Call, Outcome, Reply, Request};
+use crate::api::{self, Call, Login, Outcome, Request, Verdict};
 use crate::broker::Broker;
 use crate::clock::duration;
 use crate::faults::RequestFault;
+use crate::limits::{MAX_GREETING_BYTES, MAX_LOGIN_TIME};
+use crate::security::{Denial, principal};
 
-pub(super) async fn serve(broker: Arc<Broker>, listener: Arc<str>, mut stream: TcpStream, peer: SocketAddr) {
-    let mut call = Call { broker, version: 0, client_id: Default::default(), peer, listener };
-    match converse(&mut call, &mut stream).await {
+pub(super) async fn serve(broker: Arc<Broker>, entrance: Arc<Entrance>, socket: TcpStream, peer: SocketAddr) {
+    let id = broker.id;
+    match converse(broker, &entrance, socket, peer).await {
         Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-            tracing::warn!(broker = call.broker.id, %peer, "closed a connection: {error}");
+            tracing::warn!(broker = id, %peer, "closed a connection: {error}");
         }
-        Err(error) => tracing::debug!(broker = call.broker.id, %peer, %error, "a connection ended"),
+        Err(error) => tracing::debug!(broker = id, %peer, %error, "a connection ended"),
         Ok(()) => {}
     }
 }
 
-async fn converse(call: &mut Call, stream: &mut TcpStream) -> io::Result<()> {
-    let broker = call.broker.clone();
+async fn converse(broker: Arc<Broker>, entrance: &Entrance, socket: TcpStream, peer: SocketAddr) -> io::Result<()> {
     let settings = broker.settings();
     let max_idle = match settings.long("connections.max.idle.ms") {
-        ..=0 => std::time::Duration::MAX,
+        ..=0 => Duration::MAX,
         ms => duration(ms),
     };
-    let mut frames = Frames::new(settings.long("socket.request.max.bytes") as usize);
-    stream.set_nodelay(true)?;
-    while let Some(frame) = timeout(max_idle, frames.next(stream)).await?? {
-        let Request { key, header, body } = api::parse(frame).map_err(invalid)?;
-        call.version = header.request_api_version;
-        call.client_id = api::text(header.client_id.as_deref().unwrap_or_default());
-        let (correlation_id, fault) = (header.correlation_id, broker.faults().next_for(key as i16));
-        // It shares the frame's buffer, which is reused once nothing else holds it.
-        drop(header);
-        let outcome = match fault {
-            Some(RequestFault::Fail(error)) => body.fail(call.version, error),
-            _ => tokio::select! {
-                biased;
-                outcome = body.serve(call) => outcome,
-                () = hang_up(stream), if !frames.has_more() => return Ok(()),
-            },
+    socket.set_nodelay(true)?;
+    let log_in = async {
+        let (stream, user) = entrance.secure(socket).await?;
+        let listener = entrance.name.clone();
+        let mut connection = Connection {
+            stream,
+            frames: Frames::default(),
+            call: Call { broker, version: 0, client_id: Default::default(), peer, listener, principal: principal(&user) },
+            login: entrance.sasl.clone().map(Login::new),
+            max_idle,
+            max_frame_bytes: settings.long("socket.request.max.bytes") as usize,
         };
-        match outcome {
-            _ if fault == Some(RequestFault::LoseReply) => return Ok(()),
-            Outcome::Silence => {}
-            Outcome::Close(reason) => return Err(invalid(reason)),
-            Outcome::Reply(reply) => {
-                broker.faults().wait_out(broker.id, |faults| faults.latency).await;
-                let has_tags = key.response_header_version(call.version) > 0;
-                timeout(max_idle, send(stream, correlation_id, has_tags, &reply)).await??;
-            }
+        while connection.pending_login().is_some() {
+            connection.serve_next().await?;
+        }
+        Ok::<_, io::Error>(connection)
+    };
+    let too_slow = |_| invalid(format!("the client did not authenticate within {MAX_LOGIN_TIME:?}"));
+    // Boxed, so that a connection keeps no room for a stage that is over.
+    let mut connection = Box::pin(timeout(MAX_LOGIN_TIME, log_in)).await.map_err(too_slow)??;
+    loop {
+        match connection.serve_next().await {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(()),
+            served => served?,
         }
     }
-    Ok(())
 }
 
-async fn send(stream: &mut TcpStream, correlation_id: i32, has_tags: bool, reply: &Reply) -> io::Result<()> {
-    let (correlation_id, no_tags) = (correlation_id.to_be_bytes(), &[0][..usize::from(has_tags)]);
-    let header = [&[][..], &correlation_id, no_tags].map(IoSlice::new);
-    let mut pieces: Vec<_> = header.into_iter().chain(reply.pieces()).collect();
-    let length = i32::try_from(pieces.iter().map(|piece| piece.len()).sum::<usize>());
-    let length = length.map_err(|_| invalid("the reply would not fit a frame"))?.to_be_bytes();
-    pieces[0] = IoSlice::new(&length);
-    let mut unsent = &mut pieces[..];
+struct Connection {
+    stream: Box<dyn Stream>,
+    frames: Frames,
+    call: Call,
+    /// `None` on a listener without SASL.
+    login: Option<Login>,
+    max_idle: Duration,
+    max_frame_bytes: usize,
+}
+
+impl Connection {
+    fn pending_login(&self) -> Option<&Login> {
+        self.login.as_ref().filter(|login| !login.is_admitted())
+    }
+
+    /// Fails when the connection is to be closed, or the client has closed it.
+    async fn serve_next(&mut self) -> io::Result<()> {
+        let limit = match self.pending_login() {
+            Some(login) => (login.config.max_frame_bytes, "sasl.server.max.receive.size"),
+            None => (self.max_frame_bytes, "socket.request.max.bytes"),
+        };
+        let frame = timeout(self.max_idle, self.frames.next(&mut self.stream, limit)).await??;
+        if let Some(login) = self.login.as_mut().filter(|login| login.expects_bare_message()) {
+            return match login.take_message(&frame, &mut self.call) {
+                Ok((answer, _)) => self.send([IoSlice::new(answer.as_bytes())]).await,
+                Err(denial) => Err(self.deny(denial).await),
+            };
+        }
+        // A decoded request can take many times the room of its frame.
+        let carries_sasl = frame.starts_with(&(ApiKey::SaslAuthenticate as i16).to_be_bytes());
+        if self.pending_login().is_some() && frame.len() > MAX_GREETING_BYTES && !carries_sasl {
+            return Err(invalid(format!("a request of more than {MAX_GREETING_BYTES} bytes came before authentication")));
+        }
+        self.serve_request(frame).await
+    }
+
+    async fn serve_request(&mut self, frame: Bytes) -> io::Result<()> {
+        let Request { key, header, body } = api::parse(frame).map_err(invalid)?;
+        let call = &mut self.call;
+        call.version = header.request_api_version;
+        call.client_id = api::text(header.client_id.as_deref().unwrap_or_default());
+        let correlation_id = header.correlation_id.to_be_bytes();
+        // It shares the frame's buffer, which is reused once nothing else holds it.
+        drop(header);
+
+        let (mut ending, mut fault) = (None, None);
+        let outcome = match self.login.as_mut().map_or(Verdict::Pass, |login| login.screen(&body, call)) {
+            Verdict::Deny(outcome, denial) => {
+                drop(body);
+                ending = Some(self.deny(denial).await);
+                outcome
+            }
+            verdict => {
+                fault = call.broker.faults().next_for(key as i16);
+                match (fault, verdict) {
+                    (Some(RequestFault::Fail(error)), verdict) => {
+                        // The login has moved on, but the client has been told that it failed.
+                        ending = matches!(verdict, Verdict::Answer(_)).then(|| io::ErrorKind::ConnectionAborted.into());
+                        body.fail(call.version, error)
+                    }
+                    (_, Verdict::Answer(outcome)) => outcome,
+                    _ => tokio::select! {
+                        biased;
+                        outcome = body.serve(call) => outcome,
+                        // The client's parked request need not be kept.
+                        error = self.frames.hang_up(&mut self.stream) => return Err(error),
+                    },
+                }
+            }
+        };
+        match outcome {
+            _ if fault == Some(RequestFault::LoseReply) => return Err(io::ErrorKind::ConnectionAborted.into()),
+            Outcome::Silence => {}
+            Outcome::Close(reason) => return Err(ending.unwrap_or_else(|| invalid(reason))),
+            Outcome::Reply(reply) => {
+                let no_tags = &[0][..usize::from(key.response_header_version(self.call.version) > 0)];
+                self.send([&correlation_id[..], no_tags].map(IoSlice::new).into_iter().chain(reply.pieces())).await?;
+            }
+        }
+        ending.map_or(Ok(()), Err)
+    }
+
+    /// Waits as long as a failed login must, and returns the error that closes the connection.
+    async fn deny(&mut self, denial: Denial) -> io::Error {
+        tokio::time::sleep(self.login.as_ref().map(|login| login.config.failure_delay).unwrap_or_default()).await;
+        invalid(format!("authentication failed: {denial}"))
+    }
+
+    /// Sends the pieces as one frame.
+    fn send<'a>(
+        &'a mut self,
+        pieces: impl IntoIterator<Item = IoSlice<'a>>,
+    ) -> impl Future<Output = io::Result<()>> + Send + 'a {
+        let pieces: Vec<_> = [IoSlice::new(&[])].into_iter().chain(pieces).collect();
+        async move {
+            let broker = &self.call.broker;
+            broker.faults().wait_out(broker.id, |faults| faults.latency).await;
+            let length = i32::try_from(pieces.iter().map(|piece| piece.len()).sum::<usize>());
+            let length = length.map_err(|_| invalid("the reply would not fit a frame"))?.to_be_bytes();
+            let mut pieces: Vec<IoSlice<'_>> = pieces;
+            pieces[0] = IoSlice::new(&length);
+            timeout(self.max_idle, write_all(&mut *self.stream, &mut pieces)).await?
+        }
+    }
+}
+
+async fn write_all(stream: &mut dyn Stream, mut unsent: &mut [IoSlice<'_>]) -> io::Result<()> {
     while !unsent.is_empty() {
         match stream.write_vectored(unsent).await? {
             0 => return Err(io::ErrorKind::WriteZero.into()),
             sent => IoSlice::advance_slices(&mut unsent, sent),
         }
     }
-    Ok(())
-}
-
-/// Ends when the client has gone without sending more, so that its parked request need not be kept.
-async fn hang_up(stream: &TcpStream) {
-    if let Ok(1..) = stream.peek(&mut [0]).await {
-        std::future::pending().await
-    }
+    stream.flush().await
 }
 
 fn invalid(reason: impl ToString) -> io::Error {

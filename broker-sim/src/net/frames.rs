@@ -11,45 +11,52 @@ const READ_AHEAD_BYTES: usize = 4096;
 /// The most room that is made on a client's word alone. Beyond it, room grows with what has arrived.
 const TRUSTED_BYTES: usize = 2 << 20;
 
+/// The most bytes that a frame may have, and the setting that says so.
+pub(super) type Limit = (usize, &'static str);
+
+#[derive(Default)]
 pub(super) struct Frames {
     buffer: BytesMut,
-    max_frame_bytes: usize,
 }
 
 impl Frames {
-    pub fn new(max_frame_bytes: usize) -> Self {
-        Frames { buffer: BytesMut::new(), max_frame_bytes }
+    /// Ends if the client goes without sending more.
+    pub async fn hang_up(&mut self, stream: &mut (impl AsyncRead + Unpin)) -> io::Error {
+        // Not read into the buffer, which would have to be replaced while the last frame still shares it.
+        let mut start = [0; LENGTH_BYTES];
+        if self.buffer.is_empty() {
+            match stream.read(&mut start).await {
+                Ok(0) => return io::ErrorKind::UnexpectedEof.into(),
+                Ok(read) => self.buffer.extend_from_slice(&start[..read]),
+                Err(error) => return error,
+            }
+        }
+        std::future::pending().await
     }
 
-    /// Whether some of the next frame has been read.
-    pub fn has_more(&self) -> bool {
-        !self.buffer.is_empty()
-    }
-
-    /// The next frame without its length, or `None` once the client has hung up.
-    pub async fn next(&mut self, stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Option<Bytes>> {
+    /// The next frame without its length. Fails with `UnexpectedEof` once the client has hung up.
+    pub async fn next(&mut self, stream: &mut (impl AsyncRead + Unpin), limit: Limit) -> io::Result<Bytes> {
         loop {
-            let wanted = match self.length()? {
+            let wanted = match self.length(limit)? {
                 None => READ_AHEAD_BYTES,
                 Some(length) => match (LENGTH_BYTES + length).saturating_sub(self.buffer.len()) {
-                    0 => return Ok(Some(self.take(length))),
+                    0 => return Ok(self.take(length)),
                     // Reading far into the next frame would mean moving those bytes later.
                     missing => missing.min(self.buffer.len().max(TRUSTED_BYTES)) + LENGTH_BYTES,
                 },
             };
             self.buffer.reserve(wanted);
             if stream.read_buf(&mut (&mut self.buffer).limit(wanted)).await? == 0 {
-                return Ok(None);
+                return Err(io::ErrorKind::UnexpectedEof.into());
             }
         }
     }
 
-    fn length(&self) -> io::Result<Option<usize>> {
+    fn length(&self, (limit, setting): Limit) -> io::Result<Option<usize>> {
         let Ok(claimed) = (&self.buffer[..]).try_get_i32() else { return Ok(None) };
-        let limit = self.max_frame_bytes;
         usize::try_from(claimed).ok().filter(|&length| length <= limit).map(Some).ok_or_else(|| {
             let reason =
-                format!("a frame of {claimed} bytes is not within 0 to {limit} (socket.request.max.bytes)");
+                format!("a frame of {claimed} bytes is not within 0 to {limit} ({setting})");
             io::Error::new(io::ErrorKind::InvalidData, reason)
         })
     }
@@ -71,6 +78,8 @@ mod tests {
 
     use super::*;
 
+    const LIMIT: Limit = (100 << 20, "socket.request.max.bytes");
+
     #[tokio::test]
     async fn frames_come_out_whole_however_the_stream_is_cut() {
         let bodies = [0, 1, 4091, 4092, 4093, 3 << 20, 7].map(|length| vec![length as u8; length]);
@@ -85,8 +94,8 @@ mod tests {
                 drop(client);
             };
             let read = async {
-                let (mut frames, mut received) = (Frames::new(3 << 20), Vec::new());
-                while let Some(frame) = frames.next(&mut server).await.unwrap() {
+                let (mut frames, mut received) = (Frames::default(), Vec::new());
+                while let Ok(frame) = frames.next(&mut server, LIMIT).await {
                     received.push(frame);
                 }
                 received
@@ -98,11 +107,12 @@ mod tests {
     #[tokio::test]
     async fn a_length_is_refused_or_doubted_before_room_is_made_for_it() {
         for claimed in [-1, 101 << 20, i32::MAX] {
-            let error = Frames::new(100 << 20).next(&mut &claimed.to_be_bytes()[..]).await.unwrap_err();
+            let error = Frames::default().next(&mut &claimed.to_be_bytes()[..], LIMIT).await.unwrap_err();
             assert!(error.to_string().contains("socket.request.max.bytes"), "{error}");
         }
-        let mut frames = Frames::new(100 << 20);
-        assert_eq!(frames.next(&mut &(100i32 << 20).to_be_bytes()[..]).await.unwrap(), None);
+        let mut frames = Frames::default();
+        let error = frames.next(&mut &(100i32 << 20).to_be_bytes()[..], LIMIT).await.unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::UnexpectedEof);
         assert!(frames.buffer.capacity() < 2 * TRUSTED_BYTES);
     }
 }

@@ -1,0 +1,175 @@
+//! TLS listeners, SASL users, and what a test's clients need to connect to them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Cluster, ClusterBuilder};
+use crate::clock::real_time;
+use crate::config::{Listener, SecurityProtocol, Settings};
+use crate::error::{Error, Result};
+use crate::net::Entrance;
+use crate::security::{Credential, Password, SaslConfig, ScramMechanism, unsecured_token};
+#[cfg(feature = "tls")]
+use crate::security::{Authority, ClientCertificate};
+
+/// What the builder asks of the listener that a broker has when its settings name none.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct DefaultListener {
+    tls: bool,
+    #[cfg(feature = "tls")]
+    needs_certificate: bool,
+    sasl: bool,
+}
+
+impl DefaultListener {
+    /// A broker's listeners. As in Kafka, the default one is named for its protocol.
+    pub fn listeners(self, settings: &Settings, port: u16) -> Result<Vec<Listener>> {
+        let mut listeners = settings.listeners(port);
+        if !settings.list("listeners").is_empty() {
+            // Whoever asks for security must never be given plain text.
+            let lacks = |has: fn(&Listener) -> bool| !listeners.iter().any(has);
+            if self.tls && lacks(|it| it.protocol.has_tls()) {
+                return Err(Error::config("listeners", "has no SSL or SASL_SSL listener, but TLS was asked for"));
+            }
+            if self.sasl && lacks(|it| it.protocol.has_sasl()) {
+                return Err(Error::config("listeners", "has no SASL listener, but SASL or a user was asked for"));
+            }
+            return Ok(listeners);
+        }
+        let (name, protocol) = match (self.tls, self.sasl) {
+            (false, false) => return Ok(listeners),
+            (true, false) => ("SSL", SecurityProtocol::Ssl),
+            (false, true) => ("SASL_PLAINTEXT", SecurityProtocol::SaslPlaintext),
+            (true, true) => ("SASL_SSL", SecurityProtocol::SaslSsl),
+        };
+        (listeners[0].name, listeners[0].protocol) = (name.to_owned(), protocol);
+        Ok(listeners)
+    }
+}
+
+impl ClusterBuilder {
+    /// Makes clients speak TLS. The brokers' certificates come from a test authority, which clients trust
+    /// through [`Cluster::ca_file`]. Needs the cargo feature `tls`.
+    #[cfg(feature = "tls")]
+    pub fn tls(mut self) -> Self {
+        self.default_listener.tls = true;
+        self
+    }
+
+    /// The same, and each TLS listener demands a certificate, such as one from [`Cluster::client_certificate`].
+    #[cfg(feature = "tls")]
+    pub fn mutual_tls(mut self) -> Self {
+        self.default_listener.needs_certificate = true;
+        self.tls()
+    }
+
+    /// Makes clients authenticate, with PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER.
+    /// `sasl.enabled.mechanisms` narrows that down.
+    pub fn sasl(mut self) -> Self {
+        self.default_listener.sasl = true;
+        self
+    }
+
+    /// Turns on [`sasl`](Self::sasl), with this user for PLAIN and both kinds of SCRAM.
+    ///
+    /// ```
+    /// # fn main() -> broker_sim::Result<()> {
+    /// let cluster = broker_sim::Cluster::builder().user("alice", "secret").start()?;
+    /// assert_eq!(cluster.bootstrap_servers(), cluster.bootstrap_servers_of("SASL_PLAINTEXT")?);
+    /// # Ok(()) }
+    /// ```
+    pub fn user(mut self, name: impl Into<String>, password: impl Into<String>) -> Self {
+        self.users.push((name.into(), Password(password.into())));
+        self.sasl()
+    }
+}
+
+impl Cluster {
+    /// The value of `bootstrap.servers` for the clients of one listener, such as `"SASL_SSL"`.
+    pub fn bootstrap_servers_of(&self, listener: &str) -> Result<String> {
+        let name = listener.to_ascii_uppercase();
+        let addresses: Vec<_> = self.brokers().into_iter().filter_map(|mut it| it.listeners.remove(&name)).collect();
+        if addresses.is_empty() {
+            return Err(Error::Invalid(format!("no broker has a listener named {listener:?}")));
+        }
+        Ok(addresses.join(","))
+    }
+
+    /// Adds a user for PLAIN and SCRAM, or changes a password. Open connections go on until their sessions end.
+    ///
+    /// The SCRAM credentials are kept in the data folder. The PLAIN password is not.
+    pub fn set_password(&self, user: &str, password: &str) -> Result<()> {
+        if user.is_empty() || password.is_empty() {
+            return Err(Error::Invalid("a user needs a name and a password".to_owned()));
+        }
+        let salt = uuid::Uuid::new_v4().into_bytes();
+        self.set_credentials(user, |mechanism| Some(Credential::from_password(mechanism, &salt, password)))?;
+        self.passwords.set(user, Some(Password(password.to_owned())));
+        Ok(())
+    }
+
+    /// Takes back what [`set_password`](Cluster::set_password) or [`ClusterBuilder::user`] gave a user.
+    pub fn remove_user(&self, user: &str) -> Result<()> {
+        let had_credentials = self.metadata().credentials().any(|(name, ..)| name == user);
+        self.set_credentials(user, |_| None)?;
+        let was_known = self.passwords.set(user, None) || had_credentials;
+        was_known.then_some(()).ok_or_else(|| Error::Invalid(format!("there is no user {user:?}")))
+    }
+
+    /// An OAUTHBEARER token for any user, which expires after `lifetime` of real time. It is an unsecured JSON
+    /// Web Token, as Kafka accepts by default.
+    pub fn bearer_token(&self, user: &str, lifetime: Duration) -> String {
+        unsecured_token(user, real_time().saturating_add(lifetime))
+    }
+
+    /// The PEM certificate of the test authority: librdkafka's `ssl.ca.location`, and Java's
+    /// `ssl.truststore.location` with `ssl.truststore.type=PEM`. It lasts as long as the data folder.
+    #[cfg(feature = "tls")]
+    pub fn ca_file(&self) -> Result<std::path::PathBuf> {
+        Ok(self.authority()?.file.clone())
+    }
+
+    /// Makes a key, and a certificate for `CN=<name>` from the test authority.
+    #[cfg(feature = "tls")]
+    pub fn client_certificate(&self, name: &str) -> Result<ClientCertificate> {
+        self.authority()?.issue_to_client(name)
+    }
+
+    /// `host` is the one that the listener advertises.
+    pub(super) fn entrance(&self, settings: &Settings, listener: &Listener, host: &str) -> Result<Entrance> {
+        let Listener { name, protocol, .. } = listener;
+        if protocol.has_tls() && !cfg!(feature = "tls") {
+            let reason = format!("has {name} speak TLS on {host}, which needs broker-sim's cargo feature \"tls\"");
+            return Err(Error::config("listeners", reason));
+        }
+        Ok(Entrance {
+            name: name.as_str().into(),
+            #[cfg(feature = "tls")]
+            tls: protocol.has_tls().then(|| self.acceptor(settings, name, host)).transpose()?,
+            sasl: protocol.has_sasl().then(|| Arc::new(SaslConfig::new(settings, name, &self.passwords))),
+        })
+    }
+
+    #[cfg(feature = "tls")]
+    fn acceptor(&self, settings: &Settings, listener: &str, host: &str) -> Result<tokio_rustls::TlsAcceptor> {
+        let settings = settings.of_listener(listener);
+        let client_auth = if self.default_listener.needs_certificate { "required" } else { settings.text("ssl.client.auth") };
+        crate::security::acceptor(&settings, client_auth, host, || self.authority())
+    }
+
+    /// Made at first need.
+    #[cfg(feature = "tls")]
+    fn authority(&self) -> Result<Arc<Authority>> {
+        let mut held = self.authority.lock();
+        let authority = held.take().map_or_else(|| Authority::open(self.data_dir().join("tls")).map(Arc::new), Ok)?;
+        Ok(held.insert(authority).clone())
+    }
+
+    fn set_credentials(&self, user: &str, credential: impl Fn(ScramMechanism) -> Option<Credential>) -> Result<()> {
+        // Hashing is slow, so it is done before the controller is held.
+        let credentials = ScramMechanism::ALL.map(|mechanism| (mechanism, credential(mechanism)));
+        Ok(self.hub.control(|controller| {
+            credentials.into_iter().try_for_each(|(mechanism, it)| controller.set_credential(user, mechanism, it))
+        })??)
+    }
+}
