@@ -1,22 +1,29 @@
 //! One file for each Kafka API, and the table that feeds dispatch, ApiVersions and the docs.
 
+mod access;
+mod acl_support;
 mod admin_support;
 mod alter_configs;
 mod alter_partition_reassignments;
+mod alter_user_scram_credentials;
 mod api_versions;
 mod config_support;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
+mod create_acls;
 mod create_partitions;
 mod create_topics;
+mod delete_acls;
 mod delete_groups;
 mod delete_records;
 mod delete_topics;
+mod describe_acls;
 mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
 mod describe_log_dirs;
 mod describe_topic_partitions;
+mod describe_user_scram_credentials;
 mod elect_leaders;
 mod fetch;
 mod find_coordinator;
@@ -30,6 +37,7 @@ mod list_config_resources;
 mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
+mod login;
 mod metadata;
 mod offset_commit;
 mod offset_delete;
@@ -39,6 +47,8 @@ mod partition_support;
 mod produce;
 mod reply;
 mod request;
+mod sasl_authenticate;
+mod sasl_handshake;
 mod sync_group;
 
 use std::net::SocketAddr;
@@ -153,15 +163,20 @@ served! {
     SyncGroup SyncGroupRequest 0..=5,
     DescribeGroups DescribeGroupsRequest 0..=6,
     ListGroups ListGroupsRequest 0..=5,
+    SaslHandshake SaslHandshakeRequest 0..=1,
     ApiVersions ApiVersionsRequest 0..=4,
     CreateTopics CreateTopicsRequest 2..=7,
     DeleteTopics DeleteTopicsRequest 1..=6,
     DeleteRecords DeleteRecordsRequest 0..=2,
     InitProducerId InitProducerIdRequest 0..=5,
     OffsetForLeaderEpoch OffsetForLeaderEpochRequest 2..=4,
+    DescribeAcls DescribeAclsRequest 1..=3,
+    CreateAcls CreateAclsRequest 1..=3,
+    DeleteAcls DeleteAclsRequest 1..=3,
     DescribeConfigs DescribeConfigsRequest 1..=4,
     AlterConfigs AlterConfigsRequest 0..=2,
     DescribeLogDirs DescribeLogDirsRequest 1..=5,
+    SaslAuthenticate SaslAuthenticateRequest 0..=2,
     CreatePartitions CreatePartitionsRequest 0..=3,
     DeleteGroups DeleteGroupsRequest 0..=2,
     ElectLeaders ElectLeadersRequest 0..=2,
@@ -169,6 +184,8 @@ served! {
     AlterPartitionReassignments AlterPartitionReassignmentsRequest 0..=1,
     ListPartitionReassignments ListPartitionReassignmentsRequest 0..=0,
     OffsetDelete OffsetDeleteRequest 0..=0,
+    DescribeUserScramCredentials DescribeUserScramCredentialsRequest 0..=0,
+    AlterUserScramCredentials AlterUserScramCredentialsRequest 0..=0,
     DescribeCluster DescribeClusterRequest 0..=2,
     ConsumerGroupHeartbeat ConsumerGroupHeartbeatRequest 0..=1,
     ConsumerGroupDescribe ConsumerGroupDescribeRequest 0..=1,

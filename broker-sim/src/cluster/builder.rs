@@ -9,9 +9,9 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use parking_lot::Mutex;
 
 use super::partitions::new_topic;
-use super::{Cluster, DefaultListener, Node, Threads};
+use super::{Cluster, Demands, Node, Threads};
 use crate::broker::Hub;
-use crate::config::Given;
+use crate::config::{Given, Resolved};
 use crate::controller::{Controller, Metadata, NewTopic, Store};
 use crate::error::{Error, Refusal, Result};
 use crate::log::Folder;
@@ -27,7 +27,7 @@ pub struct ClusterBuilder {
     has_files: bool,
     data_dir: Option<PathBuf>,
     first_port: u16,
-    pub(super) default_listener: DefaultListener,
+    pub(super) demands: Demands,
     pub(super) users: Vec<(String, Password)>,
 }
 
@@ -90,7 +90,7 @@ impl ClusterBuilder {
     }
 
     /// Returns once clients can work: every broker listens, and every topic has its leaders.
-    pub fn start(self) -> Result<Cluster> {
+    pub fn start(mut self) -> Result<Cluster> {
         let mut settings = self.settings.resolve(self.brokers)?;
         let (path, temporary) = match &self.data_dir {
             Some(path) => (path.clone(), None),
@@ -109,13 +109,14 @@ impl ClusterBuilder {
         if self.brokers.is_none() && !self.has_files && metadata.brokers.len() > 1 {
             settings = self.settings.resolve(Some(metadata.brokers.len()))?;
         }
+        let settings = self.with_secured_listeners(settings)?;
         let threads = Threads::start(settings.brokers.len())?;
         let hub = Arc::new(Hub::new(store, metadata, settings.cluster.clone(), threads.handle().clone()));
         let cluster = Cluster {
             hub,
             nodes: Mutex::default(),
             settings,
-            default_listener: self.default_listener,
+            demands: self.demands,
             passwords: Default::default(),
             #[cfg(feature = "tls")]
             authority: Mutex::default(),
@@ -128,13 +129,27 @@ impl ClusterBuilder {
         Ok(cluster)
     }
 
+    /// Gives each broker that has no `listeners` the one that the demands call for.
+    fn with_secured_listeners(&mut self, settings: Resolved) -> Result<Resolved> {
+        let Some(name) = self.demands.listener_name() else { return Ok(settings) };
+        for (nth, (&id, own)) in (0..).zip(&settings.brokers) {
+            if own.list("listeners").is_empty() {
+                let listener = format!("{name}://:{}", self.port_of(nth)?);
+                self.settings.set_for(id, "listeners", listener);
+            }
+        }
+        self.settings.resolve(Some(settings.brokers.len()))
+    }
+
+    fn port_of(&self, nth: u16) -> Result<u16> {
+        let port = if self.first_port == 0 { Some(0) } else { self.first_port.checked_add(nth) };
+        port.ok_or_else(|| Error::Invalid("the last broker would need a port above 65535".to_owned()))
+    }
+
     fn start_brokers(self, cluster: &Cluster) -> Result<()> {
         let mut nodes = cluster.nodes.lock();
         for (nth, (&id, settings)) in (0..).zip(&cluster.settings.brokers) {
-            let port = if self.first_port == 0 { Some(0) } else { self.first_port.checked_add(nth) };
-            let port =
-                port.ok_or_else(|| Error::Invalid(format!("broker {id} would need a port above 65535")))?;
-            nodes.insert(id, Node::new(id, settings.clone(), port, cluster)?);
+            nodes.insert(id, Node::new(id, settings.clone(), self.port_of(nth)?, cluster)?);
         }
         let ready = nodes.values_mut().map(|node| node.prepare(cluster)).collect::<Result<Vec<_>>>()?;
         let brokers: Vec<_> = ready.iter().map(|ready| ready.broker.clone()).collect();

@@ -24,7 +24,7 @@ pub use groups::{GroupInfo, GroupMember, GroupOffset};
 pub use inspect::{BrokerInfo, PartitionInfo, ReplicaInfo, TopicInfo};
 use node::Node;
 pub use records::Record;
-use security::DefaultListener;
+use security::Demands;
 use threads::Threads;
 
 use crate::broker::{Broker, End, Hub};
@@ -55,7 +55,7 @@ pub struct Cluster {
     /// Held for the whole of a start or an end, so that those come one at a time.
     nodes: Mutex<BTreeMap<i32, Node>>,
     settings: Resolved,
-    default_listener: DefaultListener,
+    demands: Demands,
     /// For SASL PLAIN, on every listener.
     passwords: Passwords,
     #[cfg(feature = "tls")]

@@ -35,7 +35,8 @@ impl Node {
         let take = |listener: Listener| {
             Port::take(&listener.bind.host, listener.bind.port).map(|port| (listener, port))
         };
-        let listeners = cluster.default_listener.listeners(&settings, default_port)?;
+        let listeners = settings.listeners(default_port);
+        cluster.demands.check(&listeners)?;
         let listeners = listeners.into_iter().map(take).collect::<Result<_>>()?;
         let mut log_dirs = settings.log_dirs();
         if log_dirs.is_empty() {

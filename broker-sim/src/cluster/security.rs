@@ -5,45 +5,42 @@ use std::time::Duration;
 
 use super::{Cluster, ClusterBuilder};
 use crate::clock::real_time;
-use crate::config::{Listener, SecurityProtocol, Settings};
+use crate::config::{Listener, Settings};
 use crate::error::{Error, Result};
 use crate::net::Entrance;
 use crate::security::{Credential, Password, SaslConfig, ScramMechanism, unsecured_token};
 #[cfg(feature = "tls")]
 use crate::security::{Authority, ClientCertificate};
 
-/// What the builder asks of the listener that a broker has when its settings name none.
+/// What the builder has asked for.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct DefaultListener {
+pub(super) struct Demands {
     tls: bool,
     #[cfg(feature = "tls")]
-    needs_certificate: bool,
+    client_certificates: bool,
     sasl: bool,
 }
 
-impl DefaultListener {
-    /// A broker's listeners. As in Kafka, the default one is named for its protocol.
-    pub fn listeners(self, settings: &Settings, port: u16) -> Result<Vec<Listener>> {
-        let mut listeners = settings.listeners(port);
-        if !settings.list("listeners").is_empty() {
-            // Whoever asks for security must never be given plain text.
-            let lacks = |has: fn(&Listener) -> bool| !listeners.iter().any(has);
-            if self.tls && lacks(|it| it.protocol.has_tls()) {
-                return Err(Error::config("listeners", "has no SSL or SASL_SSL listener, but TLS was asked for"));
-            }
-            if self.sasl && lacks(|it| it.protocol.has_sasl()) {
-                return Err(Error::config("listeners", "has no SASL listener, but SASL or a user was asked for"));
-            }
-            return Ok(listeners);
+impl Demands {
+    /// The listener that meets them, for a broker whose settings name none. `None` is the usual one.
+    pub fn listener_name(self) -> Option<&'static str> {
+        match (self.tls, self.sasl) {
+            (false, false) => None,
+            (true, false) => Some("SSL"),
+            (false, true) => Some("SASL_PLAINTEXT"),
+            (true, true) => Some("SASL_SSL"),
         }
-        let (name, protocol) = match (self.tls, self.sasl) {
-            (false, false) => return Ok(listeners),
-            (true, false) => ("SSL", SecurityProtocol::Ssl),
-            (false, true) => ("SASL_PLAINTEXT", SecurityProtocol::SaslPlaintext),
-            (true, true) => ("SASL_SSL", SecurityProtocol::SaslSsl),
-        };
-        (listeners[0].name, listeners[0].protocol) = (name.to_owned(), protocol);
-        Ok(listeners)
+    }
+
+    /// Whoever asks for security must not be left with plain text alone.
+    pub fn check(self, listeners: &[Listener]) -> Result<()> {
+        if self.tls && !listeners.iter().any(|listener| listener.protocol.has_tls()) {
+            return Err(Error::config("listeners", "has no SSL or SASL_SSL listener, but TLS was asked for"));
+        }
+        if self.sasl && !listeners.iter().any(|listener| listener.protocol.has_sasl()) {
+            return Err(Error::config("listeners", "has no SASL listener, but SASL or a user was asked for"));
+        }
+        Ok(())
     }
 }
 
@@ -52,21 +49,21 @@ impl ClusterBuilder {
     /// through [`Cluster::ca_file`]. Needs the cargo feature `tls`.
     #[cfg(feature = "tls")]
     pub fn tls(mut self) -> Self {
-        self.default_listener.tls = true;
+        self.demands.tls = true;
         self
     }
 
     /// The same, and each TLS listener demands a certificate, such as one from [`Cluster::client_certificate`].
     #[cfg(feature = "tls")]
     pub fn mutual_tls(mut self) -> Self {
-        self.default_listener.needs_certificate = true;
+        self.demands.client_certificates = true;
         self.tls()
     }
 
     /// Makes clients authenticate, with PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER.
     /// `sasl.enabled.mechanisms` narrows that down.
     pub fn sasl(mut self) -> Self {
-        self.default_listener.sasl = true;
+        self.demands.sasl = true;
         self
     }
 
@@ -153,7 +150,7 @@ impl Cluster {
     #[cfg(feature = "tls")]
     fn acceptor(&self, settings: &Settings, listener: &str, host: &str) -> Result<tokio_rustls::TlsAcceptor> {
         let settings = settings.of_listener(listener);
-        let client_auth = if self.default_listener.needs_certificate { "required" } else { settings.text("ssl.client.auth") };
+        let client_auth = if self.demands.client_certificates { "required" } else { settings.text("ssl.client.auth") };
         crate::security::acceptor(&settings, client_auth, host, || self.authority())
     }
 
