@@ -23,8 +23,13 @@ pub(crate) struct Login {
 enum Stage {
     Greeting,
     /// After version 0 of the handshake, messages are `bare` frames with no Kafka header.
-    Exchanging { exchange: Exchange, bare: bool },
-    Admitted { until: Option<Instant> },
+    Exchanging {
+        exchange: Exchange,
+        bare: bool,
+    },
+    Admitted {
+        until: Option<Instant>,
+    },
 }
 
 pub(crate) enum Verdict {
@@ -55,11 +60,16 @@ impl Login {
             (Stage::Greeting | Stage::Admitted { until: Some(_) }, Body::SaslHandshake(request)) => {
                 self.shake_hands(&request.mechanism, call.version)
             }
-            (Stage::Greeting, _) => Verdict::Deny(Outcome::Silence, "the listener needs SASL, and the client did not start it"),
-            (Stage::Exchanging { .. }, Body::SaslAuthenticate(request)) => self.authenticate(&request.auth_bytes, call),
-            (Stage::Exchanging { .. }, _) => {
-                Verdict::Deny(body.fail(call.version, ResponseError::IllegalSaslState), "the client broke off the exchange")
+            (Stage::Greeting, _) => {
+                Verdict::Deny(Outcome::Silence, "the listener needs SASL, and the client did not start it")
             }
+            (Stage::Exchanging { .. }, Body::SaslAuthenticate(request)) => {
+                self.authenticate(&request.auth_bytes, call)
+            }
+            (Stage::Exchanging { .. }, _) => Verdict::Deny(
+                body.fail(call.version, ResponseError::IllegalSaslState),
+                "the client broke off the exchange",
+            ),
             (Stage::Admitted { until: Some(end) }, _) if *end <= Instant::now() => {
                 Verdict::Deny(Outcome::Silence, "the session has ended, and the client did not renew it")
             }
@@ -68,7 +78,11 @@ impl Login {
     }
 
     /// Returns the mechanism's answer and, if that admits the client for a time only, how long.
-    pub fn take_message(&mut self, message: &[u8], call: &mut Call) -> Result<(String, Option<Duration>), Denial> {
+    pub fn take_message(
+        &mut self,
+        message: &[u8],
+        call: &mut Call,
+    ) -> Result<(String, Option<Duration>), Denial> {
         let Stage::Exchanging { exchange, bare } = std::mem::replace(&mut self.stage, Stage::Greeting) else {
             return Err("no exchange is under way");
         };
@@ -86,19 +100,27 @@ impl Login {
         }
         (call.principal, self.has_identity) = (principal, true);
         let lifetime = identity.valid_for.into_iter().chain(self.config.max_session).min();
-        self.stage = Stage::Admitted { until: lifetime.and_then(|lifetime| Instant::now().checked_add(lifetime)) };
+        self.stage =
+            Stage::Admitted { until: lifetime.and_then(|lifetime| Instant::now().checked_add(lifetime)) };
         Ok((answer, lifetime))
     }
 
     fn shake_hands(&mut self, name: &str, version: i16) -> Verdict {
         let enabled = &self.config.mechanisms;
-        let response = SaslHandshakeResponse::default().with_mechanisms(enabled.iter().map(|it| text(it.name())).collect());
+        let response = SaslHandshakeResponse::default()
+            .with_mechanisms(enabled.iter().map(|it| text(it.name())).collect());
         let Some(mechanism) = Mechanism::named(name).filter(|mechanism| enabled.contains(mechanism)) else {
             let response = response.with_error_code(ResponseError::UnsupportedSaslMechanism.code());
-            return Verdict::Deny(Outcome::reply(&response, version), "the client's mechanism is not in sasl.enabled.mechanisms");
+            return Verdict::Deny(
+                Outcome::reply(&response, version),
+                "the client's mechanism is not in sasl.enabled.mechanisms",
+            );
         };
         if *self.mechanism.get_or_insert(mechanism) != mechanism {
-            return Verdict::Deny(Outcome::reply(&response, version), "a session cannot be renewed with another mechanism");
+            return Verdict::Deny(
+                Outcome::reply(&response, version),
+                "a session cannot be renewed with another mechanism",
+            );
         }
         self.stage = Stage::Exchanging { exchange: Exchange::Opening(mechanism), bare: version == 0 };
         Verdict::Answer(Outcome::reply(&response, version))

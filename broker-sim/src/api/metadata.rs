@@ -25,7 +25,8 @@ impl Handler for MetadataRequest {
         let wanted = self.topics.as_deref().filter(|topics| call.version > 0 || !topics.is_empty());
         let mut topics = match wanted {
             None => {
-                let visible = metadata.topics().filter(|it| call.may(Operation::Describe, Resource::Topic(&it.name)));
+                let visible =
+                    metadata.topics().filter(|it| call.may(Operation::Describe, Resource::Topic(&it.name)));
                 visible.map(|topic| describe(topic, &metadata, call)).collect()
             }
             Some(wanted) if wanted.iter().all(|topic| topic.name.is_some() && topic.topic_id.is_nil()) => {
@@ -54,7 +55,8 @@ impl Handler for MetadataRequest {
             .with_topics(topics);
         if self.include_cluster_authorized_operations {
             let may_know = call.may(Operation::Describe, Resource::Cluster);
-            response.cluster_authorized_operations = if may_know { call.operations(Resource::Cluster) } else { 0 };
+            response.cluster_authorized_operations =
+                if may_know { call.operations(Resource::Cluster) } else { 0 };
         }
         response
     }
@@ -80,7 +82,10 @@ fn by_name(
     for name in wanted.iter().filter_map(|topic| topic.name.as_ref()).filter(|&name| seen.insert(name)) {
         let is_denied = |operation| call.require(operation, Resource::Topic(name)).is_err();
         match (metadata.topic(name), check_topic_name(name)) {
-            (found, _) if is_denied(Operation::Describe) || (found.is_none() && needs_own_right && is_denied(Operation::Create)) => {
+            (found, _)
+                if is_denied(Operation::Describe)
+                    || (found.is_none() && needs_own_right && is_denied(Operation::Create)) =>
+            {
                 topics.push(failure(Some(name.clone()), DENIED));
             }
             (Some(topic), _) => topics.push(describe(topic, metadata, call)),

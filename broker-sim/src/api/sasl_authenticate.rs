@@ -12,6 +12,8 @@ impl Handler for SaslAuthenticateRequest {
     }
 
     fn refuse(&self, _version: i16, error: ResponseError) -> SaslAuthenticateResponse {
-        SaslAuthenticateResponse::default().with_error_code(error.code()).with_error_message(Some(text(&error.to_string())))
+        SaslAuthenticateResponse::default()
+            .with_error_code(error.code())
+            .with_error_message(Some(text(&error.to_string())))
     }
 }

@@ -71,7 +71,8 @@ impl Node {
         let broker = Broker::open(self.id, &cluster.hub, &self.settings, store)?;
         let _in_runtime = cluster.runtime().enter();
         let listeners = self.listeners.iter_mut().map(|(listener, port)| {
-            let entrance = cluster.entrance(&self.settings, listener, &listener.advertised(port.number()).host)?;
+            let entrance =
+                cluster.entrance(&self.settings, listener, &listener.advertised(port.number()).host)?;
             Ok((Arc::new(entrance), port.listen()?))
         });
         Ok(Ready { broker, listeners: listeners.collect::<Result<_>>()? })

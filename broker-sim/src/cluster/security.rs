@@ -8,9 +8,9 @@ use crate::clock::real_time;
 use crate::config::{Listener, Settings};
 use crate::error::{Error, Result};
 use crate::net::Entrance;
-use crate::security::{Credential, Password, SaslConfig, ScramMechanism, unsecured_token};
 #[cfg(feature = "tls")]
 use crate::security::{Authority, ClientCertificate};
+use crate::security::{Credential, Password, SaslConfig, ScramMechanism, unsecured_token};
 
 /// What the builder has asked for.
 #[derive(Debug, Clone, Copy, Default)]
@@ -85,7 +85,8 @@ impl Cluster {
     /// The value of `bootstrap.servers` for the clients of one listener, such as `"SASL_SSL"`.
     pub fn bootstrap_servers_of(&self, listener: &str) -> Result<String> {
         let name = listener.to_ascii_uppercase();
-        let addresses: Vec<_> = self.brokers().into_iter().filter_map(|mut it| it.listeners.remove(&name)).collect();
+        let addresses: Vec<_> =
+            self.brokers().into_iter().filter_map(|mut it| it.listeners.remove(&name)).collect();
         if addresses.is_empty() {
             return Err(Error::Invalid(format!("no broker has a listener named {listener:?}")));
         }
@@ -136,7 +137,8 @@ impl Cluster {
     pub(super) fn entrance(&self, settings: &Settings, listener: &Listener, host: &str) -> Result<Entrance> {
         let Listener { name, protocol, .. } = listener;
         if protocol.has_tls() && !cfg!(feature = "tls") {
-            let reason = format!("has {name} speak TLS on {host}, which needs broker-sim's cargo feature \"tls\"");
+            let reason =
+                format!("has {name} speak TLS on {host}, which needs broker-sim's cargo feature \"tls\"");
             return Err(Error::config("listeners", reason));
         }
         Ok(Entrance {
@@ -150,7 +152,8 @@ impl Cluster {
     #[cfg(feature = "tls")]
     fn acceptor(&self, settings: &Settings, listener: &str, host: &str) -> Result<tokio_rustls::TlsAcceptor> {
         let settings = settings.of_listener(listener);
-        let client_auth = if self.demands.client_certificates { "required" } else { settings.text("ssl.client.auth") };
+        let client_auth =
+            if self.demands.client_certificates { "required" } else { settings.text("ssl.client.auth") };
         crate::security::acceptor(&settings, client_auth, host, || self.authority())
     }
 
@@ -158,15 +161,22 @@ impl Cluster {
     #[cfg(feature = "tls")]
     fn authority(&self) -> Result<Arc<Authority>> {
         let mut held = self.authority.lock();
-        let authority = held.take().map_or_else(|| Authority::open(self.data_dir().join("tls")).map(Arc::new), Ok)?;
+        let authority =
+            held.take().map_or_else(|| Authority::open(self.data_dir().join("tls")).map(Arc::new), Ok)?;
         Ok(held.insert(authority).clone())
     }
 
-    fn set_credentials(&self, user: &str, credential: impl Fn(ScramMechanism) -> Option<Credential>) -> Result<()> {
+    fn set_credentials(
+        &self,
+        user: &str,
+        credential: impl Fn(ScramMechanism) -> Option<Credential>,
+    ) -> Result<()> {
         // Hashing is slow, so it is done before the controller is held.
         let credentials = ScramMechanism::ALL.map(|mechanism| (mechanism, credential(mechanism)));
         Ok(self.hub.control(|controller| {
-            credentials.into_iter().try_for_each(|(mechanism, it)| controller.set_credential(user, mechanism, it))
+            credentials
+                .into_iter()
+                .try_for_each(|(mechanism, it)| controller.set_credential(user, mechanism, it))
         })??)
     }
 }

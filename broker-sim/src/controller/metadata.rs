@@ -145,8 +145,15 @@ pub(crate) enum Change {
     ProducerIds {
         reserved_below: i64,
     },
-    Acl { acl: Acl, present: bool },
-    Credential { user: String, mechanism: ScramMechanism, credential: Option<Credential> },
+    Acl {
+        acl: Acl,
+        present: bool,
+    },
+    Credential {
+        user: String,
+        mechanism: ScramMechanism,
+        credential: Option<Credential>,
+    },
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -287,7 +294,9 @@ impl Metadata {
             }
             Change::Acl { acl, present } => self.acls.set(acl, *present),
             Change::Credential { user, mechanism, credential } => match credential {
-                Some(credential) => self.credentials.insert_mut((user.clone(), *mechanism), credential.clone()),
+                Some(credential) => {
+                    self.credentials.insert_mut((user.clone(), *mechanism), credential.clone())
+                }
                 None => drop(self.credentials.remove_mut(&(user.clone(), *mechanism))),
             },
             Change::ProducerIds { reserved_below } => self.producer_ids_reserved = *reserved_below,
@@ -305,7 +314,11 @@ impl Metadata {
         }
         changes.extend(self.acls.iter().map(|acl| Change::Acl { acl: acl.clone(), present: true }));
         for (user, mechanism, credential) in self.credentials() {
-            changes.push(Change::Credential { user: user.to_owned(), mechanism, credential: Some(credential.clone()) });
+            changes.push(Change::Credential {
+                user: user.to_owned(),
+                mechanism,
+                credential: Some(credential.clone()),
+            });
         }
         for Topic { name, id, configs, .. } in self.topics() {
             changes.push(Change::TopicCreated { name: name.clone(), id: *id });

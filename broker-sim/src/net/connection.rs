@@ -31,7 +31,12 @@ pub(super) async fn serve(broker: Arc<Broker>, entrance: Arc<Entrance>, socket: 
     }
 }
 
-async fn converse(broker: Arc<Broker>, entrance: &Entrance, socket: TcpStream, peer: SocketAddr) -> io::Result<()> {
+async fn converse(
+    broker: Arc<Broker>,
+    entrance: &Entrance,
+    socket: TcpStream,
+    peer: SocketAddr,
+) -> io::Result<()> {
     let settings = broker.settings();
     let max_idle = match settings.long("connections.max.idle.ms") {
         ..=0 => Duration::MAX,
@@ -44,7 +49,14 @@ async fn converse(broker: Arc<Broker>, entrance: &Entrance, socket: TcpStream, p
         let mut connection = Connection {
             stream,
             frames: Frames::default(),
-            call: Call { broker, version: 0, client_id: Default::default(), peer, listener, principal: principal(&user) },
+            call: Call {
+                broker,
+                version: 0,
+                client_id: Default::default(),
+                peer,
+                listener,
+                principal: principal(&user),
+            },
             login: entrance.sasl.clone().map(Login::new),
             max_idle,
             max_frame_bytes: settings.long("socket.request.max.bytes") as usize,
@@ -96,7 +108,9 @@ impl Connection {
         // A decoded request can take many times the room of its frame.
         let carries_sasl = frame.starts_with(&(ApiKey::SaslAuthenticate as i16).to_be_bytes());
         if self.pending_login().is_some() && frame.len() > MAX_GREETING_BYTES && !carries_sasl {
-            return Err(invalid(format!("a request of more than {MAX_GREETING_BYTES} bytes came before authentication")));
+            return Err(invalid(format!(
+                "a request of more than {MAX_GREETING_BYTES} bytes came before authentication"
+            )));
         }
         self.serve_request(frame).await
     }
@@ -122,7 +136,8 @@ impl Connection {
                 match (fault, verdict) {
                     (Some(RequestFault::Fail(error)), verdict) => {
                         // The login has moved on, but the client has been told that it failed.
-                        ending = matches!(verdict, Verdict::Answer(_)).then(|| io::ErrorKind::ConnectionAborted.into());
+                        ending = matches!(verdict, Verdict::Answer(_))
+                            .then(|| io::ErrorKind::ConnectionAborted.into());
                         body.fail(call.version, error)
                     }
                     (_, Verdict::Answer(outcome)) => outcome,
@@ -136,12 +151,15 @@ impl Connection {
             }
         };
         match outcome {
-            _ if fault == Some(RequestFault::LoseReply) => return Err(io::ErrorKind::ConnectionAborted.into()),
+            _ if fault == Some(RequestFault::LoseReply) => {
+                return Err(io::ErrorKind::ConnectionAborted.into());
+            }
             Outcome::Silence => {}
             Outcome::Close(reason) => return Err(ending.unwrap_or_else(|| invalid(reason))),
             Outcome::Reply(reply) => {
                 let no_tags = &[0][..usize::from(key.response_header_version(self.call.version) > 0)];
-                self.send([&correlation_id[..], no_tags].map(IoSlice::new).into_iter().chain(reply.pieces())).await?;
+                self.send([&correlation_id[..], no_tags].map(IoSlice::new).into_iter().chain(reply.pieces()))
+                    .await?;
             }
         }
         ending.map_or(Ok(()), Err)
@@ -149,7 +167,8 @@ impl Connection {
 
     /// Waits as long as a failed login must, and returns the error that closes the connection.
     async fn deny(&mut self, denial: Denial) -> io::Error {
-        tokio::time::sleep(self.login.as_ref().map(|login| login.config.failure_delay).unwrap_or_default()).await;
+        tokio::time::sleep(self.login.as_ref().map(|login| login.config.failure_delay).unwrap_or_default())
+            .await;
         invalid(format!("authentication failed: {denial}"))
     }
 

@@ -32,7 +32,10 @@ impl Entrance {
 }
 
 #[cfg(feature = "tls")]
-async fn shake_hands(acceptor: &tokio_rustls::TlsAcceptor, socket: TcpStream) -> io::Result<(Box<dyn Stream>, String)> {
+async fn shake_hands(
+    acceptor: &tokio_rustls::TlsAcceptor,
+    socket: TcpStream,
+) -> io::Result<(Box<dyn Stream>, String)> {
     use tokio::io::AsyncWriteExt;
 
     const LINGER: std::time::Duration = std::time::Duration::from_secs(1);
@@ -46,8 +49,9 @@ async fn shake_hands(acceptor: &tokio_rustls::TlsAcceptor, socket: TcpStream) ->
         }
     };
     let user = match stream.get_ref().1.peer_certificates().and_then(<[_]>::first) {
-        Some(certificate) => crate::security::subject(certificate)
-            .ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "the client's certificate has no readable subject"))?,
+        Some(certificate) => crate::security::subject(certificate).ok_or_else(|| {
+            io::Error::new(io::ErrorKind::InvalidData, "the client's certificate has no readable subject")
+        })?,
         None => ANONYMOUS.to_owned(),
     };
     Ok((Box::new(stream), user))

@@ -55,8 +55,7 @@ impl Frames {
     fn length(&self, (limit, setting): Limit) -> io::Result<Option<usize>> {
         let Ok(claimed) = (&self.buffer[..]).try_get_i32() else { return Ok(None) };
         usize::try_from(claimed).ok().filter(|&length| length <= limit).map(Some).ok_or_else(|| {
-            let reason =
-                format!("a frame of {claimed} bytes is not within 0 to {limit} ({setting})");
+            let reason = format!("a frame of {claimed} bytes is not within 0 to {limit} ({setting})");
             io::Error::new(io::ErrorKind::InvalidData, reason)
         })
     }

@@ -28,7 +28,12 @@ pub(crate) fn serve(broker: &Arc<Broker>, listeners: Vec<(Arc<Entrance>, TcpList
     }
 }
 
-async fn accept(broker: Arc<Broker>, entrance: Arc<Entrance>, listener: TcpListener, seats: Arc<Mutex<Seats>>) {
+async fn accept(
+    broker: Arc<Broker>,
+    entrance: Arc<Entrance>,
+    listener: TcpListener,
+    seats: Arc<Mutex<Seats>>,
+) {
     /// The usual cause of a failure is that the process has no file descriptor left, which takes time to pass.
     const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
     loop {

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
+    KeyPair, KeyUsagePurpose,
 };
 
 use crate::error::{Error, Result};
@@ -64,7 +64,8 @@ impl Authority {
     pub fn issue_to_client(&self, name: &str) -> Result<ClientCertificate> {
         let (key, certificate) = self.issue(named(name), ExtendedKeyUsagePurpose::ClientAuth)?;
         let principal = super::subject(certificate.der()).filter(|_| !name.is_empty());
-        let principal = principal.ok_or_else(|| Error::Invalid(format!("{name:?} cannot be a certificate's name")))?;
+        let principal =
+            principal.ok_or_else(|| Error::Invalid(format!("{name:?} cannot be a certificate's name")))?;
         // The name may be any text, so it has no part in the files' names.
         let stem = self.folder.join(format!("client-{}", uuid::Uuid::new_v4().simple()));
         let write = |extension, pem: &str| {
@@ -79,7 +80,11 @@ impl Authority {
         })
     }
 
-    fn issue(&self, mut params: CertificateParams, usage: ExtendedKeyUsagePurpose) -> Result<(String, rcgen::Certificate)> {
+    fn issue(
+        &self,
+        mut params: CertificateParams,
+        usage: ExtendedKeyUsagePurpose,
+    ) -> Result<(String, rcgen::Certificate)> {
         params.extended_key_usages = vec![usage];
         params.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate().map_err(not_made)?;

@@ -54,7 +54,11 @@ impl SaslConfig {
             own.set(&user, Some(Password(password)));
         }
         SaslConfig {
-            mechanisms: view.list("sasl.enabled.mechanisms").into_iter().filter_map(Mechanism::named).collect(),
+            mechanisms: view
+                .list("sasl.enabled.mechanisms")
+                .into_iter()
+                .filter_map(Mechanism::named)
+                .collect(),
             max_session: Some(duration(view.long("connections.max.reauth.ms"))).filter(|max| !max.is_zero()),
             max_frame_bytes: view.long("sasl.server.max.receive.size") as usize,
             failure_delay: duration(view.long("connection.failed.authentication.delay.ms")),
@@ -72,7 +76,8 @@ pub(crate) enum Mechanism {
 
 impl Mechanism {
     pub fn named(name: &str) -> Option<Self> {
-        let mut all = ScramMechanism::ALL.into_iter().map(Mechanism::Scram).chain([Self::Plain, Self::OAuthBearer]);
+        let mut all =
+            ScramMechanism::ALL.into_iter().map(Mechanism::Scram).chain([Self::Plain, Self::OAuthBearer]);
         all.find(|mechanism| mechanism.name() == name)
     }
 
@@ -124,9 +129,12 @@ impl Exchange {
         let message = str::from_utf8(message).map_err(|_| "the message is not UTF-8")?;
         let done = |user| Progress::Done(Identity { user, valid_for: None });
         match self {
-            Exchange::Opening(Mechanism::Plain) => Ok((String::new(), done(plain::check(message, &config.passwords)?))),
+            Exchange::Opening(Mechanism::Plain) => {
+                Ok((String::new(), done(plain::check(message, &config.passwords)?)))
+            }
             Exchange::Opening(Mechanism::Scram(mechanism)) => {
-                let challenge = scram::Challenge::new(mechanism, message, credential, &uuid::Uuid::new_v4().to_string())?;
+                let challenge =
+                    scram::Challenge::new(mechanism, message, credential, &uuid::Uuid::new_v4().to_string())?;
                 Ok((challenge.message.clone(), Progress::Continue(Exchange::ScramProof(Box::new(challenge)))))
             }
             Exchange::ScramProof(challenge) => Ok((challenge.check_proof(message)?, done(challenge.user))),
@@ -139,7 +147,10 @@ impl Exchange {
 /// Splits off the header that SCRAM and OAUTHBEARER start with. Returns whom the client asks to act as, and the rest.
 fn split_gs2_header(message: &str) -> Option<(String, &str)> {
     let (acting_as, rest) = message.strip_prefix("n,")?.split_once(',')?;
-    Some((if acting_as.is_empty() { String::new() } else { unescape_name(acting_as.strip_prefix("a=")?) }, rest))
+    Some((
+        if acting_as.is_empty() { String::new() } else { unescape_name(acting_as.strip_prefix("a=")?) },
+        rest,
+    ))
 }
 
 fn unescape_name(name: &str) -> String {

@@ -28,15 +28,20 @@ struct Claims {
 
 /// `expiry` is the time since the Unix epoch.
 pub(crate) fn unsecured_token(user: &str, expiry: Duration) -> String {
-    let parts = [serde_json::json!({"alg": "none"}), serde_json::json!({"sub": user, "exp": expiry.as_secs_f64()})];
+    let parts =
+        [serde_json::json!({"alg": "none"}), serde_json::json!({"sub": user, "exp": expiry.as_secs_f64()})];
     parts.map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string()) + ".").concat()
 }
 
 pub(super) fn check(message: &str, now: Duration) -> Result<(String, Progress), Denial> {
     let (acting_as, token) = parse(message).ok_or("the OAUTHBEARER message is malformed")?;
     match validate(token, now) {
-        Ok(identity) => check_acts_as_itself(&acting_as, &identity.user).map(|()| (String::new(), Progress::Done(identity))),
-        Err(denial) => Ok((r#"{"status":"invalid_token"}"#.to_owned(), Progress::Continue(Exchange::TokenRefused(denial)))),
+        Ok(identity) => check_acts_as_itself(&acting_as, &identity.user)
+            .map(|()| (String::new(), Progress::Done(identity))),
+        Err(denial) => Ok((
+            r#"{"status":"invalid_token"}"#.to_owned(),
+            Progress::Continue(Exchange::TokenRefused(denial)),
+        )),
     }
 }
 
@@ -57,7 +62,9 @@ fn validate(token: &str, now: Duration) -> Result<Identity, Denial> {
     let claims = decode::<Claims>(claims).filter(|claims| !claims.sub.trim().is_empty());
     let Claims { sub, exp, iat } = claims.ok_or("the token lacks a \"sub\" or an \"exp\" claim")?;
     match exp - now.as_secs_f64() {
-        _ if iat.is_some_and(|issued| issued > now.as_secs_f64()) => Err("the token was issued in the future"),
+        _ if iat.is_some_and(|issued| issued > now.as_secs_f64()) => {
+            Err("the token was issued in the future")
+        }
         ..=0.0 => Err("the token has expired"),
         left => Ok(Identity { user: sub, valid_for: Duration::try_from_secs_f64(left).ok() }),
     }

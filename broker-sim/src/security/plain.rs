@@ -37,7 +37,9 @@ impl Passwords {
 /// Returns the user. The first table that has the user decides.
 pub(super) fn check(message: &str, tables: &[Passwords]) -> Result<String, Denial> {
     let parts: Vec<_> = message.splitn(4, '\0').collect();
-    let [acting_as, user, password] = parts[..] else { return Err("the PLAIN message does not have three parts") };
+    let [acting_as, user, password] = parts[..] else {
+        return Err("the PLAIN message does not have three parts");
+    };
     // Digests are compared, so that the time taken says nothing of how much of the password was right.
     let expected = tables.iter().find_map(|table| Some(Sha256::digest(&table.0.read().get(user)?.0)));
     if password.is_empty() || expected != Some(Sha256::digest(password)) {

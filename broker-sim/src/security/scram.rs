@@ -72,15 +72,29 @@ impl Credential {
         /// Kafka's default, and its minimum.
         const ITERATIONS: u32 = 4096;
         let salted = match mechanism {
-            ScramMechanism::Sha256 => pbkdf2_hmac_array::<Sha256, 32>(password.as_bytes(), salt, ITERATIONS).to_vec(),
-            ScramMechanism::Sha512 => pbkdf2_hmac_array::<Sha512, 64>(password.as_bytes(), salt, ITERATIONS).to_vec(),
+            ScramMechanism::Sha256 => {
+                pbkdf2_hmac_array::<Sha256, 32>(password.as_bytes(), salt, ITERATIONS).to_vec()
+            }
+            ScramMechanism::Sha512 => {
+                pbkdf2_hmac_array::<Sha512, 64>(password.as_bytes(), salt, ITERATIONS).to_vec()
+            }
         };
         Credential::from_salted_password(mechanism, salt, &salted, ITERATIONS)
     }
 
-    pub fn from_salted_password(mechanism: ScramMechanism, salt: &[u8], salted: &[u8], iterations: u32) -> Self {
+    pub fn from_salted_password(
+        mechanism: ScramMechanism,
+        salt: &[u8],
+        salted: &[u8],
+        iterations: u32,
+    ) -> Self {
         let stored_key = mechanism.hash(&mechanism.sign(salted, "Client Key"));
-        Credential { iterations, salt: salt.to_vec(), stored_key, server_key: mechanism.sign(salted, "Server Key") }
+        Credential {
+            iterations,
+            salt: salt.to_vec(),
+            stored_key,
+            server_key: mechanism.sign(salted, "Server Key"),
+        }
     }
 }
 
@@ -113,14 +127,16 @@ impl Challenge {
         let (acting_as, client_first) = header.ok_or(MALFORMED)?;
         let mut fields = client_first.split(',');
         let mut field = |name| fields.next()?.strip_prefix(name).filter(|value| !value.is_empty());
-        let (user, client_nonce) = (unescape_name(field("n=").ok_or(MALFORMED)?), field("r=").ok_or(MALFORMED)?);
+        let (user, client_nonce) =
+            (unescape_name(field("n=").ok_or(MALFORMED)?), field("r=").ok_or(MALFORMED)?);
         if fields.any(|extension| extension == "tokenauth=true") {
             return Err("there are no delegation tokens");
         }
         let credential = credential(&user, mechanism).ok_or(WRONG_CREDENTIALS)?;
         check_acts_as_itself(&acting_as, &user)?;
         let nonce = format!("{client_nonce}{own_nonce}");
-        let message = format!("r={nonce},s={},i={}", BASE64_STANDARD.encode(&credential.salt), credential.iterations);
+        let message =
+            format!("r={nonce},s={},i={}", BASE64_STANDARD.encode(&credential.salt), credential.iterations);
         Ok(Challenge { user, message, mechanism, credential, client_first: client_first.to_owned(), nonce })
     }
 

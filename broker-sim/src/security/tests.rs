@@ -24,7 +24,15 @@ fn plain_takes_only_the_users_own_password() {
     for message in ["\0alice\0secret", "alice\0alice\0secret"] {
         assert_eq!(log_in(Mechanism::Plain, message).unwrap().user, "alice");
     }
-    for message in ["", "\0alice\0", "\0alice\0Secret", "\0bob\0secret", "bob\0alice\0secret", "\0alice\0secret\0", "\0\0"] {
+    for message in [
+        "",
+        "\0alice\0",
+        "\0alice\0Secret",
+        "\0bob\0secret",
+        "bob\0alice\0secret",
+        "\0alice\0secret\0",
+        "\0\0",
+    ] {
         assert!(log_in(Mechanism::Plain, message).is_err(), "{message:?}");
     }
 }
@@ -39,7 +47,9 @@ fn a_bearer_token_must_be_unsecured_current_and_the_users_own() {
     assert!(send("a=other", &token).is_err());
     assert_eq!(send("", &unsecured_token("a", NOW)), Err("the token has expired"));
 
-    let of = |header: &str, claims: &str| [header, claims].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part) + ".").concat();
+    let of = |header: &str, claims: &str| {
+        [header, claims].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part) + ".").concat()
+    };
     let none = r#"{"alg":"none"}"#;
     for token in [
         format!("{token}c2lnbmVk"),
@@ -64,11 +74,20 @@ fn scram_refuses_malformed_openings_and_unknown_users() {
     };
     let challenge = open("n,,n=a=3Db,r=C").unwrap();
     assert_eq!(challenge.message, "r=CS,s=c2FsdA==,i=4096");
-    for proof in ["", "c=biws,r=CS", "c=biws,r=CS,p=", "c=biws,r=CS,p=!", "c=biws,r=C,p=AAAA", "r=CS,p=AAAA"] {
+    for proof in ["", "c=biws,r=CS", "c=biws,r=CS,p=", "c=biws,r=CS,p=!", "c=biws,r=C,p=AAAA", "r=CS,p=AAAA"]
+    {
         assert!(challenge.check_proof(proof).is_err(), "{proof}");
     }
     let long = format!("n,,n=a=3Db,r={}", "C".repeat(5000));
-    for message in ["", "n,,n=a=3Db", "n,,n=a=3Db,r=", "p=tls-unique,,n=a=3Db,r=C", "n,a=x,n=a=3Db,r=C", "n,,n=x,r=C", &long] {
+    for message in [
+        "",
+        "n,,n=a=3Db",
+        "n,,n=a=3Db,r=",
+        "p=tls-unique,,n=a=3Db,r=C",
+        "n,a=x,n=a=3Db,r=C",
+        "n,,n=x,r=C",
+        &long,
+    ] {
         assert!(open(message).is_err(), "{message}");
     }
     assert!(!format!("{credential:?} {:?}", Password("salted".into())).contains("salt"));

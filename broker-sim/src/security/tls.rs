@@ -27,7 +27,8 @@ pub(crate) fn acceptor(
     let verifier = if client_auth.eq_ignore_ascii_case("none") {
         WebPkiClientVerifier::no_client_auth()
     } else {
-        let trusted = match Pem::given(settings, &["ssl.truststore.certificates"], "ssl.truststore.location")? {
+        let trusted = match Pem::given(settings, &["ssl.truststore.certificates"], "ssl.truststore.location")?
+        {
             Some(given) => given,
             None => Pem::new("ssl.truststore.location", &read(&authority()?.file)?),
         };
@@ -35,7 +36,9 @@ pub(crate) fn acceptor(
         trusted.certificates()?.into_iter().try_for_each(|root| roots.add(root).map_err(trusted.wrong()))?;
         let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
         let is_required = client_auth.eq_ignore_ascii_case("required");
-        if is_required { verifier } else { verifier.allow_unauthenticated() }.build().map_err(trusted.wrong())?
+        if is_required { verifier } else { verifier.allow_unauthenticated() }
+            .build()
+            .map_err(trusted.wrong())?
     };
 
     let inline = ["ssl.keystore.key", "ssl.keystore.certificate.chain"];
@@ -45,7 +48,8 @@ pub(crate) fn acceptor(
     };
     let enabled = settings.list("ssl.enabled.protocols");
     let versions = [("TLSv1.2", &TLS12), ("TLSv1.3", &TLS13)].into_iter();
-    let versions: Vec<_> = versions.filter(|(name, _)| enabled.contains(name)).map(|(_, version)| version).collect();
+    let versions: Vec<_> =
+        versions.filter(|(name, _)| enabled.contains(name)).map(|(_, version)| version).collect();
     let config = ServerConfig::builder_with_provider(provider)
         .with_protocol_versions(&versions)
         .map_err(|_| Error::config("ssl.enabled.protocols", "has neither TLSv1.2 nor TLSv1.3"))?
@@ -69,7 +73,8 @@ struct Pem {
 impl Pem {
     fn new(setting: &'static str, text: &str) -> Pem {
         // A properties file joins a value's lines, and the parser needs each marker on a line of its own.
-        let marker = regex_lite::Regex::new(r"-----(BEGIN|END) [A-Z0-9 ]+-----").expect("the pattern is valid");
+        let marker =
+            regex_lite::Regex::new(r"-----(BEGIN|END) [A-Z0-9 ]+-----").expect("the pattern is valid");
         Pem { setting, text: marker.replace_all(text, "\n$0\n").into_owned() }
     }
 
@@ -84,8 +89,11 @@ impl Pem {
     }
 
     fn certificates(&self) -> Result<Vec<CertificateDer<'static>>> {
-        let found: Option<Vec<_>> = CertificateDer::pem_slice_iter(self.text.as_bytes()).map(Result::ok).collect();
-        found.filter(|found| !found.is_empty()).ok_or_else(|| Error::config(self.setting, "gives no PEM certificate"))
+        let found: Option<Vec<_>> =
+            CertificateDer::pem_slice_iter(self.text.as_bytes()).map(Result::ok).collect();
+        found
+            .filter(|found| !found.is_empty())
+            .ok_or_else(|| Error::config(self.setting, "gives no PEM certificate"))
     }
 
     fn key(&self) -> Result<PrivateKeyDer<'static>> {
