@@ -51,7 +51,7 @@ async fn shutdown_finishes_the_running_call_commits_and_closes_the_producer_last
 
     assert_eq!((rig.probe.calls().len(), rig.committed(), rig.kafka.read(&output).len()), (1, Some(1), 1));
     assert_eq!(rig.kafka.describe_group(&rig.group).members, []);
-    assert!(matches!(template.send(&output, "late").await, Err(SendError::Closed { .. })));
+    assert!(matches!(template.send(&output, "late").await, Err(SendError::Closed)));
 }
 
 #[tokio::test]
@@ -106,5 +106,5 @@ async fn an_adopted_template_is_flushed_and_closed_with_the_app() {
     drop(template.send(&rig.topic, "unawaited"));
     app.shutdown().await.unwrap();
     assert_eq!(rig.kafka.read(&rig.topic).len(), 1);
-    assert!(matches!(template.send(&rig.topic, "late").await, Err(SendError::Closed { .. })));
+    assert!(matches!(template.send(&rig.topic, "late").await, Err(SendError::Closed)));
 }
