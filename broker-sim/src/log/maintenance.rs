@@ -72,7 +72,7 @@ pub(crate) struct Chore {
 
 enum Work {
     Flush(Flush),
-    Compaction(Compaction),
+    Compaction(Box<Compaction>),
 }
 
 /// The outcome of a [`Chore`], for [`Log::finish`].
@@ -134,7 +134,7 @@ impl Log {
         if self.config.compact
             && is_due(&mut self.schedule.compaction_at, self.config.cleaner_backoff_ms, now)
         {
-            return Ok(self.plan_compaction(high_watermark, now)?.map(Work::Compaction));
+            return Ok(self.plan_compaction(high_watermark, now)?.map(Box::new).map(Work::Compaction));
         }
         Ok(None)
     }
