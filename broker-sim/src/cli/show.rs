@@ -1,5 +1,6 @@
 //! The endpoint's replies, as tables.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use humantime::format_duration;
@@ -7,7 +8,7 @@ use serde_json::from_str;
 
 use super::output::table;
 use crate::control::{Call, Data, ShownRecord, Status};
-use crate::{BrokerInfo, GroupInfo, PartitionInfo, ReplicaInfo, TopicInfo};
+use crate::{Acl, BrokerInfo, GroupInfo, PartitionInfo, ReplicaInfo, TopicInfo};
 
 /// Faults and waits print nothing.
 pub(super) fn lines(call: &Call, reply: &str) -> serde_json::Result<Vec<String>> {
@@ -20,6 +21,10 @@ pub(super) fn lines(call: &Call, reply: &str) -> serde_json::Result<Vec<String>>
         Call::Groups {} => groups(&from_str::<Vec<_>>(reply)?),
         Call::Group { .. } => group(&from_str(reply)?),
         Call::AddBroker {} => brokers(&[from_str(reply)?]),
+        Call::Acls {} => acls(&from_str::<Vec<_>>(reply)?),
+        Call::BearerToken { .. } => vec![from_str(reply)?],
+        #[cfg(feature = "tls")]
+        Call::ClientCertificate { .. } => properties(&from_str(reply)?),
         _ => from_str::<serde_json::Map<_, _>>(reply).map(|_| Vec::new())?,
     })
 }
@@ -67,10 +72,9 @@ fn brokers(brokers: &[BrokerInfo]) -> Vec<String> {
 }
 
 fn topic(topic: &TopicInfo) -> Vec<String> {
-    let settings = topic.configs.iter().map(|(name, value)| format!("{name}={value}"));
     sections([
         partitions(topic.partitions.iter().map(|partition| (&topic.name, partition))),
-        settings.collect(),
+        properties(&topic.configs),
     ])
 }
 
@@ -126,6 +130,17 @@ fn group(group: &GroupInfo) -> Vec<String> {
         table("MEMBER CLIENT INSTANCE PARTITIONS", members),
         table("TOPIC PARTITION COMMITTED LAG", offsets),
     ])
+}
+
+fn acls(acls: &[Acl]) -> Vec<String> {
+    let rows = acls.iter().map(|it| {
+        row![it.permission, it.principal, it.host, it.operation, it.resource_type, it.pattern, it.name]
+    });
+    table("PERMISSION PRINCIPAL HOST OPERATION RESOURCE PATTERN NAME", rows)
+}
+
+fn properties(values: &BTreeMap<String, String>) -> Vec<String> {
+    values.iter().map(|(name, value)| format!("{name}={value}")).collect()
 }
 
 fn sections<const N: usize>(sections: [Vec<String>; N]) -> Vec<String> {

@@ -11,7 +11,7 @@ use tracing::level_filters::LevelFilter;
 
 use super::{DEFAULT_CONTROL_PORT, output};
 use crate::control::Control;
-use crate::{Cluster, Error};
+use crate::{Cluster, ClusterBuilder, Error};
 
 #[derive(Args)]
 pub(super) struct Start {
@@ -39,6 +39,49 @@ pub(super) struct Start {
     /// One server.properties for each broker
     #[arg(value_name = "server.properties")]
     files: Vec<PathBuf>,
+    #[command(flatten)]
+    security: Security,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Security")]
+struct Security {
+    /// Make clients speak TLS; needs the cargo feature tls
+    #[arg(long)]
+    tls: bool,
+    /// The same, and demand a certificate of each
+    #[arg(long)]
+    mutual_tls: bool,
+    /// Make clients log in with PLAIN, SCRAM or OAUTHBEARER
+    #[arg(long)]
+    sasl: bool,
+    /// The same, with this user for PLAIN and SCRAM
+    #[arg(long, value_name = "NAME=PASSWORD", value_parser = setting)]
+    user: Vec<(String, String)>,
+    /// Deny clients all that no ACL allows
+    #[arg(long)]
+    enforce_acls: bool,
+}
+
+impl Security {
+    fn apply(&self, mut builder: ClusterBuilder) -> Result<ClusterBuilder> {
+        if self.sasl {
+            builder = builder.sasl();
+        }
+        if self.enforce_acls {
+            builder = builder.enforce_acls();
+        }
+        builder = self.user.iter().fold(builder, |builder, (name, password)| builder.user(name, password));
+        match (self.tls, self.mutual_tls) {
+            (false, false) => Ok(builder),
+            #[cfg(feature = "tls")]
+            (_, true) => Ok(builder.mutual_tls()),
+            #[cfg(feature = "tls")]
+            (true, false) => Ok(builder.tls()),
+            #[cfg(not(feature = "tls"))]
+            _ => anyhow::bail!("this broker-sim was built without TLS; install it with --features tls"),
+        }
+    }
 }
 
 impl Start {
@@ -55,6 +98,11 @@ impl Start {
 
         let cluster = Arc::new(self.start_cluster()?);
         let control = self.start_control(&cluster)?;
+        // The control line comes last, so that a script which has read it has read them all.
+        #[cfg(feature = "tls")]
+        if self.security.tls || self.security.mutual_tls {
+            output::print([format!("ssl.ca.location={}", cluster.ca_file()?.display())])?;
+        }
         output::print([
             format!("bootstrap.servers={}", cluster.bootstrap_servers()),
             format!("control={}", control.url()),
@@ -74,16 +122,17 @@ impl Start {
         Ok(())
     }
 
-    fn start_cluster(&self) -> Result<Cluster, Error> {
-        let mut builder = Cluster::builder().port(self.port);
+    fn start_cluster(&self) -> Result<Cluster> {
+        let mut builder = self.security.apply(Cluster::builder().port(self.port))?;
         if let Some(count) = self.brokers {
             builder = builder.brokers(count);
         }
         if !self.ephemeral {
-            builder = builder.data_dir(&self.data_dir);
+            // Paths that the cluster reports must also work from a client's folder.
+            builder = builder.data_dir(std::path::absolute(&self.data_dir).context("--data-dir")?);
         }
         builder = self.files.iter().fold(builder, |builder, file| builder.properties_file(file));
-        self.config.iter().fold(builder, |builder, (name, value)| builder.config(name, value)).start()
+        Ok(self.config.iter().fold(builder, |builder, (name, value)| builder.config(name, value)).start()?)
     }
 
     fn start_control(&self, cluster: &Arc<Cluster>) -> Result<Control, Error> {
@@ -100,7 +149,7 @@ impl Start {
 }
 
 fn setting(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
+    let (name, value) = text.split_once('=').ok_or("it has no =")?;
     Ok((name.to_owned(), value.to_owned()))
 }
 

@@ -255,8 +255,9 @@ fn changes_at_run_time_fail_with_kafkas_codes() {
 
 #[test]
 fn the_manual_names_each_setting_that_is_honoured() {
-    let manual =
-        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/broker-sim.md")).unwrap();
+    let page =
+        |name| std::fs::read_to_string(format!("{}/../docs/{name}.md", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    let manual = page("broker-sim") + &page("broker-sim-security");
     for level in [Level::Broker, Level::Topic, Level::Group] {
         for row in level.definitions().iter().filter(|row| row.support == definition::Support::Honoured) {
             let name = row.name.replace("consumer.min.", "consumer.").replace("consumer.max.", "consumer.");

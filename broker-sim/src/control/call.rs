@@ -6,6 +6,8 @@ use std::time::Duration;
 use clap::{Args, Subcommand};
 use serde::{Deserialize, Serialize};
 
+use super::security::Rule;
+
 #[derive(Debug, Subcommand, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub(crate) enum Call {
@@ -102,6 +104,26 @@ pub(crate) enum Call {
     DeleteTopic { topic: String },
     /// Start one more broker
     AddBroker {},
+
+    /// List the ACLs
+    Acls {},
+    /// Add an ACL that allows an operation
+    Allow(Rule),
+    /// Add an ACL that denies an operation, whatever others allow
+    Deny(Rule),
+    /// Add a user for PLAIN and SCRAM, or change a password
+    SetPassword { user: String, password: String },
+    /// Take a user's password back
+    RemoveUser { user: String },
+    /// Print an OAUTHBEARER token for any user
+    BearerToken {
+        user: String,
+        /// Such as 1h
+        lifetime: Span,
+    },
+    /// Make a key and a certificate with this common name, and print where they are
+    #[cfg(feature = "tls")]
+    ClientCertificate { name: String },
 }
 
 impl Call {
@@ -116,7 +138,7 @@ impl Call {
                 | Records(_)
                 | Groups {}
                 | Group { .. }
-        ) || matches!(self, WaitTopic(_) | WaitPartition(_) | WaitGroup(_))
+        ) || matches!(self, Acls {} | WaitTopic(_) | WaitPartition(_) | WaitGroup(_))
     }
 }
 

@@ -17,6 +17,7 @@ mod printable;
 mod records;
 mod route;
 mod run;
+mod security;
 mod wait;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};

@@ -8,7 +8,7 @@ use super::call::Call;
 use super::failure::Failure;
 use super::printable::to_json;
 use super::{records, wait};
-use crate::{BrokerInfo, Cluster, Result, TopicInfo};
+use crate::{BrokerInfo, Cluster, Permission, Result, TopicInfo};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Status {
@@ -79,6 +79,15 @@ impl Call {
             }
             Call::DeleteTopic { topic } => done(cluster.delete_topic(&topic)),
             Call::AddBroker {} => reply(cluster.broker(cluster.add_broker()?)?),
+
+            Call::Acls {} => reply(cluster.acls()),
+            Call::Allow(rule) => done(rule.apply(Permission::Allow, cluster)),
+            Call::Deny(rule) => done(rule.apply(Permission::Deny, cluster)),
+            Call::SetPassword { user, password } => done(cluster.set_password(&user, &password)),
+            Call::RemoveUser { user } => done(cluster.remove_user(&user)),
+            Call::BearerToken { user, lifetime } => reply(cluster.bearer_token(&user, lifetime.0)),
+            #[cfg(feature = "tls")]
+            Call::ClientCertificate { name } => reply(super::security::client_certificate(cluster, &name)?),
         }
     }
 }

@@ -3,10 +3,11 @@
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use kafka_protocol::messages::JoinGroupRequest;
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
-use wire::{Client, Process, Record, text, wait};
+use kafka_protocol::messages::{JoinGroupRequest, SaslAuthenticateRequest, SaslHandshakeRequest};
+use wire::{Client, Connection, Process, Record, text, wait};
 
+use super::acls::produce;
 use super::create_with_defaults;
 
 fn binary() -> Command {
@@ -188,6 +189,75 @@ fn what_clients_wrote_cannot_drive_the_terminal() {
     running.run(&format!("wait-group {CODES} --members 0"));
     assert!(is_harmless(&failure(&mut running.command(&format!("topic {CODES}")))));
     assert!(is_harmless(&running.stop_with("-TERM").stderr().concat()));
+}
+
+#[test]
+fn acls_are_added_listed_and_taken_back() {
+    let folder = tempfile::tempdir().unwrap();
+    let running = Running::start(folder.path(), "--ephemeral --enforce-acls");
+    running.run("create-topic orders 1 1");
+    let leader = &mut Connection::open(running.client.bootstrap_servers()).unwrap();
+    running.run("allow ANONYMOUS write --topic ord --prefixed");
+    running.run("deny * all --topic orders --host 127.0.0.1");
+    assert!(produce(leader, "orders").is_some());
+    let listed = running.run("acls");
+    for row in
+        ["Allow User:ANONYMOUS * Write Topic Prefixed ord", "Deny User:* 127.0.0.1 All Topic Literal orders"]
+    {
+        assert!(listed.contains(row), "{listed}");
+    }
+    running.run("deny * all --topic orders --host 127.0.0.1 --remove");
+    assert_eq!(produce(leader, "orders"), None);
+
+    assert!(failure(&mut running.command("allow alice read")).contains("exactly one of"));
+    assert!(failure(&mut running.command("allow alice peek --cluster")).contains("DescribeConfigs"));
+    let log = running.stop_with("-TERM").stderr().concat();
+    assert!(log.contains(r#"denied Write on Topic("orders") to "User:ANONYMOUS""#), "{log}");
+}
+
+#[test]
+fn users_log_in_with_what_the_commands_gave_them() {
+    let folder = tempfile::tempdir().unwrap();
+    let running = Running::start(folder.path(), "--ephemeral --user alice=a=b");
+    let logs_in = |mechanism, message: String| {
+        let mut broker = Connection::open(running.client.bootstrap_servers()).unwrap();
+        broker.call(1, &SaslHandshakeRequest::default().with_mechanism(text(mechanism))).unwrap();
+        let reply =
+            broker.call(2, &SaslAuthenticateRequest::default().with_auth_bytes(message.into())).unwrap();
+        reply.error_code == 0 && reply.auth_bytes.is_empty()
+    };
+    let plain = |user, password| logs_in("PLAIN", format!("\0{user}\0{password}"));
+    assert_eq!([plain("alice", "a=b"), plain("bob", "new")], [true, false]);
+    running.run("set-password bob new");
+    running.run("remove-user alice");
+    assert_eq!([plain("alice", "a=b"), plain("bob", "new")], [false, true]);
+    let token = running.run("bearer-token carol 1h");
+    assert!(logs_in("OAUTHBEARER", format!("n,,\x01auth=Bearer {token}\x01\x01")));
+}
+
+#[cfg(feature = "tls")]
+#[test]
+fn the_files_for_tls_are_printed() {
+    let folder = tempfile::tempdir().unwrap();
+    let process =
+        Process::spawn(binary().current_dir(&folder).args(["start", "--port", "0", "--mutual-tls"]));
+    let [authority, _, control] =
+        wait::ok("three lines of output", || <[String; 3]>::try_from(process.stdout()));
+    let args = ["client-certificate", "alice", "--control", control.strip_prefix("control=").unwrap()];
+    let files = Process::spawn(binary().args(args)).succeed();
+    assert_eq!((files.lines().next(), files.lines().count()), (Some(authority.as_str()), 4));
+    for (_, path) in files.lines().map(|line| line.split_once('=').unwrap()) {
+        assert!(Path::new(path).is_absolute(), "{path}");
+        assert!(std::fs::read_to_string(path).unwrap().starts_with("-----BEGIN"), "{path}");
+    }
+}
+
+#[cfg(not(feature = "tls"))]
+#[test]
+fn tls_names_the_feature_that_it_needs() {
+    assert!(
+        failure(binary().args(["start", "--ephemeral", "--port", "0", "--tls"])).contains("--features tls")
+    );
 }
 
 #[test]

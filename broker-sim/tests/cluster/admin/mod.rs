@@ -1,5 +1,6 @@
 //! Administration, configuration files, the control endpoint and the binary.
 
+mod acls;
 #[cfg(feature = "cli")]
 mod binary;
 mod configs;
