@@ -9,8 +9,9 @@ use kafka_protocol::messages::list_offsets_response::{
 };
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse, TopicName};
 
-use super::partition_support::{CONSUMER, DEBUGGER, known_epoch};
+use super::partition_support::{CONSUMER, DEBUGGER, READ_COMMITTED, known_epoch};
 use super::{Call, Handler};
+use crate::acl::{Operation, Resource};
 use crate::log::{Log, TimedOffset};
 use crate::replica::Replica;
 
@@ -32,6 +33,7 @@ impl Handler for ListOffsetsRequest {
             });
         }
         respond(&self, call.version, |topic, wanted| {
+            call.require(Operation::Describe, Resource::Topic(topic))?;
             if mentions[&(topic.clone(), wanted.partition_index)] > 1 {
                 return Err(ResponseError::InvalidRequest);
             }
@@ -39,7 +41,7 @@ impl Handler for ListOffsetsRequest {
                 return Err(ResponseError::UnsupportedVersion);
             }
             let partition = call.broker.partition(topic, wanted.partition_index)?;
-            partition.look(|replica, log| look_up(wanted, self.replica_id.0, replica, log))
+            partition.look(|replica, log| look_up(wanted, &self, replica, log))
         })
     }
 
@@ -61,16 +63,23 @@ fn first_version_with(timestamp: i64) -> Option<i16> {
 
 fn look_up(
     wanted: &ListOffsetsPartition,
-    reader: i32,
+    request: &ListOffsetsRequest,
     replica: &Replica,
     log: &mut Log,
 ) -> Result<Option<TimedOffset>, ResponseError> {
     replica.check_epoch(known_epoch(wanted.current_leader_epoch))?;
+    let reader = request.replica_id.0;
     if reader != DEBUGGER {
         replica.check_leader(None)?;
     }
     let epoch = replica.state().map_or(-1, |state| state.leader_epoch);
-    let end = if reader == CONSUMER { replica.high_watermark() } else { log.end_offset() };
+    let end = match reader {
+        CONSUMER if request.isolation_level == READ_COMMITTED => {
+            log.last_stable_offset(replica.high_watermark())
+        }
+        CONSUMER => replica.high_watermark(),
+        _ => log.end_offset(),
+    };
     // Until then, the end could be lower than one that the last leader gave out.
     let end_is_known = reader != CONSUMER || replica.has_current_high_watermark();
     let untimed = |offset, leader_epoch| Ok(Some(TimedOffset { offset, timestamp: -1, leader_epoch }));

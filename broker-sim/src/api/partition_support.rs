@@ -4,11 +4,14 @@ use kafka_protocol::ResponseError;
 use uuid::Uuid;
 
 use super::Call;
+use crate::acl::{Operation, Resource};
 use crate::config::Endpoint;
 use crate::controller::{Metadata, Topic};
 
 /// The first version of Produce and of Fetch that names topics by id.
 pub(super) const BY_ID_FROM: i16 = 13;
+/// The isolation level that hides open transactions, and names the aborted ones.
+pub(super) const READ_COMMITTED: i8 = 1;
 /// The replica id of a consumer.
 pub(super) const CONSUMER: i32 = -1;
 /// The replica id of a tool that may look at followers, and past the high watermark.
@@ -24,6 +27,20 @@ pub(super) fn find_topic<'a>(
         ..BY_ID_FROM => metadata.topic(name).ok_or(ResponseError::UnknownTopicOrPartition),
         _ => metadata.topic_by_id(id).ok_or(ResponseError::UnknownTopicId),
     }
+}
+
+/// A client that may not use a name does not learn whether a topic has it.
+pub(super) fn find_allowed_topic<'a>(
+    call: &Call,
+    operation: Operation,
+    metadata: &'a Metadata,
+    name: &str,
+    id: Uuid,
+) -> Result<&'a Topic, ResponseError> {
+    let found = find_topic(metadata, call.version, name, id);
+    let name = if call.version < BY_ID_FROM { name } else { &found?.name };
+    call.require(operation, Resource::Topic(name))?;
+    found
 }
 
 /// The leader epoch that a client has given, if it knows one.

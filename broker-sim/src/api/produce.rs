@@ -85,7 +85,7 @@ fn append(
             &rules.map_err(Refusal::from)?,
             call.broker.clock.now_ms(),
         )?;
-        Ok(partition.append(batch, acks_all)?)
+        Ok(partition.append(batch, None, acks_all)?)
     };
     let written = write().map_err(|rejection| {
         let start_offset =

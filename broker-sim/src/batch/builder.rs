@@ -15,6 +15,11 @@ impl BatchBuilder {
         Self::replacing(&Header::EMPTY, None)
     }
 
+    /// An empty batch that a coordinator adds to a producer's transaction. It has no sequence.
+    pub fn transactional(producer_id: i64, producer_epoch: i16) -> Self {
+        Self::replacing(&Header::transactional(producer_id, producer_epoch), None)
+    }
+
     /// An empty batch with the offsets, epoch and producer of `original`.
     pub fn replacing(original: &Header, delete_horizon: Option<i64>) -> Self {
         let mut header = Header { base_timestamp: NO_TIMESTAMP, record_count: 0, ..*original };

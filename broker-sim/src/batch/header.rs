@@ -55,6 +55,15 @@ impl Header {
         record_count: 0,
     };
 
+    /// [`Header::EMPTY`], inside a producer's transaction.
+    pub(super) fn transactional(producer_id: i64, producer_epoch: i16) -> Header {
+        Header { producer_id, producer_epoch, attributes: TRANSACTIONAL, ..Header::EMPTY }
+    }
+
+    pub(super) fn into_control(self) -> Header {
+        Header { attributes: self.attributes | CONTROL, ..self }
+    }
+
     pub fn parse(mut bytes: &[u8]) -> Result<Header, BadBatch> {
         let base_offset = bytes.try_get_i64().map_err(|_| BadBatch::Incomplete)?;
         let length = bytes.try_get_i32().map_err(|_| BadBatch::Incomplete)?;
@@ -119,6 +128,11 @@ impl Header {
 
     pub fn has_producer(&self) -> bool {
         self.producer_id >= 0
+    }
+
+    /// False for what a coordinator writes on a producer's behalf.
+    pub fn has_sequence(&self) -> bool {
+        self.base_sequence >= 0
     }
 
     /// Sequences wrap from `i32::MAX` to 0.

@@ -6,6 +6,7 @@
 mod builder;
 mod codec;
 mod header;
+mod marker;
 mod record;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,7 @@ use bytes::Bytes;
 pub(crate) use builder::BatchBuilder;
 pub(crate) use codec::Codec;
 pub(crate) use header::{CHECKED_FROM, HEADER_BYTES, Header, NO_TIMESTAMP};
+pub(crate) use marker::Marker;
 pub(crate) use record::{Record, Records};
 pub(crate) use validate::{BatchRules, Rejection, validate};
 
@@ -63,12 +65,14 @@ impl<'a> Batch<'a> {
         if matches { Ok(()) } else { Err(BadBatch::Checksum) }
     }
 
+    /// The bytes after the header.
+    pub fn body(&self) -> &'a [u8] {
+        &self.bytes[HEADER_BYTES..]
+    }
+
     /// Decompresses the records, if they are compressed.
     pub fn unpack(&self) -> Result<Unpacked<'a>, BadBatch> {
-        Ok(Unpacked {
-            header: self.header,
-            plain: self.header.codec()?.decompress(&self.bytes[HEADER_BYTES..])?,
-        })
+        Ok(Unpacked { header: self.header, plain: self.header.codec()?.decompress(self.body())? })
     }
 }
 

@@ -92,7 +92,7 @@ fn each_fault_gets_its_error() {
         ("more records than counted", counted(2), InvalidRecord),
         ("fewer records than counted", counted(i32::MAX), InvalidRecord),
         ("control", changed(|it| it.attributes = 1 << 5), InvalidRecord),
-        ("transactional", changed(|it| it.attributes = 1 << 4), InvalidTxnState),
+        ("transactional without a producer", changed(|it| it.attributes = 1 << 4), InvalidTxnState),
         ("no sequence", changed(|it| it.producer_id = 7), InvalidRecord),
         ("future", changed(|it| it.base_timestamp = NOW + 3_600_000), InvalidTimestamp),
     ];

@@ -138,13 +138,13 @@ fn check_header(header: &Header) -> Result<(), Rejection> {
         ))
     } else if header.is_control() {
         Err(reject(InvalidRecord, "Clients may not write control batches."))
-    } else if header.has_producer() && header.base_sequence < 0 {
+    } else if header.has_producer() && !header.has_sequence() {
         Err(reject(
             InvalidRecord,
             format!("The batch has a producer id and sequence {}.", header.base_sequence),
         ))
-    } else if header.is_transactional() {
-        Err(reject(InvalidTxnState, "The batch is not part of an ongoing transaction."))
+    } else if header.is_transactional() && !header.has_producer() {
+        Err(reject(InvalidTxnState, "The batch is transactional, and has no producer id."))
     } else {
         Ok(())
     }

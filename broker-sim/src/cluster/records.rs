@@ -9,6 +9,7 @@ use super::{Cluster, find_partition, find_topic};
 use crate::batch;
 use crate::broker::Partition;
 use crate::error::{Error, Result};
+use crate::log::{AbortFilter, LogError};
 
 /// A record in a log.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,10 +50,23 @@ impl Record {
 
 impl Cluster {
     /// A topic's committed records, in order of partition and offset. Every partition must have a leader.
+    ///
+    /// They are what a `read_committed` consumer gets: none of an aborted transaction, and none from the start
+    /// of an open one on.
     pub fn records(&self, topic: &str) -> Result<Vec<Record>> {
+        self.read_topic(topic, Isolation::Committed)
+    }
+
+    /// What a `read_uncommitted` consumer gets: every replicated record, whatever became of its transaction.
+    pub fn uncommitted_records(&self, topic: &str) -> Result<Vec<Record>> {
+        self.read_topic(topic, Isolation::Uncommitted)
+    }
+
+    fn read_topic(&self, topic: &str, isolation: Isolation) -> Result<Vec<Record>> {
         let mut records = Vec::new();
         for (partition, _) in find_topic(&self.metadata(), topic)?.indexed() {
-            records.extend(self.partition_records(topic, partition)?);
+            let led = self.leading_copy(topic, partition)?;
+            records.extend(read(&led, 0..led.high_watermark(), isolation, usize::MAX)?);
         }
         Ok(records)
     }
@@ -64,14 +78,25 @@ impl Cluster {
 
     /// Up to `max_records` committed records of one partition, from the first at or after offset `from`.
     pub fn read(&self, topic: &str, partition: i32, from: i64, max_records: usize) -> Result<Vec<Record>> {
-        let led = self.copy_on(topic, partition, self.leader(topic, partition)?.id)?;
-        read(&led, from..led.high_watermark(), max_records)
+        let led = self.leading_copy(topic, partition)?;
+        read(&led, from..led.high_watermark(), Isolation::Committed, max_records)
     }
 
-    /// All that one running broker has of a partition, committed or not.
+    /// How far a `read_committed` consumer can read. An open transaction holds it below the high watermark.
+    pub fn last_stable_offset(&self, topic: &str, partition: i32) -> Result<i64> {
+        Ok(self
+            .leading_copy(topic, partition)?
+            .look(|replica, log| log.last_stable_offset(replica.high_watermark())))
+    }
+
+    fn leading_copy(&self, topic: &str, partition: i32) -> Result<Arc<Partition>> {
+        self.copy_on(topic, partition, self.leader(topic, partition)?.id)
+    }
+
+    /// All records that one running broker has of a partition, replicated or not, and aborted or not.
     pub fn replica_records(&self, topic: &str, partition: i32, broker: i32) -> Result<Vec<Record>> {
         let copy = self.copy_on(topic, partition, broker)?;
-        read(&copy, 0..copy.end_offset(), usize::MAX)
+        read(&copy, 0..copy.end_offset(), Isolation::Uncommitted, usize::MAX)
     }
 
     pub(super) fn copy_on(&self, topic: &str, partition: i32, broker: i32) -> Result<Arc<Partition>> {
@@ -81,21 +106,42 @@ impl Cluster {
     }
 }
 
-fn read(partition: &Partition, mut offsets: Range<i64>, max_records: usize) -> Result<Vec<Record>> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Isolation {
+    Committed,
+    Uncommitted,
+}
+
+/// Leaves out the markers that end transactions.
+fn read(
+    partition: &Partition,
+    mut offsets: Range<i64>,
+    isolation: Isolation,
+    max_records: usize,
+) -> Result<Vec<Record>> {
     const STEP_BYTES: usize = 1 << 20;
     let mut records = Vec::new();
     while !offsets.is_empty() && records.len() < max_records {
         // Retention may move the start, and truncation the end, between two steps.
-        let fetched = partition.look(|_, log| {
+        let (fetched, aborted) = partition.look(|replica, log| {
             offsets.start = offsets.start.max(log.start_offset());
             offsets.end = offsets.end.min(log.end_offset());
-            log.read(offsets.start.min(log.end_offset()), offsets.end, STEP_BYTES, true)
+            if isolation == Isolation::Committed {
+                offsets.end = offsets.end.min(log.last_stable_offset(replica.high_watermark()));
+            }
+            let fetched = log.read(offsets.start.min(log.end_offset()), offsets.end, STEP_BYTES, true)?;
+            let aborted = match isolation {
+                Isolation::Committed => log.aborted_between(offsets.start, fetched.next_offset)?,
+                Isolation::Uncommitted => Vec::new(),
+            };
+            Ok::<_, LogError>((fetched, AbortFilter::new(aborted)))
         })?;
         if fetched.bytes.is_empty() {
             break;
         }
         let visited = batch::for_each_record(&fetched.bytes, |header, record| {
-            if offsets.contains(&record.offset) && records.len() < max_records {
+            let is_hidden = header.is_control() || aborted.hides(header);
+            if !is_hidden && offsets.contains(&record.offset) && records.len() < max_records {
                 let headers = record
                     .headers()
                     .map(|(name, value)| (String::from_utf8_lossy(name).into(), value.map(Into::into)));

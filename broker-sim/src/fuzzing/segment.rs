@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use uuid::Uuid;
 
 use super::batch::{mend_checksums, samples};
-use crate::batch;
+use crate::batch::{self, BatchBuilder, Codec, Marker, NewBatch};
 use crate::config::{Overrides, Settings};
 use crate::log::{Log, LogConfig, LogStore, Shutdown, StoreOptions};
 
@@ -33,12 +33,16 @@ fn open_store(folder: &Path) -> LogStore {
     LogStore::open(options).expect("a new folder can be claimed")
 }
 
-/// A closed log with the samples in its first segment.
+/// A closed log with the samples and an aborted transaction in its first segment.
 fn prepare(store: &LogStore, flags: u8) -> Log {
     let mut log = store.open_log("t", 0, Uuid::nil(), *CONFIG, 0).expect("a log can be made");
     let late =
         (flags & SEALED != 0).then(|| samples().take(1).map(|batch| (batch, 2000))).into_iter().flatten();
-    for (batch, now) in samples().map(|batch| (batch, 0)).chain(late) {
+    let mut open = BatchBuilder::transactional(1, 0);
+    open.push(0, Some(b"key"), None);
+    let abort = Marker { producer_id: 1, producer_epoch: 0, coordinator_epoch: 0, committed: false };
+    let transaction = [open.finish(Codec::None), NewBatch::marker(abort, 0)];
+    for (batch, now) in samples().chain(transaction).map(|batch| (batch, 0)).chain(late) {
         log.append(batch, 0, now).expect("a sample can be stored");
     }
     log.close(Shutdown::Clean { high_watermark: 0 });
@@ -75,6 +79,7 @@ fn exercise(mut log: Log) -> bool {
             Err(_) => is_whole = false,
         }
     }
+    is_whole &= log.aborted_between(0, log.last_stable_offset(end)).is_ok();
     is_whole &= log.find_timestamp(0).is_ok() && log.find_max_timestamp().is_ok();
     if let Some(chore) = log.maintain(end, 60_000) {
         log.finish(chore.run());

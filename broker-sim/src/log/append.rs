@@ -6,7 +6,7 @@ use kafka_protocol::ResponseError::{
 
 use super::error::{LogError, Result};
 use super::{Log, Segment};
-use crate::batch::{self, Header, NewBatch};
+use crate::batch::{self, Header, Marker, NewBatch};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Appended {
@@ -26,7 +26,9 @@ impl Log {
                     format!("The batch has {} bytes, which is more than segment.bytes.", header.size);
                 return Err(LogError::refused(RecordListTooLarge, message));
             }
-            if let Some(stored) = log.history.producers.check(&header).map_err(LogError::Refused)? {
+            if let Some(marker) = Marker::in_batch(&header, &batch.body) {
+                log.history.producers.check_marker(&marker).map_err(LogError::Refused)?;
+            } else if let Some(stored) = log.history.producers.check(&header).map_err(LogError::Refused)? {
                 let log_append_time = Some(stored.timestamp);
                 return Ok(Appended {
                     base_offset: stored.base_offset,
@@ -34,7 +36,7 @@ impl Log {
                     log_append_time,
                 });
             }
-            log.store(&header, [&header.encode(), &batch.body], now)?;
+            log.store(&header, &batch.body, now)?;
             log.flush_if_enough()?;
             let log_append_time = header.log_append_time();
             Ok(Appended {
@@ -50,7 +52,7 @@ impl Log {
         self.attempt(|log| {
             for batch in batch::batches(bytes) {
                 let batch = batch.map_err(|bad| LogError::refused(CorruptMessage, bad.to_string()))?;
-                log.store_copy(&batch.header, [batch.bytes], now)?;
+                log.store_copy(&batch.header, batch.body(), now)?;
             }
             log.flush_if_enough()
         })
@@ -59,20 +61,20 @@ impl Log {
     /// Stores a batch that the leader still has in memory. Its header has the leader's offset and epoch.
     pub fn append_copied_batch(&mut self, batch: &NewBatch, now: i64) -> Result<()> {
         self.attempt(|log| {
-            log.store_copy(&batch.header, [&batch.header.encode(), &batch.body], now)?;
+            log.store_copy(&batch.header, &batch.body, now)?;
             log.flush_if_enough()
         })
     }
 
-    fn store_copy<const N: usize>(&mut self, header: &Header, parts: [&[u8]; N], now: i64) -> Result<()> {
+    fn store_copy(&mut self, header: &Header, body: &[u8], now: i64) -> Result<()> {
         let (start, end) = (self.start_offset(), self.end_offset());
         if header.base_offset >= end {
-            return self.store(header, parts, now);
+            return self.store(header, body, now);
         }
         // DeleteRecords can leave the start of the leader's log, and so of an empty copy, inside a batch.
         if start == end && header.last_offset() >= end {
             self.restart_at(header.base_offset)?;
-            self.store(header, parts, now)?;
+            self.store(header, body, now)?;
             return self.delete_before(start);
         }
         let message =
@@ -80,7 +82,7 @@ impl Log {
         Err(LogError::refused(OffsetOutOfRange, message))
     }
 
-    fn store<const N: usize>(&mut self, header: &Header, parts: [&[u8]; N], now: i64) -> Result<()> {
+    fn store(&mut self, header: &Header, body: &[u8], now: i64) -> Result<()> {
         self.disk.check_space()?;
         if self.last_epoch() > Some(header.leader_epoch) {
             return Err(LogError::refused(FencedLeaderEpoch, "The log has records of a later leader epoch."));
@@ -93,9 +95,9 @@ impl Log {
             self.commit_checkpoint()?;
             self.active_mut().extent.has_gaps = true;
         }
-        self.active_mut().write(parts)?;
-        self.active_mut().note(header);
-        self.history.note(header);
+        self.active_mut().append(header, body)?;
+        let aborted = self.history.note(header, body);
+        self.active_mut().aborted.push(aborted);
         self.active_since.get_or_insert((now, header.max_timestamp));
         Ok(())
     }
@@ -111,7 +113,8 @@ impl Log {
     /// Seals the active segment, which must not be empty, and starts another.
     pub(super) fn roll(&mut self) -> Result<()> {
         let offset = self.end_offset();
-        self.active_mut().seal()?;
+        let first_open = self.history.producers.first_open();
+        self.active_mut().seal(first_open)?;
         self.history.save(&self.folder, offset)?;
         self.segments.push(Segment::open(&self.folder, offset, self.config.index_interval_bytes)?);
         (self.active_since, self.has_new_files) = (None, true);

@@ -8,10 +8,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::cursor::{Extent, SEEK_WINDOW};
 use super::error::{LogError, Result};
 use super::file::LazyFile;
-use super::{Epochs, Producers, names};
-use crate::batch::Header;
+use super::{Aborted, Epochs, Producers, names};
+use crate::batch::{Header, Marker};
 
 /// A checkpoint is overwritten in place. It fills one disk sector, so that a crash leaves the old or the new.
 const CHECKPOINT_BYTES: usize = 512;
@@ -76,9 +77,26 @@ pub(super) struct History {
 }
 
 impl History {
-    pub fn note(&mut self, header: &Header) {
+    /// A batch has been appended. Its `body` matters only if it is a control batch.
+    pub fn note(&mut self, header: &Header, body: &[u8]) -> Option<Aborted> {
         self.epochs.note(header.leader_epoch, header.base_offset);
         self.producers.note(header);
+        self.producers.note_marker(&Marker::in_batch(header, body)?, header.base_offset, header.max_timestamp)
+    }
+
+    /// Notes a segment's batches, without reading their records.
+    pub fn learn(
+        &mut self,
+        extent: &Extent,
+        mut noted: impl FnMut(Option<Aborted>) -> Result<()>,
+    ) -> Result<()> {
+        let mut cursor = extent.cursor(SEEK_WINDOW);
+        while let Some(header) = cursor.header()? {
+            let batch = if header.is_control() { cursor.batch()? } else { None };
+            noted(self.note(&header, batch.map_or(&[], |batch| batch.body())))?;
+            cursor.skip(&header);
+        }
+        Ok(())
     }
 
     pub fn load(folder: &Path, base_offset: i64) -> Result<Option<Self>> {

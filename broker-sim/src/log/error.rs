@@ -33,6 +33,10 @@ pub(crate) enum Flaw {
     Seam { end: i64, next: i64 },
     #[error("the checkpoint cannot be read")]
     Checkpoint,
+    #[error(
+        "the list of aborted transactions cannot be read; without the file, the next start makes it again"
+    )]
+    Aborted,
 }
 
 impl LogError {

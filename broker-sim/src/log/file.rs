@@ -23,21 +23,27 @@ pub(super) struct LazyFile(Arc<Slot>);
 #[derive(Debug)]
 struct Slot {
     path: PathBuf,
+    /// Whether it counts as empty while it is missing, and is made when it is opened.
+    is_optional: bool,
     file: Mutex<Option<Arc<File>>>,
     used: AtomicBool,
 }
 
 impl LazyFile {
-    /// A file that exists.
-    pub fn at(path: PathBuf) -> Self {
-        LazyFile(Arc::new(Slot { path, file: Mutex::new(None), used: AtomicBool::new(false) }))
-    }
-
-    /// A file that is made if it does not exist.
+    /// A file that is made now if it does not exist.
     pub fn create(path: PathBuf) -> Result<Self> {
-        let file = Self::at(path);
+        let file = Self::new(path, false);
         file.open(true)?;
         Ok(file)
+    }
+
+    /// A file that is made at first use.
+    pub fn optional(path: PathBuf) -> Self {
+        Self::new(path, true)
+    }
+
+    fn new(path: PathBuf, is_optional: bool) -> Self {
+        LazyFile(Arc::new(Slot { path, is_optional, file: Mutex::new(None), used: AtomicBool::new(false) }))
     }
 
     pub fn path(&self) -> &Path {
@@ -47,7 +53,7 @@ impl LazyFile {
     pub fn handle(&self) -> Result<Arc<File>> {
         self.0.used.store(true, Relaxed);
         let held = self.0.file.lock().clone();
-        held.map_or_else(|| self.open(false), Ok)
+        held.map_or_else(|| self.open(self.0.is_optional), Ok)
     }
 
     fn open(&self, create: bool) -> Result<Arc<File>> {
@@ -60,7 +66,14 @@ impl LazyFile {
     }
 
     pub fn len(&self) -> Result<u64> {
-        Ok(self.metadata()?.len())
+        match self.metadata() {
+            Err(LogError::Io { cause, .. })
+                if self.0.is_optional && cause.kind() == io::ErrorKind::NotFound =>
+            {
+                Ok(0)
+            }
+            metadata => Ok(metadata?.len()),
+        }
     }
 
     pub fn metadata(&self) -> Result<fs::Metadata> {

@@ -99,17 +99,28 @@ impl<E: Entry> Index<E> {
     fn get(&self, at: usize) -> Result<E> {
         match at.checked_sub(self.len - self.recent.len()) {
             Some(at) => Ok(self.recent[at]),
-            None => {
-                let mut bytes = self.file.read((at * E::BYTES) as u64, E::BYTES)?;
-                // An entry that is missing reads as a wrong one, which its user finds out.
-                bytes.resize(E::BYTES, 0);
-                Ok(E::decode(&bytes))
-            }
+            None => Ok(self.read(at, 1)?[0]),
         }
     }
 
+    /// Some of the entries from `at` on. Empty at the end.
+    pub fn run_from(&self, at: usize) -> Result<Vec<E>> {
+        let first_recent = self.len - self.recent.len();
+        match at.checked_sub(first_recent) {
+            Some(at) => Ok(self.recent[at..].to_vec()),
+            None => self.read(at, RUN.min(first_recent - at)),
+        }
+    }
+
+    fn read(&self, at: usize, count: usize) -> Result<Vec<E>> {
+        let mut bytes = self.file.read((at * E::BYTES) as u64, count * E::BYTES)?;
+        // An entry that is missing reads as a wrong one, which its user finds out.
+        bytes.resize(count * E::BYTES, 0);
+        Ok(bytes.chunks_exact(E::BYTES).map(E::decode).collect())
+    }
+
     /// How many entries come before the first for which `is_before` is false, by binary search.
-    fn count_where(&self, is_before: impl Fn(E) -> bool) -> Result<usize> {
+    pub fn count_where(&self, is_before: impl Fn(E) -> bool) -> Result<usize> {
         let first_recent = self.len - self.recent.len();
         let (mut low, mut high) = match self.recent.first() {
             Some(&entry) if is_before(entry) => (first_recent + 1, self.len),

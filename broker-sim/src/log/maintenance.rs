@@ -104,6 +104,7 @@ impl Log {
             return None;
         }
         self.checkpoint.high_watermark = high_watermark;
+        self.history.producers.replicated(high_watermark);
         let _ = self.attempt(|log| log.active_mut().write_indexes());
         if is_due(&mut self.schedule.checkpointed_at, CHECKPOINT_INTERVAL_MS, now) {
             let _ = self.attempt(Log::save_checkpoint);

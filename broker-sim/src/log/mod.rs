@@ -1,10 +1,11 @@
 //! One replica's records on disk, and the folders that hold them.
 //!
 //! A [`Log`] is a run of segments, each starting at the offset where the one before ends. Only the last, the
-//! active one, is written to. The `.log` files are the truth: indexes, epochs and producer state can all be
+//! active one, is written to. The `.log` files are the truth: indexes, epochs, producers and transactions can all be
 //! made again from them. A log has no clock and no thread. Its owner passes in the time, calls
 //! [`Log::maintain`] now and then, and runs the slow [`Chore`]s that this returns.
 
+mod aborted;
 mod append;
 mod checkpoint;
 mod compaction;
@@ -27,6 +28,7 @@ mod store;
 mod tail;
 #[cfg(test)]
 mod tests;
+mod transactions;
 mod trash;
 mod trim;
 
@@ -44,11 +46,12 @@ use error::Result;
 pub(crate) use folder::Folder;
 pub(crate) use maintenance::Chore;
 use maintenance::Schedule;
-pub(crate) use producers::Producers;
+pub(crate) use producers::{Aborted, Producer, Producers, Verification};
 pub(crate) use read::TimedOffset;
 use segment::Segment;
 use store::Disk;
 pub(crate) use store::{LogStore, StoreOptions};
+pub(crate) use transactions::AbortFilter;
 
 /// How a log's broker goes down.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

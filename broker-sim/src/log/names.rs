@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 pub(super) const LOG: &str = "log";
 pub(super) const OFFSET_INDEX: &str = "index";
 pub(super) const TIME_INDEX: &str = "timeindex";
+pub(super) const ABORTED: &str = "aborted";
 /// The epochs and producers as they stood at the start of the segment.
 pub(super) const HISTORY: &str = "history";
 /// A compacted segment that is about to take the place of those from its offset up to the one in its extension.
@@ -14,7 +15,8 @@ pub(super) const WORKSHOP_PREFIX: &str = "compacting-";
 pub(super) const CHECKPOINT: &str = "partition.checkpoint";
 
 /// The log comes first, because the others count for nothing once it is deleted.
-pub(super) const SEGMENT_FILES: [&str; 4] = [LOG, OFFSET_INDEX, TIME_INDEX, HISTORY];
+pub(super) const SEGMENT_FILES: [&str; 5] = [LOG, OFFSET_INDEX, TIME_INDEX, ABORTED, HISTORY];
+pub(super) const INDEXES: [&str; 3] = [OFFSET_INDEX, TIME_INDEX, ABORTED];
 
 pub(super) fn segment_file(folder: &Path, base_offset: i64, extension: &str) -> PathBuf {
     folder.join(format!("{base_offset:020}.{extension}"))

@@ -89,29 +89,27 @@ impl Log {
     /// Reads in full each segment that a crash could have touched, and each whose indexes are wrong.
     fn check_segments(&mut self) -> Result<()> {
         let suspect_from = self.segment_of(self.checkpoint.sealed_below);
+        // The history is that of the segments before this place.
+        let mut learnt = None;
         for place in 0..self.segments.len() {
             let next = self.segments.get(place + 1).map(|next| next.extent.base_offset);
-            if place == suspect_from {
-                self.history = replay(&self.folder, &self.segments, place)?;
-            }
-            let (segment, history) = (&mut self.segments[place], &mut self.history);
-            if place < suspect_from && next.is_some_and(|next| segment.trust_indexes(next)) {
+            let segment = &mut self.segments[place];
+            let is_sound = |next| segment.aborted.is_closed_at(next) && segment.trust_indexes(next);
+            if place < suspect_from && next.is_some_and(is_sound) {
                 continue;
             }
-            let scanned = segment.scan(|header| {
-                if history.epochs.last() > Some(header.leader_epoch) {
-                    return Some(Flaw::Epoch(header.leader_epoch));
-                }
-                history.note(header);
-                None
-            });
+            if learnt.replace(place + 1) != Some(place) {
+                self.history = replay(&self.folder, &self.segments, place)?;
+            }
+            let segment = &mut self.segments[place];
+            let scanned = segment.scan(Some(&mut self.history));
             let Some(next) = next else { return scanned.or_else(|error| self.cut_torn_tail(error)) };
             scanned?;
             let extent = &segment.extent;
             if extent.end_offset != next {
                 return Err(extent.damage(extent.size, Flaw::Seam { end: extent.end_offset, next }));
             }
-            segment.seal()?;
+            segment.seal(self.history.producers.first_open())?;
         }
         Ok(())
     }
@@ -167,10 +165,7 @@ pub(super) fn replay(folder: &Path, segments: &[Segment], count: usize) -> Resul
         }
     }
     for segment in &segments[from..count] {
-        segment.extent.cursor(SEEK_WINDOW).skip_until(|_, header| {
-            history.note(header);
-            false
-        })?;
+        history.learn(&segment.extent, |_| Ok(()))?;
     }
     Ok(history)
 }

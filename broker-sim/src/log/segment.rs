@@ -1,19 +1,21 @@
-//! One stretch of a log: a file of batches and its two indexes.
+//! One stretch of a log: a file of batches and its indexes.
 
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
+use super::aborted::AbortedList;
 use super::cursor::{Cursor, Extent, SCAN_WINDOW, SEEK_WINDOW};
 use super::error::{Flaw, LogError, Result};
 use super::file::{self, LazyFile};
 use super::index::{Index, OffsetEntry, TimeEntry};
-use super::{LogConfig, names};
+use super::{History, LogConfig, names};
 use crate::batch::{HEADER_BYTES, Header, NO_TIMESTAMP};
 
 pub(super) struct Segment {
     pub extent: Extent,
     /// `index.interval.bytes`.
     pub index_interval: u64,
+    pub aborted: AbortedList,
     offsets: Index<OffsetEntry>,
     times: Index<TimeEntry>,
     /// The first batch with the latest timestamp.
@@ -28,10 +30,11 @@ impl Segment {
         // Recovery takes the log for the sign that a segment exists, so it comes last.
         let offsets = Index::open(create(names::OFFSET_INDEX)?)?;
         let times = Index::open(create(names::TIME_INDEX)?)?;
+        let aborted = AbortedList::open(names::segment_file(folder, base_offset, names::ABORTED))?;
         let file = create(names::LOG)?;
         let extent =
             Extent { size: file.len()?, file, base_offset, end_offset: base_offset, has_gaps: false };
-        Ok(Segment { extent, index_interval, offsets, times, newest: None })
+        Ok(Segment { extent, index_interval, aborted, offsets, times, newest: None })
     }
 
     pub fn delete_files(folder: &Path, base_offset: i64) -> Result<()> {
@@ -39,8 +42,10 @@ impl Segment {
         names::SEGMENT_FILES.into_iter().try_for_each(remove)
     }
 
-    pub fn paths(&self) -> [PathBuf; 3] {
-        [&self.extent.file, self.offsets.file(), self.times.file()].map(|file| file.path().to_owned())
+    /// The files of a sealed segment.
+    pub fn paths(&self) -> [PathBuf; 4] {
+        [self.extent.file.path(), self.offsets.file().path(), self.times.file().path(), self.aborted.path()]
+            .map(PathBuf::from)
     }
 
     pub fn max_timestamp(&self) -> Option<i64> {
@@ -65,17 +70,23 @@ impl Segment {
             && !self.times.is_full(config.segment_index_bytes, 1)
     }
 
-    /// Writes whole batches. The caller then passes each header to [`Self::note`].
-    pub fn write<const N: usize>(&mut self, parts: [&[u8]; N]) -> Result<()> {
-        self.offsets.write_if_due()?;
-        self.times.write_if_due()?;
+    pub fn append(&mut self, header: &Header, body: &[u8]) -> Result<()> {
+        self.write_indexes_if_due()?;
         let Extent { file, size, .. } = &self.extent;
         // If a part of a batch stays behind, the next write covers it or recovery cuts it.
-        file.write(*size, parts).inspect_err(|_| drop(file.set_len(*size)))
+        file.write(*size, [&header.encode(), body]).inspect_err(|_| drop(file.set_len(*size)))?;
+        self.note(header);
+        Ok(())
+    }
+
+    fn write_indexes_if_due(&mut self) -> Result<()> {
+        self.aborted.write_if_due()?;
+        self.offsets.write_if_due()?;
+        self.times.write_if_due()
     }
 
     /// Takes in the batch that lies at the end of what the segment knows of its file.
-    pub fn note(&mut self, header: &Header) {
+    fn note(&mut self, header: &Header) {
         let position = self.extent.size;
         self.note_time(header);
         if position - self.offsets.last().map_or(0, |entry| entry.position.into()) > self.index_interval {
@@ -107,35 +118,57 @@ impl Segment {
     }
 
     pub fn write_indexes(&mut self) -> Result<()> {
+        self.aborted.write_out()?;
         self.offsets.write_out()?;
         self.times.write_out()
     }
 
-    /// Finishes a segment that takes no more batches.
-    pub fn seal(&mut self) -> Result<()> {
+    /// Finishes a segment that takes no more batches. `first_open` is where the oldest open transaction starts.
+    pub fn seal(&mut self, first_open: Option<i64>) -> Result<()> {
+        self.aborted.close(self.extent.end_offset, first_open)?;
+        self.seal_indexes()
+    }
+
+    pub fn seal_indexes(&mut self) -> Result<()> {
         self.index_newest();
         self.offsets.seal()?;
         self.times.seal()
     }
 
-    /// Checks every batch in the file, and builds the indexes anew. After an error the segment holds the
-    /// batches before it.
-    pub fn scan(&mut self, mut accept: impl FnMut(&Header) -> Option<Flaw>) -> Result<()> {
+    /// Checks every batch in the file, and builds the indexes anew. Given the history up to the segment, it
+    /// carries that on, and lists the aborted transactions too. After an error the segment holds the batches
+    /// before it.
+    pub fn scan(&mut self, mut history: Option<&mut History>) -> Result<()> {
         let whole = Extent { end_offset: self.extent.offset_limit(), ..self.extent.clone() };
         self.offsets.clear()?;
         self.times.clear()?;
+        if history.is_some() {
+            self.aborted.clear()?;
+        }
         (self.extent.size, self.extent.end_offset, self.newest) = (0, self.extent.base_offset, None);
         let mut cursor = whole.cursor(SCAN_WINDOW);
-        while let Some(header) = cursor.batch()?.map(|batch| batch.header) {
-            if let Some(flaw) = accept(&header) {
-                return Err(cursor.damage(flaw));
+        while let Some(batch) = cursor.batch()? {
+            let header = batch.header;
+            if let Some(history) = &mut history {
+                if history.epochs.last() > Some(header.leader_epoch) {
+                    return Err(cursor.damage(Flaw::Epoch(header.leader_epoch)));
+                }
+                self.aborted.push(history.note(&header, batch.body()));
             }
             self.note(&header);
-            self.offsets.write_if_due()?;
-            self.times.write_if_due()?;
+            self.write_indexes_if_due()?;
             cursor.skip(&header);
         }
         Ok(())
+    }
+
+    /// Carries the history up to the segment on to its end, and lists the aborted transactions anew.
+    pub fn relearn(&mut self, history: &mut History) -> Result<()> {
+        self.aborted.clear()?;
+        history.learn(&self.extent, |aborted| {
+            self.aborted.push(aborted);
+            self.aborted.write_if_due()
+        })
     }
 
     /// Takes a sealed segment at the word of its indexes, if their ends agree with the log, and the log ends
@@ -169,7 +202,7 @@ impl Segment {
         Ok(true)
     }
 
-    /// Drops the batch that holds `offset`, and all after it.
+    /// Drops the batch that holds `offset`, and all after it. The list of aborted transactions is then stale.
     pub fn truncate(&mut self, offset: i64) -> Result<()> {
         let cut = self.seek(offset)?;
         let base_offset = self.extent.base_offset;
@@ -177,7 +210,7 @@ impl Segment {
         self.extent.size = cut.position();
         self.offsets.keep_while(|entry| u64::from(entry.position) < cut.position())?;
         self.times.keep_while(|entry| i64::from(entry.offset) < cut.offset() - base_offset)?;
-        if self.read_tail()? { Ok(()) } else { self.scan(|_| None) }
+        if self.read_tail()? { Ok(()) } else { self.scan(None) }
     }
 
     /// A cursor at the batch that an entry names, or at the start for no entry. `None` if the entry is wrong.
@@ -220,9 +253,9 @@ impl Segment {
         }
         tracing::warn!(file = %self.extent.file.path().display(), "rebuilding the segment's damaged indexes");
         let was_sealed = self.newest == self.times.last();
-        self.scan(|_| None)?;
+        self.scan(None)?;
         if was_sealed {
-            self.seal()?;
+            self.seal_indexes()?;
         }
         Ok(lookup(self)?.unwrap_or_else(|| self.extent.cursor(SEEK_WINDOW)))
     }

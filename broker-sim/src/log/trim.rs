@@ -21,7 +21,8 @@ impl Log {
                     log.checkpoint.sealed_below.min(log.segments[place].extent.base_offset);
                 log.commit_checkpoint()?;
                 log.cut_segments(offset)?;
-                log.history = recovery::replay(&log.folder, &log.segments, log.segments.len())?;
+                log.history = recovery::replay(&log.folder, &log.segments, place)?;
+                log.segments[place].relearn(&mut log.history)?;
                 log.history.epochs.start_at(log.start_offset());
                 log.active_since = log.first_timestamp()?.map(|timestamp| (now, timestamp));
                 Ok(())

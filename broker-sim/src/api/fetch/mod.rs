@@ -1,5 +1,8 @@
 //! Fetch: committed batches, parked until there are enough bytes, an error, or no more time.
 //!
+//! A `read_committed` fetch stops at the last stable offset. It gets aborted batches too, and a list by which
+//! the client drops them.
+//!
 //! From version 11 a consumer may also read a follower, as in Kafka, but none is ever sent to one.
 
 mod encode;
@@ -8,25 +11,29 @@ mod session;
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::{
-    EpochEndOffset, LeaderIdAndEpoch, NodeEndpoint, PartitionData,
+    AbortedTransaction, EpochEndOffset, LeaderIdAndEpoch, NodeEndpoint, PartitionData,
 };
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use tokio::time::{Instant, timeout_at};
 
-use super::partition_support::{DEBUGGER, current_leader, find_topic, leader_addresses};
+use super::partition_support::{
+    DEBUGGER, READ_COMMITTED, current_leader, find_allowed_topic, leader_addresses,
+};
 use super::{Api, Call, Outcome, text};
+use crate::acl::{Operation, Resource};
 use crate::batch::Codec;
 use crate::broker::{Wanted, Watcher};
 use crate::clock::duration;
 use crate::controller::Topic;
-use crate::log::Log;
+use crate::log::{Aborted, Log};
 use crate::replica::Replica;
 use encode::encode;
 
-const READ_COMMITTED: i8 = 1;
-
 impl Api for FetchRequest {
     async fn serve(self, call: &Call) -> Outcome {
+        if reader_of(&self, call.version) >= 0 && !call.may(Operation::ClusterAction, Resource::Cluster) {
+            return self.fail(call.version, ResponseError::TopicAuthorizationFailed);
+        }
         let mut session = match session::resume(&self, call) {
             Ok(session) => session,
             Err(error) => return self.fail(call.version, error),
@@ -70,6 +77,11 @@ impl Api for FetchRequest {
     }
 }
 
+/// The replica id that the client gives for itself.
+fn reader_of(request: &FetchRequest, version: i16) -> i32 {
+    if version >= 15 { request.replica_state.replica_id.0 } else { request.replica_id.0 }
+}
+
 /// A request in progress.
 struct Fetch<'a> {
     request: &'a FetchRequest,
@@ -86,6 +98,8 @@ struct Part {
     wanted: Wanted,
     data: PartitionData,
     batches: Vec<Bytes>,
+    /// The aborted transactions that overlap the batches.
+    aborted: Vec<Aborted>,
     bytes: usize,
     next_offset: i64,
 }
@@ -96,6 +110,7 @@ impl Part {
         Part {
             data: data.with_records(Some(Bytes::new())),
             batches: Vec::new(),
+            aborted: Vec::new(),
             bytes: 0,
             next_offset: wanted.offset,
             wanted,
@@ -111,6 +126,7 @@ impl Part {
         (data.error_code, data.high_watermark, data.last_stable_offset, data.log_start_offset) =
             (error.code(), -1, -1, -1);
         self.batches.clear();
+        self.aborted.clear();
         self.bytes = 0;
     }
 }
@@ -121,7 +137,10 @@ impl Fetch<'_> {
         let (metadata, version) = (self.call.broker.metadata(), self.call.version);
         for part in parts {
             let key = &part.wanted.key;
-            let (topic, index) = (find_topic(&metadata, version, &key.topic, key.topic_id), key.partition);
+            let (topic, index) = (
+                find_allowed_topic(self.call, Operation::Read, &metadata, &key.topic, key.topic_id),
+                key.partition,
+            );
             let Err(error) = topic.and_then(|topic| self.read_partition(topic, part, watcher)) else {
                 continue;
             };
@@ -148,15 +167,21 @@ impl Fetch<'_> {
         part.data.aborted_transactions = None;
         let partition = self.call.broker.partition_of(topic, index)?;
         partition.look_and_watch(watcher, |replica, log| self.read(part, replica, log))?;
-        part.data.aborted_transactions = (self.request.isolation_level == READ_COMMITTED).then(Vec::new);
+        part.data.aborted_transactions = (self.request.isolation_level == READ_COMMITTED).then(|| {
+            let describe = |it: &Aborted| {
+                AbortedTransaction::default()
+                    .with_producer_id(it.producer_id.into())
+                    .with_first_offset(it.first_offset)
+            };
+            part.aborted.iter().map(describe).collect()
+        });
         Ok(())
     }
 
     fn read(&mut self, part: &mut Part, replica: &Replica, log: &mut Log) -> Result<(), ResponseError> {
         let (version, wanted, epoch) = (self.call.version, &part.wanted, part.wanted.leader_epoch);
         replica.check_epoch(epoch)?;
-        let reader =
-            if version >= 15 { self.request.replica_state.replica_id.0 } else { self.request.replica_id.0 };
+        let reader = reader_of(self.request, version);
         match reader {
             // Followers copy within the process, so whoever claims to be one is not.
             0.. if epoch.is_some() && replica.leader_epoch().is_some() => {
@@ -170,9 +195,12 @@ impl Fetch<'_> {
             return Err(ResponseError::UnsupportedCompressionType);
         }
         let high_watermark = replica.high_watermark();
+        let stable_offset = log.last_stable_offset(high_watermark);
+        let is_read_committed = self.request.isolation_level == READ_COMMITTED;
+        let end = if is_read_committed { stable_offset } else { high_watermark };
         let data = &mut part.data;
         (data.high_watermark, data.last_stable_offset, data.log_start_offset) =
-            (high_watermark, high_watermark, log.start_offset());
+            (high_watermark, stable_offset, log.start_offset());
         if let Some(last_epoch) = wanted.last_fetched_epoch.filter(|_| part.batches.is_empty()) {
             if wanted.offset < log.start_offset() || replica.end_of_epoch(last_epoch, log).is_none() {
                 return Err(ResponseError::OffsetOutOfRange);
@@ -188,14 +216,20 @@ impl Fetch<'_> {
         let room = wanted.max_bytes.saturating_sub(part.bytes);
         let room = room.min(self.max_bytes.saturating_sub(self.bytes));
         // The first batch goes out whatever its size, so that no consumer is stuck before a large one.
-        let fetched = log.read(part.next_offset, high_watermark, room, self.bytes == 0)?;
+        let fetched = log.read(part.next_offset, end, room, self.bytes == 0)?;
         if !fetched.bytes.is_empty() {
+            if is_read_committed {
+                // One that started before this read was listed by an earlier read of the same request.
+                let is_new = |it: &Aborted| part.batches.is_empty() || it.first_offset >= part.next_offset;
+                let aborted = log.aborted_between(part.next_offset, fetched.next_offset)?;
+                part.aborted.extend(aborted.into_iter().filter(is_new));
+            }
             self.bytes += fetched.bytes.len();
             part.bytes += fetched.bytes.len();
             part.next_offset = fetched.next_offset;
             part.batches.push(fetched.bytes);
         }
-        self.is_urgent |= self.bytes > 0 && part.next_offset < high_watermark;
+        self.is_urgent |= self.bytes > 0 && part.next_offset < end;
         Ok(())
     }
 }

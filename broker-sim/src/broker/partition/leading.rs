@@ -3,10 +3,10 @@
 use kafka_protocol::ResponseError;
 
 use super::{Inner, Partition, Watcher};
-use crate::batch::{Header, NewBatch};
+use crate::batch::{Header, Marker, NewBatch};
 use crate::broker::Broker;
 use crate::error::Refusal;
-use crate::log::{Appended, Log};
+use crate::log::{Appended, Log, Verification};
 use crate::replica::Replica;
 
 /// A batch that is in the leader's log.
@@ -18,8 +18,32 @@ pub(crate) struct Written {
 }
 
 impl Partition {
-    pub fn append(&self, batch: NewBatch, acks_all: bool) -> Result<Written, Refusal> {
-        self.change(|inner, now| inner.append(batch, acks_all, now))
+    /// Comes before asking the coordinator about a client's transactional batch.
+    pub fn start_verification(&self, header: &Header) -> Result<Verification, ResponseError> {
+        self.change(|inner, now| {
+            inner.replica.check_leader(None).map(|_| inner.log.start_verification(header, now))
+        })
+    }
+
+    /// Appends a client's batch, which comes with a verification if it is transactional.
+    pub fn append(
+        &self,
+        batch: NewBatch,
+        verification: Option<Verification>,
+        acks_all: bool,
+    ) -> Result<Written, Refusal> {
+        self.change(|inner, now| {
+            if let Some(started) = verification {
+                inner.replica.check_leader(None)?;
+                inner.log.producers().check_verification(&batch.header, started)?;
+            }
+            inner.append(batch, acks_all, now)
+        })
+    }
+
+    /// Ends a producer's transaction in this partition.
+    pub fn append_marker(&self, marker: Marker) -> Result<Written, Refusal> {
+        self.change(|inner, now| inner.append(NewBatch::marker(marker, now), true, now))
     }
 
     /// Appends for a coordinator that was loaded in `epoch`. Returns the new end of the log.

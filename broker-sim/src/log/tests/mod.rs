@@ -5,7 +5,9 @@ mod damage;
 mod folders;
 mod model;
 mod records;
+mod transactions;
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,7 +17,7 @@ use tempfile::TempDir;
 use uuid::Uuid;
 
 use super::{Log, LogConfig, LogError, LogStore, Shutdown, StoreOptions, names};
-use crate::batch::{self, BatchBuilder, Codec, NewBatch};
+use crate::batch::{self, BatchBuilder, Codec, Marker, NewBatch};
 use crate::config::{Overrides, Settings};
 use crate::error::Error;
 use crate::faults::Faults;
@@ -31,6 +33,9 @@ struct Stored {
     epoch: i32,
     key: Option<String>,
     value: Option<String>,
+    /// The producer whose transaction it is part of.
+    transaction: Option<i64>,
+    marker: Option<Marker>,
 }
 
 fn defaults() -> LogConfig {
@@ -162,7 +167,17 @@ impl Rig {
             assert!(fetched.next_offset > offset, "a read at {offset} got nowhere");
             let keep = |header: &batch::Header, it: batch::Record<'_>| {
                 let (epoch, key, value) = (header.leader_epoch, text(it.key), text(it.value));
-                let stored = Stored { offset: it.offset, timestamp: it.timestamp, epoch, key, value };
+                let (transaction, marker) =
+                    (header.is_transactional().then_some(header.producer_id), Marker::read(header, &it));
+                let stored = Stored {
+                    offset: it.offset,
+                    timestamp: it.timestamp,
+                    epoch,
+                    key,
+                    value,
+                    transaction,
+                    marker,
+                };
                 records.extend((it.offset >= offset).then_some(stored));
             };
             batch::for_each_record(&fetched.bytes, keep).unwrap();
@@ -171,10 +186,27 @@ impl Rig {
         (records, None)
     }
 
+    /// Without markers.
     fn records(&mut self) -> Vec<Stored> {
-        let (records, error) = self.read_from(self.log.start_offset(), 1 << 20);
+        let (mut records, error) = self.read_from(self.log.start_offset(), 1 << 20);
         assert!(error.is_none(), "{error:?}");
+        records.retain(|record| record.marker.is_none());
         records
+    }
+
+    /// What a `read_committed` consumer gets, if it fetches one record at a time.
+    fn read_committed(&mut self) -> Vec<Stored> {
+        let (all, error) = self.read_from(self.log.start_offset(), 1 << 20);
+        assert!(error.is_none(), "{error:?}");
+        let stable = self.log.last_stable_offset(self.log.end_offset());
+        let is_shown = |record: &Stored| {
+            let aborted = self.log.aborted_between(record.offset, record.offset + 1).unwrap();
+            let aborting: HashSet<_> = aborted.iter().map(|aborted| aborted.producer_id).collect();
+            record.offset < stable
+                && record.marker.is_none()
+                && record.transaction.is_none_or(|id| !aborting.contains(&id))
+        };
+        all.into_iter().filter(is_shown).collect()
     }
 
     fn offsets(&mut self) -> Vec<i64> {
