@@ -13,12 +13,10 @@ use crate::client::unique_number;
 use crate::codec::{Decode, DecodeContext, DecodeError, Encode, Part};
 use crate::config::{KafkaConfig, NewTopic};
 use crate::error::{Error, SendError};
-use crate::record::{ConsumerRecord, ProducerRecord, TopicName, TopicPartition};
+use crate::record::{
+    CORRELATION_ID, ConsumerRecord, ProducerRecord, REPLY_PARTITION, REPLY_TOPIC, TopicName, TopicPartition,
+};
 use crate::template::KafkaTemplate;
-
-const CORRELATION_ID: &str = "kafka_correlationId";
-const REPLY_TOPIC: &str = "kafka_replyTopic";
-const REPLY_PARTITION: &str = "kafka_replyPartition";
 
 /// Spring's default.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);

@@ -8,13 +8,12 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::CORRELATION_ID;
 use crate::client::consumer::{Consumer, ConsumerEvent, Fetched, PartitionQueue, Severity, Trouble};
 use crate::client::thread::spawn;
 use crate::config::Properties;
 use crate::error::Error;
 use crate::policy::window::Position;
-use crate::record::{Chunk, ChunkBuilder, RawRecord, TopicPartition};
+use crate::record::{CORRELATION_ID, Chunk, ChunkBuilder, RawRecord, TopicPartition};
 
 const RECORDS_AT_ONCE: usize = 1024;
 

@@ -114,7 +114,7 @@ fn a_fake_shows_the_sends_of_a_transaction_only_once_it_commits() {
         tx.send("a", Json(1)).await?;
         assert_eq!(probe.sent(), []);
         kept = Some(tx.clone());
-        tx.transaction(async |inner| Ok(drop(inner.send("a", Json(2))))).await
+        tx.transaction(async |inner| Ok(inner.send("a", Json(2)).await.map(drop)?)).await
     });
     let aborted = transact(&template, async |tx| {
         tx.send("a", Json(3)).await?;
@@ -128,10 +128,14 @@ fn a_fake_shows_the_sends_of_a_transaction_only_once_it_commits() {
 #[test]
 fn a_failure_that_is_swallowed_still_aborts_the_transaction() {
     let (template, probe) = KafkaTemplate::fake();
-    let of_a_send = transact(&template, async |tx| Ok(drop([tx.send("a", "v"), tx.send("a b", "v")])));
+    let of_a_send = transact(&template, async |tx| {
+        drop([tx.send("a", "v"), tx.send("a b", "v")]);
+        Ok(())
+    });
     let of_a_joiner = transact(&template, async |tx| {
         tx.send("a", "v");
-        Ok(drop(tx.transaction(async |_| Err::<(), Error>(SendError::Closed.into())).await))
+        drop(tx.transaction(async |_| Err::<(), Error>(SendError::Closed.into())).await);
+        Ok(())
     });
     assert!(of_a_send.unwrap_err().to_string().contains("aborted: cannot send to `a b`"));
     assert!(of_a_joiner.unwrap_err().to_string().contains("aborted: a `transaction` call inside"));

@@ -3,6 +3,7 @@
 mod configuration;
 mod copies;
 mod placement;
+mod requests;
 mod resolving;
 mod transactions;
 

@@ -25,7 +25,12 @@ async fn committed(kafka: &Kafka, topic: &str) -> Vec<String> {
 }
 
 async fn commit(template: &KafkaTemplate, topic: &str, value: &str) -> Result<(), Error> {
-    template.transaction(async |tx| Ok(drop(tx.send(topic, value)))).await
+    template
+        .transaction(async |tx| {
+            drop(tx.send(topic, value));
+            Ok(())
+        })
+        .await
 }
 
 #[tokio::test]
@@ -65,8 +70,10 @@ async fn it_commits_on_ok_and_aborts_on_an_error_a_panic_or_cancellation() {
 async fn a_send_that_fails_aborts_it_and_is_named() {
     let (kafka, topic, template) = start(1).await;
     let small = kafka.topic_with("small", 1, &[("max.message.bytes", "1000")]);
-    let both =
-        async |tx: KafkaTemplate| Ok(drop([tx.send(&topic, "aborted"), tx.send(&small, vec![0; 5_000])]));
+    let both = async |tx: KafkaTemplate| {
+        drop([tx.send(&topic, "aborted"), tx.send(&small, vec![0; 5_000])]);
+        Ok(())
+    };
     let error: Error = template.transaction(both).await.unwrap_err();
     assert!(
         matches!(&error, Error::Transaction(TransactionError::Aborted(why)) if why.contains(&small)),
