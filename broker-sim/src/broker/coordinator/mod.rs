@@ -29,9 +29,11 @@ pub(crate) trait Hosted: Machine<Reply: Send> + Send + 'static {
     fn empty(settings: &Settings) -> Self;
 }
 
+type Inbox<M> = mpsc::UnboundedSender<Job<M>>;
+
 pub(crate) struct Coordinator<M: Hosted> {
     /// The leader epoch and the inbox of each partition's latest tenure.
-    tenures: Mutex<HashMap<i32, (i32, mpsc::UnboundedSender<Job<M>>)>>,
+    tenures: Mutex<HashMap<i32, (i32, Inbox<M>)>>,
 }
 
 impl<M: Hosted> Default for Coordinator<M> {
@@ -123,11 +125,7 @@ impl<M: Hosted> Coordinator<M> {
     }
 
     /// The inbox of a partition that this broker leads. Starts a tenure if none is running in this epoch.
-    fn inbox(
-        &self,
-        broker: &Arc<Broker>,
-        index: i32,
-    ) -> Result<mpsc::UnboundedSender<Job<M>>, ResponseError> {
+    fn inbox(&self, broker: &Arc<Broker>, index: i32) -> Result<Inbox<M>, ResponseError> {
         let partition = broker.partition(M::TOPIC, index).map_err(|_| ResponseError::NotCoordinator)?;
         let mut tenures = self.tenures.lock();
         let epoch = partition.leader_epoch().ok_or(ResponseError::NotCoordinator)?;

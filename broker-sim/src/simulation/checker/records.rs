@@ -21,9 +21,8 @@ pub(super) fn check(history: &History, excused: &BTreeSet<Sighting>) -> Vec<Anom
             }
             Operation::Refused { value } => _ = refused.insert(*value),
             Operation::Acknowledged { process, record } if counts(record) => {
-                if last_sent.insert(*process, record.offset).is_some_and(|last| last >= record.offset) {
-                    anomalies.push(Anomaly::NonmonotonicSend(*record));
-                }
+                let last = last_sent.insert(*process, record.offset);
+                anomalies.extend((last >= Some(record.offset)).then_some(Anomaly::NonmonotonicSend(*record)));
             }
             _ => {}
         }
