@@ -62,7 +62,9 @@ impl Native {
         // Setting this one only asks whether the build has a feature.
         security::check(properties, |feature| conf.set("builtin.features", feature).is_ok())?;
         let feed = properties.tokens.as_ref().map(TokenFeed::new).transpose()?;
-        let secrets = || properties.iter().filter(|(name, _)| catalog::is_secret(name));
+        // Taking out every "a" would hide nothing, and leave no message.
+        let secrets =
+            || properties.iter().filter(|(name, value)| catalog::is_secret(name) && value.len() > 3);
         let redact =
             |text: String| secrets().fold(text, |text, (_, secret)| text.replace(secret, "[hidden]"));
         let queues_log = wanted & events::LOG != 0;
