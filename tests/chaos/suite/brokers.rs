@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use broker_sim::Cluster;
 use parking_lot::{Mutex, MutexGuard};
-use support::{Kafka, Process, tools, wait};
+use support::{Kafka, tools, wait};
 
 const BROKERS: i32 = 3;
 
@@ -66,6 +66,8 @@ impl Brokers {
 
     fn run_script(&self, command: &str, id: i32) {
         let (folder, _) = self.apache.as_ref().expect("this is Apache Kafka");
-        Process::spawn(Command::new(tools::SCRIPT).args([command, folder, &id.to_string()])).succeed();
+        // The script has its own deadline, which allows for a JVM that starts slowly.
+        let status = Command::new(tools::SCRIPT).args([command, folder, &id.to_string()]).status();
+        assert!(status.expect("the script runs").success(), "could not {command} broker {id}");
     }
 }

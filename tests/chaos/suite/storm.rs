@@ -9,7 +9,7 @@ use support::wait;
 use crate::brokers::Brokers;
 use crate::fleet::Fleet;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 enum Fault {
     MemberJoins,
     MemberLeaves,
@@ -17,7 +17,7 @@ enum Fault {
     /// For longer than its session, so that it wakes with work that it can no longer commit.
     MemberFreezes,
     BrokerDies,
-    /// While a member is trying to leave.
+    /// While a member is trying to leave. On Apache Kafka, commits fail only through the two above.
     CommitsFail,
 }
 
@@ -78,12 +78,8 @@ impl Storm {
             Fault::BrokerDies => brokers.kill_one(&fleet.setup.topic, dice),
             Fault::CommitsFail => {
                 let (error, count) = (*dice.choice(&COMMIT_ERRORS).expect("not empty"), dice.usize(5..40));
-                match brokers.simulated() {
-                    Some(cluster) => {
-                        cluster.fail_next("OffsetCommit", count, error).expect("Kafka has these names")
-                    }
-                    None => brokers.kill_one(&fleet.setup.topic, dice),
-                }
+                let cluster = brokers.simulated().expect("only broker-sim is dealt this fault");
+                cluster.fail_next("OffsetCommit", count, error).expect("Kafka has these names");
                 fleet.stop(victim);
             }
         }
@@ -107,6 +103,7 @@ fn weather(size: &Size, order: Order, handling: Handling) {
 
     let mut dice = Rng::with_seed(fleet.setup.seed * 100 + order as u64 * 10 + handling as u64);
     let mut faults = FAULTS.repeat(size.rounds);
+    faults.retain(|fault| *fault != Fault::CommitsFail || brokers.simulated().is_some());
     dice.shuffle(&mut faults);
     let mut storm = Storm { fleet, brokers, dice, burst: size.records.div_ceil(faults.len() as u64) };
     for fault in faults {
