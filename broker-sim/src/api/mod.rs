@@ -22,6 +22,7 @@ mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
 mod describe_log_dirs;
+mod describe_producers;
 mod describe_topic_partitions;
 mod describe_user_scram_credentials;
 mod elect_leaders;
@@ -187,6 +188,7 @@ served! {
     DescribeUserScramCredentials DescribeUserScramCredentialsRequest 0..=0,
     AlterUserScramCredentials AlterUserScramCredentialsRequest 0..=0,
     DescribeCluster DescribeClusterRequest 0..=2,
+    DescribeProducers DescribeProducersRequest 0..=0,
     ConsumerGroupHeartbeat ConsumerGroupHeartbeatRequest 0..=1,
     ConsumerGroupDescribe ConsumerGroupDescribeRequest 0..=1,
     ListConfigResources ListConfigResourcesRequest 0..=1,
