@@ -192,3 +192,54 @@ pub async fn heals(app: &RunningApp) {
 pub async fn holds(app: &RunningApp, partitions: usize) {
     wait::equal_async("the partitions held", partitions, || health(app).partitions.len()).await;
 }
+
+/// What a `read_committed` reader sees on partition 0 once every open transaction has ended. It adds a record to find that out.
+pub async fn read_committed(kafka: &Kafka, topic: &str) -> Vec<String> {
+    const END: &str = "the end";
+    let (probe, end) = (Probe::default(), unique(END));
+    kafka.write(topic, 0, [Record::new(&end)]);
+    let reader = Listener::builder(ID).topic(topic).group(unique("reader")).partitions([0]);
+    let reader = reader.handler(async |value: String, State(probe): State<Probe>| probe.note(value));
+    let app = KafkaApp::new(kafka.config())
+        .state(probe.clone())
+        .listener(reader)
+        .start()
+        .await
+        .expect("the reader starts");
+    probe.sees_at_least(1, &end).await;
+    app.shutdown().await.expect("the reader stops");
+    probe.calls().into_iter().filter(|value| !value.starts_with(END)).collect()
+}
+
+/// A rig whose listener is transactional, and copies each value to an output before it does as the value says.
+pub struct Pipeline {
+    pub rig: Rig,
+    pub output: String,
+}
+
+impl Pipeline {
+    pub fn on(kafka: Kafka) -> Self {
+        Self {
+            output: kafka.topic_with("output", 1, &[("max.message.bytes", "100000")]),
+            rig: Rig::on(kafka, 1),
+        }
+    }
+
+    /// The value `huge` makes a send that the broker refuses.
+    pub fn listener(&self, builder: ListenerBuilder) -> Listener {
+        let output = self.output.clone();
+        builder.transactional(true).handler(
+            async move |value: String, probe: State<Probe>, template: KafkaTemplate| {
+                drop(
+                    template
+                        .send(&output, if value == "huge" { value.repeat(30_000) } else { value.clone() }),
+                );
+                scripted(value, probe).await
+            },
+        )
+    }
+
+    pub async fn outputs(&self) -> Vec<String> {
+        read_committed(&self.rig.kafka, &self.output).await
+    }
+}

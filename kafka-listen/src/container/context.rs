@@ -115,10 +115,10 @@ impl Context {
         Rules {
             ordering: settings.ordering,
             batch: match (self.handler.needs().batch, settings.transactional) {
- (true, _) => Some((settings.batch_max, settings.batch_wait)),
- (false, true) => Some((RECORDS_PER_TRANSACTION, Duration::ZERO)),
- (false, false) => None,
- },
+                (true, _) => Some((settings.batch_max, settings.batch_wait)),
+                (false, true) => Some((RECORDS_PER_TRANSACTION, Duration::ZERO)),
+                (false, false) => None,
+            },
             retry: RetryRules {
                 attempts: settings.attempts,
                 backoff: settings.backoff,
@@ -136,8 +136,12 @@ impl Context {
 
     /// The most handler calls at once. Under partition order, the lanes keep it to one a partition.
     pub(super) fn concurrency(&self) -> usize {
-        self.settings.concurrency.unwrap_or(if self.settings.transactional { OPEN_TRANSACTIONS } else { usize::MAX })
-}
+        self.settings.concurrency.unwrap_or(if self.settings.transactional {
+            OPEN_TRANSACTIONS
+        } else {
+            usize::MAX
+        })
+    }
 
     /// Whether a record can be settled while an earlier one of its partition is not.
     pub(super) fn settles_out_of_order(&self) -> bool {

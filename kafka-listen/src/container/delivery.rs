@@ -23,7 +23,13 @@ pub(super) struct Delivery {
 }
 
 impl Delivery {
-    pub(super) fn new(context: &Arc<Context>, tenure: &Arc<Tenure>, spans: Spans, tries: Tries, transaction: Option<KafkaTemplate>) -> Arc<Self> {
+    pub(super) fn new(
+        context: &Arc<Context>,
+        tenure: &Arc<Tenure>,
+        spans: Spans,
+        tries: Tries,
+        transaction: Option<KafkaTemplate>,
+    ) -> Arc<Self> {
         let ticket = Arc::new(Ticket::new(Arc::clone(tenure), spans, tries, transaction.is_some()));
         Arc::new(Self { context: Arc::clone(context), ticket, transaction, template: OnceLock::new() })
     }
@@ -42,7 +48,13 @@ impl Delivery {
             ticket.reset();
             delivery.template.take();
         } else {
-            *self = Self::new(&self.context, &self.ticket.tenure, [run.one(index)].into(), self.ticket.tries, self.transaction.clone());
+            *self = Self::new(
+                &self.context,
+                &self.ticket.tenure,
+                [run.one(index)].into(),
+                self.ticket.tries,
+                self.transaction.clone(),
+            );
         }
     }
 }
@@ -64,9 +76,9 @@ impl CallSource for Delivery {
     fn template(&self) -> KafkaTemplate {
         let scoped = self.template.get_or_init(|| {
             if let Some(transaction) = &self.transaction {
- return transaction.clone();
- }
- let (template, sends) = self.context.template.scoped();
+                return transaction.clone();
+            }
+            let (template, sends) = self.context.template.scoped();
             self.ticket.sends.get_or_init(|| sends);
             template
         });

@@ -12,8 +12,8 @@ use super::dispatch::Dispatcher;
 use crate::ack::CommitReply;
 use crate::client::GroupMetadata;
 use crate::policy::schedule::TenureId;
-use crate::policy::window::Position;
 use crate::policy::span::{self, Span};
+use crate::policy::window::Position;
 
 /// A call to `Acknowledgment::commit` that waits for the broker.
 pub(super) struct CommitWaiter {
@@ -73,8 +73,8 @@ impl Tenure {
             abandoned: AtomicBool::new(false),
             skipped: Mutex::default(),
             interrupt: Notify::new(),
-transactions: Mutex::default(),
-in_doubt: AtomicBool::new(false),
+            transactions: Mutex::default(),
+            in_doubt: AtomicBool::new(false),
         }
     }
 

@@ -42,7 +42,15 @@ pub(super) struct Ticket {
 impl Ticket {
     pub(super) fn new(tenure: Arc<Tenure>, spans: Spans, tries: Tries, in_transaction: bool) -> Self {
         let decline = Mutex::new(Decline::Dropped);
-        Self { tenure, spans, tries, in_transaction, sends: OnceLock::new(), flags: AtomicU8::new(0), decline }
+        Self {
+            tenure,
+            spans,
+            tries,
+            in_transaction,
+            sends: OnceLock::new(),
+            flags: AtomicU8::new(0),
+            decline,
+        }
     }
 
     /// Readies the ticket for another call.
@@ -126,9 +134,9 @@ impl Ticket {
     #[inline]
     fn settle_first(&self, count: usize) {
         if self.in_transaction {
-return;
-}
-let mut left = count;
+            return;
+        }
+        let mut left = count;
         for span in &self.spans {
             (0..span.len().min(left)).for_each(|index| self.tenure.settle(span, index));
             left = left.saturating_sub(span.len());

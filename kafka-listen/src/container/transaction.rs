@@ -31,7 +31,10 @@ pub(super) struct JobTransaction {
 }
 
 impl JobTransaction {
-    pub(super) async fn begin(dispatcher: &Arc<Dispatcher>, tenure: &Tenure) -> Result<Self, Outcome<Failure>> {
+    pub(super) async fn begin(
+        dispatcher: &Arc<Dispatcher>,
+        tenure: &Tenure,
+    ) -> Result<Self, Outcome<Failure>> {
         match tenure.unless_abandoned(dispatcher.context.template.begin()).await.ok_or(NOTHING_DONE)? {
             Ok(transaction) => {
                 let (template, sends) = transaction.template().scoped();
@@ -54,7 +57,8 @@ impl JobTransaction {
         tainted: bool,
     ) -> Outcome<Failure> {
         let ending = async {
-            let done = || job.spans().flat_map(Span::iter).take_while(|record| record.offset() < outcome.done_below);
+            let done =
+                || job.spans().flat_map(Span::iter).take_while(|record| record.offset() < outcome.done_below);
             if let Err(error) = self.sends.confirmed().await
                 && let Some(first) = done().next()
             {
@@ -62,7 +66,10 @@ impl JobTransaction {
                 let alone = done().count() == 1 && !tainted;
                 let (cause, culprit) = (Arc::new(Failure::send_failed(error)), alone.then(|| first.offset()));
                 self.transaction.abort().await;
-                return Outcome { fault: Some(Fault { cause, culprit, retry: Retry::WithBackoff }), ..NOTHING_DONE };
+                return Outcome {
+                    fault: Some(Fault { cause, culprit, retry: Retry::WithBackoff }),
+                    ..NOTHING_DONE
+                };
             }
             let Some(last) = done().last().filter(|_| !tainted) else {
                 self.transaction.abort().await;

@@ -9,7 +9,6 @@ use super::context::Context;
 use super::dispatch::{Assignment, Dispatcher};
 use super::panic::catch_async;
 use super::transaction;
-use crate::template::Transaction;
 use crate::config::OnFailure;
 use crate::handler::{Failure, Recoverer};
 use crate::health::ProblemKind;
@@ -17,6 +16,7 @@ use crate::policy::schedule::Outcome;
 use crate::policy::span::Span;
 use crate::policy::work::{Fault, Next, Retry, Verdict};
 use crate::record::{RawRecord, TopicPartition};
+use crate::template::Transaction;
 
 /// A send may be retried for minutes before it fails. After this long, health says that it is waiting.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -69,11 +69,17 @@ async fn settle(
     let open = match result {
         Ok(open) => open,
         Err(failure) => {
-        complain(&failure);
-        return Some(Fault { cause: Arc::new(failure), culprit: Some(offset), retry: Retry::WithBackoff });
+            complain(&failure);
+            return Some(Fault {
+                cause: Arc::new(failure),
+                culprit: Some(offset),
+                retry: Retry::WithBackoff,
+            });
         }
     };
-    if let Some(open) = open && !transaction::commit(dispatcher, tenure, open, record).await {
+    if let Some(open) = open
+        && !transaction::commit(dispatcher, tenure, open, record).await
+    {
         return None;
     }
     tenure.settle(span, 0);
@@ -116,7 +122,7 @@ impl<'a> Action<'a> {
     }
 
     /// For a transactional listener, returns the open transaction that holds the copy.
-async fn perform(
+    async fn perform(
         self,
         context: &Context,
         record: RawRecord<'_>,

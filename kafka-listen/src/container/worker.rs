@@ -9,12 +9,12 @@ use super::delivery::Delivery;
 use super::dispatch::{Assignment, Dispatcher};
 use super::panic::catch;
 use super::transaction::JobTransaction;
-use crate::template::KafkaTemplate;
 use crate::handler::{Call, Failure, Slot};
 use crate::health::ProblemKind;
 use crate::policy::schedule::Outcome;
 use crate::policy::span::{self, Span, Spans};
 use crate::policy::work::{Fault, Retry};
+use crate::template::KafkaTemplate;
 
 /// How long a worker stays with one partition, and keeps its runtime thread, before others get a turn.
 const TIME_SLICE: Duration = Duration::from_millis(1);
@@ -30,8 +30,13 @@ const ALL_DONE: Outcome<Failure> = Outcome { done_below: i64::MAX, fault: None }
 pub(super) fn spawn(dispatcher: &Arc<Dispatcher>) {
     let context = &dispatcher.context;
     let blocking = context.handler.needs().blocking;
-    let worker =
-        Worker { dispatcher: Arc::clone(dispatcher), slot: context.handler.slot(), blocking, waited: false, tainted: false };
+    let worker = Worker {
+        dispatcher: Arc::clone(dispatcher),
+        slot: context.handler.slot(),
+        blocking,
+        waited: false,
+        tainted: false,
+    };
     if !blocking {
         context.runtime.spawn(worker.run());
         return;
@@ -87,11 +92,18 @@ impl Worker {
             Err(outcome) => return outcome,
         };
         self.tainted = false;
-        let outcome = self.run_job(assignment, Some(transaction.template.clone()), Instant::now() + TRANSACTION_SLICE).await;
+        let outcome = self
+            .run_job(assignment, Some(transaction.template.clone()), Instant::now() + TRANSACTION_SLICE)
+            .await;
         transaction.end(&self.dispatcher, assignment, outcome, self.tainted).await
     }
 
-    async fn run_job(&mut self, assignment: &Assignment, transaction: Option<KafkaTemplate>, until: Instant) -> Outcome<Failure> {
+    async fn run_job(
+        &mut self,
+        assignment: &Assignment,
+        transaction: Option<KafkaTemplate>,
+        until: Instant,
+    ) -> Outcome<Failure> {
         if self.dispatcher.context.handler.needs().batch {
             self.run_batch(assignment, transaction).await
         } else {
@@ -100,12 +112,18 @@ impl Worker {
     }
 
     /// The hot path: one call for each record of a run, with no lock and no allocation between them.
-    async fn run_each(&mut self, assignment: &Assignment, transaction: Option<KafkaTemplate>, until: Instant) -> Outcome<Failure> {
+    async fn run_each(
+        &mut self,
+        assignment: &Assignment,
+        transaction: Option<KafkaTemplate>,
+        until: Instant,
+    ) -> Outcome<Failure> {
         let Assignment { job, tenure, .. } = assignment;
         let first = job.spans().next().expect("a job has work");
-        let mut delivery = Delivery::new(&self.dispatcher.context, tenure, [first.one(0)].into(), job.tries(), transaction);
+        let mut delivery =
+            Delivery::new(&self.dispatcher.context, tenure, [first.one(0)].into(), job.tries(), transaction);
         let records = job.spans().flat_map(|run| (0..run.len()).map(move |index| (run, index)));
-for (count, (run, index)) in records.enumerate() {
+        for (count, (run, index)) in records.enumerate() {
             let may_be_slow = self.waited || self.blocking || count % CALLS_PER_CLOCK_CHECK == 0;
             let time_is_up = count > 0 && may_be_slow && Instant::now() > until;
             if time_is_up || self.dispatcher.is_interrupted(assignment) {
@@ -118,14 +136,18 @@ for (count, (run, index)) in records.enumerate() {
             }
             delivery.move_to(run, index);
             if let Some(outcome) = self.call(&delivery).await {
-self.tainted = delivery.may_have_sent();
+                self.tainted = delivery.may_have_sent();
                 return outcome;
             }
         }
         ALL_DONE
     }
 
-    async fn run_batch(&mut self, assignment: &Assignment, transaction: Option<KafkaTemplate>) -> Outcome<Failure> {
+    async fn run_batch(
+        &mut self,
+        assignment: &Assignment,
+        transaction: Option<KafkaTemplate>,
+    ) -> Outcome<Failure> {
         let Assignment { job, tenure, .. } = assignment;
         let mut spans = Spans::new();
         for span in job.spans() {
@@ -142,8 +164,8 @@ self.tainted = delivery.may_have_sent();
         }
         let delivery = Delivery::new(&self.dispatcher.context, tenure, spans, job.tries(), transaction);
         let outcome = self.call(&delivery).await;
-self.tainted = outcome.is_some() && delivery.may_have_sent();
-outcome.unwrap_or(ALL_DONE)
+        self.tainted = outcome.is_some() && delivery.may_have_sent();
+        outcome.unwrap_or(ALL_DONE)
     }
 
     /// Whether a record is still to be handled. One that the listener does not want is settled here.
@@ -187,7 +209,7 @@ outcome.unwrap_or(ALL_DONE)
         }
 
         self.waited = true;
- let slot = &mut *self.slot;
+        let slot = &mut *self.slot;
         let to_the_end = async {
             let result = match first_poll {
                 Poll::Ready(result) => return ticket.conclude(result).await,

@@ -8,6 +8,7 @@ mod ordering;
 mod rebalances;
 mod retry_topics;
 mod topics;
+mod transactional;
 
 use std::time::Duration;
 

@@ -161,8 +161,7 @@ async fn from_latest_applies_only_to_a_group_with_no_commits() {
 }
 
 #[tokio::test]
-#[ignore = "broker-sim has no transactions; CI runs it on Apache Kafka"]
-async fn markers_and_aborted_records_leave_no_lag_needs_transactions() {
+async fn markers_and_aborted_records_leave_no_lag() {
     use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
     let rig = Rig::new(1);

@@ -4,6 +4,7 @@ mod brokers;
 mod corruption;
 mod logs_that_change;
 mod refusals;
+mod transactional;
 
 use std::time::Duration;
 

@@ -106,7 +106,7 @@ impl Member {
                 continue;
             }
             partition.follow_transactions();
-let mut waiters = std::mem::take(&mut partition.commit.waiters);
+            let mut waiters = std::mem::take(&mut partition.commit.waiters);
             waiters.extend(partition.tenure.take_commit_waiters());
             let checkpoint = partition.window.checkpoint(self.commits.metadata_limit);
             partition.commit.clean = true;
@@ -114,7 +114,7 @@ let mut waiters = std::mem::take(&mut partition.commit.waiters);
                 partition.answer(waiters, &checkpoint);
             } else if !transactional || partition.window.oldest().is_none() {
                 shows_progress |= settled_more || partition.commit.stored.is_some();
-partition.commit.stored.take_if(|_| transactional);
+                partition.commit.stored.take_if(|_| transactional);
                 let (name, tenure) = (partition.name.clone(), partition.tenure.id);
                 self.commits.in_flight.push(InFlight { name, tenure, checkpoint, waiters });
             }

@@ -113,7 +113,7 @@ impl Member {
         self.dispatcher.close(&partition.tenure);
         self.context.problems.withdraw(ProblemKind::Recovery, &partition.name.to_string());
         partition.follow_transactions();
-let checkpoint = partition.window.checkpoint(self.commits.metadata_limit());
+        let checkpoint = partition.window.checkpoint(self.commits.metadata_limit());
         let untouched = partition.commit.stored.is_none() && checkpoint.described_end == 0;
         (!untouched && !partition.has_stored(&checkpoint)).then(|| Uncommitted {
             listener: self.context.id.clone(),

@@ -175,8 +175,8 @@ impl Member {
     /// Does all that needs no waiting, and returns when to come back if nothing wakes the thread sooner.
     fn turn(&mut self) -> Instant {
         self.serve_events();
-self.vouch_for_transactions();
-let now = Instant::now();
+        self.vouch_for_transactions();
+        let now = Instant::now();
         let wake_ups = [self.sweep(now), self.take_in(now), self.commit(now), self.report_if_due(now)];
         wake_ups.into_iter().flatten().fold(now + IDLE_WAKE, Instant::min)
     }
@@ -208,8 +208,8 @@ let now = Instant::now();
         } else if self.partitions.iter().any(|partition| partition.restart_at.is_some()) {
             self.restart_partitions();
         } else if self.partitions.iter().any(|partition| partition.tenure.is_in_doubt()) {
- self.resolve_doubts();
- } else if let Ok(command) = self.inbox.try_recv() {
+            self.resolve_doubts();
+        } else if let Ok(command) = self.inbox.try_recv() {
             match command {
                 Command::Topics(topics) => self.follow(topics),
                 Command::Seek { targets, moved } => _ = moved.send(self.seek(targets)),

@@ -36,7 +36,9 @@ impl Member {
         // The broker holds its answer back while a transaction with offsets for them is open.
         let Some(starts) = self.find_starts(&names) else { return };
         for (name, start) in names.iter().zip(starts) {
-            let Some(partition) = self.position_of(name).map(|index| &mut self.partitions[index]) else { continue };
+            let Some(partition) = self.position_of(name).map(|index| &mut self.partitions[index]) else {
+                continue;
+            };
             let settled_below = partition.window.first_open().offset;
             partition.restart_at.get_or_insert(match start {
                 Start::Committed(committed) => committed.position.offset.max(settled_below),
@@ -51,7 +53,8 @@ impl Partition {
     /// Takes note of what transactions have stored.
     pub(super) fn follow_transactions(&mut self) {
         if let Some(position) = self.tenure.take_stored() {
-            self.commit.stored = Some(Checkpoint { position, metadata: String::new(), described_end: position.offset });
+            self.commit.stored =
+                Some(Checkpoint { position, metadata: String::new(), described_end: position.offset });
         }
     }
 }
