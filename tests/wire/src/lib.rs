@@ -13,7 +13,7 @@ pub mod tools;
 pub mod wait;
 
 pub use batch::Batch;
-pub use client::{Client, Committed};
+pub use client::{Client, Committed, Transactional};
 pub use codec::Codec;
 pub use connection::Connection;
 pub use process::Process;

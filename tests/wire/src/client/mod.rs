@@ -3,6 +3,7 @@
 mod groups;
 mod records;
 mod topics;
+mod transactions;
 
 use anyhow::{Context, Result, anyhow};
 use kafka_protocol::ResponseError;
@@ -11,6 +12,7 @@ use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 use kafka_protocol::messages::{FindCoordinatorRequest, MetadataRequest, MetadataResponse};
 
 pub use groups::Committed;
+pub use transactions::Transactional;
 
 use crate::{Connection, text, wait};
 
@@ -95,8 +97,11 @@ impl Client {
     }
 
     fn try_coordinator(&self, group: &str) -> Result<Connection> {
-        let reply =
-            self.try_any_broker()?.call(3, &FindCoordinatorRequest::default().with_key(text(group)))?;
+        self.try_find(&FindCoordinatorRequest::default().with_key(text(group)))
+    }
+
+    fn try_find(&self, request: &FindCoordinatorRequest) -> Result<Connection> {
+        let reply = self.try_any_broker()?.call(3, request)?;
         check(reply.error_code)?;
         Connection::open((reply.host.as_str(), u16::try_from(reply.port)?))
     }

@@ -1,5 +1,7 @@
 //! Writing and reading records.
 
+use std::collections::HashMap;
+
 use anyhow::Result;
 use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
@@ -17,6 +19,8 @@ const BATCH_BYTES: usize = 256 * 1024;
 const FETCH_BYTES: i32 = 8 * 1024 * 1024;
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
+/// The key of a control record: version 0, type 1.
+const COMMIT_MARKER: &[u8] = &[0, 0, 0, 1];
 
 impl Client {
     /// Appends any number of records, or strings as values, each exactly once and with `acks=all`.
@@ -39,10 +43,23 @@ impl Client {
 
     /// Appends one batch with `acks=all`, and returns its base offset.
     pub fn write_batch(&self, topic: &str, partition: i32, batch: &Batch) -> i64 {
+        self.write_as(None, topic, partition, batch)
+    }
+
+    pub(super) fn write_as(
+        &self,
+        transactional_id: Option<&str>,
+        topic: &str,
+        partition: i32,
+        batch: &Batch,
+    ) -> i64 {
         let data = PartitionProduceData::default().with_index(partition).with_records(Some(batch.encode()));
         let data = TopicProduceData::default().with_name(text(topic)).with_partition_data(vec![data]);
-        let request =
-            ProduceRequest::default().with_acks(-1).with_timeout_ms(TIMEOUT_MS).with_topic_data(vec![data]);
+        let request = ProduceRequest::default()
+            .with_acks(-1)
+            .with_timeout_ms(TIMEOUT_MS)
+            .with_topic_data(vec![data])
+            .with_transactional_id(transactional_id.map(text));
         wait::ok(&format!("a write to {topic}-{partition}"), || {
             let reply = self.try_leader(topic, partition)?.call(9, &request)?;
             let result = &reply.responses[0].partition_responses[0];
@@ -64,28 +81,54 @@ impl Client {
         (0..self.partition_count(topic)).flat_map(|partition| self.read_partition(topic, partition)).collect()
     }
 
-    /// Every record of a partition up to the high watermark, without transaction markers.
+    /// Every record of a partition up to the high watermark, aborted ones too, without transaction markers.
     pub fn read_partition(&self, topic: &str, partition: i32) -> Vec<Record> {
-        let (mut next, end) = (self.start_offset(topic, partition), self.end_offset(topic, partition));
+        let batches = self.read_batches(topic, partition).into_iter();
+        batches.filter(|batch| batch.flags & Batch::CONTROL == 0).flat_map(|batch| batch.records).collect()
+    }
+
+    /// [`Client::read`] without the records of aborted and open transactions. It goes by the markers in the log,
+    /// not by the broker's list of aborted transactions.
+    pub fn read_committed(&self, topic: &str) -> Vec<Record> {
         let mut records = Vec::new();
-        while next < end {
-            for batch in
-                wait::ok(&format!("{topic}-{partition} at {next}"), || self.fetch(topic, partition, next))
-            {
-                let append_time = (batch.flags & Batch::LOG_APPEND_TIME != 0).then_some(batch.max_timestamp);
-                if batch.flags & Batch::CONTROL == 0 {
-                    records.extend(batch.records.into_iter().filter(|record| record.offset >= next).map(
-                        |record| Record {
-                            partition,
-                            timestamp: append_time.unwrap_or(record.timestamp),
-                            ..record
-                        },
-                    ));
+        for partition in 0..self.partition_count(topic) {
+            let mut open = HashMap::<i64, Vec<Record>>::new();
+            for batch in self.read_batches(topic, partition) {
+                if batch.flags & Batch::CONTROL != 0 {
+                    let ended = open.remove(&batch.producer_id).unwrap_or_default();
+                    if batch.records.iter().any(|marker| marker.key.as_deref() == Some(COMMIT_MARKER)) {
+                        records.extend(ended);
+                    }
+                } else if batch.flags & Batch::TRANSACTIONAL != 0 {
+                    open.entry(batch.producer_id).or_default().extend(batch.records);
+                } else {
+                    records.extend(batch.records);
                 }
-                next = batch.base_offset + i64::from(batch.last_offset_delta) + 1;
             }
         }
+        records.sort_by_key(|record| (record.partition, record.offset));
         records
+    }
+
+    /// The batches up to the high watermark, with their records as a consumer would see them.
+    fn read_batches(&self, topic: &str, partition: i32) -> Vec<Batch> {
+        let (mut next, end) = (self.start_offset(topic, partition), self.end_offset(topic, partition));
+        let mut batches = Vec::new();
+        while next < end {
+            let what = format!("{topic}-{partition} at {next}");
+            for mut batch in wait::ok(&what, || self.fetch(topic, partition, next)) {
+                batch.records.retain(|record| record.offset >= next);
+                for record in &mut batch.records {
+                    record.partition = partition;
+                    if batch.flags & Batch::LOG_APPEND_TIME != 0 {
+                        record.timestamp = batch.max_timestamp;
+                    }
+                }
+                next = batch.base_offset + i64::from(batch.last_offset_delta) + 1;
+                batches.push(batch);
+            }
+        }
+        batches
     }
 
     /// The first offset that a partition still has.
