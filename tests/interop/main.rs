@@ -5,3 +5,5 @@ mod groups;
 mod listeners;
 mod log_files;
 mod shell;
+mod spring;
+mod streams;

@@ -51,6 +51,7 @@ pub struct Run<'a> {
     pub served: &'a Versions,
     api: ApiKey,
     sent_own_api: bool,
+    user: Option<&'static str>,
     /// Ends every name, since Apache Kafka is shared with other runs. Transcripts leave it out.
     suffix: String,
     aliases: Vec<(String, String)>,
@@ -60,8 +61,17 @@ pub struct Run<'a> {
 impl<'a> Run<'a> {
     pub fn new(side: &'a Side, api: ApiKey, version: i16, served: &'a Versions) -> Self {
         let suffix = format!("-{:08x}", fastrand::u32(..));
-        let mut run =
-            Self { side, version, served, api, sent_own_api: false, suffix, aliases: vec![], steps: vec![] };
+        let mut run = Self {
+            side,
+            version,
+            served,
+            api,
+            sent_own_api: false,
+            user: None,
+            suffix,
+            aliases: vec![],
+            steps: vec![],
+        };
         let everyone = MetadataRequest::default().with_topics(Some(vec![]));
         let metadata = run.client().any_broker().call(12, &everyone).expect("Metadata is served");
         for broker in metadata.brokers {
@@ -69,6 +79,10 @@ impl<'a> Run<'a> {
                 format!("port: {},", broker.port),
                 &format!("port: <that of broker {}>,", broker.node_id.0),
             );
+        }
+        for (broker, address) in side.sasl_addresses().into_iter().enumerate() {
+            let (_, port) = address.rsplit_once(':').expect("an address has a port");
+            run.alias(format!("port: {port},"), &format!("port: <that of broker {broker}> for SASL,"));
         }
         run.alias(metadata.cluster_id.expect("a cluster has an id"), "<cluster id>");
         run
@@ -83,6 +97,11 @@ impl<'a> Run<'a> {
     /// For setting things up; what it does is not compared.
     pub fn client(&self) -> &'a Client {
         &self.side.client
+    }
+
+    /// Sends the requests that follow as this user, or with `None` as the anonymous one, who may do anything.
+    pub fn log_in(&mut self, user: Option<&'static str>) {
+        self.user = user;
     }
 
     /// Writes down a value to compare.
@@ -105,7 +124,10 @@ impl<'a> Run<'a> {
 
     pub fn begin<R: Scripted>(&mut self, broker: i32, request: &R) -> Pending<R> {
         self.sent_own_api |= R::KEY == self.api as i16;
-        let mut connection = self.client().broker(broker);
+        let mut connection = match self.user {
+            Some(user) => self.side.log_in(broker, user),
+            None => self.client().broker(broker),
+        };
         let correlation_id =
             connection.send(self.version_of::<R>(), request).expect("the request fits its version");
         Pending { connection, correlation_id, request: PhantomData }

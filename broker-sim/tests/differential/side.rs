@@ -1,13 +1,13 @@
 //! The two clusters, each with brokers 0, 1 and 2.
 
 use std::collections::BTreeMap;
-use std::env;
 use std::ops::RangeInclusive;
 use std::process::Command;
+use std::{env, fs};
 
 use broker_sim::Cluster;
-use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
-use wire::{Client, tools};
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, SaslAuthenticateRequest, SaslHandshakeRequest};
+use wire::{Client, Connection, text, tools};
 
 /// The versions of each API, by key.
 pub type Versions = BTreeMap<i16, RangeInclusive<i16>>;
@@ -17,21 +17,58 @@ const OLDEST_PRODUCE: i16 = 3;
 
 pub struct Side {
     pub client: Client,
+    sasl_servers: String,
     embedded: Option<Cluster>,
 }
 
 impl Side {
     pub fn broker_sim() -> Self {
-        // As for Apache Kafka in the `run` script, so that assignments do not hang on timing.
-        let builder = Cluster::builder().brokers(3).config("group.consumer.assignment.interval.ms", "0");
-        let cluster = builder.start().expect("broker-sim starts");
-        Self { client: Client::new(cluster.bootstrap_servers()), embedded: Some(cluster) }
+        let users = r#"user_alice="alice-secret" user_bob="bob-secret""#;
+        // As for Apache Kafka in the `run` script.
+        let cluster = Cluster::builder()
+            .brokers(3)
+            .config("group.consumer.assignment.interval.ms", "0")
+            .config("listeners", "PLAINTEXT://:0,SASL_PLAINTEXT://:0")
+            .config("sasl.enabled.mechanisms", "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER")
+            .config(
+                "listener.name.sasl_plaintext.plain.sasl.jaas.config",
+                format!("org.apache.kafka.common.security.plain.PlainLoginModule required {users};"),
+            )
+            .config("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer")
+            .config("super.users", "User:ANONYMOUS")
+            .start()
+            .expect("broker-sim starts");
+        let sasl_servers = cluster.bootstrap_servers_of("SASL_PLAINTEXT").expect("listed above");
+        Self { client: Client::new(cluster.bootstrap_servers()), sasl_servers, embedded: Some(cluster) }
     }
 
     pub fn kafka() -> Self {
         let client = Client::new(kafka_variable("KAFKA_BOOTSTRAP_SERVERS"));
         wire::wait::equal("Apache Kafka's brokers", [0, 1, 2], || client.brokers());
-        Self { client, embedded: None }
+        let sasl_servers = fs::read_to_string(kafka_variable("APACHE_KAFKA_DIR") + "/SASL_PLAINTEXT.servers");
+        Self { client, sasl_servers: sasl_servers.expect("Apache Kafka runs with --secure"), embedded: None }
+    }
+
+    /// The SASL listeners' addresses, in the order of the brokers' ids.
+    pub fn sasl_addresses(&self) -> Vec<&str> {
+        self.sasl_servers.trim().split(',').collect()
+    }
+
+    pub fn sasl_address(&self) -> &str {
+        self.sasl_addresses()[0]
+    }
+
+    /// A connection to a broker on which a user has logged in with PLAIN.
+    pub fn log_in(&self, broker: i32, user: &str) -> Connection {
+        let mut connection =
+            Connection::open(self.sasl_addresses()[broker as usize]).expect("the broker is up");
+        let handshake = SaslHandshakeRequest::default().with_mechanism(text("PLAIN"));
+        connection.call(1, &handshake).expect("SaslHandshake is served");
+        let password =
+            SaslAuthenticateRequest::default().with_auth_bytes(format!("\0{user}\0{user}-secret").into());
+        let reply = connection.call(2, &password).expect("SaslAuthenticate is served");
+        assert_eq!(reply.error_code, 0, "{} refused {user}", self.name());
+        connection
     }
 
     pub fn name(&self) -> &'static str {

@@ -1,10 +1,12 @@
 //! The scripts, and the table that makes a test of each.
 
+mod acls;
 mod classic_groups;
 mod cluster;
 mod commits;
 mod configs;
 mod consumer_groups;
+mod denials;
 mod failover;
 mod fetch;
 mod group_admin;
@@ -12,6 +14,7 @@ mod log_offsets;
 mod metadata;
 mod produce;
 mod replicas;
+mod sasl;
 mod topics;
 
 use kafka_protocol::messages::ApiKey;
@@ -74,4 +77,16 @@ scripts! {
     ConsumerGroupDescribe consumer_groups::consumer_group_describe,
     ListConfigResources configs::list_config_resources,
     DescribeTopicPartitions metadata::describe_topic_partitions,
+
+    SaslHandshake sasl::sasl_handshake,
+    SaslAuthenticate sasl::sasl_authenticate,
+    DescribeAcls acls::describe_acls,
+    CreateAcls acls::create_acls,
+    DeleteAcls acls::delete_acls,
+    DescribeUserScramCredentials acls::describe_user_scram_credentials,
+    AlterUserScramCredentials acls::alter_user_scram_credentials,
+    CreateAcls denials::denials_on_topics,
+    CreateAcls denials::denials_on_groups,
+    CreateAcls denials::denials_on_transactions,
+    CreateAcls denials::denials_on_the_cluster,
 }

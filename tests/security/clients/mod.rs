@@ -1,0 +1,1 @@
+//! kafka-listen in each security mode.
