@@ -1,5 +1,6 @@
 //! Sending while brokers fail.
 
+mod rights;
 mod transactions;
 
 use std::sync::{Arc, mpsc};
