@@ -5,24 +5,10 @@ use std::sync::Arc;
 use anyhow::bail;
 use kafka_listen::prelude::*;
 use kafka_listen::{Error, TransactionError};
-use parking_lot::Mutex;
-use support::{Kafka, unique, wait};
+use support::listening::read_committed;
+use support::wait;
 
 use super::start;
-
-/// The committed values of a topic with one partition. It waits for every open transaction to end.
-async fn committed(kafka: &Kafka, topic: &str) -> Vec<String> {
-    const END: &str = "the end";
-    kafka.write(topic, 0, [END]);
-    let seen: Arc<Mutex<Vec<String>>> = Arc::default();
-    let log = Arc::clone(&seen);
-    let reader = Listener::builder("reader").topic(topic).group(unique("reader")).partitions([0]);
-    let app = KafkaApp::new(kafka.config())
-        .listener(reader.blocking_handler(move |text: String| log.lock().push(text)));
-    let _app = app.start().await.unwrap();
-    wait::until_async("the end of the topic", || seen.lock().pop_if(|text| text == END).is_some()).await;
-    seen.lock().clone()
-}
 
 async fn commit(template: &KafkaTemplate, topic: &str, value: &str) -> Result<(), Error> {
     template
@@ -63,7 +49,7 @@ async fn it_commits_on_ok_and_aborts_on_an_error_a_panic_or_cancellation() {
         anyhow::Ok(tx.send(&topic, "last").await?)
     };
     template.transaction(last).await.unwrap();
-    assert_eq!(committed(&kafka, &topic).await, ["first", "last"]);
+    assert_eq!(read_committed(&kafka, &topic).await, ["first", "last"]);
 }
 
 #[tokio::test]
@@ -81,7 +67,7 @@ async fn a_send_that_fails_aborts_it_and_is_named() {
     );
 
     commit(&template, &topic, "next").await.unwrap();
-    assert_eq!(committed(&kafka, &topic).await, ["next"]);
+    assert_eq!(read_committed(&kafka, &topic).await, ["next"]);
 }
 
 #[tokio::test]
@@ -101,7 +87,7 @@ async fn transactions_of_several_instances_run_side_by_side() {
         tasks.spawn(async move { template.transaction(work).await.is_ok() });
     }
     assert_eq!(wait::within("the transactions", tasks.join_all()).await.iter().filter(|ok| **ok).count(), 3);
-    let mut values = committed(&kafka, &topic).await;
+    let mut values = read_committed(&kafka, &topic).await;
     values.sort();
     assert_eq!(values, ["0", "1", "3"]);
 }
@@ -118,7 +104,7 @@ async fn a_close_lets_an_open_transaction_end_and_refuses_the_next() {
         anyhow::Ok(closed)
     };
     template.transaction(work).await.unwrap().await.unwrap().unwrap();
-    assert_eq!(committed(&kafka, &topic).await, ["in time"]);
+    assert_eq!(read_committed(&kafka, &topic).await, ["in time"]);
 }
 
 #[tokio::test]

@@ -7,8 +7,11 @@ use kafka_listen::{Error, TransactionError};
 use support::wait;
 
 fn start() -> (Cluster, KafkaConfig) {
-    let cluster = Cluster::builder().topic("orders", 1, 1).user("shop", "shop-secret").enforce_acls().start().unwrap();
-    let config = KafkaConfig::new(cluster.bootstrap_servers()).set("security.protocol", "sasl_plaintext").set("sasl.mechanism", "plain");
+    let cluster =
+        Cluster::builder().topic("orders", 1, 1).user("shop", "shop-secret").enforce_acls().start().unwrap();
+    let config = KafkaConfig::new(cluster.bootstrap_servers())
+        .set("security.protocol", "sasl_plaintext")
+        .set("sasl.mechanism", "plain");
     (cluster, config.set("sasl.username", "shop").set("sasl.password", "shop-secret"))
 }
 
@@ -29,7 +32,10 @@ async fn a_send_and_a_transaction_name_the_right_that_they_lack() {
 
     let transact = || template.transaction(async |tx| Ok::<_, Error>(tx.send("orders", "v").await?));
     let error = transact().await.unwrap_err();
-    assert!(matches!(&error, Error::Transaction(TransactionError::Refused(why)) if why.contains("`till-")), "{error}");
+    assert!(
+        matches!(&error, Error::Transaction(TransactionError::Refused(why)) if why.contains("`till-")),
+        "{error}"
+    );
     cluster.add_acl(Acl::allow("shop", Write, Resource::TransactionalId("till-")).prefixed()).unwrap();
     transact().await.unwrap();
 }
@@ -48,12 +54,21 @@ async fn a_producer_that_may_write_nothing_says_so_and_works_once_it_may() {
 async fn dead_letters_need_only_the_rights_to_create_and_write_their_topic() {
     let (cluster, config) = start();
     let (orders, letters) = (Resource::Topic("orders"), Resource::Topic("orders-dlt"));
-    for (operation, resource) in [(Read, orders), (Write, orders), (Read, Resource::Group("g")), (Create, letters), (Write, letters)] {
+    for (operation, resource) in
+        [(Read, orders), (Write, orders), (Read, Resource::Group("g")), (Create, letters), (Write, letters)]
+    {
         cluster.add_acl(Acl::allow("shop", operation, resource)).unwrap();
     }
     let listener = Listener::builder("failing").topic("orders").group("g").attempts(1);
-    let app = KafkaApp::new(config).listener(listener.handler(async |_: Bytes| Err::<(), _>("no"))).start().await.unwrap();
+    let app = KafkaApp::new(config)
+        .listener(listener.handler(async |_: Bytes| Err::<(), _>("no")))
+        .start()
+        .await
+        .unwrap();
     app.template().send("orders", "v").await.unwrap();
-    wait::until_async("the dead letter", || cluster.records("orders-dlt").is_ok_and(|letters| letters.len() == 1)).await;
+    wait::until_async("the dead letter", || {
+        cluster.records("orders-dlt").is_ok_and(|letters| letters.len() == 1)
+    })
+    .await;
     app.shutdown().await.unwrap();
 }
