@@ -1,7 +1,6 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
-use std::sync::Arc;
 
 use anyhow::Result;
 use broker_sim::ClientCertificate;
@@ -20,8 +19,7 @@ impl Tls {
     fn open(address: &str, ca: &Path, own: Option<&ClientCertificate>) -> Tls {
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_file(ca).unwrap()).unwrap();
-        let config = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
-        let config = config.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
+        let config = ClientConfig::builder().with_root_certificates(roots);
         let config = match own {
             None => config.with_no_client_auth(),
             Some(own) => {
