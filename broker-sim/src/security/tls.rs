@@ -23,7 +23,10 @@ pub(crate) fn acceptor(
     host: &str,
     authority: impl Fn() -> Result<Arc<Authority>>,
 ) -> Result<TlsAcceptor> {
-    #[allow(deprecated, reason = "it lacks only post-quantum key exchange, and builds far faster than aws-lc")]
+    #[allow(
+        deprecated,
+        reason = "it lacks only post-quantum key exchange, and builds far faster than aws-lc"
+    )]
     let provider = Arc::new(crypto::ring::default_provider());
     let verifier = if client_auth.eq_ignore_ascii_case("none") {
         WebPkiClientVerifier::no_client_auth()

@@ -5,7 +5,9 @@ mod sasl;
 mod tls;
 
 use broker_sim::{Acl, Cluster, Operation, Resource};
-use kafka_protocol::messages::{MetadataRequest, MetadataResponse, SaslAuthenticateRequest, SaslHandshakeRequest};
+use kafka_protocol::messages::{
+    MetadataRequest, MetadataResponse, SaslAuthenticateRequest, SaslHandshakeRequest,
+};
 use wire::text;
 
 fn handshake(mechanism: &str) -> SaslHandshakeRequest {

@@ -27,16 +27,20 @@ fn log_in(connection: &mut Connection, mechanism: &str, first: &str) -> SaslAuth
 
 /// The client's side of SCRAM-SHA-256. Returns the connection once the broker has proved itself too.
 fn scram(cluster: &Cluster, user: &str, password: &str) -> Option<Connection> {
-    let sign = |key: &[u8], text: &str| Hmac::<Sha256>::new_from_slice(key).unwrap().chain_update(text).finalize().into_bytes();
+    let sign = |key: &[u8], text: &str| {
+        Hmac::<Sha256>::new_from_slice(key).unwrap().chain_update(text).finalize().into_bytes()
+    };
     let (mut connection, first) = (connect(cluster), format!("n={user},r=mine"));
     let challenge = log_in(&mut connection, "SCRAM-SHA-256", &format!("n,,{first}")).auth_bytes;
     let challenge = str::from_utf8(&challenge).unwrap();
     let [nonce, salt, iterations] = challenge.split(',').collect::<Vec<_>>()[..] else { return None };
     let salt = BASE64_STANDARD.decode(&salt[2..]).unwrap();
-    let salted = pbkdf2::pbkdf2_hmac_array::<Sha256, 32>(password.as_bytes(), &salt, iterations[2..].parse().unwrap());
+    let salted =
+        pbkdf2::pbkdf2_hmac_array::<Sha256, 32>(password.as_bytes(), &salt, iterations[2..].parse().unwrap());
     let (key, transcript) = (sign(&salted, "Client Key"), format!("{first},{challenge},c=biws,{nonce}"));
     let proof: Vec<_> = key.iter().zip(sign(&Sha256::digest(key), &transcript)).map(|(a, b)| a ^ b).collect();
-    let last = connection.call(2, &message(&format!("c=biws,{nonce},p={}", BASE64_STANDARD.encode(proof)))).unwrap();
+    let last =
+        connection.call(2, &message(&format!("c=biws,{nonce},p={}", BASE64_STANDARD.encode(proof)))).unwrap();
     let expected = format!("v={}", BASE64_STANDARD.encode(sign(&sign(&salted, "Server Key"), &transcript)));
     (last.error_code == 0).then(|| assert_eq!(last.auth_bytes, expected)).map(|()| connection)
 }
@@ -72,7 +76,9 @@ fn each_mechanism_makes_the_client_its_user() {
 #[test]
 fn wrong_credentials_are_refused_and_cost_the_connection() {
     let cluster = with_alice().start().unwrap();
-    for (mechanism, first) in [("PLAIN", "\0alice\0guess"), ("PLAIN", "\0eve\0secret"), ("SCRAM-SHA-512", "n,,n=eve,r=x")] {
+    for (mechanism, first) in
+        [("PLAIN", "\0alice\0guess"), ("PLAIN", "\0eve\0secret"), ("SCRAM-SHA-512", "n,,n=eve,r=x")]
+    {
         let mut connection = connect(&cluster);
         let reply = log_in(&mut connection, mechanism, first);
         assert_refused(connection, reply, "the user name or the password is wrong");
@@ -90,8 +96,10 @@ fn wrong_credentials_are_refused_and_cost_the_connection() {
 #[test]
 fn before_authentication_a_connection_can_do_nothing_else_and_send_little() {
     let cluster = Cluster::builder().sasl().config("sasl.enabled.mechanisms", "OAUTHBEARER").start().unwrap();
-    let topic = kafka_protocol::messages::create_topics_request::CreatableTopic::default().with_name(text("t"));
-    let create = CreateTopicsRequest::default().with_topics(vec![topic.with_num_partitions(1).with_replication_factor(1)]);
+    let topic =
+        kafka_protocol::messages::create_topics_request::CreatableTopic::default().with_name(text("t"));
+    let create = CreateTopicsRequest::default()
+        .with_topics(vec![topic.with_num_partitions(1).with_replication_factor(1)]);
     let mut connection = connect(&cluster);
     assert!(!connection.call(0, &ApiVersionsRequest::default()).unwrap().api_keys.is_empty());
     assert!(connection.call(7, &create).is_err());
@@ -101,13 +109,19 @@ fn before_authentication_a_connection_can_do_nothing_else_and_send_little() {
         let mut connection = connect(&cluster);
         connection.call(1, &handshake("OAUTHBEARER")).unwrap();
         first.inspect(|first| assert_eq!(connection.call(2, &message(first)).unwrap().error_code, 0));
-        assert_eq!(connection.call(7, &create).unwrap().topics[0].error_code, ResponseError::IllegalSaslState.code());
+        assert_eq!(
+            connection.call(7, &create).unwrap().topics[0].error_code,
+            ResponseError::IllegalSaslState.code()
+        );
         assert_eq!(connection.receive_frame().unwrap(), None);
     }
     assert!(cluster.topics().is_empty());
 
     let reply = connect(&cluster).call(1, &handshake("PLAIN")).unwrap();
-    assert_eq!((reply.error_code, reply.mechanisms), (ResponseError::UnsupportedSaslMechanism.code(), vec![text("OAUTHBEARER")]));
+    assert_eq!(
+        (reply.error_code, reply.mechanisms),
+        (ResponseError::UnsupportedSaslMechanism.code(), vec![text("OAUTHBEARER")])
+    );
     assert!(connect(&cluster).call(1, &handshake(&"x".repeat(9000))).is_err());
     let mut connection = connect(&cluster);
     connection.send_bytes(&524_289i32.to_be_bytes()).unwrap();
@@ -122,7 +136,9 @@ fn a_session_ends_unless_the_same_user_renews_it() {
     let briefly = || {
         wait::ok("a short session", || {
             let mut connection = connect(&cluster);
-            let lifetime = log_in(&mut connection, "OAUTHBEARER", &token("alice", Duration::from_millis(300))).session_lifetime_ms;
+            let lifetime =
+                log_in(&mut connection, "OAUTHBEARER", &token("alice", Duration::from_millis(300)))
+                    .session_lifetime_ms;
             if (1..=300).contains(&lifetime) { Ok(connection) } else { Err(lifetime) }
         })
     };
@@ -156,7 +172,8 @@ fn passwords_can_change_and_scram_credentials_outlast_the_cluster() {
 fn only_the_listeners_that_say_so_need_sasl_and_a_user_needs_one_that_does() {
     let jaas = r#"org.apache.kafka.common.security.plain.PlainLoginModule required user_alice="secret";"#;
     let builder = Cluster::builder().config("listeners", "PLAINTEXT://:0,SASL_PLAINTEXT://:0");
-    let cluster = builder.config("listener.name.sasl_plaintext.plain.sasl.jaas.config", jaas).start().unwrap();
+    let cluster =
+        builder.config("listener.name.sasl_plaintext.plain.sasl.jaas.config", jaas).start().unwrap();
     connect(&cluster).call(12, &all_topics()).unwrap();
     let address = cluster.bootstrap_servers_of("SASL_PLAINTEXT").unwrap();
     let mut connection = Connection::open(&address).unwrap();

@@ -24,7 +24,9 @@ impl Tls {
             None => config.with_no_client_auth(),
             Some(own) => {
                 let chain = vec![CertificateDer::from_pem_file(&own.certificate_file).unwrap()];
-                config.with_client_auth_cert(chain, PrivateKeyDer::from_pem_file(&own.key_file).unwrap()).unwrap()
+                config
+                    .with_client_auth_cert(chain, PrivateKeyDer::from_pem_file(&own.key_file).unwrap())
+                    .unwrap()
             }
         };
         let host = address.rsplit_once(':').unwrap().0.to_owned();
@@ -40,7 +42,10 @@ impl Tls {
     /// At version 1.
     fn call<R: Request>(&mut self, request: &R) -> Result<R::Response> {
         let mut frame = Vec::new();
-        RequestHeader::default().with_request_api_key(R::KEY).with_request_api_version(1).encode(&mut frame, 1)?;
+        RequestHeader::default()
+            .with_request_api_key(R::KEY)
+            .with_request_api_version(1)
+            .encode(&mut frame, 1)?;
         request.encode(&mut frame, 1)?;
         self.0.write_all(&[&(frame.len() as i32).to_be_bytes(), &frame[..]].concat())?;
         let mut length = [0; 4];
@@ -65,7 +70,8 @@ fn assert_fails<T: std::fmt::Debug>(result: Result<T, impl ToString + std::fmt::
 
 #[test]
 fn only_a_client_that_speaks_tls_and_trusts_the_authority_is_served() {
-    let (cluster, other) = (Cluster::builder().tls().topic("t", 1, 1).start().unwrap(), Cluster::builder().start().unwrap());
+    let (cluster, other) =
+        (Cluster::builder().tls().topic("t", 1, 1).start().unwrap(), Cluster::builder().start().unwrap());
     assert_eq!(Tls::to(&cluster, None).topics().unwrap(), ["t"]);
     assert!(Tls::open(&cluster.bootstrap_servers(), &other.ca_file().unwrap(), None).topics().is_err());
     let mut plain = TcpStream::connect(cluster.bootstrap_servers()).unwrap();
@@ -79,19 +85,28 @@ fn only_a_client_that_speaks_tls_and_trusts_the_authority_is_served() {
 fn a_client_certificate_names_the_user_and_must_come_from_the_authority() {
     let cluster = Cluster::builder().mutual_tls().enforce_acls().start().unwrap();
     let alice = cluster.client_certificate("../alice, jr").unwrap();
-    assert_eq!((&*alice.principal, alice.key_file.parent()), (r"CN=../alice\, jr", cluster.ca_file().unwrap().parent()));
+    assert_eq!(
+        (&*alice.principal, alice.key_file.parent()),
+        (r"CN=../alice\, jr", cluster.ca_file().unwrap().parent())
+    );
     topic_only_for(&cluster, "hers", &alice.principal);
     assert_eq!(Tls::to(&cluster, Some(&alice)).topics().unwrap(), ["hers"]);
-    assert!(Tls::to(&cluster, Some(&cluster.client_certificate("bob").unwrap())).topics().unwrap().is_empty());
+    assert!(
+        Tls::to(&cluster, Some(&cluster.client_certificate("bob").unwrap())).topics().unwrap().is_empty()
+    );
 
     assert_fails(Tls::to(&cluster, None).topics(), "CertificateRequired");
     let other = Cluster::builder().start().unwrap();
-    assert_fails(Tls::to(&cluster, Some(&other.client_certificate("../alice, jr").unwrap())).topics(), "alert");
+    assert_fails(
+        Tls::to(&cluster, Some(&other.client_certificate("../alice, jr").unwrap())).topics(),
+        "alert",
+    );
 }
 
 #[test]
 fn where_a_certificate_is_only_requested_a_client_without_one_is_anonymous() {
-    let cluster = Cluster::builder().tls().config("ssl.client.auth", "requested").enforce_acls().start().unwrap();
+    let cluster =
+        Cluster::builder().tls().config("ssl.client.auth", "requested").enforce_acls().start().unwrap();
     topic_only_for(&cluster, "open", "ANONYMOUS");
     assert_eq!(Tls::to(&cluster, None).topics().unwrap(), ["open"]);
 }
@@ -115,7 +130,8 @@ fn sasl_runs_inside_tls_and_the_authority_outlasts_the_cluster() {
 
 #[test]
 fn a_brokers_own_certificate_is_read_however_it_was_saved_and_a_bad_one_is_named() {
-    let (folder, own) = (tempfile::tempdir().unwrap(), rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap());
+    let (folder, own) =
+        (tempfile::tempdir().unwrap(), rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap());
     let (key, certificate) = (own.signing_key.serialize_pem(), own.cert.pem());
     let save = |name: &str, text: &str| {
         std::fs::write(folder.path().join(name), text).unwrap();
@@ -125,7 +141,8 @@ fn a_brokers_own_certificate_is_read_however_it_was_saved_and_a_bad_one_is_named
         let builder = Cluster::builder().tls().config("ssl.keystore.type", "PEM");
         settings.iter().fold(builder, |builder, &(name, value)| builder.config(name, value)).start()
     };
-    let (trusted, from_windows) = (save("ca.pem", &certificate), format!("\u{feff}{key}{certificate}").replace('\n', "\r\n"));
+    let (trusted, from_windows) =
+        (save("ca.pem", &certificate), format!("\u{feff}{key}{certificate}").replace('\n', "\r\n"));
     let (inline_key, inline_chain) = (key.replace('\n', " "), certificate.replace('\n', " "));
     for settings in [
         &[("ssl.keystore.location", &*save("broker.pem", &from_windows))][..],
@@ -140,5 +157,8 @@ fn a_brokers_own_certificate_is_read_however_it_was_saved_and_a_bad_one_is_named
     let mismatched = rcgen::KeyPair::generate().unwrap().serialize_pem() + &certificate;
     assert_fails(start(&[("ssl.keystore.location", &save("mixed.pem", &mismatched))]), "cannot be used");
     assert_fails(start(&[("ssl.keystore.location", "no-such.pem")]), "no-such.pem");
-    assert_fails(Cluster::builder().tls().config("listeners", "PLAINTEXT://:0").start(), "has no SSL or SASL_SSL listener");
+    assert_fails(
+        Cluster::builder().tls().config("listeners", "PLAINTEXT://:0").start(),
+        "has no SSL or SASL_SSL listener",
+    );
 }

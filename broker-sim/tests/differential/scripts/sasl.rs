@@ -4,7 +4,9 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use kafka_protocol::messages::{ApiVersionsRequest, MetadataRequest, SaslAuthenticateRequest, SaslHandshakeRequest};
+use kafka_protocol::messages::{
+    ApiVersionsRequest, MetadataRequest, SaslAuthenticateRequest, SaslHandshakeRequest,
+};
 use wire::{Connection, text};
 
 use crate::run::Run;
@@ -34,7 +36,14 @@ pub fn sasl_handshake(run: &mut Run) {
     probe(run, "no handshake", &mut connect(run));
     for mechanism in ["PLAIN", "SCRAM-SHA-512", "GSSAPI", "plain", ""] {
         let (step, mut connection) = (format!("mechanism {mechanism:?}"), connect(run));
-        connection.call(3, &ApiVersionsRequest::default().with_client_software_name(text("a")).with_client_software_version(text("1"))).unwrap();
+        connection
+            .call(
+                3,
+                &ApiVersionsRequest::default()
+                    .with_client_software_name(text("a"))
+                    .with_client_software_version(text("1")),
+            )
+            .unwrap();
         let mut reply = connection.call(run.version, &handshake(mechanism)).expect("a handshake is answered");
         reply.mechanisms.sort();
         run.note(&step, &reply);
@@ -56,12 +65,14 @@ pub fn sasl_authenticate(run: &mut Run) {
 
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs();
     let bearer = |acting_as: &str, claims: String| {
-        let token = [r#"{"alg":"none"}"#, &claims].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part) + ".").concat();
+        let token =
+            [r#"{"alg":"none"}"#, &claims].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part) + ".").concat();
         format!("n,{acting_as},\x01auth=Bearer {token}\x01\x01")
     };
     let until = |expiry: u64| format!(r#"{{"sub":"alice","exp":{expiry}}}"#);
     let (current, expired) = (bearer("", until(now + 3600)), bearer("", until(now - 1)));
-    let (as_another, nameless) = (bearer("a=bob", until(now + 3600)), bearer("", format!(r#"{{"exp":{}}}"#, now + 3600)));
+    let (as_another, nameless) =
+        (bearer("a=bob", until(now + 3600)), bearer("", format!(r#"{{"exp":{}}}"#, now + 3600)));
     let exchanges: [(&str, &str, &[&str]); 14] = [
         ("the right password", "PLAIN", &[ALICE]),
         ("and again", "PLAIN", &[ALICE, ALICE]),
