@@ -22,7 +22,7 @@ pub(crate) use definition::Kind;
 pub(crate) use given::{Given, Resolved};
 pub(crate) use listeners::{Endpoint, Listener};
 pub(crate) use overrides::check_overrides;
-pub(crate) use security::{STANDARD_AUTHORIZER, SecurityProtocol};
+pub(crate) use security::STANDARD_AUTHORIZER;
 pub(crate) use settings::{Settings, Source, View};
 pub(crate) use table::Level;
 
