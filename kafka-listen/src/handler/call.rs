@@ -93,7 +93,7 @@ impl Call {
     /// Makes a handler's argument.
     #[inline]
     pub async fn argument<A: FromCall>(&self) -> Result<A, Failure> {
-        A::from_call(self).await.map_err(Failure::before_the_handler)
+        A::from_call(self).await.map_err(Failure::with_nothing_done)
     }
 
     /// The app's state of type `T`.

@@ -121,7 +121,7 @@ impl Failure {
     }
 
     #[cold]
-    pub(super) fn before_the_handler(mut self) -> Self {
+    pub(crate) fn with_nothing_done(mut self) -> Self {
         self.0.handler_ran = false;
         self
     }
@@ -141,8 +141,9 @@ impl Failure {
         self.0.index
     }
 
-    /// `false` if an argument could not be made, so that no record was handled, whatever the index.
-    pub fn handler_ran(&self) -> bool {
+    /// Whether the records before [`index`](Self::index) are done. They are not if an argument could not be made,
+    /// or if their output was to be returned.
+    pub(crate) fn handler_ran(&self) -> bool {
         self.0.handler_ran
     }
 

@@ -145,5 +145,5 @@ fn reply_partition(header: &[u8]) -> Result<i32, String> {
 }
 
 fn refusal(reason: String) -> Failure {
-    Failure::new(Permanent::new(format!("cannot answer the record: {reason}"))).before_the_handler()
+    Failure::new(Permanent::new(format!("cannot answer the record: {reason}"))).with_nothing_done()
 }

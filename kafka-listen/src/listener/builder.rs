@@ -216,7 +216,8 @@ impl ListenerBuilder<Publishing> {
             let running = handler(call.clone());
             async move {
                 let outbox = Outbox::open(&call, is_batch)?;
-                running.await?.publish(&outbox)
+                // A handler that fails returns no output, so the records before one that it names are not done.
+                running.await?.publish(&outbox).map_err(Failure::with_nothing_done)
             }
         })
     }

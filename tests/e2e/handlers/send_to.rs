@@ -108,6 +108,20 @@ async fn an_output_that_cannot_be_sent_fails_the_input_even_if_that_was_acknowle
     }
 }
 
+#[tokio::test]
+async fn the_records_before_a_named_failure_still_get_their_output() {
+    #[kafka_listener(topic = "${topic}", send_to = "${topic}-out", attempts = 1)]
+    async fn parse(batch: Batch<String>) -> Result<Vec<Text<u8>>, FailedAt> {
+        batch.values().enumerate().map(|(index, value)| value.parse().map(Text).failed_at(index)).collect()
+    }
+
+    let stage = Stage::with(["1", "2", "x", "4"]);
+    let out = stage.output_topic(1);
+    stage.run(listener!(parse)).await;
+    assert_eq!(stage.pairs(&out), ["-=1", "-=2", "-=4"]);
+    assert_eq!(stage.dead_values(), ["x"]);
+}
+
 #[kafka_listener(topic = "${topic}", send_to)]
 async fn shout(question: String, State(notes): State<Notes>) -> String {
     notes.push(&question);
