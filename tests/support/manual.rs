@@ -10,6 +10,7 @@ macro_rules! pages {
 pages! {
     readme: "README.md",
     broker_sim_faults: "docs/broker-sim-faults.md",
+    broker_sim_security: "docs/broker-sim-security.md",
     broker_sim_storage: "docs/broker-sim-storage.md",
     broker_sim: "docs/broker-sim.md",
     configuration: "docs/configuration.md",
