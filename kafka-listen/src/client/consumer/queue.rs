@@ -137,6 +137,14 @@ impl PartitionQueue {
         fetched
     }
 
+    /// Frees the records of a paused partition. librdkafka means to, but its purge stops at the marker that the
+    /// pause has put at the front of the queue, and so they stay until someone reads past them.
+    pub(crate) fn discard(&mut self) {
+        while self.may_have_records() {
+            self.drain(1, 1);
+        }
+    }
+
     /// Copies as many of `messages` as make one chunk. It measures first, so that the chunk has no slack.
     fn copy_chunk(&self, messages: &[Message]) -> Chunk {
         let mut headers = Vec::with_capacity(messages.len());
