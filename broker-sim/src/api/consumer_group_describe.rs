@@ -4,8 +4,9 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::consumer_group_describe_response::DescribedGroup;
 use kafka_protocol::messages::{ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, GroupId};
 
-use super::group_support::{GROUP_OPERATIONS, named};
+use super::group_support::named;
 use super::{Call, Handler};
+use crate::acl::{Operation, Resource};
 use crate::error::Refusal;
 
 impl Handler for ConsumerGroupDescribeRequest {
@@ -14,7 +15,7 @@ impl Handler for ConsumerGroupDescribeRequest {
         for group_id in self.group_ids {
             let group = match describe(call, &group_id).await {
                 Ok(group) if self.include_authorized_operations => {
-                    group.with_authorized_operations(GROUP_OPERATIONS)
+                    group.with_authorized_operations(call.operations(Resource::Group(&group_id)))
                 }
                 Ok(group) => group,
                 Err(refusal) => refused(refusal),
@@ -32,11 +33,21 @@ impl Handler for ConsumerGroupDescribeRequest {
 }
 
 async fn describe(call: &Call, group_id: &GroupId) -> Result<DescribedGroup, Refusal> {
+    call.require(Operation::Describe, Resource::Group(group_id))?;
     let (broker, wanted) = (&call.broker, named(group_id)?);
-    broker
+    let group = broker
         .groups
         .read(broker, group_id, move |groups, step| groups.describe_consumer(step.catalog, &wanted))
-        .await?
+        .await??;
+    let assignments = group.members.iter().flat_map(|member| [&member.assignment, &member.target_assignment]);
+    let mut topics = assignments.flat_map(|assignment| &assignment.topic_partitions);
+    if topics.any(|topic| !call.may(Operation::Describe, Resource::Topic(&topic.topic_name))) {
+        return Err(Refusal::new(
+            ResponseError::TopicAuthorizationFailed,
+            "The group reads a topic that you may not describe.",
+        ));
+    }
+    Ok(group)
 }
 
 fn refused(refusal: Refusal) -> DescribedGroup {

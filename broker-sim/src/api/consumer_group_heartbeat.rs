@@ -2,11 +2,14 @@
 //!
 //! From version 1 the member makes up its own id, and may subscribe by regex.
 
+use std::collections::BTreeSet;
+
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
 
 use super::group_support::client;
 use super::{Call, Handler};
+use crate::acl::{Operation, Resource};
 use crate::error::Refusal;
 
 impl Handler for ConsumerGroupHeartbeatRequest {
@@ -23,13 +26,25 @@ async fn heartbeat(
     request: ConsumerGroupHeartbeatRequest,
     call: &Call,
 ) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
+    call.require(Operation::Read, Resource::Group(&request.group_id))?;
+    for topic in request.subscribed_topic_names.iter().flatten() {
+        call.require(Operation::Describe, Resource::Topic(topic))?;
+    }
     if let Some(flaw) = flaw(&request, call.version) {
         return Err(Refusal::new(ResponseError::InvalidRequest, flaw));
     }
     let (broker, group_id, client) = (&call.broker, request.group_id.clone(), client(call));
+    let mut hidden = BTreeSet::new();
+    if broker.authorizer.is_some() {
+        let metadata = broker.metadata();
+        let names = metadata.topics().map(|topic| &topic.name);
+        hidden.extend(names.filter(|name| !call.may(Operation::Describe, Resource::Topic(name))).cloned());
+    }
     broker
         .groups
-        .write(broker, &group_id, move |groups, step| groups.consumer_heartbeat(step, &request, &client))
+        .write(broker, &group_id, move |groups, step| {
+            groups.consumer_heartbeat(step, &request, &client, &hidden)
+        })
         .await?
 }
 

@@ -8,6 +8,7 @@ use kafka_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse, GroupI
 
 use super::group_support::code;
 use super::{Call, Handler};
+use crate::acl::{Operation, Resource};
 
 impl Handler for DeleteGroupsRequest {
     async fn handle(self, call: &Call) -> DeleteGroupsResponse {
@@ -16,9 +17,14 @@ impl Handler for DeleteGroupsRequest {
         for group_id in &self.groups_names {
             if seen.insert(group_id.as_str()) {
                 let doomed = group_id.clone();
-                let deleted =
-                    broker.groups.write(broker, group_id, move |groups, step| groups.delete(step, &doomed));
-                results.push(result(group_id, deleted.await.flatten()));
+                let deleted = async {
+                    call.require(Operation::Delete, Resource::Group(group_id))?;
+                    broker
+                        .groups
+                        .write(broker, group_id, move |groups, step| groups.delete(step, &doomed))
+                        .await?
+                };
+                results.push(result(group_id, deleted.await));
             }
         }
         DeleteGroupsResponse::default().with_results(results)

@@ -4,8 +4,8 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_groups_response::DescribedGroup;
 use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 
-use super::group_support::GROUP_OPERATIONS;
 use super::{Call, Handler};
+use crate::acl::{Operation, Resource};
 
 impl Handler for DescribeGroupsRequest {
     async fn handle(self, call: &Call) -> DescribeGroupsResponse {
@@ -14,11 +14,11 @@ impl Handler for DescribeGroupsRequest {
         for group_id in self.groups {
             let wanted = group_id.clone();
             let dead = DescribedGroup::default().with_group_state("Dead".into());
-            let mut group = match broker
-                .groups
-                .read(broker, &group_id, move |groups, _| groups.describe_classic(&wanted))
-                .await
-            {
+            let described = async {
+                call.require(Operation::Describe, Resource::Group(&group_id))?;
+                broker.groups.read(broker, &group_id, move |groups, _| groups.describe_classic(&wanted)).await
+            };
+            let mut group = match described.await {
                 Ok(Ok(group)) => group,
                 Ok(Err(_)) if call.version < 6 => dead,
                 Ok(Err(missing)) => dead
@@ -27,7 +27,7 @@ impl Handler for DescribeGroupsRequest {
                 Err(error) => DescribedGroup::default().with_error_code(error.code()),
             };
             if self.include_authorized_operations && group.error_code == 0 {
-                group.authorized_operations = GROUP_OPERATIONS;
+                group.authorized_operations = call.operations(Resource::Group(&group_id));
             }
             response.groups.push(group.with_group_id(group_id));
         }

@@ -1,6 +1,7 @@
-//! FindCoordinator: which broker leads a group's partition of `__consumer_offsets`.
+//! FindCoordinator: which broker leads a group's partition of `__consumer_offsets`, or a transactional id's
+//! partition of `__transaction_state`.
 //!
-//! The first request creates that topic. Version 4 takes many keys. Only groups have coordinators.
+//! The first request creates that topic. Version 4 takes many keys.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
@@ -8,42 +9,48 @@ use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::{Call, Handler, text};
-use crate::controller::OFFSETS_TOPIC;
+use crate::acl::{Operation, Resource};
+use crate::controller::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic};
 use crate::error::Refusal;
 use crate::shard::partition_for;
 
 const GROUP_KEY: i8 = 0;
+const TRANSACTION_KEY: i8 = 1;
 
 impl Handler for FindCoordinatorRequest {
     async fn handle(self, call: &Call) -> FindCoordinatorResponse {
-        let ready = match self.key_type {
-            GROUP_KEY => call
-                .broker
-                .ensure_internal_topic(OFFSETS_TOPIC)
-                .map_err(|refusal| Refusal { error: ResponseError::CoordinatorNotAvailable, ..refusal }),
-            _ => Err(Refusal::new(
-                ResponseError::InvalidRequest,
-                "broker-sim coordinates consumer groups only.",
-            )),
-        };
-        let metadata = call.broker.metadata();
-        let find = |key: &str| {
-            let partitions = &metadata.topic(OFFSETS_TOPIC)?.partitions;
-            let leader = partitions[partition_for(key, partitions.len() as i32) as usize].leader?;
-            let endpoint =
-                metadata.brokers.get(&leader).filter(|broker| broker.alive)?.endpoint(&call.listener)?;
-            let coordinator = Coordinator::default().with_node_id(leader.into());
-            Some(coordinator.with_host(text(&endpoint.host)).with_port(endpoint.port.into()))
-        };
-        respond(&self, call.version, |key| {
-            ready.clone()?;
-            find(key).ok_or(ResponseError::CoordinatorNotAvailable.into())
-        })
+        respond(&self, call.version, |key| find(call, self.key_type, key))
     }
 
     fn refuse(&self, version: i16, error: ResponseError) -> FindCoordinatorResponse {
         respond(self, version, |_| Err(error.into()))
     }
+}
+
+fn find(call: &Call, key_type: i8, key: &str) -> Result<Coordinator, Refusal> {
+    let (topic, resource) = match key_type {
+        GROUP_KEY => (OFFSETS_TOPIC, Resource::Group(key)),
+        TRANSACTION_KEY => (TRANSACTIONS_TOPIC, Resource::TransactionalId(key)),
+        _ => {
+            return Err(Refusal::new(
+                ResponseError::InvalidRequest,
+                "Only groups and transactions have coordinators.",
+            ));
+        }
+    };
+    call.require(Operation::Describe, resource)
+        .map_err(|error| Refusal::new(error, "You may not describe this key."))?;
+    let unavailable = |refusal| Refusal { error: ResponseError::CoordinatorNotAvailable, ..refusal };
+    call.broker.ensure_internal_topic(topic).map_err(unavailable)?;
+    let metadata = call.broker.metadata();
+    let coordinator = metadata.topic(topic).and_then(|Topic { partitions, .. }| {
+        let leader = partitions[partition_for(key, partitions.len() as i32) as usize].leader?;
+        let endpoint =
+            metadata.brokers.get(&leader).filter(|broker| broker.alive)?.endpoint(&call.listener)?;
+        let coordinator = Coordinator::default().with_node_id(leader.into());
+        Some(coordinator.with_host(text(&endpoint.host)).with_port(endpoint.port.into()))
+    });
+    Ok(coordinator.ok_or(ResponseError::CoordinatorNotAvailable)?)
 }
 
 fn respond(

@@ -3,7 +3,7 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{HeartbeatRequest, HeartbeatResponse};
 
-use super::group_support::{code, named};
+use super::group_support::{as_member, code};
 use super::{Call, Handler};
 
 impl Handler for HeartbeatRequest {
@@ -17,6 +17,6 @@ impl Handler for HeartbeatRequest {
 }
 
 async fn heartbeat(request: HeartbeatRequest, call: &Call) -> Result<(), ResponseError> {
-    let (broker, group_id) = (&call.broker, named(&request.group_id)?);
+    let (broker, group_id) = (&call.broker, as_member(call, &request.group_id)?);
     broker.groups.write(broker, &group_id, move |groups, step| groups.heartbeat(step, &request)).await?
 }

@@ -3,15 +3,16 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 
-use super::group_support::{client, named};
+use super::group_support::{as_member, client};
 use super::{Call, Handler};
 use crate::group::{Join, Reply};
 
 impl Handler for JoinGroupRequest {
     async fn handle(mut self, call: &Call) -> JoinGroupResponse {
         let (broker, version, client) = (&call.broker, call.version, client(call));
-        let group_id = match named(&self.group_id) {
+        let group_id = match as_member(call, &self.group_id) {
             Ok(group_id) => group_id,
+            Err(error @ ResponseError::GroupAuthorizationFailed) => return refusal(version, error),
             Err(error) => return refusal(version, error).with_member_id(self.member_id),
         };
         if version == 0 {

@@ -5,7 +5,7 @@ use kafka_protocol::messages::leave_group_request::MemberIdentity;
 use kafka_protocol::messages::leave_group_response::MemberResponse;
 use kafka_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
 
-use super::group_support::{code, named};
+use super::group_support::{as_member, code};
 use super::{Call, Handler};
 use crate::group::Identity;
 
@@ -20,7 +20,7 @@ impl Handler for LeaveGroupRequest {
 }
 
 async fn leave(request: &LeaveGroupRequest, call: &Call) -> Result<LeaveGroupResponse, ResponseError> {
-    let (broker, group_id) = (&call.broker, named(&request.group_id)?);
+    let (broker, group_id) = (&call.broker, as_member(call, &request.group_id)?);
     let members = match call.version {
         ..3 => vec![MemberIdentity::default().with_member_id(request.member_id.clone())],
         _ => request.members.clone(),

@@ -5,6 +5,7 @@ use kafka_protocol::messages::{ListGroupsRequest, ListGroupsResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::{Call, Handler};
+use crate::acl::{Operation, Resource};
 use crate::group::GroupCoordinator;
 
 impl Handler for ListGroupsRequest {
@@ -16,8 +17,11 @@ impl Handler for ListGroupsRequest {
         let passes = |filter: &[StrBytes], value: &str| {
             filter.is_empty() || filter.iter().any(|wanted| wanted.trim().eq_ignore_ascii_case(value))
         };
+        let sees_all = call.may(Operation::Describe, Resource::Cluster);
         let groups = listed.filter(|group| {
-            passes(&self.states_filter, &group.group_state) && passes(&self.types_filter, &group.group_type)
+            (sees_all || call.may(Operation::Describe, Resource::Group(&group.group_id)))
+                && passes(&self.states_filter, &group.group_state)
+                && passes(&self.types_filter, &group.group_type)
         });
         ListGroupsResponse::default().with_groups(groups.collect())
     }

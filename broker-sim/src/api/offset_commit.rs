@@ -9,55 +9,65 @@ use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 
 use super::group_support::code;
 use super::{Call, Handler, text};
+use crate::acl::{Operation, Resource};
+
+/// The coordinator's answer for each partition that it was given, or for all of them.
+pub(super) type Verdicts = Result<Vec<Result<(), ResponseError>>, ResponseError>;
 
 impl Handler for OffsetCommitRequest {
     async fn handle(self, call: &Call) -> OffsetCommitResponse {
-        let (broker, version, metadata) = (&call.broker, call.version, call.broker.metadata());
-        let find = |topic: &OffsetCommitRequestTopic, index: i32| {
-            let found = match version {
-                ..10 => metadata.topic(&topic.name).ok_or(ResponseError::UnknownTopicOrPartition)?,
-                _ => metadata.topic_by_id(topic.topic_id).ok_or(ResponseError::UnknownTopicId)?,
-            };
-            metadata
-                .partition(&found.name, index)
-                .map(|_| found)
-                .ok_or(ResponseError::UnknownTopicOrPartition)
+        let (broker, version, group_id) = (&call.broker, call.version, &self.group_id);
+        let commit = |known| async move {
+            broker
+                .groups
+                .write(broker, group_id, move |groups, step| groups.commit(step, &known, version))
+                .await?
         };
-
-        // The coordinator sees only the partitions that exist.
-        let mut known = self.clone();
-        known.topics.retain_mut(|topic| {
-            let mut partitions = std::mem::take(&mut topic.partitions);
-            partitions.retain(|partition| find(topic, partition.partition_index).is_ok());
-            let Some(Ok(found)) = partitions.first().map(|first| find(topic, first.partition_index)) else {
-                return false;
-            };
-            (topic.name, topic.partitions) = (text(&found.name), partitions);
-            true
-        });
-        let verdicts = match known.topics.is_empty() {
-            true => Ok(Vec::new()),
-            false => {
-                let commit = broker
-                    .groups
-                    .write(broker, &self.group_id, move |groups, step| groups.commit(step, &known, version));
-                commit.await.flatten()
-            }
-        };
-        let mut verdicts = verdicts.map(Vec::into_iter);
-        respond(&self, |topic, index| {
-            find(topic, index)?;
-            verdicts
-                .as_mut()
-                .map_err(|error| *error)?
-                .next()
-                .unwrap_or(Err(ResponseError::UnknownServerError))
-        })
+        commit_known_partitions(&self, call, version >= 10, commit).await
     }
 
     fn refuse(&self, _version: i16, error: ResponseError) -> OffsetCommitResponse {
         respond(self, |_, _| Err(error))
     }
+}
+
+/// Gives `commit` the part of the request whose partitions exist and may be read, with its topics named.
+pub(super) async fn commit_known_partitions<F: Future<Output = Verdicts>>(
+    request: &OffsetCommitRequest,
+    call: &Call,
+    has_topic_ids: bool,
+    commit: impl FnOnce(OffsetCommitRequest) -> F,
+) -> OffsetCommitResponse {
+    if let Err(error) = call.require(Operation::Read, Resource::Group(&request.group_id)) {
+        return respond(request, |_, _| Err(error));
+    }
+    let metadata = call.broker.metadata();
+    let find = |topic: &OffsetCommitRequestTopic, index: i32| {
+        let name: &str = match has_topic_ids {
+            true => &metadata.topic_by_id(topic.topic_id).ok_or(ResponseError::UnknownTopicId)?.name,
+            false => &topic.name,
+        };
+        call.require(Operation::Read, Resource::Topic(name))?;
+        let found = metadata.topic(name).ok_or(ResponseError::UnknownTopicOrPartition)?;
+        found.partition(index).map(|_| found).ok_or(ResponseError::UnknownTopicOrPartition)
+    };
+
+    let mut known = request.clone();
+    known.topics.retain_mut(|topic| {
+        let mut partitions = std::mem::take(&mut topic.partitions);
+        partitions.retain(|partition| find(topic, partition.partition_index).is_ok());
+        let Some(Ok(found)) = partitions.first().map(|first| find(topic, first.partition_index)) else {
+            return false;
+        };
+        (topic.name, topic.partitions) = (text(&found.name), partitions);
+        true
+    });
+    let verdicts = if known.topics.is_empty() { Ok(Vec::new()) } else { commit(known).await };
+    let mut verdicts = verdicts.map(Vec::into_iter);
+    respond(request, |topic, index| {
+        find(topic, index)?;
+        verdicts.as_mut().map_err(|error| *error)?.next().unwrap_or(Err(ResponseError::UnknownServerError))
+    })
 }
 
 fn respond(

@@ -12,6 +12,7 @@ use kafka_protocol::messages::offset_fetch_response::{
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 
 use super::{Call, Handler, text};
+use crate::acl::{Operation, Resource};
 
 type Fetched = Result<Vec<OffsetFetchResponseTopics>, ResponseError>;
 
@@ -51,16 +52,18 @@ fn groups(request: &OffsetFetchRequest, version: i16) -> Vec<OffsetFetchRequestG
 
 async fn fetch(call: &Call, mut group: OffsetFetchRequestGroup, stable: bool) -> Fetched {
     let (broker, group_id) = (&call.broker, group.group_id.clone());
-    let mut unknown = Vec::new();
-    if let Some(topics) = group.topics.as_mut().filter(|_| call.version >= 10) {
-        let metadata = broker.metadata();
+    call.require(Operation::Describe, Resource::Group(&group_id))?;
+    let (metadata, mut refused) = (broker.metadata(), Vec::new());
+    let admit = |topic: &mut OffsetFetchRequestTopics| {
+        if call.version >= 10 {
+            topic.name =
+                text(&metadata.topic_by_id(topic.topic_id).ok_or(ResponseError::UnknownTopicId)?.name);
+        }
+        call.require(Operation::Describe, Resource::Topic(&topic.name))
+    };
+    if let Some(topics) = &mut group.topics {
         topics.retain_mut(|topic| {
-            let found = metadata.topic_by_id(topic.topic_id);
-            match found {
-                Some(found) => topic.name = text(&found.name),
-                None => unknown.push(failed(topic, ResponseError::UnknownTopicId)),
-            }
-            found.is_some()
+            admit(topic).inspect_err(|error| refused.push(failed(topic, *error))).is_ok()
         });
     }
     let mut topics = if stable {
@@ -75,7 +78,9 @@ async fn fetch(call: &Call, mut group: OffsetFetchRequestGroup, stable: bool) ->
             .read(broker, &group_id, move |groups, step| groups.fetch_offsets(step.catalog, &group, false));
         fetch.await.map_err(|_| ResponseError::NotCoordinator)??
     };
-    topics.append(&mut unknown);
+    // Asked for all of its offsets, the group gives those of every topic.
+    topics.retain(|topic| call.may(Operation::Describe, Resource::Topic(&topic.name)));
+    topics.append(&mut refused);
     Ok(topics)
 }
 

@@ -3,7 +3,7 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 
-use super::group_support::named;
+use super::group_support::as_member;
 use super::{Call, Handler};
 use crate::group::Reply;
 
@@ -21,7 +21,7 @@ async fn sync(request: SyncGroupRequest, call: &Call) -> Result<SyncGroupRespons
     if call.version >= 5 && (request.protocol_type.is_none() || request.protocol_name.is_none()) {
         return Err(ResponseError::InconsistentGroupProtocol);
     }
-    let (broker, group_id) = (&call.broker, named(&request.group_id)?);
+    let (broker, group_id) = (&call.broker, as_member(call, &request.group_id)?);
     match broker
         .groups
         .park(broker, &group_id, move |groups, step, ticket| groups.sync(step, &request, ticket))

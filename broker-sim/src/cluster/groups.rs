@@ -85,14 +85,8 @@ impl Cluster {
     ///
     /// Fails with [`Error::NoCoordinator`] while a partition of `__consumer_offsets` cannot be read.
     pub fn groups(&self) -> Result<Vec<GroupInfo>> {
-        let metadata = self.metadata();
-        let mut coordinators = std::collections::BTreeMap::new();
-        for index in 0..metadata.topic(OFFSETS_TOPIC).map_or(0, |topic| topic.partitions.len() as i32) {
-            let broker = self.offsets_leader(index)?;
-            coordinators.insert(broker.id, broker);
-        }
         let mut groups = Vec::new();
-        for broker in coordinators.into_values() {
+        for broker in self.coordinators(OFFSETS_TOPIC)? {
             let listed =
                 self.block_on(async move { broker.groups.read_all(&broker, GroupCoordinator::list).await });
             for listed in listed.map_err(no_coordinator)?.into_iter().flatten() {
@@ -173,14 +167,24 @@ impl Cluster {
     /// `None` until some client has needed a coordinator.
     fn coordinator(&self, group_id: &str) -> Result<Option<Arc<Broker>>> {
         let partitions = self.metadata().topic(OFFSETS_TOPIC).map(|topic| topic.partitions.len() as i32);
-        partitions.map(|count| self.offsets_leader(partition_for(group_id, count))).transpose()
+        partitions.map(|count| self.coordinator_of(OFFSETS_TOPIC, partition_for(group_id, count))).transpose()
     }
 
-    fn offsets_leader(&self, index: i32) -> Result<Arc<Broker>> {
-        self.leader(OFFSETS_TOPIC, index).map_err(|error| Error::NoCoordinator(error.to_string()))
+    /// The brokers that lead the partitions of an internal topic.
+    pub(super) fn coordinators(&self, topic: &str) -> Result<Vec<Arc<Broker>>> {
+        let count = self.metadata().topic(topic).map_or(0, |topic| topic.partitions.len() as i32);
+        let mut brokers =
+            (0..count).map(|index| self.coordinator_of(topic, index)).collect::<Result<Vec<_>>>()?;
+        brokers.sort_by_key(|broker| broker.id);
+        brokers.dedup_by_key(|broker| broker.id);
+        Ok(brokers)
+    }
+
+    fn coordinator_of(&self, topic: &str, index: i32) -> Result<Arc<Broker>> {
+        self.leader(topic, index).map_err(|error| Error::NoCoordinator(error.to_string()))
     }
 }
 
-fn no_coordinator(error: ResponseError) -> Error {
+pub(super) fn no_coordinator(error: ResponseError) -> Error {
     Error::NoCoordinator(error.to_string())
 }

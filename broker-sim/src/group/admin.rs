@@ -167,7 +167,7 @@ impl GroupCoordinator {
         self.update(step, group_id, |cx, slot, offsets| {
             slot.as_ref().ok_or(ResponseError::GroupIdNotFound)?;
             let group = slot.take_if(|group| group.is_empty()).ok_or(ResponseError::NonEmptyGroup)?;
-            offsets.delete_where(cx, |_, _| true);
+            offsets.delete_all(cx);
             group.erase(cx);
             Ok(())
         })

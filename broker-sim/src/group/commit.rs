@@ -1,5 +1,7 @@
 //! Committing, fetching, deleting and expiring offsets.
 
+use std::collections::BTreeSet;
+
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::OffsetCommitRequest;
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
@@ -10,8 +12,9 @@ use kafka_protocol::messages::offset_fetch_response::{
 use super::classic::ClassicGroup;
 use super::context::{Context, text};
 use super::offsets::{Committed, Offsets};
-use super::{Group, GroupCoordinator, Identity, Step};
-use crate::shard::Catalog;
+use super::{Group, GroupCoordinator, Identity, MarkerGuard, Step};
+use crate::batch::Marker;
+use crate::shard::{Catalog, Producer};
 
 type Verdict = Result<(), ResponseError>;
 
@@ -42,34 +45,59 @@ impl GroupCoordinator {
                 None if version >= 9 => return Err(ResponseError::GroupIdNotFound),
                 None => return Err(ResponseError::IllegalGeneration),
             }
-            let retention = Some(request.retention_time_ms).filter(|retention| *retention != -1);
-            let mut verdicts = Vec::new();
-            for topic in &request.topics {
-                let shape = cx.catalog.shape(&topic.name);
-                verdicts.extend(topic.partitions.iter().map(|partition| {
-                    let shape = shape.ok_or(ResponseError::UnknownTopicOrPartition)?;
-                    let metadata = partition.committed_metadata.as_deref().unwrap_or_default();
-                    // Kafka measures it as a Java string.
-                    if metadata.encode_utf16().count() > cx.config.offset_metadata_max_bytes {
-                        return Err(ResponseError::OffsetMetadataTooLarge);
-                    }
-                    let committed = Committed {
-                        offset: partition.committed_offset,
-                        leader_epoch: partition.committed_leader_epoch.max(-1),
-                        metadata: metadata.to_owned(),
-                        committed_at: cx.now,
-                        expires_at: retention.map(|retention| cx.now.saturating_add(retention)),
-                        topic_id: shape.id,
-                    };
-                    offsets.store(cx, &topic.name, partition.partition_index, Some(committed));
-                    Ok(())
-                }));
-            }
-            Ok(verdicts)
+            Ok(store_each(cx, request, |cx, topic, index, committed| {
+                offsets.store(cx, topic, index, Some(committed))
+            }))
         })
     }
 
-    /// Topics must be named. A `stable` fetch sees every commit, so its reply must wait for their replication.
+    /// To be taken before the transaction's coordinator is asked about it.
+    pub fn guard(&self, producer: Producer) -> MarkerGuard {
+        self.offsets.pending.guard(producer.id)
+    }
+
+    /// As [`GroupCoordinator::commit`], but the offsets are pending until the producer's next marker.
+    pub fn commit_in_transaction(
+        &mut self,
+        step: &mut Step<'_>,
+        request: &OffsetCommitRequest,
+        producer: Producer,
+        guard: MarkerGuard,
+    ) -> Result<Vec<Verdict>, ResponseError> {
+        if guard != self.guard(producer) {
+            // The next attempt is verified afresh.
+            return Err(ResponseError::CoordinatorNotAvailable);
+        }
+        let who = Identity::new(&request.member_id, &request.group_instance_id);
+        let generation = request.generation_id_or_member_epoch;
+        // Old producers do not know the member for which they commit.
+        let is_anonymous = generation < 0 && who.member_id.is_empty() && who.instance_id.is_none();
+        step.effects.transaction = Some(producer);
+        self.update(step, &request.group_id, |cx, slot, offsets| {
+            match slot {
+                None if generation < 0 => *slot = Some(Group::Classic(ClassicGroup::default())),
+                None => return Err(ResponseError::IllegalGeneration),
+                Some(group) if is_anonymous || generation < 0 && group.is_empty() => {}
+                Some(Group::Classic(group)) => _ = group.current_member(who, generation)?,
+                Some(Group::Consumer(group)) => match group.admit_commit(cx, request, i16::MAX) {
+                    Err(ResponseError::StaleMemberEpoch) => return Err(ResponseError::IllegalGeneration),
+                    admitted => admitted?,
+                },
+            }
+            Ok(store_each(cx, request, |cx, topic, index, committed| {
+                offsets.store_pending(cx, producer.id, topic, index, committed)
+            }))
+        })
+    }
+
+    /// Writes a transaction's marker, which settles its offsets in every group of this partition.
+    pub fn end_transaction(&mut self, step: &mut Step<'_>, marker: Marker) {
+        step.effects.marker = Some(marker);
+        self.offsets.store_marker(marker);
+    }
+
+    /// Topics must be named. A `stable` fetch sees every commit, so its reply must wait for their replication,
+    /// and it refuses to give an offset that an open transaction may replace.
     pub fn fetch_offsets(
         &self,
         catalog: &dyn Catalog,
@@ -81,10 +109,14 @@ impl GroupCoordinator {
         }
         let mut view = self.offsets.view(&request.group_id, stable);
         view.retain(|(topic, _), committed| committed.topic_exists(topic, catalog));
+        let unstable: BTreeSet<_> = self.offsets.pending.of(&request.group_id).filter(|_| stable).collect();
         let answer = |topic: &str, partitions: &[i32]| {
             let partitions = partitions.iter().map(|index| {
                 let partition = OffsetFetchResponsePartitions::default().with_partition_index(*index);
                 match view.get(&(topic, *index)) {
+                    _ if unstable.contains(&(topic, *index)) => partition
+                        .with_committed_offset(-1)
+                        .with_error_code(ResponseError::UnstableOffsetCommit.code()),
                     Some(committed) => partition
                         .with_committed_offset(committed.offset)
                         .with_committed_leader_epoch(committed.leader_epoch)
@@ -135,6 +167,39 @@ impl GroupCoordinator {
             Ok(partitions.iter().map(verdict).collect())
         })
     }
+}
+
+/// Gives `store` each of the request's offsets that may be stored.
+fn store_each(
+    cx: &mut Context<'_>,
+    request: &OffsetCommitRequest,
+    mut store: impl FnMut(&mut Context<'_>, &str, i32, Committed),
+) -> Vec<Verdict> {
+    let retention = Some(request.retention_time_ms).filter(|retention| *retention != -1);
+    let mut verdicts = Vec::new();
+    for topic in &request.topics {
+        let shape = cx.catalog.shape(&topic.name);
+        verdicts.extend(topic.partitions.iter().map(|partition| {
+            let shape = shape.ok_or(ResponseError::UnknownTopicOrPartition)?;
+            let metadata = partition.committed_metadata.as_deref().unwrap_or_default();
+            // Kafka measures it as a Java string.
+            if metadata.encode_utf16().count() > cx.config.offset_metadata_max_bytes {
+                return Err(ResponseError::OffsetMetadataTooLarge);
+            }
+            let committed = Committed {
+                offset: partition.committed_offset,
+                leader_epoch: partition.committed_leader_epoch.max(-1),
+                metadata: metadata.to_owned(),
+                committed_at: cx.now,
+                expires_at: retention.map(|retention| cx.now.saturating_add(retention)),
+                topic_id: shape.id,
+                position: 0,
+            };
+            store(cx, &topic.name, partition.partition_index, committed);
+            Ok(())
+        }));
+    }
+    verdicts
 }
 
 /// Deletes the offsets that nobody has needed for the retention time, then the group if nothing is left of it.

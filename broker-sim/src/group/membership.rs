@@ -1,5 +1,7 @@
 //! Takes each membership request to the right kind of group, changing the kind where the protocols meet.
 
+use std::collections::BTreeSet;
+
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
     ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, HeartbeatRequest, JoinGroupRequest,
@@ -113,11 +115,13 @@ impl GroupCoordinator {
         })
     }
 
+    /// A regex that is matched during this heartbeat passes over the topics that are `hidden` from the client.
     pub fn consumer_heartbeat(
         &mut self,
         step: &mut Step<'_>,
         request: &ConsumerGroupHeartbeatRequest,
         client: &Client,
+        hidden: &BTreeSet<String>,
     ) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
         self.update(step, &request.group_id, |cx, slot, _| {
             consumer::check_subscription(cx, request)?;
@@ -126,7 +130,7 @@ impl GroupCoordinator {
             }
             let not_found = |message: String| Err(Refusal::new(ResponseError::GroupIdNotFound, message));
             let response = match slot {
-                Some(Group::Consumer(group)) => group.heartbeat(cx, request, client),
+                Some(Group::Consumer(group)) => group.heartbeat(cx, request, client, hidden),
                 Some(Group::Classic(_)) => {
                     not_found(format!("Group {} is not a consumer group.", cx.group_id))
                 }

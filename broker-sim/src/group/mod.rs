@@ -13,6 +13,7 @@ mod embedded;
 mod identity;
 mod membership;
 mod offsets;
+mod pending;
 mod record;
 #[cfg(test)]
 mod tests;
@@ -25,7 +26,9 @@ pub(crate) use config::GroupConfig;
 pub(crate) use context::{Client, Reply};
 pub(crate) use identity::Identity;
 pub(crate) use membership::Join;
+pub(crate) use pending::MarkerGuard;
 
+use crate::batch::Marker;
 use crate::shard::schema::Malformed;
 use crate::shard::{self, Machine, NEVER, StateRecord};
 use classic::ClassicGroup;
@@ -161,11 +164,12 @@ impl GroupCoordinator {
 impl Machine for GroupCoordinator {
     type Reply = Reply;
 
-    fn replay(&mut self, record: StateRecord) -> Result<(), Malformed> {
+    fn replay(&mut self, record: StateRecord, transaction: Option<i64>) -> Result<(), Malformed> {
         let Some((group_id, key)) = Key::decode(&record.key)? else { return Ok(()) };
         match (key, record.value.as_deref()) {
             (Key::Offset { topic, partition }, value) => {
-                self.offsets.set(&group_id, &topic, partition, value.map(Committed::decode).transpose()?);
+                let value = value.map(Committed::decode).transpose()?;
+                self.offsets.replay((group_id, topic.into_owned(), partition), value, transaction);
             }
             (Key::ClassicGroup, Some(value)) => {
                 self.groups.insert(group_id, Group::Classic(ClassicGroup::decode(value)?));
@@ -180,7 +184,12 @@ impl Machine for GroupCoordinator {
         Ok(())
     }
 
-    fn loaded(&mut self, step: &mut Step<'_>) {
+    fn replay_marker(&mut self, marker: Marker) {
+        self.offsets.replay_marker(marker);
+    }
+
+    fn loaded(&mut self, step: &mut Step<'_>, _end_offset: i64) {
+        self.offsets.pending.begin_era(self.rng.u64(..));
         // A group that has only ever stored offsets has no record of its own.
         for group_id in self.offsets.group_ids() {
             self.groups.entry(group_id.to_owned()).or_insert_with(|| Group::Classic(ClassicGroup::default()));
@@ -215,6 +224,7 @@ impl Machine for GroupCoordinator {
         }
         if self.next_expiry_check <= step.now {
             self.next_expiry_check = NEVER;
+            self.offsets.pending.begin_era(self.rng.u64(..));
             self.update_all(step, commit::expire);
         }
     }

@@ -1,11 +1,13 @@
-//! Committed offsets: the latest of each, and the latest that is replicated.
+//! Committed offsets: the latest of each, the latest that is replicated, and those that are pending.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use uuid::Uuid;
 
 use super::context::Context;
+use super::pending::{Pending, Slot};
 use super::record::{Key, Value};
+use crate::batch::Marker;
 use crate::shard::schema::{Malformed, Reader, Writer};
 use crate::shard::{Catalog, NEVER};
 
@@ -20,6 +22,8 @@ pub(crate) struct Committed {
     pub expires_at: Option<i64>,
     /// Nil when the record's version has no room for it.
     pub topic_id: Uuid,
+    /// Its place among the commits that this coordinator has seen, which is their order in the log.
+    pub position: u64,
 }
 
 impl Committed {
@@ -53,6 +57,7 @@ impl Committed {
             committed_at: value.i64()?,
             expires_at: if version == 1 { Some(value.i64()?) } else { None },
             topic_id: value.end()?.map_or(Ok(Uuid::nil()), |mut tag| tag.uuid())?,
+            position: 0,
         })
     }
 }
@@ -70,19 +75,29 @@ struct Replaced {
     end_offset: i64,
 }
 
+/// A change to [`Pending`], which is made once its record is appended.
+enum Staged {
+    Commit(i64, Slot, Committed),
+    Deletion(Slot),
+    Marker(Marker),
+}
+
 #[derive(Default)]
 pub(super) struct Offsets {
     latest: BTreeMap<String, GroupOffsets>,
     unreplicated: VecDeque<Replaced>,
+    pub pending: Pending,
+    staged: Vec<Staged>,
+    last_position: u64,
 }
 
 impl Offsets {
     pub fn group_ids(&self) -> impl Iterator<Item = &str> {
-        self.latest.keys().map(String::as_str)
+        self.latest.keys().chain(self.pending.slots().map(|(group_id, ..)| group_id)).map(String::as_str)
     }
 
     pub fn has_any(&self, group_id: &str) -> bool {
-        self.latest.contains_key(group_id)
+        self.latest.contains_key(group_id) || self.pending.of(group_id).next().is_some()
     }
 
     /// A group's offsets, with or without the changes that a failover could still take back.
@@ -110,15 +125,82 @@ impl Offsets {
             Some(committed) => cx.write(key, committed.encode()),
             None => cx.erase(key),
         }
-        let previous = self.set(cx.group_id, topic, partition, value);
-        let (group_id, topic) = (cx.group_id.to_owned(), topic.to_owned());
+        let value = value.map(|committed| self.positioned(committed));
+        self.replace((cx.group_id.to_owned(), topic.to_owned(), partition), value);
+    }
+
+    /// Commits an offset in the transaction that the step's records belong to.
+    pub fn store_pending(
+        &mut self,
+        cx: &mut Context<'_>,
+        producer_id: i64,
+        topic: &str,
+        partition: i32,
+        value: Committed,
+    ) {
+        cx.write(Key::Offset { topic: topic.into(), partition }, value.encode());
+        let (slot, value) = ((cx.group_id.to_owned(), topic.to_owned(), partition), self.positioned(value));
+        self.staged.push(Staged::Commit(producer_id, slot, value));
+    }
+
+    /// The step's marker ends a transaction.
+    pub fn store_marker(&mut self, marker: Marker) {
+        self.staged.push(Staged::Marker(marker));
+    }
+
+    pub fn replay(&mut self, slot: Slot, value: Option<Committed>, transaction: Option<i64>) {
+        match (value.map(|committed| self.positioned(committed)), transaction) {
+            (Some(committed), Some(producer_id)) => self.pending.insert(producer_id, slot, committed),
+            (value, _) => {
+                if value.is_none() {
+                    self.pending.forget(&slot);
+                }
+                self.set(&slot.0, &slot.1, slot.2, value);
+            }
+        }
+    }
+
+    pub fn replay_marker(&mut self, marker: Marker) {
+        for ((group_id, topic, index), committed) in self.end_transaction(marker) {
+            self.set(&group_id, &topic, index, Some(committed));
+        }
+    }
+
+    /// The offsets that now count. One that was committed while the transaction was open stays the latest.
+    fn end_transaction(&mut self, marker: Marker) -> BTreeMap<Slot, Committed> {
+        let mut offsets = self.pending.end(marker.producer_id);
+        offsets.retain(|slot, pending| {
+            marker.committed && self.get(slot).is_none_or(|latest| latest.position < pending.position)
+        });
+        offsets
+    }
+
+    fn get(&self, (group_id, topic, index): &Slot) -> Option<&Committed> {
+        self.latest.get(group_id)?.get(topic)?.get(index)
+    }
+
+    fn positioned(&mut self, committed: Committed) -> Committed {
+        self.last_position += 1;
+        Committed { position: self.last_position, ..committed }
+    }
+
+    fn replace(&mut self, slot: Slot, value: Option<Committed>) {
+        if value.is_none() {
+            self.staged.push(Staged::Deletion(slot.clone()));
+        }
+        let (group_id, topic, partition) = slot;
+        let previous = self.set(&group_id, &topic, partition, value);
         self.unreplicated.push_back(Replaced { group_id, topic, partition, previous, end_offset: NEVER });
     }
 
+    /// Spares the partitions that have an offset pending.
     pub fn delete_where(&mut self, cx: &mut Context<'_>, doomed: impl Fn(&str, &Committed) -> bool) {
+        let pending: BTreeSet<_> = self.pending.of(cx.group_id).collect();
         let mut keys = Vec::new();
         for (topic, partitions) in self.latest.get(cx.group_id).into_iter().flatten() {
-            let partitions = partitions.iter().filter(|(_, committed)| doomed(topic, committed));
+            let partitions = partitions.iter().filter(|(index, committed)| {
+                doomed(topic, committed) && !pending.contains(&(topic.as_str(), **index))
+            });
             keys.extend(partitions.map(|(index, _)| (topic.clone(), *index)));
         }
         for (topic, partition) in keys {
@@ -126,8 +208,16 @@ impl Offsets {
         }
     }
 
+    pub fn delete_all(&mut self, cx: &mut Context<'_>) {
+        let all = self.view(cx.group_id, true).into_keys().chain(self.pending.of(cx.group_id));
+        for (topic, partition) in all.map(|(topic, index)| (topic.to_owned(), index)).collect::<BTreeSet<_>>()
+        {
+            self.store(cx, &topic, partition, None);
+        }
+    }
+
     /// Changes memory only, and returns what was there.
-    pub fn set(
+    fn set(
         &mut self,
         group_id: &str,
         topic: &str,
@@ -150,6 +240,19 @@ impl Offsets {
     }
 
     pub fn appended(&mut self, end_offset: i64) {
+        for staged in std::mem::take(&mut self.staged) {
+            match staged {
+                Staged::Commit(producer_id, slot, committed) => {
+                    self.pending.insert(producer_id, slot, committed)
+                }
+                Staged::Deletion(slot) => self.pending.forget(&slot),
+                Staged::Marker(marker) => {
+                    for (slot, committed) in self.end_transaction(marker) {
+                        self.replace(slot, Some(committed));
+                    }
+                }
+            }
+        }
         let fresh = self.unreplicated.iter_mut().rev().take_while(|change| change.end_offset == NEVER);
         fresh.for_each(|change| change.end_offset = end_offset);
     }
@@ -158,7 +261,8 @@ impl Offsets {
     pub fn undo(&mut self) -> usize {
         let appended = self.unreplicated.partition_point(|change| change.end_offset != NEVER);
         let refused = self.unreplicated.split_off(appended);
-        let count = refused.len();
+        let staged = self.staged.drain(..).filter(|staged| !matches!(staged, Staged::Deletion(_)));
+        let count = refused.len() + staged.count();
         for change in refused.into_iter().rev() {
             self.set(&change.group_id, &change.topic, change.partition, change.previous);
         }

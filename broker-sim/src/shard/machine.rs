@@ -4,6 +4,7 @@ use bytes::Bytes;
 use uuid::Uuid;
 
 use super::schema::{Malformed, Oversized};
+use crate::batch::Marker;
 use crate::config::{ConfigResource, Overrides};
 
 /// A deadline that never comes.
@@ -18,6 +19,13 @@ pub(crate) struct Ticket(pub(super) u64);
 pub(crate) struct StateRecord {
     pub key: Bytes,
     pub value: Option<Bytes>,
+}
+
+/// One incarnation of a transactional producer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Producer {
+    pub id: i64,
+    pub epoch: i16,
 }
 
 /// As much of a topic as a coordinator needs.
@@ -38,6 +46,10 @@ pub(crate) trait Catalog {
 /// What one step decided. Its records are appended as one batch, and its replies wait for them.
 pub(crate) struct Effects<Reply> {
     pub records: Vec<Result<StateRecord, Oversized>>,
+    /// The producer to whose transaction the records belong.
+    pub transaction: Option<Producer>,
+    /// Ends a transaction. A step that has one has no records.
+    pub marker: Option<Marker>,
     pub replies: Vec<(Ticket, Reply)>,
 }
 
@@ -54,14 +66,17 @@ pub(crate) trait Machine {
     /// The answer to a request that the machine parks and answers in a later step.
     type Reply;
 
-    /// Applies a record that an earlier coordinator wrote.
-    fn replay(&mut self, record: StateRecord) -> Result<(), Malformed>;
+    /// Applies a record that an earlier coordinator wrote, perhaps in the `transaction` of a producer id.
+    fn replay(&mut self, record: StateRecord, transaction: Option<i64>) -> Result<(), Malformed>;
 
-    /// Every record has been replayed.
-    fn loaded(&mut self, step: &mut Step<'_, Self::Reply>);
+    /// Only a machine that writes in transactions meets their markers.
+    fn replay_marker(&mut self, _marker: Marker) {}
+
+    /// Every record below `end_offset` has been replayed.
+    fn loaded(&mut self, step: &mut Step<'_, Self::Reply>, end_offset: i64);
 
     /// A topic was created, deleted or given more partitions.
-    fn topics_changed(&mut self, step: &mut Step<'_, Self::Reply>);
+    fn topics_changed(&mut self, _step: &mut Step<'_, Self::Reply>) {}
 
     /// When [`Machine::on_timer`] is next due, or [`NEVER`].
     fn next_deadline(&self) -> i64;

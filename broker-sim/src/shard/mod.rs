@@ -9,13 +9,23 @@ pub(crate) mod schema;
 use std::collections::VecDeque;
 
 use kafka_protocol::ResponseError;
+use regex_lite::Regex;
 
-pub(crate) use machine::{Catalog, Effects, Machine, NEVER, StateRecord, Step, Ticket, TopicShape};
+pub(crate) use machine::{Catalog, Effects, Machine, NEVER, Producer, StateRecord, Step, Ticket, TopicShape};
+
+use crate::batch::Marker;
+
+/// One batch of a shard's partition.
+#[derive(Debug, Clone)]
+pub(crate) enum Write {
+    Records { records: Vec<StateRecord>, transaction: Option<Producer> },
+    Marker(Marker),
+}
 
 /// The partition that a shard writes to.
 pub(crate) trait Journal {
-    /// Appends the records as one batch, and returns the new end offset.
-    fn append(&mut self, records: &[StateRecord], now: i64) -> Result<i64, ResponseError>;
+    /// Returns the new end offset.
+    fn append(&mut self, write: Write, now: i64) -> Result<i64, ResponseError>;
 }
 
 /// The world outside a shard, lent to it for one event.
@@ -75,7 +85,7 @@ impl<M: Machine> Shard<M> {
             finished: Vec::new(),
             diverged: false,
         };
-        shard.background(env, M::loaded);
+        shard.background(env, |machine, step| machine.loaded(step, end_offset));
         shard
     }
 
@@ -95,6 +105,11 @@ impl<M: Machine> Shard<M> {
             (Ok(()), wait) => self.hold(env.now, wait, ticket, None),
         }
         (ticket, result)
+    }
+
+    /// For what a machine hands out between steps, and that the log has no part in.
+    pub fn machine(&mut self) -> &mut M {
+        &mut self.machine
     }
 
     pub fn topics_changed(&mut self, env: &mut Env<'_>) {
@@ -137,6 +152,7 @@ impl<M: Machine> Shard<M> {
         self.diverged
     }
 
+    /// Runs an event that no request waits for.
     fn background(&mut self, env: &mut Env<'_>, event: impl FnOnce(&mut M, &mut Step<'_, M::Reply>)) {
         if let ((), Err(error)) = self.step(env, event) {
             tracing::debug!(%error, "a coordinator could not store a change");
@@ -148,10 +164,10 @@ impl<M: Machine> Shard<M> {
         env: &mut Env<'_>,
         decide: impl FnOnce(&mut M, &mut Step<'_, M::Reply>) -> R,
     ) -> (R, Result<(), ResponseError>) {
-        let effects = Effects { records: Vec::new(), replies: Vec::new() };
+        let effects = Effects { records: Vec::new(), transaction: None, marker: None, replies: Vec::new() };
         let mut step = Step { now: env.now, catalog: env.catalog, effects };
         let result = decide(&mut self.machine, &mut step);
-        let appended = self.append(env, step.effects.records).map_err(client_error);
+        let appended = self.append(env, &mut step.effects).map_err(client_error);
         for (ticket, reply) in step.effects.replies {
             match appended {
                 Ok(()) => self.hold(env.now, Wait::Written, ticket, Some(reply)),
@@ -161,22 +177,22 @@ impl<M: Machine> Shard<M> {
         (result, appended)
     }
 
-    fn append(
-        &mut self,
-        env: &mut Env<'_>,
-        records: Vec<Result<StateRecord, schema::Oversized>>,
-    ) -> Result<(), ResponseError> {
+    fn append(&mut self, env: &mut Env<'_>, effects: &mut Effects<M::Reply>) -> Result<(), ResponseError> {
         if self.diverged {
             return Err(ResponseError::NotCoordinator);
         }
-        let count = records.len();
+        let count = effects.records.len() + usize::from(effects.marker.is_some());
         if count == 0 {
             return Ok(());
         }
-        let records: Result<Vec<_>, _> = records.into_iter().collect();
-        let records = records.map_err(|schema::Oversized| ResponseError::MessageTooLarge);
-        self.written_offset = records
-            .and_then(|records| env.journal.append(&records, env.now))
+        let records: Result<Vec<_>, _> = effects.records.drain(..).collect();
+        let write = match effects.marker {
+            Some(marker) => Ok(Write::Marker(marker)),
+            None => records.map(|records| Write::Records { records, transaction: effects.transaction }),
+        };
+        self.written_offset = write
+            .map_err(|schema::Oversized| ResponseError::MessageTooLarge)
+            .and_then(|write| env.journal.append(write, env.now))
             .inspect_err(|_| self.diverged = !self.machine.undo(count))?;
         self.machine.appended(self.written_offset);
         Ok(())
@@ -199,6 +215,13 @@ impl<M: Machine> Shard<M> {
 pub(crate) fn partition_for(key: &str, partitions: i32) -> i32 {
     let hash = key.encode_utf16().fold(0i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
     hash.checked_abs().unwrap_or(0) % partitions
+}
+
+/// Compiles a client's regex, which must match the whole of a name.
+pub(crate) fn whole_match(regex: &str) -> Result<Regex, regex_lite::Error> {
+    // On its own first, or unbalanced brackets could pair up with the ones added here.
+    Regex::new(regex)?;
+    Regex::new(&format!("^(?:{regex})$"))
 }
 
 /// Turns a failed write into the error that makes a client do the right thing about it.

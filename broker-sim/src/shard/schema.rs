@@ -39,6 +39,11 @@ impl Writer {
         self
     }
 
+    pub fn i16(&mut self, value: i16) -> &mut Self {
+        self.buffer.put_i16(value);
+        self
+    }
+
     pub fn i32(&mut self, value: i32) -> &mut Self {
         self.buffer.put_i32(value);
         self
@@ -145,6 +150,10 @@ impl<'a> Reader<'a> {
 
     pub fn i8(&mut self) -> Result<i8, Malformed> {
         Ok(self.rest.try_get_i8()?)
+    }
+
+    pub fn i16(&mut self) -> Result<i16, Malformed> {
+        Ok(self.rest.try_get_i16()?)
     }
 
     pub fn i32(&mut self) -> Result<i32, Malformed> {

@@ -8,11 +8,17 @@ use kafka_protocol::messages::{
     JoinGroupResponse, OffsetCommitRequest, SyncGroupRequest, SyncGroupResponse,
 };
 
+use kafka_protocol::protocol::StrBytes;
+
 use super::Part;
 use super::checker::Sighting;
 use super::node::{Entry, Stamp};
+use crate::batch::Marker;
 use crate::controller::Metadata;
+use crate::group::MarkerGuard;
 use crate::replica::{EpochEnd, FetchAnswer, FollowerFetch, IsrProposal};
+use crate::shard::{NEVER, Producer};
+use crate::txn::Init;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Address {
@@ -45,15 +51,31 @@ pub(super) enum Message {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Call {
     pub caller: Address,
+    /// The partition of a broker that is asking.
+    pub asker: Option<Part>,
     pub serial: u64,
     /// When the caller gives up and closes the connection, with whatever is still in it.
     pub deadline: i64,
 }
 
+impl Call {
+    pub const UNANSWERED: Call = Call { caller: Address::Operator, asker: None, serial: 0, deadline: NEVER };
+}
+
 pub(super) enum Request {
-    Produce { value: u64, stamp: Stamp, acks_all: bool },
+    Produce { value: u64, stamp: Stamp, acks_all: bool, transactional_id: Option<String> },
     Read { leader_epoch: i32, offset: i64, last_epoch: Option<i32> },
     Group(Box<GroupRequest>),
+    Transaction(String, TxnRequest),
+    CommitInTransaction { id: String, producer: Producer, request: Box<OffsetCommitRequest> },
+    Mark(Marker),
+}
+
+pub(super) enum TxnRequest {
+    Init(Init),
+    Add(Producer, Vec<Part>),
+    Verify(Producer, Part),
+    End { producer: Producer, commit: bool },
 }
 
 pub(super) enum GroupRequest {
@@ -62,7 +84,14 @@ pub(super) enum GroupRequest {
     Heartbeat(HeartbeatRequest),
     ConsumerHeartbeat(ConsumerGroupHeartbeatRequest),
     Commit(OffsetCommitRequest),
+    CommitInTransaction {
+        request: OffsetCommitRequest,
+        producer: Producer,
+        guard: MarkerGuard,
+    },
+    Mark(Marker),
     FetchOffsets {
+        group: StrBytes,
         stable: bool,
     },
     /// Removes one of the members, as `Cluster::evict_member` does.
@@ -75,10 +104,12 @@ pub(super) enum GroupRequest {
 pub(super) enum Response {
     Done,
     Written(Sighting),
+    /// `next` is where to read on, with the leader epoch of what lies before that.
     Records {
         records: Vec<Sighting>,
-        last_epoch: Option<i32>,
+        next: Option<(i64, i32)>,
     },
+    Initialised(Producer),
     Diverged(EpochEnd),
     Joined(Box<JoinGroupResponse>),
     Synced(Box<SyncGroupResponse>),

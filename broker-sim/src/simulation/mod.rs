@@ -1,5 +1,5 @@
-//! Runs the controller, replica and group coordinator state machines under random faults, and checks what
-//! clients saw.
+//! Runs the state machines of the controller, the replicas and both coordinators under random faults, and
+//! checks what clients saw.
 //!
 //! Every decision is made by the code that a real broker runs. Only the surroundings are imitated: the clock,
 //! the network, the disks and the clients. They are harsher than a real cluster's, in that any message may
@@ -27,7 +27,7 @@ use std::fmt;
 use checker::{Anomaly, History, Ledger};
 use network::Network;
 
-use crate::controller::{Metadata, OFFSETS_TOPIC, PartitionState};
+use crate::controller::{Metadata, OFFSETS_TOPIC, PartitionState, TRANSACTIONS_TOPIC};
 
 const TOPIC: &str = "invoices";
 const TOPIC_PARTITIONS: i32 = 3;
@@ -39,17 +39,20 @@ enum Part {
     Data(i32),
     /// The only partition of `__consumer_offsets`.
     Offsets,
+    /// The only partition of `__transaction_state`.
+    Transactions,
 }
 
 impl Part {
     fn all() -> impl Iterator<Item = Part> {
-        (0..TOPIC_PARTITIONS).map(Part::Data).chain([Part::Offsets])
+        (0..TOPIC_PARTITIONS).map(Part::Data).chain([Part::Offsets, Part::Transactions])
     }
 
     fn name(self) -> (&'static str, i32) {
         match self {
             Part::Data(index) => (TOPIC, index),
             Part::Offsets => (OFFSETS_TOPIC, 0),
+            Part::Transactions => (TRANSACTIONS_TOPIC, 0),
         }
     }
 

@@ -6,7 +6,7 @@ use super::world::run;
 use super::{Risks, Tally};
 
 /// A run of schedules in which one of these never happens has not tested what it claims to.
-const MUST_HAPPEN: [&str; 17] = [
+const MUST_HAPPEN: &[&str] = &[
     "ISR changes refused",
     "ISR expansions",
     "ISR shrinks by lag",
@@ -17,12 +17,16 @@ const MUST_HAPPEN: [&str; 17] = [
     "logs started afresh",
     "logs truncated",
     "partitions handed to a member",
+    "producers fenced",
     "readers sent back",
     "records lost with an excuse",
     "replicas moved away",
     "retries of a written batch",
     "sends acknowledged",
     "sends refused",
+    "transactions aborted",
+    "transactions committed",
+    "writes that failed verification",
     "states with eligible replicas",
 ];
 

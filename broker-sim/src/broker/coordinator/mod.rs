@@ -6,6 +6,7 @@
 mod catalog;
 mod groups;
 mod tenure;
+mod transactions;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::Broker;
 use crate::config::Settings;
 use crate::shard::{self, Machine, Step, Ticket, Wait};
-use tenure::Job;
+use tenure::{Errands, Job};
 
 /// A machine that a broker can host.
 pub(crate) trait Hosted: Machine<Reply: Send> + Send + 'static {
@@ -27,6 +28,9 @@ pub(crate) trait Hosted: Machine<Reply: Send> + Send + 'static {
     const WRITE_TIMEOUT_SETTING: &'static str;
 
     fn empty(settings: &Settings) -> Self;
+
+    /// Starts the work on other partitions that the last event has made due.
+    fn start_errands(&mut self, _errands: &Errands<Self>) {}
 }
 
 type Inbox<M> = mpsc::UnboundedSender<Job<M>>;
@@ -64,7 +68,7 @@ impl<M: Hosted> Coordinator<M> {
         key: &str,
         look: impl FnOnce(&M, &Step<'_, M::Reply>) -> R + Send + 'static,
     ) -> Result<R, ResponseError> {
-        let index = partition_for::<M>(broker, key)?;
+        let index = self.partition_for(broker, key)?;
         Ok(self.submit(broker, index, Wait::Loaded, |machine, step, _| look(machine, step)).await?.0)
     }
 
@@ -92,7 +96,16 @@ impl<M: Hosted> Coordinator<M> {
         key: &str,
         decide: impl FnOnce(&mut M, &mut Step<'_, M::Reply>) -> R + Send + 'static,
     ) -> Result<R, ResponseError> {
-        let index = partition_for::<M>(broker, key)?;
+        self.write_to(broker, self.partition_for(broker, key)?, decide).await
+    }
+
+    /// The same, for the machine of one partition.
+    pub async fn write_to<R: Send + 'static>(
+        &self,
+        broker: &Arc<Broker>,
+        index: i32,
+        decide: impl FnOnce(&mut M, &mut Step<'_, M::Reply>) -> R + Send + 'static,
+    ) -> Result<R, ResponseError> {
         Ok(self.submit(broker, index, Wait::Written, |machine, step, _| decide(machine, step)).await?.0)
     }
 
@@ -103,8 +116,16 @@ impl<M: Hosted> Coordinator<M> {
         key: &str,
         decide: impl FnOnce(&mut M, &mut Step<'_, M::Reply>, Ticket) + Send + 'static,
     ) -> Result<M::Reply, ResponseError> {
-        let index = partition_for::<M>(broker, key)?;
+        let index = self.partition_for(broker, key)?;
         self.submit(broker, index, Wait::Parked, decide).await?.1.ok_or(ResponseError::UnknownServerError)
+    }
+
+    /// The partition of the internal topic that holds `key`.
+    pub fn partition_for(&self, broker: &Broker, key: &str) -> Result<i32, ResponseError> {
+        match partition_count::<M>(broker) {
+            0 => Err(ResponseError::NotCoordinator),
+            count => Ok(shard::partition_for(key, count)),
+        }
     }
 
     async fn submit<R: Send + 'static>(
@@ -143,11 +164,4 @@ impl<M: Hosted> Coordinator<M> {
 
 fn partition_count<M: Hosted>(broker: &Broker) -> i32 {
     broker.metadata().topic(M::TOPIC).map_or(0, |topic| topic.partitions.len() as i32)
-}
-
-fn partition_for<M: Hosted>(broker: &Broker, key: &str) -> Result<i32, ResponseError> {
-    match partition_count::<M>(broker) {
-        0 => Err(ResponseError::NotCoordinator),
-        count => Ok(shard::partition_for(key, count)),
-    }
 }

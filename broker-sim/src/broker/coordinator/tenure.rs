@@ -8,9 +8,9 @@ use kafka_protocol::ResponseError;
 use tokio::sync::mpsc;
 
 use super::{Hosted, catalog};
-use crate::batch::{self, BatchBuilder, Codec};
+use crate::batch::{self, BatchBuilder, Codec, Marker, NewBatch};
 use crate::broker::{Broker, Partition};
-use crate::shard::{Env, Journal, Machine, Outcome, Shard, StateRecord, Ticket};
+use crate::shard::{Env, Journal, Machine, Outcome, Shard, StateRecord, Step, Ticket, Wait, Write};
 
 /// Submits one request to the shard, and says what to do once its ticket has finished.
 pub(super) type Job<M> = Box<dyn FnOnce(&mut Shard<M>, &mut Env<'_>) -> (Ticket, Finish<M>) + Send>;
@@ -18,6 +18,33 @@ type Finish<M> = Box<dyn FnOnce(Outcome<<M as Machine>::Reply>) + Send>;
 
 /// How much of the log is replayed before other tasks get a turn.
 const LOAD_STEP_BYTES: usize = 1 << 20;
+
+/// Lets a machine have work done elsewhere, for as long as it is loaded.
+pub(crate) struct Errands<M: Hosted> {
+    pub broker: Arc<Broker>,
+    pub leader_epoch: i32,
+    reports: mpsc::UnboundedSender<Job<M>>,
+}
+
+impl<M: Hosted> Errands<M> {
+    /// Runs `work` beside the machine, and then `report` as one of its steps.
+    pub fn start(
+        &self,
+        work: impl Future<Output = ()> + Send + 'static,
+        report: impl FnOnce(&mut M, &mut Step<'_, M::Reply>) + Send + 'static,
+    ) {
+        let reports = self.reports.clone();
+        let report: Job<M> = Box::new(|shard, env| {
+            (shard.submit(env, Wait::Loaded, |machine, step, _| report(machine, step)).0, Box::new(drop))
+        });
+        self.broker.spawn(async move {
+            tokio::select! {
+                () = reports.closed() => {}
+                () = work => drop(reports.send(report)),
+            }
+        });
+    }
+}
 
 struct Tenure {
     partition: Arc<Partition>,
@@ -50,10 +77,16 @@ impl Tenure {
             };
             offset = last.header.next_offset();
             let mut malformed = None;
-            let unpacked = batch::for_each_record(&bytes, |_, record| {
+            let unpacked = batch::for_each_record(&bytes, |header, record| {
+                if header.is_control() {
+                    return Marker::read(header, &record)
+                        .into_iter()
+                        .for_each(|marker| machine.replay_marker(marker));
+                }
+                let transaction = header.is_transactional().then_some(header.producer_id);
                 let shared = |field: &[u8]| Bytes::copy_from_slice(field);
                 let (key, value) = (record.key.map(shared).unwrap_or_default(), record.value.map(shared));
-                if let Err(cause) = machine.replay(StateRecord { key, value }) {
+                if let Err(cause) = machine.replay(StateRecord { key, value }, transaction) {
                     malformed.get_or_insert(format!("offset {}: {cause}", record.offset));
                 }
             });
@@ -69,7 +102,7 @@ impl Tenure {
     /// Fails when the tenure is over. Requests that are still waiting are dropped either way.
     async fn run_until_diverged<M: Hosted>(
         &mut self,
-        broker: &Broker,
+        broker: &Arc<Broker>,
         (machine, end_offset): (M, i64),
         jobs: &mut mpsc::UnboundedReceiver<Job<M>>,
     ) -> Result<(), ResponseError> {
@@ -82,6 +115,8 @@ impl Tenure {
         };
         let mut waiting = BTreeMap::<Ticket, Finish<M>>::new();
         let mut high_watermark = 0;
+        let (reports, mut reported) = mpsc::unbounded_channel();
+        let errands = Errands { broker: broker.clone(), leader_epoch: self.epoch, reports };
 
         while !shard.has_diverged() {
             let mut job = None;
@@ -91,6 +126,7 @@ impl Tenure {
                     high_watermark = risen?;
                     shard.advance_high_watermark(high_watermark);
                 }
+                report = reported.recv() => job = report,
                 next = jobs.recv() => job = Some(next.ok_or(ResponseError::NotCoordinator)?),
                 changed = changes.changed() => changed.map_err(|_| ResponseError::NotCoordinator)?,
                 () = broker.clock.sleep_until(shard.next_deadline()) => {}
@@ -104,6 +140,7 @@ impl Tenure {
             }
             shard.on_timer(&mut env);
             waiting.extend(job.map(|job| job(&mut shard, &mut env)));
+            shard.machine().start_errands(&errands);
             for (ticket, outcome) in shard.take_finished() {
                 if let Some(finish) = waiting.remove(&ticket) {
                     finish(outcome);
@@ -115,11 +152,18 @@ impl Tenure {
 }
 
 impl Journal for Tenure {
-    fn append(&mut self, records: &[StateRecord], now: i64) -> Result<i64, ResponseError> {
-        let mut batch = BatchBuilder::new();
-        for StateRecord { key, value } in records {
-            batch.push(now, Some(key), value.as_deref());
-        }
-        self.partition.append_internal(self.epoch, batch.finish(Codec::None))
+    fn append(&mut self, write: Write, now: i64) -> Result<i64, ResponseError> {
+        let batch = match write {
+            Write::Marker(marker) => NewBatch::marker(marker, now),
+            Write::Records { records, transaction } => {
+                let mut batch = transaction
+                    .map_or_else(BatchBuilder::new, |it| BatchBuilder::transactional(it.id, it.epoch));
+                for StateRecord { key, value } in &records {
+                    batch.push(now, Some(key), value.as_deref());
+                }
+                batch.finish(Codec::None)
+            }
+        };
+        self.partition.append_internal(self.epoch, batch)
     }
 }

@@ -240,7 +240,11 @@ impl ClassicGroup {
         deadlines.filter(|deadline| *deadline > now).for_each(|deadline| cx.wake_at(deadline));
     }
 
-    fn current_member(&mut self, who: Identity<'_>, generation: i32) -> Result<&mut Member, ResponseError> {
+    pub fn current_member(
+        &mut self,
+        who: Identity<'_>,
+        generation: i32,
+    ) -> Result<&mut Member, ResponseError> {
         let member = who.find(&mut self.members, |member| &member.instance_id)?;
         if generation == self.generation { Ok(member) } else { Err(ResponseError::IllegalGeneration) }
     }

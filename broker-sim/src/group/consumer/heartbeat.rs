@@ -1,16 +1,17 @@
 //! ConsumerGroupHeartbeat: the one request by which a member joins, stays, reconciles and leaves.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
 use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
 
 use super::member::{Member, Progress, Subscription};
-use super::{Assignor, ConsumerGroup, Partitions, by_topic, target};
+use super::{Assignor, ConsumerGroup, Partitions, by_topic};
 use crate::error::Refusal;
 use crate::group::Identity;
 use crate::group::context::{Client, Context, text};
+use crate::shard::whole_match;
 
 /// The member epoch of a first heartbeat.
 pub(in crate::group) const JOINING: i32 = 0;
@@ -31,7 +32,7 @@ pub(in crate::group) fn check_subscription(
         return Err(Refusal::new(ResponseError::UnsupportedAssignor, message));
     }
     if let Some(regex) = request.subscribed_topic_regex.as_deref().filter(|regex| !regex.is_empty())
-        && let Err(error) = target::compile(regex)
+        && let Err(error) = whole_match(regex)
     {
         let message = format!("SubscribedTopicRegex `{regex}` is not a valid regular expression: {error}.");
         return Err(Refusal::new(ResponseError::InvalidRegularExpression, message));
@@ -45,6 +46,7 @@ impl ConsumerGroup {
         cx: &mut Context<'_>,
         request: &ConsumerGroupHeartbeatRequest,
         client: &Client,
+        hidden: &BTreeSet<String>,
     ) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
         let member_id = match request.member_id.as_str() {
             "" => cx.random_id().to_string(),
@@ -72,6 +74,7 @@ impl ConsumerGroup {
             known.into_iter().flat_map(|known| known.progress.assigned.keys().copied()).collect();
         let subscription =
             amend(known.map(|known| known.subscription.clone()).unwrap_or_default(), request, client);
+        self.match_regexes(cx, &subscription.regex, hidden);
         let member = self.advance(cx, &member_id, subscription, owned.as_ref());
         let progress = &member.progress;
 

@@ -35,8 +35,12 @@ pub(super) struct ConsumerGroup {
     pub epoch: i32,
     /// A digest of the subscribed topics, as they were at this epoch.
     topics_hash: i64,
-    /// Whether the hash and the regexes have been checked since the cluster's topics last changed.
+    /// Whether the hash has been checked since the cluster's topics last changed.
     topics_checked: bool,
+    /// The same for the regexes.
+    regexes_checked: bool,
+    /// A regex matches other topics than it did at this epoch.
+    matches_changed: bool,
     /// The group epoch for which the members' targets were computed.
     target_epoch: i32,
     /// When that was, or 0 to allow the next computation at once.
@@ -73,7 +77,7 @@ impl ConsumerGroup {
     }
 
     pub fn topics_changed(&mut self) {
-        self.topics_checked = false;
+        (self.topics_checked, self.regexes_checked) = (false, false);
     }
 
     pub fn loaded(&mut self, cx: &mut Context<'_>) {

@@ -1,9 +1,7 @@
 //! From subscriptions to the group epoch, and from that to each member's target.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
-
-use regex_lite::Regex;
+use std::collections::BTreeSet;
 
 use super::assignor::Candidate;
 use super::member::{Member, Subscription};
@@ -11,6 +9,7 @@ use super::{Assignor, ConsumerGroup, record};
 use crate::group::GroupConfig;
 use crate::group::context::Context;
 use crate::group::record::Key;
+use crate::shard::whole_match;
 
 impl ConsumerGroup {
     /// The assignor that most members ask for.
@@ -50,7 +49,8 @@ impl ConsumerGroup {
 
     /// Starts a new epoch if the members or the subscribed topics have changed.
     pub(super) fn check_topics(&mut self, cx: &mut Context<'_>, members_changed: bool) {
-        let matches_changed = self.resolve_regexes(cx);
+        let matches_changed = std::mem::take(&mut self.matches_changed);
+        self.forget_unused_regexes(cx);
         self.topics_checked = true;
         let names: BTreeSet<&str> = self.members.values().flat_map(|member| self.topics_of(member)).collect();
         let mut shapes = Vec::new();
@@ -90,39 +90,32 @@ impl ConsumerGroup {
         self.store_target_epoch(cx);
     }
 
-    /// Returns whether some regex matches other topics than before.
-    fn resolve_regexes(&mut self, cx: &mut Context<'_>) -> bool {
-        let wanted = self.members.values().map(|member| &member.subscription.regex);
-        let wanted: BTreeSet<&String> = wanted.filter(|regex| !regex.is_empty()).collect();
-        let mut before = std::mem::take(&mut self.regexes);
-        let mut changed = false;
-        let mut resolved = BTreeMap::new();
-        for regex in wanted {
-            let known = before.remove(regex);
-            let topics = match (&known, self.topics_checked) {
-                (Some(topics), true) => topics.clone(),
-                _ => matching_topics(cx, regex),
-            };
-            if known.as_ref() != Some(&topics) {
-                record::store_regex(cx, regex, &topics);
-                changed = true;
+    /// Matches the regex of a member that is heartbeating if it is new, and all of them if topics have changed.
+    pub(super) fn match_regexes(&mut self, cx: &mut Context<'_>, own: &str, hidden: &BTreeSet<String>) {
+        let mut due: Vec<String> = self.regexes.keys().filter(|_| !self.regexes_checked).cloned().collect();
+        due.extend((!own.is_empty() && !self.regexes.contains_key(own)).then(|| own.to_owned()));
+        self.regexes_checked = true;
+        for regex in due {
+            let Ok(compiled) = whole_match(&regex) else { continue };
+            let matched =
+                cx.catalog.names().filter(|name| compiled.is_match(name) && !hidden.contains(*name));
+            let topics: BTreeSet<String> = matched.map(str::to_owned).collect();
+            if self.regexes.get(&regex) != Some(&topics) {
+                record::store_regex(cx, &regex, &topics);
+                self.regexes.insert(regex, topics);
+                (self.matches_changed, self.topics_checked) = (true, false);
             }
-            resolved.insert(regex.clone(), topics);
         }
-        before.into_keys().for_each(|regex| cx.erase(Key::Regex { regex: regex.into() }));
-        self.regexes = resolved;
-        changed
     }
-}
 
-/// A subscription's regex must match the whole of a name.
-pub(super) fn compile(regex: &str) -> Result<Regex, regex_lite::Error> {
-    // On its own first, or unbalanced brackets could pair up with the ones added here.
-    Regex::new(regex)?;
-    Regex::new(&format!("^(?:{regex})$"))
-}
-
-fn matching_topics(cx: &Context<'_>, regex: &str) -> BTreeSet<String> {
-    let Ok(regex) = compile(regex) else { return BTreeSet::new() };
-    cx.catalog.names().filter(|name| regex.is_match(name)).map(str::to_owned).collect()
+    fn forget_unused_regexes(&mut self, cx: &mut Context<'_>) {
+        let used: BTreeSet<&String> =
+            self.members.values().map(|member| &member.subscription.regex).collect();
+        self.regexes.retain(|regex, _| {
+            if !used.contains(regex) {
+                cx.erase(Key::Regex { regex: regex.into() });
+            }
+            used.contains(regex)
+        });
+    }
 }

@@ -4,6 +4,7 @@ mod classic;
 mod consumer;
 mod migration;
 mod offsets;
+mod transactions;
 
 use std::collections::BTreeMap;
 
@@ -25,7 +26,7 @@ use super::admin::Summary;
 use super::context::text;
 use super::*;
 use crate::config::{ConfigResource, Overrides, Settings};
-use crate::shard::{Catalog, Env, Journal, Outcome, Shard, Ticket, TopicShape, Wait};
+use crate::shard::{Catalog, Env, Journal, Outcome, Shard, Ticket, TopicShape, Wait, Write};
 
 const GROUP: &str = "lottery";
 const TOPIC: &str = "invoices";
@@ -60,14 +61,20 @@ impl Catalog for BTreeMap<&'static str, TopicShape> {
 
 #[derive(Default)]
 struct MemoryLog {
-    records: Vec<StateRecord>,
+    /// Each record or marker, on its own.
+    records: Vec<Write>,
     refusal: Option<ResponseError>,
 }
 
 impl Journal for MemoryLog {
-    fn append(&mut self, records: &[StateRecord], _now: i64) -> Result<i64, ResponseError> {
+    fn append(&mut self, write: Write, _now: i64) -> Result<i64, ResponseError> {
         self.refusal.map_or(Ok(()), Err)?;
-        self.records.extend_from_slice(records);
+        match write {
+            Write::Records { records, transaction } => self.records.extend(
+                records.into_iter().map(|record| Write::Records { records: vec![record], transaction }),
+            ),
+            marker => self.records.push(marker),
+        }
         Ok(self.records.len() as i64)
     }
 }
@@ -109,11 +116,21 @@ impl Rig {
     /// Replaces the coordinator with one that has only the log, compacted, to go by.
     fn fail_over(&mut self) {
         let records = &mut self.log.records;
-        let latest: BTreeMap<_, _> =
-            records.iter().enumerate().map(|(at, record)| (record.key.clone(), at)).collect();
+        let mut latest = BTreeMap::new();
+        for (at, write) in records.iter().enumerate() {
+            if let Write::Records { records, transaction: None } = write {
+                latest.insert(records[0].key.clone(), at);
+            }
+        }
         let mut machine = GroupCoordinator::new(self.config.clone(), records.len() as u64);
-        for (_, record) in records.iter().enumerate().filter(|(at, record)| latest[&record.key] == *at) {
-            machine.replay(record.clone()).unwrap();
+        for (at, write) in records.iter().cloned().enumerate() {
+            match write {
+                Write::Records { records, .. } if latest.get(&records[0].key) > Some(&at) => {}
+                Write::Records { mut records, transaction } => {
+                    machine.replay(records.remove(0), transaction.map(|producer| producer.id)).unwrap()
+                }
+                Write::Marker(marker) => machine.replay_marker(marker),
+            }
         }
         let end_offset = records.len() as i64;
         self.drive(|shard, env| *shard = Shard::new(machine, end_offset, WRITE_TIMEOUT_MS, env));
@@ -249,7 +266,8 @@ impl Rig {
 
     /// One heartbeat of a client that takes on and gives up partitions as soon as it is told to.
     fn beat(&mut self, consumer: &mut Consumer) -> Result<(), ResponseError> {
-        let response = self.call(|m, step| m.consumer_heartbeat(step, &consumer.0, &Client::default()))?;
+        let response = self
+            .call(|m, step| m.consumer_heartbeat(step, &consumer.0, &Client::default(), &BTreeSet::new()))?;
         consumer.0.member_epoch = response.member_epoch;
         if let Some(assignment) = response.assignment {
             let topics = assignment.topic_partitions.into_iter();

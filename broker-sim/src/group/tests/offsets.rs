@@ -93,5 +93,7 @@ fn a_recreated_topic_does_not_inherit_offsets() {
     assert_eq!(rig.offsets(), [(0, 80)]);
     rig.set_topic(TOPIC, 2, 8);
     assert_eq!(rig.offsets(), []);
-    assert_eq!(rig.log.records.last().unwrap().value, None);
+    assert!(
+        matches!(rig.log.records.last(), Some(Write::Records { records, .. }) if records[0].value.is_none())
+    );
 }

@@ -5,6 +5,7 @@ mod commits;
 mod ledger;
 mod records;
 mod tests;
+mod transactions;
 
 use std::collections::BTreeSet;
 
@@ -33,7 +34,7 @@ pub(super) struct Commit {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Operation {
     Acknowledged {
-        process: u64,
+        process: i64,
         record: Sighting,
     },
     /// A send has certainly failed.
@@ -64,6 +65,20 @@ pub(super) enum Operation {
         leader_epoch: i32,
         commits: Vec<Commit>,
     },
+    /// A transaction will write `values` and commit its own number as an offset. `resumed` is the offset so far.
+    Begun {
+        id: String,
+        transaction: u64,
+        values: Vec<u64>,
+        resumed: Option<u64>,
+    },
+    /// Its producer is about to ask for a commit. One that never does has certainly been aborted.
+    Committing {
+        transaction: u64,
+    },
+    TransactionCommitted {
+        transaction: u64,
+    },
     /// Every in-sync replica of `__consumer_offsets` has lost some of it.
     GroupStateLost,
 }
@@ -78,8 +93,12 @@ pub(super) enum Anomaly {
     LostWrite(Sighting),
     /// An acknowledged send or commit is beyond all that can be read in the end.
     Unseen(Sighting),
-    /// A send that certainly failed was read (G1a).
+    /// A send that certainly failed, or was aborted, was read (G1a).
     AbortedRead(Sighting),
+    /// A record was read before its transaction was to commit. Without this there is no cycle of reads (G1c).
+    PrecommittedRead(Sighting),
+    /// Only part of a transaction took effect, or none of one whose commit was acknowledged.
+    TornTransaction(u64),
     /// A reader passed over this record.
     PollSkip(Sighting),
     /// A reader went back to this record.
@@ -137,7 +156,7 @@ impl History {
 
     /// What clients saw of the `excused` records is passed over.
     pub fn check(&self, excused: &BTreeSet<Sighting>) -> Vec<Anomaly> {
-        [records::check(self, excused), commits::check(&self.0)].concat()
+        [records::check(self, excused), commits::check(&self.0), transactions::check(&self.0)].concat()
     }
 
     fn acknowledged(&self) -> impl Iterator<Item = Sighting> {

@@ -21,7 +21,7 @@ pub(super) fn check(history: &History, excused: &BTreeSet<Sighting>) -> Vec<Anom
             }
             Operation::Refused { value } => _ = refused.insert(*value),
             Operation::Acknowledged { process, record } if counts(record) => {
-                let last = last_sent.insert(*process, record.offset);
+                let last = last_sent.insert((*process, record.part), record.offset);
                 anomalies.extend((last >= Some(record.offset)).then_some(Anomaly::NonmonotonicSend(*record)));
             }
             _ => {}

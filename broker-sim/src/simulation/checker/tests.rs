@@ -69,6 +69,31 @@ fn each_anomaly_of_commits_is_found() {
 }
 
 #[test]
+fn each_anomaly_of_transactions_is_found() {
+    let (a, b) = (at(0, 1), at(1, 2));
+    let begun = |transaction, values: &[u64], resumed| Begun {
+        id: "id".into(),
+        transaction,
+        values: values.to_vec(),
+        resumed,
+    };
+    let (first, committing) = (|| begun(7, &[1, 2], None), || Committing { transaction: 7 });
+    let check = transactions::check;
+    assert_eq!(check(&[first(), committing(), polled(&[a, b]), begun(8, &[], Some(7))]), []);
+    assert_eq!(check(&[first(), committing(), begun(8, &[], None)]), []);
+    assert_eq!(check(&[first(), polled(&[a, b])]), [AbortedRead(a), AbortedRead(b)]);
+    assert_eq!(check(&[first(), polled(&[a]), committing(), drained(&[a, b])]), [PrecommittedRead(a)]);
+    for rest in [
+        [polled(&[a]), drained(&[a])],
+        [polled(&[a, b]), begun(8, &[], None)],
+        [drained(&[]), begun(8, &[], Some(7))],
+        [drained(&[]), TransactionCommitted { transaction: 7 }],
+    ] {
+        assert_eq!(check(&[[first(), committing()], rest].concat()), [TornTransaction(7)]);
+    }
+}
+
+#[test]
 fn the_ledger_finds_replicas_that_disagree_or_lack_a_record() {
     let mut ledger = Ledger::default();
     ledger.commit(0, at(0, 1));

@@ -5,6 +5,9 @@ mod monitor;
 mod producer;
 mod reader;
 mod requests;
+mod transactor;
+
+use std::collections::BTreeMap;
 
 use kafka_protocol::ResponseError;
 
@@ -12,6 +15,7 @@ pub(super) use member::{Member, Protocols};
 pub(super) use monitor::Monitor;
 pub(super) use producer::Producer;
 pub(super) use reader::Reader;
+pub(super) use transactor::Transactor;
 
 use super::message::{Address, Call, GroupRequest, Message, Request, Response};
 use super::node::Node;
@@ -42,9 +46,8 @@ pub(super) trait Client {
 pub(super) struct Connection {
     address: Address,
     pub client: Box<dyn Client>,
-    /// The latest leader epoch that any broker has told of. Older news is ignored.
-    leader_epoch: i32,
-    leader: Option<i32>,
+    /// The leader and the latest leader epoch that any broker has told of. Older news is ignored.
+    leaders: BTreeMap<Part, (Option<i32>, i32)>,
     in_flight: Option<Call>,
     /// Nothing is sent before this time.
     pub asleep_until: i64,
@@ -57,8 +60,7 @@ impl Connection {
         Connection {
             address: Address::Client(index),
             client,
-            leader_epoch: 0,
-            leader: None,
+            leaders: BTreeMap::new(),
             in_flight: None,
             asleep_until: 0,
             is_doomed: false,
@@ -81,15 +83,16 @@ impl Connection {
             self.client.reincarnate(world);
         }
         let part = self.client.part();
-        if self.leader.is_none()
+        let (leader, leader_epoch) = self.leaders.entry(part).or_default();
+        if leader.is_none()
             && let Some(process) = &nodes[world.rng.usize(..nodes.len())].process
             && let state = part.state(&process.snapshot.metadata)
-            && state.leader_epoch >= self.leader_epoch
+            && state.leader_epoch >= *leader_epoch
         {
-            (self.leader, self.leader_epoch) = (state.leader, state.leader_epoch);
+            (*leader, *leader_epoch) = (state.leader, state.leader_epoch);
         }
-        let Some(leader) = self.leader else { return };
-        let request = self.client.request(self.leader_epoch, world);
+        let Some(leader) = *leader else { return };
+        let request = self.client.request(*leader_epoch, world);
         let parked_ms = match &request {
             Request::Group(request) if matches!(**request, GroupRequest::Join(_)) => {
                 REBALANCE_TIMEOUT_MS.into()
@@ -97,7 +100,7 @@ impl Connection {
             _ => 0,
         };
         let deadline = world.now + REQUEST_TIMEOUT_MS + parked_ms;
-        let call = Call { caller: self.address, serial: world.serial(), deadline };
+        let call = Call { caller: self.address, asker: None, serial: world.serial(), deadline };
         self.in_flight = Some(call);
         world.send(self.address, Address::Broker(leader), Message::Request(call, part, request));
     }
@@ -107,7 +110,7 @@ impl Connection {
             return;
         }
         if result.is_err() {
-            self.leader = None;
+            self.leaders.entry(self.client.part()).or_default().0 = None;
         }
         if self.client.on_response(result, world) {
             self.succeeded_at = world.now;

@@ -5,7 +5,7 @@ use kafka_protocol::ResponseError;
 use super::Client;
 use crate::simulation::checker::{Commit, Operation};
 use crate::simulation::message::{GroupRequest, Request, Response};
-use crate::simulation::{Part, Surroundings};
+use crate::simulation::{GROUP, Part, Surroundings};
 
 #[derive(Default)]
 pub(in crate::simulation) struct Monitor {
@@ -20,7 +20,7 @@ impl Client for Monitor {
 
     fn request(&mut self, _leader_epoch: i32, world: &mut Surroundings) -> Request {
         self.began = world.history.len();
-        Request::Group(GroupRequest::FetchOffsets { stable: world.chance(10) }.into())
+        Request::Group(GroupRequest::FetchOffsets { group: GROUP.into(), stable: world.chance(10) }.into())
     }
 
     fn on_response(&mut self, result: Result<Response, ResponseError>, world: &mut Surroundings) -> bool {

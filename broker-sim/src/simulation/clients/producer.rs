@@ -3,6 +3,7 @@
 use kafka_protocol::ResponseError;
 
 use super::Client;
+use crate::shard;
 use crate::simulation::checker::Operation;
 use crate::simulation::message::{Request, Response};
 use crate::simulation::node::Stamp;
@@ -20,7 +21,11 @@ pub(in crate::simulation) struct Producer {
 
 impl Producer {
     pub fn new(part: Part, acks_all: bool, world: &mut Surroundings) -> Self {
-        let stamp = Stamp { producer_id: world.serial(), sequence: 0 };
+        let stamp = Stamp {
+            producer: shard::Producer { id: world.serial() as i64, epoch: 0 },
+            sequence: 0,
+            is_transactional: false,
+        };
         Producer { part, acks_all, stamp, value: world.serial(), is_in_doubt: false }
     }
 }
@@ -31,14 +36,19 @@ impl Client for Producer {
     }
 
     fn request(&mut self, _leader_epoch: i32, _world: &mut Surroundings) -> Request {
-        Request::Produce { value: self.value, stamp: self.stamp, acks_all: self.acks_all }
+        Request::Produce {
+            value: self.value,
+            stamp: self.stamp,
+            acks_all: self.acks_all,
+            transactional_id: None,
+        }
     }
 
     fn on_response(&mut self, result: Result<Response, ResponseError>, world: &mut Surroundings) -> bool {
         match result {
             Ok(Response::Written(record)) => {
                 world.count("sends acknowledged");
-                world.history.record(Operation::Acknowledged { process: self.stamp.producer_id, record });
+                world.history.record(Operation::Acknowledged { process: self.stamp.producer.id, record });
                 self.stamp.sequence += 1;
             }
             Ok(other) => unreachable!("{other:?} does not answer a send"),

@@ -1,4 +1,4 @@
-//! A consumer with a fixed partition, which checks its position by leader epoch.
+//! A read_committed consumer with a fixed partition, which checks its position by leader epoch.
 
 use kafka_protocol::ResponseError;
 
@@ -30,9 +30,9 @@ impl Client for Reader {
 
     fn on_response(&mut self, result: Result<Response, ResponseError>, world: &mut Surroundings) -> bool {
         match result {
-            Ok(Response::Records { records, last_epoch }) => {
-                let Some(last) = records.last() else { return false };
-                (self.offset, self.last_epoch) = (last.offset + 1, last_epoch);
+            Ok(Response::Records { records, next }) => {
+                let Some((offset, last_epoch)) = next else { return false };
+                (self.offset, self.last_epoch) = (offset, Some(last_epoch));
                 world.history.record(Operation::Polled { records });
                 return true;
             }

@@ -1,4 +1,4 @@
-//! The Kafka messages of a group member.
+//! The Kafka messages that clients send to the group coordinator.
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::consumer_group_heartbeat_request::TopicPartitions;
@@ -96,19 +96,20 @@ impl Credentials {
     }
 
     pub fn commit(&self, partition: i32, offset: i64) -> GroupRequest {
-        let partition = OffsetCommitRequestPartition::default()
-            .with_partition_index(partition)
-            .with_committed_offset(offset);
-        let request = OffsetCommitRequest::default()
-            .with_group_id(name(GROUP))
+        let request = commit(name(GROUP), partition, offset)
             .with_member_id(self.member_id.clone())
             .with_group_instance_id(self.instance_id.clone())
-            .with_generation_id_or_member_epoch(self.generation)
-            .with_topics(vec![
-                OffsetCommitRequestTopic::default().with_name(name(TOPIC)).with_partitions(vec![partition]),
-            ]);
+            .with_generation_id_or_member_epoch(self.generation);
         GroupRequest::Commit(request)
     }
+}
+
+/// A commit that names no member.
+pub(super) fn commit(group: StrBytes, partition: i32, offset: i64) -> OffsetCommitRequest {
+    let partition =
+        OffsetCommitRequestPartition::default().with_partition_index(partition).with_committed_offset(offset);
+    let topic = OffsetCommitRequestTopic::default().with_name(name(TOPIC)).with_partitions(vec![partition]);
+    OffsetCommitRequest::default().with_group_id(group.into()).with_topics(vec![topic])
 }
 
 /// The partitions in a classic member's assignment.

@@ -6,10 +6,10 @@ use std::sync::LazyLock;
 
 use kafka_protocol::ResponseError;
 
-use crate::batch::{BatchBuilder, Codec, Header};
-use crate::log::{Epochs, Producers};
+use crate::batch::{BatchBuilder, Codec, Header, Marker};
+use crate::log::{Aborted, Epochs, Producers};
 use crate::replica::{EpochEnd, LogView};
-use crate::shard::StateRecord;
+use crate::shard::{Producer, Write};
 use crate::simulation::Part;
 use crate::simulation::checker::Sighting;
 
@@ -24,31 +24,67 @@ pub(in crate::simulation) struct Entry {
 #[derive(Clone)]
 pub(in crate::simulation) enum Body {
     Sent(Stamp),
-    State(Rc<[StateRecord]>),
+    Coordinated(Rc<Write>),
+}
+
+impl Body {
+    /// That of a batch of records which has a producer.
+    fn stamp(&self) -> Option<Stamp> {
+        match self {
+            Body::Sent(stamp) => Some(*stamp),
+            Body::Coordinated(write) => match **write {
+                Write::Records { transaction, .. } => {
+                    Some(Stamp { producer: transaction?, sequence: -1, is_transactional: true })
+                }
+                Write::Marker(_) => None,
+            },
+        }
+    }
+
+    fn marker(&self) -> Option<&Marker> {
+        let Body::Coordinated(write) = self else { return None };
+        if let Write::Marker(marker) = &**write { Some(marker) } else { None }
+    }
 }
 
 /// What an idempotent producer writes on a batch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(in crate::simulation) struct Stamp {
-    pub producer_id: u64,
+    pub producer: Producer,
     pub sequence: i32,
+    pub is_transactional: bool,
 }
 
 impl Stamp {
-    fn header(self, base_offset: i64) -> Header {
-        static BLANK: LazyLock<Header> = LazyLock::new(|| BatchBuilder::new().finish(Codec::None).header);
-        let (producer_id, base_sequence) = (self.producer_id as i64, self.sequence);
-        Header { base_offset, last_offset_delta: 0, producer_id, producer_epoch: 0, base_sequence, ..*BLANK }
+    pub fn header(self, base_offset: i64) -> Header {
+        static BLANKS: LazyLock<[Header; 2]> = LazyLock::new(|| {
+            [BatchBuilder::new(), BatchBuilder::transactional(0, 0)]
+                .map(|batch| batch.finish(Codec::None).header)
+        });
+        let Stamp {
+            producer: Producer { id: producer_id, epoch: producer_epoch },
+            sequence: base_sequence,
+            ..
+        } = self;
+        Header {
+            base_offset,
+            last_offset_delta: 0,
+            producer_id,
+            producer_epoch,
+            base_sequence,
+            ..BLANKS[usize::from(self.is_transactional)]
+        }
     }
 }
 
 #[derive(Clone)]
 pub(in crate::simulation) struct Log {
-    part: Part,
+    pub part: Part,
     start_offset: i64,
     entries: Vec<Entry>,
     epochs: Epochs,
-    producers: Producers,
+    pub producers: Producers,
+    aborted: Vec<Aborted>,
     pub flushed_offset: i64,
     pub saved_high_watermark: i64,
     pub is_disk_full: bool,
@@ -62,6 +98,7 @@ impl Log {
             entries: Vec::new(),
             epochs: Epochs::default(),
             producers: Producers::default(),
+            aborted: Vec::new(),
             flushed_offset: 0,
             saved_high_watermark: 0,
             is_disk_full: false,
@@ -84,8 +121,23 @@ impl Log {
         self.sightings(offset, offset + 1).next()
     }
 
-    /// The offset of the batch if it is here already. Fails if it does not follow its producer's last one.
-    pub fn find_duplicate(&self, stamp: Stamp) -> Result<Option<i64>, ResponseError> {
+    /// The range without its markers and its aborted records.
+    pub fn committed(&self, from: i64, below: i64) -> Vec<Sighting> {
+        let is_aborted = |offset: i64, stamp: Stamp| {
+            let mut aborted = self.aborted.iter().filter(|aborted| aborted.producer_id == stamp.producer.id);
+            aborted.any(|aborted| (aborted.first_offset..aborted.marker_offset).contains(&offset))
+        };
+        let records = self.sightings(from, below).zip(self.entries(from, below)).filter(|(record, entry)| {
+            entry.body.marker().is_none()
+                && !entry.body.stamp().is_some_and(|stamp| is_aborted(record.offset, stamp))
+        });
+        records.map(|(record, _)| record).collect()
+    }
+
+    /// Whether a leader may append this. Gives its offset if it is here already.
+    pub fn check(&self, body: &Body) -> Result<Option<i64>, ResponseError> {
+        body.marker().map_or(Ok(()), |marker| self.producers.check_marker(marker))?;
+        let Some(stamp) = body.stamp() else { return Ok(None) };
         Ok(self.producers.check(&stamp.header(self.end_offset()))?.map(|stored| stored.base_offset))
     }
 
@@ -98,7 +150,7 @@ impl Log {
     }
 
     pub fn truncate_to(&mut self, offset: i64) {
-        (self.epochs, self.producers) = Default::default();
+        (self.epochs, self.producers, self.aborted) = Default::default();
         for entry in std::mem::take(&mut self.entries).into_iter().take((offset - self.start_offset) as usize)
         {
             self.push(entry);
@@ -131,7 +183,9 @@ impl Log {
 
     fn push(&mut self, entry: Entry) {
         self.epochs.note(entry.leader_epoch, self.end_offset());
-        if let Body::Sent(stamp) = entry.body {
+        if let Some(marker) = entry.body.marker() {
+            self.aborted.extend(self.producers.note_marker(marker, self.end_offset(), 0));
+        } else if let Some(stamp) = entry.body.stamp() {
             self.producers.note(&stamp.header(self.end_offset()));
         }
         self.entries.push(entry);

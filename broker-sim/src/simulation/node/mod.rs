@@ -1,8 +1,11 @@
 //! A broker: hands messages and time to its partitions.
 
 mod coordinator;
+mod groups;
 mod log;
 mod partition;
+mod serving;
+mod transactions;
 
 use std::collections::BTreeMap;
 
@@ -11,14 +14,18 @@ use kafka_protocol::ResponseError;
 pub(super) use log::{Entry, Log, Stamp};
 pub(super) use partition::Partition;
 
-use super::message::{Address, Message, Snapshot};
+use super::message::{Address, Call, Message, Request, Snapshot};
 use super::{Part, Surroundings};
 use crate::group::GroupConfig;
 use crate::replica::ReplicaConfig;
+use crate::txn::TxnConfig;
+
+const PEER_TIMEOUT_MS: i64 = 500;
 
 pub(super) struct NodeConfig {
     pub replica: ReplicaConfig,
     pub groups: GroupConfig,
+    pub transactions: TxnConfig,
 }
 
 /// What a partition knows about the running broker that it is on.
@@ -27,6 +34,21 @@ pub(super) struct Process {
     pub epoch: i64,
     pub snapshot: Snapshot,
     pub config: std::rc::Rc<NodeConfig>,
+}
+
+impl Process {
+    /// Sends a request from one of this broker's partitions to the leader of another, if it knows one.
+    fn ask(&self, asker: Part, part: Part, request: Request, world: &mut Surroundings) -> Option<Call> {
+        let (caller, leader) = (Address::Broker(self.id), part.state(&self.snapshot.metadata).leader?);
+        let call = Call {
+            caller,
+            asker: Some(asker),
+            serial: world.serial(),
+            deadline: world.now + PEER_TIMEOUT_MS,
+        };
+        world.send(caller, Address::Broker(leader), Message::Request(call, part, request));
+        Some(call)
+    }
 }
 
 #[derive(Default)]
@@ -78,7 +100,7 @@ impl Node {
                 return;
             }
             Message::Refused(part, _) | Message::Fetch(part, _) | Message::Fetched(part, ..) => part,
-            Message::Request(_, part, _) => part,
+            Message::Request(_, part, _) | Message::Response(Call { asker: Some(part), .. }, _) => part,
             _ => unreachable!("not a message for a broker"),
         };
         match (self.partitions.get_mut(part), message) {

@@ -5,13 +5,17 @@ use std::collections::BTreeMap;
 use kafka_protocol::ResponseError;
 
 use super::Process;
-use super::coordinator::Coordinator;
-use super::log::{Body, Entry, Log, Stamp};
+use super::coordinator::{Coordinator, Place};
+use super::log::{Body, Entry, Log};
+use super::serving::Unverified;
+use super::transactions::Markers;
 use crate::controller::PartitionState;
+use crate::group::GroupCoordinator;
 use crate::replica::{FetchAnswer, FollowerFetch, FollowerStep, LogView, Replica};
 use crate::simulation::checker::Sighting;
-use crate::simulation::message::{Address, Call, Message, Request, Response};
+use crate::simulation::message::{Address, Call, Message, Response};
 use crate::simulation::{Part, Surroundings};
+use crate::txn::TxnCoordinator;
 
 const FETCH_WAIT_MS: i64 = 250;
 const FETCH_TIMEOUT_MS: i64 = 400;
@@ -27,23 +31,32 @@ pub(in crate::simulation) struct Partition {
     /// By follower: a fetch that found nothing new, and when it is answered anyway.
     parked: BTreeMap<i32, (FollowerFetch, i64)>,
     /// `acks=all` writes, each with the leader epoch in which it was accepted.
-    unacknowledged: Vec<(Call, i32, Sighting)>,
-    coordinator: Option<Coordinator>,
+    pub(super) unacknowledged: Vec<(Call, i32, Sighting)>,
+    /// By the serial number of the question to the coordinator.
+    pub(super) unverified: BTreeMap<u64, Unverified>,
+    pub(super) groups: Option<Coordinator<GroupCoordinator>>,
+    pub(super) transactions: Option<Coordinator<TxnCoordinator>>,
+    pub(super) markers: Markers,
     /// The high watermark as the ledger last heard it.
     reported_offset: i64,
 }
 
-/// Appends as the leader, and returns the entry's offset.
+/// Appends as the leader, unless the batch is there already. Returns the leader epoch and the batch's offset.
 pub(super) fn append(
     replica: &mut Replica,
     log: &mut Log,
-    entry: Entry,
+    value: u64,
+    body: Body,
+    acks_all: bool,
     now: i64,
-) -> Result<i64, ResponseError> {
-    let offset = log.end_offset();
-    log.append([entry])?;
+) -> Result<(i32, i64), ResponseError> {
+    let (leader_epoch, offset) = (replica.check_append(acks_all)?, log.end_offset());
+    if let Some(earlier) = log.check(&body)? {
+        return Ok((leader_epoch, earlier));
+    }
+    log.append([Entry { leader_epoch, value, body }])?;
     replica.appended(offset, log, now);
-    Ok(offset)
+    Ok((leader_epoch, offset))
 }
 
 impl Partition {
@@ -55,7 +68,10 @@ impl Partition {
             fetch_due: 0,
             parked: BTreeMap::new(),
             unacknowledged: Vec::new(),
-            coordinator: None,
+            unverified: BTreeMap::new(),
+            groups: None,
+            transactions: None,
+            markers: Markers::default(),
             reported_offset: 0,
         }
     }
@@ -83,9 +99,11 @@ impl Partition {
         if world.chance(10) {
             self.log.saved_high_watermark = self.replica.high_watermark();
         }
-        if let Some(coordinator) = &mut self.coordinator {
-            coordinator.tick(process, &mut self.replica, &mut self.log, world);
-        }
+        self.unverified.retain(|_, write| write.call.deadline > world.now);
+        let place = &mut Place { process, replica: &mut self.replica, log: &mut self.log, world };
+        self.groups.iter_mut().for_each(|coordinator| coordinator.tick(place));
+        self.transactions.iter_mut().for_each(|coordinator| coordinator.tick(place));
+        self.markers.tick(self.transactions.as_mut(), place);
         self.settle(process, world);
     }
 
@@ -96,71 +114,11 @@ impl Partition {
             Message::Fetched(_, fetch, Ok((answer, entries))) if fetch.broker_epoch == process.epoch => {
                 self.follow(process, &fetch, answer, entries, world);
             }
-            Message::Request(call, _, request) => {
-                if let Some(result) = self.serve(process, call, request, world).transpose() {
-                    world.respond(process.id, call, result);
-                }
-            }
+            Message::Request(call, _, request) => self.on_request(process, call, request, world),
+            Message::Response(call, result) => self.on_response(process, call, result.map(drop), world),
             _ => {}
         }
         self.settle(process, world);
-    }
-
-    /// `None` if the response comes later.
-    fn serve(
-        &mut self,
-        process: &Process,
-        call: Call,
-        request: Request,
-        world: &mut Surroundings,
-    ) -> Result<Option<Response>, ResponseError> {
-        match request {
-            Request::Produce { value, stamp, acks_all } => {
-                let (epoch, written) = self.produce(value, stamp, acks_all, world)?;
-                self.unacknowledged.extend(acks_all.then_some((call, epoch, written)));
-                Ok((!acks_all).then_some(Response::Written(written)))
-            }
-            Request::Read { leader_epoch, offset, last_epoch } => {
-                self.replica.check_leader(Some(leader_epoch))?;
-                if let Some(end) =
-                    last_epoch.and_then(|epoch| self.replica.divergence(offset, epoch, &self.log))
-                {
-                    return Ok(Some(Response::Diverged(end)));
-                }
-                let below = self.replica.high_watermark();
-                let last_epoch = self.log.entries(offset, below).last().map(|entry| entry.leader_epoch);
-                Ok(Some(Response::Records {
-                    records: self.log.sightings(offset, below).collect(),
-                    last_epoch,
-                }))
-            }
-            Request::Group(request) => {
-                let coordinator = self.coordinator.as_mut().ok_or(ResponseError::NotCoordinator)?;
-                coordinator.submit(process, &mut self.replica, &mut self.log, call, *request, world);
-                Ok(None)
-            }
-        }
-    }
-
-    fn produce(
-        &mut self,
-        value: u64,
-        stamp: Stamp,
-        acks_all: bool,
-        world: &mut Surroundings,
-    ) -> Result<(i32, Sighting), ResponseError> {
-        let leader_epoch = self.replica.check_append(acks_all)?;
-        let offset = match self.log.find_duplicate(stamp)? {
-            Some(offset) => {
-                world.count("retries of a written batch");
-                offset
-            }
-            None => {
-                let entry = Entry { leader_epoch, value, body: Body::Sent(stamp) };
-                append(&mut self.replica, &mut self.log, entry, world.now)?
-            }
-        };
-        Ok((leader_epoch, Sighting { part: self.part, offset, value }))
     }
 
     fn fetch(&mut self, process: &Process, world: &mut Surroundings) {
@@ -222,14 +180,11 @@ impl Partition {
 
     /// Carries out whatever the last event has made due.
     fn settle(&mut self, process: &Process, world: &mut Surroundings) {
-        if self.part == Part::Offsets {
-            Coordinator::follow_leadership(
-                &mut self.coordinator,
-                process,
-                &mut self.replica,
-                &mut self.log,
-                world,
-            );
+        let place = &mut Place { process, replica: &mut self.replica, log: &mut self.log, world };
+        match self.part {
+            Part::Offsets => Coordinator::follow_leadership(&mut self.groups, place),
+            Part::Transactions => Coordinator::follow_leadership(&mut self.transactions, place),
+            Part::Data(_) => {}
         }
         let (end_offset, now) = (self.log.end_offset(), world.now);
         for (follower, (fetch, due)) in std::mem::take(&mut self.parked) {
@@ -264,8 +219,8 @@ impl Partition {
             }
             outcome.is_none() && call.deadline > now
         });
-        if let Some(coordinator) = &mut self.coordinator {
-            coordinator.release(process, high_watermark, world);
-        }
+        let place = &mut Place { process, replica: &mut self.replica, log: &mut self.log, world };
+        self.groups.iter_mut().for_each(|coordinator| coordinator.release(place));
+        self.transactions.iter_mut().for_each(|coordinator| coordinator.release(place));
     }
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::World;
 use crate::controller::{Controller, Election};
 use crate::replica::LogView;
-use crate::shard::NEVER;
+
 use crate::simulation::Part;
 use crate::simulation::checker::{Operation, Sighting};
 use crate::simulation::message::{Address, Call, GroupRequest, Message, Request};
@@ -79,7 +79,7 @@ impl World {
             Fault::Trim(part) => self.trim(part),
             Fault::Evict { nth } => {
                 if let Some(leader) = Part::Offsets.state(controller.metadata()).leader {
-                    let call = Call { caller: Address::Operator, serial: 0, deadline: NEVER };
+                    let call = Call::UNANSWERED;
                     let request = Request::Group(GroupRequest::Evict { nth }.into());
                     self.around.send(
                         call.caller,
@@ -124,10 +124,18 @@ impl World {
     /// The loss of a record is excused if, and only if, every member of the ISR had it and loses it now.
     fn lose_power(&mut self, brokers: Range<i32>) {
         let mut lost = BTreeMap::<i32, BTreeSet<Sighting>>::new();
-        for broker in brokers {
+        for broker in brokers.clone() {
             let node = &mut self.nodes[broker as usize];
             node.process = None;
             for (part, partition) in &mut node.partitions {
+                // A transaction whose state or marker is lost hangs or tears, in Kafka too. So those runs get no excuse.
+                let isr = &part.state(self.control.metadata()).isr;
+                if self.has_transactions
+                    && isr.first() == Some(&broker)
+                    && isr.iter().all(|member| brokers.contains(member))
+                {
+                    continue;
+                }
                 let durable_offset = self.trimmed_below.get(part).copied().unwrap_or(0);
                 lost.entry(broker)
                     .or_default()

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::checker::{Anomaly, Operation};
-use super::clients::{Client, Connection, Member, Monitor, Producer, Protocols, Reader};
+use super::clients::{Client, Connection, Member, Monitor, Producer, Protocols, Reader, Transactor};
 use super::control::Control;
 use super::message::{Address, Message};
 use super::network::Envelope;
@@ -14,10 +14,11 @@ use super::node::{Node, NodeConfig, Partition};
 use super::schedule::{self, Fault};
 use super::{Part, Report, Risks, Surroundings, TOPIC, TOPIC_PARTITIONS};
 use crate::config::{Overrides, Settings};
-use crate::controller::{Change, Layout, NewTopic, OFFSETS_TOPIC};
+use crate::controller::{Change, Layout, NewTopic, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::group::GroupConfig;
 use crate::replica::{LogView, ReplicaConfig};
 use crate::shard::NEVER;
+use crate::txn::TxnConfig;
 
 const TICK_MS: i64 = 50;
 const FAULTS_MS: i64 = 10_000;
@@ -34,6 +35,7 @@ struct World {
     schedule: Vec<(i64, Fault)>,
     /// What retention has deleted was on every disk for good, so no power loss reaches below it.
     trimmed_below: BTreeMap<Part, i64>,
+    has_transactions: bool,
     story: Vec<(i64, String)>,
 }
 
@@ -58,7 +60,9 @@ impl World {
         let (brokers, replicas, min_isr) =
             (rng.i32(3..=5), if rng.u8(..4) == 0 { 2 } else { 3 }, rng.usize(1..=2));
         let protocols = [Protocols::Classic, Protocols::Consumer, Protocols::Mixed][rng.usize(..3)];
+        let has_transactions = rng.bool();
         let settings = Settings::of(&[
+            ("transaction.abort.timed.out.transaction.cleanup.interval.ms", "100"),
             ("unclean.leader.election.enable", &risks.unclean_elections.to_string()),
             ("min.insync.replicas", &min_isr.to_string()),
             ("group.min.session.timeout.ms", "1"),
@@ -69,6 +73,7 @@ impl World {
         let config = NodeConfig {
             replica: ReplicaConfig { min_isr, max_lag_ms: 500 },
             groups: GroupConfig::new(&settings),
+            transactions: TxnConfig::new(&settings),
         };
         let opening =
             format!("{brokers} brokers, {replicas} replicas, min ISR {min_isr}, {protocols:?} members");
@@ -88,6 +93,7 @@ impl World {
             clients: Vec::new(),
             schedule: Vec::new(),
             trimmed_below: BTreeMap::new(),
+            has_transactions,
             story: vec![(0, opening)],
         };
 
@@ -95,7 +101,7 @@ impl World {
         for broker in 0..brokers {
             controller.register(broker, None, BTreeMap::new());
         }
-        for (name, partitions) in [(TOPIC, TOPIC_PARTITIONS), (OFFSETS_TOPIC, 1)] {
+        for (name, partitions) in [(TOPIC, TOPIC_PARTITIONS), (OFFSETS_TOPIC, 1), (TRANSACTIONS_TOPIC, 1)] {
             let layout = Layout::Counted { partitions: Some(partitions), replicas: Some(replicas) };
             let topic = NewTopic { name: name.to_owned(), layout, configs: Overrides::new() };
             controller.create_topic(topic, false).expect("the topic is valid");
@@ -112,6 +118,9 @@ impl World {
         // One partition has three producers.
         for index in (0..TOPIC_PARTITIONS).chain([0, 0]) {
             clients.push(Box::new(Producer::new(Part::Data(index), !risks.acks_one, around)));
+        }
+        for id in ["pipeline-0", "pipeline-1"].into_iter().filter(|_| self.has_transactions) {
+            clients.push(Box::new(Transactor::new(id.to_owned())));
         }
         let topic_id = self.control.id_of(Part::Data(0)).topic;
         for index in 0..TOPIC_PARTITIONS {
@@ -221,13 +230,15 @@ impl World {
         )?;
 
         self.clients.iter_mut().for_each(|connection| connection.asleep_until = NEVER);
-        self.wait_until("every replica to have and to commit every record", |world| {
-            world.clients.iter().all(Connection::is_idle) && Part::all().all(|part| world.is_level(part))
-        })?;
+        self.wait_until(
+            "every transaction to end, and every replica to have and to commit every record",
+            |world| {
+                world.clients.iter().all(Connection::is_idle) && Part::all().all(|part| world.is_level(part))
+            },
+        )?;
         for part in Part::all() {
             let Partition { log, replica, .. } = self.leader(part).expect("a level partition has a leader");
-            let (start_offset, records) =
-                (log.start_offset(), log.sightings(0, replica.high_watermark()).collect());
+            let (start_offset, records) = (log.start_offset(), log.committed(0, replica.high_watermark()));
             self.around.history.record(Operation::Drained { part, start_offset, records });
         }
         Ok(())
@@ -252,9 +263,7 @@ impl World {
         let Some(end_offset) = self.leader(part).map(|leader| leader.log.end_offset()) else { return false };
         part.state(self.control.metadata()).replicas.iter().all(|&broker| {
             let copy = self.nodes[broker as usize].partitions.get(&part);
-            copy.is_some_and(|copy| {
-                copy.log.end_offset() == end_offset && copy.replica.high_watermark() == end_offset
-            })
+            copy.is_some_and(|copy| copy.log.end_offset() == end_offset && copy.stable_offset() == end_offset)
         })
     }
 
