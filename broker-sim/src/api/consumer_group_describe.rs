@@ -1,7 +1,7 @@
 //! ConsumerGroupDescribe: groups on the consumer protocol. Clients ask DescribeGroups about those not found.
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::consumer_group_describe_response::DescribedGroup;
+use kafka_protocol::messages::consumer_group_describe_response::{Assignment, DescribedGroup};
 use kafka_protocol::messages::{ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, GroupId};
 
 use super::group_support::named;
@@ -39,9 +39,17 @@ async fn describe(call: &Call, group_id: &GroupId) -> Result<DescribedGroup, Ref
         .groups
         .read(broker, group_id, move |groups, step| groups.describe_consumer(step.catalog, &wanted))
         .await??;
-    let assignments = group.members.iter().flat_map(|member| [&member.assignment, &member.target_assignment]);
-    let mut topics = assignments.flat_map(|assignment| &assignment.topic_partitions);
-    if topics.any(|topic| !call.may(Operation::Describe, Resource::Topic(&topic.topic_name))) {
+    let is_hidden = |assignment: &Assignment| {
+        assignment
+            .topic_partitions
+            .iter()
+            .any(|topic| !call.may(Operation::Describe, Resource::Topic(&topic.topic_name)))
+    };
+    if group
+        .members
+        .iter()
+        .any(|member| is_hidden(&member.assignment) || is_hidden(&member.target_assignment))
+    {
         return Err(Refusal::new(
             ResponseError::TopicAuthorizationFailed,
             "The group reads a topic that you may not describe.",

@@ -21,7 +21,7 @@ use crate::shard::{self, Machine, Step, Ticket, Wait};
 use tenure::{Errands, Job};
 
 /// A machine that a broker can host.
-pub(crate) trait Hosted: Machine<Reply: Send> + Send + 'static {
+pub(crate) trait Hosted: Machine<Reply: Send> + Sized + Send + 'static {
     /// The internal topic that holds its state.
     const TOPIC: &'static str;
     /// The setting that says how long a reply may wait for replication.

@@ -1,7 +1,8 @@
-//! Groups and their offsets: replication, failover, restart and inspection.
+//! Groups, their offsets and transactions: replication, failover, restart and inspection.
 
 mod inspection;
 mod replication;
+mod transactions;
 
 use broker_sim::{Cluster, ClusterBuilder};
 use kafka_protocol::ResponseError;

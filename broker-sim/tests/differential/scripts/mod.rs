@@ -16,6 +16,7 @@ mod produce;
 mod replicas;
 mod sasl;
 mod topics;
+mod txn_coordinator;
 
 use kafka_protocol::messages::ApiKey;
 
@@ -61,6 +62,13 @@ scripts! {
     DeleteTopics topics::delete_topics,
     DeleteRecords log_offsets::delete_records,
     InitProducerId produce::init_producer_id,
+    InitProducerId txn_coordinator::init_transactional_producer,
+    AddPartitionsToTxn txn_coordinator::add_partitions_to_txn,
+    AddOffsetsToTxn txn_coordinator::add_offsets_to_txn,
+    EndTxn txn_coordinator::end_txn,
+    TxnOffsetCommit txn_coordinator::txn_offset_commit,
+    DescribeTransactions txn_coordinator::describe_transactions,
+    ListTransactions txn_coordinator::list_transactions,
     OffsetForLeaderEpoch log_offsets::offset_for_leader_epoch,
     DescribeConfigs configs::describe_configs,
     AlterConfigs configs::alter_configs,
