@@ -1,6 +1,7 @@
 //! Produce: appends one batch to each partition. With `acks=all` it parks until the ISR has them.
 //!
 //! With `acks=0` there is no reply, and an error closes the connection, which makes the client look again.
+//! A transaction's first batch in a partition waits until its coordinator has vouched for it.
 
 use std::sync::Arc;
 
@@ -9,16 +10,19 @@ use kafka_protocol::messages::produce_request::PartitionProduceData;
 use kafka_protocol::messages::produce_response::{
     BatchIndexAndErrorMessage, LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
 };
-use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TransactionalId};
 use tokio::time::{Instant, timeout_at};
 
-use super::partition_support::{current_leader, find_topic, leader_addresses};
+use super::partition_support::{current_leader, find_allowed_topic, find_topic, leader_addresses};
 use super::{Api, Call, Outcome, text};
-use crate::batch::{self, Header, Rejection};
+use crate::acl::{Operation, Resource};
+use crate::batch::{self, Batch, FIRST_PRODUCE_WITH_ZSTD, Header, Rejection};
 use crate::broker::{Partition, Written};
 use crate::clock::duration;
 use crate::controller::Topic;
 use crate::error::Refusal;
+use crate::log::Verification;
+use crate::txn::Producer;
 
 const ACKS_ALL: i16 = -1;
 
@@ -27,14 +31,16 @@ impl Api for ProduceRequest {
         if !(ACKS_ALL..=1).contains(&self.acks) {
             return self.fail(call.version, ResponseError::InvalidRequiredAcks);
         }
-        if self.transactional_id.is_none() && has_transactional_batch(&self) {
-            return self.fail(call.version, ResponseError::TransactionalIdAuthorizationFailed);
+        if let Err(error) = check_transactional_producer(&self, call) {
+            return self.fail(call.version, error);
         }
         let (metadata, acks) = (call.broker.metadata(), self.acks);
         let mut writes = Vec::new();
         for data in &self.topic_data {
-            let topic = find_topic(&metadata, call.version, &data.name, data.topic_id);
-            writes.extend(data.partition_data.iter().map(|data| append(call, topic, data, acks == ACKS_ALL)));
+            let topic = find_allowed_topic(call, Operation::Write, &metadata, &data.name, data.topic_id);
+            for data in &data.partition_data {
+                writes.push(append(call, &self, topic, data).await);
+            }
         }
         let deadline = Instant::now() + duration(self.timeout_ms);
         let mut answers = Vec::with_capacity(writes.len());
@@ -61,21 +67,39 @@ impl Api for ProduceRequest {
     }
 }
 
-fn has_transactional_batch(request: &ProduceRequest) -> bool {
-    let records =
-        request.topic_data.iter().flat_map(|topic| &topic.partition_data).flat_map(|data| &data.records);
-    records.filter_map(|records| Header::parse(records).ok()).any(|header| header.is_transactional())
+fn transactional_header(data: &PartitionProduceData) -> Option<Header> {
+    Header::parse(data.records.as_ref()?).ok().filter(Header::is_transactional)
+}
+
+/// The transactional batches of a request must have a transactional id that the client may use, and one producer.
+fn check_transactional_producer(request: &ProduceRequest, call: &Call) -> Result<(), ResponseError> {
+    let headers =
+        request.topic_data.iter().flat_map(|topic| &topic.partition_data).filter_map(transactional_header);
+    let mut producers = headers.map(|header| (header.producer_id, header.producer_epoch));
+    let is_allowed = |id: &TransactionalId| call.may(Operation::Write, Resource::TransactionalId(id));
+    match producers.next() {
+        Some(_) if !request.transactional_id.as_ref().is_some_and(is_allowed) => {
+            Err(ResponseError::TransactionalIdAuthorizationFailed)
+        }
+        Some(first) if producers.any(|other| other != first) => Err(ResponseError::InvalidProducerIdMapping),
+        _ => Ok(()),
+    }
 }
 
 /// Fails with the partition's answer.
-fn append(
+async fn append(
     call: &Call,
+    request: &ProduceRequest,
     topic: Result<&Topic, ResponseError>,
     data: &PartitionProduceData,
-    acks_all: bool,
 ) -> Result<(Arc<Partition>, Written), Box<PartitionProduceResponse>> {
-    let partition =
-        find_partition(call, topic, data.index).map_err(|refusal| failure(refusal.into(), call.version))?;
+    let refused = |refusal: Refusal| failure(refusal.into(), call.version);
+    let partition = find_partition(call, topic, data.index).map_err(refused)?;
+    let verification = match transactional_header(data).zip(request.transactional_id.as_ref()) {
+        Some((header, id)) => Some(verify(call, id, &partition, &header).await.map_err(refused)?),
+        None => None,
+    };
+    let acks_all = request.acks == ACKS_ALL;
     let records = data.records.clone().unwrap_or_default();
     let write = || -> Result<Written, Rejection> {
         let rules = partition.look(|replica, log| replica.check_append(acks_all).map(|_| log.config().batch));
@@ -85,14 +109,51 @@ fn append(
             &rules.map_err(Refusal::from)?,
             call.broker.clock.now_ms(),
         )?;
-        Ok(partition.append(batch, None, acks_all)?)
+        Ok(partition.append(batch, verification, acks_all)?)
     };
     let written = write().map_err(|rejection| {
-        let start_offset =
-            if tells_start_offset(rejection.refusal.error, &records) { partition.start_offset() } else { -1 };
+        let start_offset = if tells_start_offset(rejection.refusal.error, &records, call.version) {
+            partition.start_offset()
+        } else {
+            -1
+        };
         failure(rejection, call.version).with_log_start_offset(start_offset)
     })?;
     Ok((partition, written))
+}
+
+/// Makes sure that the batch belongs to a transaction that will be ended in this partition.
+async fn verify(
+    call: &Call,
+    id: &str,
+    partition: &Partition,
+    header: &Header,
+) -> Result<Verification, Refusal> {
+    use ResponseError::*;
+    const FIRST_VERSION_WITH_ABORTABLE: i16 = 11;
+    const NOT_ADDED: &str = "The partition was not added to the transaction.";
+    let verification = partition.start_verification(header)?;
+    if !verification.is_needed() {
+        return Ok(verification);
+    }
+    let producer = Producer { id: header.producer_id, epoch: header.producer_epoch };
+    match call.broker.verify_transaction(id, producer, &partition.topic, partition.id.index).await {
+        Ok(()) => Ok(verification),
+        Err(TransactionAbortable) if call.version < FIRST_VERSION_WITH_ABORTABLE => {
+            Err(Refusal::new(InvalidTxnState, NOT_ADDED))
+        }
+        Err(TransactionAbortable) => Err(Refusal::new(TransactionAbortable, NOT_ADDED)),
+        // Producers know this as an error after which to try again, and they do not know those.
+        Err(
+            cause @ (ConcurrentTransactions
+            | CoordinatorLoadInProgress
+            | CoordinatorNotAvailable
+            | NotCoordinator),
+        ) => {
+            Err(Refusal::new(NotEnoughReplicas, format!("The transaction cannot be verified now: {cause}.")))
+        }
+        Err(error) => Err(error.into()),
+    }
 }
 
 fn find_partition(
@@ -110,12 +171,16 @@ fn find_partition(
 
 /// Kafka gives the log's start with a refusal, by which a producer can tell that retention took its records.
 /// It does not where the fault is in the broker, or in the batch's frame, size or checksum.
-fn tells_start_offset(error: ResponseError, records: &[u8]) -> bool {
+fn tells_start_offset(error: ResponseError, records: &[u8], version: i16) -> bool {
     use ResponseError::*;
     let is_of_the_broker = matches!(error, NotLeaderOrFollower | KafkaStorageError);
     let is_of_the_bytes =
         matches!(error, CorruptMessage | MessageTooLarge | RecordListTooLarge | UnsupportedCompressionType);
-    !is_of_the_broker && !is_of_the_bytes && batch::batches(records).flatten().take(2).count() == 1
+    // Where zstd is not allowed, Kafka looks at the codec along with the frame.
+    let is_framed = |batch: &Batch<'_>| version >= FIRST_PRODUCE_WITH_ZSTD || batch.header.codec().is_ok();
+    !is_of_the_broker
+        && !is_of_the_bytes
+        && batch::batches(records).flatten().filter(is_framed).take(2).count() == 1
 }
 
 /// The batch is in the leader's log, whether or not it was then replicated.

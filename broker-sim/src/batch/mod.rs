@@ -22,7 +22,7 @@ pub(crate) use codec::Codec;
 pub(crate) use header::{CHECKED_FROM, HEADER_BYTES, Header, NO_TIMESTAMP};
 pub(crate) use marker::Marker;
 pub(crate) use record::{Record, Records};
-pub(crate) use validate::{BatchRules, Rejection, validate};
+pub(crate) use validate::{BatchRules, FIRST_PRODUCE_WITH_ZSTD, Rejection, validate};
 
 /// Why some bytes are not a batch.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -12,6 +12,8 @@ use super::{
 };
 use crate::error::Refusal;
 
+pub(crate) const FIRST_PRODUCE_WITH_ZSTD: i16 = 7;
+
 /// A reply names no more faulty records than this, however many a small compressed batch holds.
 const MAX_RECORD_ERRORS: usize = 1000;
 
@@ -104,9 +106,8 @@ pub(crate) fn validate(
 }
 
 fn sole_batch(records: &[u8], version: i16) -> Result<Batch<'_>, Rejection> {
-    const FIRST_VERSION_WITH_ZSTD: i16 = 7;
     let batch = Batch::parse(records)?;
-    if batch.header.codec()? == Codec::Zstd && version < FIRST_VERSION_WITH_ZSTD {
+    if batch.header.codec()? == Codec::Zstd && version < FIRST_PRODUCE_WITH_ZSTD {
         return Err(reject(
             UnsupportedCompressionType,
             format!("Produce version {version} cannot carry zstd."),

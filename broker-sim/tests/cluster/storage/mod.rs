@@ -4,6 +4,7 @@ mod kills;
 mod log_on_disk;
 mod recovery;
 mod scale;
+mod transactions;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

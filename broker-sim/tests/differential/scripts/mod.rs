@@ -16,6 +16,7 @@ mod produce;
 mod replicas;
 mod sasl;
 mod topics;
+mod transactional_log;
 mod txn_coordinator;
 
 use kafka_protocol::messages::ApiKey;
@@ -42,10 +43,13 @@ scripts! {
     Produce produce::produce,
     Produce produce::produce_bad_batches,
     Produce produce::produce_idempotently,
+    Produce transactional_log::produce_in_transactions,
     Fetch fetch::fetch,
     Fetch fetch::fetch_stored_batches,
     Fetch fetch::fetch_sessions,
+    Fetch transactional_log::fetch_transactions,
     ListOffsets log_offsets::list_offsets,
+    ListOffsets transactional_log::list_stable_offsets,
     Metadata metadata::metadata,
     Metadata failover::broker_failure kills_brokers: true,
     OffsetCommit commits::offset_commit,
@@ -67,6 +71,8 @@ scripts! {
     AddOffsetsToTxn txn_coordinator::add_offsets_to_txn,
     EndTxn txn_coordinator::end_txn,
     TxnOffsetCommit txn_coordinator::txn_offset_commit,
+    WriteTxnMarkers transactional_log::write_txn_markers,
+    DescribeProducers transactional_log::describe_producers,
     DescribeTransactions txn_coordinator::describe_transactions,
     ListTransactions txn_coordinator::list_transactions,
     OffsetForLeaderEpoch log_offsets::offset_for_leader_epoch,

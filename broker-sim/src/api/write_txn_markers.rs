@@ -1,0 +1,73 @@
+//! WriteTxnMarkers: ends a transaction in partitions that this broker leads.
+//!
+//! The coordinators here call the leaders directly. This serves tools that abort a hanging transaction.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::write_txn_markers_response::{
+    WritableTxnMarkerPartitionResult, WritableTxnMarkerResult, WritableTxnMarkerTopicResult,
+};
+use kafka_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
+use tokio::time::{Instant, timeout_at};
+
+use super::{Call, Handler};
+use crate::acl::{Operation, Resource};
+use crate::batch::Marker;
+
+/// Kafka's default for `request.timeout.ms`.
+const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(30);
+
+impl Handler for WriteTxnMarkersRequest {
+    async fn handle(self, call: &Call) -> WriteTxnMarkersResponse {
+        if !call.may(Operation::Alter, Resource::Cluster)
+            && !call.may(Operation::ClusterAction, Resource::Cluster)
+        {
+            return self.refuse(call.version, ResponseError::ClusterAuthorizationFailed);
+        }
+        let (deadline, mut errors) = (Instant::now() + TIMEOUT, Vec::new());
+        for given in &self.markers {
+            let marker = Marker {
+                producer_id: given.producer_id.0,
+                producer_epoch: given.producer_epoch,
+                coordinator_epoch: given.coordinator_epoch,
+                committed: given.transaction_result,
+            };
+            for topic in &given.topics {
+                for &index in &topic.partition_indexes {
+                    let written = timeout_at(deadline, write(call, &topic.name, index, marker)).await;
+                    errors.push(written.unwrap_or(Err(ResponseError::RequestTimedOut)).err());
+                }
+            }
+        }
+        respond(&self, errors.into_iter())
+    }
+
+    fn refuse(&self, _version: i16, error: ResponseError) -> WriteTxnMarkersResponse {
+        respond(self, std::iter::repeat(Some(error)))
+    }
+}
+
+async fn write(call: &Call, topic: &str, index: i32, marker: Marker) -> Result<(), ResponseError> {
+    // Here Kafka does not tell a partition that is elsewhere from one that does not exist.
+    call.broker.partition(topic, index).map_err(|_| ResponseError::UnknownTopicOrPartition)?;
+    call.broker.write_marker(topic, index, marker).await
+}
+
+/// `errors` has one for each partition, in the order of the request.
+fn respond(
+    request: &WriteTxnMarkersRequest,
+    mut errors: impl Iterator<Item = Option<ResponseError>>,
+) -> WriteTxnMarkersResponse {
+    let markers = request.markers.iter().map(|marker| {
+        let topics = marker.topics.iter().map(|topic| {
+            let partitions = topic.partition_indexes.iter().zip(&mut errors).map(|(&index, error)| {
+                let result = WritableTxnMarkerPartitionResult::default().with_partition_index(index);
+                result.with_error_code(error.map_or(0, |error| error.code()))
+            });
+            WritableTxnMarkerTopicResult::default()
+                .with_name(topic.name.clone())
+                .with_partitions(partitions.collect())
+        });
+        WritableTxnMarkerResult::default().with_producer_id(marker.producer_id).with_topics(topics.collect())
+    });
+    WriteTxnMarkersResponse::default().with_markers(markers.collect())
+}
