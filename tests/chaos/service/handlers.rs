@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use chaos::journal::Kind;
-use chaos::{Order, is_poison, value_at};
+use chaos::{Order, is_poison, output_topic, value_at};
 use fastrand::Rng;
 use kafka_listen::prelude::*;
 
@@ -90,6 +90,17 @@ pub async fn automatic(
 ) -> anyhow::Result<()> {
     Turn::take(service, record, attempt).await?.note(Kind::Done);
     Ok(())
+}
+
+pub async fn transactional(
+    record: ConsumerRecord<String>,
+    attempt: Attempt,
+    service: Shared,
+    template: KafkaTemplate,
+) -> anyhow::Result<()> {
+    let output = ProducerRecord::new(output_topic(record.topic()), record.value().clone());
+    template.send_record(output.partition(record.partition())).await?;
+    automatic(record, attempt, service).await
 }
 
 pub async fn manual(

@@ -44,6 +44,7 @@ impl Service {
         let listener = match handling {
             Handling::Automatic => builder.handler(handlers::automatic),
             Handling::Manual => builder.handler(handlers::manual),
+            Handling::Transactional => builder.transactional(true).handler(handlers::transactional),
             Handling::Blocked => builder.handler(handlers::blocked),
         };
         listener

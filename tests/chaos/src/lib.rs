@@ -28,6 +28,8 @@ pub enum Handling {
     Automatic,
     /// Likewise, and answers its acknowledgment in every way that there is.
     Manual,
+    /// Copies each record to the [`output_topic`] in a transaction, and then fails at random.
+    Transactional,
     /// Does not return until the service reads a line from its input, and from then on returns at once.
     Blocked,
 }
@@ -56,7 +58,12 @@ pub fn key_at(offset: i64) -> u64 {
 
 /// Whether the record at an offset always fails, and so belongs on the dead-letter topic.
 pub fn is_poison(offset: i64) -> bool {
-    offset % 1_000 == 499
+    offset % 1_000 == 99
+}
+
+/// Where a transactional service writes.
+pub fn output_topic(input: &str) -> String {
+    format!("{input}-out")
 }
 
 /// The value of the record at a place, by which its dead letter is known.

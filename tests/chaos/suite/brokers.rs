@@ -22,7 +22,10 @@ pub struct Brokers {
 impl Brokers {
     pub fn start() -> Self {
         let apache = std::env::var("APACHE_KAFKA_DIR").ok().map(|folder| (folder, APACHE_KAFKA.lock()));
-        let builder = Cluster::builder().brokers(3).config("group.min.session.timeout.ms", "1000");
+        let builder = Cluster::builder()
+            .brokers(3)
+            .config("group.min.session.timeout.ms", "1000")
+            .config("transaction.abort.timed.out.transaction.cleanup.interval.ms", "200");
         let kafka = match apache {
             Some(_) => Kafka::start(),
             None => Kafka::embedded(builder.start().expect("broker-sim starts")),

@@ -135,11 +135,15 @@ impl Fleet {
         self.members.keys().copied().collect()
     }
 
-    /// Lets the group finish the topic, stops it, and checks the journal.
-    pub fn finish(&mut self, kafka: &Kafka) -> Tally {
+    /// Lets the group finish the topic, and stops it.
+    pub fn finish(&mut self, kafka: &Kafka) {
         wait::equal("the group's lag", 0, || self.lag(kafka));
         self.ids().into_iter().for_each(|member| self.stop(member));
         assert_eq!(self.lag(kafka), 0, "the commits went back");
+    }
+
+    /// Checks the journal of a finished run.
+    pub fn check(&mut self, kafka: &Kafka) -> Tally {
         for letter in kafka.read(&format!("{}-dlt", self.setup.topic)) {
             let place =
                 letter.text().split_once(':').and_then(|(p, offset)| p.parse().ok().zip(offset.parse().ok()));

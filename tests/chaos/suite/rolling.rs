@@ -30,7 +30,8 @@ fn roll(order: Order, handling: Handling, properties: &[(&str, &str)]) {
         }
     }
 
-    let tally = fleet.finish(kafka);
+    fleet.finish(kafka);
+    let tally = fleet.check(kafka);
     assert_eq!((tally.repeats_after_crash, tally.repeats_after_failed_commit), (0, 0));
     assert!(tally.clean_handovers >= 2 * MEMBERS, "{tally:?}");
 }

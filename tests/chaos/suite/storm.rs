@@ -2,11 +2,12 @@
 //!
 //! `CHAOS_SEED` picks the faults, their victims and the records that fail. Timing is left to the machine.
 
-use chaos::{Handling, Order};
+use chaos::{Handling, Order, output_topic};
 use fastrand::Rng;
 use support::wait;
 
 use crate::brokers::Brokers;
+use crate::exactly_once;
 use crate::fleet::Fleet;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -33,6 +34,8 @@ const COMMIT_ERRORS: [&str; 5] = [
     "ILLEGAL_GENERATION",
     "UNKNOWN_MEMBER_ID",
 ];
+
+const PARTITIONS: i32 = 6;
 
 struct Size {
     records: u64,
@@ -79,7 +82,9 @@ impl Storm {
             Fault::CommitsFail => {
                 let (error, count) = (*dice.choice(&COMMIT_ERRORS).expect("not empty"), dice.usize(5..40));
                 let cluster = brokers.simulated().expect("only broker-sim is dealt this fault");
-                cluster.fail_next("OffsetCommit", count, error).expect("Kafka has these names");
+                let is_transactional = fleet.setup.handling == Handling::Transactional;
+                let api = if is_transactional { "TxnOffsetCommit" } else { "OffsetCommit" };
+                cluster.fail_next(api, count, error).expect("Kafka has these names");
                 fleet.stop(victim);
             }
         }
@@ -93,12 +98,18 @@ impl Storm {
     }
 }
 
-fn weather(size: &Size, order: Order, handling: Handling) {
+/// Runs a storm, and lets the group finish its topic.
+fn blow(size: &Size, order: Order, handling: Handling) -> Storm {
     let brokers = Brokers::start();
-    let mut fleet = Fleet::new(&brokers.kafka, 6, order, handling);
+    let mut fleet = Fleet::new(&brokers.kafka, PARTITIONS, order, handling);
     fleet.setup.pace = size.pace;
     fleet.set("session.timeout.ms", brokers.session_timeout().as_millis());
     fleet.set("heartbeat.interval.ms", 200);
+    if handling == Handling::Transactional {
+        brokers.kafka.create_topic(&output_topic(&fleet.setup.topic), PARTITIONS, -1, &[]);
+        // What a killed member leaves open holds its partitions up for this long.
+        fleet.set("transaction.timeout.ms", 2 * brokers.session_timeout().as_millis());
+    }
     (0..3).for_each(|_| _ = fleet.start());
 
     let mut dice = Rng::with_seed(fleet.setup.seed * 100 + order as u64 * 10 + handling as u64);
@@ -111,13 +122,24 @@ fn weather(size: &Size, order: Order, handling: Handling) {
         storm.strike(fault);
     }
     storm.brokers.revive();
+    storm.fleet.finish(&storm.brokers.kafka);
+    storm
+}
 
-    let tally = storm.fleet.finish(&storm.brokers.kafka);
+fn weather(size: &Size, order: Order, handling: Handling) {
+    let mut storm = blow(size, order, handling);
+    let tally = storm.fleet.check(&storm.brokers.kafka);
     assert!(
         tally.records as u64 >= size.records && tally.failed_calls > 0 && tally.dead_letters > 0,
         "{tally:?}"
     );
     assert!(order == Order::Partition || tally.overtakings > 0, "nothing ran side by side: {tally:?}");
+}
+
+#[test]
+fn transactions_give_each_output_once() {
+    let storm = blow(&Size { records: 1_200, ..SHORT }, Order::Partition, Handling::Transactional);
+    exactly_once::check(&storm.brokers.kafka, &storm.fleet.setup);
 }
 
 macro_rules! storms {

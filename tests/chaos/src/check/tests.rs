@@ -40,12 +40,12 @@ fn a_lost_record_is_found() {
 #[test]
 fn dead_letters_are_the_poison_records_once_each() {
     let after = |end: &str| {
-        breaches(Order::None, 500, &format!("{}, 1 Start 499, 1 Poison 499, {end}", handle_all(0..499)))
+        breaches(Order::None, 100, &format!("{}, 1 Start 99, 1 Poison 99, {end}", handle_all(0..99)))
     };
-    let again = "2 Assigned, 2 Start 499, 2 Poison 499, 0 DeadLetter 499, 0 DeadLetter 499";
-    assert_eq!(after("0 DeadLetter 499"), []);
+    let again = "2 Assigned, 2 Start 99, 2 Poison 99, 0 DeadLetter 99, 0 DeadLetter 99";
+    assert_eq!(after("0 DeadLetter 99"), []);
     assert_eq!(after("1 Exited"), [NotDeadLettered]);
-    assert_eq!(after("0 DeadLetter 499, 0 DeadLetter 7"), [WronglyDeadLettered]);
+    assert_eq!(after("0 DeadLetter 99, 0 DeadLetter 7"), [WronglyDeadLettered]);
     assert_eq!(after(&format!("1 Revoked, {again}")), [DeadLetteredAgain]);
     assert_eq!(after(&format!("1 Killed, {again}")), []);
 }
