@@ -14,8 +14,10 @@ fn password(mechanism: &str, user: &str, password: &str) -> String {
     )
 }
 
-fn token(subject: &str, more_claims: &str) -> String {
-    let claims = format!("unsecuredLoginStringClaim_sub=\"{subject}\" {more_claims}");
+/// A token that names the user in this claim. The broker looks in `sub`.
+fn token(claim: &str) -> String {
+    let claims =
+        format!("unsecuredLoginPrincipalClaimName=\"{claim}\" unsecuredLoginStringClaim_{claim}=\"{USER}\"");
     format!("sasl.mechanism=OAUTHBEARER\n{LOGIN}.oauthbearer.OAuthBearerLoginModule required {claims};")
 }
 
@@ -31,7 +33,6 @@ fn connects_in_each_mode_and_is_refused_with_wrong_credentials() {
     let keys =
         |file: &std::path::Path| format!("ssl.keystore.type=PEM\nssl.keystore.location={}", file.display());
     let (refused, untrusted) = ("SaslAuthenticationException", "SslAuthenticationException");
-    let issued_later = "unsecuredLoginNumberClaim_iat=\"99999999999\"";
 
     let mut cases = vec![
         ("SSL", "no identity".to_owned(), String::new(), "ok"),
@@ -50,10 +51,10 @@ fn connects_in_each_mode_and_is_refused_with_wrong_credentials() {
             password("PLAIN", OUTSIDER, OUTSIDERS_PASSWORD),
             "TopicAuthorizationException",
         ),
-        ("SASL_SSL", "a token from the future".to_owned(), token(USER, issued_later), refused),
+        ("SASL_SSL", "a token without a subject".to_owned(), token("name"), refused),
     ];
     for listener in ["SASL_PLAINTEXT", "SASL_SSL"] {
-        cases.push((listener, "a token".to_owned(), token(USER, ""), "ok"));
+        cases.push((listener, "a token".to_owned(), token("sub"), "ok"));
         for mechanism in ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] {
             cases.push((listener, mechanism.to_owned(), password(mechanism, USER, PASSWORD), "ok"));
             cases.push((
