@@ -69,7 +69,7 @@ impl Trial<'_, '_> {
     }
 }
 
-fn log_in(run: &mut Run, user: &str) {
+fn log_in(run: &mut Run, user: &'static str) {
     static OLDEST: OnceLock<Versions> = OnceLock::new();
     if run.version == *run.served[&(ApiKey::CreateAcls as i16)].start() {
         let oldest = run.served.iter().map(|(&key, versions)| (key, *versions.start()..=*versions.start()));
