@@ -45,11 +45,12 @@ mod security;
 mod shard;
 #[cfg(test)]
 mod simulation;
+mod txn;
 
 pub use acl::{Acl, Operation, PatternType, Permission, Resource, ResourceType};
 pub use cluster::{
     BrokerInfo, Cluster, ClusterBuilder, GroupInfo, GroupMember, GroupOffset, PartitionInfo, Record,
-    ReplicaInfo, TopicInfo,
+    ReplicaInfo, TopicInfo, TransactionInfo,
 };
 pub use error::{Error, Result};
 pub use group::{GroupProtocol, GroupState};

@@ -2,6 +2,8 @@
 
 mod access;
 mod acl_support;
+mod add_offsets_to_txn;
+mod add_partitions_to_txn;
 mod admin_support;
 mod alter_configs;
 mod alter_partition_reassignments;
@@ -24,8 +26,10 @@ mod describe_groups;
 mod describe_log_dirs;
 mod describe_producers;
 mod describe_topic_partitions;
+mod describe_transactions;
 mod describe_user_scram_credentials;
 mod elect_leaders;
+mod end_txn;
 mod fetch;
 mod find_coordinator;
 mod group_support;
@@ -38,6 +42,7 @@ mod list_config_resources;
 mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
+mod list_transactions;
 mod login;
 mod metadata;
 mod offset_commit;
@@ -51,6 +56,9 @@ mod request;
 mod sasl_authenticate;
 mod sasl_handshake;
 mod sync_group;
+mod txn_offset_commit;
+mod txn_support;
+mod write_txn_markers;
 
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
@@ -171,6 +179,11 @@ served! {
     DeleteRecords DeleteRecordsRequest 0..=2,
     InitProducerId InitProducerIdRequest 0..=5,
     OffsetForLeaderEpoch OffsetForLeaderEpochRequest 2..=4,
+    AddPartitionsToTxn AddPartitionsToTxnRequest 0..=5,
+    AddOffsetsToTxn AddOffsetsToTxnRequest 0..=4,
+    EndTxn EndTxnRequest 0..=4,
+    WriteTxnMarkers WriteTxnMarkersRequest 1..=2,
+    TxnOffsetCommit TxnOffsetCommitRequest 0..=4,
     DescribeAcls DescribeAclsRequest 1..=3,
     CreateAcls CreateAclsRequest 1..=3,
     DeleteAcls DeleteAclsRequest 1..=3,
@@ -189,6 +202,8 @@ served! {
     AlterUserScramCredentials AlterUserScramCredentialsRequest 0..=0,
     DescribeCluster DescribeClusterRequest 0..=2,
     DescribeProducers DescribeProducersRequest 0..=0,
+    DescribeTransactions DescribeTransactionsRequest 0..=0,
+    ListTransactions ListTransactionsRequest 0..=2,
     ConsumerGroupHeartbeat ConsumerGroupHeartbeatRequest 0..=1,
     ConsumerGroupDescribe ConsumerGroupDescribeRequest 0..=1,
     ListConfigResources ListConfigResourcesRequest 0..=1,

@@ -38,11 +38,13 @@ use crate::error::{Refusal, Result};
 use crate::faults::Faults;
 use crate::group::GroupCoordinator;
 use crate::log::{LogStore, Shutdown};
+use crate::txn::TxnCoordinator;
 
 pub(crate) struct Broker {
     pub id: i32,
     pub clock: Clock,
     pub groups: Coordinator<GroupCoordinator>,
+    pub transactions: Coordinator<TxnCoordinator>,
     /// `None` unless ACLs are enforced.
     pub authorizer: Option<Authorizer>,
     pub fetch_sessions: FetchSessions,
@@ -77,6 +79,7 @@ impl Broker {
             id,
             clock: hub.clock.clone(),
             groups: Coordinator::default(),
+            transactions: Coordinator::default(),
             authorizer: Authorizer::new(&settings),
             fetch_sessions: FetchSessions::default(),
             fetch_max_bytes: settings.long("fetch.max.bytes") as usize,
@@ -96,6 +99,8 @@ impl Broker {
         self.spawn(upkeep::maintain_replicas(self.clone()));
         let broker = self.clone();
         self.spawn(async move { broker.groups.run(&broker).await });
+        let broker = self.clone();
+        self.spawn(async move { broker.transactions.run(&broker).await });
     }
 
     /// Ends every task, which closes the broker's sockets.

@@ -10,6 +10,7 @@ mod partitions;
 mod records;
 mod security;
 mod threads;
+mod transactions;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -26,6 +27,7 @@ use node::Node;
 pub use records::Record;
 use security::Demands;
 use threads::Threads;
+pub use transactions::TransactionInfo;
 
 use crate::broker::{Broker, End, Hub};
 use crate::config::Resolved;

@@ -16,7 +16,7 @@ use crate::security::{Credential, ScramMechanism};
 /// The topic that holds groups and their offsets.
 pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
 /// Kafka's topic for transactions, which clients may not write to either.
-const TRANSACTIONS_TOPIC: &str = "__transaction_state";
+pub(crate) const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 
 pub(crate) fn is_internal(topic: &str) -> bool {
     [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].contains(&topic)

@@ -3,7 +3,7 @@
 use kafka_protocol::ResponseError;
 use uuid::Uuid;
 
-use super::{Change, Controller, OFFSETS_TOPIC, PartitionId, PartitionState};
+use super::{Change, Controller, OFFSETS_TOPIC, PartitionId, PartitionState, TRANSACTIONS_TOPIC};
 use crate::config::{self, ConfigResource, Overrides, Settings};
 use crate::error::Refusal;
 use crate::limits::{MAX_PARTITIONS, MAX_TOPIC_NAME_BYTES};
@@ -40,6 +40,15 @@ impl NewTopic {
             configs.insert("compression.type".into(), "producer".into());
             configs.insert("segment.bytes".into(), settings.text("offsets.topic.segment.bytes").into());
             ("offsets.topic.num.partitions", "offsets.topic.replication.factor")
+        } else if name == TRANSACTIONS_TOPIC {
+            configs.insert("cleanup.policy".into(), "compact".into());
+            configs.insert("compression.type".into(), "uncompressed".into());
+            configs
+                .insert("min.insync.replicas".into(), settings.text("transaction.state.log.min.isr").into());
+            configs
+                .insert("segment.bytes".into(), settings.text("transaction.state.log.segment.bytes").into());
+            configs.insert("unclean.leader.election.enable".into(), "false".into());
+            ("transaction.state.log.num.partitions", "transaction.state.log.replication.factor")
         } else {
             ("num.partitions", "default.replication.factor")
         };

@@ -19,6 +19,7 @@ impl Tls {
     fn open(address: &str, ca: &Path, own: Option<&ClientCertificate>) -> Tls {
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_file(ca).unwrap()).unwrap();
+        #[allow(deprecated, reason = "it picks ring, as the broker does")]
         let config = ClientConfig::builder().with_root_certificates(roots);
         let config = match own {
             None => config.with_no_client_auth(),
