@@ -10,6 +10,7 @@ use crate::codec::States;
 use crate::handler::CallSource;
 use crate::policy::span::{Span, Spans};
 use crate::policy::work::Tries;
+use crate::record::TopicName;
 use crate::template::KafkaTemplate;
 
 pub(super) struct Delivery {
@@ -83,6 +84,10 @@ impl CallSource for Delivery {
             template
         });
         scoped.clone()
+    }
+
+    fn send_to(&self) -> Option<&TopicName> {
+        self.context.settings.send_to.as_ref()
     }
 
     fn acknowledgment(self: Arc<Self>) -> Acknowledgment {
