@@ -81,6 +81,8 @@ impl Member {
 
             if partition.fetch.parked {
                 partition.fetch.starved = true;
+                // A fetch that was in flight at the pause still lands in the queue.
+                partition.queue.discard();
                 if allowed > 0 && room.runs_low(tenant) {
                     running_low.push(index);
                 }
@@ -234,8 +236,9 @@ impl Member {
             );
             self.consumer.pause(&self.names_of(&to_park));
             for index in to_park {
-                let fetch = &mut self.partitions[index].fetch;
+                let Partition { fetch, queue, .. } = &mut self.partitions[index];
                 (fetch.parked, fetch.backlog) = (true, None);
+                queue.discard();
             }
         }
         self.unpark(running_low);
