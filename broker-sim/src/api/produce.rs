@@ -22,7 +22,7 @@ use crate::clock::duration;
 use crate::controller::Topic;
 use crate::error::Refusal;
 use crate::log::Verification;
-use crate::txn::Producer;
+use crate::shard::Producer;
 
 const ACKS_ALL: i16 = -1;
 
