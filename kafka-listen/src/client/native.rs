@@ -296,6 +296,15 @@ mod tests {
     }
 
     #[test]
+    fn a_tls_client_is_made_or_else_the_cargo_feature_is_named() {
+        let config = crate::config::KafkaConfig::new("127.0.0.1:1").set("security.protocol", "ssl");
+        let made = Native::new(Kind::Producer, &config.admin_properties().unwrap(), events::ERROR);
+        let message = made.err().map(|error| error.to_string());
+        let names_the_feature = message.as_ref().map(|message| message.contains("cargo feature `tls`"));
+        assert_eq!(names_the_feature, (!cfg!(feature = "tls")).then_some(true), "{message:?}");
+    }
+
+    #[test]
     fn librdkafka_knows_every_name_in_the_catalog() {
         // SAFETY: it takes no arguments.
         let conf = Conf(unsafe { c::rd_kafka_conf_new() });

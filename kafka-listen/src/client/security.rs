@@ -122,7 +122,9 @@ impl Client {
     unsafe fn answer(&self, token: Result<BearerToken, String>) {
         // SAFETY: the caller vouches for the client, and the reason is copied.
         unsafe {
-            if let Err(reason) = token.and_then(|token| self.set_token(&token)) {
+            if let Err(reason) = token.and_then(|token| {
+                self.set_token(&token).map_err(|why| format!("the provider's token is not usable: {why}"))
+            }) {
                 tracing::warn!(reason, "no token to authenticate with; asking again in 10 s");
                 let reason = CString::new(reason.replace('\0', " ")).unwrap_or_default();
                 c::rd_kafka_oauthbearer_set_token_failure(self.0, reason.as_ptr());

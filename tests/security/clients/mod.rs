@@ -88,8 +88,8 @@ async fn wrong_credentials_fail_the_start_with_the_cause() {
     for mechanism in ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] {
         assert_rejected(with_password(sasl(), mechanism, &wrong), "Authentication failed", &wrong).await;
     }
-    assert_rejected(with_token(sasl(), EXPIRED_TOKEN), "invalid_token", EXPIRED_TOKEN).await;
-    assert_rejected(with_token(sasl(), "no token\u{1}"), "token value", "no token\u{1}").await;
+    assert_rejected(with_token(sasl(), EXPIRED_TOKEN), "SASL authentication error", EXPIRED_TOKEN).await;
+    assert_rejected(with_token(sasl(), "no token\u{1}"), "token is not usable", "no token\u{1}").await;
     assert_rejected(sasl().token_provider(async || Err("the issuer is down")), "the issuer is down", &wrong)
         .await;
 }
