@@ -21,9 +21,7 @@ pub(crate) trait CallSource: Send + Sync {
     fn attempt(&self) -> u32;
     fn states(&self) -> &States;
     fn template(&self) -> KafkaTemplate;
-    fn send_to(&self) -> Option<&TopicName> {
-        None
-    }
+    fn send_to(&self) -> Option<&TopicName>;
     fn acknowledgment(self: Arc<Self>) -> Acknowledgment;
 }
 

@@ -11,7 +11,7 @@ use super::*;
 use crate::ack::Acknowledgment;
 use crate::codec::{DecodeError, Json, States, Text};
 use crate::policy::span::Span;
-use crate::record::{ChunkBuilder, ConsumerRecord, TimestampType};
+use crate::record::{ChunkBuilder, ConsumerRecord, TimestampType, TopicName};
 use crate::template::KafkaTemplate;
 
 struct Source {
@@ -34,6 +34,10 @@ impl CallSource for Source {
 
     fn template(&self) -> KafkaTemplate {
         KafkaTemplate::fake().0
+    }
+
+    fn send_to(&self) -> Option<&TopicName> {
+        None
     }
 
     fn acknowledgment(self: Arc<Self>) -> Acknowledgment {
