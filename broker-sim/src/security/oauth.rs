@@ -53,19 +53,31 @@ fn parse(message: &str) -> Option<(String, &str)> {
     scheme.eq_ignore_ascii_case("bearer").then_some((acting_as, token.trim()))
 }
 
+/// Kafka's last word repeats the status, and clients look for it there.
+macro_rules! invalid_token {
+    ($reason:literal) => {
+        concat!($reason, r#" {"status":"invalid_token"}"#)
+    };
+}
+
 fn validate(token: &str, now: Duration) -> Result<Identity, Denial> {
     let parts: Vec<_> = token.splitn(4, '.').collect();
-    let [header, claims, signature] = parts[..] else { return Err("the token is not a JSON Web Token") };
+    let [header, claims, signature] = parts[..] else {
+        return Err(invalid_token!("the token is not a JSON Web Token"));
+    };
     if !signature.is_empty() || decode(header).is_none_or(|Header { alg }| alg != "none") {
-        return Err("only unsecured tokens, with \"alg\":\"none\" and no signature, are accepted");
+        return Err(invalid_token!(
+            "only unsecured tokens, with \"alg\":\"none\" and no signature, are accepted"
+        ));
     }
     let claims = decode::<Claims>(claims).filter(|claims| !claims.sub.trim().is_empty());
-    let Claims { sub, exp, iat } = claims.ok_or("the token lacks a \"sub\" or an \"exp\" claim")?;
+    let Claims { sub, exp, iat } =
+        claims.ok_or(invalid_token!("the token lacks a \"sub\" or an \"exp\" claim"))?;
     match exp - now.as_secs_f64() {
         _ if iat.is_some_and(|issued| issued > now.as_secs_f64()) => {
-            Err("the token was issued in the future")
+            Err(invalid_token!("the token was issued in the future"))
         }
-        ..=0.0 => Err("the token has expired"),
+        ..=0.0 => Err(invalid_token!("the token has expired")),
         left => Ok(Identity { user: sub, valid_for: Duration::try_from_secs_f64(left).ok() }),
     }
 }

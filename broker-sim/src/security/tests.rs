@@ -45,7 +45,10 @@ fn a_bearer_token_must_be_unsecured_current_and_the_users_own() {
     let token = unsecured_token("a,b", NOW * 2);
     assert_eq!(send("a=a=2Cb", &token), Ok(Identity { user: "a,b".into(), valid_for: Some(NOW) }));
     assert!(send("a=other", &token).is_err());
-    assert_eq!(send("", &unsecured_token("a", NOW)), Err("the token has expired"));
+    assert_eq!(
+        send("", &unsecured_token("a", NOW)),
+        Err(r#"the token has expired {"status":"invalid_token"}"#)
+    );
 
     let of = |header: &str, claims: &str| {
         [header, claims].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part) + ".").concat()
