@@ -97,14 +97,20 @@ pub(super) struct ClassicGroup {
 }
 
 impl ClassicGroup {
-    /// A stable group made of the classic members of a consumer group.
-    pub fn adopt(cx: &mut Context<'_>, generation: i32, members: BTreeMap<String, Member>) -> Self {
+    /// A group made of the classic members of a consumer group. Unless their assignments are `settled`, it
+    /// is stored without a leader, so that any coordinator that loads it starts a rebalance too.
+    pub fn adopt(
+        cx: &mut Context<'_>,
+        generation: i32,
+        members: BTreeMap<String, Member>,
+        settled: bool,
+    ) -> Self {
         let mut group = ClassicGroup {
             phase: Phase::Stable,
             changed_at: Some(cx.now),
             generation,
             protocol_type: Some(embedded::CONSUMER.to_owned()),
-            leader: members.keys().next().cloned(),
+            leader: members.keys().next().filter(|_| settled).cloned(),
             members,
             ..ClassicGroup::default()
         };
@@ -208,7 +214,8 @@ impl ClassicGroup {
     pub fn loaded(&mut self, cx: &mut Context<'_>) {
         self.subscribed = self.read_subscriptions();
         self.members.values_mut().for_each(|member| member.renew_session(cx));
-        if self.members.len() > cx.config.classic_max_size {
+        let is_unassigned = self.phase == Phase::Stable && self.leader.is_none();
+        if is_unassigned || self.members.len() > cx.config.classic_max_size {
             self.rebalance(cx);
         }
     }

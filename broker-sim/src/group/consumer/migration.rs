@@ -89,11 +89,7 @@ pub(in crate::group) fn downgrade(cx: &mut Context<'_>, old: &ConsumerGroup) -> 
     let members: BTreeMap<_, _> = members.collect::<Option<_>>()?;
     old.erase(cx);
     // The members know the epoch of the last target as their generation.
-    let mut group = ClassicGroup::adopt(cx, old.target_epoch, members);
-    if old.state() != GroupState::Stable {
-        group.rebalance(cx);
-    }
-    Some(group)
+    Some(ClassicGroup::adopt(cx, old.target_epoch, members, old.state() == GroupState::Stable))
 }
 
 pub(super) fn subscription(

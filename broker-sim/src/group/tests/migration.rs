@@ -33,6 +33,18 @@ fn a_live_group_goes_to_the_consumer_protocol_and_back() {
 }
 
 #[test]
+fn the_rebalance_that_a_downgrade_needs_survives_a_failover() {
+    let mut rig = Rig::new();
+    rig.beat(&mut Consumer::new("owner-of-all")).unwrap();
+    let old = rig.join(&newcomer());
+    assert_eq!(rig.sync(&old, &[]), Ok(vec![]));
+    rig.leave("owner-of-all", None).unwrap();
+    rig.fail_over();
+    assert_eq!(rig.heartbeat(&old), Err(RebalanceInProgress));
+    assert_eq!(rig.join(&rejoin(&old, &[])).leader, old.member_id);
+}
+
+#[test]
 fn a_classic_member_is_told_to_join_once_its_partitions_are_free() {
     let mut rig = Rig::new();
     let mut new = Consumer::new("new");
