@@ -36,7 +36,7 @@ class Comparison:
     pairs: list[tuple[Trial, Trial]]
 
 
-BACKLOG = Load("read", 5_000_000)
+BACKLOG = Load("read", 4_000_000)
 BURST = Load("write", 2_000_000)
 
 
@@ -68,9 +68,9 @@ COMPARISONS = [
             for calls in (16, 256, 2048)
         ],
     ),
-    # Spring handles one partition on one thread whatever its concurrency, so it gets a load that it can finish.
+    # These two get loads that they can finish. Spring handles one partition on one thread whatever its concurrency.
     against("listen-slow", slow(2048), "spring", 1000, SPRING, theirs=slow(1)),
-    against("listen-slow", slow(2048), "parallel-consumer", 2, PARALLEL_CONSUMER),
+    against("listen-slow", slow(2048), "parallel-consumer", 2, PARALLEL_CONSUMER, theirs=slow(2048, 25)),
     against("send", BURST, "spring", 2, SPRING),
     against("send", BURST, "rdkafka", 3, RDKAFKA, "send-futures"),
     against("send", BURST, "threaded-producer", 0.9, RDKAFKA, "send-threaded"),
