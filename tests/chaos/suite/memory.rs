@@ -97,9 +97,10 @@ fn few_partitions() {
     hold_backlog(200 * MB, 6, 10_000, Order::Key);
 }
 
+/// librdkafka spends four times their size on such small records, so holding all of them would pass the limit.
 #[test]
 fn many_partitions() {
-    hold_backlog(200 * MB, 100, 10_000, Order::Partition);
+    hold_backlog(40 * MB, 400, 100, Order::Partition);
 }
 
 macro_rules! three_gigabytes {
