@@ -10,6 +10,13 @@ use tokio::sync::oneshot;
 
 use crate::config::Load;
 
+/// While reports flow, callers that wait for room are kept to this many sends. librdkafka walks its lists of records
+/// several times, and sends twice as fast when they fit in the processor's cache.
+const LEAST_PACE: u64 = 4_000;
+
+/// A pace that has been widened narrows by one for this many sends that end.
+const NARROWING: u64 = 8;
+
 /// A send's entry.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Place {
@@ -33,6 +40,8 @@ struct Flush {
 pub(super) struct Ledger {
     queue: Load,
     line: Load,
+    /// How many records of the queue are in use, between [`LEAST_PACE`] and all of them.
+    pace: u64,
     admitted: Load,
     released: Load,
     /// By the number of the send.
@@ -43,7 +52,8 @@ pub(super) struct Ledger {
 impl Ledger {
     pub(super) fn new(queue: Load, line: Load) -> Self {
         let (admitted, released) = Default::default();
-        Self { queue, line, admitted, released, waiting_for_room: BTreeMap::new(), flushes: Vec::new() }
+        let (waiting_for_room, flushes) = Default::default();
+        Self { queue, line, pace: LEAST_PACE, admitted, released, waiting_for_room, flushes }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -82,6 +92,17 @@ impl Ledger {
         has_come
     }
 
+    /// Whether someone waits who might not if all of the queue were in use.
+    pub(super) fn is_pacing(&self) -> bool {
+        !self.waiting_for_room.is_empty() && self.pace < self.queue.records
+    }
+
+    /// Puts more of the queue to use, because the broker is far away, slow or down.
+    pub(super) fn widen_pace(&mut self) {
+        self.pace = self.pace.saturating_mul(2);
+        self.wake_those_with_room();
+    }
+
     /// Returns a channel that closes once every send so far has been released, unless they all are.
     pub(super) fn flush(&mut self) -> Option<oneshot::Receiver<()>> {
         let left = self.admitted.records - self.released.records;
@@ -100,6 +121,11 @@ impl Ledger {
             flush.left -= places.iter().filter(|place| place.number <= flush.through).count() as u64;
             flush.left > 0
         });
+        self.pace = self.pace.saturating_sub(places.len() as u64 / NARROWING).max(LEAST_PACE);
+        self.wake_those_with_room();
+    }
+
+    fn wake_those_with_room(&mut self) {
         while self.waiting_for_room.first_key_value().is_some_and(|(_, (turn, _))| self.has_come(*turn))
             && let Some((_, (_, waker))) = self.waiting_for_room.pop_first()
         {
@@ -109,7 +135,7 @@ impl Ledger {
 
     #[inline]
     fn has_come(&self, Turn(ahead): Turn) -> bool {
-        ahead.records.saturating_sub(self.released.records) <= self.queue.records
+        ahead.records.saturating_sub(self.released.records) <= self.pace.min(self.queue.records)
             && ahead.bytes.saturating_sub(self.released.bytes) <= self.queue.bytes
     }
 }
@@ -145,6 +171,25 @@ mod tests {
         assert!(!ledger.is_full_for(1));
         ledger.release(&[a]);
         assert!(ledger.waiting_for_room.is_empty() && ledger.wait_for(fourth, Waker::noop()));
+    }
+
+    #[test]
+    fn the_pace_widens_up_to_the_queue_and_narrows_again() {
+        let queue = Load { records: 3 * LEAST_PACE, bytes: 100 };
+        let mut ledger = Ledger::new(queue, queue);
+        let sends: Vec<_> = (0..=queue.records).map(|_| admit(&mut ledger, 0)).collect();
+        let turns: Vec<Turn> = sends.iter().filter_map(|(_, turn)| *turn).collect();
+        let waiting = |ledger: &mut Ledger| {
+            turns.iter().filter(|turn| !ledger.wait_for(**turn, Waker::noop())).count() as u64
+        };
+        assert_eq!((waiting(&mut ledger), ledger.is_pacing()), (2 * LEAST_PACE + 1, true));
+        ledger.widen_pace();
+        assert_eq!((waiting(&mut ledger), ledger.is_pacing()), (LEAST_PACE + 1, true));
+        ledger.widen_pace();
+        assert_eq!((waiting(&mut ledger), ledger.is_pacing()), (1, false));
+
+        ledger.release(&sends.iter().map(|(place, _)| *place).collect::<Vec<_>>());
+        assert!(ledger.pace < 4 * LEAST_PACE);
     }
 
     #[test]

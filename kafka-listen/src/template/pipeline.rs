@@ -132,7 +132,14 @@ impl Pipeline {
     }
 
     pub(super) fn wait_for(&self, turn: Turn, waker: &Waker) -> bool {
-        self.gate.lock().ledger.wait_for(turn, waker)
+        let mut gate = self.gate.lock();
+        let was_pacing = gate.ledger.is_pacing();
+        let has_come = gate.ledger.wait_for(turn, waker);
+        // The reporter widens the pace if no report comes, so it must not sleep long.
+        if !was_pacing && gate.ledger.is_pacing() {
+            gate.sender.iter().for_each(|sender| sender.producer().wake());
+        }
+        has_come
     }
 
     /// Queues a callback that was added after its send had resolved. It counts as a send, so a flush waits for it.

@@ -19,6 +19,9 @@ const IDLE_WAIT: Duration = Duration::from_secs(1);
 /// How often to look round during a close or after a fatal error.
 const BUSY_WAIT: Duration = Duration::from_millis(2);
 
+/// How long the ledger's pace may hold a caller back with no report coming.
+const PATIENCE: Duration = Duration::from_millis(10);
+
 /// How long past its deadline a close waits for the sends that it has failed, and for their callbacks.
 const PURGE_GRACE: Duration = Duration::from_millis(150);
 
@@ -30,6 +33,7 @@ struct Reporter<'a> {
     producer: Arc<Producer<Pending>>,
     has_failed: bool,
     may_replace_at: Instant,
+    may_widen_at: Instant,
     /// Failures since a close began, by topic.
     unsent: BTreeMap<TopicName, u64>,
     places: Vec<Place>,
@@ -37,8 +41,9 @@ struct Reporter<'a> {
 
 pub(super) fn run(pipeline: &Pipeline, producer: Arc<Producer<Pending>>) {
     let (unsent, places) = Default::default();
+    let (may_replace_at, may_widen_at) = (Instant::now(), Instant::now());
     let mut reporter =
-        Reporter { pipeline, producer, has_failed: false, may_replace_at: Instant::now(), unsent, places };
+        Reporter { pipeline, producer, has_failed: false, may_replace_at, may_widen_at, unsent, places };
     let mut wait = IDLE_WAIT;
     loop {
         let producer = Arc::clone(&reporter.producer);
@@ -90,6 +95,7 @@ impl Reporter<'_> {
         let mut gate = self.pipeline.gate.lock();
         gate.ledger.release(&self.places);
         self.places.clear();
+        self.may_widen_at = Instant::now() + PATIENCE;
         if let (Some((topic, count)), Some(sender)) = (reported, &mut gate.sender) {
             sender.note_reported(&topic, count);
             if failed > 0 && matches!(gate.phase, Phase::ClosingBy(_)) {
@@ -112,7 +118,12 @@ impl Reporter<'_> {
             );
             self.has_failed = true;
         }
-        let gate = self.pipeline.gate.lock();
+        let mut gate = self.pipeline.gate.lock();
+        if gate.ledger.is_pacing() && Instant::now() >= self.may_widen_at {
+            gate.ledger.widen_pace();
+            self.may_widen_at = Instant::now() + PATIENCE;
+        }
+        let calm_wait = if gate.ledger.is_pacing() { PATIENCE } else { IDLE_WAIT };
         let sender = gate.sender.as_ref()?;
         let (phase, is_idle, now) = (gate.phase, sender.is_idle(), Instant::now());
         let mut is_overdue = false;
@@ -142,7 +153,7 @@ impl Reporter<'_> {
             Phase::ClosingBy(_) if is_idle && self.pipeline.closed.borrow().is_some() => return None,
             _ => {}
         }
-        Some(if self.has_failed || matches!(phase, Phase::ClosingBy(_)) { BUSY_WAIT } else { IDLE_WAIT })
+        Some(if self.has_failed || matches!(phase, Phase::ClosingBy(_)) { BUSY_WAIT } else { calm_wait })
     }
 
     /// The failed producer takes no more records, and has reported all that it had, so order is kept.
