@@ -22,6 +22,12 @@ pub(super) fn status<T>(result: &Result<T, Refusal>) -> (i16, Option<StrBytes>) 
     }
 }
 
+/// The same, for the APIs in which Kafka gives a success an empty message in place of none.
+pub(super) fn status_with_text<T>(result: &Result<T, Refusal>) -> (i16, Option<StrBytes>) {
+    let (code, message) = status(result);
+    (code, Some(message.unwrap_or_default()))
+}
+
 pub(super) fn invalid(message: impl Into<String>) -> Refusal {
     Refusal::new(ResponseError::InvalidRequest, message)
 }

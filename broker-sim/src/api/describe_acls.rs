@@ -5,16 +5,16 @@ use kafka_protocol::messages::describe_acls_response::{AclDescription, DescribeA
 use kafka_protocol::messages::{DescribeAclsRequest, DescribeAclsResponse};
 
 use super::acl_support::{check_access, filter_of};
+use super::admin_support::status;
 use super::{Call, Handler, text};
 use crate::acl::{Acl, Coded, Operation};
+use crate::error::Refusal;
 
 impl Handler for DescribeAclsRequest {
     async fn handle(self, call: &Call) -> DescribeAclsResponse {
         let filter = filter_of!(self);
         if let Err(refusal) = check_access(Operation::Describe, call).and_then(|()| filter.check()) {
-            return self
-                .refuse(call.version, refusal.error)
-                .with_error_message(refusal.message.map(Into::into));
+            return refuse(refusal);
         }
         let metadata = call.broker.metadata();
         let matching: Vec<_> = metadata.acls.iter().filter(|acl| filter.matches(acl)).collect();
@@ -32,8 +32,13 @@ impl Handler for DescribeAclsRequest {
     }
 
     fn refuse(&self, _version: i16, error: ResponseError) -> DescribeAclsResponse {
-        DescribeAclsResponse::default().with_error_code(error.code())
+        refuse(error.into())
     }
+}
+
+fn refuse(refusal: Refusal) -> DescribeAclsResponse {
+    let (code, message) = status::<()>(&Err(refusal));
+    DescribeAclsResponse::default().with_error_code(code).with_error_message(message)
 }
 
 fn describe(acl: &Acl) -> AclDescription {

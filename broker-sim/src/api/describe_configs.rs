@@ -11,7 +11,7 @@ use kafka_protocol::messages::describe_configs_response::{
 };
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 
-use super::admin_support::status;
+use super::admin_support::status_with_text;
 use super::config_support::resource;
 use super::{Call, Handler, text};
 use crate::acl::Operation;
@@ -47,12 +47,12 @@ impl Handler for DescribeConfigsRequest {
 }
 
 fn result(asked: &DescribeConfigsResource, described: Result<Entries, Refusal>) -> DescribeConfigsResult {
-    let (code, message) = status(&described);
+    let (code, message) = status_with_text(&described);
     DescribeConfigsResult::default()
         .with_resource_type(asked.resource_type)
         .with_resource_name(asked.resource_name.clone())
         .with_error_code(code)
-        .with_error_message(message.or(Some("".into())))
+        .with_error_message(message)
         .with_configs(described.unwrap_or_default())
 }
 

@@ -6,7 +6,7 @@ use kafka_protocol::messages::describe_user_scram_credentials_response::{
 };
 use kafka_protocol::messages::{DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse};
 
-use super::admin_support::{distinct, repeated, status};
+use super::admin_support::{distinct, repeated, status_with_text};
 use super::{Call, Handler, text};
 use crate::acl::{Operation, Resource};
 use crate::controller::Metadata;
@@ -35,7 +35,8 @@ impl Handler for DescribeUserScramCredentialsRequest {
     }
 
     fn refuse(&self, _version: i16, error: ResponseError) -> DescribeUserScramCredentialsResponse {
-        let results = self.users.iter().flatten().map(|user| result(&user.name, Err(error.into())));
+        // Kafka gives each user a result, but no name.
+        let results = self.users.iter().flatten().map(|_| result("", Err(error.into())));
         DescribeUserScramCredentialsResponse::default()
             .with_error_code(error.code())
             .with_error_message(Some(error.to_string().into()))
@@ -54,7 +55,7 @@ fn describe(metadata: &Metadata, user: &str) -> Result<Vec<CredentialInfo>, Refu
 }
 
 fn result(user: &str, infos: Result<Vec<CredentialInfo>, Refusal>) -> DescribeUserScramCredentialsResult {
-    let (code, message) = status(&infos);
+    let (code, message) = status_with_text(&infos);
     DescribeUserScramCredentialsResult::default()
         .with_user(text(user))
         .with_error_code(code)
