@@ -8,7 +8,7 @@ use serde_json::from_str;
 
 use super::output::table;
 use crate::control::{Call, Data, ShownRecord, Status};
-use crate::{Acl, BrokerInfo, GroupInfo, PartitionInfo, ReplicaInfo, TopicInfo};
+use crate::{Acl, BrokerInfo, GroupInfo, PartitionInfo, ReplicaInfo, TopicInfo, TransactionInfo};
 
 /// Faults and waits print nothing.
 pub(super) fn lines(call: &Call, reply: &str) -> serde_json::Result<Vec<String>> {
@@ -21,6 +21,7 @@ pub(super) fn lines(call: &Call, reply: &str) -> serde_json::Result<Vec<String>>
         Call::Groups {} => groups(&from_str::<Vec<_>>(reply)?),
         Call::Group { .. } => group(&from_str(reply)?),
         Call::AddBroker {} => brokers(&[from_str(reply)?]),
+        Call::Transactions {} => transactions(&from_str::<Vec<_>>(reply)?),
         Call::Acls {} => acls(&from_str::<Vec<_>>(reply)?),
         Call::BearerToken { .. } => vec![from_str(reply)?],
         #[cfg(feature = "tls")]
@@ -121,8 +122,12 @@ fn groups(groups: &[GroupInfo]) -> Vec<String> {
 
 fn group(group: &GroupInfo) -> Vec<String> {
     let members = group.members.iter().map(|member| {
-        let partitions = member.partitions.iter().map(|(topic, partition)| format!("{topic}-{partition}"));
-        row![member.id, member.client_id, or_dash(member.instance_id.as_ref()), list(partitions, ",")]
+        row![
+            member.id,
+            member.client_id,
+            or_dash(member.instance_id.as_ref()),
+            partition_names(&member.partitions)
+        ]
     });
     let offsets = group.offsets.iter().map(|it| row![it.topic, it.partition, it.offset, or_dash(it.lag)]);
     sections([
@@ -130,6 +135,24 @@ fn group(group: &GroupInfo) -> Vec<String> {
         table("MEMBER CLIENT INSTANCE PARTITIONS", members),
         table("TOPIC PARTITION COMMITTED LAG", offsets),
     ])
+}
+
+fn transactions(transactions: &[TransactionInfo]) -> Vec<String> {
+    let rows = transactions.iter().map(|it| {
+        row![
+            it.id,
+            it.state,
+            it.coordinator,
+            it.producer_id,
+            it.producer_epoch,
+            partition_names(&it.partitions)
+        ]
+    });
+    table("ID STATE COORDINATOR PRODUCER EPOCH PARTITIONS", rows)
+}
+
+fn partition_names(partitions: &[(String, i32)]) -> String {
+    list(partitions.iter().map(|(topic, partition)| format!("{topic}-{partition}")), ",")
 }
 
 fn acls(acls: &[Acl]) -> Vec<String> {

@@ -25,6 +25,8 @@ pub(crate) enum Call {
     Groups {},
     /// Show a group's members, offsets and lag
     Group { group: String },
+    /// List the transactional ids, each with its latest transaction
+    Transactions {},
 
     /// Wait until every partition of a topic has a leader
     WaitTopic(WaitTopic),
@@ -138,7 +140,7 @@ impl Call {
                 | Records(_)
                 | Groups {}
                 | Group { .. }
-        ) || matches!(self, Acls {} | WaitTopic(_) | WaitPartition(_) | WaitGroup(_))
+        ) || matches!(self, Acls {} | Transactions {} | WaitTopic(_) | WaitPartition(_) | WaitGroup(_))
     }
 }
 

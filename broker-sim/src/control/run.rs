@@ -33,6 +33,7 @@ impl Call {
             Call::Replica { topic, partition, broker } => reply(cluster.replica(&topic, partition, broker)?),
             Call::Records(wanted) => reply(records::read(cluster, &wanted)?),
             Call::Groups {} => reply(cluster.groups()?),
+            Call::Transactions {} => reply(cluster.transactions()?),
             Call::Group { group } => reply(cluster.group(&group)?),
 
             Call::WaitTopic(it) => {

@@ -95,8 +95,9 @@ impl WaitGroup {
             let next = group
                 .committed(topic, partition)
                 .map_or(start_offset, |commit| commit.offset.max(start_offset));
+            // Markers and aborted records take offsets too, and no handler commits past them.
             require!(
-                next >= high_watermark,
+                next >= high_watermark || cluster.read(topic, partition, next, 1)?.is_empty(),
                 "the group is at {next} of {high_watermark} in partition {partition}"
             );
         }

@@ -191,6 +191,23 @@ fn a_wait_ends_when_its_condition_holds_and_not_before() {
 }
 
 #[test]
+fn a_transactions_marker_is_not_a_record_to_wait_for() {
+    let endpoint = Endpoint::start();
+    let mut producer = endpoint.client.transactional("till");
+    producer.write("orders", 0, ["a"]);
+    assert_eq!(endpoint.ok("GET /transactions")[0]["state"], "Ongoing");
+    producer.end(true);
+    endpoint.ok("GET /wait-partition?topic=orders&partition=0&high_watermark=2");
+
+    for (committed, status) in [(0, 504), (1, 200)] {
+        endpoint.client.commit("billing", "orders", 0, committed, "");
+        let timeout = if status == 200 { "1min" } else { "20ms" };
+        let wait = format!("GET /wait-group?group=billing&consumed=orders&timeout={timeout}");
+        assert_eq!(endpoint.call(&wait).0, status);
+    }
+}
+
+#[test]
 fn closing_does_not_wait_for_a_waiting_caller() {
     let endpoint = Endpoint::start();
     let _waiting = endpoint.send("GET /wait-topic?topic=never&timeout=1day", &[], "");
