@@ -69,11 +69,13 @@ async fn failed_commits_cost_no_attempt() {
 async fn being_denied_transactions_ends_the_app() {
     let pipeline @ Pipeline { rig, .. } = &pipeline();
     let app = rig.start(pipeline.listener(rig.listener())).await;
+    app.handle().pause(ID).unwrap();
+    rig.write(&["0"]);
     rig.kafka
         .cluster()
         .fail_next("InitProducerId", usize::MAX, "TRANSACTIONAL_ID_AUTHORIZATION_FAILED")
         .unwrap();
-    rig.write(&["0"]);
+    app.handle().resume(ID).unwrap();
     let reason = fatal_end(app).await;
     assert!(reason.contains("authorization failed"), "{reason}");
 }
