@@ -129,7 +129,11 @@ fn indexes_and_histories_are_made_again() {
         let mut rig = Rig::filled(config, 50);
         rig.stop();
         let history = rig.log.history.clone();
-        [20, 40].into_iter().for_each(|offset| rig.edit(offset, extension, harm));
+        rig.edit(20, extension, harm);
+        // An active segment has no such list until something is aborted.
+        if *extension != names::ABORTED {
+            rig.edit(40, extension, harm);
+        }
         rig.reopen().unwrap();
         assert_eq!(rig.log.history, history);
         for offset in 0..50 {

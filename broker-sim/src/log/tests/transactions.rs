@@ -89,14 +89,14 @@ fn truncating_a_marker_opens_its_transaction_again() {
 fn a_lost_or_damaged_list_never_lets_aborted_records_through() {
     let mut rig = interleaved(small_segments());
     rig.stop();
-    for base_offset in rig.segments().into_iter().filter(|offset| (4..=6).contains(offset)) {
+    for base_offset in [3, 5] {
         for kept in [0, 36, 50] {
             rig.edit(base_offset, names::ABORTED, |bytes| bytes.truncate(kept));
             rig.reopen().unwrap();
             assert_eq!(rig.aborted(0, 10), [(2, 4), (1, 0)]);
         }
     }
-    rig.edit(6, names::ABORTED, |bytes| bytes[7] ^= 1);
+    rig.edit(5, names::ABORTED, |bytes| bytes[7] ^= 1);
     rig.reopen().unwrap();
     assert_eq!(code_of(rig.log.aborted_between(0, 10)), CorruptMessage);
 }
@@ -177,8 +177,7 @@ fn compaction_lets_no_aborted_or_open_record_replace_a_committed_one() {
 
 #[test]
 fn a_marker_goes_a_while_after_its_records_and_its_producer() {
-    let config =
-        LogConfig { compact: true, delete: false, min_cleanable_dirty_ratio: 0.0, ..small_segments() };
+    let config = LogConfig { compact: true, delete: false, min_cleanable_dirty_ratio: 0.0, ..defaults() };
     let mut rig = Rig::new(config);
     for (id, committed) in [(1, true), (2, false), (3, true)] {
         rig.write(id, "a");
@@ -193,9 +192,11 @@ fn a_marker_goes_a_while_after_its_records_and_its_producer() {
         all.iter().filter_map(|record| record.marker).map(|marker| marker.producer_id).collect::<Vec<_>>()
     };
     rig.fill(4);
+    rig.log.roll().unwrap();
     rig.pass(HOUR);
     assert_eq!(markers(&mut rig), [1, 2, 3]);
     rig.fill(4);
+    rig.log.roll().unwrap();
     rig.pass(DAY);
     assert_eq!(markers(&mut rig), [1, 2, 3]);
     rig.pass(DAY);
