@@ -15,7 +15,12 @@ pub(crate) struct Clock {
 impl Clock {
     /// Milliseconds since the Unix epoch.
     pub fn now_ms(&self) -> i64 {
-        millis(real_time()).saturating_add(*self.skipped_ms.borrow())
+        millis(real_time()).saturating_add(self.skipped_ms())
+    }
+
+    /// How much time has been skipped in all.
+    pub fn skipped_ms(&self) -> i64 {
+        *self.skipped_ms.borrow()
     }
 
     pub fn advance(&self, by: Duration) -> Result<()> {

@@ -32,12 +32,16 @@ struct QueueState {
     ready: VecDeque<Weak<Partition>>,
     stalled: BTreeMap<PartitionId, Weak<Partition>>,
     retry_at: Option<Instant>,
+    /// The fetcher has run out of work, and has been given none since.
+    is_idle: bool,
 }
 
 impl FetchQueue {
     pub fn push(&self, follower: &Arc<Partition>) {
         if !follower.queued.swap(true, Ordering::SeqCst) {
-            self.state.lock().ready.push_back(Arc::downgrade(follower));
+            let mut state = self.state.lock();
+            state.ready.push_back(Arc::downgrade(follower));
+            state.is_idle = false;
             self.wake.notify_one();
         }
     }
@@ -51,8 +55,13 @@ impl FetchQueue {
 
     /// The links or the leaders have changed.
     pub fn retry_stalled(&self) {
-        self.state.lock().retry_at = Some(Instant::now());
+        let mut state = self.state.lock();
+        (state.retry_at, state.is_idle) = (Some(Instant::now()), false);
         self.wake.notify_one();
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.state.lock().is_idle
     }
 
     fn pop(&self) -> Option<Arc<Partition>> {
@@ -72,7 +81,8 @@ impl FetchQueue {
                 drop(state);
                 return stalled.values().filter_map(Weak::upgrade).for_each(|follower| self.push(&follower));
             }
-            (state.ready.is_empty(), state.retry_at)
+            state.is_idle = state.ready.is_empty();
+            (state.is_idle, state.retry_at)
         };
         match retry_at {
             _ if !is_idle => tokio::task::coop::consume_budget().await,

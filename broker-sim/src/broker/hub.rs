@@ -128,6 +128,13 @@ impl Hub {
         std::mem::take(&mut *self.running.write()).into_values().collect()
     }
 
+    /// Whether some broker that has not been slowed down has batches to ask for, or to write.
+    pub fn is_copying(&self) -> bool {
+        self.running.read().values().any(|broker| {
+            !broker.replicas.fetch_queue().is_idle() && self.faults.replication_delay(broker.id).is_zero()
+        })
+    }
+
     /// Acts on a change in [`Hub::faults`].
     pub fn faults_changed(&self) -> Result<()> {
         self.faults_changed.notify_one();

@@ -1,6 +1,7 @@
 //! What a broker does unasked: ISR changes, flushing, retention and compaction.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Broker, Scope};
 
@@ -23,7 +24,7 @@ pub(super) async fn propose_isr_changes(broker: Arc<Broker>) {
             }
         }
         // Each decision costs a write and a copy of the metadata, so let the next ones gather.
-        tokio::time::sleep(std::time::Duration::from_millis(1 + proposals.len() as u64 / 100)).await;
+        tokio::time::sleep(Duration::from_millis(1 + proposals.len() as u64 / 100)).await;
     }
 }
 
@@ -32,11 +33,21 @@ pub(super) async fn maintain_replicas(broker: Arc<Broker>) {
     const SHORTEST_INTERVAL_MS: i64 = 200;
     /// With many replicas the interval grows, so that an idle broker stays idle.
     const VISITS_PER_MS: i64 = 10;
+    let mut skipped_ms = 0;
     loop {
         let started_ms = broker.clock.now_ms();
+        let skipped_before = std::mem::replace(&mut skipped_ms, broker.clock.skipped_ms());
+        if skipped_ms > skipped_before {
+            let_followers_fetch(&broker).await;
+        }
         let partitions = broker.partitions();
         let interval_ms = SHORTEST_INTERVAL_MS.max(partitions.len() as i64 / VISITS_PER_MS);
-        let chores: Vec<_> = partitions.into_iter().filter_map(|it| Some((it.maintain()?, it))).collect();
+        // A skip in mid-round starts a new round.
+        let chores: Vec<_> = partitions
+            .into_iter()
+            .take_while(|_| broker.clock.skipped_ms() == skipped_ms)
+            .filter_map(|it| Some((it.maintain()?, it)))
+            .collect();
         if !chores.is_empty() {
             let owner = broker.clone();
             broker.tasks.spawn_blocking(move || {
@@ -48,6 +59,20 @@ pub(super) async fn maintain_replicas(broker: Arc<Broker>) {
             // An isolated broker tries again when it is healed.
             let _ = broker.control(|controller| broker.obey(controller.metadata(), &Scope::default()));
         }
-        broker.clock.sleep_until(started_ms.saturating_add(interval_ms)).await;
+        if broker.clock.skipped_ms() == skipped_ms {
+            broker.clock.sleep_until(started_ms.saturating_add(interval_ms)).await;
+        }
+    }
+}
+
+/// Skipped time is not lag for a follower whose fetch was merely about to happen.
+async fn let_followers_fetch(broker: &Broker) {
+    /// Under steady writes the fetchers may never all rest, but by then each has had its turns.
+    const MOST_PAUSES: usize = 200;
+    for _ in 0..MOST_PAUSES {
+        if !broker.hub.is_copying() {
+            return;
+        }
+        tokio::time::sleep(Duration::from_millis(1)).await;
     }
 }

@@ -53,6 +53,18 @@ fn idle_followers_stay_in_sync_however_much_time_passes() {
 }
 
 #[test]
+fn time_skipped_right_after_a_change_of_leader_is_not_lag() {
+    let builder = Cluster::builder().brokers(3).topic(TOPIC, 1, 3);
+    let rig = Rig::of(builder.config("auto.leader.rebalance.enable", "false"));
+    for leader in (1..=30).map(|turn| turn % 3) {
+        rig.move_leader(TOPIC, 0, leader).unwrap();
+        rig.advance_time(LAG_LIMIT).unwrap();
+        rig.write(&["a"]);
+        assert_eq!(rig.state().isr, [0, 1, 2]);
+    }
+}
+
+#[test]
 fn a_write_that_is_not_replicated_in_time_fails_but_stays_in_the_log() {
     let rig = Rig::new();
     rig.cut_link(0, 1).unwrap();
