@@ -16,6 +16,9 @@ const MB: usize = 1_000_000;
 const LIMIT_BYTES: usize = 150 * MB;
 const BATCH_BYTES: usize = 100_000;
 
+/// Enough to turn the window and the prefetch over, and more than the limit.
+const WORKED_OFF_BYTES: usize = 200 * MB;
+
 /// Nothing announces that fetching has stopped for good, so the peak has to stand still for this long.
 const STEADY: Duration = Duration::from_secs(2);
 
@@ -81,12 +84,12 @@ fn hold_backlog(backlog_bytes: usize, partitions: i32, value_bytes: usize, order
     service.type_line("go on");
     let committed =
         || kafka.commits(&group, &topic).values().map(|commit| commit.offset as usize).sum::<usize>();
-    let records = batches_each * partitions as usize * (BATCH_BYTES / value_bytes);
+    let records = backlog_bytes.min(WORKED_OFF_BYTES) / value_bytes;
     for tenth in 1..=10 {
         wait::until("the backlog to shrink", || committed() >= records * tenth / 10);
     }
     let working = peak_bytes(service);
-    println!("  {} MB by the end of the backlog", working / MB);
+    println!("  {} MB once it has gone back to work", working / MB);
     assert!(working < LIMIT_BYTES, "{working} bytes were resident while the backlog was worked off");
     fleet.stop(member);
     kafka.delete_topic(&topic);
