@@ -4,7 +4,6 @@ use super::{Call, Failure, Key, Permanent};
 use crate::codec::{BoxError, Encode};
 use crate::config::check_topic_name;
 use crate::record::{CORRELATION_ID, ProducerRecord, REPLY_PARTITION, REPLY_TOPIC, RawRecord, TopicName};
-use crate::template::KafkaTemplate;
 
 /// What a handler with `send_to` may return.
 ///
@@ -82,7 +81,7 @@ impl<P: Publish, E: Into<BoxError>> Publish for Result<P, E> {
 /// Sends the output of one call. The input is settled only once the broker has confirmed all of it.
 #[derive(Debug)]
 pub struct Outbox<'a> {
-    template: KafkaTemplate,
+    call: &'a Call,
     /// `None` for a batch, whose output belongs to no one record.
     input: Option<RawRecord<'a>>,
     topic: TopicName,
@@ -91,8 +90,8 @@ pub struct Outbox<'a> {
 }
 
 impl<'a> Outbox<'a> {
-    /// Call this before the handler, so that an acknowledgment made inside the handler waits for the output too.
-    pub(crate) fn open(call: &'a Call, is_batch: bool) -> Result<Self, Failure> {
+    /// Call this before the handler, which is then not run for a request that cannot be answered.
+    pub(crate) fn open(call: &'a Call, is_batch: bool, is_manual: bool) -> Result<Self, Failure> {
         let input = (!is_batch).then(|| call.record());
         let topic = match call.send_to() {
             Some(topic) => topic.clone(),
@@ -102,7 +101,12 @@ impl<'a> Outbox<'a> {
         let is_the_reply_topic = request.get_str(REPLY_TOPIC) == Some(topic.as_str());
         let partition = request.get(REPLY_PARTITION).filter(|_| is_the_reply_topic).map(reply_partition);
         let partition = partition.transpose().map_err(refusal)?;
-        Ok(Self { template: call.template(), input, topic, partition })
+        // An acknowledgment made inside the handler waits for the output only if the call already has a template.
+        // Otherwise that is left to the first send: a call that fails with one costs a transactional listener an abort.
+        if is_manual {
+            drop(call.template());
+        }
+        Ok(Self { call, input, topic, partition })
     }
 
     /// The key of the input. A batch has none.
@@ -127,7 +131,7 @@ impl<'a> Outbox<'a> {
             record.partition = record.partition.or(self.partition);
         }
         // The template belongs to the call, so the container hears how the send ends.
-        drop(self.template.send_record(record));
+        drop(self.call.template().send_record(record));
     }
 }
 

@@ -211,11 +211,11 @@ impl ListenerBuilder<Publishing> {
         Running: Future<Output = Result<Output, Failure>> + Send + 'static,
         Output: Publish,
     {
-        let is_batch = needs.batch;
+        let (is_batch, is_manual) = (needs.batch, needs.manual);
         self.finish(needs, true, move |call| {
             let running = handler(call.clone());
             async move {
-                let outbox = Outbox::open(&call, is_batch)?;
+                let outbox = Outbox::open(&call, is_batch, is_manual)?;
                 // A handler that fails returns no output, so the records before one that it names are not done.
                 running.await?.publish(&outbox).map_err(Failure::with_nothing_done)
             }
