@@ -49,10 +49,9 @@ impl Handler for AddPartitionsToTxnRequest {
     fn refuse(&self, version: i16, error: ResponseError) -> AddPartitionsToTxnResponse {
         let response = AddPartitionsToTxnResponse::default();
         match version {
-            ..4 => response.with_results_by_topic_v3_and_below(results(
-                &partitions(&additions(self, version)[0]),
-                |_, _| Err(error),
-            )),
+            ..4 => {
+                response.with_results_by_topic_v3_and_below(echo(&additions(self, version)[0], Err(error)))
+            }
             _ => response.with_error_code(error.code()),
         }
     }
@@ -94,29 +93,43 @@ async fn add(addition: &Addition, call: &Call) -> Vec<AddPartitionsToTxnTopicRes
 
     let (producer, only_verify) =
         (producer(addition.producer_id, addition.producer_epoch), addition.verify_only);
-    let partitions = wanted.clone();
-    let added = call.broker.transact(&addition.transactional_id, move |it, step, id| {
-        if !only_verify {
-            it.add_partitions(step, id, producer, &partitions)?;
-        }
-        Ok(results(&partitions, |topic, index| it.verify(id, producer, topic, index)))
+    let done = call.broker.transact(&addition.transactional_id, move |it, step, id| match only_verify {
+        true => Ok(Some(results(&wanted, |topic, index| it.verify(id, producer, topic, index)))),
+        false => it.add_partitions(step, id, producer, &wanted).map(|()| None),
     });
-    added.await.unwrap_or_else(|error| results(&wanted, |_, _| Err(for_version(error, call.version, 2))))
+    match done.await {
+        Ok(Some(verified)) => verified,
+        outcome => echo(addition, outcome.map(drop).map_err(|error| for_version(error, call.version, 2))),
+    }
 }
 
+/// A verdict for each partition, which is named once.
 fn results(
     partitions: &Partitions,
     verdict: impl Fn(&str, i32) -> Verdict,
 ) -> Vec<AddPartitionsToTxnTopicResult> {
-    let topics = partitions.iter().map(|(topic, indexes)| {
-        let results = indexes.iter().map(|&index| {
-            AddPartitionsToTxnPartitionResult::default()
-                .with_partition_index(index)
-                .with_partition_error_code(code(verdict(topic, index)))
-        });
-        AddPartitionsToTxnTopicResult::default()
-            .with_name(text(topic))
-            .with_results_by_partition(results.collect())
+    partitions
+        .iter()
+        .map(|(topic, indexes)| topic_result(topic, indexes, |index| verdict(topic, index)))
+        .collect()
+}
+
+/// One verdict for the partitions as they were asked for, repeats and all.
+fn echo(addition: &Addition, verdict: Verdict) -> Vec<AddPartitionsToTxnTopicResult> {
+    addition.topics.iter().map(|topic| topic_result(&topic.name, &topic.partitions, |_| verdict)).collect()
+}
+
+fn topic_result<'a>(
+    topic: &str,
+    indexes: impl IntoIterator<Item = &'a i32>,
+    verdict: impl Fn(i32) -> Verdict,
+) -> AddPartitionsToTxnTopicResult {
+    let results = indexes.into_iter().map(|&index| {
+        AddPartitionsToTxnPartitionResult::default()
+            .with_partition_index(index)
+            .with_partition_error_code(code(verdict(index)))
     });
-    topics.collect()
+    AddPartitionsToTxnTopicResult::default()
+        .with_name(text(topic))
+        .with_results_by_partition(results.collect())
 }
