@@ -1,6 +1,7 @@
 //! From what a cluster is started with to the checked settings of each broker.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::definition::Support;
@@ -16,7 +17,7 @@ const PERSONAL: [&str; 7] =
     ["node.id", "broker.id", "broker.rack", "listeners", "advertised.listeners", "log.dirs", "log.dir"];
 
 /// Settings as they were given. One for a single broker overrules one for all, which overrules a file.
-#[derive(Debug, Clone, Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Given {
     common: Overrides,
     by_broker: BTreeMap<i32, Overrides>,
@@ -36,6 +37,19 @@ pub(crate) struct Resolved {
 struct Base<'a> {
     file: Option<&'a Path>,
     values: Overrides,
+}
+
+/// Names only, since a value may be a password or a key.
+impl fmt::Debug for Given {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let by_broker: BTreeMap<_, _> =
+            self.by_broker.iter().map(|(id, values)| (id, values.keys())).collect();
+        f.debug_struct("Given")
+            .field("common", &self.common.keys())
+            .field("by_broker", &by_broker)
+            .field("files", &self.files)
+            .finish()
+    }
 }
 
 impl Given {

@@ -180,6 +180,14 @@ fn a_listener_has_security_settings_of_its_own() {
 }
 
 #[test]
+fn debug_output_has_no_values() {
+    let mut secrets = given(&[("sasl.jaas.config", "hush")]);
+    secrets.set_for(0, "ssl.keystore.key", "hush");
+    let shown = format!("{secrets:?}");
+    assert!(shown.contains("ssl.keystore.key") && !shown.contains("hush"), "{shown}");
+}
+
+#[test]
 fn a_file_reads_the_same_however_it_was_saved() {
     let clean = "broker.id=4\nlog.dirs=/dätä/a,/data/b\nnum.partitions=7\n";
     let utf16: Vec<u8> = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
