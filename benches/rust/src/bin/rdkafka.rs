@@ -16,8 +16,8 @@ use rdkafka::util::AsyncRuntime;
 use rdkafka::{ClientConfig, ClientContext, Message};
 use trial::{Invoice, Outcome, Samples, Stopwatch, Trial, serve};
 
-/// Sends that `FutureProducer` keeps in flight: half of what librdkafka's queue holds.
-const PIPELINE: usize = 50_000;
+/// Sends that `FutureProducer` keeps in flight. Both producers are quicker with few, which stay in the cache.
+const PIPELINE: usize = 4_000;
 
 fn main() -> anyhow::Result<()> {
     serve(async |trial| match trial.mode.as_str() {
@@ -73,7 +73,8 @@ fn producer_config(trial: &Trial) -> ClientConfig {
 }
 
 async fn send_futures(trial: &Trial) -> anyhow::Result<Outcome> {
-    let producer: FutureProducer<DefaultClientContext, Tokio> = producer_config(trial).create()?;
+    let producer: FutureProducer<DefaultClientContext, Tokio> =
+        producer_config(trial).set("linger.ms", "0").create()?;
     let samples = Samples::default();
     let stopwatch = Stopwatch::new(trial.records);
     let mut records = samples.take(trial.records);
@@ -108,7 +109,10 @@ impl ProducerContext for Deliveries {
 
 async fn send_threaded(trial: &Trial) -> anyhow::Result<Outcome> {
     let stopwatch = Stopwatch::new(trial.records);
-    let producer: ThreadedProducer<_> = producer_config(trial).create_with_context(Deliveries(stopwatch))?;
+    let producer: ThreadedProducer<_> = producer_config(trial)
+        .set("linger.ms", "1")
+        .set("queue.buffering.max.messages", "10000")
+        .create_with_context(Deliveries(stopwatch))?;
     for (index, (key, value)) in Samples::default().take(trial.records).enumerate() {
         while let Err((error, _)) = producer.send(BaseRecord::to(&trial.topic).key(key).payload(value)) {
             match error {
