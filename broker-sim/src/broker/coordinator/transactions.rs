@@ -64,12 +64,7 @@ impl Broker {
         if !self.settings().flag("transaction.partition.verification.enable") {
             return Ok(());
         }
-        let coordinator = self
-            .transactions
-            .partition_for(self, id)
-            .ok()
-            .and_then(|index| self.reach_leader(TRANSACTIONS_TOPIC, index));
-        let coordinator = coordinator.ok_or(ResponseError::CoordinatorNotAvailable)?;
+        let coordinator = self.reach_coordinator(id)?;
         let (owned, topic) = (id.to_owned(), topic.to_owned());
         let verified = coordinator
             .transactions
@@ -78,6 +73,30 @@ impl Broker {
             Err(ResponseError::ProducerFenced) => Err(ResponseError::InvalidProducerEpoch),
             verdict => verdict,
         }
+    }
+
+    /// Has the id's coordinator, wherever it is, add the partition to the producer's transaction.
+    pub async fn join_transaction(
+        self: &Arc<Self>,
+        id: &str,
+        producer: Producer,
+        topic: &str,
+        index: i32,
+    ) -> Result<(), ResponseError> {
+        let coordinator = self.reach_coordinator(id)?;
+        let wanted = txn::Partitions::from([(topic.to_owned(), [index].into())]);
+        let added =
+            coordinator.transact(id, move |it, step, id| it.add_partitions(step, id, producer, &wanted));
+        match added.await {
+            Err(ResponseError::ProducerFenced) => Err(ResponseError::InvalidProducerEpoch),
+            verdict => verdict,
+        }
+    }
+
+    fn reach_coordinator(self: &Arc<Self>, id: &str) -> Result<Arc<Broker>, ResponseError> {
+        let index = self.transactions.partition_for(self, id).ok();
+        let coordinator = index.and_then(|index| self.reach_leader(TRANSACTIONS_TOPIC, index));
+        coordinator.ok_or(ResponseError::CoordinatorNotAvailable)
     }
 
     /// Writes a marker to a partition that this broker leads, and waits until it is replicated.
