@@ -31,8 +31,8 @@ impl Api for ProduceRequest {
         if !(ACKS_ALL..=1).contains(&self.acks) {
             return self.fail(call.version, ResponseError::InvalidRequiredAcks);
         }
-        if let Err(error) = check_transactional_producer(&self, call) {
-            return self.fail(call.version, error);
+        if let Err(refusal) = check_transactional_producer(&self, call) {
+            return refuse_all(&self, call.version, refusal);
         }
         let (metadata, acks) = (call.broker.metadata(), self.acks);
         let mut writes = Vec::new();
@@ -62,9 +62,13 @@ impl Api for ProduceRequest {
     }
 
     fn fail(&self, version: i16, error: ResponseError) -> Outcome {
-        let answers = std::iter::repeat(failure(Refusal::from(error).into(), version));
-        finish(&respond(self, answers), self.acks, version)
+        refuse_all(self, version, error.into())
     }
+}
+
+fn refuse_all(request: &ProduceRequest, version: i16, refusal: Refusal) -> Outcome {
+    let answers = std::iter::repeat(failure(refusal.into(), version));
+    finish(&respond(request, answers), request.acks, version)
 }
 
 fn transactional_header(data: &PartitionProduceData) -> Option<Header> {
@@ -72,16 +76,19 @@ fn transactional_header(data: &PartitionProduceData) -> Option<Header> {
 }
 
 /// The transactional batches of a request must have a transactional id that the client may use, and one producer.
-fn check_transactional_producer(request: &ProduceRequest, call: &Call) -> Result<(), ResponseError> {
+fn check_transactional_producer(request: &ProduceRequest, call: &Call) -> Result<(), Refusal> {
     let headers =
         request.topic_data.iter().flat_map(|topic| &topic.partition_data).filter_map(transactional_header);
     let mut producers = headers.map(|header| (header.producer_id, header.producer_epoch));
     let is_allowed = |id: &TransactionalId| call.may(Operation::Write, Resource::TransactionalId(id));
     match producers.next() {
         Some(_) if !request.transactional_id.as_ref().is_some_and(is_allowed) => {
-            Err(ResponseError::TransactionalIdAuthorizationFailed)
+            Err(ResponseError::TransactionalIdAuthorizationFailed.into())
         }
-        Some(first) if producers.any(|other| other != first) => Err(ResponseError::InvalidProducerIdMapping),
+        Some(first) if producers.any(|other| other != first) => Err(Refusal::new(
+            ResponseError::InvalidProducerIdMapping,
+            "The transactional batches have more than one producer.",
+        )),
         _ => Ok(()),
     }
 }
@@ -131,13 +138,20 @@ async fn verify(
 ) -> Result<Verification, Refusal> {
     use ResponseError::*;
     const FIRST_VERSION_WITH_ABORTABLE: i16 = 11;
+    /// From here on a producer need not send AddPartitionsToTxn.
+    const FIRST_VERSION_THAT_ADDS: i16 = 12;
     const NOT_ADDED: &str = "The partition was not added to the transaction.";
     let verification = partition.start_verification(header)?;
     if !verification.is_needed() {
         return Ok(verification);
     }
     let producer = Producer { id: header.producer_id, epoch: header.producer_epoch };
-    match call.broker.verify_transaction(id, producer, &partition.topic, partition.id.index).await {
+    let (topic, index) = (&partition.topic, partition.id.index);
+    let verdict = match call.version {
+        ..FIRST_VERSION_THAT_ADDS => call.broker.verify_transaction(id, producer, topic, index).await,
+        _ => call.broker.join_transaction(id, producer, topic, index).await,
+    };
+    match verdict {
         Ok(()) => Ok(verification),
         Err(TransactionAbortable) if call.version < FIRST_VERSION_WITH_ABORTABLE => {
             Err(Refusal::new(InvalidTxnState, NOT_ADDED))
