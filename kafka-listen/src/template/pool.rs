@@ -1,7 +1,7 @@
 //! Transactional producers. Each has one transaction at a time, so each is lent to one borrower at a time.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Weak, mpsc};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
@@ -9,7 +9,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::pipeline::{Owner, Pipeline};
-use crate::client::thread::on_thread;
+use crate::client::thread::{on_thread, spawn};
 use crate::client::transaction::{Remedy, Setback, Transactions, Verdict};
 use crate::client::unique_number;
 use crate::config::ProducerSettings;
@@ -127,13 +127,7 @@ impl Loan {
     ) -> Result<(), Setback> {
         let started = Instant::now();
         loop {
-            let Some(producer) = self.owner.0.producer_while_open() else {
-                return Err(Setback {
-                    remedy: Remedy::Discard,
-                    verdict: Verdict::Open,
-                    reason: CLOSED.to_owned(),
-                });
-            };
+            let producer = self.owner.0.producer_while_open().ok_or_else(|| unusable(CLOSED))?;
             match call(&producer.transactions(), STEP) {
                 Err(Setback { remedy: Remedy::CallAgain, .. }) if started.elapsed() < patience => {
                     std::thread::sleep(STEP / 100)
@@ -141,6 +135,24 @@ impl Loan {
                 result => return result,
             }
         }
+    }
+
+    /// Makes a call that may not return. After `patience` it is left to its thread, which keeps the producer until then.
+    pub(super) fn call_or_abandon(
+        &self,
+        patience: Duration,
+        call: impl FnOnce(&Transactions<'_>) -> Result<(), Setback> + Send + 'static,
+    ) -> Result<(), Setback> {
+        let producer = self.owner.0.producer_while_open().ok_or_else(|| unusable(CLOSED))?;
+        let (answer, answered) = mpsc::channel();
+        spawn("kafka-offsets", move || drop(answer.send(call(&producer.transactions()))))
+            .map_err(unusable)?;
+        answered.recv_timeout(patience).unwrap_or_else(|_| {
+            // The idle producers have the same picture of the cluster, and each would hang in its turn.
+            let stale = std::mem::take(&mut self.pool.stock.lock().idle);
+            drop(stale);
+            Err(unusable(format!("the group's coordinator did not answer within {patience:?}")))
+        })
     }
 
     pub(super) fn give_back(mut self) {
@@ -162,6 +174,10 @@ impl Drop for Loan {
 }
 
 const CLOSED: &str = "the template is closed";
+
+fn unusable(reason: impl ToString) -> Setback {
+    Setback { remedy: Remedy::Discard, verdict: Verdict::Open, reason: reason.to_string() }
+}
 
 fn closed() -> Error {
     TransactionError::Aborted(CLOSED.to_owned()).into()

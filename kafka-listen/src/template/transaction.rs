@@ -142,7 +142,7 @@ impl Transaction {
             probe.keep(staged);
         }
         let Some(loan) = self.loan.take() else { return Ok(()) };
-        on_thread(move |_| Ok(commit(loan, progress.as_ref())?)).await
+        on_thread(move |_| Ok(commit(loan, progress)?)).await
     }
 
     /// If no broker takes the abort, the transaction is left to time out.
@@ -174,10 +174,12 @@ impl Drop for Transaction {
     }
 }
 
-fn commit(loan: Loan, progress: Option<&Progress>) -> Result<(), TransactionError> {
+fn commit(loan: Loan, progress: Option<Progress>) -> Result<(), TransactionError> {
     let patience = patience(&loan);
-    let offset = |(group, name, position): &Progress| {
-        loan.call(patience, |calls, step| calls.send_offset(group, name, *position, step))
+    // librdkafka ignores this call's timeout. If the group coordinator that it has cached leaves the cluster, it waits
+    // until some connection opens or closes, which on a quiet producer may be never.
+    let offset = |(group, name, position): Progress| {
+        loan.call_or_abandon(patience / 2, move |calls| calls.send_offset(&group, &name, position, patience))
     };
     let (mut setback, was_asked_for) =
         match progress.map_or(Ok(()), offset).map(|()| loan.call(patience, |calls, step| calls.commit(step)))

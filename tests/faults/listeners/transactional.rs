@@ -79,3 +79,19 @@ async fn being_denied_transactions_ends_the_app() {
     let reason = fatal_end(app).await;
     assert!(reason.contains("authorization failed"), "{reason}");
 }
+
+#[tokio::test]
+async fn transactions_go_on_after_the_groups_coordinator_has_left_the_cluster() {
+    let pipeline @ Pipeline { rig, .. } =
+        &Pipeline::on(Kafka::embedded(Cluster::builder().brokers(3).start().unwrap()));
+    let config = rig.kafka.config().set("transaction.timeout.ms", 4000);
+    let _app = rig.start_with(config, pipeline.listener(rig.listener())).await;
+    rig.write(&["0"]);
+    rig.commits(1).await;
+
+    let cluster = rig.kafka.cluster();
+    cluster.kill(cluster.group(&rig.group).unwrap().coordinator).unwrap();
+    rig.write(&["1"]);
+    rig.commits(2).await;
+    assert_eq!(pipeline.outputs().await, ["0", "1"]);
+}
