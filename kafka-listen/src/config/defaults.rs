@@ -48,7 +48,8 @@ impl ProducerSettings {
         let (mut properties, timeout) = (self.properties.clone(), self.transaction_timeout.as_millis());
         properties.set("transactional.id", id);
         properties.set("transaction.timeout.ms", timeout);
-        // Transactions rest on idempotence, so whatever turned that off goes.
+        // Transactions rest on idempotence, so whatever turned that off goes. Renumbering aborts one, so
+        // several requests may be in flight.
         properties.set("enable.idempotence", true);
         properties.set("acks", "all");
         properties.remove("retries");
@@ -221,19 +222,20 @@ fn require_servers(properties: &Properties) -> Result<(), ConfigError> {
         .ok_or_else(|| ConfigError::for_key("bootstrap.servers", missing))
 }
 
-/// Turns idempotence on unless, as in Java, `acks` or `retries` rule it out. Without it, order takes one request at a time.
+/// Turns idempotence on unless, as in Java, `acks` or `retries` rule it out. One request is in flight at a time.
 fn keep_order(properties: &mut Properties) -> Result<(), ConfigError> {
     properties.set_default("acks", "all");
     let all_acks =
         properties.get("acks").is_some_and(|acks| acks == "-1" || acks.eq_ignore_ascii_case("all"));
     let retries = properties.read("retries", number::<u32>)? != Some(0);
     properties.set_default("enable.idempotence", all_acks && retries);
-    if properties.read("enable.idempotence", flag)? == Some(false) {
-        properties.set_default(MAX_IN_FLIGHT, 1);
-        if retries && properties.read(MAX_IN_FLIGHT, number::<u32>)? != Some(1) {
-            return Err(properties
-                .error(MAX_IN_FLIGHT, "must be 1 without idempotence, or a retry could reorder records"));
-        }
+    // With more, even idempotence can repeat a record. A batch is stored and its reply lost; its retry and the next batch
+    // meet a passing error; a third is then out of sequence, and librdkafka answers that by renumbering all three.
+    properties.set_default(MAX_IN_FLIGHT, 1);
+    let is_idempotent = properties.read("enable.idempotence", flag)? == Some(true);
+    if !is_idempotent && retries && properties.read(MAX_IN_FLIGHT, number::<u32>)? != Some(1) {
+        return Err(properties
+            .error(MAX_IN_FLIGHT, "must be 1 without idempotence, or a retry could reorder records"));
     }
     Ok(())
 }
