@@ -37,7 +37,7 @@ impl Problems {
         open.insert(key, Open { message: message.clone(), logged_at: Instant::now() });
         drop(open);
         // Messages quote errors, which may quote records.
-        let message = message.escape_debug();
+        let message = message.replace(char::is_control, " ");
         if kind <= ProblemKind::Recovery {
             tracing::error!(listener = self.listener, "{message}");
         } else {

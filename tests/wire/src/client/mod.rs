@@ -68,10 +68,14 @@ impl Client {
 
     /// A topic's id and partitions, if it exists. Asking does not create it.
     pub fn describe_topic(&self, topic: &str) -> Option<MetadataResponseTopic> {
-        let mut described =
-            wait::ok(&format!("the metadata of {topic}"), || self.metadata(&[topic])).topics.pop()?;
+        let first = wait::ok(&format!("the metadata of {topic}"), || self.metadata(&[topic]));
+        // Kafka's brokers do not all hear of a new topic at once.
+        let ask = |id: i32| metadata_from(&mut connect(&first, id).ok()?, &[topic]).ok();
+        let others = first.brokers.iter().filter_map(|broker| ask(broker.node_id.0));
+        let mut answers = std::iter::once(first.clone()).chain(others).flat_map(|metadata| metadata.topics);
+        let mut described = answers.find(|described| described.error_code == 0)?;
         described.partitions.sort_by_key(|partition| partition.partition_index);
-        (described.error_code == 0).then_some(described)
+        Some(described)
     }
 
     /// How many partitions a topic has; 0 if there is no such topic.
