@@ -205,7 +205,9 @@ fn connection_defaults(properties: &mut Properties, client_id: &str) {
     properties.set_default("client.id", client_id);
     properties.set_default("socket.keepalive.enable", true);
     // A vendored OpenSSL looks for the system's certificates where it was built, and finds none.
-    if cfg!(feature = "tls-vendored") && properties.get("ssl.ca.pem").is_none() {
+    let uses_tls =
+        properties.get("security.protocol").is_some_and(|it| it.to_ascii_lowercase().ends_with("ssl"));
+    if cfg!(feature = "tls-vendored") && uses_tls && properties.get("ssl.ca.pem").is_none() {
         properties.set_default("ssl.ca.location", "probe");
     }
     // Half of this also spaces the first connections, and so decides how soon a client is ready.
