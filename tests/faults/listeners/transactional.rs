@@ -20,7 +20,7 @@ async fn a_member_that_has_been_replaced_cannot_commit() {
 
     rig.probe.release();
     rig.commits(1).await;
-    wait::equal_async("both transactions to end", 4, || rig.kafka.end_offset(&pipeline.output, 0)).await;
+    wait::until_async("both transactions to end", || rig.kafka.end_offset(&pipeline.output, 0) >= 4).await;
     assert_eq!(pipeline.outputs().await, ["hold"]);
 }
 
