@@ -65,7 +65,8 @@ async fn records_without_a_key_spread_out() {
     let (kafka, topic, template) = start(4).await;
     template.send_all((0..400).map(|_| ProducerRecord::new(&topic, "v"))).await.unwrap();
     let counts = [0, 1, 2, 3].map(|partition| kafka.end_offset(&topic, partition));
-    assert!(counts.iter().all(|count| *count > 30), "{counts:?}");
+    // librdkafka draws again when it picks a partition whose leader it has yet to take up, so shares are uneven.
+    assert!(counts.iter().all(|count| (1..250).contains(count)), "{counts:?}");
 }
 
 #[tokio::test]
