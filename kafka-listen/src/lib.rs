@@ -38,6 +38,9 @@ extern crate self as kafka_listen;
 mod ack;
 mod admin;
 mod app;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 mod client;
 mod codec;
 mod config;
@@ -50,7 +53,10 @@ mod policy;
 mod record;
 mod recovery;
 mod reply;
+mod telemetry;
 mod template;
+#[cfg(feature = "testing")]
+pub mod testing;
 
 #[doc(hidden)]
 #[path = "macro_support.rs"]
