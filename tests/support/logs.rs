@@ -5,15 +5,23 @@ use std::io::{self, Write};
 use std::sync::Once;
 
 use parking_lot::Mutex;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 const KEPT_LINES: usize = 100_000;
 
 static LINES: Mutex<VecDeque<String>> = Mutex::new(VecDeque::new());
 
-/// Starts keeping lines, if it has not yet. They also go to the output of failed tests.
+/// Starts keeping lines, unless the process has a subscriber. They also go to the output of failed tests.
 pub fn capture() {
     static INSTALL: Once = Once::new();
-    INSTALL.call_once(|| tracing_subscriber::fmt().with_writer(|| Keeper).init());
+    INSTALL.call_once(|| {
+        // With spans on, no test would take the path that a service takes by default.
+        let filter = Targets::new()
+            .with_default(LevelFilter::INFO)
+            .with_target("kafka_listen::spans", LevelFilter::OFF);
+        let _ = tracing_subscriber::fmt().with_writer(|| Keeper).finish().with(filter).try_init();
+    });
 }
 
 /// The lines that contain every one of `parts`.

@@ -23,6 +23,7 @@ use crate::policy::span::Span;
 use crate::policy::work::{Fault, Tries};
 use crate::record::{RawRecord, TopicPartition};
 use crate::recovery::{self, Recovery};
+use crate::telemetry::ListenerTelemetry;
 use crate::template::KafkaTemplate;
 
 /// A due time that lies this far beyond the longest delay comes from a wrong clock, and is ignored.
@@ -68,6 +69,7 @@ pub(super) struct Context {
     /// Keeps the user's recoverer to the listener's concurrency.
     pub(super) recoverer_turns: Semaphore,
     pub(super) problems: Problems,
+    pub(super) telemetry: ListenerTelemetry,
     pub(super) runtime: Handle,
     pub(super) app_stopping: watch::Receiver<bool>,
     /// Asks the topic watcher to look at the cluster without waiting for its turn.
@@ -83,9 +85,11 @@ pub(super) struct Context {
 impl Context {
     pub(super) fn new(listener: Listener, settings: ListenerSettings, services: &Services) -> Self {
         let Services { config, states, template, admin, interceptors, stopping, failures } = services;
+        let handler = listener.intercepted_handler(interceptors);
         Self {
             id: listener.id().to_owned(),
-            handler: listener.intercepted_handler(interceptors),
+            telemetry: ListenerTelemetry::new(listener.id(), &settings.group, handler.needs().batch),
+            handler,
             problems: Problems::new(listener.id()),
             filter: listener.filter,
             recoverer: listener.recoverer,

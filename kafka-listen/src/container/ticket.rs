@@ -127,7 +127,7 @@ impl Ticket {
         self.flags.fetch_or(FAILED, SeqCst);
     }
 
-    fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.spans.iter().map(span::Span::len).sum()
     }
 

@@ -16,6 +16,7 @@ use crate::policy::schedule::Outcome;
 use crate::policy::span::Span;
 use crate::policy::work::{Fault, Next, Retry, Verdict};
 use crate::record::{RawRecord, TopicPartition};
+use crate::telemetry::GivenUp;
 use crate::template::Transaction;
 
 /// A send may be retried for minutes before it fails. After this long, health says that it is waiting.
@@ -82,6 +83,9 @@ async fn settle(
     {
         return None;
     }
+    if let Some(how) = action.as_given_up() {
+        context.telemetry.gave_up(record.topic(), how);
+    }
     tenure.settle(span, 0);
     context.problems.withdraw(ProblemKind::Recovery, &name);
     let (listener, error, done) = (&context.id, cause.to_string(), action.past_participle());
@@ -118,6 +122,15 @@ impl<'a> Action<'a> {
             Self::Recover(_) => "handed to the recoverer",
             Self::DeadLetter => "dead-lettered",
             Self::Skip => "skipped",
+        }
+    }
+
+    fn as_given_up(self) -> Option<GivenUp> {
+        match self {
+            Self::Retry(_) => None,
+            Self::Recover(_) => Some(GivenUp::Recovered),
+            Self::DeadLetter => Some(GivenUp::DeadLettered),
+            Self::Skip => Some(GivenUp::Skipped),
         }
     }
 

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::task::{self, Poll};
 use std::time::{Duration, Instant};
 
+use tracing::Instrument;
+
 use super::delivery::Delivery;
 use super::dispatch::{Assignment, Dispatcher};
 use super::panic::catch;
 use super::transaction::JobTransaction;
-use crate::handler::{Call, Failure, Slot};
+use crate::handler::{Call, CallSource, Failure, Slot};
 use crate::health::ProblemKind;
 use crate::policy::schedule::Outcome;
 use crate::policy::span::{self, Span, Spans};
@@ -123,6 +125,7 @@ impl Worker {
         let mut delivery =
             Delivery::new(&self.dispatcher.context, tenure, [first.one(0)].into(), job.tries(), transaction);
         let records = job.spans().flat_map(|run| (0..run.len()).map(move |index| (run, index)));
+        let observed = self.dispatcher.context.telemetry.is_on();
         for (count, (run, index)) in records.enumerate() {
             let may_be_slow = self.waited || self.blocking || count % CALLS_PER_CLOCK_CHECK == 0;
             let time_is_up = count > 0 && may_be_slow && Instant::now() > until;
@@ -135,7 +138,9 @@ impl Worker {
                 Err(fault) => return Outcome { done_below: run.get(index).offset(), fault: Some(fault) },
             }
             delivery.move_to(run, index);
-            if let Some(outcome) = self.call(&delivery).await {
+            let outcome =
+                if observed { self.observed_call(&delivery).await } else { self.call(&delivery).await };
+            if let Some(outcome) = outcome {
                 self.tainted = delivery.may_have_sent();
                 return outcome;
             }
@@ -163,7 +168,7 @@ impl Worker {
             return Outcome { done_below: i64::MIN, fault: None };
         }
         let delivery = Delivery::new(&self.dispatcher.context, tenure, spans, job.tries(), transaction);
-        let outcome = self.call(&delivery).await;
+        let outcome = self.observed_call(&delivery).await;
         self.tainted = outcome.is_some() && delivery.may_have_sent();
         outcome.unwrap_or(ALL_DONE)
     }
@@ -184,6 +189,7 @@ impl Worker {
         let wanted = match &context.filter {
             // It passed the filter on its first topic.
             _ if tenure.hops > 0 => context.recovery.is_our_retry(record()),
+            _ if context.recovery.is_replay_for_another(record()) => false,
             Some(filter) => catch(|| filter(record())).map_err(|panic| Fault {
                 cause: Arc::new(panic),
                 culprit: Some(record().offset()),
@@ -195,6 +201,19 @@ impl Worker {
             tenure.settle(span, index);
         }
         Ok(wanted)
+    }
+
+    /// [`Self::call`] in a span, and measured. It stands apart so that without telemetry a call pays for neither.
+    async fn observed_call(&mut self, delivery: &Arc<Delivery>) -> Option<Outcome<Failure>> {
+        let (telemetry, ticket) = (&self.dispatcher.context.telemetry, &delivery.ticket);
+        let observation =
+            telemetry.begin_call(span::records(&ticket.spans), ticket.len(), delivery.attempt());
+        let outcome = self.call(delivery).instrument(observation.span.clone()).await?;
+        match &outcome.fault {
+            Some(Fault { cause, .. }) => observation.fail(cause.type_name(), cause),
+            None => observation.fail("kafka_listen::Cancelled", &"the call was cancelled"),
+        }
+        Some(outcome)
     }
 
     /// Makes one handler call. Returns an outcome if the job cannot go on to its next record.

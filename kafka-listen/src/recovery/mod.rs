@@ -1,6 +1,7 @@
 //! Copies a record that has failed to a retry topic or to the dead-letter topic. The container decides when.
 
 mod headers;
+mod replay;
 mod topics;
 
 use std::sync::Arc;
@@ -8,6 +9,8 @@ use std::time::SystemTime;
 
 use self::headers::{Detail, Next, Origin};
 pub(crate) use self::headers::{attempts_made, due};
+#[cfg(feature = "cli")]
+pub(crate) use self::replay::address_replay;
 use self::topics::{Target, Topics};
 use crate::admin::Admin;
 use crate::config::{KafkaConfig, LARGEST_RECORD, ListenerSettings};
@@ -52,6 +55,13 @@ impl Recovery {
     /// Whether a record on one of our retry topics is this group's. Two groups' names can come to one topic name.
     pub(crate) fn is_our_retry(&self, record: RawRecord<'_>) -> bool {
         headers::group(record).is_none_or(|group| group == self.settings.group.as_bytes())
+    }
+
+    /// Whether a record is a dead letter of another group's that has been put back. This group has had the original.
+    #[inline]
+    pub(crate) fn is_replay_for_another(&self, record: RawRecord<'_>) -> bool {
+        !record.headers().is_empty()
+            && replay::addressee(record).is_some_and(|group| group != self.settings.group.as_bytes())
     }
 
     /// Creates the retry topics of `source`. With creation off it checks them, and the dead-letter topic if one is used.

@@ -6,6 +6,7 @@ use super::SendResult;
 use crate::codec::{BoxError, States};
 use crate::error::SendError;
 use crate::record::ProducerRecord;
+use crate::telemetry::{SendObservation, SendTelemetry};
 
 /// Sees every record that a template sends, once it is encoded. Dead letters and retries pass it by.
 ///
@@ -37,6 +38,17 @@ impl<F: Fn(&mut ProducerRecord) -> Result<(), BoxError> + Send + Sync + 'static>
     }
 }
 
+impl SendInterceptor for SendObservation {
+    fn on_send(&self, record: &mut ProducerRecord) -> Result<(), BoxError> {
+        self.inject(&mut record.headers);
+        Ok(())
+    }
+
+    fn on_result(&self, result: Result<&SendResult, &SendError>) {
+        self.end(result.map(|sent| (sent.partition, sent.offset)));
+    }
+}
+
 pub(super) type Partitioner = dyn Fn(&ProducerRecord, i32) -> Option<i32> + Send + Sync;
 
 /// What one template adds to the producer that it shares with its relatives.
@@ -45,6 +57,7 @@ pub(super) struct Hooks {
     pub(super) states: States,
     pub(super) interceptors: Option<Arc<[Arc<dyn SendInterceptor>]>>,
     pub(super) partitioner: Option<Arc<Partitioner>>,
+    pub(super) telemetry: Option<SendTelemetry>,
 }
 
 /// What a record takes along when its template has hooks.

@@ -38,6 +38,7 @@ use crate::config::KafkaConfig;
 use crate::error::{Error, Unfinished, Unsent};
 use crate::policy::retry::after;
 use crate::record::ProducerRecord;
+use crate::telemetry::SendTelemetry;
 
 /// Sends records. It is cheap to clone, and its clones share one producer.
 ///
@@ -100,6 +101,12 @@ impl KafkaTemplate {
     /// # Errors
     /// If a setting is wrong, or no broker answers within 10 s.
     pub async fn new(config: &KafkaConfig) -> Result<Self, Error> {
+        Ok(Self::without_hooks(config)
+            .await?
+            .with_hooks(|hooks| hooks.telemetry = Some(SendTelemetry::new())))
+    }
+
+    async fn without_hooks(config: &KafkaConfig) -> Result<Self, Error> {
         let settings = config.producer_settings()?;
         let (owner, pool) = (Owner::connect(settings.clone()).await?, Arc::new(Pool::new(settings)));
         Ok(Self::to(Destination::Cluster(Arc::new(owner)), Some(pool), config.drain_timeout()))
@@ -247,7 +254,7 @@ impl KafkaTemplate {
         config: impl FnOnce() -> KafkaConfig,
     ) -> Result<Self, Error> {
         let companion = Arc::clone(self.family.companions.lock().entry(purpose).or_default());
-        companion.get_or_try_init(|| async { Self::new(&config()).await }).await.cloned()
+        companion.get_or_try_init(|| async { Self::without_hooks(&config()).await }).await.cloned()
     }
 
     /// Closes the producer. What has not been confirmed by `deadline` is failed, and is listed.

@@ -37,7 +37,17 @@ impl<'a> Envelope<'a> {
 }
 
 impl KafkaTemplate {
+    #[inline]
     pub(super) fn submit(&self, envelope: Envelope<'_>, key: &dyn Encode, value: &dyn Encode) -> SendFuture {
+        match self.family.hooks.telemetry.filter(|telemetry| telemetry.is_on()) {
+            Some(telemetry) => {
+                self.with_interceptor(telemetry.begin(envelope.topic)).encode(envelope, key, value)
+            }
+            None => self.encode(envelope, key, value),
+        }
+    }
+
+    fn encode(&self, envelope: Envelope<'_>, key: &dyn Encode, value: &dyn Encode) -> SendFuture {
         let Envelope { topic, partition, timestamp, mut headers } = envelope;
         let mut buffers = BUFFERS.try_with(Cell::take).unwrap_or_default();
         let [key_buffer, value_buffer] = &mut buffers;

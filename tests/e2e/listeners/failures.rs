@@ -158,3 +158,21 @@ async fn a_record_stays_unsettled_until_its_recoverer_succeeds() {
     heals(&app).await;
     assert_eq!((rig.probe.count("bad"), rig.dead_values().len()), (1, 0));
 }
+
+#[tokio::test]
+async fn a_replay_is_handled_only_by_the_group_that_it_names_and_only_on_its_topic() {
+    let rig = Rig::new(1);
+    let replay = |value, topic: &str, group: &str| {
+        support::Record::new(value).with_header("kafka_listen-replay-for", format!("{topic}/{group}"))
+    };
+    let records = [
+        replay("theirs", &rig.topic, "others"),
+        replay("ours", &rig.topic, &rig.group),
+        replay("forwarded", "upstream", "others"),
+        replay("theirs", &rig.topic, "others"),
+    ];
+    rig.kafka.write(&rig.topic, 0, records);
+    let _app = rig.start(rig.listener().handler(scripted)).await;
+    rig.commits(4).await;
+    assert_eq!(rig.probe.calls(), ["ours", "forwarded"]);
+}

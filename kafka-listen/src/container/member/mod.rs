@@ -55,6 +55,14 @@ pub(super) struct Status {
     pub(super) uncommitted: Mutex<Vec<Uncommitted>>,
 }
 
+impl Status {
+    fn publish(&self, partitions: Vec<PartitionHealth>, context: &Context) {
+        let mut published = self.partitions.lock();
+        context.telemetry.report_partitions(&published, &partitions);
+        *published = partitions;
+    }
+}
+
 #[derive(Clone)]
 pub(super) struct MemberHandle {
     commands: Sender<Command>,
@@ -101,7 +109,7 @@ pub(super) fn spawn(
             }
             Err(error) => dispatcher.fail(ProblemKind::Fatal, error.to_string()),
         }
-        shared_status.partitions.lock().clear();
+        shared_status.publish(Vec::new(), &dispatcher.context);
         shared_status.phase.send_replace(Phase::Ended);
     };
     let thread = thread::Builder::new().name("kafka-poll".to_owned()).spawn(body).map_err(Error::Thread)?;

@@ -29,7 +29,7 @@ impl Member {
             self.context.problems.withdraw(ProblemKind::Fetch, &self.index.to_string());
         }
         let health = (0..self.partitions.len()).map(|index| self.health_of(index, now)).collect();
-        *self.status.partitions.lock() = health;
+        self.status.publish(health, &self.context);
     }
 
     fn health_of(&mut self, index: usize, now: Instant) -> PartitionHealth {

@@ -1,0 +1,178 @@
+//! What is told about a listener: its handler calls, its partitions, and the records that it gives up on.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Instant;
+
+use metrics::{Gauge, Label, counter, gauge, histogram};
+use tracing::Span;
+use tracing::field::Empty;
+
+use super::{SPAN_LEVEL, SPAN_TARGET, context, is_recorded, mark_failed, names, spans_are_wanted};
+use crate::health::PartitionHealth;
+use crate::record::RawRecord;
+
+/// What became of a record after its last attempt.
+#[derive(Clone, Copy)]
+pub(crate) enum GivenUp {
+    DeadLettered,
+    Recovered,
+    Skipped,
+}
+
+pub(crate) struct ListenerTelemetry {
+    id: Arc<str>,
+    group: Arc<str>,
+    takes_batches: bool,
+    metered: bool,
+}
+
+impl ListenerTelemetry {
+    pub(crate) fn new(id: &str, group: &str, takes_batches: bool) -> Self {
+        names::describe_listeners();
+        let unmetered = Self { id: id.into(), group: group.into(), takes_batches, metered: false };
+        Self { metered: is_recorded(&unmetered.in_flight()), ..unmetered }
+    }
+
+    #[inline]
+    pub(crate) fn is_on(&self) -> bool {
+        self.metered || spans_are_wanted()
+    }
+
+    /// Begins a handler call, which has at least one record.
+    pub(crate) fn begin_call<'a>(
+        &self,
+        records: impl Iterator<Item = RawRecord<'a>> + Clone,
+        count: usize,
+        attempt: u32,
+    ) -> CallObservation {
+        let first = records.clone().next().expect("a call has a record");
+        let topic = first.topic().as_str();
+        let span = tracing::span!(
+            target: SPAN_TARGET,
+            parent: None,
+            SPAN_LEVEL,
+            "process",
+            otel.name = format!("process {topic}"),
+            otel.kind = "consumer",
+            messaging.system = "kafka",
+            messaging.operation.name = "process",
+            "messaging.operation.type" = "process",
+            messaging.consumer.group.name = &*self.group,
+            messaging.destination.name = topic,
+            messaging.destination.partition.id = first.partition().to_string(),
+            messaging.kafka.offset = first.offset(),
+            messaging.batch.message_count = self.takes_batches.then_some(count as i64),
+            listener = &*self.id,
+            attempt = i64::from(attempt),
+            "error.type" = Empty,
+            otel.status_code = Empty,
+            otel.status_description = Empty,
+        );
+        match self.takes_batches {
+            _ if span.is_disabled() => {}
+            true => context::add_links(&span, records.map(RawRecord::headers)),
+            false => context::set_parent(&span, first.headers()),
+        }
+        let metered = self.metered.then(|| {
+            let (mut labels, in_flight) = (self.labels(topic), self.in_flight());
+            in_flight.increment(1);
+            if attempt > 1 {
+                counter!(names::RETRIES, labels.iter()).increment(count as u64);
+            }
+            labels.extend([names::SYSTEM, Label::from_static_parts(names::OPERATION, "process")]);
+            if attempt == 1 {
+                counter!(names::CONSUMED, labels.iter()).increment(count as u64);
+            }
+            MeteredCall { labels, in_flight, began: Instant::now() }
+        });
+        CallObservation { span, metered }
+    }
+
+    pub(crate) fn gave_up(&self, topic: &str, how: GivenUp) {
+        let name = match how {
+            GivenUp::DeadLettered => names::DEAD_LETTERS,
+            GivenUp::Recovered => names::RECOVERED,
+            GivenUp::Skipped => names::SKIPPED,
+        };
+        if self.metered {
+            counter!(name, self.labels(topic)).increment(1);
+        }
+    }
+
+    /// Takes what one consumer held at its last report and holds now, both sorted.
+    pub(crate) fn report_partitions(&self, before: &[PartitionHealth], now: &[PartitionHealth]) {
+        if !self.metered {
+            return;
+        }
+        let is_among = |all: &[PartitionHealth], one: &PartitionHealth| {
+            all.binary_search_by_key(&(&one.topic, one.partition), |held| (&held.topic, held.partition))
+                .is_ok()
+        };
+        // A gauge cannot be withdrawn. At zero, it leaves a sum over all instances right.
+        for gone in before.iter().filter(|held| !is_among(now, held)) {
+            self.set_gauges(gone, Some(0), 0);
+        }
+        for held in now {
+            self.set_gauges(held, held.lag, held.unsettled);
+            // An alert on a counter's growth misses the step that brings it into being.
+            if !is_among(before, held) {
+                for name in [names::RETRIES, names::DEAD_LETTERS, names::RECOVERED, names::SKIPPED] {
+                    counter!(name, self.labels(&held.topic)).increment(0);
+                }
+            }
+        }
+    }
+
+    fn set_gauges(&self, partition: &PartitionHealth, lag: Option<i64>, unsettled: usize) {
+        let mut labels = self.labels(&partition.topic);
+        labels.push(Label::new(names::PARTITION, partition.partition.to_string()));
+        if let Some(lag) = lag {
+            gauge!(names::LAG, labels.iter()).set(lag as f64);
+        }
+        gauge!(names::UNSETTLED, labels).set(unsettled as f64);
+    }
+
+    fn in_flight(&self) -> Gauge {
+        gauge!(names::IN_FLIGHT, Vec::from(self.identity()))
+    }
+
+    fn labels(&self, topic: &str) -> Vec<Label> {
+        let topic = Label::new(names::TOPIC, Arc::<str>::from(topic));
+        self.identity().into_iter().chain([topic]).collect()
+    }
+
+    fn identity(&self) -> [Label; 2] {
+        [Label::new(names::LISTENER, Arc::clone(&self.id)), Label::new(names::GROUP, Arc::clone(&self.group))]
+    }
+}
+
+/// One handler call, which ends when this is dropped.
+pub(crate) struct CallObservation {
+    pub(crate) span: Span,
+    metered: Option<MeteredCall>,
+}
+
+struct MeteredCall {
+    labels: Vec<Label>,
+    in_flight: Gauge,
+    began: Instant,
+}
+
+impl CallObservation {
+    pub(crate) fn fail(mut self, error_type: &'static str, error: &dyn Display) {
+        mark_failed(&self.span, error_type, error);
+        if let Some(call) = &mut self.metered {
+            call.labels.push(Label::from_static_parts(names::ERROR_TYPE, error_type));
+        }
+    }
+}
+
+impl Drop for CallObservation {
+    fn drop(&mut self) {
+        if let Some(MeteredCall { labels, in_flight, began }) = self.metered.take() {
+            histogram!(names::PROCESS_DURATION, labels).record(began.elapsed());
+            in_flight.decrement(1);
+        }
+    }
+}
