@@ -98,6 +98,7 @@ impl Start {
 
         let cluster = Arc::new(self.start_cluster()?);
         let control = self.start_control(&cluster)?;
+        tracing::info!("the dashboard is at {}", control.url());
         // The control line comes last, so that a script which has read it has read them all.
         #[cfg(feature = "tls")]
         if self.security.tls || self.security.mutual_tls {

@@ -1,4 +1,4 @@
-//! Faults and inspection over HTTP, so that a test in any language can use them.
+//! Faults and inspection over HTTP, so that a test in any language can use them, and a dashboard for people.
 //!
 //! ```
 //! use std::sync::Arc;
@@ -11,10 +11,11 @@
 //! ```
 
 mod call;
-mod failure;
+mod dashboard;
 mod guard;
 mod printable;
 mod records;
+mod reply;
 mod route;
 mod run;
 mod security;
@@ -70,7 +71,7 @@ impl Control {
         Ok(Control { address, server: Some((stop, thread)) })
     }
 
-    /// Such as `http://127.0.0.1:9089`.
+    /// Such as `http://127.0.0.1:9089`. A browser finds the dashboard there.
     pub fn url(&self) -> String {
         format!("http://{}", self.address)
     }

@@ -1,5 +1,7 @@
 //! Records as the endpoint hands them out.
 
+use std::ops::Range;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
@@ -63,27 +65,42 @@ pub(super) fn read(cluster: &Cluster, wanted: &Records) -> Result<Vec<ShownRecor
     let limit = wanted.limit.unwrap_or(usize::MAX);
     let (mut shown, mut bytes) = (Vec::new(), 0);
     for partition in partitions {
-        let mut from = wanted.from.unwrap_or(0);
-        while shown.len() < limit {
-            let records = cluster.read(
-                &wanted.topic,
-                partition,
-                from,
-                step(shown.len(), bytes).min(limit - shown.len()),
-            )?;
-            let Some(last) = records.last() else { break };
-            from = last.offset + 1;
-            bytes += records.iter().map(size).sum::<usize>();
+        let offsets = wanted.from.unwrap_or(0)..i64::MAX;
+        scan(cluster, &wanted.topic, partition, offsets, limit - shown.len(), |record| {
+            bytes += size(&record);
             if bytes > MAX_REPLY_BYTES {
                 let mib = MAX_REPLY_BYTES >> 20;
                 return Err(Error::Invalid(format!(
                     "the records take more than {mib} MiB; ask for part of them with partition, from and limit"
                 )));
             }
-            shown.extend(records.into_iter().map(ShownRecord::from));
-        }
+            shown.push(ShownRecord::from(record));
+            Ok(())
+        })?;
     }
     Ok(shown)
+}
+
+/// Visits the first `limit` committed records among `offsets`, holding only a few of them at a time.
+pub(super) fn scan(
+    cluster: &Cluster,
+    topic: &str,
+    partition: i32,
+    mut offsets: Range<i64>,
+    limit: usize,
+    mut visit: impl FnMut(Record) -> Result<()>,
+) -> Result<()> {
+    let (mut count, mut bytes) = (0, 0);
+    while count < limit && !offsets.is_empty() {
+        let most = step(count, bytes).min(limit - count).min(offsets.end.abs_diff(offsets.start) as usize);
+        let records = cluster.read(topic, partition, offsets.start, most)?;
+        let Some(last) = records.last() else { break };
+        offsets.start = last.offset + 1;
+        count += records.len();
+        bytes += records.iter().map(size).sum::<usize>();
+        records.into_iter().filter(|record| record.offset < offsets.end).try_for_each(&mut visit)?;
+    }
+    Ok(())
 }
 
 /// How many records to read next: a few MiB of them, going by the size of those so far.

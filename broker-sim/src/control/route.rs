@@ -3,48 +3,31 @@
 use std::iter::once;
 use std::sync::Arc;
 
-use axum::Router;
 use axum::body::to_bytes;
 use axum::extract::{Request, State};
-use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use axum::http::{Method, StatusCode};
-use axum::response::{IntoResponse, Response};
+use axum::{Router, middleware};
 use serde::Deserialize;
 use serde::de::value::{MapAccessDeserializer, MapDeserializer};
 use serde::de::{self, IntoDeserializer};
 use serde_json::{Value, json};
-use tokio::sync::oneshot;
 
 use super::call::Call;
-use super::failure::Failure;
-use super::guard;
-use super::printable::to_json;
+use super::reply::{Failure, Reply, off_thread};
+use super::{dashboard, guard};
 use crate::Cluster;
 
 const MAX_BODY_BYTES: usize = 64 * 1024;
 
 pub(super) fn router(cluster: Arc<Cluster>) -> Router {
-    Router::new().fallback(respond).with_state(cluster)
+    dashboard::router(cluster.clone())
+        .fallback(serve)
+        .with_state(cluster)
+        .layer(middleware::from_fn(guard::protect))
 }
 
-async fn respond(State(cluster): State<Arc<Cluster>>, request: Request) -> Response {
-    let (status, body) = match serve(cluster, request).await {
-        Ok(body) => (StatusCode::OK, body),
-        Err(Failure { status, message }) => {
-            (status, to_json(&json!({ "error": message })).unwrap_or_default())
-        }
-    };
-    let headers = [
-        (CONTENT_TYPE, "application/json"),
-        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (CACHE_CONTROL, "no-store"),
-    ];
-    (status, headers, body + "\n").into_response()
-}
-
-async fn serve(cluster: Arc<Cluster>, request: Request) -> Result<String, Failure> {
+async fn serve(State(cluster): State<Arc<Cluster>>, request: Request) -> Result<Reply, Failure> {
     let (head, body) = request.into_parts();
-    guard::check(&head.headers).map_err(|reason| Failure::new(StatusCode::FORBIDDEN, reason))?;
     let too_large = |_| {
         Failure::new(StatusCode::PAYLOAD_TOO_LARGE, format!("a body can have at most {MAX_BODY_BYTES} bytes"))
     };
@@ -58,14 +41,7 @@ async fn serve(cluster: Arc<Cluster>, request: Request) -> Result<String, Failur
             format!("/{name} takes POST, not {}", head.method),
         ));
     }
-
-    // The receiver goes when the client hangs up or the endpoint closes, and that ends a wait.
-    let (reply, replied) = oneshot::channel();
-    tokio::task::spawn_blocking(move || {
-        let result = call.run(&cluster, &|| reply.is_closed());
-        let _ = reply.send(result);
-    });
-    replied.await.map_err(|_| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, format!("/{name} panicked")))?
+    off_thread(move |is_abandoned| call.run(&cluster, is_abandoned)).await
 }
 
 /// The path names the call. Its arguments are in the query string, or else in a JSON body.

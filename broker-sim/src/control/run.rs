@@ -1,12 +1,10 @@
 //! Each [`Call`] is one call on the [`Cluster`].
 
-use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::call::Call;
-use super::failure::Failure;
-use super::printable::to_json;
+use super::reply::{Failure, Reply, reply};
 use super::{records, wait};
 use crate::{BrokerInfo, Cluster, Permission, Result, TopicInfo};
 
@@ -19,8 +17,8 @@ pub(crate) struct Status {
 }
 
 impl Call {
-    /// Returns the reply's JSON. Blocks, though a wait ends early once `is_abandoned`.
-    pub(super) fn run(self, cluster: &Cluster, is_abandoned: &dyn Fn() -> bool) -> Result<String, Failure> {
+    /// Blocks, though a wait ends early once `is_abandoned`.
+    pub(super) fn run(self, cluster: &Cluster, is_abandoned: &dyn Fn() -> bool) -> Result<Reply, Failure> {
         match self {
             Call::Status {} => reply(Status {
                 bootstrap_servers: cluster.bootstrap_servers(),
@@ -93,12 +91,7 @@ impl Call {
     }
 }
 
-fn done(result: Result<()>) -> Result<String, Failure> {
+fn done(result: Result<()>) -> Result<Reply, Failure> {
     result?;
     reply(json!({}))
-}
-
-/// Fails only for a path that is not Unicode.
-fn reply(value: impl Serialize) -> Result<String, Failure> {
-    to_json(&value).map_err(|error| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use axum::http::StatusCode;
 
 use super::call::{Span, WaitGroup, WaitPartition, WaitTopic};
-use super::failure::Failure;
+use super::reply::Failure;
 use crate::{Cluster, GroupInfo, GroupState, PartitionInfo, TopicInfo};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);

@@ -234,6 +234,8 @@ fn a_bad_request_is_told_what_is_wrong() {
         ("POST /fail-next?api=Produce&count=1&error=OOPS", "", 400, "OOPS"),
         ("POST /evict-member?group=nobody&member=x", "", 404, "nobody"),
         ("POST /create-topic?topic=orders&partitions=1&replicas=1", "", 409, "exists"),
+        ("GET /dashboard/records?topic=orders", "", 400, "partition"),
+        ("GET /dashboard/records?topic=orders&partition=1", "", 404, "partition 1"),
         ("POST /kill", &" ".repeat(64 * 1024 + 1), 413, "at most"),
     ] {
         let (found, reply) = receive(endpoint.send(request, &[], body));
@@ -260,11 +262,9 @@ fn other_origins_and_host_names_are_refused() {
         &[own, "Sec-Fetch-Site: cross-site"],
         &[own, "Sec-Fetch-Site: same-site"],
     ] {
-        assert_eq!(
-            [status("GET /status", headers), status("POST /kill?broker=0", headers)],
-            [403; 2],
-            "{headers:?}"
-        );
+        for request in ["GET /status", "POST /kill?broker=0", "GET /", "GET /dashboard/overview"] {
+            assert_eq!(status(request, headers), 403, "{request} {headers:?}");
+        }
     }
     assert!(endpoint.cluster.broker(0).unwrap().running);
     assert_eq!(status("GET /status", &[own, "Sec-Fetch-Site: none"]), 200);
@@ -272,4 +272,14 @@ fn other_origins_and_host_names_are_refused() {
         status("POST /kill?broker=0", &[own, "Origin: http://localhost:9089", "Sec-Fetch-Site: same-origin"]),
         200
     );
+}
+
+#[test]
+fn the_dashboard_is_served_under_a_strict_policy() {
+    let endpoint = Endpoint::start();
+    let mut page = String::new();
+    endpoint.send("GET /", &[], "").read_to_string(&mut page).unwrap();
+    for part in ["200 OK", "text/html", "default-src 'none'", "frame-ancestors 'none'", "<title>broker-sim"] {
+        assert!(page.contains(part), "{part} is not in {page}");
+    }
 }

@@ -32,12 +32,13 @@ fn the_manual_lists_exactly_the_apis_that_are_advertised() {
 #[cfg(feature = "cli")]
 #[test]
 fn the_manual_has_a_row_for_each_call() {
+    const CALLS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/broker-sim-cli.md");
     const SECURITY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/broker-sim-security.md");
     let help =
         std::process::Command::new(env!("CARGO_BIN_EXE_broker-sim")).arg("--help").output().unwrap().stdout;
     let (help, manual) = (
         String::from_utf8(help).unwrap(),
-        [MANUAL, SECURITY].map(|path| std::fs::read_to_string(path).unwrap()).concat(),
+        [CALLS, SECURITY].map(|path| std::fs::read_to_string(path).unwrap()).concat(),
     );
     let commands = help.lines().skip_while(|line| *line != "Commands:").skip(1);
     let commands: Vec<_> = commands.map_while(|line| line.split_whitespace().next()).collect();
