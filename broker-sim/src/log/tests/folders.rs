@@ -1,7 +1,18 @@
 //! Markers, locks, and the placing of partitions.
 
+use std::time::{Duration, Instant};
+
 use super::super::{Folder, file};
 use super::*;
+
+#[track_caller]
+fn wait_for_deletion(is_done: impl Fn() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !is_done() {
+        assert!(Instant::now() < deadline, "the folder is still there");
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
 
 #[test]
 fn a_data_folder_is_locked_and_keeps_its_cluster_id() {
@@ -52,7 +63,7 @@ fn partitions_spread_over_the_folders_and_are_found_again() {
     assert_eq!([2, 1].map(|index| place(&store, index)), [0, 1]);
     store.remove("my-topic-1", 1).unwrap();
     assert_eq!(store.stored(), [("my-topic-1".to_owned(), 0), ("my-topic-1".to_owned(), 2)]);
-    wire::wait::equal("the folder", ["broker-sim.properties"], || file::names_in(&folders[1]).unwrap());
+    wait_for_deletion(|| file::names_in(&folders[1]).unwrap() == ["broker-sim.properties"]);
 }
 
 #[test]
@@ -64,7 +75,7 @@ fn a_deletion_that_a_crash_interrupted_is_finished_and_nothing_else_is_deleted()
     fs::create_dir_all(ours.join("inner")).unwrap();
     fs::write(&theirs, "").unwrap();
     let _store = open();
-    wire::wait::until("the folder to go", || !ours.exists());
+    wait_for_deletion(|| !ours.exists());
     assert!(theirs.exists());
 }
 
