@@ -1,16 +1,19 @@
 //! One fetched record, or an error in the place of one.
 
-use std::ffi::{CStr, c_void};
-use std::marker::PhantomData;
-use std::ptr::{self, NonNull};
+use std::ffi::c_void;
+use std::ptr::NonNull;
 
 use rdkafka::bindings::{self as c, rd_kafka_resp_err_t as Code, rd_kafka_timestamp_type_t as Stamp};
 
+use super::headers::Headers;
 use crate::record::TimestampType;
 
 /// It keeps its whole fetch response in memory.
 #[repr(transparent)]
 pub(super) struct Message(NonNull<c::rd_kafka_message_t>);
+
+// SAFETY: librdkafka lets any thread read and free a message.
+unsafe impl Send for Message {}
 
 impl Message {
     fn fields(&self) -> &c::rd_kafka_message_t {
@@ -53,17 +56,17 @@ impl Message {
         }
     }
 
-    /// Call it once: librdkafka allocates to find out that there are none, and does not remember.
-    pub(super) fn headers(&self) -> Headers<'_> {
-        let mut parsed = ptr::null_mut();
-        // SAFETY: the message is live, and only this thread has it.
-        let count = unsafe {
-            match c::rd_kafka_message_headers(self.0.as_ptr(), &raw mut parsed) {
-                Code::RD_KAFKA_RESP_ERR_NO_ERROR => c::rd_kafka_header_cnt(parsed),
-                _ => 0,
-            }
-        };
-        Headers { parsed, count, owner: PhantomData }
+    /// The broker that it came from.
+    pub(super) fn broker(&self) -> i32 {
+        // SAFETY: the message is live.
+        unsafe { c::rd_kafka_message_broker_id(self.0.as_ptr()) }
+    }
+
+    /// `None` for an error.
+    #[inline]
+    pub(super) fn headers(&self) -> Option<Headers<'_>> {
+        // SAFETY: it is a record, the result borrows it, and a `Message` is not `Sync`.
+        self.error().is_none().then(|| unsafe { Headers::of(self.0.as_ptr()) })
     }
 }
 
@@ -74,38 +77,11 @@ impl Drop for Message {
     }
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Headers<'a> {
-    parsed: *const c::rd_kafka_headers_t,
-    count: usize,
-    owner: PhantomData<&'a Message>,
-}
-
-impl<'a> Headers<'a> {
-    /// Names are bytes, since a producer may have sent any.
-    pub(super) fn iter(self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> {
-        (0..self.count).map(move |index| {
-            let (mut name, mut value, mut length) = (ptr::null(), ptr::null(), 0);
-            // SAFETY: the index is in range, so the name is set and ends in a NUL. The message owns both.
-            unsafe {
-                c::rd_kafka_header_get_all(
-                    self.parsed,
-                    index,
-                    &raw mut name,
-                    &raw mut value,
-                    &raw mut length,
-                );
-                (CStr::from_ptr(name).to_bytes(), nullable(value, length))
-            }
-        })
-    }
-}
-
 /// Null stays distinct from empty.
 ///
 /// # Safety
 /// `start` is null, or points to `length` bytes that stay valid for `'a`.
-unsafe fn nullable<'a>(start: *const c_void, length: usize) -> Option<&'a [u8]> {
+pub(super) unsafe fn nullable<'a>(start: *const c_void, length: usize) -> Option<&'a [u8]> {
     // SAFETY: the caller vouches for it.
     (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start.cast(), length) })
 }

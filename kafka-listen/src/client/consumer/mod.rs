@@ -3,14 +3,17 @@
 //! Rebalances, commit results and errors come as events on the group's queue. Records never do: each partition has
 //! a [`PartitionQueue`] of its own, opened before it is assigned.
 
+mod headers;
 mod list;
 mod message;
 mod queue;
+mod spent;
 mod trouble;
 
 use std::collections::BTreeMap;
 use std::ptr;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rdkafka::bindings::{self as c, rd_kafka_resp_err_t as Code};
@@ -18,6 +21,7 @@ use rdkafka::bindings::{self as c, rd_kafka_resp_err_t as Code};
 use self::list::{Entry, List, c_name};
 use self::queue::WatchedQueue;
 pub(crate) use self::queue::{Fetched, PartitionQueue};
+use self::spent::Spent;
 pub(crate) use self::trouble::{Severity, Trouble};
 use super::native::About;
 use super::{Event, GroupMetadata, Kind, Native, events, log, millis, text};
@@ -61,8 +65,21 @@ pub(crate) struct Commit<'a> {
 
 pub(crate) struct Consumer {
     events: WatchedQueue,
-    client: Rc<Native>,
+    client: Rc<Client>,
     user_wants_debug: bool,
+}
+
+/// What a consumer shares with its queues.
+struct Client {
+    native: Native,
+    /// librdkafka points to it, so it is dropped last.
+    spent: Arc<Spent>,
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.spent.free_all();
+    }
 }
 
 impl Consumer {
@@ -81,11 +98,15 @@ impl Consumer {
         properties.set("enable.partition.eof", true);
         let wanted =
             events::ERROR | events::LOG | c::RD_KAFKA_EVENT_REBALANCE | c::RD_KAFKA_EVENT_OFFSET_COMMIT;
-        let client = Rc::new(Native::new(Kind::Consumer, &properties, wanted)?);
+        let spent = Arc::new(Spent::default());
+        // SAFETY: the configuration is live, and `Client` keeps `spent` for longer than the client.
+        let native =
+            Native::with(Kind::Consumer, &properties, wanted, |conf| unsafe { spent.install(conf) })?;
+        let client = Rc::new(Client { native, spent });
         // SAFETY: the client is live and has a group, and the reference to its queue is ours.
         let events = unsafe {
-            c::rd_kafka_poll_set_consumer(client.ptr());
-            WatchedQueue::new(&client, c::rd_kafka_queue_get_consumer(client.ptr()), wake)
+            c::rd_kafka_poll_set_consumer(client.native.ptr());
+            WatchedQueue::new(&client, c::rd_kafka_queue_get_consumer(client.native.ptr()), wake)
         };
         Ok(Self { events, client, user_wants_debug: debug.is_some() })
     }
@@ -107,11 +128,12 @@ impl Consumer {
 
     /// Has the group notice added partitions now. Only a listing of all topics does that.
     pub(crate) fn refresh_metadata(&self) {
-        let _ = self.client.metadata(About::AllTopics, SHORT_WAIT);
+        let _ = self.client.native.metadata(About::AllTopics, SHORT_WAIT);
     }
 
     /// Never waits. Calling it also tells librdkafka that the member is alive.
     pub(crate) fn next_event(&self) -> Option<ConsumerEvent> {
+        self.client.spent.free_overdue();
         std::iter::from_fn(|| self.events.poll()).find_map(|event| self.read(&event))
     }
 
@@ -134,7 +156,7 @@ impl Consumer {
             }
             (events::LOG, _) => self.read_log(event),
             (_, error) => error.map(|(code, reason)| {
-                ConsumerEvent::Trouble(match self.client.fatal_error() {
+                ConsumerEvent::Trouble(match self.client.native.fatal_error() {
                     Some((_, reason)) => Trouble::new(Code::RD_KAFKA_RESP_ERR__FATAL, reason),
                     None => Trouble::new(code, reason),
                 })
@@ -317,7 +339,7 @@ impl Consumer {
     }
 
     fn ptr(&self) -> *mut c::rd_kafka_t {
-        self.client.ptr()
+        self.client.native.ptr()
     }
 }
 

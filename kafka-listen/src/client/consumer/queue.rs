@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use rdkafka::bindings::{self as c, rd_kafka_resp_err_t as Code};
 
-use super::Trouble;
 use super::message::Message;
-use crate::client::{Event, Native, Queue};
+use super::{Client, Trouble};
+use crate::client::{Event, Queue};
 use crate::record::{Chunk, ChunkBuilder, TopicPartition};
 
 /// One unsettled record keeps its whole chunk in memory, so chunks end at about this size.
@@ -31,7 +31,7 @@ pub(super) struct WatchedQueue {
     /// On the heap, because librdkafka holds its address.
     bell: Rc<Bell>,
     /// Dropped after the queue.
-    _client: Rc<Native>,
+    client: Rc<Client>,
 }
 
 struct Bell {
@@ -45,7 +45,7 @@ impl WatchedQueue {
     /// # Safety
     /// `queue` is a reference of our own to a queue of `client`, which nothing else watches.
     pub(super) unsafe fn new(
-        client: &Rc<Native>,
+        client: &Rc<Client>,
         queue: *mut c::rd_kafka_queue_t,
         wake: impl Fn() + Send + Sync + 'static,
     ) -> Self {
@@ -59,7 +59,7 @@ impl WatchedQueue {
         // SAFETY: the caller vouches for the queue.
         unsafe {
             c::rd_kafka_queue_cb_event_enable(queue, Some(ring), Rc::as_ptr(&bell).cast_mut().cast());
-            Self { queue: Queue::adopt(queue), bell, _client: Rc::clone(client) }
+            Self { queue: Queue::adopt(queue), bell, client: Rc::clone(client) }
         }
     }
 
@@ -134,6 +134,7 @@ impl PartitionQueue {
             fetched.push(item);
             rest = &rest[count..];
         }
+        self.queue.client.spent.add(messages);
         fetched
     }
 
@@ -150,12 +151,10 @@ impl PartitionQueue {
         let mut headers = Vec::with_capacity(messages.len());
         let (mut bytes, mut last_offset) = (0, i64::MIN);
         for message in messages {
-            if message.error().is_some() || message.offset() <= last_offset || bytes >= CHUNK_BYTES {
-                break;
-            }
+            let fits = message.offset() > last_offset && bytes < CHUNK_BYTES;
+            let Some(its_headers) = message.headers().filter(|_| fits) else { break };
             last_offset = message.offset();
-            let its_headers = message.headers();
-            bytes += ChunkBuilder::room_for(message.key(), message.value(), its_headers.iter());
+            bytes += ChunkBuilder::room_for(message.key(), message.value(), its_headers.clone());
             headers.push(its_headers);
         }
         let mut chunk =
@@ -169,7 +168,7 @@ impl PartitionQueue {
                 epoch,
                 message.key(),
                 message.value(),
-                headers.iter(),
+                headers,
             );
         }
         chunk.finish()
