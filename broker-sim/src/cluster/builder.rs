@@ -39,7 +39,7 @@ impl ClusterBuilder {
         self
     }
 
-    /// Creates a topic at the start. One of that name in the data folder is left as it is.
+    /// Creates a topic at the start. One of that name in the data folder is left as it is. A count of -1 is the default.
     pub fn topic(self, name: impl Into<String>, partitions: i32, replicas: i32) -> Self {
         self.topic_with(name, partitions, replicas, std::iter::empty::<(&str, &str)>())
     }

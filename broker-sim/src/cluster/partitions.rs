@@ -7,7 +7,7 @@ use crate::controller::{Controller, Election, Layout, NewTopic};
 use crate::error::Result;
 
 impl Cluster {
-    /// Creates a topic. It has its leaders when this returns.
+    /// Creates a topic. It has its leaders when this returns. As in Kafka, a count of -1 is the cluster's default.
     pub fn create_topic(&self, name: &str, partitions: i32, replicas: i32) -> Result<()> {
         self.create_topic_with(name, partitions, replicas, std::iter::empty::<(&str, &str)>())
     }
@@ -70,9 +70,6 @@ pub(super) fn new_topic(
     settings: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
 ) -> NewTopic {
     let configs = settings.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
-    NewTopic {
-        name,
-        layout: Layout::Counted { partitions: Some(partitions), replicas: Some(replicas) },
-        configs,
-    }
+    let [partitions, replicas] = [partitions, replicas].map(|count| (count != -1).then_some(count));
+    NewTopic { name, layout: Layout::Counted { partitions, replicas }, configs }
 }

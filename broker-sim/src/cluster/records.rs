@@ -21,6 +21,8 @@ pub struct Record {
     pub offset: i64,
     /// Milliseconds since the Unix epoch.
     pub timestamp: i64,
+    /// Whether the broker set the timestamp, in place of the producer.
+    pub log_append_time: bool,
     /// The epoch of the leader that appended it.
     pub leader_epoch: i32,
     /// `None` for a null key.
@@ -149,6 +151,7 @@ fn read(
                     partition: partition.id.index,
                     offset: record.offset,
                     timestamp: record.timestamp,
+                    log_append_time: header.log_append_time().is_some(),
                     leader_epoch: header.leader_epoch,
                     key: record.key.map(Into::into),
                     value: record.value.map(Into::into),
