@@ -10,7 +10,7 @@ use syn::{Error, Ident, Result, Token, token};
 use crate::values::{self, Reader, choice, closest, count, duration, list};
 
 /// An option's name, an example of its value, and how that is read.
-type Known = (&'static str, &'static str, Reader);
+pub(crate) type Known = (&'static str, &'static str, Reader);
 
 const TOPICS: &str = r#"["a", "b"]"#;
 const PARTITIONS: &str = "[0, 2]";
@@ -114,7 +114,11 @@ impl Attribute {
     ) -> Result<()> {
         let written = meta.path.to_token_stream().to_string();
         let Some((name, example, read)) = known.iter().find(|(name, ..)| *name == written) else {
-            return Err(meta.error(unknown_option(&written, known, method_prefix.is_empty())));
+            return Err(meta.error(unknown_option(
+                &written,
+                known,
+                method_prefix.is_empty().then_some("batch"),
+            )));
         };
         let method = format_ident!("{method_prefix}{name}", span = meta.path.span());
         if self.span_of(&method.to_string()).is_some() {
@@ -161,9 +165,11 @@ impl Attribute {
     }
 }
 
-fn unknown_option(written: &str, known: &[Known], is_outermost: bool) -> String {
-    let names = || known.iter().map(|(name, ..)| *name).chain(is_outermost.then_some("batch"));
+/// `nested` is an option that holds others, and so is not among the `known`.
+pub(crate) fn unknown_option(written: &str, known: &[Known], nested: Option<&str>) -> String {
+    let names = || known.iter().map(|(name, ..)| *name).chain(nested);
     let from_spring = SPRING_NAMES.iter().find(|(spring, _)| *spring == written).map(|(_, ours)| *ours);
+    let from_spring = from_spring.filter(|ours| names().any(|name| name == *ours));
     match from_spring.or_else(|| closest(written, names())) {
         Some(meant) => format!("there is no option `{written}`; write `{meant}`"),
         None => format!(

@@ -4,6 +4,7 @@ mod attribute;
 mod expand;
 mod registry;
 mod signature;
+mod test;
 mod values;
 
 use proc_macro::TokenStream;
@@ -62,4 +63,32 @@ pub fn listeners(paths: TokenStream) -> TokenStream {
 #[proc_macro]
 pub fn listener(path: TokenStream) -> TokenStream {
     parse_macro_input!(path as registry::Registered).listener().into()
+}
+
+/// Makes a test of an `async fn` that takes a `TestKafka`: a cluster of its own, on a runtime of its own.
+///
+/// The test returns `()` or a `Result`. At its end, whatever still runs is stopped and freed.
+///
+/// | Option | Default | Meaning |
+/// |---|---|---|
+/// | `brokers = 3` | 1; 3 under `faults` | How many brokers |
+/// | `topics = ["a", ("b", 6)]` | made at the first send | Topics to create, each with its partitions if given |
+/// | `partitions = 3` | 1 | The partitions of every other topic |
+/// | `broker_config = [("min.insync.replicas", 2)]` | | Kafka's broker settings |
+/// | `max_retry_delay = "1ms"` | none | Caps back-offs, nacks and the delays of retry topics |
+/// | `timeout = "10s"` | `"30s"` | How long each wait lasts before it gives up |
+/// | `worker_threads = 2` | a current-thread runtime | A multi-thread runtime |
+/// | `faults`, or `faults(runs = 20, seed = 7)` | off; 8 runs from a random seed | Reruns the test under seeded faults |
+///
+/// Each is a call of `TestKafkaBuilder`, and a const may stand for any name, number or duration.
+#[proc_macro_attribute]
+pub fn test(options: TokenStream, item: TokenStream) -> TokenStream {
+    test::test(options.into(), item.into()).into()
+}
+
+/// Gives a test a cluster of its own. It needs kafka-listen's feature `testing`, which is off.
+#[proc_macro_attribute]
+pub fn test_without_the_kit(_: TokenStream, _: TokenStream) -> TokenStream {
+    let help = "`#[kafka_listen::test]` needs the feature `testing`; run `cargo add kafka-listen --dev --features testing`";
+    quote::quote!(::core::compile_error!(#help);).into()
 }

@@ -6,13 +6,13 @@
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{Error, Expr, Ident, Lit, LitStr, Result, UnOp};
+use syn::{Error, Expr, ExprArray, Ident, Lit, LitStr, Result, UnOp};
 
 /// Reads the value of the option with this name.
 pub(crate) type Reader = fn(&str, &Expr) -> Result<TokenStream>;
 
 /// Looks through the invisible group that `macro_rules!` puts round an expression.
-fn bare(value: &Expr) -> &Expr {
+pub(crate) fn bare(value: &Expr) -> &Expr {
     match value {
         Expr::Group(group) => bare(&group.expr),
         other => other,
@@ -89,10 +89,10 @@ pub(crate) fn flag(option: &str, value: &Expr) -> Result<TokenStream> {
     }
 }
 
-fn number_from(least: u32, value: &Expr, help: &str) -> Result<TokenStream> {
+fn number_from(least: u64, value: &Expr, help: &str) -> Result<TokenStream> {
     let is_valid = match bare(value) {
         Expr::Lit(literal) => {
-            matches!(&literal.lit, Lit::Int(number) if number.base10_parse::<u32>().is_ok_and(|number| number >= least))
+            matches!(&literal.lit, Lit::Int(number) if number.base10_parse::<u64>().is_ok_and(|number| number >= least))
         }
         Expr::Unary(unary) => !matches!(unary.op, UnOp::Neg(_)),
         _ => true,
@@ -106,6 +106,10 @@ pub(crate) fn count(option: &str, value: &Expr) -> Result<TokenStream> {
 
 pub(crate) fn partition(_: &str, value: &Expr) -> Result<TokenStream> {
     number_from(0, value, "a partition is a whole number from 0, without quotes")
+}
+
+pub(crate) fn seed(_: &str, value: &Expr) -> Result<TokenStream> {
+    number_from(0, value, "a seed is a whole number from 0, without quotes")
 }
 
 pub(crate) fn duration(option: &str, value: &Expr) -> Result<TokenStream> {
@@ -130,19 +134,24 @@ pub(crate) fn list(option: &str, value: &Expr, read_item: Reader, example: &str)
     let help = format!("write `{option} = {example}`");
     match bare(value) {
         Expr::Array(list) if !list.elems.is_empty() => {
-            let mut items: Vec<TokenStream> = Vec::new();
-            for item in &list.elems {
-                let tokens = read_item(option, item)?;
-                if items.iter().any(|earlier| earlier.to_string() == tokens.to_string()) {
-                    return Err(Error::new_spanned(item, format!("this is in `{option}` twice; remove one")));
-                }
-                items.push(tokens);
-            }
+            let items = items(option, list, read_item)?;
             Ok(quote!([#(#items),*]))
         }
         Expr::Array(_) | Expr::Lit(_) => Err(Error::new_spanned(value, help)),
         _ => Ok(quote_spanned!(value.span()=> #value.iter().copied())),
     }
+}
+
+pub(crate) fn items(option: &str, list: &ExprArray, read_item: Reader) -> Result<Vec<TokenStream>> {
+    let mut items: Vec<TokenStream> = Vec::new();
+    for item in &list.elems {
+        let tokens = read_item(option, item)?;
+        if items.iter().any(|earlier| earlier.to_string() == tokens.to_string()) {
+            return Err(Error::new_spanned(item, format!("this is in `{option}` twice; remove one")));
+        }
+        items.push(tokens);
+    }
+    Ok(items)
 }
 
 /// One of `words`, as the variant of `enumeration` that it names.

@@ -30,6 +30,7 @@
 //! | Publish what a handler returns; ask and answer | [`Publish`], [`Requester`] |
 //! | Start, watch and stop a service | [`KafkaApp`], [`AppHandle`] |
 //! | Configure it | [`KafkaConfig`] |
+//! | Test it | [`#[kafka_listen::test]`](macro@test) |
 
 // The macros name the crate, and its unit tests use them.
 #[cfg(test)]
@@ -38,6 +39,8 @@ extern crate self as kafka_listen;
 mod ack;
 mod admin;
 mod app;
+#[cfg(feature = "testing")]
+mod census;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
@@ -65,6 +68,10 @@ pub mod __private;
 pub use async_trait::async_trait;
 #[doc(no_inline)]
 pub use bytes::Bytes;
+#[cfg(feature = "testing")]
+pub use kafka_listen_macros::test;
+#[cfg(not(feature = "testing"))]
+pub use kafka_listen_macros::test_without_the_kit as test;
 pub use kafka_listen_macros::{kafka_listener, listener, listeners};
 
 pub use self::ack::*;
@@ -79,9 +86,15 @@ pub use self::listener::*;
 pub use self::record::*;
 pub use self::reply::*;
 pub use self::template::*;
+#[cfg(feature = "testing")]
+#[doc(no_inline)]
+pub use self::testing::TestKafka;
 
 /// What most services need: `use kafka_listen::prelude::*`.
 pub mod prelude {
+    #[cfg(feature = "testing")]
+    #[doc(no_inline)]
+    pub use crate::testing::TestKafka;
     #[doc(no_inline)]
     pub use crate::{
         Acknowledgment, AppHandle, Attempt, Batch, BigEndian, Bytes, ConsumerRecord, Decode, DecodeContext,

@@ -17,9 +17,9 @@ use crate::record::TopicPartition;
 ///
 /// Each control names a listener by its id, fails for an id that the app does not have, and acts on this process only.
 #[derive(Clone)]
-pub struct AppHandle(Arc<Shared>);
+pub struct AppHandle(pub(super) Arc<Shared>);
 
-struct Shared {
+pub(super) struct Shared {
     containers: Vec<Container>,
     stopping: watch::Sender<bool>,
     drain_timeout: Duration,
@@ -122,7 +122,7 @@ impl AppHandle {
         self.find(listener)?.skip(TopicPartition { topic: topic.into(), partition }, offset).await
     }
 
-    pub(super) fn containers(&self) -> impl Iterator<Item = &Container> {
+    pub(crate) fn containers(&self) -> impl Iterator<Item = &Container> {
         self.0.containers.iter()
     }
 

@@ -1,6 +1,8 @@
 //! Starting and stopping an app.
 
 mod handle;
+#[cfg(feature = "testing")]
+mod probe;
 mod running;
 
 use std::collections::HashSet;
@@ -11,6 +13,8 @@ use std::time::{Duration, Instant};
 use tokio::sync::{mpsc, watch};
 
 pub use self::handle::AppHandle;
+#[cfg(feature = "testing")]
+pub(crate) use self::probe::Meddler;
 pub use self::running::RunningApp;
 use crate::admin::Admin;
 use crate::codec::States;
@@ -109,8 +113,11 @@ impl KafkaApp {
     ///
     /// # Errors
     /// If a listener's settings or state are wrong, the cluster does not answer within 10 s, or it refuses a listener.
-    pub async fn start(self) -> Result<RunningApp, Error> {
+    #[cfg_attr(not(feature = "testing"), expect(unused_mut))]
+    pub async fn start(mut self) -> Result<RunningApp, Error> {
         let settings = self.check()?;
+        #[cfg(feature = "testing")]
+        let starting = self.join_the_census(&settings);
         let template = async {
             match self.template {
                 Some(template) => Ok(template),
@@ -138,6 +145,8 @@ impl KafkaApp {
         let containers =
             listeners.map(|(listener, settings)| Container::new(listener, settings, &services)).collect();
         let handle = AppHandle::new(containers, stopping, services.config.drain_timeout());
+        #[cfg(feature = "testing")]
+        starting.iter().for_each(|starting| starting.enrol(&handle));
         // From here on, an early return drops the app, which stops whatever has started.
         let app = RunningApp::new(handle.clone(), services.template, failed);
 

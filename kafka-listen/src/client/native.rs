@@ -35,6 +35,8 @@ pub(super) struct Native {
     /// The client points to these two.
     pacing: Arc<Pacing>,
     feed: Option<Arc<TokenFeed>>,
+    #[cfg(feature = "testing")]
+    _counted: Arc<crate::census::Client>,
 }
 
 // SAFETY: librdkafka's API is thread-safe.
@@ -98,7 +100,16 @@ impl Native {
                 c::rd_kafka_set_log_queue(client.as_ptr(), ptr::null_mut());
             }
             feed.iter().for_each(|feed| feed.start(client.as_ptr()));
-            Ok(Self { client, pacing, feed })
+            Ok(Self {
+                client,
+                pacing,
+                feed,
+                #[cfg(feature = "testing")]
+                _counted: crate::census::enrol(
+                    properties.get("bootstrap.servers"),
+                    Arc::new(crate::census::Client),
+                ),
+            })
         }
     }
 

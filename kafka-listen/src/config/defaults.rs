@@ -173,7 +173,10 @@ pub(super) fn consumer(users: &Properties, listener: &str, group: &str, index: u
         if let (Ok(session), Ok(poll)) =
             (millis("session.timeout.ms", 45_000), millis("max.poll.interval.ms", 300_000))
         {
-            properties.set_default("heartbeat.interval.ms", (session / 3).clamp(1, 3_000));
+            properties.set_default(
+                "heartbeat.interval.ms",
+                (session / 3).clamp(1, users.longest_heartbeat_ms.unwrap_or(3_000)),
+            );
             // Java allows it below the session timeout. Handlers never hold up polling, so raising it is harmless.
             properties.set("max.poll.interval.ms", poll.max(session));
         }

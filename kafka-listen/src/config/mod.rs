@@ -1,5 +1,7 @@
 //! Settings, from files, the environment and code. Plain data: nothing here talks to a cluster.
 
+#[cfg(feature = "testing")]
+pub(crate) mod brisk;
 pub(crate) mod catalog;
 mod defaults;
 mod environment;

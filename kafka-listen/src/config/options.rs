@@ -103,6 +103,7 @@ options! {
     backoff: Duration = duration,
     max_backoff: Duration = duration,
     retry_topics: Vec<Duration> = |text| items(text).map(duration).collect::<Result<_, _>>(),
+    max_retry_delay: Duration = duration,
     on_failure: OnFailure = |text| {
         use OnFailure::{DeadLetter, RetryForever, Skip, Stop};
         choice(text, &[("dead_letter", DeadLetter), ("retry_forever", RetryForever), ("stop", Stop), ("skip", Skip)])

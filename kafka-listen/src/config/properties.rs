@@ -17,6 +17,8 @@ pub(crate) struct Properties {
     values: BTreeMap<&'static str, (String, Origin)>,
     /// Set for a client that authenticates with the user's token provider.
     pub(crate) tokens: Option<Tokens>,
+    /// Lowers the default heartbeat interval of the classic group protocol.
+    pub(super) longest_heartbeat_ms: Option<u32>,
 }
 
 impl Properties {

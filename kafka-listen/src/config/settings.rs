@@ -46,6 +46,8 @@ pub(crate) struct ListenerSettings {
     pub(crate) max_backoff: Duration,
     /// Whole milliseconds, all different.
     pub(crate) retry_topics: Vec<Duration>,
+    /// Caps every wait for a retry. The two back-offs are within it already.
+    pub(crate) max_retry_delay: Duration,
     pub(crate) on_failure: OnFailure,
     /// `None` is `<topic>-dlt`.
     pub(crate) dead_letter: Option<TopicName>,
@@ -133,6 +135,8 @@ impl KafkaConfig {
         let topic = |name: Option<String>| name.map(|name| topic_name(&self.expand(&name)?)).transpose();
         let ordering = options.ordering.unwrap_or_default();
         let backoff = options.backoff.unwrap_or(Duration::from_millis(200));
+        let max_backoff = options.max_backoff.unwrap_or(backoff.max(Duration::from_secs(30)));
+        let max_retry_delay = options.max_retry_delay.unwrap_or(Duration::MAX);
         let mut properties = self.properties_for(Side::Consumer);
         // Two listeners of one group would fence each other if they shared the app's instance id.
         if let Some(instance) = properties.get("group.instance.id") {
@@ -154,8 +158,9 @@ impl KafkaConfig {
             consumers: options.consumers.unwrap_or(1),
             timeout: options.timeout,
             attempts: options.attempts.unwrap_or(5),
-            backoff,
-            max_backoff: options.max_backoff.unwrap_or(backoff.max(Duration::from_secs(30))),
+            backoff: backoff.min(max_retry_delay),
+            max_backoff: max_backoff.min(max_retry_delay),
+            max_retry_delay,
             retry_topics: options.retry_topics.unwrap_or_default(),
             on_failure: options.on_failure.unwrap_or_default(),
             dead_letter: topic(options.dead_letter)?,

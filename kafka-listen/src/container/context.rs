@@ -74,6 +74,8 @@ pub(super) struct Context {
     pub(super) app_stopping: watch::Receiver<bool>,
     /// Asks the topic watcher to look at the cluster without waiting for its turn.
     pub(super) survey_now: Notify,
+    /// The same, without even a rest since its last look.
+    pub(super) survey_at_once: Notify,
     /// The partitions that existed when the listener started. Only these can start from the end.
     pub(super) first_partitions: Mutex<Vec<TopicPartition>>,
     /// The ends of the logs that are not being fetched, and so tell us nothing by themselves.
@@ -107,6 +109,7 @@ impl Context {
             runtime: Handle::current(),
             app_stopping: stopping.clone(),
             survey_now: Notify::new(),
+            survey_at_once: Notify::new(),
             first_partitions: Mutex::default(),
             known_ends: Mutex::default(),
             paused: AtomicBool::new(false),
@@ -127,6 +130,7 @@ impl Context {
                 attempts: settings.attempts,
                 backoff: settings.backoff,
                 max_backoff: settings.max_backoff,
+                longest_nack: settings.max_retry_delay,
                 retry_topics: settings.retry_topics.len(),
                 forever: self.ends_with(OnFailure::RetryForever),
             },

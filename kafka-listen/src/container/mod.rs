@@ -11,6 +11,8 @@ mod delivery;
 mod dispatch;
 mod member;
 mod panic;
+#[cfg(feature = "testing")]
+mod probe;
 mod stop;
 mod tenure;
 mod ticket;
@@ -30,6 +32,8 @@ use self::context::Context;
 pub(crate) use self::context::{ListenerFailure, Services};
 use self::dispatch::Dispatcher;
 use self::member::{Command, MemberHandle};
+#[cfg(feature = "testing")]
+pub(crate) use self::member::{Held, Inspection};
 use crate::admin::OffsetSpec;
 use crate::config::ListenerSettings;
 use crate::error::{Error, Uncommitted};

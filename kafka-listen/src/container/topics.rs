@@ -96,8 +96,12 @@ pub(super) async fn watch(run: Run, mut topics: Arc<Topics>) {
                 Subscription::Pattern(_) => FOR_A_PATTERN,
                 Subscription::Topics(_) => WHILE_ALL_IS_WELL,
             };
-            tokio::time::sleep(REST).await;
-            let _ = tokio::time::timeout(interval - REST, context.survey_now.notified()).await;
+            if tokio::time::timeout(REST, context.survey_at_once.notified()).await.is_err() {
+                tokio::select! {
+                    _ = tokio::time::timeout(interval - REST, context.survey_now.notified()) => {}
+                    () = context.survey_at_once.notified() => {}
+                }
+            }
             all_is_well = follow_the_cluster(&run, &mut topics).await;
         }
     };

@@ -120,7 +120,14 @@ struct World {
 impl World {
     fn new(log: BTreeMap<i64, Option<u8>>, ordering: Ordering, batch: Option<(usize, Duration)>) -> Self {
         let (backoff, max_backoff) = (Duration::from_millis(10), Duration::from_millis(100));
-        let retry = RetryRules { attempts: ATTEMPTS, backoff, max_backoff, retry_topics: 0, forever: false };
+        let retry = RetryRules {
+            attempts: ATTEMPTS,
+            backoff,
+            max_backoff,
+            longest_nack: Duration::MAX,
+            retry_topics: 0,
+            forever: false,
+        };
         let rules = Rules { ordering, batch, retry };
         let mut world = Self {
             log,

@@ -15,6 +15,8 @@ pub(crate) struct RetryRules {
     pub(crate) attempts: u32,
     pub(crate) backoff: Duration,
     pub(crate) max_backoff: Duration,
+    /// Caps the delay that a handler asks for.
+    pub(crate) longest_nack: Duration,
     pub(crate) retry_topics: usize,
     /// Never give up.
     pub(crate) forever: bool,
@@ -65,7 +67,7 @@ impl Retries {
             _ => {}
         }
         Decision::TryAgainAt(match retry {
-            Retry::After(delay) => after(now, delay),
+            Retry::After(delay) => self.after_nack(delay, now),
             _ => self.backoff(failures, now),
         })
     }
@@ -75,6 +77,10 @@ impl Retries {
         let doubled = self.rules.backoff.saturating_mul(2_u32.saturating_pow(failures.saturating_sub(1)));
         let stretched = doubled.min(LONGEST_DELAY).mul_f64(1.0 + self.jitter.f64() / 4.0);
         after(now, stretched.min(self.rules.max_backoff))
+    }
+
+    pub(super) fn after_nack(&self, delay: Duration, now: Instant) -> Instant {
+        after(now, delay.min(self.rules.longest_nack))
     }
 
     fn may_give_up(&self, now: Instant) -> bool {
@@ -96,7 +102,14 @@ mod tests {
 
     fn retries(retry_topics: usize, forever: bool) -> Retries {
         Retries::new(
-            RetryRules { attempts: 3, backoff: SECOND, max_backoff: 30 * SECOND, retry_topics, forever },
+            RetryRules {
+                attempts: 3,
+                backoff: SECOND,
+                max_backoff: 30 * SECOND,
+                longest_nack: Duration::MAX,
+                retry_topics,
+                forever,
+            },
             1,
         )
     }

@@ -298,7 +298,7 @@ impl<F> Partition<F> {
                 work.tries.calls = work.tries.calls.saturating_add(1);
                 work.batch_limit = work.batch_limit.min(half.max(1));
                 if let Retry::After(delay) = fault.retry {
-                    work.not_before = Some(retry::after(now, delay));
+                    work.not_before = Some(retries.after_nack(delay, now));
                 }
             }
             return left;

@@ -89,8 +89,10 @@ impl Recovery {
     ) -> Copied {
         let (origin, delay, now) =
             (Origin::of(record, hop > 0), self.settings.retry_topics[hop], SystemTime::now());
-        let next =
-            Next { attempt: attempts_made.saturating_add(1), due: now.checked_add(delay).unwrap_or(now) };
+        let next = Next {
+            attempt: attempts_made.saturating_add(1),
+            due: now.checked_add(delay.min(self.settings.max_retry_delay)).unwrap_or(now),
+        };
         let target =
             Target { name: &self.retry_topic(&origin.topic, hop), source: &origin.topic, delay: Some(delay) };
         let headers = |detail| origin.retry_headers(&self.settings.group, failure, next, detail);

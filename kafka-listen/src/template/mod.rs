@@ -8,6 +8,8 @@ mod ledger;
 mod pending;
 mod pipeline;
 mod pool;
+#[cfg(feature = "testing")]
+mod probe;
 mod reporter;
 mod scope;
 mod submit;

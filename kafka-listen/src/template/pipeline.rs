@@ -81,6 +81,8 @@ impl Owner {
             first_failure: Mutex::default(),
             closed: watch::Sender::new(None),
         }));
+        #[cfg(feature = "testing")]
+        crate::census::enrol(owner.0.settings.properties.get("bootstrap.servers"), Arc::clone(&owner.0));
         let [for_reports, for_callbacks] = [Arc::clone(&owner.0), Arc::clone(&owner.0)];
         spawn("kafka-reports", move || reporter::run(&for_reports, producer))?;
         spawn("kafka-callbacks", move || {

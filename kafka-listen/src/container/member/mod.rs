@@ -3,6 +3,8 @@
 mod assign;
 mod commits;
 mod errand;
+#[cfg(feature = "testing")]
+mod inspect;
 mod intake;
 mod let_go;
 mod partition;
@@ -20,6 +22,8 @@ use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 
 use self::commits::Commits;
+#[cfg(feature = "testing")]
+pub(crate) use self::inspect::{Held, Inspection};
 use self::intake::Intake;
 use self::partition::Partition;
 use super::Phase;
@@ -45,6 +49,8 @@ pub(super) enum Command {
     Seek { targets: Vec<(TopicPartition, i64)>, moved: oneshot::Sender<usize> },
     /// Replies whether this member had the record, unsettled.
     Skip { partition: TopicPartition, offset: i64, skipped: oneshot::Sender<bool> },
+    #[cfg(feature = "testing")]
+    Inspect(oneshot::Sender<Inspection>),
 }
 
 /// What a member tells the rest of its listener.
@@ -94,6 +100,8 @@ pub(super) fn spawn(
         partitions: Mutex::default(),
         uncommitted: Mutex::default(),
     });
+    #[cfg(feature = "testing")]
+    crate::census::enrol(properties.get("bootstrap.servers"), Arc::clone(&status));
     let (commands, inbox) = mpsc::channel();
     let (dispatcher, shared_status) = (Arc::clone(dispatcher), Arc::clone(&status));
     let body = move || {
@@ -220,6 +228,8 @@ impl Member {
         } else if let Ok(command) = self.inbox.try_recv() {
             match command {
                 Command::Topics(topics) => self.follow(topics),
+                #[cfg(feature = "testing")]
+                Command::Inspect(reply) => _ = reply.send(self.inspect()),
                 Command::Seek { targets, moved } => _ = moved.send(self.seek(targets)),
                 Command::Skip { partition, offset, skipped } => {
                     _ = skipped.send(self.skip(&partition, offset))

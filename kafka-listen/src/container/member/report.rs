@@ -1,10 +1,13 @@
 //! Publishes each partition's health, and logs records that are stuck.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::partition::{Oldest, Partition};
 use super::{IDLE_WAKE, Member};
+use crate::handler::Failure;
 use crate::health::{PartitionHealth, ProblemKind, StuckRecord};
+use crate::policy::schedule::TenureId;
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -56,6 +59,14 @@ impl Member {
         }
     }
 
+    /// The failed attempts of an unsettled record, and why the last one failed.
+    pub(super) fn trouble_at(&self, tenure: TenureId, offset: i64) -> Option<(u32, Arc<Failure>)> {
+        self.dispatcher.schedule(|scheduler, _| {
+            let trouble = scheduler.troubles(tenure)?.get(&offset)?;
+            Some((trouble.attempts, Arc::clone(&trouble.cause)))
+        })
+    }
+
     fn stuck_record(&mut self, index: usize, now: Instant) -> Option<StuckRecord> {
         let partition = &mut self.partitions[index];
         let Some(offset) = partition.window.oldest().map(|record| record.offset()) else {
@@ -66,10 +77,9 @@ impl Member {
             }
             return None;
         };
-        let (attempts, last_error) = self.dispatcher.schedule(|scheduler, _| {
-            let trouble = scheduler.troubles(partition.tenure.id).and_then(|troubles| troubles.get(&offset));
-            trouble.map_or((0, None), |trouble| (trouble.attempts, Some(trouble.cause.clone())))
-        });
+        let tenure = partition.tenure.id;
+        let (attempts, last_error) = self.trouble_at(tenure, offset).unzip();
+        let (attempts, partition) = (attempts.unwrap_or(0), &mut self.partitions[index]);
         // Waiting while the listener is paused is not being stuck.
         partition.oldest.take_if(|oldest| oldest.offset != offset || self.context.is_paused());
         let oldest = partition.oldest.get_or_insert(Oldest { offset, since: now, logged_at: None });

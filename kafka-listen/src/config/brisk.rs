@@ -1,0 +1,33 @@
+//! A configuration that suits a cluster in the same process, where waiting saves nothing.
+
+use super::KafkaConfig;
+
+/// The waits of librdkafka that a test would notice, in milliseconds.
+const SHORT_WAITS: [(&str, u32); 4] = [
+    // A consumer that is closing, or has a new partition, waits for its long poll to end.
+    ("fetch.wait.max.ms", 10),
+    ("fetch.error.backoff.ms", 10),
+    ("retry.backoff.ms", 5),
+    ("reconnect.backoff.ms", 2),
+];
+
+/// A member hears of a rebalance at its next heartbeat.
+pub(crate) const BRISK_HEARTBEAT_MS: u32 = 25;
+
+impl KafkaConfig {
+    /// Points every client at `servers`, and shortens the waits that have not been set.
+    pub(crate) fn brisk(mut self, servers: &str) -> Self {
+        let of_listeners = self.overrides.iter_mut().map(|layer| &mut layer.options.properties);
+        let narrower = [&mut self.producer, &mut self.consumer, &mut self.listener_defaults.properties];
+        narrower
+            .into_iter()
+            .chain(of_listeners)
+            .for_each(|properties| properties.remove("bootstrap.servers"));
+        for (name, millis) in SHORT_WAITS {
+            self.common.set_default(name, millis);
+        }
+        // Not as `heartbeat.interval.ms`, which would rule out `group.protocol=consumer`.
+        self.common.longest_heartbeat_ms = Some(BRISK_HEARTBEAT_MS);
+        self.set("bootstrap.servers", servers)
+    }
+}

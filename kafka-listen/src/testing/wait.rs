@@ -1,0 +1,143 @@
+//! Waiting for listeners to settle, or for any condition, without holding up the runtime.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use broker_sim::Cluster;
+
+use super::obstacles::{self, ListenerView, Obstacles};
+use super::{TestKafka, WaitError, logs};
+use crate::container::Container;
+use crate::policy::retry::after;
+
+const SHORTEST_PAUSE: Duration = Duration::from_micros(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+
+/// How long past a wait's deadline a consumer has to say where it is stuck.
+const LAST_WORD: Duration = Duration::from_secs(2);
+
+/// One wait's clock.
+pub(super) struct Wait {
+    started: Instant,
+    deadline: Instant,
+}
+
+impl Wait {
+    /// Pauses before the next look: briefly at first, and longer later. Returns false if time has run out.
+    pub(super) async fn pause(&mut self) -> bool {
+        let now = Instant::now();
+        if now < self.deadline {
+            tokio::time::sleep(((now - self.started) / 20).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
+        }
+        now < self.deadline
+    }
+}
+
+impl TestKafka {
+    /// Waits until nothing is left to do: every send is over, no handler runs, no transaction is open, and every live
+    /// group has its partitions and has committed all that they hold.
+    ///
+    /// So it follows chains of listeners and every retry. It cannot know of work that the service has put off by itself,
+    /// as in a task that a handler spawns and does not give its acknowledgment to.
+    ///
+    /// # Errors
+    /// If time runs out, or a listener has failed with records left. The error says who is stuck, where and why.
+    pub async fn settled(&self) -> Result<(), WaitError> {
+        self.settled_once().await?;
+        let Some(injector) = &self.rig.injector else { return Ok(()) };
+        if injector.replay(&self.rig.census).await {
+            self.settled_once().await?;
+            injector.forget_progress();
+        }
+        Ok(())
+    }
+
+    /// Waits until `condition` holds. `what` completes "waiting for …" in the error.
+    ///
+    /// # Errors
+    /// If time runs out. The error also says what the listeners are doing.
+    pub async fn wait_until(&self, what: &str, mut condition: impl FnMut() -> bool) -> Result<(), WaitError> {
+        let mut wait = self.begin_wait();
+        while !condition() {
+            if !wait.pause().await {
+                return Err(self.give_up(what.to_owned(), None).await);
+            }
+        }
+        Ok(())
+    }
+
+    async fn settled_once(&self) -> Result<(), WaitError> {
+        let mut wait = self.begin_wait();
+        loop {
+            let Obstacles { findings, is_hopeless } = self.look(wait.deadline).await;
+            if findings.is_empty() {
+                return Ok(());
+            } else if is_hopeless {
+                return Err(WaitError::ListenerFailed { findings });
+            } else if !wait.pause().await {
+                let what = "the listeners to settle".to_owned();
+                return Err(WaitError::TimedOut { what, after: self.timeout, findings });
+            }
+        }
+    }
+
+    /// Finds all that is unfinished.
+    ///
+    /// The parts cannot be seen at one instant. But only a record gives a listener work, so if each part was idle at some
+    /// time between two readings of the logs, and the readings agree, all are idle now.
+    async fn look(&self, deadline: Instant) -> Obstacles {
+        let census = &self.rig.census;
+        let before = self.ask(logs::extents).await;
+        let mut findings = obstacles::of_producers(census);
+        if census.has_starting_app() {
+            findings.push("an app is still starting".to_owned());
+        }
+        let apps = census.apps();
+        let containers: Vec<&Container> = apps.iter().flat_map(|app| app.containers()).collect();
+        let give_up_at = (deadline.max(Instant::now()) + LAST_WORD).into();
+        let asked: Vec<_> = containers.iter().map(|it| ListenerView::of(it, give_up_at)).collect();
+        let mut listeners = Vec::new();
+        for (container, view) in containers.iter().zip(asked) {
+            let view = view.await;
+            if view.has_topics_to_discover(&before) {
+                container.survey_at_once();
+            }
+            listeners.push(view);
+        }
+        if census.poll_threads() > listeners.iter().map(ListenerView::consumers).sum() {
+            findings.push("a listener is still starting or stopping".to_owned());
+        }
+        // Again, for what a handler or a callback has sent meanwhile.
+        findings.extend(obstacles::of_producers(census));
+        let mut obstacles =
+            self.ask(move |cluster| obstacles::in_cluster(cluster, &before, &listeners)).await;
+        obstacles.findings.extend(findings.into_iter().collect::<std::collections::BTreeSet<_>>());
+        obstacles
+    }
+
+    pub(super) fn begin_wait(&self) -> Wait {
+        let started = Instant::now();
+        Wait { started, deadline: after(started, self.timeout) }
+    }
+
+    /// The error of a wait for something that the listeners should have brought about.
+    pub(super) async fn give_up(&self, what: String, first: Option<String>) -> WaitError {
+        let mut findings = self.look(Instant::now()).await.findings;
+        if findings.is_empty() {
+            findings.push("every listener has settled, so nothing more is on its way".to_owned());
+        }
+        // Output that is missing has often gone to a dead-letter topic, or to a misspelt one.
+        findings.splice(..0, first.into_iter().chain([self.ask(obstacles::topic_sizes).await]));
+        WaitError::TimedOut { what, after: self.timeout, findings }
+    }
+
+    /// The cluster's calls block, so they are made off the runtime's threads.
+    pub(super) async fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&Cluster) -> T + Send + 'static,
+    ) -> T {
+        let cluster = Arc::clone(&self.rig.cluster);
+        let answer = tokio::task::spawn_blocking(move || question(&cluster)).await;
+        answer.expect("the cluster answers while the runtime runs")
+    }
+}
