@@ -1,23 +1,23 @@
 """The programs that are timed, and how each is built and started.
 
-A program stays alive for a whole session. For each trial it reads one line of JSON with mode, servers, topic,
-partitions, group, records and concurrency. It makes a new client, does the work, closes the client, and prints one
-line of JSON with the records that it saw and the seconds from the first to the last.
+A program stays alive for a whole session. For each trial it reads one line of JSON, which rust/src/lib.rs describes. It
+makes a new client, does the work, closes the client, and prints one line of JSON with the records that it saw and the
+seconds that it measured.
 """
 
 import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PEERS = ROOT / "benches" / "peers"
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
 BUILT = TARGET / "peers"
+CARGO_BUILD = ("cargo", "build", "--quiet", "--release")
 
 Command = tuple[str | Path, ...]
 
@@ -26,69 +26,91 @@ class BenchError(Exception):
     """A run that cannot give an honest figure."""
 
 
-@cache
-def run_once(command: Command) -> None:
-    if subprocess.run(command, cwd=ROOT, stdout=sys.stderr, check=False).returncode != 0:
-        raise BenchError(f"this failed: {' '.join(map(str, command))}")
-
-
 @dataclass(frozen=True)
 class Contender:
     name: str
-    build_steps: Sequence[Command]
     command: Command
-    needs_warm_up: bool = False
+    # Either a binary of the workspace, or the steps that build it.
+    workspace_binary: str = ""
+    build_steps: tuple[Command, ...] = ()
+    # For steps that cannot tell by themselves that there is nothing to do: what they read, and the folder they fill.
+    sources: tuple[Path, ...] = ()
+    output: Path | None = None
+
+    def is_jvm(self) -> bool:
+        return self.command[0] == "java"
 
     def missing_tools(self) -> list[str]:
         return [str(step[0]) for step in self.build_steps if not shutil.which(step[0])]
 
-    def build(self) -> None:
-        for step in self.build_steps:
-            run_once(step)
+
+def run(command: Command) -> None:
+    if subprocess.run(command, cwd=ROOT, stdout=sys.stderr, check=False).returncode != 0:
+        raise BenchError(f"this failed: {' '.join(map(str, command))}")
 
 
-def rust_program(name: str) -> Contender:
-    # --workspace settles the same features as other release builds, so they share their dependencies.
-    build = ("cargo", "build", "--quiet", "--release", "--workspace", "--bin", f"bench-{name}")
-    return Contender(name, (build,), (TARGET / "release" / f"bench-{name}",))
+def build(contenders: Iterable[Contender]) -> None:
+    wanted = list(dict.fromkeys(contenders))
+    # --workspace settles the same features as `cargo build --release --workspace --bins`, so nothing is built twice.
+    run((*CARGO_BUILD, "--workspace", *{f"--bin={each.workspace_binary}" for each in wanted if each.workspace_binary}))
+    for contender in wanted:
+        stamp = contender.output / "built" if contender.output else None
+        if stamp and stamp.exists() and all(each.stat().st_mtime < stamp.stat().st_mtime for each in contender.sources):
+            continue
+        for step in contender.build_steps:
+            run(step)
+        if stamp:
+            stamp.touch()
 
 
-def jvm_program(name: str) -> Contender:
+def workspace_program(name: str, binary: str, *arguments: str) -> Contender:
+    return Contender(name, (TARGET / "release" / binary, *arguments), workspace_binary=binary)
+
+
+def separate_rust_program(name: str, binary: str, *options: str | Path) -> Contender:
+    """One with another build of librdkafka, which therefore gets a target folder of its own."""
+    step = (*CARGO_BUILD, *options, "--bin", binary, "--target-dir", BUILT / name)
+    return Contender(name, (BUILT / name / "release" / binary,), build_steps=(step,))
+
+
+def jvm_program(name: str, flags: tuple[str, ...] = ("-Xms2g", "-Xmx2g", "-XX:+UseParallelGC")) -> Contender:
     source, jars, classes = PEERS / "jvm" / name, BUILT / name / "jars", BUILT / name / "classes"
     copy_jars = "org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies"
     resolve = ("mvn", "--quiet", "--batch-mode", "--file", source / "pom.xml", f"-DoutputDirectory={jars}", copy_jars)
     sources = [*source.glob("*.java"), *source.parent.glob("*.java")]
     javac: Command = ("javac", "-proc:none", "-parameters", "-cp", jars / "*", "-d", classes, *sources)
-    flags = ("-Xms2g", "-Xmx2g", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error")
-    return Contender(name, (resolve, javac), ("java", *flags, "-cp", f"{classes}:{jars}/*", "Main"), needs_warm_up=True)
+    java = ("java", *flags, "-Dorg.slf4j.simpleLogger.defaultLogLevel=error", "-cp", f"{classes}:{jars}/*", "Main")
+    return Contender(
+        name, java, build_steps=(resolve, javac), sources=(*sources, source / "pom.xml"), output=BUILT / name
+    )
 
 
-OURS = rust_program("ours")
-RDKAFKA = rust_program("rdkafka")
-IDEAL = rust_program("ideal")
-TOPICS = rust_program("topics")
+OURS = workspace_program("ours", "bench-ours")
+OURS_TRACED = workspace_program("ours", "bench-ours", "--tracing")
+OURS_EMBEDDED = workspace_program("ours", "bench-embedded")
+OURS_WITH_TLS = separate_rust_program(
+    "ours-tls", "bench-ours", "--package", "kafka-listen-benches", "--no-default-features", "--features", "tls"
+)
+SERVICE = workspace_program("service", "bench-service")
+BROKER_SIM = workspace_program("broker-sim", "broker-sim")
+KAFKA_LISTEN = workspace_program("kafka-listen", "kafka-listen")
+TOPICS = workspace_program("topics", "bench-topics")
+
+RDKAFKA = workspace_program("rdkafka", "bench-rdkafka")
+IDEAL = workspace_program("ideal", "bench-ideal")
+RUSTSTREAM = separate_rust_program(
+    "ruststream", "bench-ruststream", "--manifest-path", PEERS / "ruststream" / "Cargo.toml"
+)
+
 SPRING = jvm_program("spring")
+# The fixed heap that is best for speed would decide the footprint by itself.
+SPRING_OWN_HEAP = jvm_program("spring", ("-XX:+UseParallelGC",))
+SPRING_SMALL_HEAP = replace(jvm_program("spring", ("-Xmx64m", "-XX:+UseSerialGC")), name="spring-small-heap")
+EMBEDDED_KAFKA = jvm_program("embedded-kafka")
 PARALLEL_CONSUMER = jvm_program("parallel-consumer")
 
 FRANZ_GO = Contender(
     "franz-go",
-    (("go", "build", "-C", PEERS / "franz-go", "-buildvcs=false", "-o", BUILT / "franz-go"),),
     (BUILT / "franz-go",),
-)
-
-RUSTSTREAM = Contender(
-    "ruststream",
-    (
-        (
-            "cargo",
-            "build",
-            "--quiet",
-            "--release",
-            "--manifest-path",
-            PEERS / "ruststream" / "Cargo.toml",
-            "--target-dir",
-            BUILT / "ruststream",
-        ),
-    ),
-    (BUILT / "ruststream" / "release" / "bench-ruststream",),
+    build_steps=(("go", "build", "-C", PEERS / "franz-go", "-buildvcs=false", "-o", BUILT / "franz-go"),),
 )

@@ -1,114 +1,136 @@
-"""One Apache Kafka broker and the running programs: prepares each trial, runs it and checks it with the broker."""
+"""The clusters and programs of one run, each started at first need and stopped at the end."""
 
-import itertools
 import json
 import select
-import signal
 import subprocess
-import sys
-import tempfile
+import uuid
 from contextlib import ExitStack
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Self
 
-from contenders import RDKAFKA, ROOT, TOPICS, BenchError, Contender
-from workloads import Load, Trial
+from clusters import Cluster, Layout
+from contenders import RDKAFKA, TOPICS, BenchError, Contender
 
-KAFKA = ROOT / "tests" / "kafka" / "kafka"
-# What kafka-server-start.sh passes.
-KAFKA_JVM = (
-    "-Xms1g -Xmx1g -server -XX:+UseG1GC -XX:MaxGCPauseMillis=20 -XX:InitiatingHeapOccupancyPercent=35 "
-    "-XX:+ExplicitGCInvokesConcurrent -XX:MaxInlineLevel=15"
-)
 TRIAL_DEADLINE_S = 120
-# The clients are being timed, so the disk is kept out of it where the system has a place for that.
-IN_MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None
+# What a session runs by itself.
+HELPERS = (TOPICS, RDKAFKA)
 
 
-class Session:
-    def __init__(self) -> None:
-        self.cleanup = ExitStack()
+@dataclass(frozen=True)
+class Load:
+    """The records of a trial. rust/src/lib.rs explains the fields."""
+
+    records: int
+    partitions: int = 6
+    concurrency: int = 0
+    size: int = 100
+    keys: int = 10_000
+    headers: bool = False
+    properties: tuple[tuple[str, str], ...] = ()
+
+    def with_properties(self, properties: dict[str, str]) -> "Load":
+        return replace(self, properties=(*self.properties, *properties.items()))
+
+    def scaled(self, factor: float) -> "Load":
+        lanes = max(self.concurrency, 1)
+        return replace(self, records=max(round(self.records * factor / lanes), min(self.records // lanes, 4)) * lanes)
+
+
+@dataclass(frozen=True)
+class Topic:
+    name: str
+    layout: Layout
+    load: Load
+
+
+def new_name() -> str:
+    return f"bench-{uuid.uuid4().hex[:12]}"
+
+
+def expect(what: str, count: int, load: Load) -> None:
+    if count != load.records:
+        raise BenchError(f"{what} {count:,} of {load.records:,} records")
+
+
+class Session(ExitStack):
+    def __init__(self, keep_in: Path | None = None) -> None:
+        super().__init__()
+        self.keep_in = keep_in
+        self.clusters: dict[Layout, Cluster] = {}
         self.programs: dict[Contender, subprocess.Popen[str]] = {}
-        self.backlogs: dict[tuple[int, int], str] = {}
-        self.names = (f"bench-{number}" for number in itertools.count())
-        self.servers = ""
+        self.backlogs: dict[str, Topic] = {}
 
-    def __enter__(self) -> Self:
-        TOPICS.build()
-        RDKAFKA.build()
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the broker is stopped then too
-        with ExitStack() as cleanup:
-            folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="bench-kafka.", dir=IN_MEMORY))
-            cleanup.callback(lambda: subprocess.run([KAFKA, "stop", folder], check=True))
-            started = subprocess.run(
-                [KAFKA, "start", folder, "--jvm", KAFKA_JVM], check=False, stdout=subprocess.PIPE, text=True
-            )
-            if started.returncode != 0:
-                raise BenchError("Apache Kafka did not start")
-            self.servers = started.stdout.strip().removeprefix("bootstrap.servers=")
-            self.cleanup = cleanup.pop_all()
-        return self
+    def cluster(self, layout: Layout) -> Cluster:
+        if layout not in self.clusters:
+            self.clusters[layout] = self.enter_context(layout.start(self.keep_in))
+        return self.clusters[layout]
 
-    def __exit__(self, *_: object) -> None:
-        self.cleanup.close()
+    def program(self, contender: Contender) -> subprocess.Popen[str]:
+        if contender not in self.programs:
+            program = subprocess.Popen(contender.command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+            self.programs[contender] = self.enter_context(program)
+            self.callback(program.kill)
+        return self.programs[contender]
 
-    def warm_up(self, trial: Trial) -> None:
-        """Fills the trial's topic, which warms the broker, and gives a JIT compiler one untimed run."""
-        if trial.load.access == "read":
-            self.backlog(trial.load)
-        if trial.contender.needs_warm_up:
-            self.time(trial)
+    def end_program(self, contender: Contender) -> None:
+        if program := self.programs.pop(contender, None):
+            program.kill()
 
-    def time(self, trial: Trial) -> float:
-        """Returns records a second, once the program and the broker agree that all records arrived."""
-        load = trial.load
-        topic = self.backlog(load) if load.access == "read" else next(self.names)
-        group = next(self.names)
-        if load.access == "write":
-            self.ask(TOPICS, "create", load, topic)
-
-        outcome = self.ask(trial.contender, trial.mode, load, topic, group)
-        counts = {"counted": outcome["records"]}
-        if load.access == "read":
-            counts["committed"] = self.ask(TOPICS, "committed", load, topic, group)["records"]
-        if load.access == "write":
-            counts["stored"] = self.ask(TOPICS, "stored", load, topic)["records"]
-            self.ask(TOPICS, "delete", load, topic)
-        for what, count in counts.items():
-            if count != load.records:
-                raise BenchError(f"{trial.label()} {what} {count:,} of {load.records:,} records")
-        return load.records / float(outcome["seconds"])
-
-    def backlog(self, load: Load) -> str:
-        shape = load.records, load.partitions
-        if shape not in self.backlogs:
-            topic = self.backlogs[shape] = next(self.names)
-            self.ask(TOPICS, "create", load, topic)
-            self.ask(RDKAFKA, "send-threaded", load, topic)
-        return self.backlogs[shape]
-
-    def ask(self, contender: Contender, mode: str, load: Load, topic: str, group: str = "") -> Any:
+    def ask(self, contender: Contender, mode: str, topic: Topic, group: str = "") -> tuple[int, float]:
+        """Returns the records and the seconds of the program's answer."""
+        cluster = self.cluster(topic.layout).servers if topic.layout.brokers else ""
+        request = asdict(topic.load) | {
+            "mode": mode,
+            "servers": cluster,
+            "topic": topic.name,
+            "replicas": topic.layout.brokers,
+            "group": group,
+            "properties": dict(topic.load.properties),
+        }
         program = self.program(contender)
         assert program.stdin and program.stdout
-        request = {
-            "mode": mode,
-            "servers": self.servers,
-            "topic": topic,
-            "partitions": load.partitions,
-            "group": group,
-            "records": load.records,
-            "concurrency": load.concurrency,
-        }
         print(json.dumps(request), file=program.stdin, flush=True)
         if not select.select([program.stdout], [], [], TRIAL_DEADLINE_S)[0]:
             raise BenchError(f"{contender.name} did not finish {mode} in {TRIAL_DEADLINE_S} s")
         if not (reply := program.stdout.readline()):
             raise BenchError(f"{contender.name} ended during {mode}")
-        return json.loads(reply)
+        outcome = json.loads(reply)
+        return outcome["records"], outcome["seconds"]
 
-    def program(self, contender: Contender) -> subprocess.Popen[str]:
-        if contender not in self.programs:
-            program = subprocess.Popen(contender.command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-            self.programs[contender] = self.cleanup.enter_context(program)
-            self.cleanup.callback(program.kill)
-        return self.programs[contender]
+    def time(self, contender: Contender, mode: str, topic: Topic, group: str = "") -> float:
+        """Returns the seconds of a program that has seen every record once."""
+        records, seconds = self.ask(contender, mode, topic, group or new_name())
+        expect(f"in {mode}, {contender.name} counted", records, topic.load)
+        return seconds
+
+    def create(self, layout: Layout, load: Load, name: str = "", settings: dict[str, str] | None = None) -> Topic:
+        topic = Topic(name or new_name(), layout, load)
+        self.ask(TOPICS, "create", replace(topic, load=replace(load, properties=tuple((settings or {}).items()))))
+        return topic
+
+    def fill(self, topic: Topic) -> float:
+        return self.time(RDKAFKA, "send-threaded", topic)
+
+    def delete(self, topic: Topic) -> None:
+        self.ask(TOPICS, "delete", topic)
+        self.cluster(topic.layout).settle()
+
+    def stored(self, topic: Topic) -> int:
+        return self.ask(TOPICS, "stored", topic)[0]
+
+    def committed(self, topic: Topic, group: str) -> int:
+        return self.ask(TOPICS, "committed", topic, group)[0]
+
+    def backlog(self, layout: Layout, load: Load) -> Topic:
+        """A full topic, named for its load, so that trials share it and a kept cluster still has it."""
+        name = f"backlog-{uuid.uuid5(uuid.NAMESPACE_OID, repr((layout.name, load))).hex[:12]}"
+        if name not in self.backlogs:
+            topic = self.backlogs[name] = Topic(name, layout, load)
+            if not self.keep_in or self.stored(topic) == 0:
+                self.fill(self.create(layout, load, name))
+            expect(f"the topic {name} holds", self.stored(topic), load)
+        return self.backlogs[name]
+
+    def delete_backlogs(self) -> None:
+        while self.backlogs:
+            self.delete(self.backlogs.popitem()[1])

@@ -1,77 +1,162 @@
-"""What is compared. A new workload or peer is one entry in COMPARISONS, and a mode in the programs that it names."""
+"""What is compared. A new workload or peer is one entry here, and a mode in the programs that it names."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 
-from contenders import FRANZ_GO, IDEAL, OURS, PARALLEL_CONSUMER, RDKAFKA, RUSTSTREAM, SPRING, Contender
+import trials
+from clusters import NO_CLUSTER, THREE_KAFKAS, THREE_SIMS
+from comparison import Comparison
+from contenders import (
+    EMBEDDED_KAFKA,
+    FRANZ_GO,
+    IDEAL,
+    OURS,
+    OURS_EMBEDDED,
+    PARALLEL_CONSUMER,
+    RDKAFKA,
+    RUSTSTREAM,
+    SPRING,
+    SPRING_OWN_HEAP,
+    SPRING_SMALL_HEAP,
+    Contender,
+)
+from session import Load
+from trials import DURATION, MEMORY, P99, RATE, READ_CPU, THROUGHPUT, WRITE_CPU, Measure, Trial
 
-
-@dataclass(frozen=True)
-class Load:
-    """The records of a trial, and what it does with them: "read", "write" or "none" (it needs no broker)."""
-
-    access: str
-    records: int
-    partitions: int = 6
-    concurrency: int = 0
-
-
-@dataclass(frozen=True)
-class Trial:
-    contender: Contender
-    mode: str
-    load: Load
-
-    def label(self) -> str:
-        concurrency = f" at {self.load.concurrency}" if self.load.concurrency else ""
-        return f"{self.contender.name} {self.mode}{concurrency}"
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """One row of the result: the pair of trials, ours and theirs, in which we do worst."""
-
-    workload: str
-    peer: str
-    goal: float
-    pairs: list[tuple[Trial, Trial]]
-
-
-BACKLOG = Load("read", 4_000_000)
-BURST = Load("write", 2_000_000)
-
-
-def slow(concurrency: int, calls_each: int = 250, access: str = "read") -> Load:
-    return Load(access, concurrency * calls_each, partitions=1, concurrency=concurrency)
+NO_LINGER = {"linger.ms": "0"}
 
 
 def against(
-    workload: str, load: Load, peer: str, goal: float, contender: Contender, mode: str = "", theirs: Load | None = None
+    ours: Trial,
+    peer: str,
+    goal: float | None,
+    contender: Contender,
+    *,
+    measure: Measure = RATE,
+    load: Load | None = None,
+    warm_ups: int = 1,
+    mode: str = "",
+    workload: str = "",
+    unit: str = "",
 ) -> Comparison:
-    pair = Trial(OURS, workload, load), Trial(contender, mode or workload, theirs or load)
-    return Comparison(workload, peer, goal, [pair])
+    """The peer does what we do, unless `load` or `mode` says otherwise. Only a JVM is warmed up."""
+    theirs = replace(
+        ours,
+        contender=contender,
+        mode=mode or ours.mode,
+        load=load or ours.load,
+        warm_ups=warm_ups if contender.is_jvm() else 0,
+    )
+    return Comparison(workload or ours.mode, peer, goal, measure, ((ours, theirs),), unit)
 
 
-COMPARISONS = [
-    against("listen", BACKLOG, "spring", 2, SPRING),
-    against("listen", BACKLOG, "rdkafka", 1.5, RDKAFKA),
-    against("listen", BACKLOG, "franz-go", 1, FRANZ_GO),
-    against("listen-json", BACKLOG, "spring", 2, SPRING),
-    against("listen-json", BACKLOG, "ruststream", 2, RUSTSTREAM),
-    against("listen-json", BACKLOG, "rdkafka", 1.5, RDKAFKA),
-    against("listen-manual", BACKLOG, "spring", 2, SPRING),
-    Comparison(
-        "listen-slow",
-        "ideal",
-        0.9,
-        [
-            (Trial(OURS, "listen-slow", slow(calls)), Trial(IDEAL, "listen-slow", slow(calls, access="none")))
-            for calls in (16, 256, 2048)
-        ],
-    ),
-    # These two get loads that they can finish. Spring handles one partition on one thread whatever its concurrency.
-    against("listen-slow", slow(2048), "spring", 1000, SPRING, theirs=slow(1)),
-    against("listen-slow", slow(2048), "parallel-consumer", 2, PARALLEL_CONSUMER, theirs=slow(2048, 25)),
-    against("send", BURST, "spring", 2, SPRING),
-    against("send", BURST, "rdkafka", 3, RDKAFKA, "send-futures"),
-    against("send", BURST, "threaded-producer", 0.9, RDKAFKA, "send-threaded"),
+def listen(load: Load) -> list[Comparison]:
+    ours = Trial(trials.read, OURS, "listen", load)
+    return [against(ours, "spring", 2, SPRING), against(ours, "rdkafka", 1.5, RDKAFKA)]
+
+
+def listen_in_other_ways(load: Load) -> list[Comparison]:
+    plain, json, manual = (Trial(trials.read, OURS, mode, load) for mode in ("listen", "listen-json", "listen-manual"))
+    return [
+        against(plain, "franz-go", 1, FRANZ_GO),
+        against(json, "spring", 2, SPRING),
+        against(json, "ruststream", 2, RUSTSTREAM),
+        against(json, "rdkafka", 1.5, RDKAFKA),
+        against(manual, "spring", 2, SPRING),
+    ]
+
+
+def listen_slow() -> list[Comparison]:
+    def load(concurrency: int, calls_each: int = 250) -> Load:
+        return Load(concurrency * calls_each, partitions=1, concurrency=concurrency)
+
+    ours = [Trial(trials.read, OURS, "listen-slow", load(concurrency)) for concurrency in (16, 256, 2048)]
+    pairs = tuple((each, Trial(trials.run_alone, IDEAL, each.mode, each.load, NO_CLUSTER)) for each in ours)
+    return [
+        Comparison("listen-slow", "ideal", 0.9, RATE, pairs),
+        # These two get loads that they can finish. Spring handles one partition on one thread whatever its concurrency.
+        against(ours[-1], "spring", 1000, SPRING, load=load(1)),
+        against(ours[-1], "parallel-consumer", 2, PARALLEL_CONSUMER, load=load(2048, 25)),
+    ]
+
+
+def send(load: Load) -> list[Comparison]:
+    ours = Trial(trials.write, OURS, "send", load)
+    return [against(ours, "spring", 2, SPRING), against(ours, "threaded-producer", 0.9, RDKAFKA, mode="send-threaded")]
+
+
+def send_await() -> list[Comparison]:
+    ours = Trial(trials.write, OURS, "send-await", Load(10_000))
+    # On their defaults, each send waits out a linger of 5 ms.
+    lingering, tuned = Load(150), ours.load.with_properties(NO_LINGER)
+    return [
+        against(ours, "spring", 5, SPRING, load=lingering),
+        against(ours, "rdkafka", 5, RDKAFKA, load=lingering),
+        against(ours, "spring-tuned", 1, SPRING, load=tuned, warm_ups=4),
+        against(ours, "rdkafka-tuned", 1, RDKAFKA, load=tuned),
+    ]
+
+
+def latency() -> list[Comparison]:
+    ours = Trial(trials.write_and_read, OURS, "latency", Load(30_000))
+    return [against(ours, "spring", 2, SPRING, measure=P99, warm_ups=3)]
+
+
+def transactions() -> list[Comparison]:
+    ours = Trial(trials.write_in_transactions, OURS, "transactions", Load(1_000))
+    return [
+        against(ours, "spring", 1, SPRING, warm_ups=6, unit="transactions/s"),
+        against(ours, "rdkafka", 10, RDKAFKA, load=Load(10), unit="transactions/s"),
+    ]
+
+
+def footprint(load: Load) -> list[Comparison]:
+    ours = Trial(trials.read_in_new_process, OURS, "listen-json", load)
+    return [
+        against(ours, peer, goal, contender, measure=MEMORY, warm_ups=0, workload="footprint")
+        for peer, goal, contender in (("spring", 5, SPRING_OWN_HEAP), ("spring-small-heap", None, SPRING_SMALL_HEAP))
+    ]
+
+
+def embedded() -> list[Comparison]:
+    cycle, start = (
+        Trial(trials.run_cycles, OURS_EMBEDDED, mode, Load(20, partitions=1), NO_CLUSTER)
+        for mode in ("test-cycle", "broker-start")
+    )
+    once = replace(cycle.load, records=1)
+    return [
+        against(cycle, "embedded-kafka", 50, EMBEDDED_KAFKA, measure=DURATION, load=once),
+        against(cycle, "mock-cluster", 30, RDKAFKA, measure=DURATION, load=once),
+        against(start, "embedded-kafka", 200, EMBEDDED_KAFKA, measure=DURATION, load=once),
+    ]
+
+
+def broker(load: Load) -> list[Comparison]:
+    ours = Trial(trials.serve, RDKAFKA, "write and read", load, THREE_SIMS)
+    pairs = ((ours, replace(ours, layout=THREE_KAFKAS, warm_ups=3)),)
+    return [
+        Comparison("broker-write", "kafka", 2, THROUGHPUT, pairs),
+        Comparison("broker-cpu", "kafka", 2, WRITE_CPU, pairs),
+        Comparison("broker-read", "kafka", 1.2, READ_CPU, pairs),
+        Comparison("broker-memory", "kafka", 20, MEMORY, pairs),
+    ]
+
+
+BACKLOG = Load(4_000_000)
+BURST = Load(2_000_000)
+
+# Each stage has a session of its own, so that no idle JVM of another takes CPU from it.
+STAGES = [
+    [
+        *listen(BACKLOG),
+        *listen_in_other_ways(BACKLOG),
+        *listen_slow(),
+        *send(BURST),
+        against(Trial(trials.write, OURS, "send", BURST), "rdkafka", 3, RDKAFKA),
+        *send_await(),
+        *latency(),
+        *transactions(),
+        *footprint(BACKLOG),
+    ],
+    embedded(),
+    broker(Load(500_000, size=1024)),
 ]

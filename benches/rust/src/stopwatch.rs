@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use tokio::sync::Notify;
 
-use crate::Outcome;
+use crate::{Outcome, Trial};
 
 /// Counts records, and times them from the first to the last, which leaves out connecting and joining.
 pub struct Stopwatch {
@@ -62,4 +62,16 @@ impl Stopwatch {
             seconds: elapsed.unwrap_or_default().as_secs_f64(),
         }
     }
+}
+
+/// Runs a cycle once for each of the trial's records, and times them all.
+pub async fn time_cycles(
+    trial: &Trial,
+    cycle: impl AsyncFn() -> anyhow::Result<()>,
+) -> anyhow::Result<Outcome> {
+    let start = Instant::now();
+    for _ in 0..trial.records {
+        cycle().await?;
+    }
+    Ok(Outcome { records: trial.records, seconds: start.elapsed().as_secs_f64() })
 }

@@ -12,7 +12,8 @@ public final class Main {
         Trials.serve(Main::listen);
     }
 
-    private static void listen(Trials.Trial trial, Stopwatch stopwatch) throws InterruptedException {
+    private static Trials.Outcome listen(Trials.Trial trial) throws InterruptedException {
+        var stopwatch = new Stopwatch(trial.records());
         Map<String, Object> config = Map.of(
                 "bootstrap.servers", trial.servers(),
                 "group.id", trial.group(),
@@ -39,5 +40,6 @@ public final class Main {
         });
         stopwatch.finished.await();
         processor.closeDrainFirst();
+        return stopwatch.outcome();
     }
 }

@@ -1,11 +1,12 @@
 /** Spring Kafka. */
 public final class Main {
     public static void main(String[] args) {
-        Trials.serve((trial, stopwatch) -> {
-            switch (trial.mode()) {
-                case "send" -> SpringSender.run(trial, stopwatch);
-                default -> SpringListeners.run(trial, stopwatch);
-            }
+        Trials.serve(trial -> switch (trial.mode()) {
+            case "send" -> SpringSender.withCallbacks(trial);
+            case "send-await" -> SpringSender.awaited(trial);
+            case "transactions" -> SpringSender.inTransactions(trial);
+            case "latency" -> SpringLatency.run(trial);
+            default -> SpringListeners.run(trial);
         });
     }
 }

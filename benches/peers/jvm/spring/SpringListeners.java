@@ -1,4 +1,6 @@
+import java.util.HashMap;
 import java.util.Map;
+import java.util.function.Consumer;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 import org.apache.kafka.common.serialization.Deserializer;
@@ -21,9 +23,11 @@ public class SpringListeners {
     private static final String TOPIC = "#{@topic}";
 
     private final Stopwatch stopwatch;
+    private final Consumer<byte[]> observer;
 
-    SpringListeners(Stopwatch stopwatch) {
+    SpringListeners(Stopwatch stopwatch, Consumer<byte[]> observer) {
         this.stopwatch = stopwatch;
+        this.observer = observer;
     }
 
     // A ConsumerRecord argument is Spring's quickest path: it skips the conversion to a Message.
@@ -49,8 +53,14 @@ public class SpringListeners {
         stopwatch.count();
     }
 
+    @KafkaListener(id = "latency", idIsGroup = false, topics = TOPIC, concurrency = "1")
+    public void latency(ConsumerRecord<byte[], byte[]> record) {
+        observer.accept(record.value());
+        stopwatch.count();
+    }
+
     private static Map<String, Object> consumerConfig(Trials.Trial trial) {
-        return Map.of(
+        var config = new HashMap<String, Object>(Map.of(
                 "bootstrap.servers", trial.servers(),
                 "group.id", trial.group(),
                 "auto.offset.reset", "earliest",
@@ -58,7 +68,9 @@ public class SpringListeners {
                 "enable.metrics.push", false,
                 "heartbeat.interval.ms", 100,
                 "max.poll.records", 10_000,
-                "receive.buffer.bytes", -1);
+                "receive.buffer.bytes", -1));
+        config.putAll(trial.properties());
+        return config;
     }
 
     private static <V> ConcurrentKafkaListenerContainerFactory<byte[], V> containerFactory(
@@ -68,34 +80,47 @@ public class SpringListeners {
         factory.setConcurrency(Math.min(trial.partitions(), Runtime.getRuntime().availableProcessors()));
         factory.setAutoStartup(false);
         var container = factory.getContainerProperties();
-        container.setAckMode(trial.mode().equals("listen-manual") ? AckMode.MANUAL : AckMode.BATCH);
+        container.setAckMode(switch (trial.mode()) {
+            case "listen-manual" -> AckMode.MANUAL;
+            // A poll brings only a record or two here, and a commit for each would swamp the broker.
+            case "latency" -> AckMode.TIME;
+            default -> AckMode.BATCH;
+        });
+        container.setAckTime(100);
         container.setSyncCommits(false);
         container.setMicrometerEnabled(false);
         return factory;
     }
 
-    static void run(Trials.Trial trial, Stopwatch stopwatch) throws InterruptedException {
+    static Trials.Outcome run(Trials.Trial trial) throws InterruptedException {
+        var stopwatch = new Stopwatch(trial.records());
+        try (var context = new AnnotationConfigApplicationContext()) {
+            new SpringListeners(stopwatch, value -> {}).start(trial, context);
+            stopwatch.finished.await();
+        }
+        return stopwatch.outcome();
+    }
+
+    /** Starts the listener of the trial's mode. Closing the context stops it. */
+    void start(Trials.Trial trial, AnnotationConfigApplicationContext context) throws InterruptedException {
         Deserializer<?> values = trial.mode().equals("listen-json")
                 ? new JacksonJsonDeserializer<>(Invoice.class, false)
                 : new ByteArrayDeserializer();
-        try (var context = new AnnotationConfigApplicationContext()) {
-            context.registerBean("topic", String.class, trial::topic);
-            context.registerBean("kafkaListenerContainerFactory", ConcurrentKafkaListenerContainerFactory.class,
-                    () -> containerFactory(trial, values));
-            context.registerBean(SpringListeners.class, () -> new SpringListeners(stopwatch));
-            context.refresh();
+        context.registerBean("topic", String.class, trial::topic);
+        context.registerBean("kafkaListenerContainerFactory", ConcurrentKafkaListenerContainerFactory.class,
+                () -> containerFactory(trial, values));
+        context.registerBean(SpringListeners.class, () -> this);
+        context.refresh();
 
-            var container = (ConcurrentMessageListenerContainer<?, ?>)
-                    context.getBean(KafkaListenerEndpointRegistry.class).getListenerContainer(trial.mode());
-            // Paused until every consumer has its share, so that no rebalance falls into the timed part.
-            container.pause();
-            container.start();
-            while (!isBalanced(container)) {
-                Thread.sleep(10);
-            }
-            container.resume();
-            stopwatch.finished.await();
+        var container = (ConcurrentMessageListenerContainer<?, ?>)
+                context.getBean(KafkaListenerEndpointRegistry.class).getListenerContainer(trial.mode());
+        // Paused until every consumer has its share, so that no rebalance falls into the timed part.
+        container.pause();
+        container.start();
+        while (!isBalanced(container)) {
+            Thread.sleep(10);
         }
+        container.resume();
     }
 
     private static boolean isBalanced(ConcurrentMessageListenerContainer<?, ?> container) {

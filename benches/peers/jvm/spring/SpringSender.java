@@ -1,44 +1,75 @@
-import static java.nio.charset.StandardCharsets.UTF_8;
-
+import java.util.HashMap;
 import java.util.Map;
+import java.util.concurrent.ExecutionException;
 import org.apache.kafka.common.serialization.ByteArraySerializer;
 import org.springframework.kafka.core.DefaultKafkaProducerFactory;
 import org.springframework.kafka.core.KafkaTemplate;
 
-/** {@code KafkaTemplate} with a callback on each send. acks=all and idempotence are its defaults. */
-final class SpringSender {
-    private static final int KEYS = 10_000;
+/** A {@code KafkaTemplate}, and the workloads that only send. acks=all and idempotence are its defaults. */
+final class SpringSender implements AutoCloseable {
+    final KafkaTemplate<byte[], byte[]> template;
+    private final DefaultKafkaProducerFactory<byte[], byte[]> factory;
 
-    static void run(Trials.Trial trial, Stopwatch stopwatch) throws InterruptedException {
-        var keys = new byte[KEYS][];
-        var values = new byte[KEYS][];
-        for (int index = 0; index < KEYS; index++) {
-            var key = "user-%05d".formatted(index);
-            var fields = "{\"id\":%d,\"user\":\"%s\",\"award\":7,\"price\":19.5,\"paid\":true,\"note\":\"".formatted(index, key);
-            keys[index] = key.getBytes(UTF_8);
-            values[index] = (fields + "x".repeat(98 - fields.length()) + "\"}").getBytes(UTF_8);
-        }
-
-        Map<String, Object> config = Map.of(
-                "bootstrap.servers", trial.servers(),
-                "batch.size", 256 * 1024,
-                "enable.metrics.push", false,
-                "send.buffer.bytes", -1);
-        var factory = new DefaultKafkaProducerFactory<>(config, new ByteArraySerializer(), new ByteArraySerializer());
-        var template = new KafkaTemplate<>(factory);
+    /** The trial's own properties overrule the tuning. */
+    SpringSender(Trials.Trial trial, Map<String, Object> tuning) {
+        var config = new HashMap<String, Object>(Map.of("bootstrap.servers", trial.servers(), "enable.metrics.push", false));
+        config.putAll(tuning);
+        config.putAll(trial.properties());
+        factory = new DefaultKafkaProducerFactory<>(config, new ByteArraySerializer(), new ByteArraySerializer());
+        template = new KafkaTemplate<>(factory);
         template.setMicrometerEnabled(false);
-        for (long sent = 0; sent < trial.records(); sent++) {
-            int index = (int) (sent % KEYS);
-            template.send(trial.topic(), keys[index], values[index]).whenComplete((result, error) -> {
-                if (error == null) {
-                    stopwatch.count();
+    }
+
+    @Override
+    public void close() {
+        factory.destroy();
+    }
+
+    static Trials.Outcome withCallbacks(Trials.Trial trial) throws InterruptedException {
+        var samples = new Samples(trial);
+        var stopwatch = new Stopwatch(trial.records());
+        // Each partition takes a whole batch out of the 32 MiB buffer.
+        int batchBytes = trial.partitions() > 100 ? 16 * 1024 : 256 * 1024;
+        try (var sender = new SpringSender(trial, Map.of("batch.size", batchBytes, "send.buffer.bytes", -1))) {
+            for (int number = 0; number < trial.records(); number++) {
+                sender.template.send(samples.record(number)).whenComplete((result, error) -> {
+                    if (error == null) {
+                        stopwatch.count();
+                    }
+                });
+                if (number == 0) {
+                    stopwatch.started.await();
                 }
-            });
-            if (sent == 0) {
-                stopwatch.started.await();
+            }
+            stopwatch.finished.await();
+        }
+        return stopwatch.outcome();
+    }
+
+    static Trials.Outcome awaited(Trials.Trial trial) throws InterruptedException, ExecutionException {
+        var samples = new Samples(trial);
+        var stopwatch = new Stopwatch(trial.records());
+        try (var sender = new SpringSender(trial, Map.of())) {
+            for (int number = 0; number < trial.records(); number++) {
+                sender.template.send(samples.record(number)).get();
+                stopwatch.count();
             }
         }
-        stopwatch.finished.await();
-        factory.destroy();
+        return stopwatch.outcome();
+    }
+
+    static Trials.Outcome inTransactions(Trials.Trial trial) {
+        var samples = new Samples(trial);
+        var stopwatch = new Stopwatch(trial.records());
+        // A transaction that follows closely on another is told to try again.
+        Map<String, Object> tuning = Map.of("transactional.id", trial.group(), "linger.ms", 0, "retry.backoff.ms", 1);
+        try (var sender = new SpringSender(trial, tuning)) {
+            for (int number = 0; number < trial.records(); number++) {
+                var record = samples.record(number);
+                sender.template.executeInTransaction(transaction -> transaction.send(record));
+                stopwatch.count();
+            }
+        }
+        return stopwatch.outcome();
     }
 }

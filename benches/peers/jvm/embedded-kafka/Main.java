@@ -1,0 +1,82 @@
+import java.io.DataInputStream;
+import java.io.IOException;
+import java.net.Socket;
+import java.nio.ByteBuffer;
+import java.util.Map;
+import java.util.concurrent.CountDownLatch;
+import org.apache.kafka.common.serialization.StringDeserializer;
+import org.apache.kafka.common.serialization.StringSerializer;
+import org.apache.kafka.common.utils.Utils;
+import org.springframework.kafka.core.DefaultKafkaConsumerFactory;
+import org.springframework.kafka.core.DefaultKafkaProducerFactory;
+import org.springframework.kafka.core.KafkaTemplate;
+import org.springframework.kafka.listener.ContainerProperties;
+import org.springframework.kafka.listener.KafkaMessageListenerContainer;
+import org.springframework.kafka.listener.MessageListener;
+import org.springframework.kafka.test.EmbeddedKafkaKraftBroker;
+
+/** Spring's embedded broker, on default settings. It runs one cycle for each of a trial's records. */
+public final class Main {
+    private static final int BROKERS = 3;
+
+    public static void main(String[] args) {
+        Trials.serve(trial -> {
+            long nanos = 0;
+            for (int cycle = 0; cycle < trial.records(); cycle++) {
+                nanos += trial.mode().equals("test-cycle") ? timeTest(trial) : timeStart();
+            }
+            return new Trials.Outcome(trial.records(), nanos / 1e9);
+        });
+    }
+
+    private static long timeStart() throws IOException {
+        long start = System.nanoTime();
+        var cluster = new EmbeddedKafkaKraftBroker(BROKERS, 1);
+        cluster.afterPropertiesSet();
+        for (var address : cluster.getBrokersAsString().split(",")) {
+            askForMetadata(address);
+        }
+        long nanos = System.nanoTime() - start;
+        cluster.destroy();
+        return nanos;
+    }
+
+    /** On a bare socket, so that a client's start is not counted. */
+    private static void askForMetadata(String address) throws IOException {
+        final short metadata = 3;
+        final short version = 4;
+        final short noClientId = -1;
+        final byte noAutoCreation = 0;
+        var request = ByteBuffer.allocate(19).putInt(15).putShort(metadata).putShort(version).putInt(1)
+                .putShort(noClientId).putInt(0).put(noAutoCreation);
+        try (var socket = new Socket(Utils.getHost(address), Utils.getPort(address))) {
+            socket.getOutputStream().write(request.array());
+            var reply = new DataInputStream(socket.getInputStream());
+            reply.readFully(new byte[reply.readInt()]);
+        }
+    }
+
+    private static long timeTest(Trials.Trial trial) throws Exception {
+        long start = System.nanoTime();
+        var cluster = new EmbeddedKafkaKraftBroker(BROKERS, trial.partitions(), trial.topic());
+        cluster.afterPropertiesSet();
+        Map<String, Object> config = Map.of(
+                "bootstrap.servers", cluster.getBrokersAsString(), "group.id", trial.group(), "auto.offset.reset", "earliest");
+
+        var handled = new CountDownLatch(1);
+        var properties = new ContainerProperties(trial.topic());
+        properties.setMessageListener((MessageListener<String, String>) record -> handled.countDown());
+        var consumers = new DefaultKafkaConsumerFactory<>(config, new StringDeserializer(), new StringDeserializer());
+        var container = new KafkaMessageListenerContainer<>(consumers, properties);
+        container.start();
+        var producers = new DefaultKafkaProducerFactory<>(config, new StringSerializer(), new StringSerializer());
+        new KafkaTemplate<>(producers).send(trial.topic(), "key", "value").get();
+        handled.await();
+
+        // The container commits synchronously after each poll's records, and stop() waits for that.
+        container.stop();
+        producers.destroy();
+        cluster.destroy();
+        return System.nanoTime() - start;
+    }
+}
