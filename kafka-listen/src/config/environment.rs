@@ -1,9 +1,10 @@
 //! Reads settings from variables such as `KAFKA_BOOTSTRAP_SERVERS`.
 
-use super::KafkaConfig;
 use super::keys::{APP_KEYS, Applied};
 use super::options::ListenerOptions;
 use super::rules::{self, Verdict};
+use super::value::near_miss;
+use super::{KafkaConfig, catalog, slips};
 use crate::error::ConfigError;
 
 impl KafkaConfig {
@@ -31,13 +32,18 @@ impl KafkaConfig {
                     let outcome = self.apply(&key, value.trim(), &origin);
                     (key, outcome)
                 } else {
+                    if let Some(right) = nearly(&name) {
+                        tracing::warn!("{variable} is not a setting; did you mean {prefix}{right}?");
+                    }
                     continue;
                 };
-            if outcome.map_err(|reason| ConfigError::for_key(&key, reason).found_in(Some(variable)))?
-                == Applied::PassedOver
-            {
+            if outcome == Ok(Applied::PassedOver) {
                 passed_over.push(variable.as_str());
+                continue;
             }
+            slips::check_plain_text(&key, value.trim())
+                .and(outcome)
+                .map_err(|reason| ConfigError::for_key(&key, reason).found_in(Some(variable)))?;
         }
         super::log_passed_over("the environment", &passed_over);
         Ok(())
@@ -64,6 +70,18 @@ fn app_key(name: &str) -> Option<String> {
     }
 }
 
+/// The variable, without its prefix, of which `name` is likely a misspelling.
+fn nearly(name: &str) -> Option<String> {
+    let section =
+        ["producer_", "consumer_", "listener_"].into_iter().find(|section| name.starts_with(section));
+    let (section, rest) = name.split_at(section.map_or(0, str::len));
+    let right = match section {
+        "listener_" => near_miss(rest, ListenerOptions::NAMES.iter().copied()),
+        _ => near_miss(rest, catalog::names().chain(APP_KEYS)),
+    };
+    right.filter(|right| *right != name).map(|right| variable_form(&format!("{section}{right}")))
+}
+
 fn property(name: &str) -> Option<String> {
     let name = name.replace('_', ".");
     (!matches!(rules::judge(&name, "", false), Verdict::Unknown)).then_some(name)
@@ -79,4 +97,13 @@ fn listener_key(name: &str) -> Option<(&str, String)> {
         };
         key.map(|key| (id, key))
     })
+}
+
+#[cfg(test)]
+#[test]
+fn only_a_near_miss_is_taken_for_a_misspelling() {
+    let names =
+        ["sasl_pasword", "consumer_groupid", "listener_atempts", "debug", "port", "opts", "broker_id"];
+    let wanted = ["SASL_PASSWORD", "CONSUMER_GROUP_ID", "LISTENER_ATTEMPTS"];
+    assert_eq!(names.into_iter().filter_map(nearly).collect::<Vec<_>>(), wanted);
 }

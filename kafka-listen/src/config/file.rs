@@ -1,4 +1,4 @@
-//! Reads a TOML or `.properties` file into `key = value` pairs.
+//! Reads a TOML or `.properties` file.
 
 use std::fs::File;
 use std::io::Read;
@@ -7,19 +7,57 @@ use std::path::Path;
 use java_properties::PropertiesIter;
 use toml::{Table, Value};
 
+use super::keys::Applied;
+use super::{KafkaConfig, slips, spring};
+use crate::error::ConfigError;
+
 const LARGEST_FILE: u64 = 1 << 20;
 
 pub(super) type Pairs = Vec<(String, String)>;
 
+impl KafkaConfig {
+    pub(super) fn apply_file(&mut self, path: &Path) -> Result<(), ConfigError> {
+        let name = path.display().to_string();
+        let origin = Some(name.as_str().into());
+        let pairs = read(path).map_err(|reason| ConfigError::new(reason).found_in(Some(&name)))?;
+        let is_spring = spring::is_spring(&pairs);
+        let pairs = if is_spring { self.take_spring_values(pairs) } else { pairs };
+        let apply = if is_spring { Self::apply_spring } else { Self::apply };
+
+        let mut passed_over = Vec::new();
+        for (key, value) in &pairs {
+            let (key, value) = (key.trim(), value.trim());
+            let outcome = apply(self, key, value, &origin);
+            if outcome == Ok(Applied::PassedOver) {
+                passed_over.push(key);
+                continue;
+            }
+            let slip = if has_extension(path, "toml") { Ok(()) } else { slips::check_plain_text(key, value) };
+            slip.and(outcome).map_err(|reason| ConfigError::for_key(key, reason).found_in(Some(&name)))?;
+        }
+        super::log_passed_over(&name, &passed_over);
+        Ok(())
+    }
+}
+
+fn has_extension(path: &Path, wanted: &str) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
+}
+
 pub(super) fn read(path: &Path) -> Result<Pairs, String> {
+    if ["yml", "yaml", "json"].iter().any(|format| has_extension(path, format)) {
+        return Err("only TOML and properties files are read; write its settings in one of those".to_owned());
+    }
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes));
     if read.map_err(|error| format!("cannot be read: {error}"))? as u64 > LARGEST_FILE {
         return Err("is over 1 MiB, which is too large for a configuration file".to_owned());
     }
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-    let is_toml = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"));
-    let pairs = if is_toml { toml(&text) } else { properties(&text) }?;
+    if text.contains('\0') {
+        return Err("is not UTF-8 text; save the file as UTF-8".to_owned());
+    }
+    let pairs = if has_extension(path, "toml") { toml(&text) } else { properties(&text) }?;
     match pairs.iter().find(|(_, value)| value.contains(char::REPLACEMENT_CHARACTER)) {
         Some((key, _)) => Err(format!("the value of {key:?} is not UTF-8; save the file as UTF-8")),
         None => Ok(pairs),
@@ -29,9 +67,11 @@ pub(super) fn read(path: &Path) -> Result<Pairs, String> {
 fn properties(text: &str) -> Result<Pairs, String> {
     let mut pairs = Pairs::new();
     let mut lines = PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8);
-    lines
-        .read_into(|key, value| pairs.push((key, value)))
-        .map_err(|error| format!("is not a properties file: {error}"))?;
+    // Reading from memory, only an escape can be wrong.
+    lines.read_into(|key, value| pairs.push((key, value))).map_err(|error| {
+        let line = error.line_number().unwrap_or_default();
+        format!("line {line} has a `\\u` that is not a character's code; write a backslash as `\\\\`")
+    })?;
     Ok(pairs)
 }
 

@@ -5,8 +5,8 @@ use super::options::ListenerOptions;
 use super::properties::{Origin, Properties};
 use super::rules::{self, Verdict};
 use super::topic::{NewTopic, check_topic_name};
-use super::value::{duration, flag, number, size, suggestion};
-use super::{KafkaConfig, Override, jaas};
+use super::value::{duration, flag, near_miss, number, size, suggestion};
+use super::{KafkaConfig, Override, java_security};
 
 /// The keys that are the library's own, and have no section.
 pub(super) const APP_KEYS: [&str; 6] = [
@@ -27,7 +27,7 @@ pub(super) enum Applied {
 }
 
 /// With the rest of a sentence that starts with the key.
-type Outcome = Result<Applied, String>;
+pub(super) type Outcome = Result<Applied, String>;
 
 impl KafkaConfig {
     pub(super) fn apply(&mut self, key: &str, value: &str, origin: &Origin) -> Outcome {
@@ -85,10 +85,8 @@ impl KafkaConfig {
     }
 
     fn apply_property(&mut self, section: Side, name: &str, value: &str, origin: &Origin) -> Outcome {
-        if name == "sasl.jaas.config"
-            && let Some(credentials) = jaas::credentials(value)
-        {
-            for (name, value) in credentials {
+        if let Some(translated) = java_security::translate(name, value) {
+            for (name, value) in translated {
                 self.apply_property(section, name, &value, origin)?;
             }
             return Ok(Applied::Taken);
@@ -185,15 +183,19 @@ fn judge(section: Side, name: &str, value: &str, origin: &Origin) -> Result<Plac
 }
 
 fn hint(wrong: &str) -> String {
+    if wrong.starts_with('[') {
+        return "; a file with headings is TOML, and its name must end in `.toml`".to_owned();
+    }
     if ListenerOptions::NAMES.contains(&wrong) {
         return format!(
             "; for every listener write `listener.{wrong}`, and for one `listeners.<id>.{wrong}`"
         );
     }
-    let whole =
-        suggestion(wrong, catalog::names().chain(APP_KEYS).chain(["max.request.size", "buffer.memory"]));
-    let section = wrong.split_once('.').map(|(section, _)| suggestion(section, SECTIONS));
-    section.filter(|hint| !hint.is_empty()).unwrap_or(whole)
+    let names = || catalog::names().chain(APP_KEYS).chain(rules::java_names());
+    // `topic.` and `value.` are like sections, but also start real properties.
+    let section = wrong.split_once('.').filter(|_| near_miss(wrong, names()).is_none());
+    let section = section.map(|(section, _)| suggestion(section, SECTIONS));
+    section.filter(|hint| !hint.is_empty()).unwrap_or_else(|| suggestion(wrong, names()))
 }
 
 /// Splits `<id>.<option>`. An id may have dots in it.

@@ -6,13 +6,15 @@ pub(crate) mod catalog;
 mod defaults;
 mod environment;
 mod file;
-mod jaas;
+mod java_security;
 mod keys;
 mod options;
 mod placeholder;
 mod properties;
 mod rules;
 mod settings;
+mod slips;
+mod spring;
 #[cfg(test)]
 mod tests;
 mod token;
@@ -125,10 +127,7 @@ impl KafkaConfig {
         let config =
             if Path::new(DEFAULT_FILE).exists() { Self::from_file(DEFAULT_FILE)? } else { Self::empty() };
         let config = config.with_env(prefix)?;
-        if [&config.common, &config.producer]
-            .iter()
-            .all(|properties| properties.get("bootstrap.servers").is_none())
-        {
+        if config.get("bootstrap.servers").is_none() {
             let variable = format!("{}_BOOTSTRAP_SERVERS", prefix.trim_end_matches('_'));
             let reason = format!("is not set; put it in {DEFAULT_FILE}, or set {variable}");
             return Err(ConfigError::for_key("bootstrap.servers", reason).into());
@@ -137,6 +136,7 @@ impl KafkaConfig {
     }
 
     /// Reads one file, and no variables: TOML if its name ends in `.toml`, and otherwise Java's properties format.
+    /// A file with `spring.kafka.*` keys is read as Spring Boot's `application.properties`.
     ///
     /// # Errors
     /// If the file cannot be read, or a setting in it is unknown, malformed or refused.
@@ -146,20 +146,7 @@ impl KafkaConfig {
 
     /// Reads a file over these settings, as when a service has both `consumer.properties` and `producer.properties`.
     pub fn with_file(mut self, path: impl AsRef<Path>) -> Result<Self, Error> {
-        let name = path.as_ref().display().to_string();
-        let pairs =
-            file::read(path.as_ref()).map_err(|reason| ConfigError::new(reason).found_in(Some(&name)))?;
-        let origin = Some(name.as_str().into());
-        let mut passed_over = Vec::new();
-        for (key, value) in &pairs {
-            let applied = self.apply(key.trim(), value.trim(), &origin);
-            if applied.map_err(|reason| ConfigError::for_key(key, reason).found_in(Some(&name)))?
-                == Applied::PassedOver
-            {
-                passed_over.push(key.as_str());
-            }
-        }
-        log_passed_over(&name, &passed_over);
+        self.apply_file(path.as_ref())?;
         Ok(self)
     }
 
@@ -235,7 +222,14 @@ impl KafkaConfig {
     }
 
     fn check_keys(&self) -> Result<(), ConfigError> {
-        self.mistake.clone().map_or(Ok(()), Err)
+        self.mistake.clone().map_or(Ok(()), Err)?;
+        match [&self.common, &self.producer, &self.consumer].map(|layer| layer.get("bootstrap.servers")) {
+            [None, None, Some(_)] => Err(self.consumer.error(
+                "bootstrap.servers",
+                "is set for consumers alone, but every app also sends; set it for all clients",
+            )),
+            _ => Ok(()),
+        }
     }
 
     fn empty() -> Self {

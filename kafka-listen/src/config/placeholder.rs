@@ -5,13 +5,13 @@ use super::environment::variable_form;
 
 impl KafkaConfig {
     /// Replaces each placeholder in `text`. What is put in is not searched again.
+    /// `text` may be a secret, so no error quotes it.
     pub(crate) fn expand(&self, text: &str) -> Result<String, String> {
         let (mut expanded, mut rest) = (String::new(), text);
         while let Some((before, after)) = rest.split_once("${") {
-            let (inside, after) =
-                after.split_once('}').ok_or_else(|| format!("a placeholder in {text:?} has no `}}`"))?;
+            let (inside, after) = after.split_once('}').ok_or("a placeholder has no `}`")?;
             if inside.contains("${") {
-                return Err(format!("{text:?} has one placeholder inside another, which is not supported"));
+                return Err("one placeholder is inside another, which is not supported".to_owned());
             }
             let (name, default) =
                 inside.split_once(':').map_or((inside, None), |(name, default)| (name, Some(default)));

@@ -1,6 +1,7 @@
 //! What becomes of a client property: it is kept, translated from Java, passed over or refused.
 
 use super::catalog::{self, Side};
+use super::slips;
 use super::value::{choice, flag, items, size};
 
 pub(super) enum Verdict {
@@ -29,9 +30,20 @@ const PASSED_OVER: &str = "
     partitioner.availability. producer.type receive.buffer.bytes send.buffer.bytes serializer.
     socket.connection.setup.timeout.max.ms spring.deserializer. spring.json. value.deserializer value.serializer
     zookeeper. schema.registry. specific.avro.reader auto.register.schemas basic.auth. use.latest.version
-    ssl.keystore.type ssl.protocol";
+    bearer.auth. confluent. key.subject.name.strategy value.subject.name.strategy
+    bootstrap.resolve.timeout.ms buffer.memory.allocation.strategy compression.gzip.level compression.lz4.level
+    compression.zstd.level internal.throw.on.fetch.stable.offset.unsupported metadata.cluster.check.enable
+    partitioner.rack.aware share.acquire.mode
+    sasl.kerberos.ticket. sasl.login.connect.timeout.ms sasl.login.read.timeout.ms sasl.login.refresh. sasl.login.retry.
+    sasl.oauthbearer.allow. sasl.oauthbearer.clock.skew.seconds sasl.oauthbearer.expected.
+    sasl.oauthbearer.header.urlencode sasl.oauthbearer.jwks. sasl.oauthbearer.jwt.validator.class
+    sasl.oauthbearer.scope.claim.name security.providers ssl.enabled.protocols ssl.keymanager.algorithm
+    ssl.keystore.type ssl.protocol ssl.provider ssl.secure.random.implementation ssl.trustmanager.algorithm
+    ssl.truststore.password ssl.truststore.type";
 
-/// Keys, and beginnings of keys, that are refused whatever their value.
+const JAVA_LOGIN: &str = "names a Java class; get the token in Rust, with `KafkaConfig::token_provider`";
+
+/// Keys that are refused whatever their value.
 const REFUSED: &[(&str, &str)] = &[
     (
         "partitioner.class",
@@ -43,9 +55,22 @@ const REFUSED: &[(&str, &str)] = &[
     ),
     (
         "sasl.jaas.config",
-        "is only read if it has just a user name and a password; set `sasl.username` and `sasl.password`, or use `KafkaConfig::token_provider`",
+        "is only read if it has just a user name and a password (each line of it but the last must end in `\\`); set `sasl.username` and `sasl.password`, or use `KafkaConfig::token_provider`",
     ),
-    ("ssl.truststore.", "is for Java; export the certificates as PEM and set `ssl.ca.location`"),
+    ("sasl.client.callback.handler.class", JAVA_LOGIN),
+    ("sasl.login.callback.handler.class", JAVA_LOGIN),
+    ("sasl.login.class", JAVA_LOGIN),
+    ("sasl.oauthbearer.jwt.retriever.class", JAVA_LOGIN),
+    (
+        "sasl.oauthbearer.assertion.template.file",
+        "is Java's name; set `sasl.oauthbearer.assertion.jwt.template.file`",
+    ),
+    ("ssl.engine.factory.class", "names a Java class; set `ssl.ca.location` and the other PEM files"),
+    ("ssl.keystore.certificate.chain", "is Java's name; set `ssl.certificate.pem`"),
+    ("ssl.keystore.key", "is Java's name; set `ssl.key.pem`"),
+    ("ssl.truststore.certificates", "is Java's name; set `ssl.ca.pem`"),
+    ("ssl.truststore.location", "is for Java; export the certificates as PEM and set `ssl.ca.location`"),
+    ("bootstrap.controllers", "is for Kafka's own admin tools; set `bootstrap.servers`"),
     (
         "transactional.id",
         "is refused: each producer gets an id of its own; to say how those begin, set `transaction_id_prefix`",
@@ -60,6 +85,7 @@ const FIXED: &[(&str, &str, &str)] = &[
     ("enable.auto.commit", "false", "offsets would be committed for records that are not handled yet"),
     ("enable.auto.offset.store", "false", "offsets would be stored for records that are not handled yet"),
     ("delivery.report.only.error", "false", "a send that succeeds would never resolve"),
+    ("transaction.two.phase.commit.enable", "false", "a transaction would wait for an outside coordinator"),
     ("queuing.strategy", "fifo", "records would be written out of order"),
     ("offset.store.method", "broker", "the rest of the group would not see the offsets"),
     (
@@ -89,7 +115,22 @@ pub(super) fn judge(written: &str, value: &str, in_code: bool) -> Verdict {
             Verdict::Refuse(format!("must be {only}, or {harm}"))
         };
     }
+    if let (Some(_), false, Err(reason)) = (known, in_code, slips::check_filled_in(name, value)) {
+        return Verdict::Refuse(reason);
+    }
     translate(name, known, value).unwrap_or_else(Verdict::Refuse)
+}
+
+/// The keys of Java clients that a file may have, beyond librdkafka's.
+pub(super) fn java_names<'a>() -> impl Iterator<Item = &'a str> {
+    let translated = [
+        "buffer.memory",
+        "fetch.max.wait.ms",
+        "max.request.size",
+        "sasl.jaas.config",
+        "ssl.truststore.location",
+    ];
+    PASSED_OVER.split_whitespace().filter(|name| !name.ends_with('.')).chain(translated)
 }
 
 fn translate(name: &str, known: Option<(&'static str, Side)>, value: &str) -> Result<Verdict, String> {

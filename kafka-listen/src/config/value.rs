@@ -48,18 +48,33 @@ pub(super) fn items(text: &str) -> impl Iterator<Item = &str> {
 
 /// "; did you mean …?" with the name that is closest to `wrong`, or nothing if none is close.
 pub(crate) fn suggestion<'a>(wrong: &str, names: impl IntoIterator<Item = &'a str>) -> String {
+    const LEAST_LIKENESS: f64 = 0.6;
+    nearest(wrong, names, LEAST_LIKENESS).map(|name| format!("; did you mean `{name}`?")).unwrap_or_default()
+}
+
+/// The name of which `wrong` is almost surely a misspelling.
+pub(super) fn near_miss<'a>(wrong: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    const LEAST_LIKENESS: f64 = 0.8;
+    nearest(wrong, names, LEAST_LIKENESS)
+}
+
+/// The name that is most like `wrong`, on a scale from 0 to 1.
+fn nearest<'a>(
+    wrong: &str,
+    names: impl IntoIterator<Item = &'a str>,
+    least_likeness: f64,
+) -> Option<&'a str> {
     /// No name is this long, and comparing takes time by length.
     const LONGEST: usize = 200;
-    const LEAST_LIKENESS: f64 = 0.6;
     if wrong.len() > LONGEST {
-        return String::new();
+        return None;
     }
     let plain = |name: &str| name.to_lowercase().replace(['_', '-'], ".");
     let wrong = plain(wrong);
     let scored =
         names.into_iter().map(|name| (strsim::normalized_damerau_levenshtein(&wrong, &plain(name)), name));
-    match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
-        Some((likeness, name)) if likeness >= LEAST_LIKENESS => format!("; did you mean `{name}`?"),
-        _ => String::new(),
-    }
+    scored
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .filter(|(likeness, _)| *likeness >= least_likeness)
+        .map(|(_, name)| name)
 }

@@ -1,1 +1,4 @@
-//! Configuration files, as people save them.
+//! Configuration files, as people save them, and what they declare.
+
+mod files;
+mod topics;

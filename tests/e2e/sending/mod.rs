@@ -1,6 +1,5 @@
-//! Sending, placement and configuration.
+//! Sending and placement.
 
-mod configuration;
 mod copies;
 mod placement;
 mod requests;

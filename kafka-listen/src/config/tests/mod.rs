@@ -1,3 +1,5 @@
+mod files;
+
 use super::*;
 
 const SERVERS: &str = "127.0.0.1:9092";
@@ -83,49 +85,6 @@ fn options_go_from_defaults_to_the_attribute_to_the_file_to_the_environment() {
 }
 
 #[test]
-fn toml_and_properties_say_the_same_however_they_were_saved() {
-    let toml = "bootstrap.servers = ['a:1', 'b:2']\n'linger.ms' = 5\nclient.id = 'caf\u{e9}'\n[topics.'a.b']\n\
-                [topics.c]\npartitions = 3\nconfig.retention.ms = 1\n";
-    let properties = "# note\nbootstrap.servers = a:1, \\\n  b:2 \nqueue.buffering.max.ms:5\nclient.id caf\\u00e9\n\
-                      topics.a.b.partitions=default\ntopics.c.partitions=3\ntopics.c.config.retention.ms=1";
-    for (name, text) in [("kafka.toml", toml), ("client.properties", properties)] {
-        let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
-        let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
-        for bytes in [text.into(), windows.into_bytes(), utf16] {
-            let config = from_text(name, bytes).unwrap();
-            let read = ["bootstrap.servers", "linger.ms", "client.id"].map(|name| config.get(name).unwrap());
-            assert_eq!(read, ["a:1,b:2", "5", "caf\u{e9}"], "{name}");
-            let topics = [NewTopic::new("a.b"), NewTopic::new("c").partitions(3).config("retention.ms", 1)];
-            assert_eq!(config.declared_topics(), topics, "{name}");
-        }
-    }
-}
-
-#[test]
-fn files_written_for_java_load() {
-    let text = "zookeeper.connect=z:2181\nenable.auto.commit=true\nauto.commit.interval.ms=1000\nmax.poll.records=5\n\
-                key.deserializer=org.apache.kafka.common.serialization.StringDeserializer\nauto.offset.reset=latest\n\
-                group.id=from-file\nbuffer.memory=2048\nmax.request.size=5000\nacks=1\nretries=3\nclient.id=\n\
-                partition.assignment.strategy=org.apache.kafka.clients.consumer.RangeAssignor,\
-                org.apache.kafka.clients.consumer.CooperativeStickyAssignor";
-    let config = from_text("java.properties", text).unwrap();
-    let mut options = ListenerOptions::default();
-    options.set("topic", "orders").unwrap();
-    let settings = config.listener_settings("on_order", &options, true).unwrap();
-    let (consumer, producer) = (settings.consumer_properties(0), config.producer_settings().unwrap());
-
-    assert_eq!((&*settings.group, settings.from), ("from-file", StartFrom::Latest));
-    let read = ["enable.auto.commit", "auto.offset.reset", "partition.assignment.strategy", "acks"]
-        .map(|name| consumer.get(name));
-    assert_eq!(read, [Some("false"), Some("earliest"), Some("range"), None]);
-    assert_eq!((producer.queue.bytes, producer.max_record_bytes), (2048, 5000));
-    assert_eq!(
-        ["enable.idempotence", "max.in.flight"].map(|name| producer.properties.get(name)),
-        [Some("false"), Some("1")]
-    );
-}
-
-#[test]
 fn a_property_that_would_do_harm_is_refused_by_name() {
     let refused = [
         ("enable.auto.commit", "true"),
@@ -150,24 +109,6 @@ fn a_property_that_would_do_harm_is_refused_by_name() {
 }
 
 #[test]
-fn a_misspelt_key_is_named_with_its_file_and_the_nearest_right_one() {
-    let cases = [
-        ("bootstrap_servers = 'a:1'", "`bootstrap.servers`?"),
-        ("[producer]\nlinger = 1", "`linger.ms`?"),
-        ("[listener]\natempts = 1", "`attempts`?"),
-        ("[listners.a]\nattempts = 1", "`listeners`?"),
-        ("consumer.sesion.timeout.ms = 1", "`session.timeout.ms`?"),
-        ("attempts = 1", "`listener.attempts`"),
-        ("a = 1\nb = ", "line 2"),
-    ];
-    for (text, hint) in cases {
-        assert_says(from_text("kafka.toml", text), &["kafka.toml: ", hint]);
-    }
-    assert_says(from_text("big.properties", vec![b'#'; 2 << 20]), &["over 1 MiB"]);
-    assert_says(from_text("latin.properties", b"client.id=caf\xe9"), &["client.id", "UTF-8"]);
-}
-
-#[test]
 fn variables_overrule_the_file_and_strangers_are_left_alone() {
     let variables = [
         ("KAFKA_CONSUMER_CLIENT_ID", "reader"),
@@ -189,6 +130,10 @@ fn variables_overrule_the_file_and_strangers_are_left_alone() {
     assert_eq!(
         (config.drain_timeout().as_secs(), listener(&config, &[]).unwrap().max_unsettled_bytes),
         (3, 2 << 20)
+    );
+    assert_says(
+        with_variables(config.clone(), &[("KAFKA_GROUP_ID", "\"shop\"")]),
+        &["KAFKA_GROUP_ID", "quotes"],
     );
     assert_says(with_variables(config, &[("KAFKA_ACKS", "0")]), &["KAFKA_ACKS: `acks`"]);
 }
@@ -281,39 +226,6 @@ fn derived_topic_names_are_legal_and_stay_apart() {
     assert_eq!(settings.retry_topic("t", 0), "t-a_b-retry-1000");
     let [one, two] = ["1", "2"].map(|end| settings.dead_letter_topic(&("t".repeat(248) + end)));
     assert!(one != two && one.ends_with("-dlt") && check_topic_name(&one).is_ok());
-}
-
-#[test]
-fn a_jaas_entry_gives_the_user_name_and_the_password() {
-    let module = "org.apache.kafka.common.security.scram.ScramLoginModule required";
-    let read =
-        |options: &str| KafkaConfig::new(SERVERS).set("sasl.jaas.config", format!("{module} {options};"));
-    for options in
-        [r#"username="ann" password="a \"b\" username=c;""#, r#"password = 'a "b" username=c;' username=ann"#]
-    {
-        let config = read(options);
-        assert_eq!(
-            ["sasl.username", "sasl.password"].map(|name| config.get(name)),
-            [Some("ann"), Some(r#"a "b" username=c;"#)]
-        );
-    }
-    assert_says(
-        read("username=a password=b tokenauth=true").validate(),
-        &["`sasl.jaas.config`", "`sasl.username`"],
-    );
-}
-
-#[test]
-fn a_key_that_lacks_its_line_continuations_is_not_echoed() {
-    let error = from_text(
-        "a.properties",
-        "ssl.key.pem=-----BEGIN PRIVATE KEY-----\nhunter2\n-----END PRIVATE KEY-----",
-    )
-    .unwrap_err();
-    assert!(
-        error.to_string().contains("`ssl.key.pem` is cut short") && !format!("{error:?}").contains("hunter2"),
-        "{error}"
-    );
 }
 
 #[test]
