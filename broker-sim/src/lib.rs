@@ -45,6 +45,7 @@ mod security;
 mod shard;
 #[cfg(test)]
 mod simulation;
+mod strings;
 mod txn;
 
 pub use acl::{Acl, Operation, PatternType, Permission, Resource, ResourceType};

@@ -11,6 +11,7 @@ pages! {
     readme: "README.md",
     broker_sim_faults: "docs/broker-sim-faults.md",
     broker_sim_security: "docs/broker-sim-security.md",
+    broker_sim_settings: "docs/broker-sim-settings.md",
     broker_sim_storage: "docs/broker-sim-storage.md",
     broker_sim: "docs/broker-sim.md",
     broker_sim_cli: "docs/broker-sim-cli.md",

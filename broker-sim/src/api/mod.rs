@@ -75,6 +75,7 @@ use request::Fields;
 pub(crate) use request::{Request, Unreadable, parse};
 
 use crate::broker::Broker;
+pub(crate) use crate::strings::text;
 
 /// Who sent a request, and to which broker.
 pub(crate) struct Call {
@@ -208,9 +209,4 @@ served! {
     ConsumerGroupDescribe ConsumerGroupDescribeRequest 0..=1,
     ListConfigResources ListConfigResourcesRequest 0..=1,
     DescribeTopicPartitions DescribeTopicPartitionsRequest 0..=0,
-}
-
-/// A string of a reply, such as a topic name.
-pub(crate) fn text<T: From<StrBytes>>(text: &str) -> T {
-    StrBytes::from_string(text.to_owned()).into()
 }

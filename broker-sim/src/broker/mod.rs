@@ -8,6 +8,7 @@ mod fetch_sessions;
 mod fetcher;
 mod hub;
 mod partition;
+mod read_replica;
 mod replicas;
 mod tasks;
 mod topic_config;
@@ -50,6 +51,8 @@ pub(crate) struct Broker {
     pub fetch_sessions: FetchSessions,
     /// `fetch.max.bytes`, which each fetch needs.
     pub fetch_max_bytes: usize,
+    /// Whether `replica.selector.class` is set, to the one selector that there is.
+    selects_by_rack: bool,
     hub: Arc<Hub>,
     settings: RwLock<Settings>,
     /// The controller's latest word to reach this broker.
@@ -83,6 +86,7 @@ impl Broker {
             authorizer: Authorizer::new(&settings),
             fetch_sessions: FetchSessions::default(),
             fetch_max_bytes: settings.long("fetch.max.bytes") as usize,
+            selects_by_rack: settings.optional("replica.selector.class").is_some(),
             hub: hub.clone(),
             settings: RwLock::new(settings),
             metadata: watch::Sender::new(metadata),

@@ -45,6 +45,8 @@ pub(crate) struct Definition {
     pub default: Option<&'static str>,
     /// Whether a broker's setting can change while it runs. Those of topics and groups all can.
     pub is_dynamic: bool,
+    /// It can change for one broker, but not for the whole cluster at once.
+    pub(super) is_per_broker: bool,
     /// Kafka accepts it, but lists it only where it is set.
     pub is_hidden: bool,
     /// The broker setting that stands in while this one is not set, and the factor between their units.
@@ -60,6 +62,7 @@ impl Definition {
             kind,
             default,
             is_dynamic: false,
+            is_per_broker: false,
             is_hidden: false,
             fallback: None,
             support: Support::Honoured,
@@ -93,6 +96,10 @@ impl Definition {
 
     pub(super) const fn dynamic(self) -> Self {
         Definition { is_dynamic: true, ..self }
+    }
+
+    pub(super) const fn per_broker(self) -> Self {
+        Definition { is_per_broker: true, ..self }
     }
 
     pub(super) const fn hidden(self) -> Self {
@@ -142,7 +149,7 @@ impl Definition {
             Kind::Short | Kind::Int | Kind::Long => {
                 value.parse::<i64>().ok().map(|number| number.to_string())
             }
-            Kind::Double => value.parse::<f64>().ok().map(|number| format!("{number:?}")),
+            Kind::Double => value.parse::<f64>().ok().map(|number| format!("{number:?}").replace('e', "E")),
             Kind::List => Some(split_list(value).join(",")),
             Kind::String | Kind::Password => None,
         };

@@ -41,8 +41,8 @@ pub(crate) fn check_overrides(
     let refusal = |Problem { name, reason }| Refusal::new(error, format!("The setting {name:?} {reason}."));
     for (name, value) in values {
         check_value(level, name, value).map_err(refusal)?;
-        if level == Level::Broker && !level.find(name).is_some_and(|row| row.is_dynamic) {
-            return Err(refusal(Problem::new(name, "cannot change while the broker runs")));
+        if level == Level::Broker {
+            check_dynamic(resource, name).map_err(refusal)?;
         }
     }
     if matches!(resource, ConfigResource::Broker(_)) && values.contains_key(MIN_ISR) {
@@ -56,6 +56,16 @@ pub(crate) fn check_overrides(
         Level::Broker => check_broker(&view),
     }
     .map_err(refusal)
+}
+
+fn check_dynamic(resource: &ConfigResource, name: &str) -> Result<(), Problem> {
+    match Level::Broker.find(name).filter(|row| row.is_dynamic) {
+        None => Err(Problem::new(name, "cannot change while the broker runs")),
+        Some(row) if row.is_per_broker && *resource == ConfigResource::Cluster => {
+            Err(Problem::new(name, "can change only for one broker at a time"))
+        }
+        Some(_) => Ok(()),
+    }
 }
 
 /// Checks one value, and tells whether it has any effect.

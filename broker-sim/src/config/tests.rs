@@ -51,8 +51,11 @@ fn the_table_agrees_with_itself() {
             assert_eq!(inherited.as_deref(), row.default, "{}", row.name);
         }
     }
-    assert!(Level::Broker.definitions().iter().all(|row| table::support_of_other(row.name).is_none()
-        || ["controller.", "remote.", "sasl.", "ssl."].iter().any(|family| row.name.starts_with(family))));
+    for row in Level::Broker.definitions() {
+        let is_in_a_family = table::support_of_other(&format!("{}.sibling", row.name)).is_some();
+        let is_named_again = table::support_of_other(row.name).is_some() && !is_in_a_family;
+        assert!(!is_named_again, "{}", row.name);
+    }
 }
 
 #[test]
@@ -262,10 +265,11 @@ fn changes_at_run_time_fail_with_kafkas_codes() {
 }
 
 #[test]
+#[ignore = "reads the manual, which a package does not hold"]
 fn the_manual_names_each_setting_that_is_honoured() {
     let page =
         |name| std::fs::read_to_string(format!("{}/../docs/{name}.md", env!("CARGO_MANIFEST_DIR"))).unwrap();
-    let manual = page("broker-sim") + &page("broker-sim-security");
+    let manual = page("broker-sim-settings") + &page("broker-sim-security");
     for level in [Level::Broker, Level::Topic, Level::Group] {
         for row in level.definitions().iter().filter(|row| row.support == definition::Support::Honoured) {
             let name = row.name.replace("consumer.min.", "consumer.").replace("consumer.max.", "consumer.");

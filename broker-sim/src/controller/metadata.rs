@@ -11,6 +11,7 @@ use uuid::Uuid;
 
 use crate::acl::{Acl, Acls};
 use crate::config::{ConfigResource, Endpoint, Overrides, Settings};
+use crate::replica::PartitionState;
 use crate::security::{Credential, ScramMechanism};
 
 /// The topic that holds groups and their offsets.
@@ -36,52 +37,6 @@ pub(crate) struct Registration {
 impl Registration {
     pub fn endpoint(&self, listener: &str) -> Option<&Endpoint> {
         self.endpoints.get(listener)
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct PartitionState {
-    /// The first is the preferred leader.
-    pub replicas: Vec<i32>,
-    /// Never empty: the last member stays, dead or alive, because only it has every committed record.
-    pub isr: Vec<i32>,
-    /// Replicas that left an ISR which is now below `min.insync.replicas`. Nothing is committed meanwhile, so
-    /// they too have every committed record, and may lead if no member can. Kafka calls them the ELR.
-    pub eligible: Vec<i32>,
-    pub leader: Option<i32>,
-    pub leader_epoch: i32,
-    /// Goes up with every change.
-    pub partition_epoch: i32,
-    /// The replicas that a reassignment in progress brings in.
-    pub adding: Vec<i32>,
-    /// The replicas that it will drop once those are in sync.
-    pub removing: Vec<i32>,
-}
-
-impl PartitionState {
-    /// The ISR as Kafka shows it, which is without the dead last member of a partition that has no leader.
-    pub fn listed_isr(&self) -> &[i32] {
-        if self.leader.is_some() { &self.isr } else { &[] }
-    }
-
-    /// That member, which Kafka shows as the last known leader.
-    pub fn last_known_leader(&self) -> &[i32] {
-        if self.leader.is_some() { &[] } else { &self.isr }
-    }
-
-    /// The eligible replicas as Kafka shows them, which is with that member.
-    pub fn listed_eligible(&self) -> Vec<i32> {
-        [&self.eligible, self.last_known_leader()].concat()
-    }
-
-    pub(super) fn set_isr(&mut self, isr: Vec<i32>) {
-        self.eligible.append(&mut self.isr);
-        self.eligible.retain(|replica| !isr.contains(replica));
-        self.isr = isr;
-    }
-
-    pub fn is_reassigning(&self) -> bool {
-        !self.adding.is_empty() || !self.removing.is_empty()
     }
 }
 

@@ -22,14 +22,14 @@ use kafka_protocol::ResponseError;
 
 pub(crate) use elections::Election;
 pub(crate) use metadata::{
-    Change, Metadata, OFFSETS_TOPIC, PartitionId, PartitionState, Registration, TRANSACTIONS_TOPIC, Topic,
-    is_internal,
+    Change, Metadata, OFFSETS_TOPIC, PartitionId, Registration, TRANSACTIONS_TOPIC, Topic, is_internal,
 };
 pub(crate) use store::Store;
 pub(crate) use topics::{Layout, NewTopic, check_topic_name};
 
 use crate::config::{ConfigResource, Settings};
 use crate::error::Refusal;
+pub(crate) use crate::replica::PartitionState;
 
 pub(crate) struct Controller {
     metadata: Arc<Metadata>,

@@ -7,11 +7,12 @@ use kafka_protocol::messages::consumer_group_describe_response as consumer_descr
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use kafka_protocol::messages::list_groups_response::ListedGroup;
 
-use super::context::{Client, text};
-use super::offsets::Committed;
+use super::committed::Committed;
+use super::context::Client;
 use super::{Group, GroupCoordinator, Step, embedded};
 use crate::error::Refusal;
 use crate::shard::Catalog;
+use crate::strings::text;
 
 /// Where a group stands, by Kafka's names.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]

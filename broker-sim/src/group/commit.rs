@@ -10,11 +10,13 @@ use kafka_protocol::messages::offset_fetch_response::{
 };
 
 use super::classic::ClassicGroup;
-use super::context::{Context, text};
-use super::offsets::{Committed, Offsets};
+use super::committed::Committed;
+use super::context::Context;
+use super::offsets::Offsets;
 use super::{Group, GroupCoordinator, Identity, MarkerGuard, Step};
 use crate::batch::Marker;
 use crate::shard::{Catalog, Producer};
+use crate::strings::text;
 
 type Verdict = Result<(), ResponseError>;
 

@@ -13,6 +13,7 @@ pub(crate) struct GroupConfig {
     pub initial_rebalance_delay_ms: i64,
     pub consumer_timing: ConsumerTiming,
     pub consumer_max_size: usize,
+    pub regex_refresh_interval_ms: i64,
     /// The first is the default.
     pub assignors: Vec<Assignor>,
     /// Whether a classic group with members may become a consumer group.
@@ -57,6 +58,7 @@ impl GroupConfig {
             initial_rebalance_delay_ms: settings.long("group.initial.rebalance.delay.ms"),
             consumer_timing: ConsumerTiming::new(settings, &Overrides::new()),
             consumer_max_size: settings.long("group.consumer.max.size") as usize,
+            regex_refresh_interval_ms: settings.long("group.consumer.regex.refresh.interval.ms"),
             assignors: assignors.filter_map(Assignor::from_name).collect(),
             allow_upgrade: matches!(&*policy, "bidirectional" | "upgrade"),
             allow_downgrade: matches!(&*policy, "bidirectional" | "downgrade"),

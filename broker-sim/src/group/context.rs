@@ -2,7 +2,6 @@
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{JoinGroupResponse, SyncGroupResponse};
-use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
 use super::GroupConfig;
@@ -10,6 +9,7 @@ use super::config::ConsumerTiming;
 use super::record::{Key, Value};
 use crate::config::ConfigResource;
 use crate::shard::{Catalog, Effects, Ticket};
+use crate::strings::text;
 
 /// Who sent a request.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -82,9 +82,4 @@ impl Context<'_> {
     pub fn random_id(&mut self) -> Uuid {
         uuid::Builder::from_random_bytes(self.rng.u128(..).to_be_bytes()).into_uuid()
     }
-}
-
-/// Copies a string into a reply.
-pub(crate) fn text<T: From<StrBytes>>(value: &str) -> T {
-    StrBytes::from_string(value.to_owned()).into()
 }

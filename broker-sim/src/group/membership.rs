@@ -115,7 +115,7 @@ impl GroupCoordinator {
         })
     }
 
-    /// A regex that is matched during this heartbeat passes over the topics that are `hidden` from the client.
+    /// A regex that this heartbeat causes to be matched passes over the topics that are `hidden` from the client.
     pub fn consumer_heartbeat(
         &mut self,
         step: &mut Step<'_>,

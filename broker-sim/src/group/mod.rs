@@ -6,6 +6,7 @@
 mod admin;
 mod classic;
 mod commit;
+mod committed;
 mod config;
 mod consumer;
 mod context;
@@ -29,12 +30,14 @@ pub(crate) use membership::Join;
 pub(crate) use pending::MarkerGuard;
 
 use crate::batch::Marker;
+use crate::config::Settings;
 use crate::shard::schema::Malformed;
 use crate::shard::{self, Machine, NEVER, StateRecord};
 use classic::ClassicGroup;
+use committed::Committed;
 use consumer::ConsumerGroup;
 use context::Context;
-use offsets::{Committed, Offsets};
+use offsets::Offsets;
 use record::Key;
 
 type Step<'a> = shard::Step<'a, Reply>;
@@ -90,6 +93,12 @@ impl GroupCoordinator {
             alarms: BTreeMap::new(),
             alarms_by_time: BTreeSet::new(),
             next_expiry_check: NEVER,
+        }
+    }
+
+    pub fn reconfigure(&mut self, settings: &Settings) {
+        if self.config.settings != *settings {
+            self.config = GroupConfig::new(settings);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::offsets::Committed;
+use super::committed::Committed;
 
 /// A group, a topic and a partition.
 pub(super) type Slot = (String, String, i32);

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use kafka_protocol::ResponseError;
 
-use super::{EpochEnd, FetchAnswer, FollowerFetch, LogView, Replica};
-use crate::controller::PartitionState;
+use super::{EpochEnd, FetchAnswer, FollowerFetch, LogView, PartitionState, Replica};
 
 /// A leader asks the controller for a new ISR.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -198,6 +197,17 @@ impl Replica {
     /// Where a follower's log started when it last fetched.
     pub fn start_offset_of(&self, follower: i32) -> Option<i64> {
         Some(self.leadership.as_ref()?.followers.get(&follower)?.last_fetch?.fetch.start_offset)
+    }
+
+    /// Of the in-sync followers that are `near` a consumer and have its `offset`, the one that is furthest on.
+    pub fn follower_to_read(&self, offset: i64, near: impl Fn(i32) -> bool) -> Option<i32> {
+        let (leadership, state) = (self.leadership.as_ref()?, self.state.as_ref()?);
+        let able = leadership.followers.iter().filter_map(|(&id, follower)| {
+            let has = follower.last_fetch?.fetch;
+            let is_able = state.isr.contains(&id) && (has.start_offset..=has.offset).contains(&offset);
+            (is_able && near(id)).then_some((has.offset, follower.caught_up_ms, id))
+        });
+        able.max().map(|(_, _, id)| id)
     }
 
     /// The lowest start offset among the leader and the followers that are alive.

@@ -6,6 +6,7 @@
 
 mod follower;
 mod leader;
+mod state;
 #[cfg(test)]
 mod tests;
 
@@ -16,8 +17,7 @@ use kafka_protocol::ResponseError;
 pub(crate) use follower::FollowerStep;
 pub(crate) use leader::IsrProposal;
 use leader::Leadership;
-
-use crate::controller::PartitionState;
+pub(crate) use state::PartitionState;
 
 /// What a replica needs to know about its log.
 pub(crate) trait LogView {

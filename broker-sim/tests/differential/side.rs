@@ -28,6 +28,11 @@ impl Side {
         let cluster = Cluster::builder()
             .brokers(3)
             .config("group.consumer.assignment.interval.ms", "0")
+            .config("log.cleaner.dedupe.buffer.size", "8388608")
+            .config("replica.selector.class", "org.apache.kafka.common.replica.RackAwareReplicaSelector")
+            .broker_config(0, "broker.rack", "rack-0")
+            .broker_config(1, "broker.rack", "rack-1")
+            .broker_config(2, "broker.rack", "rack-2")
             .config("listeners", "PLAINTEXT://:0,SASL_PLAINTEXT://:0")
             .config("sasl.enabled.mechanisms", "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER")
             .config(

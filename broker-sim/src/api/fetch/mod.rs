@@ -3,7 +3,7 @@
 //! A `read_committed` fetch stops at the last stable offset. It gets aborted batches too, and a list by which
 //! the client drops them.
 //!
-//! From version 11 a consumer may also read a follower, as in Kafka, but none is ever sent to one.
+//! From version 11 a consumer may also read a follower, and the leader may send it to one in its rack.
 
 mod encode;
 mod session;
@@ -89,7 +89,7 @@ struct Fetch<'a> {
     max_bytes: usize,
     /// What has been read so far.
     bytes: usize,
-    /// Whether there is an error to report, or more to read than this reply will take.
+    /// Whether there is an error or a follower to name, or more to read than this reply will take.
     is_urgent: bool,
 }
 
@@ -115,6 +115,10 @@ impl Part {
             next_offset: wanted.offset,
             wanted,
         }
+    }
+
+    fn is_redirected(&self) -> bool {
+        self.data.preferred_read_replica.0 >= 0
     }
 
     fn fail(&mut self, error: ResponseError, version: i16) {
@@ -167,7 +171,8 @@ impl Fetch<'_> {
         part.data.aborted_transactions = None;
         let partition = self.call.broker.partition_of(topic, index)?;
         partition.look_and_watch(watcher, |replica, log| self.read(part, replica, log))?;
-        part.data.aborted_transactions = (self.request.isolation_level == READ_COMMITTED).then(|| {
+        let lists_aborted = self.request.isolation_level == READ_COMMITTED && !part.is_redirected();
+        part.data.aborted_transactions = lists_aborted.then(|| {
             let describe = |it: &Aborted| {
                 AbortedTransaction::default()
                     .with_producer_id(it.producer_id.into())
@@ -201,6 +206,14 @@ impl Fetch<'_> {
         let data = &mut part.data;
         (data.high_watermark, data.last_stable_offset, data.log_start_offset) =
             (high_watermark, stable_offset, log.start_offset());
+        let (Call { broker, listener, .. }, rack) = (self.call, &self.request.rack_id);
+        if part.batches.is_empty()
+            && let Some(follower) = broker.read_replica(replica, wanted.offset, rack, listener)
+        {
+            data.preferred_read_replica = follower.into();
+            self.is_urgent = true;
+            return Ok(());
+        }
         if let Some(last_epoch) = wanted.last_fetched_epoch.filter(|_| part.batches.is_empty()) {
             if wanted.offset < log.start_offset() || replica.end_of_epoch(last_epoch, log).is_none() {
                 return Err(ResponseError::OffsetOutOfRange);

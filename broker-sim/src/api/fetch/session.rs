@@ -80,12 +80,14 @@ pub(super) fn suspend(
     }
     // Those that got records go to the back, so that a limit on bytes starves none.
     let mut served = Vec::new();
-    parts.retain_mut(|Part { wanted, data, bytes, .. }| {
+    parts.retain_mut(|part| {
+        let is_redirected = part.is_redirected();
+        let Part { wanted, data, bytes, .. } = part;
         let told = (data.error_code == 0).then_some((data.high_watermark, data.log_start_offset));
         let has_changed = std::mem::replace(&mut wanted.told, told) != told || told.is_none();
         let goes_back = *bytes > 0 && !is_full(request);
         if goes_back { &mut served } else { &mut session.partitions }.push(wanted.clone());
-        has_changed || *bytes > 0 || data.diverging_epoch != EpochEndOffset::default()
+        has_changed || is_redirected || *bytes > 0 || data.diverging_epoch != EpochEndOffset::default()
     });
     session.partitions.extend(served);
     session.epoch = session.epoch.checked_add(1).unwrap_or(1);

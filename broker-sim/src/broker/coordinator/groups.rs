@@ -13,4 +13,8 @@ impl Hosted for GroupCoordinator {
         // Not from fastrand's own generator, which the host program may have seeded.
         GroupCoordinator::new(GroupConfig::new(settings), uuid::Uuid::new_v4().as_u64_pair().1)
     }
+
+    fn configure(&mut self, settings: &Settings) {
+        self.reconfigure(settings);
+    }
 }

@@ -29,6 +29,9 @@ pub(crate) trait Hosted: Machine<Reply: Send> + Sized + Send + 'static {
 
     fn empty(settings: &Settings) -> Self;
 
+    /// The broker's settings may have changed.
+    fn configure(&mut self, _settings: &Settings) {}
+
     /// Starts the work on other partitions that the last event has made due.
     fn start_errands(&mut self, _errands: &Errands<Self>) {}
 }

@@ -103,11 +103,12 @@ impl Tenure {
     async fn run_until_diverged<M: Hosted>(
         &mut self,
         broker: &Arc<Broker>,
-        (machine, end_offset): (M, i64),
+        (mut machine, end_offset): (M, i64),
         jobs: &mut mpsc::UnboundedReceiver<Job<M>>,
     ) -> Result<(), ResponseError> {
         let mut changes = broker.metadata_changes();
         let mut metadata = broker.metadata();
+        machine.configure(&broker.settings());
         let write_timeout_ms = broker.settings().long(M::WRITE_TIMEOUT_SETTING);
         let mut shard = {
             let mut env = Env { now: broker.clock.now_ms(), catalog: &*metadata, journal: self };
@@ -135,8 +136,11 @@ impl Tenure {
             // Whatever woke the task, a request must see the topics and the time that its sender saw.
             let before = std::mem::replace(&mut metadata, broker.metadata());
             let mut env = Env { now: broker.clock.now_ms(), catalog: &*metadata, journal: self };
-            if !Arc::ptr_eq(&before, &metadata) && catalog::topics_differ(&before, &metadata) {
-                shard.topics_changed(&mut env);
+            if !Arc::ptr_eq(&before, &metadata) {
+                shard.machine().configure(&broker.settings());
+                if catalog::topics_differ(&before, &metadata) {
+                    shard.topics_changed(&mut env);
+                }
             }
             shard.on_timer(&mut env);
             waiting.extend(job.map(|job| job(&mut shard, &mut env)));

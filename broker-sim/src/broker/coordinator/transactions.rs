@@ -69,10 +69,7 @@ impl Broker {
         let verified = coordinator
             .transactions
             .read(&coordinator, id, move |it, _| it.verify(&owned, producer, &topic, index));
-        match verified.await? {
-            Err(ResponseError::ProducerFenced) => Err(ResponseError::InvalidProducerEpoch),
-            verdict => verdict,
-        }
+        verified.await?.map_err(for_a_writer)
     }
 
     /// Has the id's coordinator, wherever it is, add the partition to the producer's transaction.
@@ -87,10 +84,7 @@ impl Broker {
         let wanted = txn::Partitions::from([(topic.to_owned(), [index].into())]);
         let added =
             coordinator.transact(id, move |it, step, id| it.add_partitions(step, id, producer, &wanted));
-        match added.await {
-            Err(ResponseError::ProducerFenced) => Err(ResponseError::InvalidProducerEpoch),
-            verdict => verdict,
-        }
+        added.await.map_err(for_a_writer)
     }
 
     fn reach_coordinator(self: &Arc<Self>, id: &str) -> Result<Arc<Broker>, ResponseError> {
@@ -149,4 +143,9 @@ impl Broker {
         let leader = self.metadata().partition(topic, index)?.leader?;
         self.hub.broker(leader).filter(|_| leader == self.id || self.faults().is_linked(self.id, leader))
     }
+}
+
+/// The APIs that write records have another name for a fenced producer than the coordinator's own.
+fn for_a_writer(error: ResponseError) -> ResponseError {
+    if error == ResponseError::ProducerFenced { ResponseError::InvalidProducerEpoch } else { error }
 }

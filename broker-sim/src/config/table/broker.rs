@@ -1,4 +1,4 @@
-//! The settings of a broker that broker-sim acts on or reports. The rest of Kafka's are in `others`.
+//! The settings of a broker that broker-sim acts on or reports. The rest are in `inert` and `others`.
 
 use super::*;
 use crate::config::STANDARD_AUTHORIZER;
@@ -8,6 +8,7 @@ const HOUR_MS: i64 = 60 * MINUTE_MS;
 const PROTOCOL_MAP: &str = "SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT";
 /// The second is the same rules in the days of ZooKeeper.
 const AUTHORIZERS: &[&str] = &[STANDARD_AUTHORIZER, "kafka.security.authorizer.AclAuthorizer", ""];
+const RACK_AWARE_SELECTOR: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
 const MIGRATION_POLICIES: &[&str] = &["bidirectional", "upgrade", "downgrade", "disabled"];
 
 #[rustfmt::skip]
@@ -44,6 +45,7 @@ pub(super) const SETTINGS: &[Definition] = &[
     long("replica.lag.time.max.ms", "30000").min(1),
     int("replica.fetch.max.bytes", "1048576").min(0),
     int("replica.fetch.response.max.bytes", "10485760").min(0),
+    unset("replica.selector.class", Kind::String).one_of(&[RACK_AWARE_SELECTOR]),
     int("broker.session.timeout.ms", "9000").min(1),
     flag("unclean.leader.election.enable", false).dynamic(),
     flag("auto.leader.rebalance.enable", true),
@@ -107,7 +109,7 @@ pub(super) const SETTINGS: &[Definition] = &[
     // Groups that use the consumer protocol
     list("group.coordinator.rebalance.protocols", "classic,consumer").one_of(&["classic", "consumer", "share", "streams"]),
     list("group.consumer.assignors", "uniform,range").one_of(&["uniform", "range"]),
-    int("group.consumer.assignment.interval.ms", "1000").min(0),
+    int("group.consumer.assignment.interval.ms", "1000").min(0).dynamic(),
     int("group.consumer.min.assignment.interval.ms", "0").min(0),
     int("group.consumer.max.assignment.interval.ms", "15000").min(0),
     int("group.consumer.heartbeat.interval.ms", "5000").min(1),
@@ -117,6 +119,7 @@ pub(super) const SETTINGS: &[Definition] = &[
     int("group.consumer.min.session.timeout.ms", "45000").min(1),
     int("group.consumer.max.session.timeout.ms", "60000").min(1),
     int("group.consumer.max.size", INT_MAX).min(1),
+    int("group.consumer.regex.refresh.interval.ms", "600000").min(10_000).hidden(),
     text("group.consumer.migration.policy", "bidirectional").one_of_any_case(MIGRATION_POLICIES),
 
     // Offsets
@@ -169,12 +172,4 @@ pub(super) const SETTINGS: &[Definition] = &[
     text("authorizer.class.name", "").one_of(AUTHORIZERS),
     text("super.users", "").hidden(),
     flag("allow.everyone.if.no.acl.found", false).hidden(),
-
-    // The JVM's tuning that operators change at run time
-    int("background.threads", "10").min(1).dynamic().passed_over(),
-    int("log.cleaner.threads", "1").min(0).dynamic().passed_over(),
-    int("num.io.threads", "8").min(1).dynamic().passed_over(),
-    int("num.network.threads", "3").min(1).dynamic().passed_over(),
-    int("num.recovery.threads.per.data.dir", "2").min(1).dynamic().passed_over(),
-    int("num.replica.fetchers", "1").min(1).dynamic().passed_over(),
 ];

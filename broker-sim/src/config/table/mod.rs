@@ -2,6 +2,7 @@
 
 mod broker;
 mod group;
+mod inert;
 mod others;
 mod topic;
 
@@ -31,8 +32,12 @@ pub(crate) enum Level {
 
 impl Level {
     pub fn definitions(self) -> &'static [Definition] {
+        static OF_A_BROKER: LazyLock<Vec<Definition>> = LazyLock::new(|| {
+            let inert = inert::SETTINGS.iter().map(|row| row.dynamic().passed_over());
+            broker::SETTINGS.iter().copied().chain(inert).collect()
+        });
         match self {
-            Level::Broker => broker::SETTINGS,
+            Level::Broker => &OF_A_BROKER,
             Level::Topic => topic::SETTINGS,
             Level::Group => group::SETTINGS,
         }

@@ -9,7 +9,6 @@ const REFUSED: &[(&str, &str)] = &[
     ("alter.config.policy.class.name", "which cannot run Java classes"),
     ("create.topic.policy.class.name", "which cannot run Java classes"),
     ("client.quota.callback.class", "which cannot run Java classes"),
-    ("replica.selector.class", "where consumers always read from the leader"),
     ("max.connections.per.ip.overrides", "which has one limit for every address"),
     ("cordoned.log.dirs", "which uses every log folder"),
     ("max.connection.creation.rate", "which has no quotas"),
@@ -44,23 +43,18 @@ const PASSED_OVER_FAMILIES: &[&str] = &[
 const PASSED_OVER: &str = "
     add.partitions.to.txn.retry.backoff.max.ms add.partitions.to.txn.retry.backoff.ms
     alter.log.dirs.replication.quota.window.num alter.log.dirs.replication.quota.window.size.seconds
-    auto.include.jmx.reporter broker.heartbeat.interval.ms broker.id.generation.enable config.providers
+    auto.include.jmx.reporter broker.heartbeat.interval.ms broker.id.generation.enable
     control.plane.listener.name controlled.shutdown.max.retries controlled.shutdown.retry.backoff.ms
     delete.records.purgatory.purge.interval.requests early.start.listeners
-    fetch.purgatory.purge.interval.requests follower.fetch.last.tiered.offset.enable
-    group.consumer.assignor.offload.enable group.consumer.regex.refresh.interval.ms
-    group.coordinator.append.linger.ms group.coordinator.background.threads
-    group.coordinator.cached.buffer.max.bytes group.coordinator.threads
-    initial.broker.registration.timeout.ms inter.broker.protocol.version
-    leader.imbalance.per.broker.percentage log.cleaner.dedupe.buffer.size log.cleaner.io.buffer.load.factor
-    log.cleaner.io.buffer.size log.cleaner.io.max.bytes.per.second log.dir.failure.timeout.ms
+    fetch.purgatory.purge.interval.requests group.coordinator.append.linger.ms
+    group.coordinator.background.threads group.coordinator.threads initial.broker.registration.timeout.ms
+    inter.broker.protocol.version leader.imbalance.per.broker.percentage log.dir.failure.timeout.ms
     log.flush.offset.checkpoint.interval.ms log.flush.start.offset.checkpoint.interval.ms
     log.initial.task.delay.ms log.message.downconversion.enable log.message.format.version
-    max.incremental.fetch.session.cache.slots metric.reporters num.replica.alter.log.dirs.threads
-    offsets.commit.required.acks offsets.load.buffer.size offsets.topic.compression.codec
-    producer.id.expiration.check.interval.ms producer.purgatory.purge.interval.requests
-    queued.max.request.bytes queued.max.requests quota.window.num quota.window.size.seconds
-    replica.fetch.backoff.ms replica.fetch.min.bytes replica.fetch.wait.max.ms
+    max.incremental.fetch.session.cache.slots num.replica.alter.log.dirs.threads offsets.commit.required.acks
+    offsets.load.buffer.size offsets.topic.compression.codec producer.id.expiration.check.interval.ms
+    producer.purgatory.purge.interval.requests queued.max.request.bytes queued.max.requests quota.window.num
+    quota.window.size.seconds replica.fetch.backoff.ms replica.fetch.min.bytes replica.fetch.wait.max.ms
     replica.high.watermark.checkpoint.interval.ms replica.socket.receive.buffer.bytes
     replica.socket.timeout.ms replication.quota.window.num replication.quota.window.size.seconds
     request.timeout.ms reserved.broker.max.id security.inter.broker.protocol security.providers

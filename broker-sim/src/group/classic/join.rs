@@ -9,9 +9,10 @@ use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 
 use super::{ClassicGroup, Member, Phase, Session};
-use crate::group::context::{Context, text};
+use crate::group::context::Context;
 use crate::group::{Join, embedded};
 use crate::shard::Ticket;
+use crate::strings::text;
 
 /// How long a member that has never completed a join stays parked.
 const NEW_MEMBER_TIMEOUT_MS: i64 = 5 * 60 * 1000;

@@ -8,8 +8,9 @@ use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 
 use super::{ClassicGroup, Phase};
 use crate::group::Identity;
-use crate::group::context::{Context, text};
+use crate::group::context::Context;
 use crate::shard::Ticket;
+use crate::strings::text;
 
 impl ClassicGroup {
     /// On success the ticket is answered, now or once the leader has synced.

@@ -8,9 +8,10 @@ use kafka_protocol::messages::{JoinGroupResponse, SyncGroupRequest, SyncGroupRes
 
 use super::member::{ClassicTerms, Member, Stage};
 use super::{ConsumerGroup, migration};
-use crate::group::context::{Context, text};
+use crate::group::context::Context;
 use crate::group::{Identity, Join, embedded};
 use crate::shard::{NEVER, Ticket};
+use crate::strings::text;
 
 impl ConsumerGroup {
     /// On success the ticket is answered. Returns whether the member took the place of a static one.

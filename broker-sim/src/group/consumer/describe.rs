@@ -3,9 +3,9 @@
 use kafka_protocol::messages::consumer_group_describe_response as wire;
 
 use super::{ConsumerGroup, Partitions, by_topic};
-use crate::group::context::text;
 use crate::group::{GroupConfig, MemberSummary};
 use crate::shard::Catalog;
+use crate::strings::text;
 
 impl ConsumerGroup {
     pub fn describe(&self, config: &GroupConfig, catalog: &dyn Catalog) -> wire::DescribedGroup {

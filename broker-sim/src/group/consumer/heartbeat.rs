@@ -10,8 +10,9 @@ use super::member::{Member, Progress, Subscription};
 use super::{Assignor, ConsumerGroup, Partitions, by_topic};
 use crate::error::Refusal;
 use crate::group::Identity;
-use crate::group::context::{Client, Context, text};
+use crate::group::context::{Client, Context};
 use crate::shard::whole_match;
+use crate::strings::text;
 
 /// The member epoch of a first heartbeat.
 pub(in crate::group) const JOINING: i32 = 0;
@@ -74,7 +75,7 @@ impl ConsumerGroup {
             known.into_iter().flat_map(|known| known.progress.assigned.keys().copied()).collect();
         let subscription =
             amend(known.map(|known| known.subscription.clone()).unwrap_or_default(), request, client);
-        self.match_regexes(cx, &subscription.regex, hidden);
+        let regex = subscription.regex.clone();
         let member = self.advance(cx, &member_id, subscription, owned.as_ref());
         let progress = &member.progress;
 
@@ -88,8 +89,10 @@ impl ConsumerGroup {
                 .map(|(id, indexes)| TopicPartitions::default().with_topic_id(id).with_partitions(indexes));
             Assignment::default().with_topic_partitions(topics.collect())
         });
+        let epoch = progress.epoch;
+        self.match_regexes(cx, &regex, hidden);
         Ok(response
-            .with_member_epoch(progress.epoch)
+            .with_member_epoch(epoch)
             .with_heartbeat_interval_ms(cx.consumer_timing().heartbeat_interval_ms)
             .with_assignment(assignment))
     }

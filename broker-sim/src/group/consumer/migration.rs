@@ -12,9 +12,10 @@ use super::{ConsumerGroup, Partitions, by_topic};
 use crate::error::Refusal;
 use crate::group::GroupState;
 use crate::group::classic::{self, ClassicGroup};
-use crate::group::context::{Client, Context, text};
+use crate::group::context::{Client, Context};
 use crate::group::embedded::{self, Protocol};
 use crate::shard::Catalog;
+use crate::strings::text;
 
 /// The consumer group that `old` would be. Nothing is written.
 pub(in crate::group) fn upgrade(cx: &mut Context<'_>, old: &ClassicGroup) -> Result<ConsumerGroup, Refusal> {

@@ -8,6 +8,7 @@ mod heartbeat;
 mod member;
 mod migration;
 mod record;
+mod regexes;
 mod target;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -37,10 +38,8 @@ pub(super) struct ConsumerGroup {
     topics_hash: i64,
     /// Whether the hash has been checked since the cluster's topics last changed.
     topics_checked: bool,
-    /// The same for the regexes.
-    regexes_checked: bool,
-    /// A regex matches other topics than it did at this epoch.
-    matches_changed: bool,
+    /// When the regexes are to be matched again, since ACLs may have changed. 0 once topics have.
+    regexes_due_at: i64,
     /// The group epoch for which the members' targets were computed.
     target_epoch: i32,
     /// When that was, or 0 to allow the next computation at once.
@@ -77,7 +76,7 @@ impl ConsumerGroup {
     }
 
     pub fn topics_changed(&mut self) {
-        (self.topics_checked, self.regexes_checked) = (false, false);
+        (self.topics_checked, self.regexes_due_at) = (false, 0);
     }
 
     pub fn loaded(&mut self, cx: &mut Context<'_>) {

@@ -8,8 +8,6 @@ use super::member::{Member, Subscription};
 use super::{Assignor, ConsumerGroup, record};
 use crate::group::GroupConfig;
 use crate::group::context::Context;
-use crate::group::record::Key;
-use crate::shard::whole_match;
 
 impl ConsumerGroup {
     /// The assignor that most members ask for.
@@ -32,24 +30,26 @@ impl ConsumerGroup {
 
     /// Adds the member if it is new. Returns whether its topics have changed.
     pub(super) fn subscribe(&mut self, cx: &mut Context<'_>, member_id: &str, next: Subscription) -> bool {
-        let (mut resubscribed, mut new_assignor) = (false, false);
+        let (mut resubscribed, mut needs_epoch) = (false, false);
         if self.members.get(member_id).is_none_or(|member| member.subscription != next) {
             let assignor = self.assignor(cx.config);
             let current = &mut self.members.entry(member_id.to_owned()).or_default().subscription;
             resubscribed = (&current.topics, &current.regex) != (&next.topics, &next.regex);
+            // A regex that is new to the group starts its epoch when it has been matched.
+            let is_matched = next.regex.is_empty() || self.regexes.contains_key(&next.regex);
+            needs_epoch = current.topics != next.topics || resubscribed && is_matched;
             next.store(cx, member_id);
             *current = next;
-            new_assignor = assignor != self.assignor(cx.config);
+            needs_epoch |= assignor != self.assignor(cx.config);
         }
-        if resubscribed || new_assignor || !self.topics_checked {
-            self.check_topics(cx, resubscribed || new_assignor);
+        if needs_epoch || !self.topics_checked {
+            self.check_topics(cx, needs_epoch);
         }
         resubscribed
     }
 
     /// Starts a new epoch if the members or the subscribed topics have changed.
     pub(super) fn check_topics(&mut self, cx: &mut Context<'_>, members_changed: bool) {
-        let matches_changed = std::mem::take(&mut self.matches_changed);
         self.forget_unused_regexes(cx);
         self.topics_checked = true;
         let names: BTreeSet<&str> = self.members.values().flat_map(|member| self.topics_of(member)).collect();
@@ -58,7 +58,7 @@ impl ConsumerGroup {
             shapes.extend(shape.id.as_bytes().iter().chain(&shape.partitions.to_be_bytes()));
         }
         let hash = crc_fast::checksum(crc_fast::CrcAlgorithm::Crc64Nvme, &shapes) as i64;
-        if members_changed || matches_changed || hash != self.topics_hash {
+        if members_changed || hash != self.topics_hash {
             (self.epoch, self.topics_hash) = (self.epoch.saturating_add(1), hash);
             self.store_epoch(cx);
         }
@@ -88,34 +88,5 @@ impl ConsumerGroup {
         }
         (self.target_epoch, self.target_computed_at) = (self.epoch, cx.now);
         self.store_target_epoch(cx);
-    }
-
-    /// Matches the regex of a member that is heartbeating if it is new, and all of them if topics have changed.
-    pub(super) fn match_regexes(&mut self, cx: &mut Context<'_>, own: &str, hidden: &BTreeSet<String>) {
-        let mut due: Vec<String> = self.regexes.keys().filter(|_| !self.regexes_checked).cloned().collect();
-        due.extend((!own.is_empty() && !self.regexes.contains_key(own)).then(|| own.to_owned()));
-        self.regexes_checked = true;
-        for regex in due {
-            let Ok(compiled) = whole_match(&regex) else { continue };
-            let matched =
-                cx.catalog.names().filter(|name| compiled.is_match(name) && !hidden.contains(*name));
-            let topics: BTreeSet<String> = matched.map(str::to_owned).collect();
-            if self.regexes.get(&regex) != Some(&topics) {
-                record::store_regex(cx, &regex, &topics);
-                self.regexes.insert(regex, topics);
-                (self.matches_changed, self.topics_checked) = (true, false);
-            }
-        }
-    }
-
-    fn forget_unused_regexes(&mut self, cx: &mut Context<'_>) {
-        let used: BTreeSet<&String> =
-            self.members.values().map(|member| &member.subscription.regex).collect();
-        self.regexes.retain(|regex, _| {
-            if !used.contains(regex) {
-                cx.erase(Key::Regex { regex: regex.into() });
-            }
-            used.contains(regex)
-        });
     }
 }

@@ -84,11 +84,39 @@ fn a_regex_follows_the_topics_whose_whole_name_it_matches() {
     assert!(a.owned().is_empty());
     rig.set_topic("orders-eu", 2, 2);
     rig.beat(&mut a).unwrap();
+    assert!(a.owned().is_empty(), "the match comes after the reply");
+    rig.beat(&mut a).unwrap();
     assert_eq!(a.owned(), [0, 1]);
     rig.fail_over();
     let epoch = a.0.member_epoch;
     rig.beat(&mut a).unwrap();
     assert_eq!((a.0.member_epoch, a.owned()), (epoch, vec![0, 1]));
+}
+
+#[test]
+fn named_topics_are_assigned_before_those_of_a_new_regex() {
+    let mut rig = Rig::new();
+    rig.set_topic("orders-eu", 2, 2);
+    let both = Consumer::new("a").0.with_subscribed_topic_regex(Some(text("orders-.*")));
+    let mut a = joined(&mut rig, Consumer(both));
+    assert_eq!(a.owned().len(), 4);
+    rig.beat(&mut a).unwrap();
+    assert_eq!(a.owned().len(), 6);
+}
+
+#[test]
+fn a_regex_finds_a_topic_that_is_no_longer_hidden_at_its_next_refresh() {
+    let mut rig = Rig::with(GroupConfig { regex_refresh_interval_ms: 10_000, ..config() });
+    let request = Consumer::new("a").0.with_subscribed_topic_names(None);
+    let request = request.with_subscribed_topic_regex(Some(text(".*")));
+    let hidden = BTreeSet::from([TOPIC.to_owned()]);
+    let reply = rig.call(|m, step| m.consumer_heartbeat(step, &request, &Client::default(), &hidden));
+    let mut a = Consumer(request.with_member_epoch(reply.unwrap().member_epoch));
+    for (wait_ms, owned) in [(9_999, 0), (0, 0), (1, 0), (0, 4)] {
+        rig.wait(wait_ms);
+        rig.beat(&mut a).unwrap();
+        assert_eq!(a.owned().len(), owned);
+    }
 }
 
 #[test]

@@ -23,10 +23,10 @@ use kafka_protocol::protocol::Encodable;
 use uuid::Uuid;
 
 use super::admin::Summary;
-use super::context::text;
 use super::*;
 use crate::config::{ConfigResource, Overrides, Settings};
 use crate::shard::{Catalog, Env, Journal, Outcome, Shard, Ticket, TopicShape, Wait, Write};
+use crate::strings::text;
 
 const GROUP: &str = "lottery";
 const TOPIC: &str = "invoices";

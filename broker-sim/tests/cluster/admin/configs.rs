@@ -5,8 +5,9 @@ use kafka_protocol::ResponseError::{self, *};
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::DescribeConfigsResourceResult;
 use kafka_protocol::messages::{
-    AlterConfigsRequest, DescribeConfigsRequest, IncrementalAlterConfigsRequest, ListConfigResourcesRequest,
-    alter_configs_request as whole, incremental_alter_configs_request as incremental,
+    AlterConfigsRequest, ConsumerGroupHeartbeatRequest, DescribeConfigsRequest,
+    IncrementalAlterConfigsRequest, ListConfigResourcesRequest, alter_configs_request as whole,
+    incremental_alter_configs_request as incremental,
 };
 use wire::{Client, Connection, Record, text};
 
@@ -145,6 +146,41 @@ fn a_refused_change_leaves_every_setting_as_it_was() {
     assert_eq!(alter(broker, BROKER_1, &[(SET, "log.retention.ms", "5")]), Some(InvalidRequest));
     assert_eq!(alter(broker, CLUSTER, &[(SET, "num.partitions", "5")]), Some(InvalidRequest));
     assert_eq!(describe(broker, ORDERS), before);
+}
+
+#[test]
+fn a_setting_with_no_effect_can_change_where_kafka_lets_it() {
+    const RELOGIN: &str = "sasl.kerberos.min.time.before.relogin";
+    let (_cluster, client) = start(2);
+    let broker = &mut client.broker(1);
+    assert_eq!(alter(broker, BROKER_1, &[(SET, RELOGIN, "5")]), None);
+    assert_eq!(alter(broker, BROKER_1, &[(SET, RELOGIN, "soon")]), Some(InvalidRequest));
+    assert_eq!(alter(broker, CLUSTER, &[(SET, RELOGIN, "6")]), Some(InvalidRequest));
+    assert_eq!(value(broker, BROKER_1, RELOGIN), ("5".into(), 2));
+    assert_eq!(alter(broker, CLUSTER, &[(SET, "remote.fetch.max.wait.ms", "6")]), None);
+    assert_eq!(alter(broker, BROKER_1, &[(SET, "queued.max.requests", "6")]), Some(InvalidRequest));
+}
+
+#[test]
+fn a_running_coordinator_obeys_a_new_assignment_interval() {
+    const INTERVAL: &str = "group.consumer.assignment.interval.ms";
+    let builder = Cluster::builder().topic("orders", 1, 1).config(INTERVAL, "600000");
+    let cluster = builder.config("group.consumer.max.assignment.interval.ms", "600000").start().unwrap();
+    let client = Client::new(cluster.bootstrap_servers());
+    client.describe_group("billing");
+    let broker = &mut client.any_broker();
+    let epoch_on_joining = |broker: &mut Connection, member: &str| {
+        let request = ConsumerGroupHeartbeatRequest::default()
+            .with_group_id(text("billing"))
+            .with_member_id(text(member))
+            .with_rebalance_timeout_ms(600_000)
+            .with_subscribed_topic_names(Some(vec![text("orders")]))
+            .with_topic_partitions(Some(vec![]));
+        broker.call(1, &request).unwrap().member_epoch
+    };
+    assert_eq!([epoch_on_joining(broker, "a"), epoch_on_joining(broker, "b")], [2, 2]);
+    assert_eq!(alter(broker, CLUSTER, &[(SET, INTERVAL, "0")]), None);
+    assert_eq!(epoch_on_joining(broker, "c"), 4);
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod fetching;
 mod in_sync;
 mod lifecycle;
 mod placement;
+mod read_replicas;
 mod resources;
 
 use std::fmt::Debug;

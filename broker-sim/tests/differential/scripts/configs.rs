@@ -9,6 +9,7 @@ use wire::text;
 
 use super::produce;
 use crate::run::Run;
+use crate::side::Side;
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
@@ -190,6 +191,29 @@ pub fn incremental_alter_configs(run: &mut Run) {
     run.ask("all brokers", 2, &change((BROKER, ""), &[(SET, HARMLESS, Some("1"))]).with_validate_only(true));
     run.ask("clear a broker", 2, &change(broker, &[(DELETE, HARMLESS, None)]));
     expect(run, "clear a broker", 2, broker, HARMLESS, "15000");
+    what_can_change(run);
+}
+
+/// Tries the default of each setting that broker-sim lets change, for one broker and for all.
+fn what_can_change(run: &mut Run) {
+    const FOR_KERBEROS: &str = "sasl.kerberos.min.time.before.relogin";
+    let broker = (BROKER, "2");
+    run.ask("a setting with no effect", 2, &change(broker, &[(SET, FOR_KERBEROS, Some("59000"))]));
+    expect(run, "a setting with no effect", 2, broker, FOR_KERBEROS, "59000");
+    run.ask("of the wrong type", 2, &change(broker, &[(SET, FOR_KERBEROS, Some("soon"))]));
+    run.call(2, &change(broker, &[(DELETE, FOR_KERBEROS, None)]));
+    expect(run, "cleared", 2, broker, FOR_KERBEROS, "60000");
+
+    let ours = Side::broker_sim().client.broker(0).call(4, &describe(BROKER, "0", None));
+    let ours = ours.expect("DescribeConfigs is served").results.remove(0).configs;
+    for setting in ours.iter().filter(|setting| !setting.read_only) {
+        let (name, Some(value)) = (setting.name.as_str(), setting.value.as_deref()) else { continue };
+        run.ask(name, 0, &describe(BROKER, "0", Some(&[name])));
+        for (whom, id) in [("one broker", "0"), ("all brokers", "")] {
+            let request = change((BROKER, id), &[(SET, name, Some(value))]).with_validate_only(true);
+            run.ask(&format!("{name} for {whom}"), 0, &request);
+        }
+    }
 }
 
 pub fn list_config_resources(run: &mut Run) {

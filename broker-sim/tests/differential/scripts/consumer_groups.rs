@@ -59,18 +59,36 @@ pub fn consumer_group_heartbeat(run: &mut Run) {
     static_member(run, &topic);
     with_classic_groups(run, &topic);
     if run.version >= 1 {
-        let group = run.group("pattern");
-        let by_pattern = |pattern: &str| {
-            join(&group, "a", &topic)
-                .with_subscribed_topic_names(None)
-                .with_subscribed_topic_regex(Some(text(pattern)))
-        };
-        run.ask("an invalid pattern", group.coordinator, &by_pattern("("));
-        // The coordinator may match a pattern in the background, so the epochs on the way are a matter of timing.
-        let request = by_pattern(&topic.name.replacen("plain", "pl.*", 1));
-        let reply = run.call_until(group.coordinator, &request, |reply| !assigned(reply).is_empty());
-        run.note("a pattern", &reply.assignment);
+        patterns(run, &topic);
     }
+}
+
+/// A pattern is matched after the heartbeat that brings it, which starts an epoch of its own.
+fn patterns(run: &mut Run, topic: &Topic) {
+    let named = run.topic("named", &[&[0]], &[]);
+    let pattern = || Some(text(&topic.name.replacen("plain", "pl.*", 1)));
+    let await_match = |run: &mut Run, group: &Group, epoch: i32| {
+        run.call_until(group.coordinator, &describe(group), |reply| reply.groups[0].group_epoch > epoch);
+    };
+
+    let group = run.group("pattern");
+    let at = group.coordinator;
+    let by_pattern = |member, pattern| {
+        join(&group, member, topic).with_subscribed_topic_names(None).with_subscribed_topic_regex(pattern)
+    };
+    run.ask("an invalid pattern", at, &by_pattern("a", Some(text("("))));
+    let epoch = run.ask("a new pattern", at, &by_pattern("a", pattern())).member_epoch;
+    await_match(run, &group, epoch);
+    run.ask("once it is matched", at, &beat(&group, "a", epoch));
+    run.ask("a pattern that the group has matched", at, &by_pattern("b", pattern()));
+
+    let group = run.group("both");
+    let at = group.coordinator;
+    let request = join(&group, "a", &named).with_subscribed_topic_regex(pattern());
+    let epoch = run.ask("a name and a new pattern", at, &request).member_epoch;
+    await_match(run, &group, epoch);
+    let epoch = run.ask("the pattern's topics follow", at, &beat(&group, "a", epoch)).member_epoch;
+    run.ask("drops the pattern", at, &beat(&group, "a", epoch).with_subscribed_topic_regex(Some(text(""))));
 }
 
 fn refusals(run: &mut Run, topic: &Topic) {

@@ -170,3 +170,34 @@ pub fn fetch_sessions(run: &mut Run) {
     ask(run, "close", 0, &next(both, -1));
     ask(run, "after closing", 0, &next(FetchRequest::default(), 5));
 }
+
+pub fn fetch_from_a_rack(run: &mut Run) {
+    let topic = run.topic("plain", &[&[0, 1], &[0, 2]], &[]);
+    run.client().write_batch(&topic.name, 0, &batch(&[0, 1]));
+    run.client().write_batch(&topic.name, 1, &batch(&[2]));
+    let from = |rack: &str, offsets: &[(i32, i64)]| request(&topic, offsets).with_rack_id(text(rack));
+
+    ask(run, "a follower's rack", 0, &from("rack-1", &[(0, 0)]));
+    ask(run, "the leader's rack", 0, &from("rack-0", &[(0, 0)]));
+    ask(run, "a rack with no replica", 0, &from("rack-2", &[(0, 0)]));
+    ask(run, "one partition of two", 0, &from("rack-2", &[(0, 0), (1, 0)]));
+    ask(run, "read committed", 0, &from("rack-1", &[(0, 0)]).with_isolation_level(1));
+    ask(run, "past the end", 0, &from("rack-1", &[(0, 3)]));
+    if run.version < 11 {
+        return;
+    }
+    let at_the_end = from("rack-1", &[(0, 2)]);
+    ask(run, "a long poll", 0, &at_the_end.clone().with_min_bytes(1).with_max_wait_ms(i32::MAX));
+    ask(run, "a later epoch", 0, &changed(at_the_end.clone(), |p| p.current_leader_epoch = 9));
+    if run.version >= 12 {
+        ask(run, "a log from the future", 0, &changed(at_the_end.clone(), |p| p.last_fetched_epoch = 9));
+    }
+    let session = ask(run, "a new session", 0, &at_the_end.with_session_epoch(0)).session_id;
+    let next = FetchRequest::default().with_session_id(session).with_session_epoch(1);
+    ask(run, "nothing new in the session", 0, &next.with_rack_id(text("rack-1")));
+
+    run.call_until(1, &from("rack-0", &[(0, 0)]), |reply| {
+        reply.responses[0].partitions[0].high_watermark == 2
+    });
+    ask(run, "a follower, from the leader's rack", 1, &from("rack-0", &[(0, 0)]));
+}

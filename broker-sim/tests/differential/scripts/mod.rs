@@ -47,6 +47,7 @@ scripts! {
     Fetch fetch::fetch,
     Fetch fetch::fetch_stored_batches,
     Fetch fetch::fetch_sessions,
+    Fetch fetch::fetch_from_a_rack,
     Fetch transactional_log::fetch_transactions,
     ListOffsets log_offsets::list_offsets,
     ListOffsets transactional_log::list_stable_offsets,
