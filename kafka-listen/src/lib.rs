@@ -42,7 +42,6 @@ mod app;
 #[cfg(feature = "testing")]
 mod census;
 #[cfg(feature = "cli")]
-#[doc(hidden)]
 pub mod cli;
 mod client;
 mod codec;

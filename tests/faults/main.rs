@@ -1,5 +1,6 @@
 //! Tests of kafka-listen that need broker-sim's faults or inspection.
 
+mod cli;
 mod groups;
 mod listeners;
 mod sending;

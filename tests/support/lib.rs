@@ -6,6 +6,7 @@ pub mod logs;
 #[cfg(doctest)]
 mod manual;
 pub mod member;
+pub mod shell;
 
 pub use kafka::{Kafka, unique};
 pub use wire::{Process, Record, tools, wait};

@@ -1,25 +1,54 @@
-//! Questions to the cluster about topics and offsets. Each is retried through passing trouble, up to a deadline.
+//! Requests to the cluster about topics and groups. Each is retried through passing trouble, up to a deadline.
+
+#[cfg(feature = "cli")]
+mod cluster;
+#[cfg(feature = "cli")]
+mod groups;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use crate::client::admin::topics::Layout;
+pub(crate) use crate::client::admin::topics::TopicId;
 use crate::client::admin::{AdminClient, Refusal};
-pub(crate) use crate::client::admin::{TopicId, TopicInfo};
 use crate::client::epoch_millis;
 use crate::client::thread::{on_thread, spawn};
 use crate::config::{KafkaConfig, NewTopic, check_topic_name};
 use crate::error::Error;
 use crate::record::{TopicName, TopicPartition};
 
-const READ_TIMEOUT: Duration = Duration::from_secs(5);
-const CREATE_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// How long one broker has to answer, before the question is put afresh.
-const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(3);
+const READ: Patience = Patience { in_all: Duration::from_secs(5), for_one_broker: Duration::from_secs(3) };
+const CREATE: Patience = Patience { in_all: Duration::from_secs(30), ..READ };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+
+/// How long a request may take.
+#[derive(Debug, Clone, Copy)]
+struct Patience {
+    in_all: Duration,
+    /// After this, it is made afresh.
+    for_one_broker: Duration,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct TopicInfo {
+    /// `None` from a broker that is too old to have ids.
+    pub(crate) id: Option<TopicId>,
+    pub(crate) partitions: i32,
+    /// Of its first partition.
+    pub(crate) replicas: i32,
+}
+
+impl From<&Layout> for TopicInfo {
+    fn from(layout: &Layout) -> Self {
+        let replicas = layout.partitions.first().map_or(0, |first| first.replicas.len());
+        let [partitions, replicas] =
+            [layout.partitions.len(), replicas].map(|count| count.try_into().unwrap_or(i32::MAX));
+        Self { id: layout.id, partitions, replicas }
+    }
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum OffsetSpec {
@@ -32,7 +61,10 @@ pub(crate) enum OffsetSpec {
 
 /// It has a client of its own, which unlike the producer's never makes a broker create a topic. Cheap to clone.
 #[derive(Clone)]
-pub(crate) struct Admin(Arc<Owner>);
+pub(crate) struct Admin {
+    owner: Arc<Owner>,
+    reads: Patience,
+}
 
 /// Holds the client until it is dropped.
 struct Owner(Option<Arc<AdminClient>>);
@@ -50,7 +82,8 @@ impl Admin {
     pub(crate) async fn connect(config: &KafkaConfig) -> Result<Self, Error> {
         let properties = config.admin_properties()?;
         on_thread(move |_| {
-            let admin = Self(Arc::new(Owner(Some(Arc::new(AdminClient::new(&properties)?)))));
+            let admin =
+                Self { owner: Arc::new(Owner(Some(Arc::new(AdminClient::new(&properties)?)))), reads: READ };
             admin.client().connect(&properties)?;
             Ok(admin)
         })
@@ -63,17 +96,17 @@ impl Admin {
             topics.iter().map(|topic| (topic.name.clone(), topic.clone())).collect();
         let names: Vec<TopicName> = topics.keys().cloned().collect();
         let mut created = false;
-        self.ask_about("create", names, CREATE_TIMEOUT, move |client, names, timeout| {
+        self.ask_about("create", names, CREATE, move |client, names, timeout| {
             // Looking first spares a service whose topics exist the right to create them.
             let missing = || {
-                let found = BTreeMap::from_iter(client.describe(names, timeout)?);
+                let found = client.describe(names, timeout)?;
                 Ok::<Vec<_>, Refusal>(
                     topics.values().filter(|topic| !found.contains_key(&topic.name)).collect(),
                 )
             };
             let mut left = missing()?;
             if !left.is_empty() && !created {
-                client.create(&left, timeout)?;
+                client.create(&left, &[], timeout)?;
                 created = true;
                 tracing::info!(topics = ?left.iter().map(|topic| &topic.name).collect::<Vec<_>>(), "created");
                 left = missing()?;
@@ -90,10 +123,13 @@ impl Admin {
         &self,
         topics: &[TopicName],
     ) -> Result<BTreeMap<TopicName, TopicInfo>, Error> {
-        let describe = |client: &AdminClient, names: &[TopicName], timeout| {
-            client.describe(names, timeout).map(BTreeMap::from_iter)
-        };
-        self.ask_about("describe", distinct(topics.iter().cloned()), READ_TIMEOUT, describe).await
+        let layouts = self.layouts(topics).await?;
+        Ok(layouts.into_iter().map(|(name, layout)| (name, TopicInfo::from(&layout))).collect())
+    }
+
+    /// Where the partitions of those of `topics` that exist are.
+    pub(crate) async fn layouts(&self, topics: &[TopicName]) -> Result<BTreeMap<TopicName, Layout>, Error> {
+        self.ask_about("describe", distinct(topics.iter().cloned()), self.reads, AdminClient::describe).await
     }
 
     /// The partition count of a topic, which is created first if it is missing and `may_create`.
@@ -101,26 +137,42 @@ impl Admin {
         if may_create {
             self.create(std::slice::from_ref(topic)).await?;
         }
-        self.ask_about("use", vec![topic.name.clone()], READ_TIMEOUT, move |client, names, timeout| {
-            match client.describe(names, timeout)?.first() {
-                Some((_, info)) if info.partitions > 0 => Ok(info.partitions),
+        self.ask_about(
+            "use",
+            vec![topic.name.clone()],
+            self.reads,
+            move |client, names, timeout| match client
+                .describe(names, timeout)?
+                .values()
+                .map(TopicInfo::from)
+                .next()
+            {
+                Some(info) if info.partitions > 0 => Ok(info.partitions),
                 None if !may_create => {
                     Err(Refusal::lasting("it does not exist, and `create_topics` is false"))
                 }
                 _ => Err(Refusal::passing("not every broker knows of it yet")),
-            }
-        })
+            },
+        )
         .await
     }
 
     pub(crate) async fn topic_names(&self) -> Result<Vec<TopicName>, Error> {
-        self.ask("list the topics".to_owned(), READ_TIMEOUT, AdminClient::topic_names).await
+        self.ask("list the topics".to_owned(), self.reads, AdminClient::topic_names).await
     }
 
+    /// Empty for a topic that does not exist, or whose settings we have no right to read.
     pub(crate) async fn topic_settings(&self, topic: &TopicName) -> Result<BTreeMap<String, String>, Error> {
-        let read =
-            |client: &AdminClient, names: &[TopicName], timeout| client.topic_settings(&names[0], timeout);
-        self.ask_about("read the settings of", vec![topic.clone()], READ_TIMEOUT, read).await
+        let found = self.ask_about(
+            "read the settings of",
+            vec![topic.clone()],
+            self.reads,
+            AdminClient::topic_settings,
+        );
+        match found.await {
+            Err(Error::Admin { retriable: false, .. }) => Ok(BTreeMap::new()),
+            found => Ok(found?.into_values().flatten().map(|(name, (value, _))| (name, value)).collect()),
+        }
     }
 
     /// An offset for each partition. For a time, those with no record that late are left out.
@@ -136,15 +188,17 @@ impl Admin {
         };
         let topics = distinct(partitions.iter().map(|name| name.topic.clone()));
         let partitions = distinct(partitions.iter().cloned());
-        self.ask_about("look up offsets in", topics, READ_TIMEOUT, move |client, topics, timeout| {
+        self.ask_about("look up offsets in", topics, self.reads, move |client, topics, timeout| {
             // This also brings the client's idea of the leaders up to date.
-            let found = BTreeMap::from_iter(client.describe(topics, timeout)?);
+            let found = client.describe(topics, timeout)?;
             let exists = |name: &&TopicPartition| {
-                found.get(&name.topic).is_some_and(|info| (0..info.partitions).contains(&name.partition))
+                found
+                    .get(&name.topic)
+                    .is_some_and(|layout| (0..TopicInfo::from(layout).partitions).contains(&name.partition))
             };
             match partitions.iter().find(|name| !exists(name)) {
                 Some(name) => Err(Refusal::passing(format!("there is no partition {name}"))),
-                None => client.offsets(&partitions, timestamp, timeout).map(BTreeMap::from_iter),
+                None => client.offsets(&partitions, timestamp, timeout),
             }
         })
         .await
@@ -155,7 +209,7 @@ impl Admin {
         &self,
         verb: &str,
         topics: Vec<TopicName>,
-        timeout: Duration,
+        patience: Patience,
         mut attempt: impl FnMut(&AdminClient, &[TopicName], Duration) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Error> {
         let action = match &topics[..] {
@@ -165,7 +219,7 @@ impl Admin {
         };
         match topics.iter().try_for_each(|topic| check_topic_name(topic)) {
             Ok(()) => {
-                self.ask(action, timeout, move |client, timeout| attempt(client, &topics, timeout)).await
+                self.ask(action, patience, move |client, timeout| attempt(client, &topics, timeout)).await
             }
             Err(reason) => Err(Error::Admin { action, reason, retriable: false }),
         }
@@ -174,16 +228,16 @@ impl Admin {
     async fn ask<T: Send + 'static>(
         &self,
         action: String,
-        timeout: Duration,
+        patience: Patience,
         mut attempt: impl FnMut(&AdminClient, Duration) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Error> {
-        let (admin, deadline) = (self.clone(), Instant::now() + timeout);
+        let (admin, deadline) = (self.clone(), Instant::now() + patience.in_all);
         on_thread(move |is_wanted| {
             let (mut pause, mut connection_error) = (FIRST_PAUSE, None);
             loop {
                 let result = attempt(
                     admin.client(),
-                    ATTEMPT_TIMEOUT.min(deadline.saturating_duration_since(Instant::now())),
+                    patience.for_one_broker.min(deadline.saturating_duration_since(Instant::now())),
                 );
                 connection_error = admin.client().take_connection_error().or(connection_error);
                 match result {
@@ -208,7 +262,7 @@ impl Admin {
     }
 
     fn client(&self) -> &AdminClient {
-        self.0.0.as_ref().expect("it is there until the last handle is dropped")
+        self.owner.0.as_ref().expect("it is there until the last handle is dropped")
     }
 }
 

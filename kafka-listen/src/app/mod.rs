@@ -16,6 +16,8 @@ pub use self::handle::AppHandle;
 #[cfg(feature = "testing")]
 pub(crate) use self::probe::Meddler;
 pub use self::running::RunningApp;
+#[cfg(feature = "cli")]
+pub(crate) use self::running::termination;
 use crate::admin::Admin;
 use crate::codec::States;
 use crate::config::{KafkaConfig, ListenerSettings, NewTopic};

@@ -115,7 +115,7 @@ impl fmt::Debug for RunningApp {
 }
 
 #[cfg(unix)]
-fn termination() -> std::io::Result<impl Future> {
+pub(crate) fn termination() -> std::io::Result<impl Future> {
     use tokio::signal::unix::{SignalKind, signal};
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     Ok(async move {
@@ -127,6 +127,6 @@ fn termination() -> std::io::Result<impl Future> {
 }
 
 #[cfg(not(unix))]
-fn termination() -> std::io::Result<impl Future> {
+pub(crate) fn termination() -> std::io::Result<impl Future> {
     Ok(tokio::signal::ctrl_c())
 }

@@ -3,6 +3,8 @@
 #[cfg(feature = "testing")]
 pub(crate) mod brisk;
 pub(crate) mod catalog;
+#[cfg(feature = "cli")]
+mod console;
 mod defaults;
 mod environment;
 mod file;
@@ -28,6 +30,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+#[cfg(feature = "cli")]
+pub(crate) use self::console::value_in_file;
 pub(crate) use self::defaults::{LARGEST_RECORD, Load, ProducerSettings};
 use self::environment::variable_form;
 use self::keys::Applied;

@@ -9,11 +9,11 @@ use crate::client::epoch_millis;
 use crate::handler::Failure;
 use crate::record::{Headers, RawHeaders, RawRecord, TimestampType, TopicName};
 
-const DEAD_LETTER_PREFIX: &str = "kafka_dlt-";
-const RETRY_PREFIX: &str = "kafka_";
+pub(super) const DEAD_LETTER_PREFIX: &str = "kafka_dlt-";
+pub(super) const RETRY_PREFIX: &str = "kafka_";
 
 /// Spring has this one name for both.
-const GROUP: &str = "kafka_dlt-original-consumer-group";
+pub(super) const GROUP: &str = "kafka_dlt-original-consumer-group";
 
 /// The number of the attempt that the record is waiting for.
 const ATTEMPT: &str = "retry_topic-attempts";
@@ -157,7 +157,7 @@ pub(super) fn group(record: RawRecord<'_>) -> Option<&[u8]> {
 }
 
 /// Reads a signed big-endian number of 1 to 8 bytes.
-fn integer(bytes: &[u8]) -> Option<i64> {
+pub(super) fn integer(bytes: &[u8]) -> Option<i64> {
     let (first, rest) = bytes.split_first().filter(|_| bytes.len() <= 8)?;
     Some(rest.iter().fold(i64::from(first.cast_signed()), |number, byte| number << 8 | i64::from(*byte)))
 }

@@ -1,6 +1,8 @@
 //! Copies a record that has failed to a retry topic or to the dead-letter topic. The container decides when.
 
 mod headers;
+#[cfg(feature = "cli")]
+mod letter;
 mod replay;
 mod topics;
 
@@ -10,7 +12,7 @@ use std::time::SystemTime;
 use self::headers::{Detail, Next, Origin};
 pub(crate) use self::headers::{attempts_made, due};
 #[cfg(feature = "cli")]
-pub(crate) use self::replay::address_replay;
+pub(crate) use self::letter::Letter;
 use self::topics::{Target, Topics};
 use crate::admin::Admin;
 use crate::config::{KafkaConfig, LARGEST_RECORD, ListenerSettings};
@@ -130,7 +132,7 @@ impl Recovery {
             headers: headers(detail),
         };
 
-        let template = self.template.companion("copies", || self.copying_config()).await?;
+        let template = self.template.companion("copies", || copying_config(&self.config)).await?;
         let (mut result, mut partition) =
             (self.send(&template, copy(partition, Detail::Full)).await, partition);
         if matches!(result, Err(Error::Send(SendError::UnknownPartition { .. }))) {
@@ -140,7 +142,8 @@ impl Recovery {
         }
         for detail in [Detail::Full, Detail::Brief, Detail::Origin, Detail::Least] {
             if matches!(result, Err(Error::Send(SendError::TooLarge { .. }))) {
-                let template = self.template.companion("large copies", || self.squeezing_config()).await?;
+                let template =
+                    self.template.companion("large copies", || squeezing_config(&self.config)).await?;
                 result = self.send(&template, copy(partition, detail)).await;
             }
         }
@@ -161,24 +164,25 @@ impl Recovery {
             .await?;
         Ok(transaction)
     }
+}
 
-    /// The record is settled on the strength of its copy, so nothing that the user has loosened applies.
-    fn copying_config(&self) -> KafkaConfig {
-        KafkaConfig::clone(&self.config)
-            .set("acks", "all")
-            .set("linger.ms", 0)
-            .set("producer.message.max.bytes", LARGEST_RECORD)
-            // A topic that the broker makes would have neither the partitions nor the room. A missing one is
-            // reported soon, and made at the next try.
-            .set("producer.allow.auto.create.topics", false)
-            .set("producer.topic.metadata.propagation.max.ms", 2_000)
-    }
+/// The record is settled on the strength of its copy, so nothing that the user has loosened applies.
+pub(crate) fn copying_config(config: &KafkaConfig) -> KafkaConfig {
+    config
+        .clone()
+        .set("acks", "all")
+        .set("linger.ms", 0)
+        .set("producer.message.max.bytes", LARGEST_RECORD)
+        // A topic that the broker makes would have neither the partitions nor the room. A missing one is
+        // reported soon, and made at the next try.
+        .set("producer.allow.auto.create.topics", false)
+        .set("producer.topic.metadata.propagation.max.ms", 2_000)
+}
 
-    /// For a copy that the broker found too large: the record may have come compressed, or its batch was to blame.
-    fn squeezing_config(&self) -> KafkaConfig {
-        self.copying_config()
-            .set("compression.type", "zstd")
-            .set("compression.level", -1)
-            .set("batch.num.messages", 1)
-    }
+/// For a copy that the broker found too large: the record may have come compressed, or its batch was to blame.
+pub(crate) fn squeezing_config(config: &KafkaConfig) -> KafkaConfig {
+    copying_config(config)
+        .set("compression.type", "zstd")
+        .set("compression.level", -1)
+        .set("batch.num.messages", 1)
 }

@@ -3,11 +3,11 @@
 use crate::record::RawRecord;
 
 /// `<topic>/<group>`. With the topic in it, the mark means nothing on a copy that is sent elsewhere.
-const REPLAY_FOR: &str = "kafka_listen-replay-for";
+pub(super) const REPLAY_FOR: &str = "kafka_listen-replay-for";
 
 /// Marks a record that is about to be sent to `topic` as meant for `group` alone.
 #[cfg(any(feature = "cli", test))]
-pub(crate) fn address_replay(headers: &mut crate::record::Headers, topic: &str, group: impl AsRef<[u8]>) {
+pub(super) fn address_replay(headers: &mut crate::record::Headers, topic: &str, group: impl AsRef<[u8]>) {
     headers.insert(REPLAY_FOR, [topic.as_bytes(), b"/", group.as_ref()].concat());
 }
 

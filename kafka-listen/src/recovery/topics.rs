@@ -1,6 +1,6 @@
 //! Makes sure that a dead-letter or retry topic is there, and fit for the records of its source.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -84,10 +84,7 @@ impl Topics {
         let plain = NewTopic::new(target.name).partitions(partitions).config("cleanup.policy", "delete");
 
         // A service may well lack the right to read these, and Kafka's defaults are then the best guess.
-        let settings = match self.admin.topic_settings(target.source).await {
-            Err(Error::Admin { retriable: false, .. }) => BTreeMap::new(),
-            result => result?,
-        };
+        let settings = self.admin.topic_settings(target.source).await?;
         let setting = |name: &str| settings.get(name).and_then(|value| value.parse::<i64>().ok());
         let record_limit = setting("max.message.bytes").unwrap_or(0).max(USUAL_RECORD_LIMIT) + HEADER_ROOM;
         let mut fitted = NewTopic { replicas, ..plain.clone() }

@@ -1,0 +1,184 @@
+//! `groups --describe`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, anyhow};
+use serde::Serialize;
+
+use super::fail_with;
+use crate::admin::Admin;
+use crate::cli::output::{Output, note};
+use crate::cli::table::{Table, cell, commas};
+use crate::client::admin::groups::{Commits, Group, Member};
+use crate::record::{TopicName, TopicPartition};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum View {
+    Offsets,
+    Members,
+    State,
+}
+
+/// The columns that only `--verbose` adds.
+const VERBOSE: [&str; 7] = [
+    "LEADER-EPOCH",
+    "CURRENT-EPOCH",
+    "CURRENT-ASSIGNMENT",
+    "TARGET-EPOCH",
+    "TARGET-ASSIGNMENT",
+    "GROUP-EPOCH",
+    "TARGET-ASSIGNMENT-EPOCH",
+];
+
+/// Shown only for a group that has a static member.
+const INSTANCE: &str = "GROUP-INSTANCE-ID";
+
+#[derive(Serialize)]
+struct Description<'a> {
+    #[serde(flatten)]
+    group: &'a Group,
+    offsets: Vec<Progress<'a>>,
+}
+
+#[derive(Serialize)]
+struct Progress<'a> {
+    topic: &'a TopicName,
+    partition: i32,
+    leader_epoch: Option<i32>,
+    current_offset: Option<i64>,
+    log_end_offset: Option<i64>,
+    lag: Option<i64>,
+    consumer_id: Option<&'a str>,
+    host: Option<&'a str>,
+    client_id: Option<&'a str>,
+}
+
+pub(super) async fn print(
+    admin: &Admin,
+    groups: Vec<(Group, Commits)>,
+    view: View,
+    verbose: bool,
+    out: Output,
+) -> Result<()> {
+    let (groups, unknown): (Vec<_>, Vec<_>) = groups.into_iter().partition(|(group, _)| group.exists());
+    let mut ends = BTreeMap::new();
+    if view == View::Offsets || out.json {
+        let all = groups.iter().flat_map(|(group, commits)| partitions(group, commits)).cloned();
+        ends = admin.high_watermarks(&Vec::from_iter(all)).await?;
+    }
+    let described: Vec<_> = groups
+        .iter()
+        .map(|(group, commits)| Description { group, offsets: progress(group, commits, &ends) })
+        .collect();
+    if out.json {
+        out.print(&described, String::new)?;
+    }
+    for description in described.iter().filter(|_| !out.json) {
+        let listing = &description.group.listing;
+        match listing.state.as_str() {
+            "Stable" => {}
+            "Empty" => note(format_args!("Consumer group '{}' has no active members.", listing.group)),
+            _ => note(format_args!("Warning: Consumer group '{}' is rebalancing.", listing.group)),
+        }
+        out.write(format!("\n{}", table(description, view, verbose, out)).as_bytes())?;
+    }
+    fail_with(
+        unknown.iter().map(|(group, _)| anyhow!("group `{}` does not exist", group.listing.group)).collect(),
+    )
+}
+
+fn partitions<'a>(group: &'a Group, commits: &'a Commits) -> BTreeSet<&'a TopicPartition> {
+    commits.keys().chain(group.members.iter().flat_map(|member| &member.assignment)).collect()
+}
+
+fn progress<'a>(
+    group: &'a Group,
+    commits: &'a Commits,
+    ends: &BTreeMap<TopicPartition, i64>,
+) -> Vec<Progress<'a>> {
+    let owners: BTreeMap<&TopicPartition, &Member> = group
+        .members
+        .iter()
+        .flat_map(|member| member.assignment.iter().map(move |name| (name, member)))
+        .collect();
+    let of = |name: &'a TopicPartition| {
+        let (commit, end, owner) = (commits.get(name), ends.get(name).copied(), owners.get(name));
+        Progress {
+            topic: &name.topic,
+            partition: name.partition,
+            leader_epoch: commit.map(|it| it.epoch).filter(|epoch| *epoch >= 0),
+            current_offset: commit.map(|it| it.offset),
+            log_end_offset: end,
+            lag: end.zip(commit).map(|(end, commit)| end - commit.offset),
+            consumer_id: owner.map(|it| &it.consumer_id[..]),
+            host: owner.map(|it| &it.host[..]),
+            client_id: owner.map(|it| &it.client_id[..]),
+        }
+    };
+    partitions(group, commits).into_iter().map(of).collect()
+}
+
+fn table(Description { group, offsets }: &Description<'_>, view: View, verbose: bool, out: Output) -> String {
+    // librdkafka does not pass on the epochs of the `consumer` protocol.
+    let (name, unknown) = (|| group.listing.group.clone(), || cell(None::<i32>));
+    let (heading, rows): (&str, Vec<Vec<String>>) = match view {
+        View::Offsets => (
+            "GROUP,TOPIC,PARTITION,LEADER-EPOCH,CURRENT-OFFSET,LOG-END-OFFSET,LAG,CONSUMER-ID,HOST,CLIENT-ID",
+            Vec::from_iter(offsets.iter().map(|it| {
+                let place = [name(), it.topic.to_string(), it.partition.to_string(), cell(it.leader_epoch)];
+                let numbers = [it.current_offset, it.log_end_offset, it.lag].map(cell);
+                place
+                    .into_iter()
+                    .chain(numbers)
+                    .chain([it.consumer_id, it.host, it.client_id].map(cell))
+                    .collect()
+            })),
+        ),
+        View::Members => (
+            "GROUP,CONSUMER-ID,GROUP-INSTANCE-ID,HOST,CLIENT-ID,#PARTITIONS,CURRENT-EPOCH,CURRENT-ASSIGNMENT,TARGET-EPOCH,TARGET-ASSIGNMENT",
+            Vec::from_iter(group.members.iter().map(|it| {
+                let who = [
+                    Some(&it.consumer_id),
+                    it.group_instance_id.as_ref(),
+                    Some(&it.host),
+                    Some(&it.client_id),
+                ];
+                let [current, target] = [Some(&it.assignment), it.target_assignment.as_ref()]
+                    .map(|it| cell(it.map(|it| by_topic(it))));
+                let what = [it.assignment.len().to_string(), unknown(), current, unknown(), target];
+                [name()].into_iter().chain(who.map(cell)).chain(what).collect()
+            })),
+        ),
+        View::State => (
+            "GROUP,COORDINATOR (ID),ASSIGNMENT-STRATEGY,STATE,GROUP-EPOCH,TARGET-ASSIGNMENT-EPOCH,#MEMBERS",
+            vec![vec![
+                name(),
+                cell(group.coordinator.as_ref().map(|it| format!("{}:{}  ({})", it.host, it.port, it.id))),
+                cell(Some(&group.assignment_strategy)),
+                group.listing.state.clone(),
+                unknown(),
+                unknown(),
+                group.members.len().to_string(),
+            ]],
+        ),
+    };
+    let has_static_member = group.members.iter().any(|member| member.group_instance_id.is_some());
+    let is_shown =
+        |column: &&str| (verbose || !VERBOSE.contains(column)) && (has_static_member || *column != INSTANCE);
+    let shown = |row: Vec<String>| {
+        row.into_iter()
+            .zip(heading.split(','))
+            .filter(|(_, column)| is_shown(column))
+            .map(|(cell, _)| cell)
+            .collect()
+    };
+    Table::new(out, &Vec::from_iter(heading.split(',').filter(is_shown))).lines(rows.into_iter().map(shown))
+}
+
+/// As in `orders:0,1;refunds:2`.
+fn by_topic(sorted: &[TopicPartition]) -> String {
+    let topic = |names: &[TopicPartition]| {
+        format!("{}:{}", names[0].topic, commas(names.iter().map(|it| it.partition)))
+    };
+    sorted.chunk_by(|a, b| a.topic == b.topic).map(topic).collect::<Vec<_>>().join(";")
+}

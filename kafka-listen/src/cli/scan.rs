@@ -1,0 +1,93 @@
+//! Reads given stretches of logs once, in order. What is written meanwhile is left out.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::time::Instant;
+
+use anyhow::Result;
+
+use super::reader::{Reader, Records, STALL_LIMIT, Step};
+use crate::admin::{Admin, OffsetSpec};
+use crate::config::KafkaConfig;
+use crate::policy::window::Position;
+use crate::record::TopicPartition;
+
+/// The partition being read waits this long behind a fetch for those that have nothing more.
+const FETCH_WAIT_MS: u32 = 10;
+
+pub(super) struct Scan {
+    /// `None` if there is nothing to read.
+    reader: Option<Reader>,
+    left: VecDeque<(TopicPartition, Range<i64>)>,
+}
+
+impl Scan {
+    /// Reads the committed records that `partitions` have now at these `offsets`.
+    pub(super) async fn start(
+        config: &KafkaConfig,
+        admin: &Admin,
+        partitions: &[TopicPartition],
+        offsets: Range<i64>,
+    ) -> Result<Self> {
+        let (starts, ends) = tokio::try_join!(
+            admin.offsets(partitions, OffsetSpec::Earliest),
+            admin.offsets(partitions, OffsetSpec::Latest)
+        )?;
+        let stretch =
+            |((name, start), end): ((_, i64), i64)| (name, start.max(offsets.start)..end.min(offsets.end));
+        let left: VecDeque<_> = starts
+            .into_iter()
+            .zip(ends.into_values())
+            .map(stretch)
+            .filter(|(_, offsets)| !offsets.is_empty())
+            .collect();
+        if left.is_empty() {
+            return Ok(Self { reader: None, left });
+        }
+        let config =
+            config.clone().set("isolation.level", "read_committed").set("fetch.wait.max.ms", FETCH_WAIT_MS);
+        let mut reader = Reader::new(&config, None, left.len())?;
+        reader.assign(
+            left.iter()
+                .map(|(name, offsets)| (name.clone(), Position::without_epoch(offsets.start)))
+                .collect(),
+        )?;
+        Ok(Self { reader: Some(reader), left })
+    }
+
+    /// How many offsets are still to come. Not each has a record.
+    pub(super) fn remaining(&self) -> u64 {
+        self.left.iter().map(|(_, offsets)| offsets.end.abs_diff(offsets.start)).sum()
+    }
+
+    /// Dropping the future loses nothing.
+    pub(super) async fn next(&mut self) -> Result<Option<Records>> {
+        let mut deadline = Instant::now() + STALL_LIMIT;
+        while let (Some(reader), Some((name, offsets))) = (&mut self.reader, self.left.front_mut()) {
+            match reader.poll(Some(name))? {
+                Some(Step::Records(mut records)) => {
+                    let Some(last) = records.iter().next_back() else { continue };
+                    // The partition before may have grown past where it was read to.
+                    if (last.topic(), last.partition()) != (&name.topic, name.partition) {
+                        continue;
+                    }
+                    let next = last.offset() + 1;
+                    records.keep(offsets.clone());
+                    offsets.start = offsets.start.max(next);
+                    if offsets.is_empty() {
+                        self.left.pop_front();
+                    }
+                    return Ok(Some(records));
+                }
+                Some(Step::Assign(_) | Step::Revoke(_)) => {}
+                None if reader.is_at_end(name) => {
+                    self.left.pop_front();
+                    deadline = Instant::now() + STALL_LIMIT;
+                }
+                None if Instant::now() >= deadline => return Err(reader.stalled(format_args!("read {name}"))),
+                None => reader.wait(deadline).await,
+            }
+        }
+        Ok(None)
+    }
+}

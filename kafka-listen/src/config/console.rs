@@ -1,0 +1,58 @@
+//! Settings for the `kafka-listen` binary, which borrows a service's connection but not its place in a group.
+
+use std::path::Path;
+
+use super::catalog::Side;
+use super::defaults::{check_consumer, consumer};
+use super::{DEFAULT_FILE, KafkaConfig, Properties, StartFrom, file};
+use crate::error::{ConfigError, Error};
+
+/// What a consumer fetches ahead, over all its partitions.
+const PREFETCH_BYTES: usize = 32 << 20;
+
+impl KafkaConfig {
+    /// What [`load`](Self::load) reads, if anything, less the group: joining it would take the service's records.
+    pub(crate) fn for_console() -> Result<Self, Error> {
+        let config =
+            if Path::new(DEFAULT_FILE).exists() { Self::from_file(DEFAULT_FILE)? } else { Self::empty() };
+        let mut config = config.with_env("KAFKA")?;
+        (config.listener_defaults.group, config.listener_defaults.from) = (None, None);
+        Ok(config)
+    }
+
+    /// What `group.id` says.
+    pub(crate) fn default_group(&self) -> Option<&str> {
+        self.listener_defaults.group.as_deref()
+    }
+
+    /// What `auto.offset.reset` says.
+    pub(crate) fn default_start(&self) -> Option<StartFrom> {
+        self.listener_defaults.from
+    }
+
+    /// For a console consumer of about this many partitions.
+    pub(crate) fn console_properties(
+        &self,
+        group: &str,
+        partitions: usize,
+    ) -> Result<Properties, ConfigError> {
+        self.check_keys()?;
+        let mut users = self.properties_for(Side::Consumer);
+        // It would fence the service that it belongs to.
+        users.remove("group.instance.id");
+        users.set_default("client.id", "console-consumer");
+        check_consumer(&users)?;
+        let (mut properties, share) =
+            (consumer(&users, "console", group, 0), PREFETCH_BYTES / partitions.max(1));
+        properties.set_default("queued.max.messages.kbytes", (share >> 10).max(1));
+        properties.set_default("queued.min.messages", (share >> 8).clamp(1, 100_000));
+        properties.set_default("max.partition.fetch.bytes", share.clamp(32 << 10, 1 << 20));
+        Ok(properties)
+    }
+}
+
+/// What a file says for a key that [`KafkaConfig`] passes over.
+pub(crate) fn value_in_file(path: &Path, key: &str) -> Result<Option<String>, ConfigError> {
+    let pairs = file::read(path).map_err(ConfigError::new)?;
+    Ok(pairs.into_iter().rfind(|(name, _)| name.trim() == key).map(|(_, value)| value.trim().to_owned()))
+}
