@@ -53,7 +53,7 @@ def on_dead_letters(_: Session, records: int) -> dict[str, float]:
         seconds = {
             "dlt list": client(cluster, "dlt list --topic failed-out", records),
             "dlt show": client(cluster, "dlt show --topic failed-out --partition 0 --offset 0", 1),
-            "dlt replay": client(cluster, "dlt replay --topic failed-out"),
+            "dlt replay": client(cluster, "dlt replay --topic failed-out --execute"),
         }
         expect("dlt replay added", session.stored(topic) - records, topic.load)
         return seconds

@@ -53,7 +53,7 @@ def build(contenders: Iterable[Contender]) -> None:
     wanted = list(dict.fromkeys(contenders))
     # --workspace settles the same features as `cargo build --release --workspace --bins`, so nothing is built twice.
     run((*CARGO_BUILD, "--workspace", *{f"--bin={each.workspace_binary}" for each in wanted if each.workspace_binary}))
-    for contender in wanted:
+    for contender in {each.build_steps: each for each in wanted}.values():
         stamp = contender.output / "built" if contender.output else None
         if stamp and stamp.exists() and all(each.stat().st_mtime < stamp.stat().st_mtime for each in contender.sources):
             continue
@@ -73,24 +73,34 @@ def separate_rust_program(name: str, binary: str, *options: str | Path) -> Conte
     return Contender(name, (BUILT / name / "release" / binary,), build_steps=(step,))
 
 
-def jvm_program(name: str, flags: tuple[str, ...] = ("-Xms2g", "-Xmx2g", "-XX:+UseParallelGC")) -> Contender:
+def jvm_program(
+    name: str, flags: tuple[str, ...] = ("-Xms2g", "-Xmx2g", "-XX:+UseParallelGC"), log_level: str = "error"
+) -> Contender:
     source, jars, classes = PEERS / "jvm" / name, BUILT / name / "jars", BUILT / name / "classes"
     copy_jars = "org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies"
     resolve = ("mvn", "--quiet", "--batch-mode", "--file", source / "pom.xml", f"-DoutputDirectory={jars}", copy_jars)
     sources = [*source.glob("*.java"), *source.parent.glob("*.java")]
     javac: Command = ("javac", "-proc:none", "-parameters", "-cp", jars / "*", "-d", classes, *sources)
-    java = ("java", *flags, "-Dorg.slf4j.simpleLogger.defaultLogLevel=error", "-cp", f"{classes}:{jars}/*", "Main")
+    java = (
+        "java",
+        *flags,
+        f"-Dorg.slf4j.simpleLogger.defaultLogLevel={log_level}",
+        "-cp",
+        f"{classes}:{jars}/*",
+        "Main",
+    )
     return Contender(
         name, java, build_steps=(resolve, javac), sources=(*sources, source / "pom.xml"), output=BUILT / name
     )
 
 
 OURS = workspace_program("ours", "bench-ours")
-OURS_TRACED = workspace_program("ours", "bench-ours", "--tracing")
 OURS_EMBEDDED = workspace_program("ours", "bench-embedded")
-OURS_WITH_TLS = separate_rust_program(
-    "ours-tls", "bench-ours", "--package", "kafka-listen-benches", "--no-default-features", "--features", "tls"
+OURS_WITH_EXTRAS = separate_rust_program(
+    "ours-extras", "bench-ours", "--package", "kafka-listen-benches", "--no-default-features", "--features", "extras"
 )
+OURS_WITH_METRICS = replace(OURS_WITH_EXTRAS, command=(*OURS_WITH_EXTRAS.command, "metrics"))
+OURS_WITH_SPANS = replace(OURS_WITH_EXTRAS, command=(*OURS_WITH_EXTRAS.command, "spans"))
 SERVICE = workspace_program("service", "bench-service")
 BROKER_SIM = workspace_program("broker-sim", "broker-sim")
 KAFKA_LISTEN = workspace_program("kafka-listen", "kafka-listen")
@@ -106,7 +116,8 @@ SPRING = jvm_program("spring")
 # The fixed heap that is best for speed would decide the footprint by itself.
 SPRING_OWN_HEAP = jvm_program("spring", ("-XX:+UseParallelGC",))
 SPRING_SMALL_HEAP = replace(jvm_program("spring", ("-Xmx64m", "-XX:+UseSerialGC")), name="spring-small-heap")
-EMBEDDED_KAFKA = jvm_program("embedded-kafka")
+# Its nodes log errors at every shutdown.
+EMBEDDED_KAFKA = jvm_program("embedded-kafka", log_level="off")
 PARALLEL_CONSUMER = jvm_program("parallel-consumer")
 
 FRANZ_GO = Contender(

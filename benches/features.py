@@ -2,7 +2,7 @@
 
 import trials
 from clusters import SECURE_KAFKA
-from contenders import OURS, OURS_TRACED, OURS_WITH_TLS
+from contenders import OURS, OURS_WITH_EXTRAS, OURS_WITH_METRICS, OURS_WITH_SPANS
 from growth import of_trial
 from session import Load
 from trials import Trial
@@ -21,11 +21,16 @@ LIBRARY = [
     of_trial("send-to", Trial(trials.read_and_publish, OURS, "send-to", MEDIUM)),
     of_trial("exactly-once", Trial(trials.read_and_publish, OURS, "exactly-once", SMALL)),
     of_trial("request-reply", Trial(trials.write_and_read, OURS, "request-reply", Load(2_000, concurrency=64))),
-    of_trial("listen-traced", Trial(trials.read, OURS_TRACED, "listen", LARGE)),
-    of_trial("send-traced", Trial(trials.write, OURS_TRACED, "send", Load(50_000))),
+]
+
+TELEMETRY = [
+    of_trial("listen-with-metrics", Trial(trials.read, OURS_WITH_METRICS, "listen", LARGE)),
+    of_trial("send-with-metrics", Trial(trials.write, OURS_WITH_METRICS, "send", Load(50_000))),
+    of_trial("listen-with-spans", Trial(trials.read, OURS_WITH_SPANS, "listen", MEDIUM)),
+    of_trial("send-with-spans", Trial(trials.write, OURS_WITH_SPANS, "send", MEDIUM)),
 ]
 
 TLS = [
-    of_trial("listen-tls", Trial(trials.read_over_tls, OURS_WITH_TLS, "listen", LARGE, SECURE_KAFKA)),
-    of_trial("send-tls", Trial(trials.write_over_tls, OURS_WITH_TLS, "send", Load(100_000), SECURE_KAFKA)),
+    of_trial("listen-tls", Trial(trials.read_over_tls, OURS_WITH_EXTRAS, "listen", LARGE, SECURE_KAFKA)),
+    of_trial("send-tls", Trial(trials.write_over_tls, OURS_WITH_EXTRAS, "send", Load(100_000), SECURE_KAFKA)),
 ]

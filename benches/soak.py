@@ -29,7 +29,7 @@ TOLERANCE = 0.1
 VISIT_S = 7
 ABSENCE_S = 5
 # One sample is taken at the end of each absence. The median of this many stands for a moment.
-SAMPLES = 3
+SAMPLES = 5
 
 Sample = dict[tuple[str, str], float]
 
@@ -37,29 +37,32 @@ Sample = dict[tuple[str, str], float]
 def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="benches/run soak", description=__doc__)
     parser.add_argument("--minutes", type=float, default=30, help="how long it runs (default: %(default)s)")
+    parser.add_argument(
+        "--pace", type=int, default=1, help="this many times the records and rebalances, to find a leak sooner"
+    )
     parser.add_argument("--build", action="store_true", help="build what the run needs, and stop")
     chosen = parser.parse_args(arguments)
-    if chosen.minutes < 2:
-        parser.error("--minutes must be at least 2")
+    if not 1 <= chosen.pace <= 20 or chosen.minutes * chosen.pace < 2:
+        parser.error("--pace must be from 1 to 20, and --minutes times --pace at least 2")
     build([*HELPERS, BROKER_SIM, SERVICE])
     if not chosen.build:
-        judge(soak(chosen.minutes * 60))
+        judge(soak(chosen.minutes * 60, chosen.pace))
 
 
-def soak(seconds: float) -> list[Sample]:
+def soak(seconds: float, pace: int) -> list[Sample]:
     samples: list[Sample] = []
     with Session() as session:
         cluster = session.cluster(THREE_SIMS)
         topics = [session.create(THREE_SIMS, Load(0), name) for name in TOPICS]
         session.create(THREE_SIMS, Load(0), "transactional-out")
-        with Service("send", cluster, topics) as resident:
+        with Service("send", cluster, topics, pace) as resident:
             pids = {"service": resident.pid, "cluster": cluster.pids[0]}
             start, handovers = time.monotonic(), 0
             while time.monotonic() - start < seconds:
-                with Service("listen", cluster, topics) as visitor:
-                    time.sleep(VISIT_S)
+                with Service("listen", cluster, topics, pace) as visitor:
+                    time.sleep(VISIT_S / pace)
                     handovers += visitor.shut_down()
-                time.sleep(ABSENCE_S)
+                time.sleep(ABSENCE_S / pace)
                 resident.expect_alive()
                 samples.append({(who, name): read(pid) for who, pid in pids.items() for name, read in GAUGES.items()})
                 shown = ", ".join(f"{who} {name} {figure(value)}" for (who, name), value in samples[-1].items())

@@ -10,7 +10,7 @@ import workloads
 from commands import COMMANDS
 from comparison import Comparison
 from contenders import build
-from features import LIBRARY, TLS
+from features import LIBRARY, TELEMETRY, TLS
 from growth import Feature
 from report import Cell, print_table, save
 from session import HELPERS, Load, Session
@@ -42,9 +42,9 @@ SHAPED: dict[str, Callable[[Load], list[Comparison]]] = {
     "send": workloads.send,
     "broker": workloads.broker,
 }
-SIZED = {"library": LIBRARY, "tls": TLS, "commands": COMMANDS, "storage": STORAGE}
+SIZED = {"library": LIBRARY, "telemetry": TELEMETRY, "tls": TLS, "commands": COMMANDS, "storage": STORAGE}
 # The parts that share a session, and so a broker.
-STAGES = [("listen", "send", "library"), ("tls",), ("broker",), ("commands", "storage")]
+STAGES = [("listen", "send", "library", "telemetry"), ("tls",), ("broker",), ("commands", "storage")]
 
 
 def parse_arguments(arguments: list[str]) -> argparse.Namespace:

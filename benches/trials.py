@@ -1,5 +1,6 @@
 """The ways to run a trial. Each checks with the broker that all records arrived, and returns its figures."""
 
+import mmap
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -32,6 +33,8 @@ Figures = dict[Measure, float]
 
 # Reading is cheap, so one pass would be lost in what a broker spends anyway.
 READ_PASSES = 2
+# About what a record's key and framing add to its value.
+RECORD_OVERHEAD = 25
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,16 @@ class Trial:
 def rate(load: Load, seconds: float) -> Figures:
     # The clock starts at the first record.
     return {RATE: (load.records - 1) / seconds}
+
+
+def prepare_memory(topic: Topic) -> None:
+    """Touches and frees as much memory as the topic will take in the page cache.
+
+    A virtual machine may hand free pages back to its host, and the first touch of such a page is many times slower.
+    Without this, a trial's speed would depend on what the trial before it had freed.
+    """
+    stored_bytes = topic.load.records * (topic.load.size + RECORD_OVERHEAD) * topic.layout.brokers
+    mmap.mmap(-1, stored_bytes * 5 // 4, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE).close()
 
 
 def time_and_check_commits(session: Session, trial: Trial, topic: Topic, group: str = "") -> float:
@@ -91,6 +104,7 @@ def read_in_new_process(session: Session, trial: Trial) -> Figures:
 
 def write(session: Session, trial: Trial) -> Figures:
     topic = session.create(trial.layout, trial.load)
+    prepare_memory(topic)
     seconds = trial.time(session, topic)
     expect(f"{trial.label()} stored", session.stored(topic), trial.load)
     session.delete(topic)
@@ -134,6 +148,7 @@ def serve(session: Session, trial: Trial) -> Figures:
     cluster.settle()
     gigabytes = trial.load.records * trial.load.size / 1e9
 
+    prepare_memory(topic)
     usage.reset_peak(cluster.pids)
     before = usage.cpu_seconds(cluster.pids)
     seconds = session.fill(topic)

@@ -29,10 +29,17 @@ public final class Main {
         });
     }
 
+    private static EmbeddedKafkaKraftBroker startCluster(int partitions, String... topics) {
+        var cluster = new EmbeddedKafkaKraftBroker(BROKERS, partitions, topics);
+        // After this time each follower sends UpdateRaftVoter. In Kafka 4.4's test kit that is refused, and the node dies.
+        cluster.brokerProperty("controller.quorum.fetch.timeout.ms", "600000");
+        cluster.afterPropertiesSet();
+        return cluster;
+    }
+
     private static long timeStart() throws IOException {
         long start = System.nanoTime();
-        var cluster = new EmbeddedKafkaKraftBroker(BROKERS, 1);
-        cluster.afterPropertiesSet();
+        var cluster = startCluster(1);
         for (var address : cluster.getBrokersAsString().split(",")) {
             askForMetadata(address);
         }
@@ -58,8 +65,7 @@ public final class Main {
 
     private static long timeTest(Trials.Trial trial) throws Exception {
         long start = System.nanoTime();
-        var cluster = new EmbeddedKafkaKraftBroker(BROKERS, trial.partitions(), trial.topic());
-        cluster.afterPropertiesSet();
+        var cluster = startCluster(trial.partitions(), trial.topic());
         Map<String, Object> config = Map.of(
                 "bootstrap.servers", cluster.getBrokersAsString(), "group.id", trial.group(), "auto.offset.reset", "earliest");
 

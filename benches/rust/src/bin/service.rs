@@ -1,6 +1,6 @@
 //! A service that runs until its input closes, for `benches/run idle` and `benches/run soak`.
 //!
-//! Its arguments are a role, the servers and the topics. It prints a line once it has started, and at the end one with
+//! Its arguments are a role, a pace, the servers and the topics. It prints a line once it has started, and at the end one with
 //! how often it was given partitions. Each topic has a listener and a group of the same name.
 
 use std::io::stdin;
@@ -9,34 +9,39 @@ use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use kafka_listen::prelude::*;
+use tracing_subscriber::filter::LevelFilter;
 use trial::slow_work;
 
-/// Each topic gets a record this often.
-const SEND_INTERVAL: Duration = Duration::from_millis(20);
+/// At a pace of 1, each topic gets a record this often, and heartbeats are as by default.
+const SEND_INTERVAL: Duration = Duration::from_millis(40);
+const HEARTBEAT_INTERVAL_MS: u32 = 3_000;
 const RETRY_DELAY: Duration = Duration::from_millis(20);
 
 static ASSIGNMENTS: AtomicU64 = AtomicU64::new(0);
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let only_errors = tracing_subscriber::filter::LevelFilter::ERROR;
-    tracing_subscriber::fmt().with_max_level(only_errors).with_writer(std::io::stderr).init();
+    tracing_subscriber::fmt().with_max_level(LevelFilter::WARN).with_writer(std::io::stderr).init();
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let [role, servers, topics @ ..] = arguments.as_slice() else { bail!("give a role, servers and topics") };
+    let [role, pace, servers, topics @ ..] = arguments.as_slice() else {
+        bail!("give a role, a pace, servers and topics")
+    };
 
     let listeners = topics.iter().map(|topic| {
         listener(topic).on_assigned(async |partitions| {
             _ = ASSIGNMENTS.fetch_add((!partitions.is_empty()).into(), Relaxed)
         })
     });
-    let app = KafkaApp::new(KafkaConfig::new(servers)).listeners(listeners).start().await?;
+    let pace: u32 = pace.parse()?;
+    let config = KafkaConfig::new(servers).set("heartbeat.interval.ms", HEARTBEAT_INTERVAL_MS / pace);
+    let app = KafkaApp::new(config).listeners(listeners).start().await?;
     println!("started");
 
     match role.as_str() {
         "listen" => next_line().await,
         // The first line of input ends the sending, so that the listeners can catch up.
         "send" => tokio::select! {
-            failure = keep_sending(app.template(), topics) => return failure,
+            failure = keep_sending(app.template(), topics, SEND_INTERVAL / pace) => return failure,
             () = next_line() => {
                 app.template().flush().await;
                 next_line().await;
@@ -54,8 +59,8 @@ async fn next_line() {
     _ = tokio::task::spawn_blocking(|| stdin().lines().next()).await;
 }
 
-async fn keep_sending(template: KafkaTemplate, topics: &[String]) -> anyhow::Result<()> {
-    let mut ticks = tokio::time::interval(SEND_INTERVAL);
+async fn keep_sending(template: KafkaTemplate, topics: &[String], interval: Duration) -> anyhow::Result<()> {
+    let mut ticks = tokio::time::interval(interval);
     for number in 0_u64.. {
         ticks.tick().await;
         template

@@ -4,15 +4,15 @@ mod latency;
 mod listen;
 mod requests;
 mod send;
+#[cfg(feature = "extras")]
+mod telemetry;
 
 use kafka_listen::KafkaConfig;
 use trial::{Trial, serve};
 
 fn main() -> anyhow::Result<()> {
-    if std::env::args().any(|argument| argument == "--tracing") {
-        let everything = tracing_subscriber::filter::LevelFilter::DEBUG;
-        tracing_subscriber::fmt().with_max_level(everything).with_writer(std::io::sink).init();
-    }
+    #[cfg(feature = "extras")]
+    std::env::args().skip(1).try_for_each(|kind| telemetry::turn_on(&kind))?;
     serve(async |trial| match trial.mode.as_str() {
         "send" => send::with_callbacks(&trial).await,
         "send-await" => send::awaited(&trial).await,
