@@ -30,7 +30,7 @@
 //! | Publish what a handler returns; ask and answer | [`Publish`], [`Requester`] |
 //! | Start, watch and stop a service | [`KafkaApp`], [`AppHandle`] |
 //! | Configure it | [`KafkaConfig`] |
-//! | Test it | [`#[kafka_listen::test]`](macro@test) |
+//! | Test it | [`#[kafka_listen::test]`](macro@crate::test) |
 
 // The macros name the crate, and its unit tests use them.
 #[cfg(test)]

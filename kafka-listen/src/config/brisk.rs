@@ -1,6 +1,7 @@
 //! A configuration that suits a cluster in the same process, where waiting saves nothing.
 
 use super::KafkaConfig;
+pub(crate) use super::defaults::BRISK_HEARTBEAT_MS;
 
 /// The waits of librdkafka that a test would notice, in milliseconds.
 const SHORT_WAITS: [(&str, u32); 4] = [
@@ -10,9 +11,6 @@ const SHORT_WAITS: [(&str, u32); 4] = [
     ("retry.backoff.ms", 5),
     ("reconnect.backoff.ms", 2),
 ];
-
-/// A member hears of a rebalance at its next heartbeat.
-pub(crate) const BRISK_HEARTBEAT_MS: u32 = 25;
 
 impl KafkaConfig {
     /// Points every client at `servers`, and shortens the waits that have not been set.
@@ -26,8 +24,8 @@ impl KafkaConfig {
         for (name, millis) in SHORT_WAITS {
             self.common.set_default(name, millis);
         }
-        // Not as `heartbeat.interval.ms`, which would rule out `group.protocol=consumer`.
-        self.common.longest_heartbeat_ms = Some(BRISK_HEARTBEAT_MS);
+        // Setting `heartbeat.interval.ms` here would rule out `group.protocol=consumer`.
+        self.common.is_brisk = true;
         self.set("bootstrap.servers", servers)
     }
 }

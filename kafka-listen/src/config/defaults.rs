@@ -17,6 +17,9 @@ const MAX_IN_FLIGHT: &str = "max.in.flight.requests.per.connection";
 /// The highest `message.max.bytes` that librdkafka takes.
 pub(crate) const LARGEST_RECORD: usize = 1_000_000_000;
 
+/// In a test, since a member hears of a rebalance only at its next heartbeat.
+pub(crate) const BRISK_HEARTBEAT_MS: u32 = 25;
+
 /// Under the new group protocol the broker decides these.
 const CLASSIC_ONLY: [&str; 4] =
     ["session.timeout.ms", "heartbeat.interval.ms", "partition.assignment.strategy", "group.protocol.type"];
@@ -54,6 +57,10 @@ impl ProducerSettings {
         properties.set("acks", "all");
         properties.remove("retries");
         properties.remove(MAX_IN_FLIGHT);
+        if properties.is_brisk {
+            // Offsets for a coordinator that has left the cluster wait until some connection closes.
+            properties.set_default("connections.max.idle.ms", 2_000);
+        }
         for name in ["delivery.timeout.ms", "socket.timeout.ms"] {
             if properties.read(name, number::<u128>)?.is_some_and(|millis| millis == 0 || millis > timeout) {
                 properties.remove(name); // librdkafka then fits it to the transaction's.
@@ -175,7 +182,7 @@ pub(super) fn consumer(users: &Properties, listener: &str, group: &str, index: u
         {
             properties.set_default(
                 "heartbeat.interval.ms",
-                (session / 3).clamp(1, users.longest_heartbeat_ms.unwrap_or(3_000)),
+                (session / 3).clamp(1, if users.is_brisk { BRISK_HEARTBEAT_MS } else { 3_000 }),
             );
             // Java allows it below the session timeout. Handlers never hold up polling, so raising it is harmless.
             properties.set("max.poll.interval.ms", poll.max(session));

@@ -17,8 +17,8 @@ pub(crate) struct Properties {
     values: BTreeMap<&'static str, (String, Origin)>,
     /// Set for a client that authenticates with the user's token provider.
     pub(crate) tokens: Option<Tokens>,
-    /// Lowers the default heartbeat interval of the classic group protocol.
-    pub(super) longest_heartbeat_ms: Option<u32>,
+    /// Set by the test kit, to shorten the defaults that only some clients may have.
+    pub(super) is_brisk: bool,
 }
 
 impl Properties {

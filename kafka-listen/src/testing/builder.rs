@@ -107,6 +107,16 @@ impl TestKafkaBuilder {
         Self { worker_threads: Some(count), ..self }
     }
 
+    /// The first seed of [`run_under_faults`](Self::run_under_faults). By default it is random.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed: Some(seed), ..self }
+    }
+
+    /// How many seeds in a row it tries. The default is 8, and it takes 4 to meet every kind of fault.
+    pub fn runs(self, count: u64) -> Self {
+        Self { runs: Some(count), ..self }
+    }
+
     /// Starts the cluster, for a test that has a runtime of its own. It blocks for a few milliseconds.
     ///
     /// # Errors

@@ -1,6 +1,6 @@
 //! The test kit: a cluster for each test, and waits in place of sleeps.
 //!
-//! ```
+//! ```test_harness
 //! use kafka_listen::prelude::*;
 //!
 //! #[kafka_listener(topic = "orders", group = "kitchen", send_to = "served")]

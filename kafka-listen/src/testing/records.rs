@@ -39,7 +39,7 @@ impl TestKafka {
         count: usize,
     ) -> Result<Vec<ConsumerRecord<V>>, WaitError> {
         let topic = topic.as_ref();
-        let mut wait = self.begin_wait();
+        let wait = self.begin_wait();
         let found = loop {
             let name = topic.to_owned();
             let finding = match self.ask(move |cluster| logs::all_of(cluster, &name)).await {
@@ -64,7 +64,7 @@ impl TestKafka {
     /// If none comes in time, or its value is not a `V`.
     pub async fn next<V: Decode>(&self, topic: impl AsRef<str>) -> Result<ConsumerRecord<V>, WaitError> {
         let topic = topic.as_ref();
-        let mut wait = self.begin_wait();
+        let wait = self.begin_wait();
         loop {
             let (name, cursors) = (topic.to_owned(), self.rig.cursors.lock().clone());
             let from = move |name: &TopicPartition| cursors.get(name).copied().unwrap_or(0);

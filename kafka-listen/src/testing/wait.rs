@@ -1,5 +1,6 @@
 //! Waiting for listeners to settle, or for any condition, without holding up the runtime.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -24,7 +25,7 @@ pub(super) struct Wait {
 
 impl Wait {
     /// Pauses before the next look: briefly at first, and longer later. Returns false if time has run out.
-    pub(super) async fn pause(&mut self) -> bool {
+    pub(super) async fn pause(&self) -> bool {
         let now = Instant::now();
         if now < self.deadline {
             tokio::time::sleep(((now - self.started) / 20).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
@@ -43,6 +44,8 @@ impl TestKafka {
     /// # Errors
     /// If time runs out, or a listener has failed with records left. The error says who is stuck, where and why.
     pub async fn settled(&self) -> Result<(), WaitError> {
+        // An app that has just been spawned gets to say that it is starting.
+        tokio::task::yield_now().await;
         self.settled_once().await?;
         let Some(injector) = &self.rig.injector else { return Ok(()) };
         if injector.replay(&self.rig.census).await {
@@ -57,7 +60,7 @@ impl TestKafka {
     /// # Errors
     /// If time runs out. The error also says what the listeners are doing.
     pub async fn wait_until(&self, what: &str, mut condition: impl FnMut() -> bool) -> Result<(), WaitError> {
-        let mut wait = self.begin_wait();
+        let wait = self.begin_wait();
         while !condition() {
             if !wait.pause().await {
                 return Err(self.give_up(what.to_owned(), None).await);
@@ -67,7 +70,7 @@ impl TestKafka {
     }
 
     async fn settled_once(&self) -> Result<(), WaitError> {
-        let mut wait = self.begin_wait();
+        let wait = self.begin_wait();
         loop {
             let Obstacles { findings, is_hopeless } = self.look(wait.deadline).await;
             if findings.is_empty() {
@@ -111,7 +114,7 @@ impl TestKafka {
         findings.extend(obstacles::of_producers(census));
         let mut obstacles =
             self.ask(move |cluster| obstacles::in_cluster(cluster, &before, &listeners)).await;
-        obstacles.findings.extend(findings.into_iter().collect::<std::collections::BTreeSet<_>>());
+        obstacles.findings.extend(findings.into_iter().collect::<BTreeSet<_>>());
         obstacles
     }
 

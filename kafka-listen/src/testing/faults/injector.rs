@@ -17,7 +17,7 @@ use crate::app::Meddler;
 use crate::census::Census;
 use crate::client::thread::{on_thread, spawn};
 use crate::config::ListenerSettings;
-use crate::error::Error;
+use crate::error::{Error, SendError};
 use crate::handler::{Call, Failure, HandlerInterceptor, Next};
 use crate::health::ListenerState;
 use crate::listener::Listener;
@@ -182,7 +182,7 @@ impl HandlerInterceptor for Interceptor {
             injector.note(&stream, offset, "aborted its transaction after the handler had returned");
             // A nested transaction that fails dooms the one round it. The error is of no interest.
             let _: Result<(), Error> =
-                call.template().transaction(async |_| Err(crate::SendError::Closed.into())).await;
+                call.template().transaction(async |_| Err(SendError::Closed.into())).await;
         } else if profile.may_call_again {
             // Uneven, or effects that cancel out would still do so.
             let hash =

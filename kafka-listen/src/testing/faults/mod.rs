@@ -131,20 +131,6 @@ impl fmt::Debug for FaultError {
 }
 
 impl TestKafkaBuilder {
-    /// The first seed of [`run_under_faults`](Self::run_under_faults). By default it is random.
-    pub fn seed(self, seed: u64) -> Self {
-        let mut builder = self;
-        builder.seed = Some(seed);
-        builder
-    }
-
-    /// How many seeds in a row it tries. The default is 8, and it takes 4 to meet every kind of fault.
-    pub fn runs(self, count: u64) -> Self {
-        let mut builder = self;
-        builder.runs = Some(count);
-        builder
-    }
-
     /// Runs `scenario` as [`run`](Self::run) does: once without faults, then once for each seed, on a new cluster each time.
     ///
     /// The scenario makes its own state, starts its apps, and asserts after [`settled`](TestKafka::settled). The faults

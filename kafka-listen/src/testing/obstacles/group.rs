@@ -1,161 +1,28 @@
-//! What keeps a test's listeners from being settled, in words.
+//! Whether a group has its members, and has handled and committed all that its partitions hold.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use broker_sim::{Cluster, GroupInfo, GroupState};
-use tokio::time::Instant;
 
-use super::logs::{self, Extent, Extents};
-use crate::census::Census;
-use crate::config::ListenerSettings;
-use crate::container::{Container, Held, Inspection};
-use crate::error::Unsent;
-use crate::health::{ListenerHealth, ListenerState};
-use crate::record::{TopicName, TopicPartition};
+use super::{ListenerView, Obstacles};
+use crate::container::Held;
+use crate::health::ListenerState;
+use crate::record::TopicPartition;
 use crate::recovery;
-
-#[derive(Default)]
-pub(super) struct Obstacles {
-    pub(super) findings: Vec<String>,
-    /// One of them will not pass.
-    pub(super) is_hopeless: bool,
-}
-
-/// A listener of this process, at one look.
-pub(super) struct ListenerView {
-    settings: ListenerSettings,
-    health: ListenerHealth,
-    is_starting: bool,
-    /// One for each running consumer, with `None` for one that did not answer.
-    members: Vec<Option<Inspection>>,
-}
-
-impl ListenerView {
-    /// Puts its questions at once, and waits for the answers when it is awaited.
-    pub(super) fn of(container: &Container, give_up_at: Instant) -> impl Future<Output = Self> {
-        let (is_starting, answers) = (container.is_starting(), container.inspect(give_up_at));
-        async move {
-            let members = answers.await;
-            Self { settings: container.settings().clone(), health: container.health(), is_starting, members }
-        }
-    }
-
-    pub(super) fn consumers(&self) -> usize {
-        self.members.len()
-    }
-
-    pub(super) fn has_topics_to_discover(&self, extents: &Extents) -> bool {
-        let partitions = self.partitions_of_its_topics(extents).count();
-        self.members.iter().flatten().any(|member| member.known_partitions != partitions)
-    }
-
-    /// Its retry topics included.
-    fn partitions_of_its_topics<'a>(&self, extents: &'a Extents) -> impl Iterator<Item = &'a TopicPartition> {
-        let names: BTreeSet<&TopicName> = extents.keys().map(|name| &name.topic).collect();
-        let mut topics = BTreeSet::new();
-        for source in names.into_iter().filter(|topic| self.settings.is_source(topic)) {
-            topics.insert(source.clone());
-            topics.extend(
-                (0..self.settings.retry_topics.len()).map(|hop| self.settings.retry_topic(source, hop)),
-            );
-        }
-        extents.keys().filter(move |name| topics.contains(&name.topic))
-    }
-
-    fn should_read<'a>(&self, extents: &'a Extents) -> impl Iterator<Item = &'a TopicPartition> {
-        let fixed = self.settings.partitions.as_ref();
-        self.partitions_of_its_topics(extents)
-            .filter(move |name| fixed.is_none_or(|it| it.contains(&name.partition)))
-    }
-
-    fn held(&self) -> impl Iterator<Item = &Held> {
-        self.members.iter().flatten().flat_map(|member| &member.held)
-    }
-
-    /// The members that it should have in its group.
-    fn subscribers(&self) -> usize {
-        let subscribed = self.members.iter().flatten().filter(|member| member.known_partitions > 0);
-        if self.settings.partitions.is_some() { 0 } else { subscribed.count() }
-    }
-
-    fn name(&self) -> String {
-        format!("group `{}`, listener `{}`", self.health.group, self.health.id)
-    }
-}
-
-pub(super) fn of_producers(census: &Census) -> Vec<String> {
-    let mut findings = Vec::new();
-    for unsent in census.busy_producers() {
-        if unsent.is_empty() {
-            findings.push("a send's callback has not returned".to_owned());
-        }
-        findings.extend(
-            unsent
-                .iter()
-                .map(|Unsent { topic, records }| format!("{records} send(s) to `{topic}` are not confirmed")),
-        );
-    }
-    findings
-}
-
-/// Holds the groups and `listeners` against the logs as they were `before` the listeners were asked.
-pub(super) fn in_cluster(cluster: &Cluster, before: &Extents, listeners: &[ListenerView]) -> Obstacles {
-    let mut obstacles = Obstacles::default();
-    match cluster.groups() {
-        Ok(groups) => {
-            let ours = listeners.iter().map(|listener| &listener.health.group);
-            for id in ours.chain(groups.iter().map(|group| &group.id)).collect::<BTreeSet<_>>() {
-                let group = Group {
-                    cluster,
-                    extents: before,
-                    id,
-                    stored: groups.iter().find(|group| group.id == *id),
-                    listeners: listeners.iter().filter(|listener| listener.health.group == *id).collect(),
-                };
-                group.judge(&mut obstacles);
-            }
-        }
-        Err(error) => obstacles.findings.push(format!("the groups cannot be read: {error}")),
-    }
-    obstacles.findings.extend(before.iter().filter_map(|(name, extent)| in_log(name, extent.as_ref()?)));
-    if obstacles.findings.is_empty() && logs::extents(cluster) != *before {
-        obstacles.findings.push("records are still being written".to_owned());
-    }
-    obstacles
-}
-
-fn in_log(name: &TopicPartition, Extent { stable, replicated, end, .. }: &Extent) -> Option<String> {
-    if stable < replicated {
-        Some(format!("{name} has a transaction open from offset {stable}"))
-    } else {
-        (replicated < end).then(|| format!("{name} is not replicated from offset {replicated} on"))
-    }
-}
-
-pub(super) fn topic_sizes(cluster: &Cluster) -> String {
-    let topics = cluster.topics().into_iter().filter(|topic| !topic.internal);
-    let size =
-        |topic: &str| cluster.records(topic).map_or_else(|_| "?".to_owned(), |all| all.len().to_string());
-    let sizes: Vec<String> = topics.map(|topic| format!("`{}` {}", topic.name, size(&topic.name))).collect();
-    if sizes.is_empty() {
-        "there are no topics".to_owned()
-    } else {
-        format!("records by topic: {}", sizes.join(", "))
-    }
-}
+use crate::testing::logs::{self, Extent, Extents};
 
 /// A group, as its coordinator and as its listeners in this process see it.
-struct Group<'a> {
-    cluster: &'a Cluster,
-    extents: &'a Extents,
-    id: &'a str,
-    stored: Option<&'a GroupInfo>,
-    listeners: Vec<&'a ListenerView>,
+pub(super) struct Group<'a> {
+    pub(super) cluster: &'a Cluster,
+    pub(super) extents: &'a Extents,
+    pub(super) id: &'a str,
+    pub(super) stored: Option<&'a GroupInfo>,
+    pub(super) listeners: Vec<&'a ListenerView>,
 }
 
 impl Group<'_> {
-    fn judge(&self, obstacles: &mut Obstacles) {
+    pub(super) fn judge(&self, obstacles: &mut Obstacles) {
         let mut findings = Vec::new();
         // Each partition that somebody should read, and the listener that answers for it, if it is one of ours.
         let mut wanted: BTreeMap<TopicPartition, Option<&ListenerView>> =

@@ -1,0 +1,83 @@
+//! What keeps a test's listeners from being settled, in words.
+
+mod group;
+mod listener;
+
+use std::collections::BTreeSet;
+
+use broker_sim::Cluster;
+
+use self::group::Group;
+pub(super) use self::listener::ListenerView;
+use super::logs::{self, Extent, Extents};
+use crate::census::Census;
+use crate::error::Unsent;
+use crate::record::TopicPartition;
+
+#[derive(Default)]
+pub(super) struct Obstacles {
+    pub(super) findings: Vec<String>,
+    /// One of them will not pass.
+    pub(super) is_hopeless: bool,
+}
+
+pub(super) fn of_producers(census: &Census) -> Vec<String> {
+    let mut findings = Vec::new();
+    for unsent in census.busy_producers() {
+        if unsent.is_empty() {
+            findings.push("a send's callback has not returned".to_owned());
+        }
+        findings.extend(
+            unsent
+                .iter()
+                .map(|Unsent { topic, records }| format!("{records} send(s) to `{topic}` are not confirmed")),
+        );
+    }
+    findings
+}
+
+/// Holds the groups and `listeners` against the logs as they were `before` the listeners were asked.
+pub(super) fn in_cluster(cluster: &Cluster, before: &Extents, listeners: &[ListenerView]) -> Obstacles {
+    let mut obstacles = Obstacles::default();
+    match cluster.groups() {
+        Ok(groups) => {
+            let ours = listeners.iter().map(|listener| &listener.health.group);
+            for id in ours.chain(groups.iter().map(|group| &group.id)).collect::<BTreeSet<_>>() {
+                let group = Group {
+                    cluster,
+                    extents: before,
+                    id,
+                    stored: groups.iter().find(|group| group.id == *id),
+                    listeners: listeners.iter().filter(|listener| listener.health.group == *id).collect(),
+                };
+                group.judge(&mut obstacles);
+            }
+        }
+        Err(error) => obstacles.findings.push(format!("the groups cannot be read: {error}")),
+    }
+    obstacles.findings.extend(before.iter().filter_map(|(name, extent)| in_log(name, extent.as_ref()?)));
+    if obstacles.findings.is_empty() && logs::extents(cluster) != *before {
+        obstacles.findings.push("records are still being written".to_owned());
+    }
+    obstacles
+}
+
+fn in_log(name: &TopicPartition, Extent { stable, replicated, end, .. }: &Extent) -> Option<String> {
+    if stable < replicated {
+        Some(format!("{name} has a transaction open from offset {stable}"))
+    } else {
+        (replicated < end).then(|| format!("{name} is not replicated from offset {replicated} on"))
+    }
+}
+
+pub(super) fn topic_sizes(cluster: &Cluster) -> String {
+    let topics = cluster.topics().into_iter().filter(|topic| !topic.internal);
+    let size =
+        |topic: &str| cluster.records(topic).map_or_else(|_| "?".to_owned(), |all| all.len().to_string());
+    let sizes: Vec<String> = topics.map(|topic| format!("`{}` {}", topic.name, size(&topic.name))).collect();
+    if sizes.is_empty() {
+        "there are no topics".to_owned()
+    } else {
+        format!("records by topic: {}", sizes.join(", "))
+    }
+}

@@ -1,0 +1,71 @@
+//! Many tests at once neither clash nor leave anything behind.
+
+#![cfg(target_os = "linux")]
+
+use std::fs;
+use std::panic::catch_unwind;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use anyhow::Result;
+use kafka_listen::prelude::*;
+use support::wait;
+
+use crate::{in_its_own_process, note, start};
+
+const TESTS: usize = 200;
+
+static STARTED: AtomicUsize = AtomicUsize::new(0);
+
+/// All use the same names. Some shut their app down, some drop it, some leave it running, and some panic.
+#[kafka_listen::test(brokers = 3, topics = ["in"], timeout = "2m")]
+#[ignore = "the next test runs it"]
+async fn one_of_many(kafka: TestKafka) -> Result<()> {
+    let number = STARTED.fetch_add(1, SeqCst);
+    let (app, seen, _) = start(kafka.config(), listeners![note]).await;
+    app.template().send("in", Text(number));
+    kafka.settled().await?;
+    assert_eq!(seen.all(), [number.to_string()]);
+    match number % 4 {
+        0 => app.shutdown().await?,
+        1 => drop(app),
+        2 => drop(tokio::spawn(app.run_until(std::future::pending::<()>()))),
+        _ => std::panic::resume_unwind(Box::new(OnPurpose)),
+    }
+    Ok(())
+}
+
+struct OnPurpose;
+
+/// The threads, the open files and sockets, and the temporary files of this process.
+fn in_use() -> [usize; 3] {
+    let folders = ["/proc/self/task".into(), "/proc/self/fd".into(), std::env::temp_dir()];
+    folders.map(|folder| fs::read_dir(folder).unwrap().count())
+}
+
+#[test]
+#[ignore = "the next test runs it"]
+fn all_at_once() {
+    // tokio opens a pair of sockets for signals, once for the whole process.
+    drop(tokio::runtime::Builder::new_current_thread().enable_all().build());
+    let before = in_use();
+    let tests: Vec<_> = (0..TESTS).map(|_| std::thread::spawn(|| catch_unwind(one_of_many))).collect();
+    for test in tests {
+        match test.join().unwrap() {
+            Ok(result) => result.unwrap(),
+            Err(panic) => assert!(panic.is::<OnPurpose>()),
+        }
+    }
+    let [_, files, temporary] = in_use();
+    assert_eq!([STARTED.load(SeqCst), files, temporary], [TESTS, before[1], before[2]]);
+    // A thread that has done its last work takes a moment to be gone.
+    wait::until("the threads to end", || in_use() == before);
+}
+
+#[test]
+fn two_hundred_tests_at_once_fit_in_1024_files_and_leak_nothing() {
+    let temporary = tempfile::tempdir().unwrap();
+    let mut tests = in_its_own_process("ulimit -n 1024", "leaks::all_at_once");
+    let output = tests.env("TMPDIR", temporary.path()).output().unwrap();
+    let said = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
+    assert!(said.contains("1 passed") && !said.contains("outlives"), "{said}");
+}

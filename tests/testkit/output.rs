@@ -1,0 +1,84 @@
+//! Reading records, and waiting for them.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use kafka_listen::prelude::*;
+
+use crate::start;
+
+#[kafka_listener(topic = "in", group = "g", send_to = "out")]
+async fn double(Text(number): Text<u32>) -> Json<u32> {
+    Json(2 * number)
+}
+
+#[kafka_listen::test(topics = [("t", 2)])]
+async fn records_are_whole_and_in_order_of_partition(kafka: TestKafka) -> Result<()> {
+    let template = KafkaTemplate::new(&kafka.config()).await?;
+    template
+        .send_record(ProducerRecord::new("t", "v").key("k").partition(1).timestamp(7).header("h", "1"))
+        .await?;
+    template.send_record(ProducerRecord::new("t", Tombstone).partition(0).timestamp(8)).await?;
+    let tombstone = ConsumerRecord::new("t", 0, 0, None).with_timestamp(8);
+    let full = ConsumerRecord::new("t", 1, 0, Some("v".into()))
+        .with_key("k")
+        .with_timestamp(7)
+        .with_header("h", "1");
+    assert_eq!(kafka.records("t"), [tombstone, full]);
+    assert_eq!(kafka.next::<Option<String>>("t").await?.timestamp(), 7);
+    assert_eq!(kafka.next::<Option<String>>("t").await?.timestamp(), 8);
+    Ok(())
+}
+
+#[kafka_listen::test(topics = ["t"])]
+#[should_panic(expected = "cannot read topic `t`")]
+async fn a_partition_with_no_leader_is_not_taken_for_empty(kafka: TestKafka) {
+    kafka.kill_leader("t", 0).unwrap();
+    kafka.records("t");
+}
+
+#[kafka_listen::test(topics = ["in"])]
+async fn typed_waits_return_what_listeners_send(kafka: TestKafka) -> Result<()> {
+    let (app, ..) = start(kafka.config(), listeners![double]).await;
+    (1..=3).for_each(|number| drop(app.template().send("in", Text(number))));
+
+    let (one, other) = tokio::try_join!(kafka.next::<Json<u32>>("out"), kafka.next::<Json<u32>>("out"))?;
+    assert_eq!(one.value().0 + other.value().0, 2 + 4);
+    let all = kafka.wait_for::<Json<u32>>("out", 3).await?;
+    assert_eq!(all.iter().map(|record| record.value().0).collect::<Vec<_>>(), [2, 4, 6]);
+    assert_eq!(kafka.next::<String>("out").await?.value(), "6");
+
+    let error = kafka.values::<Json<bool>>("out").await.unwrap_err().to_string();
+    assert!(error.starts_with("offset 0 of out-0 is not a `") && error.contains("boolean"), "{error}");
+    Ok(())
+}
+
+#[kafka_listen::test(topics = ["in"])]
+async fn output_that_never_comes_is_traced_to_the_dead_letters(kafka: TestKafka) -> Result<()> {
+    let (app, ..) = start(kafka.config(), listeners![double]).await;
+    app.template().send("in", "no number");
+    kafka.settled().await?;
+    let error =
+        kafka.with_timeout(Duration::ZERO).wait_for::<String>("out", 1).await.unwrap_err().to_string();
+    for part in ["1 record(s) on `out`", "`out` has 0", "`in` 1, `in-dlt` 1"] {
+        assert!(error.contains(part), "{error}");
+    }
+    Ok(())
+}
+
+/// Needs the app's state, as a schema registry's decoder does.
+struct Prefixed(String);
+
+impl Decode for Prefixed {
+    async fn decode(bytes: &[u8], context: &DecodeContext<'_>) -> Result<Self, DecodeError> {
+        Ok(Self(format!("{}{}", context.state::<&str>()?, String::from_utf8_lossy(bytes))))
+    }
+}
+
+#[kafka_listen::test(topics = ["in"])]
+async fn a_decoder_gets_the_state_of_the_app(kafka: TestKafka) -> Result<()> {
+    let app = KafkaApp::new(kafka.config()).state("no. ").listeners(listeners![double]).start().await?;
+    app.template().send("in", Text(1));
+    assert_eq!(kafka.next::<Prefixed>("out").await?.value().0, "no. 2");
+    Ok(())
+}
