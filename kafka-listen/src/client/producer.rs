@@ -11,7 +11,7 @@ use std::time::Duration;
 use rdkafka::bindings::rd_kafka_vtype_t::*;
 use rdkafka::bindings::{
     self as c, rd_kafka_resp_err_t as Code, rd_kafka_vu_s__bindgen_ty_1 as Argument,
-    rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 as Memory,
+    rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 as Memory, rd_kafka_vu_t as Vu,
 };
 
 use super::native::{About, Topic};
@@ -174,6 +174,9 @@ impl<T: Token> Producer<T> {
 /// The half that takes records. It also counts those that have no report yet.
 pub(crate) struct Sender<T> {
     // Dropped before the producer.
+    /// Records that have had their reports. The next send frees them: on the reporter's thread, that would fight
+    /// the sender over the allocator's lock.
+    spent: Vec<Event>,
     topics: Vec<OpenTopic>,
     index: HashMap<TopicName, usize>,
     /// The topic of the last send, which is most often that of the next.
@@ -190,7 +193,7 @@ struct OpenTopic {
 
 impl<T: Token> Sender<T> {
     pub(crate) fn new(producer: Arc<Producer<T>>) -> Self {
-        Self { topics: Vec::new(), index: HashMap::new(), last: 0, in_flight: 0, producer }
+        Self { spent: Vec::new(), topics: Vec::new(), index: HashMap::new(), last: 0, in_flight: 0, producer }
     }
 
     pub(crate) fn producer(&self) -> &Arc<Producer<T>> {
@@ -200,23 +203,27 @@ impl<T: Token> Sender<T> {
     /// Copies the record into librdkafka's queue. On success, and only then, `token` comes back in a report.
     #[inline]
     pub(crate) fn send(&mut self, record: &Outgoing<'_>, token: Arc<T>) -> Result<(), SendError> {
+        self.spent.clear();
         if self.topics.get(self.last).is_none_or(|topic| topic.name != record.topic) {
             self.last = self.open(record.topic)?;
         }
         let topic = &mut self.topics[self.last];
         let token = Arc::into_raw(token);
         let headers = native_headers(record.headers);
+        // Written out, since `map` would copy each of these large unions twice.
         let arguments = [
-            (RD_KAFKA_VTYPE_RKT, Argument { rkt: topic.handle.ptr() }),
-            (RD_KAFKA_VTYPE_PARTITION, Argument { i32_: record.partition.unwrap_or(ANY_PARTITION) }),
-            (RD_KAFKA_VTYPE_MSGFLAGS, Argument { i: c::RD_KAFKA_MSG_F_COPY }),
-            (RD_KAFKA_VTYPE_KEY, Argument { mem: memory(record.key) }),
-            (RD_KAFKA_VTYPE_VALUE, Argument { mem: memory(record.value) }),
-            (RD_KAFKA_VTYPE_TIMESTAMP, Argument { i64_: record.timestamp.unwrap_or(0) }),
-            (RD_KAFKA_VTYPE_OPAQUE, Argument { ptr: token.cast_mut().cast() }),
-            (RD_KAFKA_VTYPE_HEADERS, Argument { headers }),
-        ]
-        .map(|(vtype, u)| c::rd_kafka_vu_t { vtype, u });
+            Vu { vtype: RD_KAFKA_VTYPE_RKT, u: Argument { rkt: topic.handle.ptr() } },
+            Vu {
+                vtype: RD_KAFKA_VTYPE_PARTITION,
+                u: Argument { i32_: record.partition.unwrap_or(ANY_PARTITION) },
+            },
+            Vu { vtype: RD_KAFKA_VTYPE_MSGFLAGS, u: Argument { i: c::RD_KAFKA_MSG_F_COPY } },
+            Vu { vtype: RD_KAFKA_VTYPE_KEY, u: Argument { mem: memory(record.key) } },
+            Vu { vtype: RD_KAFKA_VTYPE_VALUE, u: Argument { mem: memory(record.value) } },
+            Vu { vtype: RD_KAFKA_VTYPE_TIMESTAMP, u: Argument { i64_: record.timestamp.unwrap_or(0) } },
+            Vu { vtype: RD_KAFKA_VTYPE_OPAQUE, u: Argument { ptr: token.cast_mut().cast() } },
+            Vu { vtype: RD_KAFKA_VTYPE_HEADERS, u: Argument { headers } },
+        ];
         // SAFETY: the key and the value are copied. The headers and the token are librdkafka's if it takes the
         // record, and still ours if it returns an error.
         unsafe {
@@ -236,10 +243,15 @@ impl<T: Token> Sender<T> {
         Ok(())
     }
 
-    /// Notes that `count` records of `topic` have had their reports.
-    pub(crate) fn note_reported(&mut self, topic: &str, count: u64) {
-        self.topics[self.index[topic]].in_flight -= count;
+    /// Notes that records have had their reports.
+    pub(crate) fn note_reported(&mut self, Reported { topic, count, event }: Reported) {
+        self.topics[self.index[&topic]].in_flight -= count;
         self.in_flight -= count;
+        self.spent.push(event);
+        // No send may follow, and librdkafka's flush and commit wait until all records are freed.
+        if self.is_idle() {
+            self.spent.clear();
+        }
     }
 
     pub(crate) fn is_idle(&self) -> bool {
@@ -271,12 +283,19 @@ pub(crate) struct Reports<'a, T> {
     producer: &'a Producer<T>,
 }
 
+/// What is left of [`Reports`] once they have been read. It goes back to the producer's [`Sender`].
+pub(crate) struct Reported {
+    pub(crate) topic: TopicName,
+    count: u64,
+    event: Event,
+}
+
 impl<T: Token> Reports<'_, T> {
-    /// Hands over each report, in the order of the sends. Returns the topic and the count, unless there were none.
+    /// Hands over each report, in the order of the sends. Returns `None` if there were none.
     pub(crate) fn for_each(
         self,
         mut each: impl FnMut(&TopicName, Arc<T>, Result<Written, SendError>),
-    ) -> Option<(TopicName, u64)> {
+    ) -> Option<Reported> {
         let mut seen: Option<(TopicName, u64)> = None;
         // SAFETY: each message lives as long as the event, and comes out once. Its opaque is the token from `send`.
         unsafe {
@@ -297,7 +316,7 @@ impl<T: Token> Reports<'_, T> {
                 each(topic, token, result);
             }
         }
-        seen
+        seen.map(|(topic, count)| Reported { topic, count, event: self.event })
     }
 }
 

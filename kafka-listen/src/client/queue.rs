@@ -70,6 +70,9 @@ impl Drop for Queue {
 /// Drop it before its client.
 pub(super) struct Event(NonNull<c::rd_kafka_event_t>);
 
+// SAFETY: an event belongs to no thread.
+unsafe impl Send for Event {}
+
 impl Event {
     pub(super) fn ptr(&self) -> *mut c::rd_kafka_event_t {
         self.0.as_ptr()

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::task::Waker;
+use std::time::Duration;
 
 use tokio::sync::oneshot;
 
@@ -12,7 +13,12 @@ use crate::config::Load;
 
 /// While reports flow, callers that wait for room are kept to this many sends. librdkafka walks its lists of records
 /// several times, and sends twice as fast when they fit in the processor's cache.
-const LEAST_PACE: u64 = 4_000;
+const LEAST_PACE: u64 = 8_000;
+
+pub(super) const REVIEW_INTERVAL: Duration = Duration::from_millis(10);
+
+/// If fewer sends than this end between two reviews, the limit is the round trip and not the cache.
+const BRISK: u64 = 5_000;
 
 /// A pace that has been widened narrows by one for this many sends that end.
 const NARROWING: u64 = 8;
@@ -44,6 +50,7 @@ pub(super) struct Ledger {
     pace: u64,
     admitted: Load,
     released: Load,
+    released_at_review: u64,
     /// By the number of the send.
     waiting_for_room: BTreeMap<u64, (Turn, Waker)>,
     flushes: Vec<Flush>,
@@ -51,9 +58,18 @@ pub(super) struct Ledger {
 
 impl Ledger {
     pub(super) fn new(queue: Load, line: Load) -> Self {
-        let (admitted, released) = Default::default();
+        let (admitted, released, released_at_review) = Default::default();
         let (waiting_for_room, flushes) = Default::default();
-        Self { queue, line, pace: LEAST_PACE, admitted, released, waiting_for_room, flushes }
+        Self {
+            queue,
+            line,
+            pace: LEAST_PACE,
+            admitted,
+            released,
+            released_at_review,
+            waiting_for_room,
+            flushes,
+        }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -97,10 +113,15 @@ impl Ledger {
         !self.waiting_for_room.is_empty() && self.pace < self.queue.records
     }
 
-    /// Puts more of the queue to use, because the broker is far away, slow or down.
-    pub(super) fn widen_pace(&mut self) {
-        self.pace = self.pace.saturating_mul(2);
-        self.wake_those_with_room();
+    /// Puts more of the queue to use if few sends have ended since the last review: the broker is far away, slow or
+    /// down, or they are spread over so many partitions that each request carries only a few.
+    pub(super) fn review_pace(&mut self) {
+        let ended = self.released.records - self.released_at_review;
+        self.released_at_review = self.released.records;
+        if ended < BRISK && self.is_pacing() {
+            self.pace = self.pace.saturating_mul(2);
+            self.wake_those_with_room();
+        }
     }
 
     /// Returns a channel that closes once every send so far has been released, unless they all are.
@@ -183,13 +204,28 @@ mod tests {
             turns.iter().filter(|turn| !ledger.wait_for(**turn, Waker::noop())).count() as u64
         };
         assert_eq!((waiting(&mut ledger), ledger.is_pacing()), (2 * LEAST_PACE + 1, true));
-        ledger.widen_pace();
+        ledger.review_pace();
         assert_eq!((waiting(&mut ledger), ledger.is_pacing()), (LEAST_PACE + 1, true));
-        ledger.widen_pace();
+        ledger.review_pace();
         assert_eq!((waiting(&mut ledger), ledger.is_pacing()), (1, false));
 
         ledger.release(&sends.iter().map(|(place, _)| *place).collect::<Vec<_>>());
         assert!(ledger.pace < 4 * LEAST_PACE);
+    }
+
+    #[test]
+    fn the_pace_widens_while_sends_trickle_and_not_while_they_flow() {
+        for (ended, widens) in [(BRISK - 1, true), (BRISK, false)] {
+            let queue = Load { records: 100_000, bytes: 100 };
+            let mut ledger = Ledger::new(queue, queue);
+            let (places, turns): (Vec<_>, Vec<_>) =
+                (0..=ended + LEAST_PACE).map(|_| admit(&mut ledger, 0)).unzip();
+            let last = turns.last().unwrap().unwrap();
+            ledger.release(&places[..ended as usize]);
+            assert!(!ledger.wait_for(last, Waker::noop()));
+            ledger.review_pace();
+            assert_eq!(ledger.wait_for(last, Waker::noop()), widens);
+        }
     }
 
     #[test]

@@ -137,7 +137,7 @@ impl Pipeline {
         let mut gate = self.gate.lock();
         let was_pacing = gate.ledger.is_pacing();
         let has_come = gate.ledger.wait_for(turn, waker);
-        // The reporter widens the pace if no report comes, so it must not sleep long.
+        // The reporter widens the pace if few reports come, so it must not sleep long.
         if !was_pacing && gate.ledger.is_pacing() {
             gate.sender.iter().for_each(|sender| sender.producer().wake());
         }

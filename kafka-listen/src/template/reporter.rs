@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::SendResult;
 use super::callbacks::Job;
-use super::ledger::Place;
+use super::ledger::{Ledger, Place, REVIEW_INTERVAL};
 use super::pending::{Pending, Sequel, log_unobserved};
 use super::pipeline::{Phase, Pipeline};
 use crate::client::producer::{Producer, Reports, Sender, Written};
@@ -19,9 +19,6 @@ const IDLE_WAIT: Duration = Duration::from_secs(1);
 /// How often to look round during a close or after a fatal error.
 const BUSY_WAIT: Duration = Duration::from_millis(2);
 
-/// How long the ledger's pace may hold a caller back with no report coming.
-const PATIENCE: Duration = Duration::from_millis(10);
-
 /// How long past its deadline a close waits for the sends that it has failed, and for their callbacks.
 const PURGE_GRACE: Duration = Duration::from_millis(150);
 
@@ -33,7 +30,7 @@ struct Reporter<'a> {
     producer: Arc<Producer<Pending>>,
     has_failed: bool,
     may_replace_at: Instant,
-    may_widen_at: Instant,
+    next_review: Instant,
     /// Failures since a close began, by topic.
     unsent: BTreeMap<TopicName, u64>,
     places: Vec<Place>,
@@ -41,9 +38,9 @@ struct Reporter<'a> {
 
 pub(super) fn run(pipeline: &Pipeline, producer: Arc<Producer<Pending>>) {
     let (unsent, places) = Default::default();
-    let (may_replace_at, may_widen_at) = (Instant::now(), Instant::now());
+    let (may_replace_at, next_review) = (Instant::now(), Instant::now());
     let mut reporter =
-        Reporter { pipeline, producer, has_failed: false, may_replace_at, may_widen_at, unsent, places };
+        Reporter { pipeline, producer, has_failed: false, may_replace_at, next_review, unsent, places };
     let mut wait = IDLE_WAIT;
     loop {
         let producer = Arc::clone(&reporter.producer);
@@ -93,16 +90,25 @@ impl Reporter<'_> {
         }
 
         let mut gate = self.pipeline.gate.lock();
+        self.review_pace(&mut gate.ledger);
         gate.ledger.release(&self.places);
         self.places.clear();
-        self.may_widen_at = Instant::now() + PATIENCE;
-        if let (Some((topic, count)), Some(sender)) = (reported, &mut gate.sender) {
-            sender.note_reported(&topic, count);
-            if failed > 0 && matches!(gate.phase, Phase::ClosingBy(_)) {
-                *self.unsent.entry(topic).or_default() += failed;
+        let is_closing = matches!(gate.phase, Phase::ClosingBy(_));
+        if let (Some(reported), Some(sender)) = (reported, &mut gate.sender) {
+            if failed > 0 && is_closing {
+                *self.unsent.entry(reported.topic.clone()).or_default() += failed;
             }
+            sender.note_reported(reported);
         }
         gate.phase
+    }
+
+    fn review_pace(&mut self, ledger: &mut Ledger) {
+        let now = Instant::now();
+        if now >= self.next_review {
+            ledger.review_pace();
+            self.next_review = now + REVIEW_INTERVAL;
+        }
     }
 
     /// Does what is due. Returns how long to wait for the next report, or `None` when the work is over.
@@ -119,11 +125,8 @@ impl Reporter<'_> {
             self.has_failed = true;
         }
         let mut gate = self.pipeline.gate.lock();
-        if gate.ledger.is_pacing() && Instant::now() >= self.may_widen_at {
-            gate.ledger.widen_pace();
-            self.may_widen_at = Instant::now() + PATIENCE;
-        }
-        let calm_wait = if gate.ledger.is_pacing() { PATIENCE } else { IDLE_WAIT };
+        self.review_pace(&mut gate.ledger);
+        let calm_wait = if gate.ledger.is_pacing() { REVIEW_INTERVAL } else { IDLE_WAIT };
         let sender = gate.sender.as_ref()?;
         let (phase, is_idle, now) = (gate.phase, sender.is_idle(), Instant::now());
         let mut is_overdue = false;
