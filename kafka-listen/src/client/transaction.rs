@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use std::time::Duration;
 
 use rdkafka::bindings as c;
-use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::types::RDKafkaErrorCode;
 
 use super::{Native, millis, text};
 use crate::policy::window::Position;

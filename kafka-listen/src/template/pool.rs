@@ -1,5 +1,6 @@
 //! Transactional producers. Each has one transaction at a time, so each is lent to one borrower at a time.
 
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak, mpsc};
 use std::time::{Duration, Instant};
@@ -21,6 +22,10 @@ const STEP: Duration = Duration::from_secs(1);
 /// A cluster's first transaction waits for `__transaction_state` to be created.
 const INIT_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// A broker confirms a commit before it has written the markers, and refuses that id until it has. librdkafka then
+/// waits 20 ms, so transactions that follow each other this closely take turns on two producers.
+const WINDING_UP: Duration = Duration::from_millis(1);
+
 pub(super) struct Pool {
     settings: ProducerSettings,
     /// No other pool has it, in this process or another, so no producer is ever fenced by a twin.
@@ -33,7 +38,8 @@ pub(super) struct Pool {
 
 #[derive(Default)]
 struct Stock {
-    idle: Vec<Arc<Owner>>,
+    /// With the time at which each came back.
+    idle: VecDeque<(Arc<Owner>, Instant)>,
     all: Vec<Weak<Pipeline>>,
     lent: usize,
 }
@@ -103,8 +109,12 @@ impl Pool {
         all.iter().filter_map(Weak::upgrade).for_each(|pipeline| pipeline.begin_close(Instant::now()));
     }
 
+    /// The producer that has been idle longest. `None` if a new one is needed, or would be quicker from now on.
     fn take_idle(&self) -> Option<Arc<Owner>> {
-        self.stock.lock().idle.pop()
+        let mut stock = self.stock.lock();
+        let may_add = stock.all.len() < usize::from(self.settings.max_transactions.get());
+        let needs_a_relief = stock.idle.len() == 1 && stock.idle[0].1.elapsed() < WINDING_UP && may_add;
+        if needs_a_relief { None } else { stock.idle.pop_front().map(|(owner, _)| owner) }
     }
 
     fn book(self: &Arc<Self>, owner: Arc<Owner>, turn: &Arc<OwnedSemaphorePermit>) -> Result<Loan, Error> {
@@ -166,7 +176,7 @@ impl Drop for Loan {
             self.owner.0.begin_close(Instant::now());
         }
         let mut stock = self.pool.stock.lock();
-        stock.idle.extend(self.is_sound.then(|| Arc::clone(&self.owner)));
+        stock.idle.extend(self.is_sound.then(|| (Arc::clone(&self.owner), Instant::now())));
         stock.all.retain(|pipeline| pipeline.strong_count() > 0);
         stock.lent -= 1;
         self.pool.returned.notify_all();
