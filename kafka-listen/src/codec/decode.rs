@@ -155,12 +155,12 @@ impl<'a> DecodeContext<'a> {
 
     /// Decodes bytes that may be null, and says in any error which part they were.
     #[inline]
-    pub(crate) async fn decode<T: Decode>(self, bytes: Option<&[u8]>) -> Result<T, DecodeError> {
+    pub(crate) async fn decode<T: Decode>(&self, bytes: Option<&[u8]>) -> Result<T, DecodeError> {
         let decoded = match bytes {
-            Some(bytes) => T::decode(bytes, &self).await,
-            None => T::decode_null(&self),
+            Some(bytes) => T::decode(bytes, self).await,
+            None => T::decode_null(self),
         };
-        decoded.map_err(|error| error.within(&self))
+        decoded.map_err(|error| error.within(self))
     }
 }
 

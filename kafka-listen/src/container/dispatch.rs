@@ -144,6 +144,7 @@ impl Dispatcher {
     pub(super) async fn next_job(
         self: &Arc<Self>,
         mut finished: Option<(Job<Failure>, Outcome<Failure>)>,
+        reach: usize,
     ) -> Option<Assignment> {
         let mut was_called = finished.is_none();
         loop {
@@ -154,7 +155,7 @@ impl Dispatcher {
                 if let Some((job, outcome)) = finished.take() {
                     state.scheduler.finish(job, outcome, now);
                 }
-                let job = state.scheduler.take(now);
+                let job = state.scheduler.take(reach, now);
                 state.idle_workers += usize::from(job.is_none());
                 job.map(|job| Assignment {
                     tenure: Arc::clone(&state.tenures[&job.tenure]),

@@ -13,7 +13,7 @@ use super::panic::catch;
 use super::transaction::JobTransaction;
 use crate::handler::{Call, CallSource, Failure, Slot};
 use crate::health::ProblemKind;
-use crate::policy::schedule::Outcome;
+use crate::policy::schedule::{Job, Outcome};
 use crate::policy::span::{self, Span, Spans};
 use crate::policy::work::{Fault, Retry};
 use crate::template::KafkaTemplate;
@@ -26,6 +26,10 @@ const TRANSACTION_SLICE: Duration = Duration::from_millis(100);
 
 /// Calls between looks at the clock, while they return without waiting.
 const CALLS_PER_CLOCK_CHECK: usize = 16;
+
+/// The most records of several lanes that a worker takes at once. It works up to that while its jobs are quick.
+const LONGEST_REACH: usize = 128;
+const QUICK_JOB: Duration = Duration::from_micros(100);
 
 const ALL_DONE: Outcome<Failure> = Outcome { done_below: i64::MAX, fault: None };
 
@@ -67,9 +71,9 @@ struct Worker {
 
 impl Worker {
     async fn run(mut self) {
-        let mut finished = None;
+        let (mut finished, mut reach) = (None, 1);
         let mut running_since = Instant::now();
-        while let Some(assignment) = self.dispatcher.next_job(finished.take()).await {
+        while let Some(assignment) = self.dispatcher.next_job(finished.take(), reach).await {
             if std::mem::take(&mut self.waited) || self.blocking {
                 running_since = assignment.taken_at;
             } else if assignment.taken_at - running_since > TIME_SLICE {
@@ -84,6 +88,9 @@ impl Worker {
             if let (Some(fault), Some(first)) = (&outcome.fault, assignment.job.spans().next()) {
                 self.dispatcher.context.log_fault(first, assignment.job.tries(), fault);
             }
+            // A thread that blocks could not give back the records that it holds up.
+            let was_quick = !self.waited && !self.blocking && assignment.taken_at.elapsed() < QUICK_JOB;
+            reach = if was_quick { LONGEST_REACH.min(2 * reach) } else { 1 };
             finished = Some((assignment.job, outcome));
         }
     }
@@ -129,7 +136,7 @@ impl Worker {
         for (count, (run, index)) in records.enumerate() {
             let may_be_slow = self.waited || self.blocking || count % CALLS_PER_CLOCK_CHECK == 0;
             let time_is_up = count > 0 && may_be_slow && Instant::now() > until;
-            if time_is_up || self.dispatcher.is_interrupted(assignment) {
+            if time_is_up || job.is_narrowed() || self.dispatcher.is_interrupted(assignment) {
                 return Outcome { done_below: run.get(index).offset(), fault: None };
             }
             match self.is_for_the_handler(assignment, run, index) {
@@ -138,8 +145,11 @@ impl Worker {
                 Err(fault) => return Outcome { done_below: run.get(index).offset(), fault: Some(fault) },
             }
             delivery.move_to(run, index);
-            let outcome =
-                if observed { self.observed_call(&delivery).await } else { self.call(&delivery).await };
+            let outcome = if observed {
+                self.observed_call(&delivery, Some(job)).await
+            } else {
+                self.call(&delivery, Some(job)).await
+            };
             if let Some(outcome) = outcome {
                 self.tainted = delivery.may_have_sent();
                 return outcome;
@@ -168,7 +178,7 @@ impl Worker {
             return Outcome { done_below: i64::MIN, fault: None };
         }
         let delivery = Delivery::new(&self.dispatcher.context, tenure, spans, job.tries(), transaction);
-        let outcome = self.observed_call(&delivery).await;
+        let outcome = self.observed_call(&delivery, None).await;
         self.tainted = outcome.is_some() && delivery.may_have_sent();
         outcome.unwrap_or(ALL_DONE)
     }
@@ -204,11 +214,15 @@ impl Worker {
     }
 
     /// [`Self::call`] in a span, and measured. It stands apart so that without telemetry a call pays for neither.
-    async fn observed_call(&mut self, delivery: &Arc<Delivery>) -> Option<Outcome<Failure>> {
+    async fn observed_call(
+        &mut self,
+        delivery: &Arc<Delivery>,
+        run: Option<&Job<Failure>>,
+    ) -> Option<Outcome<Failure>> {
         let (telemetry, ticket) = (&self.dispatcher.context.telemetry, &delivery.ticket);
         let observation =
             telemetry.begin_call(span::records(&ticket.spans), ticket.len(), delivery.attempt());
-        let outcome = self.call(delivery).instrument(observation.span.clone()).await?;
+        let outcome = self.call(delivery, run).instrument(observation.span.clone()).await?;
         match &outcome.fault {
             Some(Fault { cause, .. }) => observation.fail(cause.type_name(), cause),
             None => observation.fail("kafka_listen::Cancelled", &"the call was cancelled"),
@@ -217,8 +231,14 @@ impl Worker {
     }
 
     /// Makes one handler call. Returns an outcome if the job cannot go on to its next record.
+    ///
+    /// If the call is one of a `run` and has to wait, other workers get the rest of that.
     #[inline]
-    async fn call(&mut self, delivery: &Arc<Delivery>) -> Option<Outcome<Failure>> {
+    async fn call(
+        &mut self,
+        delivery: &Arc<Delivery>,
+        run: Option<&Job<Failure>>,
+    ) -> Option<Outcome<Failure>> {
         let ticket = &*delivery.ticket;
         let timeout = self.dispatcher.context.settings.timeout.map(|timeout| (timeout, Instant::now()));
         self.slot.start(Call::new(delivery.clone()));
@@ -228,6 +248,12 @@ impl Worker {
         }
 
         self.waited = true;
+        if let Some(job) =
+            run.filter(|job| job.can_narrow() && !self.dispatcher.context.settings.transactional)
+        {
+            self.dispatcher
+                .schedule(|scheduler, now| scheduler.narrow(job, ticket.spans[0].first_offset(), now));
+        }
         let slot = &mut *self.slot;
         let to_the_end = async {
             let result = match first_poll {

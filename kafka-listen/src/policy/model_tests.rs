@@ -24,7 +24,9 @@ const METADATA_LIMIT: usize = 92;
 #[derive(Debug, Clone)]
 enum Step {
     Fetch(usize),
-    Start,
+    Start(usize),
+    /// A call has to wait, so its worker gives the other lanes back.
+    Narrow(Index, Index),
     Finish(Index, Ending),
     LateAck(Index),
     LateDrop(Index),
@@ -59,7 +61,8 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
     ];
     let step = prop_oneof![
         10 => (1..20_usize).prop_map(Step::Fetch),
-        40 => Just(Step::Start),
+        40 => prop_oneof![Just(1), 2..9_usize].prop_map(Step::Start),
+        10 => (index(), index()).prop_map(|(which, at)| Step::Narrow(which, at)),
         40 => (index(), ending).prop_map(|(index, ending)| Step::Finish(index, ending)),
         4 => index().prop_map(Step::LateAck),
         4 => index().prop_map(Step::LateDrop),
@@ -190,8 +193,8 @@ impl World {
         }
     }
 
-    fn start(&mut self) -> bool {
-        let Some(job) = self.scheduler.take(self.now) else { return false };
+    fn start(&mut self, reach: usize) -> bool {
+        let Some(job) = self.scheduler.take(reach, self.now) else { return false };
         let records: Vec<Span> =
             job.spans().flat_map(|span| span.unsettled().map(|index| span.one(index))).collect();
         let offsets: Vec<i64> = records.iter().map(Span::first_offset).collect();
@@ -240,6 +243,17 @@ impl World {
             *self.blame.entry(offset).or_default() += if retry == Retry::Never { ATTEMPTS } else { 1 };
         }
         Fault { cause: Arc::new(()), culprit, retry }
+    }
+
+    fn narrow(&mut self, which: usize, at: &Index) {
+        let Running { job, mut records } = self.running.swap_remove(which);
+        if self.rules.batch.is_none() && job.can_narrow() && !records.is_empty() {
+            let done: Vec<Span> = records.drain(..at.index(records.len())).collect();
+            self.settle(job.tenure, &done);
+            self.scheduler.narrow(&job, records[0].first_offset(), self.now);
+            records.retain(|record| job.spans().any(|kept| kept.find(record.first_offset()).is_some()));
+        }
+        self.running.push(Running { job, records });
     }
 
     fn finish(&mut self, which: usize, ending: &Ending) {
@@ -297,7 +311,10 @@ impl World {
     fn step(&mut self, step: &Step) {
         match step {
             Step::Fetch(count) => self.fetch(*count),
-            Step::Start => drop(self.start()),
+            Step::Start(reach) => drop(self.start(*reach)),
+            Step::Narrow(which, at) if !self.running.is_empty() => {
+                self.narrow(which.index(self.running.len()), at)
+            }
             Step::Finish(which, ending) if !self.running.is_empty() => {
                 self.finish(which.index(self.running.len()), ending);
             }
@@ -312,7 +329,7 @@ impl World {
                     self.scheduler.fail_late(tenure, &records, tries, fault, self.now);
                 }
             }
-            Step::Finish(..) | Step::LateAck(_) | Step::LateDrop(_) => {}
+            Step::Narrow(..) | Step::Finish(..) | Step::LateAck(_) | Step::LateDrop(_) => {}
             Step::Wait(millis) => self.wait(Duration::from_millis(*millis)),
             Step::Commit => self.commit(),
             Step::Skip(which) => {
@@ -328,7 +345,7 @@ impl World {
             }
             Step::Revoke => {
                 self.scheduler.stop(self.tenure);
-                assert!(self.scheduler.take(self.now).is_none());
+                assert!(self.scheduler.take(1, self.now).is_none());
                 while !self.running.is_empty() {
                     self.finish(0, &Ending::Succeed);
                 }
@@ -354,7 +371,7 @@ impl World {
             if let Some(due) = self.scheduler.next_due() {
                 self.wait(due.saturating_duration_since(self.now) + Duration::from_secs(1));
             }
-            while self.start() || !self.running.is_empty() {
+            while self.start(1) || !self.running.is_empty() {
                 self.finish(0, &Ending::Succeed);
             }
         }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::hash::{BuildHasher, RandomState};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
@@ -30,12 +30,24 @@ pub(crate) struct Rules {
 pub(crate) struct Job<F> {
     pub(crate) tenure: TenureId,
     parts: Parts<F>,
+    /// The one part that is still the worker's, after [`Scheduler::narrow`].
+    kept: OnceLock<usize>,
 }
 
 impl<F> Job<F> {
     /// The records, in offset order: one batch, or a run to handle one by one. Some may be settled already.
     pub(crate) fn spans(&self) -> impl Iterator<Item = &Span> {
-        self.parts.iter().map(|part| &part.span)
+        let parts = self.kept.get().map_or(&self.parts[..], |kept| &self.parts[*kept..=*kept]);
+        parts.iter().map(|part| &part.span)
+    }
+
+    pub(crate) fn is_narrowed(&self) -> bool {
+        self.kept.get().is_some()
+    }
+
+    /// Whether it may hold up records that a call of its own need not.
+    pub(crate) fn can_narrow(&self) -> bool {
+        self.parts.len() > 1 && !self.is_narrowed()
     }
 
     pub(crate) fn tries(&self) -> Tries {
@@ -150,7 +162,10 @@ impl<F> Scheduler<F> {
         });
     }
 
-    pub(crate) fn take(&mut self, now: Instant) -> Option<Job<F>> {
+    /// A handler that takes one record at a time gets one run of one lane, or with a `reach` above 1 that many
+    /// records of any lanes, which spares it a visit for each. It must then [`narrow`](Self::narrow) before it waits.
+    pub(crate) fn take(&mut self, reach: usize, now: Instant) -> Option<Job<F>> {
+        let reaches_out = reach > 1 && self.ordering != Ordering::Partition;
         while self.may_have_job() {
             let tenure = self.turns.pop_front()?;
             let batch = self.batch;
@@ -160,17 +175,35 @@ impl<F> Scheduler<F> {
                 partition.jobs_out += 1;
                 Some(match batch {
                     Some((max, _)) => partition.lanes.take_batch(max, now),
+                    None if reaches_out => partition.lanes.take_batch(reach, now),
                     None => partition.lanes.take_run(),
                 })
             });
             if let Some(parts) = parts.flatten() {
-                return Some(Job { tenure, parts });
+                return Some(Job { tenure, parts, kept: OnceLock::new() });
             }
         }
         None
     }
 
-    pub(crate) fn finish(&mut self, job: Job<F>, outcome: Outcome<F>, now: Instant) {
+    /// Takes back all of a job but the run that has the record at `offset`. Those before it are done.
+    pub(crate) fn narrow(&mut self, job: &Job<F>, offset: i64, now: Instant) {
+        let kept = *job
+            .kept
+            .get_or_init(|| job.parts.partition_point(|part| part.span.first_offset() <= offset) - 1);
+        self.change(job.tenure, now, |partition, _| {
+            for later in job.parts[kept + 1..].iter().rev() {
+                partition.lanes.insert(Work { span: later.span.clone(), verdict: None, ..*later }, now);
+            }
+            let others = job.parts.iter().filter(|part| part.lane != job.parts[kept].lane);
+            others.for_each(|part| partition.lanes.free(part.lane, now));
+        });
+    }
+
+    pub(crate) fn finish(&mut self, mut job: Job<F>, outcome: Outcome<F>, now: Instant) {
+        if let Some(kept) = job.kept.take() {
+            job.parts = [job.parts.swap_remove(kept)].into();
+        }
         self.change(job.tenure, now, |partition, retries| {
             partition.jobs_out -= 1;
             let lanes: SmallVec<[LaneId; 1]> = job.parts.iter().map(|part| part.lane).collect();
@@ -248,14 +281,17 @@ impl<F> Scheduler<F> {
 
     fn work_of(&self, mut span: Span, tries: Tries, now: Instant) -> Parts<F> {
         span.drop_settled_front();
-        let work = |span: Span| {
-            let lane = self.lane_of(span.get(0));
-            Work::new(span, lane, now, tries)
-        };
-        match self.ordering {
-            Ordering::Partition => (!span.is_empty()).then(|| work(span)).into_iter().collect(),
-            Ordering::Key | Ordering::None => span.unsettled().map(|index| work(span.one(index))).collect(),
+        if self.ordering == Ordering::Partition {
+            return (!span.is_empty()).then(|| Work::new(span, 0, now, tries)).into_iter().collect();
         }
+        let mut parts = Parts::<F>::new();
+        for index in span.unsettled() {
+            let (record, lane) = (span.one(index), self.lane_of(span.get(index)));
+            if !parts.last_mut().is_some_and(|last| last.lane == lane && last.span.absorb(&record)) {
+                parts.push(Work::new(record, lane, now, tries));
+            }
+        }
+        parts
     }
 
     /// Two keys with one hash only wait for each other, which is safe.

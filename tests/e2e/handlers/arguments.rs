@@ -22,7 +22,11 @@ async fn a_consumer_record_has_all_that_was_written() {
     let mut full = Record::new(b"\xff\0").with_key("key").with_timestamp(yesterday);
     full = full.with_header("hop", "a").with_header("empty", "").with_header("hop", b"\xfe");
     full.headers.push(("null".to_owned(), None));
-    stage.kafka.write(&stage.topic, 1, [full, Record::tombstone(), Record::new("").with_key("")]);
+    stage.kafka.write(
+        &stage.topic,
+        1,
+        [full, Record::tombstone().with_header("why", "gone"), Record::new("").with_key("")],
+    );
     let seen = Seen::<ConsumerRecord>::default();
     stage.run_app(stage.app().state(seen.clone()).listeners(listeners![keep])).await;
 
@@ -33,7 +37,8 @@ async fn a_consumer_record_has_all_that_was_written() {
     let mut headers = Headers::new().with("hop", "a").with("empty", "").with("hop", b"\xfe");
     headers.append_null("null");
     assert_eq!(full.headers(), &headers);
-    assert_eq!((null.offset(), null.key(), null.value(), null.headers().len()), (1, None, &None, 0));
+    assert_eq!((null.offset(), null.key(), null.value()), (1, None, &None));
+    assert_eq!((null.headers(), empty.headers()), (&Headers::new().with("why", "gone"), &Headers::new()));
     assert_eq!((empty.key(), empty.value()), (Some(&b""[..]), &Some(Bytes::new())));
 }
 

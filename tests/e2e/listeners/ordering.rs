@@ -50,6 +50,28 @@ async fn thousands_of_calls_are_in_flight_on_one_partition() {
     }
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_call_that_waits_after_many_quick_ones_holds_up_no_other_key() {
+    for ordering in [Ordering::Key, Ordering::None] {
+        let rig = Rig::new(1);
+        rig.kafka.write(&rig.topic, 0, (0..3000).map(|n| Record::new(n.to_string()).with_key(n.to_string())));
+        // In each hundred, the last two wait for each other.
+        let pairs: Arc<[Barrier]> = (0..30).map(|_| Barrier::new(2)).collect();
+        let handler = move |Text(n): Text<usize>, State(probe): State<Probe>| {
+            let pairs = Arc::clone(&pairs);
+            async move {
+                probe.note("");
+                if n % 100 >= 98 {
+                    pairs[n / 100].wait().await;
+                }
+            }
+        };
+        let _app = rig.start(rig.listener().ordering(ordering).handler(handler)).await;
+        rig.commits(3000).await;
+        assert_eq!(rig.probe.count(""), 3000);
+    }
+}
+
 #[tokio::test]
 async fn a_slow_key_and_a_failing_key_hold_back_only_themselves() {
     let rig = Rig::new(1);

@@ -49,7 +49,9 @@ impl Headers<'_> {
                 && (*record).headers == value.add((*message).len)
                 && let Ok(length) = usize::try_from((*record).headers_length)
             {
-                let mut encoded = std::slice::from_raw_parts((*record).headers, length);
+                // One byte is a count of 0. Looking at it would cost a cache miss.
+                let mut encoded =
+                    std::slice::from_raw_parts((*record).headers, if length > 1 { length } else { 0 });
                 take_number(&mut encoded);
                 return Self::Encoded(encoded);
             }

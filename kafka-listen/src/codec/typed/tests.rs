@@ -37,7 +37,8 @@ fn decode<T: DeserializeOwned + Send + 'static>(id: Option<&str>, body: &str) ->
     let headers = id.map(|id| (&b"__TypeId__"[..], Some(id.as_bytes())));
     chunk.push(0, 0, TimestampType::CreateTime, 0, None, Some(body.as_bytes()), headers);
     let (chunk, states) = (chunk.finish(), States::default());
-    let decoded = DecodeContext::of(chunk.get(0), Part::Value, &states).decode(chunk.get(0).value());
+    let context = DecodeContext::of(chunk.get(0), Part::Value, &states);
+    let decoded = context.decode(chunk.get(0).value());
     pollster::block_on(decoded).map(|Typed(value)| value).map_err(|error| error.to_string())
 }
 
