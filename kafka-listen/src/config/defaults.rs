@@ -140,6 +140,8 @@ impl KafkaConfig {
         let group = self.listener_defaults.group.as_ref().and_then(|group| self.expand(group).ok());
         let mut properties =
             consumer(&users, "replies", group.as_deref().unwrap_or("kafka-listen-replies"), 0);
+        // A partition that has room again waits behind the long poll of the idle ones.
+        properties.set_default("fetch.wait.max.ms", 100);
         properties.set_default("queued.max.messages.kbytes", PREFETCH_KIBIBYTES.div_ceil(partitions.max(1)));
         Ok(properties)
     }
@@ -169,8 +171,6 @@ pub(super) fn consumer(users: &Properties, listener: &str, group: &str, index: u
     properties.set_default("check.crcs", true);
     // A partition whose queue was full sleeps this long, however soon the queue is drained.
     properties.set_default("fetch.queue.backoff.ms", 1);
-    // A partition that has room again waits behind the long poll of the idle ones.
-    properties.set_default("fetch.wait.max.ms", 100);
     properties.set_default("fetch.error.backoff.ms", 100);
     properties.set_default("group.protocol", "classic");
     if properties.get("group.protocol") == Some("classic") {

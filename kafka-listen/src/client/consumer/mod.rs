@@ -10,7 +10,9 @@ mod queue;
 mod spent;
 mod trouble;
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::ffi::CString;
 use std::ptr;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -67,6 +69,8 @@ pub(crate) struct Consumer {
     events: WatchedQueue,
     client: Rc<Client>,
     user_wants_debug: bool,
+    /// In milliseconds, as last set. `None` if the user has chosen one.
+    fetch_wait: Option<Cell<u128>>,
 }
 
 /// What a consumer shares with its queues.
@@ -96,6 +100,7 @@ impl Consumer {
         );
         properties.set("log_level", DEBUG_LEVEL);
         properties.set("enable.partition.eof", true);
+        let fetch_wait = properties.get("fetch.wait.max.ms").is_none().then(Cell::default);
         let wanted =
             events::ERROR | events::LOG | c::RD_KAFKA_EVENT_REBALANCE | c::RD_KAFKA_EVENT_OFFSET_COMMIT;
         let spent = Arc::new(Spent::default());
@@ -108,7 +113,7 @@ impl Consumer {
             c::rd_kafka_poll_set_consumer(client.native.ptr());
             WatchedQueue::new(&client, c::rd_kafka_queue_get_consumer(client.native.ptr()), wake)
         };
-        Ok(Self { events, client, user_wants_debug: debug.is_some() })
+        Ok(Self { events, client, user_wants_debug: debug.is_some(), fetch_wait })
     }
 
     /// Replaces the subscription.
@@ -286,6 +291,22 @@ impl Consumer {
         Trouble::check(unsafe {
             c::rd_kafka_commit_queue(self.ptr(), list.ptr(), self.events.ptr(), None, ptr::null_mut())
         })
+    }
+
+    /// Sets `fetch.wait.max.ms` for the fetches to come, unless that is among the properties.
+    pub(crate) fn set_fetch_wait(&self, wait: Duration) {
+        let millis = wait.as_millis();
+        if self.fetch_wait.as_ref().is_none_or(|set| set.replace(millis) == millis) {
+            return;
+        }
+        let value = CString::new(millis.to_string()).expect("digits are not NUL");
+        // SAFETY: librdkafka offers a live client's settings only for reading, because most are used once or own
+        // memory. This one is an aligned `int` that it reads afresh for each fetch, and either value will do there.
+        // Only this thread writes settings, and the strings are not kept.
+        unsafe {
+            let settings = c::rd_kafka_conf(self.ptr()).cast_mut();
+            c::rd_kafka_conf_set(settings, c"fetch.wait.max.ms".as_ptr(), value.as_ptr(), ptr::null_mut(), 0);
+        }
     }
 
     /// Stops fetching, and voids what has been fetched.

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use rdkafka::bindings::rd_kafka_resp_err_t as Code;
-use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::types::RDKafkaErrorCode;
 
 use crate::client::explain;
 

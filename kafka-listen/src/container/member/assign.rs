@@ -67,6 +67,7 @@ impl Member {
             self.partitions.push(partition);
         }
         self.partitions.sort_by(|a, b| a.name.cmp(&b.name));
+        self.hurry_fetches();
         self.answer_assign(positions);
         if !names.is_empty() {
             tracing::info!(listener = self.context.id, partitions = %summary(names), "assigned");

@@ -9,6 +9,7 @@ use super::Member;
 use super::partition::{Backlog, Partition};
 use crate::client::consumer::{Fetched, Severity};
 use crate::health::ProblemKind;
+use crate::policy::fetch_wait::FetchWait;
 use crate::policy::flow::{self, Prefetched, QUEUED_RECORD_OVERHEAD, Room};
 use crate::policy::retry::after;
 use crate::policy::span::Span;
@@ -32,13 +33,20 @@ pub(super) struct Intake {
     /// Where the next round starts, so that no partition is always last to the room.
     first: usize,
     bytes_taken: usize,
+    fetch_wait: FetchWait,
     /// When fetching last gave an error, while that is an open problem.
     pub(super) fetch_trouble_at: Option<Instant>,
 }
 
 impl Intake {
     pub(super) fn new(now: Instant) -> Self {
-        Self { next_sweep: now, first: 0, bytes_taken: 0, fetch_trouble_at: None }
+        Self {
+            next_sweep: now,
+            first: 0,
+            bytes_taken: 0,
+            fetch_wait: FetchWait::new(0, now),
+            fetch_trouble_at: None,
+        }
     }
 }
 
@@ -109,6 +117,20 @@ impl Member {
             wake_by(now);
         }
         wake_at
+    }
+
+    /// Fits the brokers' wait for records to how fast they come. Returns when to do so again.
+    pub(super) fn pace_fetches(&mut self, now: Instant) -> Option<Instant> {
+        let Intake { fetch_wait, bytes_taken, .. } = &mut self.intake;
+        self.consumer.set_fetch_wait(fetch_wait.at(*bytes_taken, now));
+        fetch_wait.grows_at(now)
+    }
+
+    /// Call before partitions start fetching, so that the first to start does not hold up the others.
+    pub(super) fn hurry_fetches(&mut self) {
+        let now = Instant::now();
+        self.intake.fetch_wait = FetchWait::new(self.intake.bytes_taken, now);
+        self.pace_fetches(now);
     }
 
     fn drain(&mut self, index: usize, allowed: usize) {

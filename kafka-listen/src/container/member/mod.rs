@@ -193,7 +193,13 @@ impl Member {
         self.serve_events();
         self.vouch_for_transactions();
         let now = Instant::now();
-        let wake_ups = [self.sweep(now), self.take_in(now), self.commit(now), self.report_if_due(now)];
+        let wake_ups = [
+            self.sweep(now),
+            self.take_in(now),
+            self.pace_fetches(now),
+            self.commit(now),
+            self.report_if_due(now),
+        ];
         wake_ups.into_iter().flatten().fold(now + IDLE_WAKE, Instant::min)
     }
 
