@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use tokio::sync::Notify;
 
 use super::output::note;
@@ -170,9 +170,12 @@ impl Reader {
                 ConsumerEvent::TopicIdChanged => {
                     bail!("a topic was deleted and created again while it was being read")
                 }
-                // librdkafka looks for the coordinator of a group that it will never join.
-                ConsumerEvent::Trouble(trouble)
-                    if !self.is_member && trouble.message.starts_with("FindCoordinator") => {}
+                // librdkafka looks for the coordinator even of a group that it will never join.
+                ConsumerEvent::Trouble(trouble) if trouble.message.starts_with("FindCoordinator") => {
+                    if self.is_member {
+                        self.weigh(trouble).context("cannot use the group")?;
+                    }
+                }
                 ConsumerEvent::Trouble(trouble) => self.weigh(trouble)?,
             }
         }
@@ -214,7 +217,7 @@ impl Reader {
 
     fn weigh(&mut self, trouble: Trouble) -> Result<()> {
         match trouble.severity {
-            Severity::Evicted | Severity::Fatal => bail!("cannot read: {trouble}"),
+            Severity::Evicted | Severity::Fatal => bail!(trouble),
             Severity::AssignorMismatch => bail!(
                 "the group's members share no assignor with this one; try --consumer-property partition.assignment.strategy=range"
             ),

@@ -75,7 +75,7 @@ fn on_a_secured_cluster_it_needs_only_the_rights_for_the_job() {
     assert_eq!(shell.ok(&consume), "tea\n");
     assert_eq!(shell.rows(&as_ann("dlt list --topic orders")).len(), 2);
     shell.run(&as_ann("dlt replay --topic orders --execute")).fails("journal");
-    shell.run(&format!("{consume} --group shop")).fails("authorization");
+    shell.run(&format!("{consume} --group shop")).fails("cannot use the group");
 }
 
 #[test]
