@@ -9,8 +9,9 @@ use rdkafka::bindings::{self as c, rd_kafka_admin_op_t as Operation, rd_kafka_re
 use serde::Serialize;
 
 use super::cluster::Broker;
-use super::offsets::{Entry, entries, list_of};
+use super::offsets::{list_of, position};
 use super::{AdminClient, Options, Refusal, c_string, c_strings, items};
+use crate::client::consumer::list::{Entry, List, entries};
 use crate::client::{explain, text};
 use crate::policy::window::Position;
 use crate::record::TopicPartition;
@@ -126,9 +127,7 @@ impl AdminClient {
                 {
                     let mut commits = Commits::new();
                     for entry in partitions_of(group)? {
-                        let epoch = c::rd_kafka_topic_partition_get_leader_epoch(entry.0);
-                        commits
-                            .extend(entry.offset()?.map(|offset| (entry.name(), Position { offset, epoch })));
+                        commits.extend(position(entry)?.map(|position| (entry.name(), position)));
                     }
                     found.insert(text(c::rd_kafka_group_result_name(group)).into_owned(), commits);
                 }
@@ -144,7 +143,7 @@ impl AdminClient {
         offsets: &BTreeMap<TopicPartition, i64>,
         timeout: Duration,
     ) -> Result<(), Refusal> {
-        let (name, list) = (c_string(group)?, list_of(offsets.iter().map(|(name, offset)| (name, *offset)))?);
+        let (name, list) = (c_string(group)?, list_of(offsets.iter().map(|(name, offset)| (name, *offset))));
         // SAFETY: the request copies what it is given, and everything that is read belongs to `event`.
         unsafe {
             let send = |options: Options, queue| {
@@ -157,10 +156,10 @@ impl AdminClient {
             let result = c::rd_kafka_event_AlterConsumerGroupOffsets_result(event.ptr());
             for &group in items(|count| c::rd_kafka_AlterConsumerGroupOffsets_result_groups(result, count)) {
                 for entry in partitions_of(group)? {
-                    if entry.0.err == Code::RD_KAFKA_RESP_ERR_UNKNOWN_MEMBER_ID {
+                    if entry.code() == Code::RD_KAFKA_RESP_ERR_UNKNOWN_MEMBER_ID {
                         return Err(Refusal::lasting("the group has become active"));
                     }
-                    entry.offset()?;
+                    position(entry)?;
                 }
             }
         }
@@ -174,7 +173,7 @@ impl AdminClient {
         partitions: &[TopicPartition],
         timeout: Duration,
     ) -> Result<BTreeMap<TopicPartition, String>, Refusal> {
-        let (name, list) = (c_string(group)?, list_of(partitions.iter().map(|name| (name, 0)))?);
+        let (name, list) = (c_string(group)?, List::of(partitions));
         let mut refused = BTreeMap::new();
         // SAFETY: the request copies what it is given, and everything that is read belongs to `event`.
         unsafe {
@@ -187,8 +186,8 @@ impl AdminClient {
                 self.request(Operation::RD_KAFKA_ADMIN_OP_DELETECONSUMERGROUPOFFSETS, None, timeout, send)?;
             let result = c::rd_kafka_event_DeleteConsumerGroupOffsets_result(event.ptr());
             for &group in items(|count| c::rd_kafka_DeleteConsumerGroupOffsets_result_groups(result, count)) {
-                let failed = partitions_of(group)?.filter(|entry| entry.offset().is_err());
-                refused.extend(failed.map(|entry| (entry.name(), explain(entry.0.err))));
+                let failed = partitions_of(group)?.filter(|entry| position(entry).is_err());
+                refused.extend(failed.map(|entry| (entry.name(), explain(entry.code()))));
             }
         }
         Ok(refused)
@@ -227,11 +226,11 @@ unsafe fn check(error: *const c::rd_kafka_error_t) -> Result<(), Refusal> {
 /// `group` stays valid for `'a`.
 unsafe fn partitions_of<'a>(
     group: *const c::rd_kafka_group_result_t,
-) -> Result<impl Iterator<Item = Entry<'a>>, Refusal> {
+) -> Result<impl Iterator<Item = &'a Entry>, Refusal> {
     // SAFETY: the caller vouches for it.
     unsafe {
         check(c::rd_kafka_group_result_error(group))?;
-        Ok(entries(c::rd_kafka_group_result_partitions(group)))
+        Ok(entries(c::rd_kafka_group_result_partitions(group)).iter())
     }
 }
 
@@ -278,7 +277,7 @@ unsafe fn member(member: *const c::rd_kafka_MemberDescription_t) -> Member {
     unsafe {
         let partitions = |assignment: *const c::rd_kafka_MemberAssignment_t| {
             let list = c::rd_kafka_MemberAssignment_partitions(assignment.as_ref()?);
-            let mut names: Vec<_> = entries(list).map(|entry| entry.name()).collect();
+            let mut names: Vec<_> = entries(list).iter().map(Entry::name).collect();
             names.sort_unstable();
             Some(names)
         };

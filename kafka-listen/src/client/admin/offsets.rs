@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rdkafka::bindings::{self as c, rd_kafka_resp_err_t as Code};
-use rdkafka::{Offset, TopicPartitionList};
 
 use super::{AdminClient, Refusal};
-use crate::client::{array, millis, text};
+use crate::client::consumer::list::{Entry, List};
+use crate::client::millis;
+use crate::policy::window::Position;
 use crate::record::TopicPartition;
 
 impl AdminClient {
@@ -19,11 +20,11 @@ impl AdminClient {
         timestamp: i64,
         timeout: Duration,
     ) -> Result<BTreeMap<TopicPartition, i64>, Refusal> {
-        let list = list_of(partitions.iter().map(|name| (name, timestamp)))?;
-        // SAFETY: the client and the list are live, and the entries live as long as the list.
+        let list = list_of(partitions.iter().map(|name| (name, timestamp)));
+        // SAFETY: the client and the list are live.
         unsafe {
             match c::rd_kafka_offsets_for_times(self.client.ptr(), list.ptr(), millis(timeout)) {
-                Code::RD_KAFKA_RESP_ERR_NO_ERROR => found_offsets(entries(list.ptr()), timestamp >= 0),
+                Code::RD_KAFKA_RESP_ERR_NO_ERROR => found_offsets(list.entries().iter(), timestamp >= 0),
                 code => Err(code.into()),
             }
         }
@@ -36,7 +37,7 @@ impl AdminClient {
         partitions: &[TopicPartition],
         timeout: Duration,
     ) -> Result<BTreeMap<TopicPartition, i64>, Refusal> {
-        let list = list_of(partitions.iter().map(|name| (name, -1)))?;
+        let list = list_of(partitions.iter().map(|name| (name, -1)));
         // SAFETY: the request copies the list, and the results belong to `event`. Freeing a null error does nothing.
         unsafe {
             let send = |options, queue| {
@@ -49,20 +50,20 @@ impl AdminClient {
             let result = c::rd_kafka_event_ListOffsets_result(event.ptr());
             let infos = super::items(|count| c::rd_kafka_ListOffsets_result_infos(result, count));
             let entries =
-                infos.iter().map(|&info| Entry(&*c::rd_kafka_ListOffsetsResultInfo_topic_partition(info)));
+                infos.iter().map(|&info| Entry::at(c::rd_kafka_ListOffsetsResultInfo_topic_partition(info)));
             found_offsets(entries, false)
         }
     }
 }
 
 fn found_offsets<'a>(
-    entries: impl Iterator<Item = Entry<'a>>,
+    entries: impl Iterator<Item = &'a Entry>,
     may_lack: bool,
 ) -> Result<BTreeMap<TopicPartition, i64>, Refusal> {
     let mut found = BTreeMap::new();
     for entry in entries {
-        match entry.offset()? {
-            Some(offset) => drop(found.insert(entry.name(), offset)),
+        match position(entry)? {
+            Some(position) => drop(found.insert(entry.name(), position.offset)),
             None if may_lack => {}
             None => return Err(Refusal::passing("its leader gave no offset").about(entry.name())),
         }
@@ -70,41 +71,18 @@ fn found_offsets<'a>(
     Ok(found)
 }
 
-pub(super) fn list_of<'a>(
-    offsets: impl Iterator<Item = (&'a TopicPartition, i64)>,
-) -> Result<TopicPartitionList, Refusal> {
-    let mut list = TopicPartitionList::new();
+pub(super) fn list_of<'a>(offsets: impl Iterator<Item = (&'a TopicPartition, i64)>) -> List {
+    let mut list = List::new();
     for (name, offset) in offsets {
-        let added = list.add_partition(&name.topic, name.partition).set_offset(Offset::from_raw(offset));
-        added.map_err(|error| Refusal::lasting(error.to_string()))?;
+        list.add(&name.topic, name.partition).set_position(Position::without_epoch(offset));
     }
-    Ok(list)
+    list
 }
 
-/// One partition in an answer.
-pub(super) struct Entry<'a>(pub(super) &'a c::rd_kafka_topic_partition_t);
-
-/// # Safety
-/// `list` is null, or stays valid and unchanged for `'a`.
-pub(super) unsafe fn entries<'a>(
-    list: *const c::rd_kafka_topic_partition_list_t,
-) -> impl Iterator<Item = Entry<'a>> {
-    // SAFETY: the caller vouches for it.
-    unsafe { list.as_ref().map_or(&[][..], |list| array(list.elems, list.cnt.try_into().unwrap_or(0))) }
-        .iter()
-        .map(Entry)
-}
-
-impl Entry<'_> {
-    pub(super) fn name(&self) -> TopicPartition {
-        // SAFETY: an entry always has a topic.
-        TopicPartition::new(&*unsafe { text(self.0.topic) }, self.0.partition)
-    }
-
-    pub(super) fn offset(&self) -> Result<Option<i64>, Refusal> {
-        match self.0.err {
-            Code::RD_KAFKA_RESP_ERR_NO_ERROR => Ok(Some(self.0.offset).filter(|offset| *offset >= 0)),
-            code => Err(Refusal::from(code).about(self.name())),
-        }
+/// What an answer says of one partition.
+pub(super) fn position(entry: &Entry) -> Result<Option<Position>, Refusal> {
+    match entry.code() {
+        Code::RD_KAFKA_RESP_ERR_NO_ERROR => Ok(entry.position()),
+        code => Err(Refusal::from(code).about(entry.name())),
     }
 }

@@ -11,14 +11,14 @@ use crate::policy::window::Position;
 use crate::record::TopicPartition;
 
 /// Never kept: once it has been through a call, it may hold references that would stall the client's destruction.
-pub(super) struct List(NonNull<c::rd_kafka_topic_partition_list_t>);
+pub(in crate::client) struct List(NonNull<c::rd_kafka_topic_partition_list_t>);
 
 /// One entry of a list.
 #[repr(transparent)]
-pub(super) struct Entry(c::rd_kafka_topic_partition_t);
+pub(in crate::client) struct Entry(c::rd_kafka_topic_partition_t);
 
 impl List {
-    pub(super) fn new() -> Self {
+    pub(in crate::client) fn new() -> Self {
         // SAFETY: it takes only a size hint.
         Self(
             NonNull::new(unsafe { c::rd_kafka_topic_partition_list_new(0) })
@@ -26,7 +26,7 @@ impl List {
         )
     }
 
-    pub(super) fn of(names: &[TopicPartition]) -> Self {
+    pub(in crate::client) fn of(names: &[TopicPartition]) -> Self {
         let mut list = Self::new();
         for name in names {
             list.add(&name.topic, name.partition);
@@ -34,17 +34,17 @@ impl List {
         list
     }
 
-    pub(super) fn add(&mut self, topic: &str, partition: i32) -> &mut Entry {
+    pub(in crate::client) fn add(&mut self, topic: &str, partition: i32) -> &mut Entry {
         let topic = c_name(topic);
         // SAFETY: the name is copied. The entry stays in place while the list is borrowed.
         unsafe { &mut *c::rd_kafka_topic_partition_list_add(self.ptr(), topic.as_ptr(), partition).cast() }
     }
 
-    pub(super) fn ptr(&self) -> *mut c::rd_kafka_topic_partition_list_t {
+    pub(in crate::client) fn ptr(&self) -> *mut c::rd_kafka_topic_partition_list_t {
         self.0.as_ptr()
     }
 
-    pub(super) fn entries(&self) -> &[Entry] {
+    pub(in crate::client) fn entries(&self) -> &[Entry] {
         // SAFETY: the list is ours.
         unsafe { entries(self.ptr()) }
     }
@@ -59,7 +59,7 @@ impl Drop for List {
 
 /// # Safety
 /// `list` is null, or stays valid and unchanged for `'a`.
-pub(super) unsafe fn entries<'a>(list: *const c::rd_kafka_topic_partition_list_t) -> &'a [Entry] {
+pub(in crate::client) unsafe fn entries<'a>(list: *const c::rd_kafka_topic_partition_list_t) -> &'a [Entry] {
     // SAFETY: the caller vouches for the list, and an `Entry` is laid out as its element.
     unsafe { list.as_ref().map_or(&[], |list| array(list.elems.cast(), list.cnt.try_into().unwrap_or(0))) }
 }
@@ -69,23 +69,35 @@ pub(super) fn c_name(topic: &str) -> CString {
 }
 
 impl Entry {
-    pub(super) fn name(&self) -> TopicPartition {
+    /// # Safety
+    /// `entry` stays valid and unchanged for `'a`.
+    #[cfg(feature = "cli")]
+    pub(in crate::client) unsafe fn at<'a>(entry: *const c::rd_kafka_topic_partition_t) -> &'a Self {
+        // SAFETY: the caller vouches for it, and the layout is the same.
+        unsafe { &*entry.cast() }
+    }
+
+    pub(in crate::client) fn name(&self) -> TopicPartition {
         // SAFETY: an entry always has a topic.
         TopicPartition { topic: unsafe { text(self.0.topic) }.as_ref().into(), partition: self.0.partition }
     }
 
+    pub(in crate::client) fn code(&self) -> c::rd_kafka_resp_err_t {
+        self.0.err
+    }
+
     pub(super) fn result(&self) -> Result<(), Trouble> {
-        Trouble::check(self.0.err)
+        Trouble::check(self.code())
     }
 
     /// `None` for a logical offset, such as that of a partition with no commit.
-    pub(super) fn position(&self) -> Option<Position> {
+    pub(in crate::client) fn position(&self) -> Option<Position> {
         // SAFETY: the entry is live.
         let epoch = unsafe { c::rd_kafka_topic_partition_get_leader_epoch(&raw const self.0) };
         (self.0.offset >= 0).then_some(Position { offset: self.0.offset, epoch })
     }
 
-    pub(super) fn set_position(&mut self, position: Position) -> &mut Self {
+    pub(in crate::client) fn set_position(&mut self, position: Position) -> &mut Self {
         self.0.offset = position.offset;
         // SAFETY: the entry is live.
         unsafe { c::rd_kafka_topic_partition_set_leader_epoch(&raw mut self.0, position.epoch) };

@@ -4,7 +4,7 @@
 //! a [`PartitionQueue`] of its own, opened before it is assigned.
 
 mod headers;
-mod list;
+pub(super) mod list;
 mod message;
 mod queue;
 mod spent;
