@@ -39,7 +39,7 @@ async fn shake_hands(
     use tokio::io::AsyncWriteExt;
 
     const LINGER: std::time::Duration = std::time::Duration::from_secs(1);
-    let stream = match acceptor.accept(socket).into_fallible().await {
+    let stream = match acceptor.accept(crate::security::Tls12Alerts(socket)).into_fallible().await {
         Ok(stream) => stream,
         Err((error, mut socket)) => {
             // Closing with bytes unread would reset the connection, and the client could miss the alert that says why.

@@ -1,6 +1,8 @@
 //! Who a client is: the SASL mechanisms, and TLS. What it may then do is in [`acl`](crate::acl).
 
 #[cfg(feature = "tls")]
+mod alerts;
+#[cfg(feature = "tls")]
 mod certificates;
 mod oauth;
 mod plain;
@@ -13,6 +15,8 @@ mod tls;
 use std::sync::Arc;
 use std::time::Duration;
 
+#[cfg(feature = "tls")]
+pub(crate) use alerts::Tls12Alerts;
 #[cfg(feature = "tls")]
 pub(crate) use certificates::Authority;
 #[cfg(feature = "tls")]

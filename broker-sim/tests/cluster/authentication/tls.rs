@@ -105,6 +105,13 @@ fn a_client_certificate_names_the_user_and_must_come_from_the_authority() {
 }
 
 #[test]
+fn under_tls_1_2_a_missing_certificate_gets_an_alert_of_that_version() {
+    let cluster = Cluster::builder().mutual_tls().config("ssl.enabled.protocols", "TLSv1.2").start().unwrap();
+    assert_fails(Tls::to(&cluster, None).topics(), "BadCertificate");
+    Tls::to(&cluster, Some(&cluster.client_certificate("alice").unwrap())).topics().unwrap();
+}
+
+#[test]
 fn where_a_certificate_is_only_requested_a_client_without_one_is_anonymous() {
     let cluster =
         Cluster::builder().tls().config("ssl.client.auth", "requested").enforce_acls().start().unwrap();
