@@ -212,8 +212,13 @@ impl KafkaConfig {
     /// Finds overrides for a listener that the app does not have.
     pub(crate) fn check_overrides(&self, ids: &HashSet<&str>) -> Result<(), Error> {
         for stray in self.overrides.iter().filter(|layer| !ids.iter().any(|id| layer.is_for(id))) {
-            let reason =
-                format!("names no listener of this app{}", value::suggestion(&stray.id, ids.iter().copied()));
+            let hint = value::suggestion(&stray.id, ids.iter().copied());
+            let hint = if hint.is_empty() {
+                "; if it is another service's, give each a file of its own"
+            } else {
+                &hint
+            };
+            let reason = format!("names no listener of this app{hint}");
             let error = ConfigError::for_key(&format!("listeners.{}", stray.id), reason)
                 .found_in(stray.origin.as_deref());
             // Several services often share one environment.

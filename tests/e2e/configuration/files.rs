@@ -124,6 +124,15 @@ fn a_java_partitioner_is_refused_with_a_pointer_to_ours() {
     );
 }
 
+#[test]
+fn a_main_that_returns_the_error_prints_its_message() {
+    let shown = format!("{:?}", load("kafka.toml", "lingr.ms = 5").unwrap_err());
+    assert!(
+        shown.ends_with("kafka.toml: `lingr.ms` is not a known setting; did you mean `linger.ms`?"),
+        "{shown}"
+    );
+}
+
 #[tokio::test]
 async fn a_value_that_librdkafka_refuses_is_named_with_its_file() {
     let config = load("kafka.toml", "bootstrap.servers = '127.0.0.1:1'\ncompression.type = 'zip'").unwrap();

@@ -81,6 +81,7 @@ fn options_go_from_defaults_to_the_attribute_to_the_file_to_the_environment() {
         config.check_overrides(&["on_order", "others"].into()),
         &["kafka.toml", "`listeners.other`", "`others`?"],
     );
+    assert_says(config.check_overrides(&["on_order"].into()), &["a file of its own"]);
     assert!(config.check_overrides(&["on_order", "other"].into()).is_ok());
 }
 
