@@ -101,7 +101,12 @@ impl Reader {
         let starts: Vec<_> = starts.into_iter().map(|(name, start)| (name, Some(start))).collect();
         self.consumer
             .assign(&starts, !self.is_member)
-            .map_err(|trouble| anyhow!("cannot start reading: {trouble}"))
+            .map_err(|trouble| anyhow!("cannot start reading: {trouble}"))?;
+        if !self.is_member {
+            // Once it is connected, librdkafka looks for the leaders of a new topic only once a second.
+            self.consumer.refresh_metadata();
+        }
+        Ok(())
     }
 
     pub(super) fn unassign(&mut self, names: &[TopicPartition]) -> Result<()> {

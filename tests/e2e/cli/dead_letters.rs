@@ -53,6 +53,12 @@ async fn a_letter_from_retry_topics_is_shown_and_replayed_for_its_group_alone() 
     let shown = shell.rows(&format!("dlt show --topic {dlt} --partition 1 --offset 0"));
     assert!(shown.ends_with(&["Header: trace=7", "Key: ann", "Value: fail"].map(String::from)), "{shown:?}");
 
+    let warnings = shell.run(&format!("dlt list --topic {topic}")).stderr;
+    assert!(
+        warnings.contains(&format!("letters are in `{dlt}`")) && warnings.contains("none of these"),
+        "{warnings}"
+    );
+
     let replay = format!("dlt replay --topic {dlt}");
     assert_eq!(shell.ok(&replay), format!("Would replay 1 letter to {topic} for group {group}.\n"));
     assert_eq!(rig.kafka.end_offset(topic, 1), 1);

@@ -12,15 +12,16 @@ use clap::{Args, Subcommand};
 use self::filter::Filter;
 use self::journal::Journal;
 use super::connection::connect;
+use super::output::note;
 use super::scan::Scan;
-use super::selection::{self, Layouts, Selection, topic_name};
+use super::selection::{self, Layouts, topic_name};
 use super::{Connection, Output};
 use crate::admin::Admin;
 use crate::config::KafkaConfig;
 use crate::record::TopicName;
 
-/// Our names for dead-letter topics, and those of Spring's older versions.
-const USUAL_NAMES: &str = r".+(-dlt|\.DLT)";
+/// How the name of a dead-letter topic ends here, and in Spring's older versions.
+const SUFFIXES: [&str; 2] = ["-dlt", ".DLT"];
 
 #[derive(Subcommand)]
 pub(super) enum Dlt {
@@ -71,8 +72,15 @@ impl Letters {
         let admin = connect(&config).await?;
         let topics = match &self.topic {
             Some(topic) => selection::existing(&admin, vec![topic.clone()]).await?,
-            None => Selection::pattern(USUAL_NAMES)?.find(&admin).await?,
+            None => {
+                admin
+                    .layouts(&Vec::from_iter(admin.topic_names().await?.into_iter().filter(has_usual_name)))
+                    .await?
+            }
         };
+        if let Some(topic) = self.topic.as_ref().filter(|topic| !has_usual_name(topic)) {
+            point_to_letters(&admin, topic).await;
+        }
         let partitions = match self.topic.as_ref().zip(self.filter.partition) {
             Some((topic, partition)) => vec![selection::partition(&topics, topic, partition)?],
             None => selection::partitions(&topics),
@@ -89,5 +97,21 @@ impl Letters {
 
     async fn journal(&self, opened: &Opened) -> Result<Journal> {
         Journal::read(&opened.config, &opened.admin, &self.journal, &opened.topics).await
+    }
+}
+
+fn has_usual_name(topic: &TopicName) -> bool {
+    SUFFIXES.iter().any(|suffix| topic.ends_with(suffix))
+}
+
+/// It is easy to name a source topic for its dead-letter topic.
+async fn point_to_letters(admin: &Admin, topic: &TopicName) {
+    for name in SUFFIXES.map(|suffix| TopicName::from(format!("{topic}{suffix}"))) {
+        // It is only a hint, so having no right to look is no error.
+        if admin.describe(std::slice::from_ref(&name)).await.is_ok_and(|found| !found.is_empty()) {
+            note(format_args!(
+                "warning: reading `{topic}` as a dead-letter topic; its own dead letters are in `{name}`"
+            ));
+        }
     }
 }

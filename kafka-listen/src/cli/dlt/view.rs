@@ -105,7 +105,7 @@ impl View {
             }
             journal => Some(journal?),
         };
-        let (filter, mut count) = (&self.letters.filter, 0);
+        let (filter, mut count, mut has_origins) = (&self.letters.filter, 0, false);
         while count < filter.most()
             && let Some(records) = opened.scan.next().await?
         {
@@ -114,9 +114,13 @@ impl View {
             let wanted = entries.filter(|(_, is_replayed)| !self.waiting || *is_replayed == Some(false));
             let entries: Vec<_> = wanted.take(filter.most() - count).collect();
             count += entries.len();
+            has_origins |= entries.iter().any(|(letter, _)| letter.topic.is_some());
             if !entries.is_empty() && !take(&entries)? {
                 break;
             }
+        }
+        if count > 0 && !has_origins {
+            note("warning: none of these records has the headers of a dead letter");
         }
         Ok(count)
     }
