@@ -60,9 +60,31 @@ async fn output_that_never_comes_is_traced_to_the_dead_letters(kafka: TestKafka)
     kafka.settled().await?;
     let error =
         kafka.with_timeout(Duration::ZERO).wait_for::<String>("out", 1).await.unwrap_err().to_string();
-    for part in ["1 record(s) on `out`", "`out` has 0", "`in` 1, `in-dlt` 1"] {
+    let letter = "offset 0 of in-dlt-0 is a dead letter from `in`: cannot decode the value";
+    for part in ["1 record(s) on `out` (it has 0)", "`in` has 1 record(s), for `double`", letter] {
         assert!(error.contains(part), "{error}");
     }
+    Ok(())
+}
+
+#[kafka_listen::test]
+async fn output_that_never_comes_is_traced_to_a_misspelt_topic_or_a_dropped_app(
+    kafka: TestKafka,
+) -> Result<()> {
+    let why =
+        async || kafka.with_timeout(Duration::ZERO).next::<String>("out").await.unwrap_err().to_string();
+    let (app, ..) = start(kafka.config(), listeners![double]).await;
+    app.template().send("inn", Text(1));
+    kafka.settled().await?;
+    let error = why().await;
+    assert!(
+        error.contains("`inn` has 1 record(s)\n  - nothing has been sent to the topics of listener `double`"),
+        "{error}"
+    );
+
+    drop(app);
+    let error = why().await;
+    assert!(error.contains("was the app dropped"), "{error}");
     Ok(())
 }
 

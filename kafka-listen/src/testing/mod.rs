@@ -24,6 +24,7 @@ mod faults;
 mod logs;
 mod obstacles;
 mod open_files;
+mod overview;
 mod records;
 mod rig;
 mod wait;

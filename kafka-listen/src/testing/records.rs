@@ -42,13 +42,13 @@ impl TestKafka {
         let wait = self.begin_wait();
         let found = loop {
             let name = topic.to_owned();
-            let finding = match self.ask(move |cluster| logs::all_of(cluster, &name)).await {
+            let so_far = match self.ask(move |cluster| logs::all_of(cluster, &name)).await {
                 Ok(found) if found.len() >= count => break found,
-                Ok(found) => format!("`{topic}` has {}", found.len()),
+                Ok(found) => format!("it has {}", found.len()),
                 Err(error) => error.to_string(),
             };
             if !wait.pause().await {
-                return Err(self.give_up(format!("{count} record(s) on `{topic}`"), Some(finding)).await);
+                return Err(self.give_up(format!("{count} record(s) on `{topic}` ({so_far})")).await);
             }
         };
         let (states, mut records) = (self.states_for::<V>(), Vec::new());
@@ -75,7 +75,7 @@ impl TestKafka {
                 return decode(record, &self.states_for::<V>()).await;
             }
             if !wait.pause().await {
-                return Err(self.give_up(format!("the next record on `{topic}`"), None).await);
+                return Err(self.give_up(format!("the next record on `{topic}`")).await);
             }
         }
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use broker_sim::Cluster;
 
 use super::obstacles::{self, ListenerView, Obstacles};
-use super::{TestKafka, WaitError, logs};
+use super::{TestKafka, WaitError, logs, overview};
 use crate::container::Container;
 use crate::policy::retry::after;
 
@@ -63,7 +63,7 @@ impl TestKafka {
         let wait = self.begin_wait();
         while !condition() {
             if !wait.pause().await {
-                return Err(self.give_up(what.to_owned(), None).await);
+                return Err(self.give_up(what.to_owned()).await);
             }
         }
         Ok(())
@@ -124,13 +124,13 @@ impl TestKafka {
     }
 
     /// The error of a wait for something that the listeners should have brought about.
-    pub(super) async fn give_up(&self, what: String, first: Option<String>) -> WaitError {
+    pub(super) async fn give_up(&self, what: String) -> WaitError {
         let mut findings = self.look(Instant::now()).await.findings;
         if findings.is_empty() {
-            findings.push("every listener has settled, so nothing more is on its way".to_owned());
+            findings.push("all has settled, so nothing more is on its way".to_owned());
         }
-        // Output that is missing has often gone to a dead-letter topic, or to a misspelt one.
-        findings.splice(..0, first.into_iter().chain([self.ask(obstacles::topic_sizes).await]));
+        let readers = overview::readers(&self.rig.census);
+        findings.extend(self.ask(move |cluster| overview::describe(cluster, &readers)).await);
         WaitError::TimedOut { what, after: self.timeout, findings }
     }
 

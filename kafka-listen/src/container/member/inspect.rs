@@ -28,12 +28,14 @@ pub(crate) struct Held {
 }
 
 impl Member {
-    /// Also commits without waiting for the pacer, since somebody is waiting for that.
+    /// Also hurries the next commit and heartbeat, since somebody is waiting for them.
     pub(super) fn inspect(&mut self) -> Inspection {
         let now = Instant::now();
         self.commits.hurry = true;
         self.commit(now);
         self.commits.hurry = false;
+        // librdkafka sends a heartbeat only when its main thread is awake, which by itself is twice a second.
+        self.consumer.group_metadata(true);
         let held = self.partitions.iter().map(|partition| self.held(partition, now)).collect();
         Inspection { known_partitions: self.topics.partition_count(), held }
     }

@@ -69,15 +69,3 @@ fn in_log(name: &TopicPartition, Extent { stable, replicated, end, .. }: &Extent
         (replicated < end).then(|| format!("{name} is not replicated from offset {replicated} on"))
     }
 }
-
-pub(super) fn topic_sizes(cluster: &Cluster) -> String {
-    let topics = cluster.topics().into_iter().filter(|topic| !topic.internal);
-    let size =
-        |topic: &str| cluster.records(topic).map_or_else(|_| "?".to_owned(), |all| all.len().to_string());
-    let sizes: Vec<String> = topics.map(|topic| format!("`{}` {}", topic.name, size(&topic.name))).collect();
-    if sizes.is_empty() {
-        "there are no topics".to_owned()
-    } else {
-        format!("records by topic: {}", sizes.join(", "))
-    }
-}

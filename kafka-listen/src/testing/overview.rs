@@ -1,0 +1,60 @@
+//! Where the records are and who reads them, for a test whose output has not come.
+//!
+//! It has most often gone to a dead-letter topic or a misspelt one, or its listener is not running.
+
+use broker_sim::{Cluster, Record};
+
+use crate::census::Census;
+use crate::config::ListenerSettings;
+
+/// The most dead letters of one topic whose errors are quoted.
+const QUOTED: usize = 3;
+
+/// A listener of this process.
+pub(super) struct Reader {
+    name: String,
+    settings: ListenerSettings,
+}
+
+pub(super) fn readers(census: &Census) -> Vec<Reader> {
+    let apps = census.apps();
+    let readers = apps.iter().flat_map(|app| app.containers()).map(|listener| Reader {
+        name: format!("`{}`{}", listener.id(), if listener.is_running() { "" } else { " (not running)" }),
+        settings: listener.settings().clone(),
+    });
+    readers.collect()
+}
+
+pub(super) fn describe(cluster: &Cluster, readers: &[Reader]) -> Vec<String> {
+    let mut findings = Vec::new();
+    if readers.is_empty() {
+        findings.push("there is no listener; was the app dropped, or never started?".to_owned());
+    }
+    let topics: Vec<_> = cluster.topics().into_iter().filter(|topic| !topic.internal).collect();
+    for topic in topics.iter().map(|topic| &topic.name) {
+        let Ok(records) = cluster.records(topic) else { continue };
+        let theirs = readers.iter().filter(|reader| reader.settings.is_source(topic));
+        let names: Vec<&str> = theirs.map(|reader| reader.name.as_str()).collect();
+        let read_by = if names.is_empty() { String::new() } else { format!(", for {}", names.join(" and ")) };
+        if !records.is_empty() || !names.is_empty() {
+            findings.push(format!("`{topic}` has {} record(s){read_by}", records.len()));
+        }
+        findings.extend(records.iter().filter_map(|record| dead_letter(topic, record)).take(QUOTED));
+    }
+    for Reader { name, settings } in readers {
+        if !topics.iter().any(|topic| settings.is_source(&topic.name)) {
+            findings.push(format!("nothing has been sent to the topics of listener {name}"));
+        }
+    }
+    findings
+}
+
+fn dead_letter(topic: &str, record: &Record) -> Option<String> {
+    let text = |name: &str| record.header(&format!("kafka_dlt-{name}")).map(String::from_utf8_lossy);
+    let (origin, error) =
+        (text("original-topic")?, text("exception-message").or_else(|| text("key-exception-message"))?);
+    Some(format!(
+        "offset {} of {topic}-{} is a dead letter from `{origin}`: {error}",
+        record.offset, record.partition
+    ))
+}
