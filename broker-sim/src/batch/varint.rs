@@ -26,14 +26,18 @@ pub(super) fn get_i64(bytes: &mut &[u8]) -> Result<i64, BadBatch> {
 }
 
 /// A length, then that many bytes. A negative length means null.
-#[inline]
+#[inline(always)]
 pub(super) fn get_bytes<'a>(bytes: &mut &'a [u8]) -> Result<Option<&'a [u8]>, BadBatch> {
     let Ok(length) = usize::try_from(get_i32(bytes)?) else { return Ok(None) };
     bytes.split_off(..length).map(Some).ok_or(BadBatch::Record("a length runs past the end"))
 }
 
 pub(super) fn put(out: &mut Vec<u8>, value: i64) {
-    let mut rest = ((value << 1) ^ (value >> 63)) as u64;
+    put_unsigned(out, ((value << 1) ^ (value >> 63)) as u64);
+}
+
+/// Without the zigzag, as the protocol's flexible versions write lengths.
+pub(crate) fn put_unsigned(out: &mut Vec<u8>, mut rest: u64) {
     while rest >= 0x80 {
         out.push(rest as u8 | 0x80);
         rest >>= 7;

@@ -9,6 +9,7 @@ use kafka_protocol::protocol::Encodable;
 
 use super::Part;
 use crate::api::Reply;
+use crate::batch::put_unsigned;
 
 /// `response` has no topics. They come from `parts`.
 pub(super) fn encode(response: &FetchResponse, parts: &[Part], version: i16) -> Result<Reply, String> {
@@ -75,14 +76,6 @@ impl Encoder {
         let (is_flexible, empty) = (self.is_flexible(), self.empty_length_bytes());
         let fields = &mut self.reply.fields;
         fields.truncate(fields.len() - empty);
-        if !is_flexible {
-            return fields.put_u32(length as u32);
-        }
-        let mut rest = length + 1;
-        while rest >= 0x80 {
-            fields.put_u8(rest as u8 | 0x80);
-            rest >>= 7;
-        }
-        fields.put_u8(rest as u8);
+        if is_flexible { put_unsigned(fields, length as u64 + 1) } else { fields.put_u32(length as u32) }
     }
 }
