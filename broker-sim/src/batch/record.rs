@@ -40,7 +40,7 @@ impl<'a> Records<'a> {
         Records { header, rest: plain, left: header.record_count }
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(&mut self) -> Result<Record<'a>, BadBatch> {
         if self.left <= 0 {
             return Err(BadBatch::Record("there are more records than the batch says"));

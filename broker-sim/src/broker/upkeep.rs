@@ -31,8 +31,9 @@ pub(super) async fn propose_isr_changes(broker: Arc<Broker>) {
 /// Visits every replica at short intervals, and at once when time is skipped.
 pub(super) async fn maintain_replicas(broker: Arc<Broker>) {
     const SHORTEST_INTERVAL_MS: i64 = 200;
+    const LONGEST_INTERVAL_MS: i64 = 10_000;
     /// With many replicas the interval grows, so that an idle broker stays idle.
-    const VISITS_PER_MS: i64 = 10;
+    const VISITS_PER_MS: i64 = 1;
     let mut skipped_ms = 0;
     loop {
         let started_ms = broker.clock.now_ms();
@@ -41,7 +42,8 @@ pub(super) async fn maintain_replicas(broker: Arc<Broker>) {
             let_followers_fetch(&broker).await;
         }
         let partitions = broker.partitions();
-        let interval_ms = SHORTEST_INTERVAL_MS.max(partitions.len() as i64 / VISITS_PER_MS);
+        let interval_ms =
+            (partitions.len() as i64 / VISITS_PER_MS).clamp(SHORTEST_INTERVAL_MS, LONGEST_INTERVAL_MS);
         // A skip in mid-round starts a new round.
         let chores: Vec<_> = partitions
             .into_iter()

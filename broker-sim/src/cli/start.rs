@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use clap::Args;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 
@@ -91,6 +92,7 @@ impl Start {
             .with_target(false)
             .with_writer(|| output::Log)
             .init();
+        raise_open_file_limit();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
         // From here on a signal waits its turn, so even one that comes during recovery stops things cleanly.
         let mut signals =
@@ -146,6 +148,14 @@ impl Start {
                 at(0)
             }),
         }
+    }
+}
+
+/// With the usual limit of 1,024, a busy topic of many partitions has its files opened anew for each write.
+fn raise_open_file_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        tracing::debug!(%error, "cannot raise the limit on open files");
     }
 }
 

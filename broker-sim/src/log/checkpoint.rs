@@ -2,6 +2,7 @@
 //! Each is a line of JSON and a line with that line's checksum.
 
 use std::fs;
+use std::io::Write;
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
@@ -10,12 +11,12 @@ use uuid::Uuid;
 
 use super::cursor::{Extent, SEEK_WINDOW};
 use super::error::{LogError, Result};
-use super::file::LazyFile;
-use super::{Aborted, Epochs, Producers, names};
+use super::{Aborted, Epochs, Producers, file, names};
 use crate::batch::{Header, Marker};
 
-/// A checkpoint is overwritten in place. It fills one disk sector, so that a crash leaves the old or the new.
-const CHECKPOINT_BYTES: usize = 512;
+/// A checkpoint is overwritten in place. Its text fits one disk sector, so that a crash leaves the old or the new.
+/// Spaces fill the rest of a block, since writing a part of one can mean waiting for the disk to read it.
+const CHECKPOINT_BYTES: usize = 4096;
 
 /// What is known of a log that its batches do not say.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,8 +56,9 @@ impl Checkpoint {
     }
 
     pub fn save(&self, folder: &Path) -> Result<()> {
-        let text = format!("{:CHECKPOINT_BYTES$}", encode(self));
-        LazyFile::create(folder.join(names::CHECKPOINT))?.write(0, [text.as_bytes()])
+        let (path, mut text) = (folder.join(names::CHECKPOINT), encode(self).into_bytes());
+        text.resize(CHECKPOINT_BYTES, b' ');
+        file::open(&path, true)?.write_all(&text).map_err(LogError::at(&path))
     }
 
     /// Takes back all that it says of `offset` and later ones.

@@ -5,14 +5,18 @@ use std::fs::{self, File};
 use std::io::{self, IoSlice};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, LazyLock, Weak};
 
 use parking_lot::Mutex;
+use rustix::process::{Resource, getrlimit};
 
 use super::error::{LogError, Result};
 
-/// Shared by all clusters in the process, since the operating system's limit is.
-const MAX_OPEN_FILES: usize = 256;
+/// A quarter of the process's limit, shared by all of its clusters. The rest is for sockets and the host program.
+static MAX_OPEN_FILES: LazyLock<usize> = LazyLock::new(|| {
+    const MOST: u64 = 16_384;
+    getrlimit(Resource::Nofile).current.map_or(MOST, |limit| MOST.min(limit / 4)) as usize
+});
 
 /// The open files, in the order in which they will be considered for closing.
 static OPEN: Mutex<VecDeque<Weak<Slot>>> = Mutex::new(VecDeque::new());
@@ -30,11 +34,10 @@ struct Slot {
 }
 
 impl LazyFile {
-    /// A file that is made now if it does not exist.
+    /// A file that is made now if it does not exist. It is left closed, since many are never used.
     pub fn create(path: PathBuf) -> Result<Self> {
-        let file = Self::new(path, false);
-        file.open(true)?;
-        Ok(file)
+        open(&path, true)?;
+        Ok(Self::new(path, false))
     }
 
     /// A file that is made at first use.
@@ -53,12 +56,11 @@ impl LazyFile {
     pub fn handle(&self) -> Result<Arc<File>> {
         self.0.used.store(true, Relaxed);
         let held = self.0.file.lock().clone();
-        held.map_or_else(|| self.open(self.0.is_optional), Ok)
+        held.map_or_else(|| self.hold(), Ok)
     }
 
-    fn open(&self, create: bool) -> Result<Arc<File>> {
-        let opened = File::options().read(true).write(true).create(create).truncate(false).open(self.path());
-        let file = Arc::new(opened.map_err(LogError::at(self.path()))?);
+    fn hold(&self) -> Result<Arc<File>> {
+        let file = Arc::new(open(self.path(), self.0.is_optional)?);
         if self.0.file.lock().replace(file.clone()).is_none() {
             admit(&self.0);
         }
@@ -114,11 +116,21 @@ impl LazyFile {
     }
 }
 
+pub(super) fn open(path: &Path, create: bool) -> Result<File> {
+    File::options()
+        .read(true)
+        .write(true)
+        .create(create)
+        .truncate(false)
+        .open(path)
+        .map_err(LogError::at(path))
+}
+
 /// Closes a file that has not been used lately, if room is needed for `slot`.
 fn admit(slot: &Arc<Slot>) {
     let mut open = OPEN.lock();
-    for second_chances in (0..=MAX_OPEN_FILES).rev() {
-        if open.len() < MAX_OPEN_FILES {
+    for second_chances in (0..=*MAX_OPEN_FILES).rev() {
+        if open.len() < *MAX_OPEN_FILES {
             break;
         }
         let Some(oldest) = open.pop_front().and_then(|oldest| oldest.upgrade()) else { break };

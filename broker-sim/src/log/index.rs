@@ -9,6 +9,8 @@ use super::file::LazyFile;
 /// Entries go to the file in runs of this many, which saves two writes for each batch. Recovery rebuilds the
 /// indexes of an open segment, so none depends on them.
 const RUN: usize = 64;
+/// Reading this many entries costs about as much as reading one.
+const SEARCHED_IN_MEMORY: usize = 512;
 
 pub(super) trait Entry: Copy {
     const BYTES: usize;
@@ -127,6 +129,9 @@ impl<E: Entry> Index<E> {
             _ => (0, first_recent),
         };
         while low < high {
+            if high - low <= SEARCHED_IN_MEMORY && high <= first_recent {
+                return Ok(low + self.read(low, high - low)?.partition_point(|&entry| is_before(entry)));
+            }
             let middle = low.midpoint(high);
             if is_before(self.get(middle)?) { low = middle + 1 } else { high = middle }
         }
