@@ -69,8 +69,8 @@ use kafka_protocol::messages::{self, ApiKey};
 use kafka_protocol::protocol::{self, StrBytes};
 
 pub(crate) use login::{Login, Verdict};
-pub(crate) use reply::Outcome;
-use reply::Reply;
+use reply::{Batches, Reply};
+pub(crate) use reply::{Outcome, Piece};
 use request::Fields;
 pub(crate) use request::{Request, Unreadable, parse};
 

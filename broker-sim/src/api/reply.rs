@@ -1,9 +1,9 @@
 //! An encoded reply, ready to be sent.
 
-use std::io::IoSlice;
-
 use bytes::Bytes;
 use kafka_protocol::protocol::Encodable;
+
+use crate::log::Stretch;
 
 /// What becomes of a request.
 pub(crate) enum Outcome {
@@ -26,7 +26,28 @@ impl Outcome {
 pub(crate) struct Reply {
     pub(super) fields: Vec<u8>,
     /// Each with the place in `fields` where it belongs.
-    attached: Vec<(usize, Bytes)>,
+    attached: Vec<(usize, Batches)>,
+}
+
+#[derive(Clone)]
+pub(super) enum Batches {
+    InMemory(Bytes),
+    OnDisk(Stretch),
+}
+
+/// A run of a reply's bytes.
+pub(crate) enum Piece<'a> {
+    InMemory(&'a [u8]),
+    OnDisk(&'a Stretch),
+}
+
+impl Piece<'_> {
+    pub fn len(&self) -> usize {
+        match self {
+            Piece::InMemory(bytes) => bytes.len(),
+            Piece::OnDisk(stretch) => stretch.len(),
+        }
+    }
 }
 
 impl Reply {
@@ -36,17 +57,21 @@ impl Reply {
             .map_err(|error| format!("a reply cannot be encoded: {error}"))
     }
 
-    pub(super) fn attach(&mut self, batches: Bytes) {
+    pub(super) fn attach(&mut self, batches: Batches) {
         self.attached.push((self.fields.len(), batches));
     }
 
     /// The reply's bytes, in order.
-    pub fn pieces(&self) -> impl Iterator<Item = IoSlice<'_>> {
+    pub fn pieces(&self) -> impl Iterator<Item = Piece<'_>> {
         let mut sent = 0;
-        let ends = self.attached.iter().map(|(at, batches)| (*at, &batches[..]));
-        ends.chain([(self.fields.len(), &[][..])])
-            .flat_map(move |(at, batches)| [&self.fields[std::mem::replace(&mut sent, at)..at], batches])
-            .filter(|piece| !piece.is_empty())
-            .map(IoSlice::new)
+        let ends = self.attached.iter().map(|(at, batches)| match batches {
+            Batches::InMemory(bytes) => (*at, Piece::InMemory(bytes)),
+            Batches::OnDisk(stretch) => (*at, Piece::OnDisk(stretch)),
+        });
+        ends.chain([(self.fields.len(), Piece::InMemory(&[]))])
+            .flat_map(move |(at, batches)| {
+                [Piece::InMemory(&self.fields[std::mem::replace(&mut sent, at)..at]), batches]
+            })
+            .filter(|piece| piece.len() > 0)
     }
 }

@@ -25,6 +25,7 @@ mod read;
 mod recovery;
 mod segment;
 mod store;
+mod stretch;
 mod tail;
 #[cfg(test)]
 mod tests;
@@ -51,6 +52,7 @@ pub(crate) use read::TimedOffset;
 use segment::Segment;
 use store::Disk;
 pub(crate) use store::{LogStore, StoreOptions};
+pub(crate) use stretch::Stretch;
 pub(crate) use transactions::AbortFilter;
 
 /// How a log's broker goes down.

@@ -4,15 +4,25 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError::OffsetOutOfRange;
 
 use super::error::{LogError, Result};
-use super::{Log, Segment};
+use super::file::LazyFile;
+use super::{Log, Segment, Stretch};
 use crate::batch::{BadBatch, Batch, Header};
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug)]
 pub(crate) struct Fetched {
     /// Whole batches of one segment. The first may start before the offset that was asked for.
     pub bytes: Bytes,
     /// Where the next read should start.
     pub next_offset: i64,
+    /// The file and the position that the bytes came from, if there are any.
+    source: Option<(LazyFile, u64)>,
+}
+
+impl Fetched {
+    /// A way to get the bytes again, for a reader that cannot afford to keep them.
+    pub fn stretch(&self) -> Option<Stretch> {
+        self.source.clone().map(|(file, position)| Stretch::new(file, position, &self.bytes))
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,7 +43,7 @@ impl Log {
                     format!("Offset {offset} is outside the log, which runs from {start} to {end}.");
                 return Err(LogError::refused(OffsetOutOfRange, message));
             }
-            let nothing = Fetched { bytes: Bytes::new(), next_offset: offset };
+            let nothing = Fetched { bytes: Bytes::new(), next_offset: offset, source: None };
             if offset >= below.min(end) || (max_bytes == 0 && !at_least_one) {
                 return Ok(nothing);
             }
@@ -46,8 +56,9 @@ impl Log {
             }
             let limit = |bytes: usize| cursor.position().saturating_add(bytes as u64);
             let until = segment.boundary(below, limit(max_bytes))?.max(limit(first.size));
+            let source = Some((segment.extent.file.clone(), cursor.position()));
             let (bytes, next_offset) = cursor.take_until(until, below, &log.history.epochs)?;
-            Ok(Fetched { bytes, next_offset })
+            Ok(Fetched { bytes, next_offset, source })
         })
     }
 

@@ -1,19 +1,18 @@
 //! One client. Its requests are served one at a time, so replies keep their order.
 
-use std::io::{self, IoSlice};
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
-use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::entrance::{Entrance, Stream};
-use super::frames::Frames;
-use crate::api::{self, Call, Login, Outcome, Request, Verdict};
+use super::frames::{Frames, write_frame};
+use crate::api::{self, Call, Login, Outcome, Piece, Request, Verdict};
 use crate::broker::Broker;
 use crate::clock::duration;
 use crate::faults::RequestFault;
@@ -101,7 +100,7 @@ impl Connection {
         let frame = timeout(self.max_idle, self.frames.next(&mut self.stream, limit)).await??;
         if let Some(login) = self.login.as_mut().filter(|login| login.expects_bare_message()) {
             return match login.take_message(&frame, &mut self.call) {
-                Ok((answer, _)) => self.send([IoSlice::new(answer.as_bytes())]).await,
+                Ok((answer, _)) => self.send([Piece::InMemory(answer.as_bytes())]).await,
                 Err(denial) => Err(self.deny(denial).await),
             };
         }
@@ -158,8 +157,10 @@ impl Connection {
             Outcome::Close(reason) => return Err(ending.unwrap_or_else(|| invalid(reason))),
             Outcome::Reply(reply) => {
                 let no_tags = &[0][..usize::from(key.response_header_version(self.call.version) > 0)];
-                self.send([&correlation_id[..], no_tags].map(IoSlice::new).into_iter().chain(reply.pieces()))
-                    .await?;
+                self.send(
+                    [&correlation_id[..], no_tags].map(Piece::InMemory).into_iter().chain(reply.pieces()),
+                )
+                .await?;
             }
         }
         ending.map_or(Ok(()), Err)
@@ -175,29 +176,15 @@ impl Connection {
     /// Sends the pieces as one frame.
     fn send<'a>(
         &'a mut self,
-        pieces: impl IntoIterator<Item = IoSlice<'a>>,
+        pieces: impl IntoIterator<Item = Piece<'a>>,
     ) -> impl Future<Output = io::Result<()>> + Send + 'a {
-        let pieces: Vec<_> = [IoSlice::new(&[])].into_iter().chain(pieces).collect();
+        let pieces: Vec<_> = pieces.into_iter().collect();
         async move {
             let broker = &self.call.broker;
             broker.faults().wait_out(broker.id, |faults| faults.latency).await;
-            let length = i32::try_from(pieces.iter().map(|piece| piece.len()).sum::<usize>());
-            let length = length.map_err(|_| invalid("the reply would not fit a frame"))?.to_be_bytes();
-            let mut pieces: Vec<IoSlice<'_>> = pieces;
-            pieces[0] = IoSlice::new(&length);
-            timeout(self.max_idle, write_all(&mut *self.stream, &mut pieces)).await?
+            timeout(self.max_idle, write_frame(&mut self.stream, &pieces)).await?
         }
     }
-}
-
-async fn write_all(stream: &mut dyn Stream, mut unsent: &mut [IoSlice<'_>]) -> io::Result<()> {
-    while !unsent.is_empty() {
-        match stream.write_vectored(unsent).await? {
-            0 => return Err(io::ErrorKind::WriteZero.into()),
-            sent => IoSlice::advance_slices(&mut unsent, sent),
-        }
-    }
-    stream.flush().await
 }
 
 fn invalid(reason: impl ToString) -> io::Error {

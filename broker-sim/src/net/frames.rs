@@ -1,9 +1,11 @@
-//! Cutting a stream into length-prefixed frames.
+//! Length-prefixed frames, read from a stream and written to one.
 
-use std::io;
+use std::io::{self, IoSlice};
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use crate::api::Piece;
 
 const LENGTH_BYTES: usize = 4;
 /// What is asked for while the length of the next frame is unknown.
@@ -71,10 +73,43 @@ impl Frames {
     }
 }
 
+/// Of the pieces that are on disk, only one is in memory at a time.
+pub(super) async fn write_frame(
+    stream: &mut (impl AsyncWrite + Unpin),
+    pieces: &[Piece<'_>],
+) -> io::Result<()> {
+    let length = i32::try_from(pieces.iter().map(Piece::len).sum::<usize>());
+    let too_long = |_| io::Error::new(io::ErrorKind::InvalidData, "the reply would not fit a frame");
+    let length = length.map_err(too_long)?.to_be_bytes();
+    let mut unsent = Vec::with_capacity(pieces.len() + 1);
+    unsent.push(IoSlice::new(&length));
+    for piece in pieces {
+        match piece {
+            Piece::InMemory(bytes) => unsent.push(IoSlice::new(bytes)),
+            Piece::OnDisk(stretch) => {
+                let bytes = stretch.read().map_err(io::Error::other)?;
+                let mut run = std::mem::take(&mut unsent);
+                run.push(IoSlice::new(&bytes));
+                write_all(stream, &mut run).await?;
+            }
+        }
+    }
+    write_all(stream, &mut unsent).await?;
+    stream.flush().await
+}
+
+async fn write_all(stream: &mut (impl AsyncWrite + Unpin), mut unsent: &mut [IoSlice<'_>]) -> io::Result<()> {
+    while !unsent.is_empty() {
+        match stream.write_vectored(unsent).await? {
+            0 => return Err(io::ErrorKind::WriteZero.into()),
+            sent => IoSlice::advance_slices(&mut unsent, sent),
+        }
+    }
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
-    use tokio::io::AsyncWriteExt;
-
     use super::*;
 
     const LIMIT: Limit = (100 << 20, "socket.request.max.bytes");

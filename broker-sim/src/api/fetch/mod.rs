@@ -19,7 +19,7 @@ use tokio::time::{Instant, timeout_at};
 use super::partition_support::{
     DEBUGGER, READ_COMMITTED, current_leader, find_allowed_topic, leader_addresses,
 };
-use super::{Api, Call, Outcome, text};
+use super::{Api, Batches, Call, Outcome, text};
 use crate::acl::{Operation, Resource};
 use crate::batch::Codec;
 use crate::broker::{Wanted, Watcher};
@@ -28,6 +28,12 @@ use crate::controller::Topic;
 use crate::log::{Aborted, Log};
 use crate::replica::Replica;
 use encode::encode;
+
+/// A reply may have 50 MiB. Past this much of it, batches are read a second time as they are sent, which costs
+/// less than fresh memory for all of them.
+const HELD_BYTES: usize = 4 << 20;
+/// A shorter run of batches is not worth a read and a write of its own.
+const LEAST_LEFT_ON_DISK: usize = 32 << 10;
 
 impl Api for FetchRequest {
     async fn serve(self, call: &Call) -> Outcome {
@@ -97,7 +103,7 @@ struct Fetch<'a> {
 struct Part {
     wanted: Wanted,
     data: PartitionData,
-    batches: Vec<Bytes>,
+    batches: Vec<Batches>,
     /// The aborted transactions that overlap the batches.
     aborted: Vec<Aborted>,
     bytes: usize,
@@ -237,10 +243,12 @@ impl Fetch<'_> {
                 let aborted = log.aborted_between(part.next_offset, fetched.next_offset)?;
                 part.aborted.extend(aborted.into_iter().filter(is_new));
             }
+            let is_surplus = self.bytes >= HELD_BYTES && fetched.bytes.len() >= LEAST_LEFT_ON_DISK;
+            let on_disk = is_surplus.then(|| fetched.stretch()).flatten();
             self.bytes += fetched.bytes.len();
             part.bytes += fetched.bytes.len();
             part.next_offset = fetched.next_offset;
-            part.batches.push(fetched.bytes);
+            part.batches.push(on_disk.map_or(Batches::InMemory(fetched.bytes), Batches::OnDisk));
         }
         self.is_urgent |= self.bytes > 0 && part.next_offset < end;
         Ok(())

@@ -45,3 +45,36 @@ fn memory_does_not_grow_with_the_log() {
     let (early, late) = (resident_kib_after(10), resident_kib_after(150));
     assert!(late - early < 10 * 1024, "it grew from {early} KiB to {late} KiB");
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_large_reply_comes_whole_and_takes_little_memory() {
+    use kafka_protocol::messages::FetchRequest;
+    use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+
+    const PARTITIONS: i32 = 40;
+    let folder = TempDir::new().unwrap();
+    let (process, client) = start_binary(folder.path(), &[]);
+    client.create_topic("wide", PARTITIONS, 1, &[]);
+    let value = |index: i32| vec![index as u8; 1_000_000];
+    (0..PARTITIONS).for_each(|index| client.write("wide", index, [Record::new(value(index))]));
+    let wanted = |index| FetchPartition::default().with_partition(index).with_partition_max_bytes(1 << 20);
+    let topic = FetchTopic::default()
+        .with_topic(wire::text("wide"))
+        .with_partitions((0..PARTITIONS).map(wanted).collect());
+    let request = FetchRequest::default().with_topics(vec![topic]);
+
+    let peak_kib = || {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
+        status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1).unwrap().parse::<i64>().unwrap()
+    };
+    let before = peak_kib();
+    let reply = client.any_broker().call(12, &request).unwrap();
+    let grown = peak_kib() - before;
+    assert!(grown < 20 * 1024, "it grew by {grown} KiB");
+    assert_eq!(reply.responses[0].partitions.len(), PARTITIONS as usize);
+    for partition in &reply.responses[0].partitions {
+        let batches = Batch::decode_all(partition.records.as_ref().unwrap()).unwrap();
+        assert!(batches[0].records[0].value.as_deref() == Some(&value(partition.partition_index)[..]));
+    }
+}

@@ -1,0 +1,35 @@
+//! Batches that have been read and checked, and are left on disk until they are sent.
+
+use std::io;
+
+use super::error::{LogError, Result};
+use super::file::LazyFile;
+
+/// It can be read while the log is in other hands.
+#[derive(Debug, Clone)]
+pub(crate) struct Stretch {
+    file: LazyFile,
+    position: u64,
+    len: usize,
+    checksum: u32,
+}
+
+impl Stretch {
+    /// `bytes` are what the file has at `position`.
+    pub(super) fn new(file: LazyFile, position: u64, bytes: &[u8]) -> Self {
+        Stretch { file, position, len: bytes.len(), checksum: crc_fast::crc32_iscsi(bytes) }
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// The same bytes again, or an error if the log has been cut or rewritten there.
+    pub fn read(&self) -> Result<Vec<u8>> {
+        let bytes = self.file.read(self.position, self.len)?;
+        if bytes.len() == self.len && crc_fast::crc32_iscsi(&bytes) == self.checksum {
+            return Ok(bytes);
+        }
+        Err(LogError::at(self.file.path())(io::Error::other("it has changed under a reply")))
+    }
+}
