@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use bytes::{Buf, BufMut, Bytes};
 use uuid::Uuid;
 
+use crate::batch::put_unsigned;
+
 /// A stored record does not follow its schema.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("the record does not follow its schema")]
@@ -113,12 +115,8 @@ impl Writer {
         self
     }
 
-    pub fn varint(&mut self, mut value: usize) -> &mut Self {
-        while value >= 0x80 {
-            self.buffer.put_u8(value as u8 | 0x80);
-            value >>= 7;
-        }
-        self.buffer.put_u8(value as u8);
+    pub fn varint(&mut self, value: usize) -> &mut Self {
+        put_unsigned(&mut self.buffer, value as u64);
         self
     }
 
