@@ -49,6 +49,7 @@ impl Run {
             2 => log.delete_before(self.rng.i64(start..=self.high_watermark.max(start))).unwrap(),
             3..=5 => self.maintain(),
             6 => self.restart(Shutdown::Killed),
+            7 if self.would_lose_replicated_marker() => self.restart(Shutdown::Killed),
             7 => self.restart(Shutdown::PowerLoss),
             8 => self.restart(Shutdown::Clean { high_watermark: self.high_watermark }),
             9 => self.crash_while_writing(),
@@ -135,6 +136,13 @@ impl Run {
             }
             self.rig.log.finish(done);
         }
+    }
+
+    /// Compaction relies on such a marker, and a replica that lost one would copy it back. This log has no leader.
+    fn would_lose_replicated_marker(&self) -> bool {
+        let at_risk = self.rig.log.flushed_offset()..self.high_watermark;
+        self.rig.log.config().compact
+            && self.written.iter().any(|it| it.marker.is_some() && at_risk.contains(&it.offset))
     }
 
     fn restart(&mut self, how: Shutdown) {
