@@ -77,15 +77,8 @@ impl Compaction {
             Compacted { workshop, segments: Vec::new(), compacted_below: below, tombstones_due: None };
         let mut rewrite = Rewrite { plan: &self, last_offsets, unmarked: HashSet::new(), compacted };
         let mut sources = &self.sources[..self.sources.partition_point(|source| source.base_offset < below)];
-        while let Some(first) = sources.first() {
-            let mut bytes = 0;
-            let fits = |source: &&Extent| {
-                bytes += source.size;
-                bytes <= self.config.segment_bytes && source.end_offset <= first.offset_limit()
-            };
-            let (group, rest) = sources.split_at(sources.iter().take_while(fits).count().max(1));
-            rewrite.merge(group, permit)?;
-            sources = rest;
+        while !sources.is_empty() {
+            sources = &sources[rewrite.merge(sources, permit)?..];
         }
         Ok(rewrite.compacted)
     }
@@ -111,41 +104,56 @@ impl Compaction {
 }
 
 impl Rewrite<'_> {
-    /// Writes what is left of some segments as one.
-    fn merge(&mut self, group: &[Extent], permit: &Permit) -> Result<()> {
-        let offsets = group[0].base_offset..group[group.len() - 1].end_offset;
-        let mut segment = Segment::open(
-            self.compacted.workshop.path(),
-            offsets.start,
-            self.plan.config.index_interval_bytes,
-        )?;
-        for source in group {
-            each_batch(source, permit, |batch| {
-                let thinned = match self.thin(batch) {
-                    Ok(thinned) => thinned,
-                    Err(bad) => return Ok(Err(bad)),
-                };
-                let (header, body) =
-                    thinned.as_ref().map_or((batch.header, batch.body()), |it| (it.header, &it.body));
-                let marks_a_place = header.next_offset() == offsets.end
-                    || self.plan.producer_batches.contains(&header.base_offset);
-                if header.record_count > 0 || marks_a_place {
-                    segment.append(&header, body)?;
-                    self.kept(&header);
-                }
-                Ok(Ok(true))
-            })?;
+    /// Writes what is left of the first few sources as one segment, and returns how many it took. Each new segment
+    /// costs waits for the disk, so it takes one more for as long as the whole of that would still fit.
+    fn merge(&mut self, sources: &[Extent], permit: &Permit) -> Result<usize> {
+        let (config, first) = (&self.plan.config, &sources[0]);
+        let mut segment =
+            Segment::open(self.compacted.workshop.path(), first.base_offset, config.index_interval_bytes)?;
+        let (mut taken, mut emptied_end) = (1, self.copy(first, &mut segment, permit)?);
+        for source in &sources[1..] {
+            if segment.extent.size + source.size > config.segment_bytes
+                || source.end_offset > first.offset_limit()
+            {
+                break;
+            }
+            (taken, emptied_end) = (taken + 1, self.copy(source, &mut segment, permit)?);
+        }
+        if let Some(NewBatch { header, body }) = emptied_end {
+            self.keep(&header, &body, &mut segment)?;
         }
         // Transactions may be open here, but those that abort later have no records left in this segment.
         segment.seal(None)?;
         if self.plan.durable {
-            segment.paths().iter().try_for_each(|path| file::sync(path))?;
+            // Recovery makes the indexes again if they did not reach the disk.
+            file::sync(segment.extent.file.path())?;
         }
-        self.compacted.segments.push(offsets);
-        Ok(())
+        self.compacted.segments.push(first.base_offset..sources[taken - 1].end_offset);
+        Ok(taken)
     }
 
-    fn kept(&mut self, header: &Header) {
+    /// Appends what is left of `source`. Returns its last batch if that was left out, since a segment must end in one.
+    fn copy(&mut self, source: &Extent, segment: &mut Segment, permit: &Permit) -> Result<Option<NewBatch>> {
+        let mut emptied_end = None;
+        each_batch(source, permit, |batch| {
+            let thinned = match self.thin(batch) {
+                Ok(thinned) => thinned,
+                Err(bad) => return Ok(Err(bad)),
+            };
+            let (header, body) =
+                thinned.as_ref().map_or((batch.header, batch.body()), |it| (it.header, &it.body));
+            if header.record_count > 0 || self.plan.producer_batches.contains(&header.base_offset) {
+                self.keep(&header, body, segment)?;
+            } else if header.next_offset() == source.end_offset {
+                emptied_end = Some(NewBatch { header, body: body.to_vec().into() });
+            }
+            Ok(Ok(true))
+        })?;
+        Ok(emptied_end)
+    }
+
+    fn keep(&mut self, header: &Header, body: &[u8], segment: &mut Segment) -> Result<()> {
+        segment.append(header, body)?;
         let due = &mut self.compacted.tombstones_due;
         *due = due.iter().copied().chain(header.delete_horizon()).min();
         if header.is_control() {
@@ -153,6 +161,7 @@ impl Rewrite<'_> {
         } else if header.is_transactional() {
             self.unmarked.insert(header.producer_id);
         }
+        Ok(())
     }
 
     /// The batch without its outdated records, or `None` if it stays as it is. The first pass that sees a

@@ -48,7 +48,7 @@ fn small_segments_merge() {
     rig.fill(3);
     rig.log.set_config(LogConfig { min_cleanable_dirty_ratio: 0.0, ..compacting() });
     rig.pass(MINUTE);
-    assert_eq!((rig.segments(), rig.offsets()), (vec![0, 9, 12], vec![11, 12]));
+    assert_eq!((rig.segments(), rig.offsets()), (vec![0, 12], vec![11, 12]));
 }
 
 #[test]
