@@ -193,12 +193,14 @@ impl Context {
         (!wait.is_zero() && wait <= longest).then_some(wait)
     }
 
-    pub(super) fn log_fault(&self, first: &Span, tries: Tries, fault: &Fault<Failure>) {
-        let record = first.get(0);
+    pub(super) fn log_fault(&self, first: &Span, hops: usize, tries: Tries, fault: &Fault<Failure>) {
+        let culprit = fault.culprit.and_then(|offset| first.find(offset));
+        let record = culprit.as_ref().unwrap_or(first).get(0);
         let (topic, partition, offset) =
             (record.topic(), record.partition(), fault.culprit.unwrap_or(record.offset()));
+        let attempt = self.attempts_made(record, hops, tries).saturating_add(1);
         // Debug-formatted, because an error may quote the record.
-        let (attempt, error) = (tries.calls.saturating_add(1), fault.cause.to_string());
+        let error = fault.cause.to_string();
         if fault.cause.kind() == FailureKind::Nack {
             tracing::debug!(listener = self.id, %topic, partition, offset, attempt, "nacked");
         } else {

@@ -173,7 +173,7 @@ impl Ticket {
     /// Reports a failure that came after the handler had returned.
     fn fail_late(&self, fault: Fault<Failure>) {
         if let Some(dispatcher) = self.tenure.dispatcher.upgrade() {
-            dispatcher.context.log_fault(&self.spans[0], self.tries, &fault);
+            dispatcher.context.log_fault(&self.spans[0], self.tenure.hops, self.tries, &fault);
             dispatcher.schedule(|scheduler, now| {
                 scheduler.fail_late(self.tenure.id, &self.spans, self.tries, fault, now)
             });

@@ -89,11 +89,12 @@ async fn settle(
     tenure.settle(span, 0);
     context.problems.withdraw(ProblemKind::Recovery, &name);
     let (listener, error, done) = (&context.id, cause.to_string(), action.past_participle());
+    let (topic, partition) = (record.topic(), record.partition());
     match action {
         Action::Retry(_) => {
-            tracing::info!(listener, partition = name, offset, attempts, ?error, "a record was {done}")
+            tracing::info!(listener, %topic, partition, offset, attempts, ?error, "a record was {done}")
         }
-        _ => tracing::error!(listener, partition = name, offset, attempts, ?error, "a record was {done}"),
+        _ => tracing::error!(listener, %topic, partition, offset, attempts, ?error, "a record was {done}"),
     }
     None
 }

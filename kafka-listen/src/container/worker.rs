@@ -86,7 +86,12 @@ impl Worker {
                 self.run_job(&assignment, None, running_since.max(assignment.taken_at) + TIME_SLICE).await
             };
             if let (Some(fault), Some(first)) = (&outcome.fault, assignment.job.spans().next()) {
-                self.dispatcher.context.log_fault(first, assignment.job.tries(), fault);
+                self.dispatcher.context.log_fault(
+                    first,
+                    assignment.tenure.hops,
+                    assignment.job.tries(),
+                    fault,
+                );
             }
             // A thread that blocks could not give back the records that it holds up.
             let was_quick = !self.waited && !self.blocking && assignment.taken_at.elapsed() < QUICK_JOB;
