@@ -90,7 +90,7 @@ impl CallSource for Delivery {
         self.context.settings.send_to.as_ref()
     }
 
-    fn acknowledgment(self: Arc<Self>) -> Acknowledgment {
+    fn acknowledgment(&self) -> Acknowledgment {
         Arc::clone(&self.ticket).issue()
     }
 }

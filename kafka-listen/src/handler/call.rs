@@ -22,7 +22,7 @@ pub(crate) trait CallSource: Send + Sync {
     fn states(&self) -> &States;
     fn template(&self) -> KafkaTemplate;
     fn send_to(&self) -> Option<&TopicName>;
-    fn acknowledgment(self: Arc<Self>) -> Acknowledgment;
+    fn acknowledgment(&self) -> Acknowledgment;
 }
 
 impl Call {
@@ -115,7 +115,7 @@ impl Call {
 
     /// From now on only the acknowledgment settles the records.
     pub(crate) fn acknowledgment(&self) -> Acknowledgment {
-        Arc::clone(&self.0).acknowledgment()
+        self.0.acknowledgment()
     }
 }
 

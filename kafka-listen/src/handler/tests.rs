@@ -40,7 +40,7 @@ impl CallSource for Source {
         None
     }
 
-    fn acknowledgment(self: Arc<Self>) -> Acknowledgment {
+    fn acknowledgment(&self) -> Acknowledgment {
         Acknowledgment::fake().0
     }
 }
