@@ -10,6 +10,7 @@ pub(crate) mod consumer;
 mod log;
 mod native;
 mod pacing;
+mod partitioner;
 pub(crate) mod producer;
 mod queue;
 mod security;

@@ -1,11 +1,10 @@
 //! librdkafka's producer, in two halves: one takes records, and the other reports what became of them.
 
 use std::collections::HashMap;
-use std::ffi::{c_int, c_void};
 use std::marker::PhantomData;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use rdkafka::bindings::rd_kafka_vtype_t::*;
@@ -14,9 +13,9 @@ use rdkafka::bindings::{
     rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 as Memory, rd_kafka_vu_t as Vu,
 };
 
-use super::native::{About, Topic};
+use super::native::{About, LiveSetting, Topic};
 use super::transaction::Transactions;
-use super::{Event, Kind, Native, Queue, events, explain, millis, text};
+use super::{Event, Kind, Native, Queue, events, explain, millis, partitioner, text};
 use crate::config::{Properties, check_topic_name};
 use crate::error::{ConfigError, Error, SendError, Unsent};
 use crate::record::{Headers, TopicName};
@@ -69,25 +68,23 @@ pub(crate) struct Producer<T> {
     main: Queue,
     client: Native,
     is_transactional: bool,
+    was_refused: AtomicBool,
     tokens: PhantomData<Arc<T>>,
 }
 
 impl<T: Token> Producer<T> {
     /// Does not wait for a connection.
     pub(crate) fn new(properties: &Properties) -> Result<Arc<Self>, ConfigError> {
-        let fallback = built_in_partitioner(properties.get("partitioner"));
-        // SAFETY: `partitioner` is always among the properties, so there is a default topic configuration.
+        // SAFETY: the configuration is live, and `Sender::send` gives each record a token.
         let client =
             Native::with(Kind::Producer, properties, events::DELIVERY | events::ERROR, |conf| unsafe {
-                let topics = c::rd_kafka_conf_get_default_topic_conf(conf);
-                assert!(!topics.is_null(), "the producer's properties include `partitioner`");
-                c::rd_kafka_topic_conf_set_opaque(topics, fallback as *mut c_void);
-                c::rd_kafka_topic_conf_set_partitioner_cb(topics, Some(choose_partition::<T>));
+                partitioner::install::<T>(conf, properties.get("partitioner"));
             })?;
         Ok(Arc::new(Self {
             main: Queue::main(&client),
             client,
             is_transactional: properties.get("transactional.id").is_some(),
+            was_refused: AtomicBool::new(false),
             tokens: PhantomData,
         }))
     }
@@ -111,6 +108,11 @@ impl<T: Token> Producer<T> {
         self.is_transactional
     }
 
+    /// Whether a record has failed other than by a purge. That leaves a gap in its partition's sequence numbers.
+    pub(crate) fn was_refused(&self) -> bool {
+        self.was_refused.load(SeqCst)
+    }
+
     pub(crate) fn transactions(&self) -> Transactions<'_> {
         Transactions(&self.client)
     }
@@ -131,6 +133,11 @@ impl<T: Token> Producer<T> {
             c::RD_KAFKA_PURGE_F_QUEUE | c::RD_KAFKA_PURGE_F_INFLIGHT | c::RD_KAFKA_PURGE_F_NON_BLOCKING;
         // SAFETY: the client is live.
         unsafe { c::rd_kafka_purge(self.client.ptr(), flags) };
+    }
+
+    /// From now on, closes each connection as soon as it is idle. That wakes a call that waits for one to change.
+    pub(crate) fn close_idle_connections(&self) {
+        self.client.change(LiveSetting::IdleConnectionLife, Duration::from_millis(100));
     }
 
     /// The error that has finished this producer, if one has.
@@ -308,6 +315,8 @@ impl<T: Token> Reports<'_, T> {
                     let timestamp = c::rd_kafka_message_timestamp(message, ptr::null_mut());
                     Ok(Written { partition: message.partition, offset: message.offset, timestamp })
                 } else {
+                    let was_purged = message.err == Code::RD_KAFKA_RESP_ERR__PURGE_QUEUE;
+                    self.producer.was_refused.fetch_or(!was_purged, SeqCst);
                     let status = c::rd_kafka_message_status(message);
                     let possibly_written =
                         status != c::rd_kafka_msg_status_t::RD_KAFKA_MSG_STATUS_NOT_PERSISTED;
@@ -348,51 +357,5 @@ fn native_headers(headers: &Headers) -> *mut c::rd_kafka_headers_t {
             );
         }
         native
-    }
-}
-
-type PartitionFn = unsafe extern "C" fn(
-    *const c::rd_kafka_topic_t,
-    *const c_void,
-    usize,
-    i32,
-    *mut c_void,
-    *mut c_void,
-) -> i32;
-
-fn built_in_partitioner(name: Option<&str>) -> PartitionFn {
-    match name {
-        Some("random") => c::rd_kafka_msg_partitioner_random,
-        Some("consistent") => c::rd_kafka_msg_partitioner_consistent,
-        Some("consistent_random") => c::rd_kafka_msg_partitioner_consistent_random,
-        Some("murmur2") => c::rd_kafka_msg_partitioner_murmur2,
-        Some("fnv1a") => c::rd_kafka_msg_partitioner_fnv1a,
-        Some("fnv1a_random") => c::rd_kafka_msg_partitioner_fnv1a_random,
-        // librdkafka has refused any other name.
-        _ => c::rd_kafka_msg_partitioner_murmur2_random,
-    }
-}
-
-/// Runs inside `send`, or on librdkafka's main thread for a record that was sent before the topic was known.
-unsafe extern "C" fn choose_partition<T: Token>(
-    topic: *const c::rd_kafka_topic_t,
-    key: *const c_void,
-    key_length: usize,
-    partitions: i32,
-    fallback: *mut c_void,
-    token: *mut c_void,
-) -> i32 {
-    /// No topic has it, so the send fails.
-    const NOWHERE: c_int = c_int::MAX;
-    // SAFETY: the record still holds its token, and the topic's opaque is the function that `Producer::new` stored.
-    unsafe {
-        match catch_unwind(AssertUnwindSafe(|| (*token.cast::<T>()).partition(partitions))) {
-            Ok(None) => {
-                let fallback = std::mem::transmute::<*mut c_void, PartitionFn>(fallback);
-                fallback(topic, key, key_length, partitions, ptr::null_mut(), ptr::null_mut())
-            }
-            Ok(Some(partition)) if partition >= 0 => partition,
-            _ => NOWHERE,
-        }
     }
 }

@@ -42,6 +42,8 @@ struct Stock {
     idle: VecDeque<(Arc<Owner>, Instant)>,
     all: Vec<Weak<Pipeline>>,
     lent: usize,
+    /// The ids of producers that were left with a transaction open. A new producer that takes one aborts that.
+    orphaned_ids: Vec<String>,
 }
 
 /// A producer with an open transaction. Dropped without [`give_back`](Self::give_back), it is discarded.
@@ -81,7 +83,8 @@ impl Pool {
                     return Ok(keep(loan));
                 }
             }
-            let id = format!("{}-{}", pool.stem, pool.made.fetch_add(1, Relaxed));
+            let orphaned = pool.stock.lock().orphaned_ids.pop();
+            let id = orphaned.unwrap_or_else(|| format!("{}-{}", pool.stem, pool.made.fetch_add(1, Relaxed)));
             let owner = Arc::new(Owner::connect_here(pool.settings.transactional(&id)?, runtime)?);
             pool.stock.lock().all.push(Arc::downgrade(&owner.0));
             let loan = pool.book(owner, &turn)?;
@@ -155,18 +158,26 @@ impl Loan {
     ) -> Result<(), Setback> {
         let producer = self.owner.0.producer_while_open().ok_or_else(|| unusable(CLOSED))?;
         let (answer, answered) = mpsc::channel();
-        spawn("kafka-offsets", move || drop(answer.send(call(&producer.transactions()))))
-            .map_err(unusable)?;
+        let caller = Arc::clone(&producer);
+        spawn("kafka-offsets", move || drop(answer.send(call(&caller.transactions())))).map_err(unusable)?;
         answered.recv_timeout(patience).unwrap_or_else(|_| {
+            // The call has to end before the producer and its threads can.
+            producer.close_idle_connections();
             // The idle producers have the same picture of the cluster, and each would hang in its turn.
-            let stale = std::mem::take(&mut self.pool.stock.lock().idle);
+            let mut stock = self.pool.stock.lock();
+            let stale = std::mem::take(&mut stock.idle);
+            stock
+                .orphaned_ids
+                .extend(self.owner.0.settings.properties.get("transactional.id").map(str::to_owned));
+            drop(stock);
             drop(stale);
             Err(unusable(format!("the group's coordinator did not answer within {patience:?}")))
         })
     }
 
     pub(super) fn give_back(mut self) {
-        self.is_sound = true;
+        // librdkafka finds the gap only at the next send to that partition, and fails that transaction for it.
+        self.is_sound = self.owner.0.producer_while_open().is_some_and(|producer| !producer.was_refused());
     }
 }
 

@@ -45,6 +45,17 @@ async fn the_sends_of_failed_attempts_never_show() {
 }
 
 #[tokio::test]
+async fn a_refused_send_costs_the_next_record_no_attempt() {
+    let pipeline @ Pipeline { rig, .. } = &Pipeline::on(Kafka::start());
+    let _app = rig.start(pipeline.listener(rig.listener().attempts(1))).await;
+    for (value, offset) in ["0", "huge", "2", "3"].into_iter().zip(1..) {
+        rig.write(&[value]);
+        rig.commits(offset).await;
+    }
+    assert_eq!(pipeline.outputs().await, ["0", "2", "3"]);
+}
+
+#[tokio::test]
 async fn a_failure_that_sent_nothing_repeats_no_other_record() {
     let Pipeline { rig, output } = &Pipeline::on(Kafka::start());
     rig.write(&["0", "1", "bad", "3"]);

@@ -84,7 +84,8 @@ async fn being_denied_transactions_ends_the_app() {
 async fn transactions_go_on_after_the_groups_coordinator_has_left_the_cluster() {
     let pipeline @ Pipeline { rig, .. } =
         &Pipeline::on(Kafka::embedded(Cluster::builder().brokers(3).start().unwrap()));
-    let config = rig.kafka.config().set("transaction.timeout.ms", 4000);
+    // Longer than the test waits, so the output is read only if the stalled transaction is aborted.
+    let config = rig.kafka.config().set("transaction.timeout.ms", 300_000);
     let _app = rig.start_with(config, pipeline.listener(rig.listener())).await;
     rig.write(&["0"]);
     rig.commits(1).await;

@@ -12,7 +12,6 @@ mod trouble;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::ffi::CString;
 use std::ptr;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -25,7 +24,7 @@ use self::queue::WatchedQueue;
 pub(crate) use self::queue::{Fetched, PartitionQueue};
 use self::spent::Spent;
 pub(crate) use self::trouble::{Severity, Trouble};
-use super::native::About;
+use super::native::{About, LiveSetting};
 use super::{Event, GroupMetadata, Kind, Native, events, log, millis, text};
 use crate::config::Properties;
 use crate::error::Error;
@@ -296,16 +295,8 @@ impl Consumer {
     /// Sets `fetch.wait.max.ms` for the fetches to come, unless that is among the properties.
     pub(crate) fn set_fetch_wait(&self, wait: Duration) {
         let millis = wait.as_millis();
-        if self.fetch_wait.as_ref().is_none_or(|set| set.replace(millis) == millis) {
-            return;
-        }
-        let value = CString::new(millis.to_string()).expect("digits are not NUL");
-        // SAFETY: librdkafka offers a live client's settings only for reading, because most are used once or own
-        // memory. This one is an aligned `int` that it reads afresh for each fetch, and either value will do there.
-        // Only this thread writes settings, and the strings are not kept.
-        unsafe {
-            let settings = c::rd_kafka_conf(self.ptr()).cast_mut();
-            c::rd_kafka_conf_set(settings, c"fetch.wait.max.ms".as_ptr(), value.as_ptr(), ptr::null_mut(), 0);
+        if self.fetch_wait.as_ref().is_some_and(|set| set.replace(millis) != millis) {
+            self.client.native.change(LiveSetting::FetchWait, wait);
         }
     }
 
