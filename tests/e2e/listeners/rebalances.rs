@@ -52,6 +52,39 @@ async fn the_broker_assigns_under_the_consumer_protocol() {
     assert_eq!(share_and_take_back(new_protocol).await, ["+4", "-2", "+2", "-4"]);
 }
 
+/// A member that did not say that it was leaving would hold up the next rebalance for longer than any test waits.
+fn with_long_session(builder: ListenerBuilder) -> Listener {
+    builder.property("session.timeout.ms", 300_000).handler(scripted)
+}
+
+#[tokio::test]
+async fn a_member_with_no_partitions_leaves_its_group_at_shutdown() {
+    for strategy in ["cooperative-sticky", "range"] {
+        let rig = Rig::new(1);
+        let member = || with_long_session(rig.listener().property("partition.assignment.strategy", strategy));
+        let mut apps = vec![rig.start(member()).await, rig.start(member()).await];
+        let held = |app| health(app).partitions.len();
+        wait::equal_async("the partitions held", 1, || held(&apps[0]) + held(&apps[1])).await;
+        let idle = usize::from(held(&apps[0]) == 1);
+        apps.remove(idle).shutdown().await.unwrap();
+        wait::equal_async("the members", 1, || rig.kafka.describe_group(&rig.group).members.len()).await;
+    }
+}
+
+#[tokio::test]
+async fn members_that_stop_in_the_middle_of_a_rebalance_do_not_hold_it_up() {
+    let rig = Rig::new(3);
+    let member = || rig.start(with_long_session(rig.listener()));
+    let staying = member().await;
+    for _ in 0..3 {
+        // Each has had its first, empty assignment when it stops, and its going starts a rebalance for the others.
+        let visit = async || member().await.shutdown().await.unwrap();
+        tokio::join!(visit(), visit(), visit());
+    }
+    holds(&staying, 3).await;
+    wait::equal_async("the members", 1, || rig.kafka.describe_group(&rig.group).members.len()).await;
+}
+
 #[tokio::test]
 async fn a_static_member_comes_back_without_a_rebalance() {
     let (rig, hooks) = (Rig::new(2), Probe::default());

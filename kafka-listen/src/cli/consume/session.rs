@@ -129,8 +129,7 @@ impl Session {
         }
         let committed = self.commit_last().await;
         let deadline = Instant::now() + CLOSE_LIMIT;
-        let is_closing = self.reader.consumer.begin_close();
-        while is_closing && !self.reader.consumer.is_closed() && Instant::now() < deadline {
+        while !self.reader.consumer.close_step() && Instant::now() < deadline {
             self.sit_out_step(Duration::from_millis(2)).await?;
         }
         committed

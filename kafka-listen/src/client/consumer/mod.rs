@@ -3,6 +3,7 @@
 //! Rebalances, commit results and errors come as events on the group's queue. Records never do: each partition has
 //! a [`PartitionQueue`] of its own, opened before it is assigned.
 
+mod close;
 mod headers;
 pub(super) mod list;
 mod message;
@@ -19,6 +20,7 @@ use std::time::Duration;
 
 use rdkafka::bindings::{self as c, rd_kafka_resp_err_t as Code};
 
+use self::close::Closing;
 use self::list::{Entry, List, c_name};
 use self::queue::WatchedQueue;
 pub(crate) use self::queue::{Fetched, PartitionQueue};
@@ -68,6 +70,7 @@ pub(crate) struct Consumer {
     events: WatchedQueue,
     client: Rc<Client>,
     user_wants_debug: bool,
+    closing: Cell<Closing>,
     /// In milliseconds, as last set. `None` if the user has chosen one.
     fetch_wait: Option<Cell<u128>>,
 }
@@ -112,7 +115,13 @@ impl Consumer {
             c::rd_kafka_poll_set_consumer(client.native.ptr());
             WatchedQueue::new(&client, c::rd_kafka_queue_get_consumer(client.native.ptr()), wake)
         };
-        Ok(Self { events, client, user_wants_debug: debug.is_some(), fetch_wait })
+        Ok(Self {
+            events,
+            client,
+            closing: Cell::new(Closing::of(&properties)),
+            user_wants_debug: debug.is_some(),
+            fetch_wait,
+        })
     }
 
     /// Replaces the subscription.
@@ -337,17 +346,6 @@ impl Consumer {
             )
         };
         ((start >= 0).then_some(start), (end >= 0).then_some(end))
-    }
-
-    /// Starts to leave the group. Returns false if a fatal error has already ended the membership.
-    pub(crate) fn begin_close(&self) -> bool {
-        // SAFETY: the client and the queue are live.
-        unsafe { take_error(c::rd_kafka_consumer_close_queue(self.ptr(), self.events.ptr())) }.is_ok()
-    }
-
-    pub(crate) fn is_closed(&self) -> bool {
-        // SAFETY: the client is live.
-        unsafe { c::rd_kafka_consumer_closed(self.ptr()) != 0 }
     }
 
     fn ptr(&self) -> *mut c::rd_kafka_t {

@@ -38,7 +38,7 @@ impl Member {
         let (uncommitted, finish_by) = self.let_go(&names, deadline);
         *self.status.uncommitted.lock() = uncommitted;
 
-        let closing = self.consumer.begin_close();
+        self.consumer.close_step();
         let closed = self.turn_until(finish_by, |member| {
             while let Some(rebalance) = member.rebalances.pop_front() {
                 match rebalance {
@@ -48,7 +48,7 @@ impl Member {
                     Rebalance::Revoke(names) => member.answer_revoke(&names),
                 }
             }
-            !closing || member.consumer.is_closed()
+            member.consumer.close_step()
         });
         if !closed {
             // Destroying the consumer may now take as long as the session timeout. Nobody waits for that.

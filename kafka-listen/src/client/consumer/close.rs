@@ -1,0 +1,82 @@
+//! Leaves the group and closes the consumer, without waiting.
+//!
+//! librdkafka leaves a classic group as the last step of giving up its partitions. Closed with none under the
+//! cooperative protocol, it never leaves, and the group's next rebalance waits out its session. So such a member
+//! unsubscribes first, which does leave, and is closed once it has.
+
+use std::ptr;
+
+use rdkafka::bindings::{self as c, rd_kafka_resp_err_t as Code};
+
+use super::{Consumer, take_error};
+use crate::client::text;
+use crate::config::Properties;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Closing {
+    NotBegun {
+        may_be_forgotten: bool,
+    },
+    Unsubscribing,
+    Begun,
+    /// A fatal error has ended the membership, so there is nothing to wait for.
+    Refused,
+}
+
+impl Closing {
+    pub(super) fn of(properties: &Properties) -> Self {
+        // A static member is meant to stay in its group.
+        let is_dynamic = properties.get("group.instance.id").is_none();
+        Self::NotBegun {
+            may_be_forgotten: is_dynamic && properties.get("group.protocol") != Some("consumer"),
+        }
+    }
+}
+
+impl Consumer {
+    /// Takes the next step, and says whether it is closed. Rebalances have to be answered between calls.
+    pub(crate) fn close_step(&self) -> bool {
+        let next = match self.closing.get() {
+            Closing::NotBegun { may_be_forgotten: true } if self.holds_nothing() && self.is_member() => {
+                drop(self.subscribe(std::iter::empty()));
+                Closing::Unsubscribing
+            }
+            Closing::Unsubscribing if self.is_member() => Closing::Unsubscribing,
+            Closing::NotBegun { .. } | Closing::Unsubscribing => {
+                // SAFETY: the client and the queue are live.
+                let begun =
+                    unsafe { take_error(c::rd_kafka_consumer_close_queue(self.ptr(), self.events.ptr())) };
+                if begun.is_ok() { Closing::Begun } else { Closing::Refused }
+            }
+            over => over,
+        };
+        self.closing.set(next);
+        // SAFETY: the client is live.
+        next == Closing::Refused || unsafe { c::rd_kafka_consumer_closed(self.ptr()) != 0 }
+    }
+
+    fn holds_nothing(&self) -> bool {
+        let mut list = ptr::null_mut();
+        // SAFETY: the client is live. On success the list is ours to free.
+        unsafe {
+            if c::rd_kafka_assignment(self.ptr(), &raw mut list) != Code::RD_KAFKA_RESP_ERR_NO_ERROR {
+                return false;
+            }
+            let count = (*list).cnt;
+            c::rd_kafka_topic_partition_list_destroy(list);
+            count == 0
+        }
+    }
+
+    /// The coordinator has given it an id, and it can still act on that.
+    fn is_member(&self) -> bool {
+        // SAFETY: the client is live. The id is null, or a string that is ours to free.
+        unsafe {
+            let id = c::rd_kafka_memberid(self.ptr());
+            let has_id = !text(id).is_empty();
+            c::rd_kafka_mem_free(self.ptr(), id.cast());
+            has_id
+                && c::rd_kafka_fatal_error(self.ptr(), ptr::null_mut(), 0) == Code::RD_KAFKA_RESP_ERR_NO_ERROR
+        }
+    }
+}
