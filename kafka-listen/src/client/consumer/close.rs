@@ -75,8 +75,7 @@ impl Consumer {
             let id = c::rd_kafka_memberid(self.ptr());
             let has_id = !text(id).is_empty();
             c::rd_kafka_mem_free(self.ptr(), id.cast());
-            has_id
-                && c::rd_kafka_fatal_error(self.ptr(), ptr::null_mut(), 0) == Code::RD_KAFKA_RESP_ERR_NO_ERROR
+            has_id && self.client.native.fatal_error().is_none()
         }
     }
 }
