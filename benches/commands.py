@@ -40,7 +40,8 @@ def on_records(_: Session, records: int) -> dict[str, float]:
             "consume": client(cluster, consume, records),
             "consume --json": client(cluster, f"{consume} --json", records),
             "consume --group": client(cluster, f"{consume} --group readers", records),
-            "broker-sim records": control(cluster, "records", "lines", f"--limit={records}", lines=records),
+            # A fifth of them, since it refuses more than 64 MiB.
+            "broker-sim records": control(cluster, "records", "lines", f"--limit={records // 5}", lines=records // 5),
         }
 
 
@@ -52,7 +53,7 @@ def on_dead_letters(_: Session, records: int) -> dict[str, float]:
         session.time(OURS, "dead-letters", topic, "failed")
         seconds = {
             "dlt list": client(cluster, "dlt list --topic failed-out", records),
-            "dlt show": client(cluster, "dlt show --topic failed-out --partition 0 --offset 0", 1),
+            "dlt show": client(cluster, "dlt show --topic failed-out", records),
             "dlt replay": client(cluster, "dlt replay --topic failed-out --execute"),
         }
         expect("dlt replay added", session.stored(topic) - records, topic.load)
@@ -67,11 +68,9 @@ def on_partitions(_: Session, partitions: int) -> dict[str, float]:
             "topics --create": client(cluster, f"topics --create --topic wide --partitions {partitions // 2}"),
             "topics --alter": client(cluster, f"topics --alter --topic wide --partitions {partitions}"),
             "topics --describe": client(cluster, "topics --describe", partitions),
-            "topics --list": client(cluster, "topics --list", 1),
             "brokers": client(cluster, "brokers", 3),
             "groups --reset-offsets": client(cluster, f"{reset} --to-earliest", partitions),
             "groups --describe": client(cluster, "groups --describe --group readers", partitions),
-            "groups --list": client(cluster, "groups --list", 1),
             "broker-sim status": control(cluster, "status", lines=3),
             "broker-sim topic": control(cluster, "topic", "wide", lines=partitions),
             "broker-sim group": control(cluster, "group", "readers", lines=partitions),
@@ -82,8 +81,27 @@ def on_partitions(_: Session, partitions: int) -> dict[str, float]:
         }
 
 
+def on_topics(_: Session, count: int) -> dict[str, float]:
+    """As many topics as groups."""
+    with Session() as session:
+        cluster = session.cluster(ONE_SIM)
+        for number in range(count):
+            control(cluster, "create-topic", f"topic-{number}", "1", "1")
+        groups = " ".join(f"--group group-{number}" for number in range(count))
+        client(cluster, f"groups --reset-offsets {groups} --topic topic-0 --to-earliest --execute", count)
+        return {
+            "topics --list": client(cluster, "topics --list", count),
+            "topics --describe, many topics": client(cluster, "topics --describe", count),
+            "groups --list": client(cluster, "groups --list", count),
+            "groups --describe --all-groups": client(cluster, "groups --describe --all-groups", count),
+            "broker-sim groups": control(cluster, "groups", lines=count),
+            "groups --delete": client(cluster, f"groups --delete {groups}"),
+        }
+
+
 COMMANDS = [
     Feature("record-commands", 50_000, "records", (BROKER_SIM, KAFKA_LISTEN), on_records),
     Feature("dlt-commands", 2_000, "dead letters", (BROKER_SIM, KAFKA_LISTEN, OURS), on_dead_letters),
-    Feature("admin-commands", 100, "partitions", (BROKER_SIM, KAFKA_LISTEN), on_partitions),
+    Feature("partition-commands", 100, "partitions", (BROKER_SIM, KAFKA_LISTEN), on_partitions),
+    Feature("list-commands", 50, "topics or groups", (BROKER_SIM, KAFKA_LISTEN), on_topics),
 ]

@@ -76,6 +76,8 @@ def contenders_of(trials: list[Trial]) -> list[Contender]:
 
 def warm_up(session: Session, trials: list[Trial]) -> None:
     for trial in trials:
+        if trial.primer:
+            trial.primer.run(session)
         for _ in range(trial.warm_ups):
             trial.run(session)
 

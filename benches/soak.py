@@ -28,6 +28,8 @@ TOLERANCE = 0.1
 # A member hears of a rebalance at its next heartbeat, within 3 s, and a cooperative one takes two rounds.
 VISIT_S = 7
 ABSENCE_S = 5
+# librdkafka may take a second to send a heartbeat that is due, whatever the pace.
+LEAST_WAIT_S = 1.2
 # One sample is taken at the end of each absence. The median of this many stands for a moment.
 SAMPLES = 5
 
@@ -38,7 +40,7 @@ def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="benches/run soak", description=__doc__)
     parser.add_argument("--minutes", type=float, default=30, help="how long it runs (default: %(default)s)")
     parser.add_argument(
-        "--pace", type=int, default=1, help="this many times the records and rebalances, to find a leak sooner"
+        "--pace", type=int, default=1, help="this many times the records, and quicker rebalances, to find a leak sooner"
     )
     parser.add_argument("--build", action="store_true", help="build what the run needs, and stop")
     chosen = parser.parse_args(arguments)
@@ -60,9 +62,9 @@ def soak(seconds: float, pace: int) -> list[Sample]:
             start, handovers = time.monotonic(), 0
             while time.monotonic() - start < seconds:
                 with Service("listen", cluster, topics, pace) as visitor:
-                    time.sleep(VISIT_S / pace)
+                    time.sleep(max(VISIT_S / pace, LEAST_WAIT_S))
                     handovers += visitor.shut_down()
-                time.sleep(ABSENCE_S / pace)
+                time.sleep(max(ABSENCE_S / pace, LEAST_WAIT_S))
                 resident.expect_alive()
                 samples.append({(who, name): read(pid) for who, pid in pids.items() for name, read in GAUGES.items()})
                 shown = ", ".join(f"{who} {name} {figure(value)}" for (who, name), value in samples[-1].items())

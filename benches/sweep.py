@@ -17,12 +17,12 @@ from session import HELPERS, Load, Session
 from storage import STORAGE
 
 USUAL = Load(500_000)
-# Each changes one thing. Large values come to about 250 MB.
+# Each changes one thing. Large values come to about 200 MB.
 SHAPES = {
     "usual": USUAL,
     "10B": replace(USUAL, size=10),
-    "10KiB": Load(25_000, size=10 * 1024),
-    "900KiB": Load(270, size=900 * 1024),
+    "10KiB": Load(20_000, size=10 * 1024),
+    "900KiB": Load(220, size=900 * 1024),
     "1-partition": replace(USUAL, partitions=1),
     **{codec: USUAL.with_properties({"compression.type": codec}) for codec in ("gzip", "snappy", "lz4", "zstd")},
     "headers": replace(USUAL, headers=True),

@@ -46,6 +46,8 @@ class Trial:
     layout: Layout = KAFKA
     # Untimed runs, for the JIT compiler of the program or of the brokers.
     warm_ups: int = 0
+    # Another trial, which is run once before those.
+    primer: "Trial | None" = None
 
     def run(self, session: Session) -> Figures:
         return self.method(session, self)
@@ -68,10 +70,11 @@ def prepare_memory(topic: Topic) -> None:
     """Touches and frees as much memory as the topic will take in the page cache.
 
     A virtual machine may hand free pages back to its host, and the first touch of such a page is many times slower.
-    Without this, a trial's speed would depend on what the trial before it had freed.
+    Without this, a trial's speed would depend on what the trial before it had freed. Pages are handed back at once
+    when over 1 GiB is freed, so a trial should write less than that.
     """
     stored_bytes = topic.load.records * (topic.load.size + RECORD_OVERHEAD) * topic.layout.brokers
-    mmap.mmap(-1, stored_bytes * 5 // 4, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE).close()
+    mmap.mmap(-1, round(stored_bytes * 1.15), flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE).close()
 
 
 def time_and_check_commits(session: Session, trial: Trial, topic: Topic, group: str = "") -> float:
@@ -151,7 +154,7 @@ def serve(session: Session, trial: Trial) -> Figures:
     prepare_memory(topic)
     usage.reset_peak(cluster.pids)
     before = usage.cpu_seconds(cluster.pids)
-    seconds = session.fill(topic)
+    seconds = trial.time(session, topic)
     figures = {
         THROUGHPUT: gigabytes * 1000 / seconds,
         WRITE_CPU: (usage.cpu_seconds(cluster.pids) - before) / gigabytes,

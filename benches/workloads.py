@@ -131,8 +131,13 @@ def embedded() -> list[Comparison]:
 
 
 def broker(load: Load) -> list[Comparison]:
-    ours = Trial(trials.serve, RDKAFKA, "write and read", load, THREE_SIMS)
-    pairs = ((ours, replace(ours, layout=THREE_KAFKAS, warm_ups=3)),)
+    # A linger only makes the client wait for its queue, unless it is needed to fill the batches of many partitions.
+    tuned = load if load.partitions > 100 else load.with_properties(NO_LINGER)
+    ours = Trial(trials.serve, RDKAFKA, "send-threaded", tuned, THREE_SIMS)
+    # A trial makes only a few hundred requests, far too few for the JIT compiler.
+    small_batches = Load(300_000, size=1024).with_properties({"batch.num.messages": "10"})
+    primer = Trial(trials.serve, RDKAFKA, "send-threaded", small_batches, THREE_KAFKAS)
+    pairs = ((ours, replace(ours, layout=THREE_KAFKAS, warm_ups=4, primer=primer)),)
     return [
         Comparison("broker-write", "kafka", 2, THROUGHPUT, pairs),
         Comparison("broker-cpu", "kafka", 2, WRITE_CPU, pairs),
@@ -158,5 +163,5 @@ STAGES = [
         *footprint(BACKLOG),
     ],
     embedded(),
-    broker(Load(500_000, size=1024)),
+    broker(Load(200_000, size=1024)),
 ]

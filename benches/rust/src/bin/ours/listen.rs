@@ -15,8 +15,20 @@ const RETRY_DELAY: Duration = Duration::from_millis(1);
 pub async fn run(trial: &Trial) -> anyhow::Result<Outcome> {
     let stopwatch = Stopwatch::new(trial.records);
     let app = KafkaApp::new(crate::config(trial)).state(stopwatch).listener(listener(trial)?).start().await?;
-    app.run_until(stopwatch.finished()).await?;
+    let handle = app.handle();
+    let done = async {
+        stopwatch.finished().await;
+        // A failure no longer counts once a shutdown has begun, so the last record would get no dead letter.
+        while trial.mode == "dead-letters" && has_unsettled(&handle) {
+            tokio::time::sleep(RETRY_DELAY).await;
+        }
+    };
+    app.run_until(done).await?;
     Ok(stopwatch.outcome())
+}
+
+fn has_unsettled(app: &AppHandle) -> bool {
+    app.health().listeners[0].partitions.iter().any(|partition| partition.lag != Some(0))
 }
 
 fn listener(trial: &Trial) -> anyhow::Result<Listener> {

@@ -16,8 +16,10 @@ use crate::Tokio;
 
 type Futures = FutureProducer<DefaultClientContext, Tokio>;
 
-/// Sends that `FutureProducer` keeps in flight. Both producers are quicker with few, which stay in the cache.
+/// Sends that `FutureProducer` keeps in flight. It is quicker with few, which stay in the cache.
 const PIPELINE: usize = 4_000;
+/// With more, librdkafka's threads spin while they wait for the broker, and on few cores that costs more than it gains.
+const ONE_IN_FLIGHT: (&str, &str) = ("max.in.flight", "1");
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The trial's own properties overrule the tuning.
@@ -33,7 +35,7 @@ fn config(trial: &Trial, tuning: &[(&str, &str)]) -> ClientConfig {
 }
 
 pub async fn pipelined(trial: &Trial) -> anyhow::Result<Outcome> {
-    let producer: Futures = config(trial, &[("linger.ms", "0")]).create()?;
+    let producer: Futures = config(trial, &[("linger.ms", "0"), ONE_IN_FLIGHT]).create()?;
     let samples = Samples::new(trial);
     let stopwatch = Stopwatch::new(trial.records);
     let mut records = samples.iter();
@@ -94,11 +96,12 @@ impl ProducerContext for Deliveries {
 
 pub async fn threaded(trial: &Trial) -> anyhow::Result<Outcome> {
     // librdkafka makes a request for each partition, so many partitions need more time and room to fill batches.
-    let (linger_ms, queue) = if trial.partitions > 100 { ("100", "200000") } else { ("1", "10000") };
+    let (linger_ms, queue) = if trial.partitions > 100 { ("100", "200000") } else { ("5", "30000") };
     let tuning = [
         ("linger.ms", linger_ms),
         ("queue.buffering.max.messages", queue),
         ("queue.buffering.max.kbytes", "32768"),
+        ONE_IN_FLIGHT,
     ];
     let stopwatch = Stopwatch::new(trial.records);
     let producer: ThreadedProducer<_> = config(trial, &tuning).create_with_context(Deliveries(stopwatch))?;
