@@ -137,7 +137,7 @@ def broker(load: Load) -> list[Comparison]:
     # A trial makes only a few hundred requests, far too few for the JIT compiler.
     small_batches = Load(300_000, size=1024).with_properties({"batch.num.messages": "10"})
     primer = Trial(trials.serve, RDKAFKA, "send-threaded", small_batches, THREE_KAFKAS)
-    pairs = ((ours, replace(ours, layout=THREE_KAFKAS, warm_ups=4, primer=primer)),)
+    pairs = ((ours, replace(ours, layout=THREE_KAFKAS, warm_ups=5, primer=primer)),)
     return [
         Comparison("broker-write", "kafka", 2, THROUGHPUT, pairs),
         Comparison("broker-cpu", "kafka", 2, WRITE_CPU, pairs),
