@@ -26,7 +26,7 @@ pub(super) struct Checkpoint {
     pub high_watermark: i64,
     /// The batches below this have reached the disk, so no crash can explain a flaw in them.
     pub synced_below: i64,
-    /// The segments below this have reached the disk with their indexes, so recovery need not read them.
+    /// The segments below this have reached the disk, so recovery need not read those whose indexes fit them.
     pub sealed_below: i64,
     /// The segments that start below this may leave offsets out.
     pub gaps_below: i64,

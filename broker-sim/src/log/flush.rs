@@ -51,7 +51,7 @@ impl Log {
                 self.segments.iter().enumerate().skip(self.segment_of(self.checkpoint.sealed_below))
             {
                 if place < last {
-                    paths.extend(segment.paths());
+                    paths.extend(segment.vital_paths());
                 } else if synced_below > self.checkpoint.synced_below {
                     paths.push(active.file.path().to_owned());
                 }

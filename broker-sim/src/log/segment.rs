@@ -42,10 +42,9 @@ impl Segment {
         names::SEGMENT_FILES.into_iter().try_for_each(remove)
     }
 
-    /// The files of a sealed segment.
-    pub fn paths(&self) -> [PathBuf; 4] {
-        [self.extent.file.path(), self.offsets.file().path(), self.times.file().path(), self.aborted.path()]
-            .map(PathBuf::from)
+    /// The files of a sealed segment that must reach the disk. An index that did not is found out, and made again.
+    pub fn vital_paths(&self) -> [PathBuf; 2] {
+        [self.extent.file.path(), self.aborted.path()].map(PathBuf::from)
     }
 
     pub fn max_timestamp(&self) -> Option<i64> {
