@@ -127,10 +127,10 @@ impl<T: Token> Producer<T> {
         unsafe { c::rd_kafka_flush(self.client.ptr(), millis(timeout)) == Code::RD_KAFKA_RESP_ERR_NO_ERROR }
     }
 
-    /// Fails every record that is queued or in flight. The reports follow.
-    pub(crate) fn purge(&self) {
-        let flags =
-            c::RD_KAFKA_PURGE_F_QUEUE | c::RD_KAFKA_PURGE_F_INFLIGHT | c::RD_KAFKA_PURGE_F_NON_BLOCKING;
+    /// Fails every record that is queued, and those in flight too if asked. The reports follow.
+    pub(crate) fn purge(&self, in_flight_too: bool) {
+        let in_flight = if in_flight_too { c::RD_KAFKA_PURGE_F_INFLIGHT } else { 0 };
+        let flags = c::RD_KAFKA_PURGE_F_QUEUE | in_flight | c::RD_KAFKA_PURGE_F_NON_BLOCKING;
         // SAFETY: the client is live.
         unsafe { c::rd_kafka_purge(self.client.ptr(), flags) };
     }

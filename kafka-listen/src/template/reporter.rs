@@ -46,7 +46,7 @@ pub(super) fn run(pipeline: &Pipeline, producer: Arc<Producer<Pending>>) {
         let producer = Arc::clone(&reporter.producer);
         let reported = producer.poll(wait).map(|reports| reporter.resolve(reports));
         // While reports flow and nothing else is going on, there is nothing to look at.
-        if reported == Some(Phase::Open) && !reporter.has_failed {
+        if reported == Some(Phase::Open) && !reporter.has_failed && !reporter.is_doomed() {
             continue;
         }
         match reporter.look_round() {
@@ -103,6 +103,12 @@ impl Reporter<'_> {
         gate.phase
     }
 
+    /// Whether a send has failed the open transaction. librdkafka then purges its queue only once, and a batch that
+    /// comes back to it for a retry would stay there until it timed out.
+    fn is_doomed(&self) -> bool {
+        self.producer.is_transactional() && self.producer.was_refused()
+    }
+
     fn review_pace(&mut self, ledger: &mut Ledger) {
         let now = Instant::now();
         if now >= self.next_review {
@@ -145,8 +151,9 @@ impl Reporter<'_> {
         }
         drop(gate);
 
-        if !is_idle && (is_overdue || self.has_failed) {
-            self.producer.purge();
+        let (is_finished, is_doomed) = (is_overdue || self.has_failed, self.is_doomed());
+        if !is_idle && (is_finished || is_doomed) {
+            self.producer.purge(is_finished);
         }
         match phase {
             Phase::Open if self.has_failed && is_idle && now >= self.may_replace_at => {
@@ -156,7 +163,8 @@ impl Reporter<'_> {
             Phase::ClosingBy(_) if is_idle && self.pipeline.closed.borrow().is_some() => return None,
             _ => {}
         }
-        Some(if self.has_failed || matches!(phase, Phase::ClosingBy(_)) { BUSY_WAIT } else { calm_wait })
+        let is_busy = self.has_failed || (is_doomed && !is_idle) || matches!(phase, Phase::ClosingBy(_));
+        Some(if is_busy { BUSY_WAIT } else { calm_wait })
     }
 
     /// The failed producer takes no more records, and has reported all that it had, so order is kept.
