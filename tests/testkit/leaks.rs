@@ -1,16 +1,17 @@
-//! Many tests at once neither clash nor leave anything behind.
+//! Nothing is left behind: by many tests at once, or by a listener's failures.
 
 #![cfg(target_os = "linux")]
 
 use std::fs;
 use std::panic::catch_unwind;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Weak};
 
 use anyhow::Result;
 use kafka_listen::prelude::*;
 use support::wait;
 
-use crate::{in_its_own_process, note, start};
+use crate::{Seen, in_its_own_process, note, start};
 
 const TESTS: usize = 200;
 
@@ -68,4 +69,39 @@ fn two_hundred_tests_at_once_fit_in_1024_files_and_leak_nothing() {
     let output = tests.env("TMPDIR", temporary.path()).output().unwrap();
     let said = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
     assert!(said.contains("1 passed") && !said.contains("outlives"), "{said}");
+}
+
+/// An error that can be seen to have been dropped.
+#[derive(Debug)]
+struct Traced {
+    _alive: Arc<()>,
+}
+
+impl std::fmt::Display for Traced {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("traced")
+    }
+}
+
+impl std::error::Error for Traced {}
+
+#[kafka_listener(topic = "in", group = "g")]
+async fn fail_once(
+    Attempt(attempt): Attempt,
+    State(alive): State<Weak<()>>,
+    State(seen): State<Seen>,
+) -> Result<(), Traced> {
+    seen.push("call");
+    if attempt == 1 { Err(Traced { _alive: alive.upgrade().unwrap() }) } else { Ok(()) }
+}
+
+#[kafka_listen::test(topics = ["in"], max_retry_delay = "0ms")]
+async fn a_failure_between_two_health_reports_is_not_kept(kafka: TestKafka) -> Result<()> {
+    let (alive, seen) = (Arc::new(()), Seen::default());
+    let app = KafkaApp::new(kafka.config()).state(Arc::downgrade(&alive)).state(seen.clone());
+    let app = app.listeners(listeners![fail_once]).start().await?;
+    app.template().send("in", "a");
+    // Not `settled()`, whose own look at the failures would clear them.
+    kafka.wait_until("the retry", || seen.all().len() == 2).await?;
+    Ok(kafka.wait_until("the error to be dropped", || Arc::strong_count(&alive) == 1).await?)
 }

@@ -72,9 +72,9 @@ impl Member {
         let Some(offset) = partition.window.oldest().map(|record| record.offset()) else {
             if partition.oldest.take().is_some() {
                 self.context.problems.withdraw(ProblemKind::Recovery, &partition.name.to_string());
-                // Forgets the failures of records that have been settled since.
-                self.dispatcher.schedule(|scheduler, _| _ = scheduler.troubles(partition.tenure.id));
             }
+            // Forgets the failures of settled records, also of those that came and went between two reports.
+            self.dispatcher.schedule(|scheduler, _| _ = scheduler.troubles(partition.tenure.id));
             return None;
         };
         let tenure = partition.tenure.id;
