@@ -236,7 +236,7 @@ impl<'a> Run<'a> {
         self.client().describe_group(&name);
         let found = wire::wait::ok("the coordinator", || {
             let found = self.client().any_broker().call(3, &probe).expect("FindCoordinator is served");
-            if found.error_code == 0 { Ok(found) } else { Err(found) }
+            if found.error_code == 0 { Ok(found) } else { Err(found.error_code) }
         });
         Group { name, coordinator: found.node_id.0 }
     }

@@ -34,7 +34,7 @@ impl Producer {
         let probe = FindCoordinatorRequest::default().with_key(text(&id)).with_key_type(1);
         let coordinator = wait::ok("the transaction coordinator", || {
             let found = run.client().any_broker().call(3, &probe).expect("FindCoordinator is served");
-            if found.error_code == 0 { Ok(found.node_id.0) } else { Err(found) }
+            if found.error_code == 0 { Ok(found.node_id.0) } else { Err(found.error_code) }
         });
         let unused = Producer { id, coordinator, producer_id: (-1).into(), epoch: -1 };
         let is_ready = |reply: &DescribeTransactionsResponse| {
