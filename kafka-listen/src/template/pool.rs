@@ -26,6 +26,9 @@ const INIT_TIMEOUT: Duration = Duration::from_secs(30);
 /// waits 20 ms, so transactions that follow each other this closely take turns on two producers.
 const WINDING_UP: Duration = Duration::from_millis(1);
 
+/// How long a call that may hang is waited for. Readers of the transaction's output wait as long.
+const FIRST_PATIENCE: Duration = Duration::from_secs(5);
+
 pub(super) struct Pool {
     settings: ProducerSettings,
     /// No other pool has it, in this process or another, so no producer is ever fenced by a twin.
@@ -44,6 +47,8 @@ struct Stock {
     lent: usize,
     /// The ids of producers that were left with a transaction open. A new producer that takes one aborts that.
     orphaned_ids: Vec<String>,
+    /// The last call that may hang was given up on. The next gets longer, in case the cluster is only slow.
+    gave_up: bool,
 }
 
 /// A producer with an open transaction. Dropped without [`give_back`](Self::give_back), it is discarded.
@@ -160,7 +165,10 @@ impl Loan {
         let (answer, answered) = mpsc::channel();
         let caller = Arc::clone(&producer);
         spawn("kafka-offsets", move || drop(answer.send(call(&caller.transactions())))).map_err(unusable)?;
-        answered.recv_timeout(patience).unwrap_or_else(|_| {
+        let patience = if self.pool.stock.lock().gave_up { patience } else { patience.min(FIRST_PATIENCE) };
+        let answer = answered.recv_timeout(patience);
+        self.pool.stock.lock().gave_up = answer.is_err();
+        answer.unwrap_or_else(|_| {
             // The call has to end before the producer and its threads can.
             producer.close_idle_connections();
             // The idle producers have the same picture of the cluster, and each would hang in its turn.

@@ -16,9 +16,6 @@ use crate::error::{Error, TransactionError};
 use crate::policy::window::Position;
 use crate::record::{ProducerRecord, TopicPartition};
 
-/// How long the group's coordinator has to take a transaction's offsets. Readers of its output wait as long.
-const OFFSETS_PATIENCE: Duration = Duration::from_secs(5);
-
 /// How far a group has come, to be committed with the sends.
 pub(crate) type Progress = (GroupMetadata, TopicPartition, Position);
 
@@ -182,9 +179,7 @@ fn commit(loan: Loan, progress: Option<Progress>) -> Result<(), TransactionError
     // librdkafka ignores this call's timeout. If the group coordinator that it has cached leaves the cluster, it waits
     // until some connection opens or closes, which on a quiet producer may be never.
     let offset = |(group, name, position): Progress| {
-        loan.call_or_abandon(OFFSETS_PATIENCE.min(patience / 2), move |calls| {
-            calls.send_offset(&group, &name, position, patience)
-        })
+        loan.call_or_abandon(patience / 2, move |calls| calls.send_offset(&group, &name, position, patience))
     };
     let (mut setback, was_asked_for) =
         match progress.map_or(Ok(()), offset).map(|()| loan.call(patience, |calls, step| calls.commit(step)))
