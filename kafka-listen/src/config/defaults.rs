@@ -57,6 +57,10 @@ impl ProducerSettings {
         properties.set("acks", "all");
         properties.remove("retries");
         properties.remove(MAX_IN_FLIGHT);
+        if properties.is_brisk {
+            // Offsets for a coordinator that has left the cluster wait until some connection closes.
+            properties.set_default("connections.max.idle.ms", 1_000);
+        }
         for name in ["delivery.timeout.ms", "socket.timeout.ms"] {
             if properties.read(name, number::<u128>)?.is_some_and(|millis| millis == 0 || millis > timeout) {
                 properties.remove(name); // librdkafka then fits it to the transaction's.
