@@ -127,16 +127,13 @@ impl Native {
         }
     }
 
-    /// Changes a setting of the running client.
-    pub(super) fn change(&self, setting: LiveSetting, to: Duration) {
-        let name = match setting {
-            LiveSetting::FetchWait => c"fetch.wait.max.ms",
-            LiveSetting::IdleConnectionLife => c"connections.max.idle.ms",
-        };
+    /// Changes `fetch.wait.max.ms` of the running client.
+    pub(super) fn change_fetch_wait(&self, to: Duration) {
+        let name = c"fetch.wait.max.ms";
         let value = CString::new(millis(to).to_string()).expect("digits are not NUL");
         // SAFETY: librdkafka offers a running client's settings only for reading, because most are used once or own
-        // memory. These are aligned `int`s that its threads only read, and where the old value will do as
-        // well as the new. The strings are not kept.
+        // memory. This one is an aligned `int` that it reads afresh for each fetch, where the old value will do
+        // as well as the new. The strings are not kept.
         unsafe {
             let settings = c::rd_kafka_conf(self.ptr()).cast_mut();
             c::rd_kafka_conf_set(settings, name.as_ptr(), value.as_ptr(), ptr::null_mut(), 0);
@@ -193,13 +190,6 @@ impl Drop for Native {
         // SAFETY: this is the only owner. A consumer has been closed by now, or has given up on that.
         unsafe { c::rd_kafka_destroy_flags(self.ptr(), c::RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE) };
     }
-}
-
-/// The settings that can be changed while a client runs.
-#[derive(Clone, Copy)]
-pub(super) enum LiveSetting {
-    FetchWait,
-    IdleConnectionLife,
 }
 
 #[derive(Clone, Copy)]

@@ -13,7 +13,7 @@ use rdkafka::bindings::{
     rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 as Memory, rd_kafka_vu_t as Vu,
 };
 
-use super::native::{About, LiveSetting, Topic};
+use super::native::{About, Topic};
 use super::transaction::Transactions;
 use super::{Event, Kind, Native, Queue, events, explain, millis, partitioner, text};
 use crate::config::{Properties, check_topic_name};
@@ -133,11 +133,6 @@ impl<T: Token> Producer<T> {
         let flags = c::RD_KAFKA_PURGE_F_QUEUE | in_flight | c::RD_KAFKA_PURGE_F_NON_BLOCKING;
         // SAFETY: the client is live.
         unsafe { c::rd_kafka_purge(self.client.ptr(), flags) };
-    }
-
-    /// From now on, closes each connection as soon as it is idle. That wakes a call that waits for one to change.
-    pub(crate) fn close_idle_connections(&self) {
-        self.client.change(LiveSetting::IdleConnectionLife, Duration::from_millis(100));
     }
 
     /// The error that has finished this producer, if one has.

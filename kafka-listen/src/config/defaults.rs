@@ -57,10 +57,9 @@ impl ProducerSettings {
         properties.set("acks", "all");
         properties.remove("retries");
         properties.remove(MAX_IN_FLIGHT);
-        if properties.is_brisk {
-            // Offsets for a coordinator that has left the cluster wait until some connection closes.
-            properties.set_default("connections.max.idle.ms", 1_000);
-        }
+        // Offsets for a coordinator that has left the cluster wait until some connection closes, and a producer that
+        // has been given up on for that cannot end before.
+        properties.set_default("connections.max.idle.ms", if properties.is_brisk { 1_000 } else { 30_000 });
         for name in ["delivery.timeout.ms", "socket.timeout.ms"] {
             if properties.read(name, number::<u128>)?.is_some_and(|millis| millis == 0 || millis > timeout) {
                 properties.remove(name); // librdkafka then fits it to the transaction's.

@@ -163,14 +163,12 @@ impl Loan {
     ) -> Result<(), Setback> {
         let producer = self.owner.0.producer_while_open().ok_or_else(|| unusable(CLOSED))?;
         let (answer, answered) = mpsc::channel();
-        let caller = Arc::clone(&producer);
-        spawn("kafka-offsets", move || drop(answer.send(call(&caller.transactions())))).map_err(unusable)?;
+        spawn("kafka-offsets", move || drop(answer.send(call(&producer.transactions()))))
+            .map_err(unusable)?;
         let patience = if self.pool.stock.lock().gave_up { patience } else { patience.min(FIRST_PATIENCE) };
         let answer = answered.recv_timeout(patience);
         self.pool.stock.lock().gave_up = answer.is_err();
         answer.unwrap_or_else(|_| {
-            // The call has to end before the producer and its threads can.
-            producer.close_idle_connections();
             // The idle producers have the same picture of the cluster, and each would hang in its turn.
             let mut stock = self.pool.stock.lock();
             let stale = std::mem::take(&mut stock.idle);

@@ -26,7 +26,7 @@ use self::queue::WatchedQueue;
 pub(crate) use self::queue::{Fetched, PartitionQueue};
 use self::spent::Spent;
 pub(crate) use self::trouble::{Severity, Trouble};
-use super::native::{About, LiveSetting};
+use super::native::About;
 use super::{Event, GroupMetadata, Kind, Native, events, log, millis, text};
 use crate::config::Properties;
 use crate::error::Error;
@@ -305,7 +305,7 @@ impl Consumer {
     pub(crate) fn set_fetch_wait(&self, wait: Duration) {
         let millis = wait.as_millis();
         if self.fetch_wait.as_ref().is_some_and(|set| set.replace(millis) != millis) {
-            self.client.native.change(LiveSetting::FetchWait, wait);
+            self.client.native.change_fetch_wait(wait);
         }
     }
 
