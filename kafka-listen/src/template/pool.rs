@@ -45,8 +45,6 @@ struct Stock {
     idle: VecDeque<(Arc<Owner>, Instant)>,
     all: Vec<Weak<Pipeline>>,
     lent: usize,
-    /// The ids of producers that were left with a transaction open. A new producer that takes one aborts that.
-    orphaned_ids: Vec<String>,
     /// The last call that may hang was given up on. The next gets longer, in case the cluster is only slow.
     gave_up: bool,
 }
@@ -56,7 +54,7 @@ pub(super) struct Loan {
     pub(super) owner: Arc<Owner>,
     pool: Arc<Pool>,
     is_sound: bool,
-    _turn: Arc<OwnedSemaphorePermit>,
+    turn: Arc<OwnedSemaphorePermit>,
 }
 
 impl Pool {
@@ -88,19 +86,28 @@ impl Pool {
                     return Ok(keep(loan));
                 }
             }
-            let orphaned = pool.stock.lock().orphaned_ids.pop();
-            let id = orphaned.unwrap_or_else(|| format!("{}-{}", pool.stem, pool.made.fetch_add(1, Relaxed)));
-            let owner = Arc::new(Owner::connect_here(pool.settings.transactional(&id)?, runtime)?);
-            pool.stock.lock().all.push(Arc::downgrade(&owner.0));
-            let loan = pool.book(owner, &turn)?;
-            let begun = loan.call(INIT_TIMEOUT, |calls, step| calls.init(step));
-            let begun = begun.and_then(|()| loan.call(Duration::ZERO, |calls, _| calls.begin()));
-            begun.map_err(|setback| {
-                uncommitted(Setback { reason: format!("`{id}` cannot begin: {}", setback.reason), ..setback })
-            })?;
+            let id = format!("{}-{}", pool.stem, pool.made.fetch_add(1, Relaxed));
+            let loan = pool.connect(&id, runtime, &turn)?;
+            loan.call(Duration::ZERO, |calls, _| calls.begin())
+                .map_err(|setback| cannot_begin(&id, setback))?;
             Ok(keep(loan))
         })
         .await
+    }
+
+    /// Makes a producer. The broker aborts whatever an earlier one with this id has left open.
+    fn connect(
+        self: &Arc<Self>,
+        id: &str,
+        runtime: Option<Handle>,
+        turn: &Arc<OwnedSemaphorePermit>,
+    ) -> Result<Loan, Error> {
+        let owner = Arc::new(Owner::connect_here(self.settings.transactional(id)?, runtime)?);
+        self.stock.lock().all.push(Arc::downgrade(&owner.0));
+        let loan = self.book(owner, turn)?;
+        loan.call(INIT_TIMEOUT, |calls, step| calls.init(step))
+            .map_err(|setback| cannot_begin(id, setback))?;
+        Ok(loan)
     }
 
     /// Lends no more, gives open transactions until `deadline` to end, and closes every producer.
@@ -132,7 +139,7 @@ impl Pool {
         }
         stock.lent += 1;
         *owner.0.first_failure.lock() = None;
-        Ok(Loan { owner, pool: Arc::clone(self), is_sound: false, _turn: Arc::clone(turn) })
+        Ok(Loan { owner, pool: Arc::clone(self), is_sound: false, turn: Arc::clone(turn) })
     }
 }
 
@@ -170,15 +177,20 @@ impl Loan {
         self.pool.stock.lock().gave_up = answer.is_err();
         answer.unwrap_or_else(|_| {
             // The idle producers have the same picture of the cluster, and each would hang in its turn.
-            let mut stock = self.pool.stock.lock();
-            let stale = std::mem::take(&mut stock.idle);
-            stock
-                .orphaned_ids
-                .extend(self.owner.0.settings.properties.get("transactional.id").map(str::to_owned));
-            drop(stock);
+            let stale = std::mem::take(&mut self.pool.stock.lock().idle);
             drop(stale);
+            self.fence();
             Err(unusable(format!("the group's coordinator did not answer within {patience:?}")))
         })
+    }
+
+    /// Aborts the transaction without the help of its producer. That cannot wait for the next transaction: if the call
+    /// that hung gets through after all, nobody can read the group's offsets, and so none begins.
+    fn fence(&self) {
+        let id = self.owner.0.settings.properties.get("transactional.id").unwrap_or_default();
+        if let Err(error) = self.pool.connect(id, None, &self.turn) {
+            tracing::warn!(%error, "cannot abort a transaction; the broker will when it times out");
+        }
     }
 
     pub(super) fn give_back(mut self) {
@@ -208,6 +220,10 @@ fn unusable(reason: impl ToString) -> Setback {
 
 fn closed() -> Error {
     TransactionError::Aborted(CLOSED.to_owned()).into()
+}
+
+fn cannot_begin(id: &str, setback: Setback) -> TransactionError {
+    uncommitted(Setback { reason: format!("`{id}` cannot begin: {}", setback.reason), ..setback })
 }
 
 /// The error for a transaction that is known not to have been committed.
