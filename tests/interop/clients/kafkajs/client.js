@@ -39,7 +39,8 @@ async function produce() {
 async function consume() {
   // It looks for a new coordinator only after it has used up its retries on the dead one.
   const consumer = kafka.consumer({ groupId, sessionTimeout: 10_000, retry: { retries: 2 } });
-  process.once("SIGTERM", () => consumer.disconnect());
+  // `stop` leaves the group. A consumer that has crashed and restarted can keep the process alive even after `disconnect`.
+  process.once("SIGTERM", () => consumer.stop().then(() => process.exit()));
   await consumer.connect();
   await consumer.subscribe({ topic, fromBeginning: true });
   await consumer.run({
