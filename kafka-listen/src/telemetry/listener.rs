@@ -4,10 +4,11 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Instant;
 
-use metrics::{Gauge, Label, counter, gauge, histogram};
+use metrics::{Counter, Gauge, Histogram, Label, counter, gauge, histogram};
 use tracing::Span;
 use tracing::field::Empty;
 
+use super::handles::{self, Handles};
 use super::{SPAN_LEVEL, SPAN_TARGET, context, is_recorded, mark_failed, names, spans_are_wanted};
 use crate::health::PartitionHealth;
 use crate::record::RawRecord;
@@ -25,12 +26,24 @@ pub(crate) struct ListenerTelemetry {
     group: Arc<str>,
     takes_batches: bool,
     metered: bool,
+    calls: Handles<CallMetrics>,
+}
+
+/// What the handler calls for one topic are measured with.
+struct CallMetrics {
+    in_flight: Gauge,
+    consumed: Counter,
+    retries: Counter,
+    /// Of the calls that succeed.
+    duration: Histogram,
+    duration_labels: Vec<Label>,
 }
 
 impl ListenerTelemetry {
     pub(crate) fn new(id: &str, group: &str, takes_batches: bool) -> Self {
         names::describe_listeners();
-        let unmetered = Self { id: id.into(), group: group.into(), takes_batches, metered: false };
+        let unmetered =
+            Self { id: id.into(), group: group.into(), takes_batches, metered: false, calls: Handles::new() };
         Self { metered: is_recorded(&unmetered.in_flight()), ..unmetered }
     }
 
@@ -75,16 +88,11 @@ impl ListenerTelemetry {
             false => context::set_parent(&span, first.headers()),
         }
         let metered = self.metered.then(|| {
-            let (mut labels, in_flight) = (self.labels(topic), self.in_flight());
-            in_flight.increment(1);
-            if attempt > 1 {
-                counter!(names::RETRIES, labels.iter()).increment(count as u64);
-            }
-            labels.extend([names::SYSTEM, Label::from_static_parts(names::OPERATION, "process")]);
-            if attempt == 1 {
-                counter!(names::CONSUMED, labels.iter()).increment(count as u64);
-            }
-            MeteredCall { labels, in_flight, began: Instant::now() }
+            let began = Instant::now();
+            let metrics = self.calls.of(topic, began, || self.call_metrics(topic));
+            metrics.in_flight.increment(1);
+            if attempt == 1 { &metrics.consumed } else { &metrics.retries }.increment(count as u64);
+            MeteredCall { metrics, began, error_type: None }
         });
         CallObservation { span, metered }
     }
@@ -133,6 +141,19 @@ impl ListenerTelemetry {
         gauge!(names::UNSETTLED, labels).set(unsettled as f64);
     }
 
+    fn call_metrics(&self, topic: &str) -> CallMetrics {
+        let mut labels = self.labels(topic);
+        let retries = counter!(names::RETRIES, labels.iter());
+        labels.extend([names::SYSTEM, Label::from_static_parts(names::OPERATION, "process")]);
+        CallMetrics {
+            in_flight: self.in_flight(),
+            consumed: counter!(names::CONSUMED, labels.iter()),
+            retries,
+            duration: histogram!(names::PROCESS_DURATION, labels.iter()),
+            duration_labels: labels,
+        }
+    }
+
     fn in_flight(&self) -> Gauge {
         gauge!(names::IN_FLIGHT, Vec::from(self.identity()))
     }
@@ -154,25 +175,30 @@ pub(crate) struct CallObservation {
 }
 
 struct MeteredCall {
-    labels: Vec<Label>,
-    in_flight: Gauge,
+    metrics: Arc<CallMetrics>,
     began: Instant,
+    error_type: Option<&'static str>,
 }
 
 impl CallObservation {
     pub(crate) fn fail(mut self, error_type: &'static str, error: &dyn Display) {
         mark_failed(&self.span, error_type, error);
         if let Some(call) = &mut self.metered {
-            call.labels.push(Label::from_static_parts(names::ERROR_TYPE, error_type));
+            call.error_type = Some(error_type);
         }
     }
 }
 
 impl Drop for CallObservation {
     fn drop(&mut self) {
-        if let Some(MeteredCall { labels, in_flight, began }) = self.metered.take() {
-            histogram!(names::PROCESS_DURATION, labels).record(began.elapsed());
-            in_flight.decrement(1);
+        let Some(MeteredCall { metrics, began, error_type }) = &self.metered else { return };
+        let took = began.elapsed();
+        if error_type.is_none() && took < handles::LIFETIME {
+            metrics.duration.record(took);
+        } else {
+            histogram!(names::PROCESS_DURATION, names::with_error(&metrics.duration_labels, *error_type))
+                .record(took);
         }
+        metrics.in_flight.decrement(1);
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! There is no switch. What no subscriber and no recorder would take is never put together.
 
+mod handles;
 mod listener;
 mod names;
 mod send;

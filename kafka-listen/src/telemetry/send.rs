@@ -1,16 +1,49 @@
 //! What is told about a send, from the call to its result.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use metrics::{Label, counter, gauge, histogram};
+use metrics::{Counter, Gauge, Histogram, Label, counter, gauge, histogram};
 use parking_lot::Mutex;
 use tracing::Span;
 use tracing::field::Empty;
 
+use super::handles::{self, Handles};
 use super::{SPAN_LEVEL, SPAN_TARGET, context, is_recorded, mark_failed, names, spans_are_wanted};
 use crate::error::SendError;
 use crate::record::Headers;
+
+/// No label tells one template from another, so they all share these.
+static HANDLES: Handles<SendMetrics> = Handles::new();
+
+/// What the sends to one topic that end in one way are measured with.
+struct SendMetrics {
+    in_flight: Gauge,
+    sent: Counter,
+    duration: Histogram,
+    labels: Vec<Label>,
+}
+
+impl SendMetrics {
+    fn of_successes(topic: &str) -> Self {
+        let operation = Label::from_static_parts(names::OPERATION, "send");
+        Self::look_up(vec![names::SYSTEM, operation, Label::new(names::TOPIC, Arc::<str>::from(topic))])
+    }
+
+    fn look_up(labels: Vec<Label>) -> Self {
+        Self {
+            in_flight: gauge!(names::SENDS_IN_FLIGHT),
+            sent: counter!(names::SENT, labels.iter()),
+            duration: histogram!(names::SEND_DURATION, labels.iter()),
+            labels,
+        }
+    }
+
+    fn count(&self, took: Duration) {
+        self.duration.record(took);
+        self.sent.increment(1);
+    }
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct SendTelemetry {
@@ -47,8 +80,10 @@ impl SendTelemetry {
             otel.status_description = Empty,
         );
         let metered = self.metered.then(|| {
-            gauge!(names::SENDS_IN_FLIGHT).increment(1);
-            (topic.into(), Instant::now())
+            let began = Instant::now();
+            let metrics = HANDLES.of(topic, began, || SendMetrics::of_successes(topic));
+            metrics.in_flight.increment(1);
+            (metrics, began)
         });
         SendObservation { span: Mutex::new(span), metered }
     }
@@ -57,8 +92,8 @@ impl SendTelemetry {
 pub(crate) struct SendObservation {
     /// Taken out at the end, since a future that is kept would keep it open.
     span: Mutex<Span>,
-    /// The topic, and when the send began.
-    metered: Option<(Arc<str>, Instant)>,
+    /// With the time at which the send began.
+    metered: Option<(Arc<SendMetrics>, Instant)>,
 }
 
 impl SendObservation {
@@ -77,14 +112,15 @@ impl SendObservation {
             }
             Err(error) => mark_failed(&span, error_type(error), error),
         }
-        let Some((topic, began)) = &self.metered else { return };
-        let mut labels = vec![names::SYSTEM, Label::from_static_parts(names::OPERATION, "send")];
-        labels.push(Label::new(names::TOPIC, Arc::clone(topic)));
-        labels
-            .extend(result.err().map(|error| Label::from_static_parts(names::ERROR_TYPE, error_type(error))));
-        histogram!(names::SEND_DURATION, labels.iter()).record(began.elapsed());
-        counter!(names::SENT, labels).increment(1);
-        gauge!(names::SENDS_IN_FLIGHT).decrement(1);
+        let Some((metrics, began)) = &self.metered else { return };
+        let took = began.elapsed();
+        if result.is_ok() && took < handles::LIFETIME {
+            metrics.count(took);
+        } else {
+            SendMetrics::look_up(names::with_error(&metrics.labels, result.err().map(error_type)))
+                .count(took);
+        }
+        metrics.in_flight.decrement(1);
     }
 }
 
