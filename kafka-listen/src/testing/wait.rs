@@ -90,6 +90,7 @@ impl TestKafka {
     /// time between two readings of the logs, and the readings agree, all are idle now.
     async fn look(&self, deadline: Instant) -> Obstacles {
         let census = &self.rig.census;
+        let has_struck = self.rig.injector.as_ref().map(|injector| injector.watch_strikes());
         let before = self.ask(logs::extents).await;
         let mut findings = obstacles::of_producers(census);
         if census.has_starting_app() {
@@ -114,6 +115,9 @@ impl TestKafka {
         findings.extend(obstacles::of_producers(census));
         let mut obstacles =
             self.ask(move |cluster| obstacles::in_cluster(cluster, &before, &listeners)).await;
+        if has_struck.is_some_and(|has_struck| has_struck()) {
+            findings.push("a fault is still being brought about".to_owned());
+        }
         obstacles.findings.extend(findings.into_iter().collect::<BTreeSet<_>>());
         obstacles
     }

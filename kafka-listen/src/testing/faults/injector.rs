@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock, Weak};
 
 use async_trait::async_trait;
@@ -29,6 +30,9 @@ pub(in crate::testing) struct Injector {
     cluster: Mutex<Weak<Cluster>>,
     progress: Mutex<Progress>,
     meddler: OnceLock<Arc<Meddler>>,
+    /// For a listener with a timeout, a strike runs beside the handler and may outlast it.
+    strikes_begun: AtomicUsize,
+    strikes_ended: AtomicUsize,
 }
 
 /// A group, and a partition that it reads.
@@ -64,7 +68,14 @@ impl Injector {
     pub(in crate::testing) fn install(plan: Plan, cluster: &Arc<Cluster>, census: &Census) -> Arc<Self> {
         let progress = Mutex::new(Progress { strikes: schedule(&plan), ..Progress::default() });
         let cluster = Mutex::new(Arc::downgrade(cluster));
-        let injector = Arc::new(Self { plan, cluster, progress, meddler: OnceLock::new() });
+        let injector = Arc::new(Self {
+            plan,
+            cluster,
+            progress,
+            meddler: OnceLock::new(),
+            strikes_begun: AtomicUsize::new(0),
+            strikes_ended: AtomicUsize::new(0),
+        });
         let weak = Arc::downgrade(&injector);
         let meddler = Meddler(Box::new(move |listeners, settings| {
             let profiles = listeners.iter().zip(settings).map(profile).collect();
@@ -78,6 +89,12 @@ impl Injector {
     pub(in crate::testing) fn end(&self) {
         let cluster = std::mem::take(&mut *self.cluster.lock());
         cluster.upgrade().inspect(|cluster| cluster.clear_request_faults());
+    }
+
+    /// Returns a check of whether any strike has been under way since this call.
+    pub(in crate::testing) fn watch_strikes(&self) -> impl FnOnce() -> bool {
+        let ended = self.strikes_ended.load(SeqCst);
+        move || self.strikes_begun.load(SeqCst) > ended
     }
 
     /// Rewinds listeners that have settled, as a crash before their commits would. Says whether there was one.
@@ -144,6 +161,7 @@ impl Injector {
             let done = strike(&cluster, fault, choices, &stream.0, &stream.1);
             self.note(stream, offset, &done.unwrap_or_else(|error| format!("passed over a fault: {error}")));
         }
+        self.strikes_ended.fetch_add(1, SeqCst);
     }
 
     fn note(&self, (group, name): &Stream, offset: i64, what: &str) {
@@ -159,6 +177,7 @@ impl HandlerInterceptor for Interceptor {
         let stream = (profile.group.clone(), TopicPartition::new(call.topic(), call.record().partition()));
 
         for choices in injector.arrive(&stream, call, profile) {
+            injector.strikes_begun.fetch_add(1, SeqCst);
             let (injector, stream) = (Arc::clone(&injector), stream.clone());
             let strike = move || injector.strike(choices, &stream, offset);
             let started = match profile.has_timeout {
