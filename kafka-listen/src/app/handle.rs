@@ -104,7 +104,7 @@ impl AppHandle {
         partition: i32,
         to: impl Into<SeekTo>,
     ) -> Result<(), Error> {
-        self.find(listener)?.seek(Some(TopicPartition { topic: topic.into(), partition }), to.into()).await
+        self.find(listener)?.seek(Some(TopicPartition::new(topic, partition)), to.into()).await
     }
 
     /// Like [`seek`](Self::seek), for every partition that the listener holds, retry topics apart.
@@ -119,7 +119,7 @@ impl AppHandle {
     /// # Errors
     /// If the listener has no such unsettled record.
     pub async fn skip(&self, listener: &str, topic: &str, partition: i32, offset: i64) -> Result<(), Error> {
-        self.find(listener)?.skip(TopicPartition { topic: topic.into(), partition }, offset).await
+        self.find(listener)?.skip(TopicPartition::new(topic, partition), offset).await
     }
 
     pub(crate) fn containers(&self) -> impl Iterator<Item = &Container> {

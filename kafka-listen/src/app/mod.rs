@@ -4,6 +4,7 @@ mod handle;
 #[cfg(feature = "testing")]
 mod probe;
 mod running;
+mod signal;
 
 use std::collections::HashSet;
 use std::fmt;
@@ -17,7 +18,7 @@ pub use self::handle::AppHandle;
 pub(crate) use self::probe::Meddler;
 pub use self::running::RunningApp;
 #[cfg(feature = "cli")]
-pub(crate) use self::running::termination;
+pub(crate) use self::signal::termination;
 use crate::admin::Admin;
 use crate::codec::States;
 use crate::config::{KafkaConfig, ListenerSettings, NewTopic};
@@ -128,8 +129,7 @@ impl KafkaApp {
         };
         let (template, admin) = tokio::try_join!(template, Admin::connect(&self.config))?;
         let template = template.with_states(self.states.clone());
-        let declared: Vec<NewTopic> =
-            self.config.declared_topics().iter().cloned().chain(self.topics).collect();
+        let declared: Vec<NewTopic> = self.config.declared_topics().into_iter().chain(self.topics).collect();
         admin.create(&declared).await?;
 
         let stopping = watch::Sender::new(false);

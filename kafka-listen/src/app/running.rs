@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::mpsc;
 
 use super::AppHandle;
+use super::signal::termination;
 use crate::container::{Container, ListenerFailure};
 use crate::error::{Error, Unfinished};
 use crate::health::ProblemKind;
@@ -112,21 +113,4 @@ impl fmt::Debug for RunningApp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("RunningApp").field(&self.handle).finish()
     }
-}
-
-#[cfg(unix)]
-pub(crate) fn termination() -> std::io::Result<impl Future> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
-}
-
-#[cfg(not(unix))]
-pub(crate) fn termination() -> std::io::Result<impl Future> {
-    Ok(tokio::signal::ctrl_c())
 }

@@ -8,7 +8,7 @@ use regex_lite::Regex;
 
 use crate::admin::Admin;
 use crate::client::admin::topics::Layout;
-use crate::config::check_topic_name;
+use crate::config::{check_topic_name, topic_pattern};
 use crate::record::{TopicName, TopicPartition};
 
 pub(super) type Layouts = BTreeMap<TopicName, Layout>;
@@ -28,8 +28,7 @@ impl Selection {
     }
 
     pub(super) fn pattern(text: &str) -> Result<Self> {
-        let whole = Regex::new(text).and_then(|_| Regex::new(&format!("^(?:{text})$")));
-        Ok(Self::Pattern(text.to_owned(), whole.context("it is not a regular expression")?))
+        Ok(Self::Pattern(text.to_owned(), topic_pattern(text).context("it is not a regular expression")?))
     }
 
     /// The topics that exist, out of those selected.

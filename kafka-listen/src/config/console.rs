@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::catalog::Side;
 use super::defaults::{check_consumer, consumer};
-use super::{DEFAULT_FILE, KafkaConfig, Properties, StartFrom, file};
+use super::{DEFAULT_PREFIX, KafkaConfig, Properties, StartFrom, file};
 use crate::error::{ConfigError, Error};
 
 /// What a consumer fetches ahead, over all its partitions.
@@ -13,9 +13,7 @@ const PREFETCH_BYTES: usize = 32 << 20;
 impl KafkaConfig {
     /// What [`load`](Self::load) reads, if anything, less the group: joining it would take the service's records.
     pub(crate) fn for_console() -> Result<Self, Error> {
-        let config =
-            if Path::new(DEFAULT_FILE).exists() { Self::from_file(DEFAULT_FILE)? } else { Self::empty() };
-        let mut config = config.with_env("KAFKA")?;
+        let mut config = Self::from_surroundings(DEFAULT_PREFIX)?;
         (config.listener_defaults.group, config.listener_defaults.from) = (None, None);
         Ok(config)
     }

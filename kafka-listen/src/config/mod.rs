@@ -45,10 +45,15 @@ use self::token::Provider;
 pub(crate) use self::token::Tokens;
 pub use self::topic::NewTopic;
 pub(crate) use self::topic::check_topic_name;
+#[cfg(feature = "cli")]
+pub(crate) use self::topic::topic_pattern;
 use crate::error::{ConfigError, Error};
 
 /// The file that [`KafkaConfig::load`] looks for in the working directory.
 const DEFAULT_FILE: &str = "kafka.toml";
+
+/// How the variables that it reads begin.
+const DEFAULT_PREFIX: &str = "KAFKA";
 
 /// Where the cluster is, and how clients and listeners behave.
 ///
@@ -123,14 +128,12 @@ impl KafkaConfig {
     /// # Errors
     /// If a setting is unknown, malformed or refused, or none gives `bootstrap.servers`.
     pub fn load() -> Result<Self, Error> {
-        Self::load_prefixed("KAFKA")
+        Self::load_prefixed(DEFAULT_PREFIX)
     }
 
     /// Like [`load`](Self::load), with variables such as `<prefix>_BOOTSTRAP_SERVERS`.
     pub fn load_prefixed(prefix: &str) -> Result<Self, Error> {
-        let config =
-            if Path::new(DEFAULT_FILE).exists() { Self::from_file(DEFAULT_FILE)? } else { Self::empty() };
-        let config = config.with_env(prefix)?;
+        let config = Self::from_surroundings(prefix)?;
         if config.get("bootstrap.servers").is_none() {
             let variable = format!("{}_BOOTSTRAP_SERVERS", prefix.trim_end_matches('_'));
             let reason = format!("is not set; put it in {DEFAULT_FILE}, or set {variable}");
@@ -239,6 +242,13 @@ impl KafkaConfig {
             )),
             _ => Ok(()),
         }
+    }
+
+    /// What the default file, if there is one, and then the variables say.
+    fn from_surroundings(prefix: &str) -> Result<Self, Error> {
+        let config =
+            if Path::new(DEFAULT_FILE).exists() { Self::from_file(DEFAULT_FILE)? } else { Self::empty() };
+        config.with_env(prefix)
     }
 
     fn empty() -> Self {

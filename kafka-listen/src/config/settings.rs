@@ -8,7 +8,7 @@ use regex_lite::Regex;
 use super::catalog::Side;
 use super::options::{ListenerOptions, OnFailure, Ordering, StartFrom, Topics};
 use super::properties::Properties;
-use super::topic::{check_topic_name, derived_name};
+use super::topic::{check_topic_name, derived_name, topic_pattern};
 use super::value::items;
 use super::{KafkaConfig, defaults};
 use crate::error::Error;
@@ -182,9 +182,7 @@ impl KafkaConfig {
             Some(Topics::Named(written)) => written,
             Some(Topics::Pattern(pattern)) => {
                 let pattern = self.expand(&pattern)?;
-                // Compiled bare as well, so that a stray bracket cannot pair up with those added here.
-                let whole = Regex::new(&pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$")));
-                return whole
+                return topic_pattern(&pattern)
                     .map(Subscription::Pattern)
                     .map_err(|error| format!("`pattern` {pattern:?} is wrong: {error}"));
             }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use regex_lite::Regex;
+
 use crate::record::TopicName;
 
 const LONGEST_NAME: usize = 249;
@@ -53,6 +55,12 @@ pub(crate) fn check_topic_name(name: &str) -> Result<(), String> {
     } else {
         Ok(())
     }
+}
+
+/// A regular expression that matches only whole names.
+pub(crate) fn topic_pattern(pattern: &str) -> Result<Regex, regex_lite::Error> {
+    // Compiled bare as well, so that a stray bracket cannot pair up with those added here.
+    Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$")))
 }
 
 /// `stem` and `suffix` as a legal name. A stem that is too long ends in a hash of the whole, so names stay apart.

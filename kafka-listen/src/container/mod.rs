@@ -13,6 +13,7 @@ mod member;
 mod panic;
 #[cfg(feature = "testing")]
 mod probe;
+mod seek;
 mod stop;
 mod tenure;
 mod ticket;
@@ -21,20 +22,18 @@ mod transaction;
 mod verdict;
 mod worker;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
 
 use self::context::Context;
 pub(crate) use self::context::{ListenerFailure, Services};
 use self::dispatch::Dispatcher;
-use self::member::{Command, MemberHandle};
+use self::member::MemberHandle;
 #[cfg(feature = "testing")]
 pub(crate) use self::member::{Held, Inspection};
-use crate::admin::OffsetSpec;
+pub use self::seek::SeekTo;
 use crate::config::ListenerSettings;
 use crate::error::{Error, Uncommitted};
 use crate::health::{ListenerHealth, ListenerState, PartitionHealth};
@@ -46,32 +45,6 @@ pub(crate) const COMMIT_GRACE: Duration = Duration::from_secs(1);
 
 /// A poll thread that has missed its deadline by this much is left behind.
 const THREAD_GRACE: Duration = Duration::from_millis(250);
-
-/// Where to move a listener.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum SeekTo {
-    /// The oldest record that still exists.
-    Earliest,
-    /// The end of the log, past every record in it.
-    Latest,
-    /// This offset, which must lie between the two.
-    Offset(i64),
-    /// The first record with this timestamp or a later one, or the end if there is none.
-    Time(SystemTime),
-}
-
-impl From<i64> for SeekTo {
-    fn from(offset: i64) -> Self {
-        Self::Offset(offset)
-    }
-}
-
-impl From<SystemTime> for SeekTo {
-    fn from(time: SystemTime) -> Self {
-        Self::Time(time)
-    }
-}
 
 /// How far a member has come.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -180,69 +153,6 @@ impl Container {
         }
     }
 
-    /// Moves `only`, or else every partition that the listener holds, retry topics apart.
-    pub(crate) async fn seek(&self, only: Option<TopicPartition>, to: SeekTo) -> Result<(), Error> {
-        let run = self.running().ok_or_else(|| self.refusal("it is not running".to_owned()))?;
-        let mut names = run.partitions_held();
-        match &only {
-            Some(name) => names.retain(|held| held == name),
-            None => names.retain(|held| self.context.recovery.is_source(&held.topic)),
-        }
-        let targets = self.offsets_for(&names, to).await?;
-        let mut moved = 0;
-        for member in &run.members {
-            let (reply, answer) = oneshot::channel();
-            member.send(Command::Seek { targets: targets.clone().into_iter().collect(), moved: reply });
-            moved += answer.await.unwrap_or_default();
-        }
-        match only {
-            Some(name) if moved == 0 => Err(self.refusal(format!("it does not hold {name}"))),
-            _ => Ok(()),
-        }
-    }
-
-    async fn offsets_for(
-        &self,
-        names: &[TopicPartition],
-        to: SeekTo,
-    ) -> Result<BTreeMap<TopicPartition, i64>, Error> {
-        let look_up = async |spec| self.context.admin.offsets(names, spec).await;
-        match to {
-            SeekTo::Earliest => look_up(OffsetSpec::Earliest).await,
-            SeekTo::Latest => look_up(OffsetSpec::Latest).await,
-            SeekTo::Time(time) => {
-                // The end is read first, so that a record written in between is not passed over.
-                let mut offsets = look_up(OffsetSpec::Latest).await?;
-                offsets.extend(look_up(OffsetSpec::Time(time)).await?);
-                Ok(offsets)
-            }
-            // Out of range, librdkafka would go back to the start and replay the whole partition.
-            SeekTo::Offset(offset) => {
-                let (starts, ends) =
-                    (look_up(OffsetSpec::Earliest).await?, look_up(OffsetSpec::Latest).await?);
-                for ((name, start), end) in starts.iter().zip(ends.values()) {
-                    if !(*start..=*end).contains(&offset) {
-                        return Err(
-                            self.refusal(format!("{name} has offsets {start} to {end}, and not {offset}"))
-                        );
-                    }
-                }
-                Ok(names.iter().map(|name| (name.clone(), offset)).collect())
-            }
-        }
-    }
-
-    pub(crate) async fn skip(&self, partition: TopicPartition, offset: i64) -> Result<(), Error> {
-        for member in self.running().iter().flat_map(|run| &run.members) {
-            let (skipped, answer) = oneshot::channel();
-            member.send(Command::Skip { partition: partition.clone(), offset, skipped });
-            if answer.await.unwrap_or_default() {
-                return Ok(());
-            }
-        }
-        Err(self.refusal(format!("it has no unsettled record at offset {offset} of {partition}")))
-    }
-
     pub(crate) fn health(&self) -> ListenerHealth {
         let run = self.run.lock().clone();
         let state = match &run {
@@ -276,10 +186,6 @@ impl Container {
     fn running(&self) -> Option<Run> {
         self.run.lock().clone().filter(|run| run.dispatcher.stop.deadline().is_none())
     }
-
-    fn refusal(&self, reason: String) -> Error {
-        Error::Control { listener: self.context.id.clone(), reason }
-    }
 }
 
 impl Run {
@@ -287,10 +193,6 @@ impl Run {
         for member in &self.members {
             member.reached(phase).await;
         }
-    }
-
-    fn partitions_held(&self) -> Vec<TopicPartition> {
-        self.partitions_where(|_| true)
     }
 
     fn partitions_where(&self, keep: impl Fn(&PartitionHealth) -> bool) -> Vec<TopicPartition> {

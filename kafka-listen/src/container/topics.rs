@@ -146,11 +146,11 @@ async fn survey(context: &Context, before: &Topics) -> Result<(Topics, Result<()
     let sources = match &settings.subscription {
         Subscription::Topics(names) => names.clone(),
         Subscription::Pattern(_) => {
-            admin.topic_names().await?.into_iter().filter(|name| recovery.is_source(name)).collect()
+            admin.topic_names().await?.into_iter().filter(|name| settings.is_source(name)).collect()
         }
     };
     let chain = |source: &TopicName| -> Vec<TopicName> {
-        let retries = (0..settings.retry_topics.len()).map(|hop| recovery.retry_topic(source, hop));
+        let retries = (0..settings.retry_topics.len()).map(|hop| settings.retry_topic(source, hop));
         std::iter::once(source.clone()).chain(retries).collect()
     };
     let wanted: Vec<TopicName> = sources.iter().flat_map(chain).collect();

@@ -95,7 +95,7 @@ pub(super) async fn commit(
     transaction: Transaction,
     last: RawRecord<'_>,
 ) -> bool {
-    let partition = TopicPartition { topic: last.topic().clone(), partition: last.partition() };
+    let partition = TopicPartition::new(last.topic(), last.partition());
     let position = Position::after(last);
     let Some(member) = tenure.membership().await else {
         // The partition is no longer ours, or is about to restart.

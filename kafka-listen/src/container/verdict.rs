@@ -43,7 +43,7 @@ async fn settle(
     Verdict { next, cause }: &Verdict<Failure>,
 ) -> Option<Fault<Failure>> {
     let (context, record) = (&*dispatcher.context, span.get(0));
-    let name = TopicPartition { topic: record.topic().clone(), partition: record.partition() }.to_string();
+    let name = TopicPartition::new(record.topic(), record.partition()).to_string();
     let offset = record.offset();
     if span.is_settled(0) {
         return None; // A late acknowledgment got there first.

@@ -44,16 +44,6 @@ impl Recovery {
         Self { settings: settings.clone(), config, topics, template }
     }
 
-    /// The retry topic of `source` for the `hop`-th delay, from 0.
-    pub(crate) fn retry_topic(&self, source: &str, hop: usize) -> TopicName {
-        self.settings.retry_topic(source, hop)
-    }
-
-    /// Whether the listener reads `topic` for its own sake.
-    pub(crate) fn is_source(&self, topic: &str) -> bool {
-        self.settings.is_source(topic)
-    }
-
     /// Whether a record on one of our retry topics is this group's. Two groups' names can come to one topic name.
     pub(crate) fn is_our_retry(&self, record: RawRecord<'_>) -> bool {
         headers::group(record).is_none_or(|group| group == self.settings.group.as_bytes())
@@ -69,7 +59,7 @@ impl Recovery {
     /// Creates the retry topics of `source`. With creation off it checks them, and the dead-letter topic if one is used.
     pub(crate) async fn prepare(&self, source: &TopicName, dead_letters: bool) -> Result<(), Error> {
         for (hop, delay) in self.settings.retry_topics.iter().enumerate() {
-            let name = self.retry_topic(source, hop);
+            let name = self.settings.retry_topic(source, hop);
             self.topics.forget(&name);
             self.topics.ensure(Target { name: &name, source, delay: Some(*delay) }).await?;
         }
@@ -95,8 +85,11 @@ impl Recovery {
             attempt: attempts_made.saturating_add(1),
             due: now.checked_add(delay.min(self.settings.max_retry_delay)).unwrap_or(now),
         };
-        let target =
-            Target { name: &self.retry_topic(&origin.topic, hop), source: &origin.topic, delay: Some(delay) };
+        let target = Target {
+            name: &self.settings.retry_topic(&origin.topic, hop),
+            source: &origin.topic,
+            delay: Some(delay),
+        };
         let headers = |detail| origin.retry_headers(&self.settings.group, failure, next, detail);
         self.publish(record, origin.partition, target, headers).await
     }

@@ -31,7 +31,7 @@ impl Member {
     /// Tells a hook of the user's about those of `names` that are not retry topics, if there are any.
     pub(super) fn run_hook(&self, hook: Option<&PartitionHook>, names: &[TopicPartition]) -> Errand {
         let sources: Vec<_> =
-            names.iter().filter(|name| self.context.recovery.is_source(&name.topic)).cloned().collect();
+            names.iter().filter(|name| self.context.settings.is_source(&name.topic)).cloned().collect();
         let Some(hook) = hook.filter(|_| !sources.is_empty()).cloned() else {
             return Errand(Arc::new(true.into()));
         };
