@@ -28,9 +28,10 @@ fn a_group_is_listed_described_with_its_lag_and_reset_to_offset_80() {
     assert_eq!(shell.rows(&format!("{consume} --exit-at-end")), numbers(80..100));
 
     let formatter = "org.apache.kafka.tools.consumer.OffsetsMessageFormatter";
-    let commits = shell.json(&format!(
-        "consume --topic __consumer_offsets --from-beginning --exit-at-end --formatter {formatter}"
-    ));
+    // On a shared cluster, another test's open transaction would hide the commits that follow it.
+    let everything = "--from-beginning --exit-at-end --isolation-level read_uncommitted";
+    let commits =
+        shell.json(&format!("consume --topic __consumer_offsets {everything} --formatter {formatter}"));
     let ours = commits
         .iter()
         .filter(|it| it["key"]["data"] == json!({ "group": group, "topic": topic, "partition": 0 }));

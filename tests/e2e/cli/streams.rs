@@ -2,13 +2,13 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::net::TcpListener;
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::process::{Command, Stdio};
 use std::ptr::null_mut;
 
 use support::shell::finish;
 use support::{Record, shell, unique};
+use tokio::net::TcpSocket;
 
 use super::{numbers, start};
 
@@ -95,10 +95,10 @@ fn a_closed_pipe_is_no_error_and_a_group_does_not_commit_what_it_missed() {
 
 #[test]
 fn a_cluster_that_is_not_there_is_named() {
-    // A port that is in use by a connection, and so cannot be taken by a listener.
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let connection = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-    let address = connection.local_addr().unwrap().to_string();
+    // Bound and not listening, so that neither a listener nor a connection can be given its port.
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let address = socket.local_addr().unwrap().to_string();
     let shell = shell!(&address);
     for line in ["brokers", "produce --topic t", "consume --topic t", "dlt list"] {
         assert_eq!(

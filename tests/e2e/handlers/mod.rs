@@ -108,8 +108,7 @@ impl Stage {
     }
 
     fn dead_letters(&self) -> Vec<Record> {
-        let topic = format!("{}-dlt", self.topic);
-        if self.kafka.describe_topic(&topic).is_some() { self.kafka.read(&topic) } else { Vec::new() }
+        self.kafka.read(&format!("{}-dlt", self.topic))
     }
 
     fn dead_values(&self) -> Vec<String> {

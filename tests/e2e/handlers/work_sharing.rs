@@ -19,9 +19,9 @@ struct Member {
     notes: Notes,
 }
 
-/// The shortest session that Kafka allows, and heartbeats that notice a rebalance soon.
+/// With heartbeats that notice a rebalance soon.
 fn alert(config: KafkaConfig) -> KafkaConfig {
-    config.set("session.timeout.ms", 6000).set("heartbeat.interval.ms", 200)
+    config.set("heartbeat.interval.ms", 200)
 }
 
 impl Member {
@@ -103,6 +103,8 @@ async fn be_the_victim(settings: &str) {
 
     let [servers, topic, group] = settings.split(' ').collect::<Vec<_>>()[..] else { panic!("{settings}") };
     let config = alert(KafkaConfig::new(servers).set("values.topic", topic).set("group.id", group));
+    // The shortest that Kafka allows. The other members keep theirs, which no busy machine lets run out.
+    let config = config.set("session.timeout.ms", 6000);
     let _app = KafkaApp::new(config).listeners(listeners![hang_half_way]).start().await.unwrap();
     tokio::task::spawn_blocking(|| std::io::stdin().lines().count()).await.unwrap();
 }

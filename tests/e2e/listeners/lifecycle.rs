@@ -65,6 +65,8 @@ async fn a_call_that_outlasts_the_drain_is_cancelled_and_not_counted() {
         )
         .await;
     rig.probe.sees(&["0", "hold"]).await;
+    // After the drain, a commit has only a second.
+    rig.commits(1).await;
     wait::within("the shutdown", app.shutdown()).await.unwrap();
     assert_eq!((rig.committed(), rig.dead_values().len()), (Some(1), 0));
 }

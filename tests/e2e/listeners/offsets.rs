@@ -71,6 +71,8 @@ async fn an_acknowledgment_from_an_earlier_assignment_changes_nothing() {
         .start_with(rig.kafka.config().set("drain_timeout", "10ms"), rig.listener().handler(keep_ack))
         .await;
     let (old_first, old_second) = (rig.probe.ack_of("0").await, rig.probe.ack_of("1").await);
+    // That of the start. After the drain, it would have only a second.
+    rig.commits(0).await;
     app.handle().stop(ID).await.unwrap();
     app.handle().start(ID).await.unwrap();
 

@@ -128,7 +128,8 @@ async fn a_group_with_other_assignors_is_refused_with_advice() {
 async fn a_rebalance_waits_for_running_calls_and_repeats_nothing() {
     let (rig, hooks) = (Rig::new(2), Probe::default());
     (0..2).for_each(|partition| rig.kafka.write(&rig.topic, partition, ["hold", "next"]));
-    let _first = rig.start(with_hooks(rig.listener(), &hooks)).await;
+    let patient = rig.kafka.config().set("drain_timeout", "2m");
+    let _first = rig.start_with(patient, with_hooks(rig.listener(), &hooks)).await;
     rig.probe.sees(&["hold"; 2]).await;
     let second = rig.start(rig.listener().handler(scripted)).await;
     hooks.sees(&["+2", "-1"]).await;

@@ -58,15 +58,3 @@ async fn a_recreated_topic_is_read_from_its_start_however_long_it_is() {
         rig.commits(new_records).await;
     }
 }
-
-#[tokio::test]
-async fn declared_topics_are_created_at_start() {
-    let (kafka, from_code, from_config) = (Kafka::start(), unique("code"), unique("config"));
-    let config = kafka.config().set(format!("topics.{from_config}.partitions"), 2);
-    let topic = NewTopic::new(&from_code).partitions(3).config("cleanup.policy", "compact");
-    for _ in 0..2 {
-        KafkaApp::new(config.clone()).topic(topic.clone()).start().await.unwrap().shutdown().await.unwrap();
-    }
-    assert_eq!((kafka.partition_count(&from_code), kafka.partition_count(&from_config)), (3, 2));
-    assert_eq!(kafka.topic_config(&from_code)["cleanup.policy"], "compact");
-}

@@ -6,8 +6,6 @@ use kafka_listen::prelude::*;
 use kafka_listen::{RequestError, Requester};
 use support::{Kafka, unique, wait};
 
-const PATIENT: Duration = Duration::from_secs(60);
-
 /// Answers twice, by Spring's headers alone. It says nothing to "ignore me".
 async fn answer(request: ConsumerRecord<String>, template: KafkaTemplate) {
     let header = |name| request.headers().get(name).unwrap();
@@ -35,7 +33,7 @@ async fn instances_that_share_a_reply_topic_each_get_their_own_replies() {
     let (kafka, topic, app) = start().await;
     let (replies, mut requests) = (kafka.topic("replies", 3), tokio::task::JoinSet::new());
     for instance in 0..3 {
-        let requester = Requester::new(&kafka.config(), &replies).await.unwrap().with_timeout(PATIENT);
+        let requester = Requester::new(&kafka.config(), &replies).await.unwrap().with_timeout(wait::DEADLINE);
         for number in instance * 100..(instance + 1) * 100 {
             let (requester, topic) = (requester.clone(), topic.clone());
             requests.spawn(async move {
@@ -55,7 +53,7 @@ async fn a_request_that_fails_says_how_and_the_next_one_works() {
     let requester = Requester::with_template(app.template(), &kafka.config(), &replies)
         .await
         .unwrap()
-        .with_timeout(PATIENT);
+        .with_timeout(wait::DEADLINE);
 
     let unanswered =
         requester.with_timeout(Duration::from_millis(50)).request::<String>(&topic, "ignore me").await;
