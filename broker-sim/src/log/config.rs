@@ -40,6 +40,8 @@ pub(crate) struct LogConfig {
     pub cleaner_backoff_ms: i64,
     /// The broker's `producer.id.expiration.ms`.
     pub producer_id_expiration_ms: i64,
+    /// The broker's `producer.id.expiration.check.interval.ms`.
+    pub producer_id_check_interval_ms: i64,
 }
 
 impl LogConfig {

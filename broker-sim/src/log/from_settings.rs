@@ -43,6 +43,7 @@ impl LogConfig {
             retention_check_interval_ms: broker.long("log.retention.check.interval.ms"),
             cleaner_backoff_ms: broker.long("log.cleaner.backoff.ms"),
             producer_id_expiration_ms: broker.long("producer.id.expiration.ms"),
+            producer_id_check_interval_ms: broker.long("producer.id.expiration.check.interval.ms"),
         }
     }
 }

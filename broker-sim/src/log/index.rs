@@ -9,6 +9,8 @@ use super::file::LazyFile;
 /// Entries go to the file in runs of this many, which saves two writes for each batch. Recovery rebuilds the
 /// indexes of an open segment, so none depends on them.
 const RUN: usize = 64;
+/// How many stay in memory once they are written, for readers at the end of the log. Every replica pays for them.
+const KEPT: usize = 8;
 /// Reading this many entries costs about as much as reading one.
 const SEARCHED_IN_MEMORY: usize = 512;
 
@@ -172,7 +174,7 @@ impl<E: Entry> Index<E> {
             unwritten.iter().for_each(|entry| entry.encode(&mut bytes));
             self.file.write((self.written * E::BYTES) as u64, [&bytes])?;
             self.written = self.len;
-            self.recent.drain(..self.recent.len().saturating_sub(RUN));
+            self.recent.drain(..self.recent.len().saturating_sub(KEPT));
         }
         Ok(())
     }
@@ -182,5 +184,25 @@ impl<E: Entry> Index<E> {
         self.write_out()?;
         self.recent = self.last().into_iter().collect();
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_index_that_grows_slowly_keeps_little_in_memory_and_finds_every_entry() {
+        let folder = tempfile::TempDir::new().unwrap();
+        let mut index = Index::open(LazyFile::optional(folder.path().join("index"))).unwrap();
+        let entry = |offset| OffsetEntry { offset, position: offset * 10 };
+        for offset in 0..1000 {
+            index.push(entry(offset));
+            index.write_out().unwrap();
+        }
+        assert!(index.recent.capacity() < RUN, "it has room for {} entries", index.recent.capacity());
+        for offset in 0..1000 {
+            assert_eq!(index.last_where(|it| it.offset <= offset).unwrap(), Some(entry(offset)));
+        }
     }
 }

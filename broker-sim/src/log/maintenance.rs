@@ -9,8 +9,6 @@ use super::flush::Flush;
 
 /// Kafka's default for `replica.high.watermark.checkpoint.interval.ms`.
 const CHECKPOINT_INTERVAL_MS: i64 = 5000;
-/// Kafka's default for `producer.id.expiration.check.interval.ms`.
-const PRODUCER_EXPIRY_INTERVAL_MS: i64 = 600_000;
 
 /// When each duty was last done, and the chore that is under way.
 pub(super) struct Schedule {
@@ -109,7 +107,7 @@ impl Log {
         if is_due(&mut self.schedule.checkpointed_at, CHECKPOINT_INTERVAL_MS, now) {
             let _ = self.attempt(Log::save_checkpoint);
         }
-        if is_due(&mut self.schedule.expired_producers_at, PRODUCER_EXPIRY_INTERVAL_MS, now) {
+        if is_due(&mut self.schedule.expired_producers_at, self.config.producer_id_check_interval_ms, now) {
             self.history.producers.expire(now.saturating_sub(self.config.producer_id_expiration_ms));
         }
         if self.schedule.has_chore() {

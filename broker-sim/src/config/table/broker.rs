@@ -66,6 +66,7 @@ pub(super) const SETTINGS: &[Definition] = &[
     long("log.message.timestamp.after.max.ms", "3600000").min(0).dynamic(),
     long("log.message.timestamp.before.max.ms", LONG_MAX).min(0).dynamic(),
     int("producer.id.expiration.ms", "86400000").min(1).dynamic(),
+    int("producer.id.expiration.check.interval.ms", "600000").min(1).hidden(),
 
     // Segments and flushing
     int("log.segment.bytes", "1073741824").min(MIN_SEGMENT_BYTES).dynamic(),

@@ -52,7 +52,7 @@ const PASSED_OVER: &str = "
     log.flush.offset.checkpoint.interval.ms log.flush.start.offset.checkpoint.interval.ms
     log.initial.task.delay.ms log.message.downconversion.enable log.message.format.version
     max.incremental.fetch.session.cache.slots num.replica.alter.log.dirs.threads offsets.commit.required.acks
-    offsets.load.buffer.size offsets.topic.compression.codec producer.id.expiration.check.interval.ms
+    offsets.load.buffer.size offsets.topic.compression.codec
     producer.purgatory.purge.interval.requests queued.max.request.bytes queued.max.requests quota.window.num
     quota.window.size.seconds replica.fetch.backoff.ms replica.fetch.min.bytes replica.fetch.wait.max.ms
     replica.high.watermark.checkpoint.interval.ms replica.socket.receive.buffer.bytes

@@ -1,5 +1,6 @@
 //! The log on disk, seen through a running cluster.
 
+mod expiry;
 mod kills;
 mod log_on_disk;
 mod recovery;
