@@ -145,6 +145,14 @@ impl Refusal {
         }
         Refusal { error, message: Some(message) }
     }
+
+    pub fn unknown_topic(name: &str) -> Self {
+        Refusal::new(ResponseError::UnknownTopicOrPartition, format!("No topic {name:?}."))
+    }
+
+    pub fn unknown_topic_id() -> Self {
+        Refusal::new(ResponseError::UnknownTopicId, "No topic has this id.")
+    }
 }
 
 impl From<ResponseError> for Refusal {

@@ -40,6 +40,7 @@ mod group;
 mod limits;
 mod log;
 mod net;
+mod random;
 mod replica;
 mod security;
 mod shard;

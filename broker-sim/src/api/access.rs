@@ -30,6 +30,11 @@ impl Call {
         allowed.fold(0, |bits, operation| bits | 1 << operation.code())
     }
 
+    /// The same for the cluster, of which a client learns nothing unless it may describe it.
+    pub fn cluster_operations(&self) -> i32 {
+        if self.may(Operation::Describe, Resource::Cluster) { self.operations(Resource::Cluster) } else { 0 }
+    }
+
     fn decide(&self, rule: impl FnOnce(&Authorizer, &Acls, Requester<'_>) -> bool) -> bool {
         let who = Requester { principal: &self.principal, host: self.peer.ip() };
         self.broker

@@ -9,7 +9,7 @@ use kafka_protocol::messages::add_partitions_to_txn_response::{
 };
 use kafka_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResponse};
 
-use super::group_support::code;
+use super::reply::code;
 use super::txn_support::{for_version, producer};
 use super::{Call, Handler, text};
 use crate::acl::{Operation, Resource};

@@ -7,6 +7,7 @@ use kafka_protocol::messages::delete_records_response::{
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 use tokio::time::{Instant, timeout_at};
 
+use super::reply::code;
 use super::{Call, Handler};
 use crate::acl::{Operation, Resource};
 use crate::clock::duration;
@@ -61,7 +62,7 @@ fn respond(
             DeleteRecordsPartitionResult::default()
                 .with_partition_index(asked.partition_index)
                 .with_low_watermark(low_watermark.unwrap_or(-1))
-                .with_error_code(low_watermark.err().map_or(0, |error| error.code()))
+                .with_error_code(code(low_watermark))
         });
         DeleteRecordsTopicResult::default()
             .with_name(topic.name.clone())

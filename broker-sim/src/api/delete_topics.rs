@@ -94,12 +94,8 @@ fn denial((name, id): &Target, found: Option<&Target>, call: &Call) -> Option<De
 /// Completes the name or the id with the other.
 fn find(metadata: &Metadata, (name, id): &Target) -> Result<Target, Refusal> {
     let topic = match (name, id.is_nil()) {
-        (Some(name), true) => metadata.topic(name).ok_or_else(|| {
-            Refusal::new(ResponseError::UnknownTopicOrPartition, format!("No topic {:?}.", name.as_str()))
-        }),
-        (None, false) => metadata
-            .topic_by_id(*id)
-            .ok_or_else(|| Refusal::new(ResponseError::UnknownTopicId, "No topic has this id.")),
+        (Some(name), true) => metadata.topic(name).ok_or_else(|| Refusal::unknown_topic(name)),
+        (None, false) => metadata.topic_by_id(*id).ok_or_else(Refusal::unknown_topic_id),
         _ => Err(invalid("A topic must be given by either its name or its id.")),
     }?;
     Ok((Some(text(&topic.name)), topic.id))

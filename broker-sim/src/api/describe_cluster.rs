@@ -5,7 +5,6 @@ use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
 
 use super::{Call, Handler, text};
-use crate::acl::{Operation, Resource};
 
 const BROKERS: i8 = 1;
 const CONTROLLERS: i8 = 2;
@@ -39,9 +38,7 @@ impl Handler for DescribeClusterRequest {
             .with_controller_id(metadata.controller_id().into())
             .with_brokers(brokers.collect());
         if self.include_cluster_authorized_operations {
-            let may_see = call.may(Operation::Describe, Resource::Cluster);
-            response.cluster_authorized_operations =
-                if may_see { call.operations(Resource::Cluster) } else { 0 };
+            response.cluster_authorized_operations = call.cluster_operations();
         }
         response
     }

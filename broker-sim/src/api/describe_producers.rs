@@ -19,8 +19,7 @@ impl Handler for DescribeProducersRequest {
             check_topic_name(name)?;
             let denied = |error| Refusal::new(error, format!("The client may not read topic {name:?}."));
             call.require(Operation::Read, Resource::Topic(name)).map_err(denied)?;
-            let unknown =
-                || Refusal::new(ResponseError::UnknownTopicOrPartition, format!("No topic {name:?}."));
+            let unknown = || Refusal::unknown_topic(name);
             let partition = call.broker.partition_of(metadata.topic(name).ok_or_else(unknown)?, index)?;
             Ok(partition.look(|_, log| log.producers().iter().map(describe).collect()))
         })

@@ -83,8 +83,7 @@ fn partition(
     metadata: &Metadata,
     call: &Call,
 ) -> DescribeTopicPartitionsResponsePartition {
-    let is_reachable =
-        |id: &i32| metadata.is_alive(*id) && metadata.brokers[id].endpoint(&call.listener).is_some();
+    let is_reachable = |id: &i32| metadata.address_of(*id, &call.listener).is_some();
     let offline: Vec<_> = state.replicas.iter().copied().filter(|id| !is_reachable(id)).collect();
     DescribeTopicPartitionsResponsePartition::default()
         .with_partition_index(index)

@@ -45,8 +45,7 @@ fn find(call: &Call, key_type: i8, key: &str) -> Result<Coordinator, Refusal> {
     let metadata = call.broker.metadata();
     let coordinator = metadata.topic(topic).and_then(|Topic { partitions, .. }| {
         let leader = partitions[partition_for(key, partitions.len() as i32) as usize].leader?;
-        let endpoint =
-            metadata.brokers.get(&leader).filter(|broker| broker.alive)?.endpoint(&call.listener)?;
+        let endpoint = metadata.address_of(leader, &call.listener)?;
         let coordinator = Coordinator::default().with_node_id(leader.into());
         Some(coordinator.with_host(text(&endpoint.host)).with_port(endpoint.port.into()))
     });

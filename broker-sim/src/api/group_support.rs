@@ -21,7 +21,3 @@ pub(super) fn as_member(call: &Call, group_id: &GroupId) -> Result<GroupId, Resp
     call.require(Operation::Read, Resource::Group(group_id))?;
     named(group_id)
 }
-
-pub(super) fn code(result: Result<(), ResponseError>) -> i16 {
-    result.err().map_or(0, |error| error.code())
-}

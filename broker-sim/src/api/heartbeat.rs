@@ -3,7 +3,8 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{HeartbeatRequest, HeartbeatResponse};
 
-use super::group_support::{as_member, code};
+use super::group_support::as_member;
+use super::reply::code;
 use super::{Call, Handler};
 
 impl Handler for HeartbeatRequest {

@@ -5,7 +5,8 @@ use kafka_protocol::messages::leave_group_request::MemberIdentity;
 use kafka_protocol::messages::leave_group_response::MemberResponse;
 use kafka_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
 
-use super::group_support::{as_member, code};
+use super::group_support::as_member;
+use super::reply::code;
 use super::{Call, Handler};
 use crate::group::Identity;
 

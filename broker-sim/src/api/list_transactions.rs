@@ -9,7 +9,7 @@ use kafka_protocol::messages::{ListTransactionsRequest, ListTransactionsResponse
 
 use super::{Call, Handler, text};
 use crate::acl::{Operation, Resource};
-use crate::shard::whole_match;
+use crate::strings::whole_match;
 use crate::txn::{Listed, STATE_NAMES, TxnCoordinator};
 
 impl Handler for ListTransactionsRequest {

@@ -54,9 +54,7 @@ impl Handler for MetadataRequest {
             .with_controller_id(metadata.controller_id().into())
             .with_topics(topics);
         if self.include_cluster_authorized_operations {
-            let may_know = call.may(Operation::Describe, Resource::Cluster);
-            response.cluster_authorized_operations =
-                if may_know { call.operations(Resource::Cluster) } else { 0 };
+            response.cluster_authorized_operations = call.cluster_operations();
         }
         response
     }
@@ -143,12 +141,7 @@ fn describe(topic: &Topic, metadata: &Metadata, call: &Call) -> MetadataResponse
 }
 
 fn partition(state: &PartitionState, metadata: &Metadata, call: &Call) -> MetadataResponsePartition {
-    let is_reachable = |id: &i32| {
-        metadata
-            .brokers
-            .get(id)
-            .is_some_and(|broker| broker.alive && broker.endpoint(&call.listener).is_some())
-    };
+    let is_reachable = |id: &i32| metadata.address_of(*id, &call.listener).is_some();
     // Version 0 leaves out the replicas that cannot be reached, and says so.
     let listed = |ids: &[i32]| -> Vec<BrokerId> {
         ids.iter().filter(|id| call.version > 0 || is_reachable(id)).map(|&id| id.into()).collect()

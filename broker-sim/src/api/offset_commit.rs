@@ -7,7 +7,7 @@ use kafka_protocol::messages::offset_commit_response::{
 };
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 
-use super::group_support::code;
+use super::reply::code;
 use super::{Call, Handler, text};
 use crate::acl::{Operation, Resource};
 

@@ -6,7 +6,8 @@ use kafka_protocol::messages::offset_delete_response::{
 };
 use kafka_protocol::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
 
-use super::group_support::{code, named};
+use super::group_support::named;
+use super::reply::code;
 use super::{Call, Handler};
 use crate::acl::{Operation, Resource};
 

@@ -61,7 +61,6 @@ pub(super) fn leader_addresses<'a>(
 ) -> impl Iterator<Item = (i32, &'a Endpoint, Option<&'a str>)> {
     let leaders: std::collections::BTreeSet<_> = leaders.filter(|&id| id >= 0).collect();
     leaders.into_iter().filter_map(|id| {
-        let broker = metadata.brokers.get(&id).filter(|broker| broker.alive)?;
-        Some((id, broker.endpoint(&call.listener)?, broker.rack.as_deref()))
+        Some((id, metadata.address_of(id, &call.listener)?, metadata.brokers[&id].rack.as_deref()))
     })
 }

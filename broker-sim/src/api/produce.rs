@@ -14,6 +14,7 @@ use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TransactionalId}
 use tokio::time::{Instant, timeout_at};
 
 use super::partition_support::{current_leader, find_allowed_topic, find_topic, leader_addresses};
+use super::reply::code;
 use super::{Api, Call, Outcome, text};
 use crate::acl::{Operation, Resource};
 use crate::batch::{self, Batch, FIRST_PRODUCE_WITH_ZSTD, Header, Rejection};
@@ -48,9 +49,9 @@ impl Api for ProduceRequest {
             answers.push(match write {
                 Ok((partition, written)) if acks == ACKS_ALL => {
                     let replicated = timeout_at(deadline, partition.replicated(&written)).await;
-                    success(&written, replicated.unwrap_or(Err(ResponseError::RequestTimedOut)).err())
+                    success(&written, replicated.unwrap_or(Err(ResponseError::RequestTimedOut)))
                 }
-                Ok((_, written)) => success(&written, None),
+                Ok((_, written)) => success(&written, Ok(())),
                 Err(answer) => *answer,
             });
         }
@@ -198,9 +199,9 @@ fn tells_start_offset(error: ResponseError, records: &[u8], version: i16) -> boo
 }
 
 /// The batch is in the leader's log, whether or not it was then replicated.
-fn success(written: &Written, error: Option<ResponseError>) -> PartitionProduceResponse {
+fn success(written: &Written, replicated: Result<(), ResponseError>) -> PartitionProduceResponse {
     PartitionProduceResponse::default()
-        .with_error_code(error.map_or(0, |error| error.code()))
+        .with_error_code(code(replicated))
         .with_base_offset(written.appended.base_offset)
         .with_log_append_time_ms(written.appended.log_append_time.unwrap_or(-1))
         .with_log_start_offset(written.log_start_offset)

@@ -1,6 +1,7 @@
 //! An encoded reply, ready to be sent.
 
 use bytes::Bytes;
+use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::Encodable;
 
 use crate::log::Stretch;
@@ -74,4 +75,9 @@ impl Reply {
             })
             .filter(|piece| piece.len() > 0)
     }
+}
+
+/// The error code that stands for a result.
+pub(super) fn code<T>(result: Result<T, ResponseError>) -> i16 {
+    result.err().map_or(0, |error| error.code())
 }

@@ -9,6 +9,7 @@ use kafka_protocol::messages::write_txn_markers_response::{
 use kafka_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
 use tokio::time::{Instant, timeout_at};
 
+use super::reply::code;
 use super::{Call, Handler};
 use crate::acl::{Operation, Resource};
 use crate::batch::Marker;
@@ -23,7 +24,7 @@ impl Handler for WriteTxnMarkersRequest {
         {
             return self.refuse(call.version, ResponseError::ClusterAuthorizationFailed);
         }
-        let (deadline, mut errors) = (Instant::now() + TIMEOUT, Vec::new());
+        let (deadline, mut verdicts) = (Instant::now() + TIMEOUT, Vec::new());
         for given in &self.markers {
             let marker = Marker {
                 producer_id: given.producer_id.0,
@@ -34,15 +35,15 @@ impl Handler for WriteTxnMarkersRequest {
             for topic in &given.topics {
                 for &index in &topic.partition_indexes {
                     let written = timeout_at(deadline, write(call, &topic.name, index, marker)).await;
-                    errors.push(written.unwrap_or(Err(ResponseError::RequestTimedOut)).err());
+                    verdicts.push(written.unwrap_or(Err(ResponseError::RequestTimedOut)));
                 }
             }
         }
-        respond(&self, errors.into_iter())
+        respond(&self, verdicts.into_iter())
     }
 
     fn refuse(&self, _version: i16, error: ResponseError) -> WriteTxnMarkersResponse {
-        respond(self, std::iter::repeat(Some(error)))
+        respond(self, std::iter::repeat(Err(error)))
     }
 }
 
@@ -52,16 +53,16 @@ async fn write(call: &Call, topic: &str, index: i32, marker: Marker) -> Result<(
     call.broker.write_marker(topic, index, marker).await
 }
 
-/// `errors` has one for each partition, in the order of the request.
+/// `verdicts` has one for each partition, in the order of the request.
 fn respond(
     request: &WriteTxnMarkersRequest,
-    mut errors: impl Iterator<Item = Option<ResponseError>>,
+    mut verdicts: impl Iterator<Item = Result<(), ResponseError>>,
 ) -> WriteTxnMarkersResponse {
     let markers = request.markers.iter().map(|marker| {
         let topics = marker.topics.iter().map(|topic| {
-            let partitions = topic.partition_indexes.iter().zip(&mut errors).map(|(&index, error)| {
+            let partitions = topic.partition_indexes.iter().zip(&mut verdicts).map(|(&index, verdict)| {
                 let result = WritableTxnMarkerPartitionResult::default().with_partition_index(index);
-                result.with_error_code(error.map_or(0, |error| error.code()))
+                result.with_error_code(code(verdict))
             });
             WritableTxnMarkerTopicResult::default()
                 .with_name(topic.name.clone())

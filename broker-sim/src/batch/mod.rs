@@ -23,7 +23,7 @@ pub(crate) use header::{CHECKED_FROM, HEADER_BYTES, Header, NO_TIMESTAMP};
 pub(crate) use marker::Marker;
 pub(crate) use record::{Record, Records};
 pub(crate) use validate::{BatchRules, FIRST_PRODUCE_WITH_ZSTD, Rejection, validate};
-pub(crate) use varint::put_unsigned;
+pub(crate) use varint::{get_unsigned, put_unsigned};
 
 /// Why some bytes are not a batch.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -15,9 +15,15 @@ fn unsigned(bytes: &mut &[u8], max_bytes: usize) -> Result<u64, BadBatch> {
     Err(BadBatch::Record("a number does not end"))
 }
 
+/// Without the zigzag, as [`put_unsigned`] writes a length.
+#[inline]
+pub(crate) fn get_unsigned(bytes: &mut &[u8]) -> Result<u64, BadBatch> {
+    unsigned(bytes, 5)
+}
+
 #[inline]
 pub(super) fn get_i32(bytes: &mut &[u8]) -> Result<i32, BadBatch> {
-    unsigned(bytes, 5).map(|value| (value as u32 >> 1) as i32 ^ -((value & 1) as i32))
+    get_unsigned(bytes).map(|value| (value as u32 >> 1) as i32 ^ -((value & 1) as i32))
 }
 
 #[inline]

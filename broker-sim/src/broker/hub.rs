@@ -14,6 +14,7 @@ use crate::config::{ConfigResource, Settings};
 use crate::controller::{Controller, Metadata, Store};
 use crate::error::Result;
 use crate::faults::Faults;
+use crate::random::fresh_seed;
 
 pub(crate) struct Hub {
     pub clock: Clock,
@@ -37,7 +38,7 @@ struct Seat {
 
 impl Hub {
     pub fn new(store: Store, metadata: Metadata, settings: Settings, runtime: Handle) -> Hub {
-        let controller = Controller::new(metadata, &settings, random_seed());
+        let controller = Controller::new(metadata, &settings, fresh_seed());
         Hub {
             clock: Clock::default(),
             faults: Arc::default(),
@@ -84,7 +85,7 @@ impl Hub {
         if !changes.is_empty() {
             seat.store.append(&changes, &metadata).inspect_err(|_| {
                 seat.controller =
-                    Controller::new(Metadata::clone(&self.metadata()), &self.settings, random_seed());
+                    Controller::new(Metadata::clone(&self.metadata()), &self.settings, fresh_seed());
             })?;
         }
         for broker in newcomers {
@@ -187,9 +188,4 @@ impl Hub {
             });
         }
     }
-}
-
-/// Not from fastrand's own generator, which the host program may have seeded.
-fn random_seed() -> u64 {
-    uuid::Uuid::new_v4().as_u64_pair().1
 }

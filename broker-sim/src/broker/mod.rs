@@ -4,6 +4,7 @@
 //! No code holds two partitions at once.
 
 mod coordinator;
+mod fetch_queue;
 mod fetch_sessions;
 mod fetcher;
 mod hub;

@@ -11,9 +11,7 @@ impl Broker {
         }
         let metadata = self.metadata();
         let is_near = |id| {
-            metadata.brokers.get(&id).is_some_and(|broker| {
-                broker.alive && broker.rack.as_deref() == Some(rack) && broker.endpoint(listener).is_some()
-            })
+            metadata.address_of(id, listener).is_some() && metadata.brokers[&id].rack.as_deref() == Some(rack)
         };
         if is_near(self.id) { None } else { replica.follower_to_read(offset, is_near) }
     }

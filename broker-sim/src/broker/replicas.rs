@@ -9,7 +9,7 @@ use parking_lot::RwLock;
 use uuid::Uuid;
 
 use super::Hub;
-use super::fetcher::FetchQueue;
+use super::fetch_queue::FetchQueue;
 use super::partition::{Host, Partition};
 use super::topic_config::TopicConfig;
 use crate::config::{ConfigResource, Settings};

@@ -1,16 +1,12 @@
 //! Looking at consumer groups, and evicting their members.
 
-use std::sync::Arc;
-
-use kafka_protocol::ResponseError;
 use serde::{Deserialize, Serialize};
 
 use super::Cluster;
-use crate::broker::Broker;
+use super::coordinators::no_coordinator;
 use crate::controller::OFFSETS_TOPIC;
 use crate::error::{Error, Result};
 use crate::group::{GroupCoordinator, GroupProtocol, GroupState, Identity, MemberSummary};
-use crate::shard::partition_for;
 
 /// A consumer group, as its coordinator sees it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -108,7 +104,7 @@ impl Cluster {
     /// heartbeat or commit fails with `UNKNOWN_MEMBER_ID`.
     pub fn evict_member(&self, group_id: &str, member_id: &str) -> Result<()> {
         let unknown_group = || Error::UnknownGroup(group_id.to_owned());
-        let broker = self.coordinator(group_id)?.ok_or_else(unknown_group)?;
+        let broker = self.group_coordinator(group_id)?.ok_or_else(unknown_group)?;
         let (key, group, member) = (group_id.to_owned(), group_id.to_owned(), member_id.to_owned());
         let results = self.block_on(async move {
             let evict = broker.groups.write(&broker, &key, move |groups, step| {
@@ -122,7 +118,7 @@ impl Cluster {
     }
 
     fn find_group(&self, group_id: &str) -> Result<Option<GroupInfo>> {
-        let Some(broker) = self.coordinator(group_id)? else { return Ok(None) };
+        let Some(broker) = self.group_coordinator(group_id)? else { return Ok(None) };
         let (coordinator, key, wanted) = (broker.id, group_id.to_owned(), group_id.to_owned());
         let summary = self.block_on(async move {
             broker.groups.read(&broker, &key, move |groups, step| groups.summary(step.catalog, &wanted)).await
@@ -163,28 +159,4 @@ impl Cluster {
             offsets: offsets.collect(),
         }))
     }
-
-    /// `None` until some client has needed a coordinator.
-    fn coordinator(&self, group_id: &str) -> Result<Option<Arc<Broker>>> {
-        let partitions = self.metadata().topic(OFFSETS_TOPIC).map(|topic| topic.partitions.len() as i32);
-        partitions.map(|count| self.coordinator_of(OFFSETS_TOPIC, partition_for(group_id, count))).transpose()
-    }
-
-    /// The brokers that lead the partitions of an internal topic.
-    pub(super) fn coordinators(&self, topic: &str) -> Result<Vec<Arc<Broker>>> {
-        let count = self.metadata().topic(topic).map_or(0, |topic| topic.partitions.len() as i32);
-        let mut brokers =
-            (0..count).map(|index| self.coordinator_of(topic, index)).collect::<Result<Vec<_>>>()?;
-        brokers.sort_by_key(|broker| broker.id);
-        brokers.dedup_by_key(|broker| broker.id);
-        Ok(brokers)
-    }
-
-    fn coordinator_of(&self, topic: &str, index: i32) -> Result<Arc<Broker>> {
-        self.leader(topic, index).map_err(|error| Error::NoCoordinator(error.to_string()))
-    }
-}
-
-pub(super) fn no_coordinator(error: ResponseError) -> Error {
-    Error::NoCoordinator(error.to_string())
 }

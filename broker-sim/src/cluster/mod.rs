@@ -2,6 +2,7 @@
 
 mod acls;
 mod builder;
+mod coordinators;
 mod faults;
 mod groups;
 mod inspect;
@@ -11,6 +12,7 @@ mod records;
 mod security;
 mod threads;
 mod transactions;
+mod wait;
 
 use std::collections::BTreeMap;
 use std::fmt;

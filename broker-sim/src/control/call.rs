@@ -1,11 +1,9 @@
 //! Every fault and inspection call. This one list is both the endpoint's paths and the binary's commands.
 
-use std::str::FromStr;
-use std::time::Duration;
-
 use clap::{Args, Subcommand};
 use serde::{Deserialize, Serialize};
 
+use super::arguments::{Brokers, Span};
 use super::security::Rule;
 
 #[derive(Debug, Subcommand, Serialize, Deserialize)]
@@ -207,65 +205,4 @@ pub(crate) struct WaitGroup {
     /// Give up after this long [default: 30s]
     #[arg(long)]
     pub timeout: Option<Span>,
-}
-
-/// A duration, written with its unit.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub(crate) struct Span(pub Duration);
-
-impl FromStr for Span {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        humantime::parse_duration(text)
-            .map(Span)
-            .map_err(|_| format!("{text:?} is not a duration such as 500ms or 2h"))
-    }
-}
-
-impl TryFrom<String> for Span {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-impl From<Span> for String {
-    fn from(span: Span) -> Self {
-        humantime::format_duration(span.0).to_string()
-    }
-}
-
-/// Broker ids, as `2,0,1` or as a JSON array.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(try_from = "WrittenBrokers")]
-pub(crate) struct Brokers(pub Vec<i32>);
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "brokers must be given as \"2,0,1\" or [2, 0, 1]")]
-enum WrittenBrokers {
-    Array(Vec<i32>),
-    Text(String),
-}
-
-impl FromStr for Brokers {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let ids: Result<_, _> = text.split(',').map(|id| id.trim().parse()).collect();
-        ids.map(Brokers).map_err(|_| format!("{text:?} is not a list of broker ids such as 2,0,1"))
-    }
-}
-
-impl TryFrom<WrittenBrokers> for Brokers {
-    type Error = String;
-
-    fn try_from(written: WrittenBrokers) -> Result<Self, String> {
-        match written {
-            WrittenBrokers::Array(ids) => Ok(Brokers(ids)),
-            WrittenBrokers::Text(text) => text.parse(),
-        }
-    }
 }

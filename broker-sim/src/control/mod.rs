@@ -10,6 +10,7 @@
 //! # Ok::<(), broker_sim::Error>(())
 //! ```
 
+mod arguments;
 mod call;
 mod dashboard;
 mod guard;

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 
-use super::call::{Span, WaitGroup, WaitPartition, WaitTopic};
+use super::arguments::Span;
+use super::call::{WaitGroup, WaitPartition, WaitTopic};
 use super::reply::Failure;
 use crate::{Cluster, GroupInfo, GroupState, PartitionInfo, TopicInfo};
 

@@ -122,7 +122,8 @@ pub(crate) struct Metadata {
     /// The same, with each `.` turned into `_`.
     lookalikes: SharedMap<String, Uuid>,
     credentials: SharedMap<(String, ScramMechanism), Credential>,
-    broker_configs: BTreeMap<ConfigResource, Overrides>,
+    /// Those of brokers, of groups and of the cluster.
+    other_configs: BTreeMap<ConfigResource, Overrides>,
     pub(super) partition_count: usize,
     pub(super) producer_ids_reserved: i64,
 }
@@ -138,6 +139,11 @@ impl Metadata {
 
     pub fn is_alive(&self, broker: i32) -> bool {
         self.brokers.get(&broker).is_some_and(|broker| broker.alive)
+    }
+
+    /// Where the clients of `listener` find a broker. `None` if it is not alive, or has no such listener.
+    pub fn address_of(&self, broker: i32, listener: &str) -> Option<&Endpoint> {
+        self.brokers.get(&broker).filter(|broker| broker.alive)?.endpoint(listener)
     }
 
     /// The broker that clients are told to send admin requests to. Any live one would do.
@@ -163,6 +169,11 @@ impl Metadata {
         self.topic_ids.values().filter_map(|&id| self.topic_by_id(id))
     }
 
+    /// 0 if there is no such topic.
+    pub fn partitions_in(&self, topic: &str) -> i32 {
+        self.topic(topic).map_or(0, |topic| topic.partitions.len() as i32)
+    }
+
     pub fn partition(&self, topic: &str, index: i32) -> Option<&PartitionState> {
         self.topic(topic)?.partition(index)
     }
@@ -181,13 +192,13 @@ impl Metadata {
     pub fn configs(&self, resource: &ConfigResource) -> Option<&Overrides> {
         match resource {
             ConfigResource::Topic(name) => self.topic(name).map(|topic| &topic.configs),
-            _ => self.broker_configs.get(resource),
+            _ => self.other_configs.get(resource),
         }
     }
 
     /// The groups that have settings of their own.
     pub fn configured_groups(&self) -> impl Iterator<Item = &str> {
-        self.broker_configs.keys().filter_map(|resource| match resource {
+        self.other_configs.keys().filter_map(|resource| match resource {
             ConfigResource::Group(id) => Some(id.as_str()),
             _ => None,
         })
@@ -242,10 +253,10 @@ impl Metadata {
                 }
             }
             Change::Configs { resource, values } if values.is_empty() => {
-                self.broker_configs.remove(resource);
+                self.other_configs.remove(resource);
             }
             Change::Configs { resource, values } => {
-                self.broker_configs.insert(resource.clone(), values.clone());
+                self.other_configs.insert(resource.clone(), values.clone());
             }
             Change::Acl { acl, present } => self.acls.set(acl, *present),
             Change::Credential { user, mechanism, credential } => match credential {
@@ -264,7 +275,7 @@ impl Metadata {
         for (&id, registration) in &self.brokers {
             changes.push(Change::Broker { id, registration: registration.clone() });
         }
-        for (resource, values) in &self.broker_configs {
+        for (resource, values) in &self.other_configs {
             changes.push(Change::Configs { resource: resource.clone(), values: values.clone() });
         }
         changes.extend(self.acls.iter().map(|acl| Change::Acl { acl: acl.clone(), present: true }));

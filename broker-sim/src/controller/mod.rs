@@ -76,8 +76,7 @@ impl Controller {
     }
 
     fn topic(&self, name: &str) -> Result<&Topic, Refusal> {
-        let unknown = || Refusal::new(ResponseError::UnknownTopicOrPartition, format!("No topic {name:?}."));
-        self.metadata.topic(name).ok_or_else(unknown)
+        self.metadata.topic(name).ok_or_else(|| Refusal::unknown_topic(name))
     }
 
     fn find(&self, topic: &str, index: i32) -> Result<(PartitionId, PartitionState), Refusal> {

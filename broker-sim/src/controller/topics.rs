@@ -7,6 +7,7 @@ use super::{Change, Controller, OFFSETS_TOPIC, PartitionId, PartitionState, TRAN
 use crate::config::{self, ConfigResource, Overrides, Settings};
 use crate::error::Refusal;
 use crate::limits::{MAX_PARTITIONS, MAX_TOPIC_NAME_BYTES};
+use crate::random::seeded_id;
 
 #[derive(Debug, Clone)]
 pub(crate) struct NewTopic {
@@ -83,7 +84,7 @@ impl Controller {
                 self.place(partitions, replicas)?
             }
         };
-        let id = uuid::Builder::from_random_bytes(self.rng.u128(..).to_be_bytes()).into_uuid();
+        let id = seeded_id(&mut self.rng);
         let created = Created { id, partitions: assignments.len(), replicas: assignments[0].len() };
         if !validate_only {
             self.record(Change::TopicCreated { name: name.clone(), id });
@@ -125,9 +126,7 @@ impl Controller {
     }
 
     pub fn delete_topic(&mut self, id: Uuid) -> Result<(), Refusal> {
-        if self.metadata.topic_by_id(id).is_none() {
-            return Err(Refusal::new(ResponseError::UnknownTopicId, "No topic has this id."));
-        }
+        self.metadata.topic_by_id(id).ok_or_else(Refusal::unknown_topic_id)?;
         self.record(Change::TopicDeleted { id });
         Ok(())
     }

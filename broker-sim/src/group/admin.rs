@@ -1,7 +1,5 @@
 //! Listing, describing and deleting groups.
 
-use std::fmt;
-
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::consumer_group_describe_response as consumer_describe;
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
@@ -9,51 +7,10 @@ use kafka_protocol::messages::list_groups_response::ListedGroup;
 
 use super::committed::Committed;
 use super::context::Client;
-use super::{Group, GroupCoordinator, Step, embedded};
+use super::{Group, GroupCoordinator, GroupProtocol, GroupState, Step, embedded};
 use crate::error::Refusal;
 use crate::shard::Catalog;
 use crate::strings::text;
-
-/// Where a group stands, by Kafka's names.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[non_exhaustive]
-pub enum GroupState {
-    /// It has no members.
-    Empty,
-    /// A classic group waits for its members to join.
-    PreparingRebalance,
-    /// A classic group waits for its leader's assignment.
-    CompletingRebalance,
-    /// A consumer group has changed since its target assignment was computed.
-    Assigning,
-    /// Some member of a consumer group has not yet reached its target assignment.
-    Reconciling,
-    /// Every member has its assignment.
-    Stable,
-}
-
-impl fmt::Display for GroupState {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(&format!("{self:?}"))
-    }
-}
-
-/// How a group assigns its partitions: the values of a consumer's `group.protocol`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum GroupProtocol {
-    /// One of the members assigns.
-    Classic,
-    /// The coordinator assigns (KIP-848).
-    Consumer,
-}
-
-impl fmt::Display for GroupProtocol {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(&format!("{self:?}").to_lowercase())
-    }
-}
 
 /// A group of either kind, with its replicated offsets.
 #[derive(Debug, Clone, PartialEq, Eq)]

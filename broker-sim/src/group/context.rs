@@ -8,6 +8,7 @@ use super::GroupConfig;
 use super::config::ConsumerTiming;
 use super::record::{Key, Value};
 use crate::config::ConfigResource;
+use crate::random::seeded_id;
 use crate::shard::{Catalog, Effects, Ticket};
 use crate::strings::text;
 
@@ -80,6 +81,6 @@ impl Context<'_> {
     }
 
     pub fn random_id(&mut self) -> Uuid {
-        uuid::Builder::from_random_bytes(self.rng.u128(..).to_be_bytes()).into_uuid()
+        seeded_id(self.rng)
     }
 }

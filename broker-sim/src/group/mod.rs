@@ -16,18 +16,19 @@ mod membership;
 mod offsets;
 mod pending;
 mod record;
+mod state;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) use admin::MemberSummary;
-pub use admin::{GroupProtocol, GroupState};
 pub(crate) use config::GroupConfig;
 pub(crate) use context::{Client, Reply};
 pub(crate) use identity::Identity;
 pub(crate) use membership::Join;
 pub(crate) use pending::MarkerGuard;
+pub use state::{GroupProtocol, GroupState};
 
 use crate::batch::Marker;
 use crate::config::Settings;

@@ -7,6 +7,7 @@
 
 mod aborted;
 mod append;
+mod checked_json;
 mod checkpoint;
 mod compaction;
 mod config;
@@ -17,6 +18,7 @@ mod file;
 mod flush;
 mod folder;
 mod from_settings;
+mod history;
 mod index;
 mod maintenance;
 mod names;
@@ -39,12 +41,13 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 
 pub(crate) use append::Appended;
-use checkpoint::{Checkpoint, History};
+use checkpoint::Checkpoint;
 pub(crate) use config::LogConfig;
 pub(crate) use epochs::Epochs;
 pub(crate) use error::LogError;
 use error::Result;
 pub(crate) use folder::Folder;
+use history::History;
 pub(crate) use maintenance::Chore;
 use maintenance::Schedule;
 pub(crate) use producers::{Aborted, Producer, Producers, Verification};

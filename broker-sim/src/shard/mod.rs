@@ -9,7 +9,6 @@ pub(crate) mod schema;
 use std::collections::VecDeque;
 
 use kafka_protocol::ResponseError;
-use regex_lite::Regex;
 
 pub(crate) use machine::{Catalog, Effects, Machine, NEVER, Producer, StateRecord, Step, Ticket, TopicShape};
 
@@ -215,13 +214,6 @@ impl<M: Machine> Shard<M> {
 pub(crate) fn partition_for(key: &str, partitions: i32) -> i32 {
     let hash = key.encode_utf16().fold(0i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
     hash.checked_abs().unwrap_or(0) % partitions
-}
-
-/// Compiles a client's regex, which must match the whole of a name.
-pub(crate) fn whole_match(regex: &str) -> Result<Regex, regex_lite::Error> {
-    // On its own first, or unbalanced brackets could pair up with the ones added here.
-    Regex::new(regex)?;
-    Regex::new(&format!("^(?:{regex})$"))
 }
 
 /// Turns a failed write into the error that makes a client do the right thing about it.

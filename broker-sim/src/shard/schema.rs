@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytes::{Buf, BufMut, Bytes};
 use uuid::Uuid;
 
-use crate::batch::put_unsigned;
+use crate::batch::{get_unsigned, put_unsigned};
 
 /// A stored record does not follow its schema.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -201,15 +201,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn varint(&mut self) -> Result<usize, Malformed> {
-        let mut value = 0;
-        for shift in (0..32).step_by(7) {
-            let byte = self.rest.try_get_u8()?;
-            value |= usize::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Ok(value);
-            }
-        }
-        Err(Malformed)
+        get_unsigned(&mut self.rest).map(|value| value as usize).map_err(|_| Malformed)
     }
 
     fn length(&mut self) -> Result<usize, Malformed> {

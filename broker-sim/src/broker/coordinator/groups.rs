@@ -4,14 +4,14 @@ use super::Hosted;
 use crate::config::Settings;
 use crate::controller::OFFSETS_TOPIC;
 use crate::group::{GroupConfig, GroupCoordinator};
+use crate::random::fresh_seed;
 
 impl Hosted for GroupCoordinator {
     const TOPIC: &'static str = OFFSETS_TOPIC;
     const WRITE_TIMEOUT_SETTING: &'static str = "offsets.commit.timeout.ms";
 
     fn empty(settings: &Settings) -> Self {
-        // Not from fastrand's own generator, which the host program may have seeded.
-        GroupCoordinator::new(GroupConfig::new(settings), uuid::Uuid::new_v4().as_u64_pair().1)
+        GroupCoordinator::new(GroupConfig::new(settings), fresh_seed())
     }
 
     fn configure(&mut self, settings: &Settings) {

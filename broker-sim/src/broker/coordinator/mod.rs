@@ -5,6 +5,7 @@
 
 mod catalog;
 mod groups;
+mod markers;
 mod tenure;
 mod transactions;
 
@@ -54,7 +55,7 @@ impl<M: Hosted> Coordinator<M> {
     pub async fn run(&self, broker: &Arc<Broker>) {
         let mut changes = broker.metadata_changes();
         loop {
-            for index in 0..partition_count::<M>(broker) {
+            for index in 0..broker.metadata().partitions_in(M::TOPIC) {
                 // Most partitions are led by others.
                 let _ = self.inbox(broker, index);
             }
@@ -82,7 +83,7 @@ impl<M: Hosted> Coordinator<M> {
         look: fn(&M) -> R,
     ) -> Result<Vec<R>, ResponseError> {
         let mut results = Vec::new();
-        for index in 0..partition_count::<M>(broker) {
+        for index in 0..broker.metadata().partitions_in(M::TOPIC) {
             match self.submit(broker, index, Wait::Loaded, move |machine, _, _| look(machine)).await {
                 Ok((result, _)) => results.push(result),
                 Err(ResponseError::NotCoordinator) => {}
@@ -125,7 +126,7 @@ impl<M: Hosted> Coordinator<M> {
 
     /// The partition of the internal topic that holds `key`.
     pub fn partition_for(&self, broker: &Broker, key: &str) -> Result<i32, ResponseError> {
-        match partition_count::<M>(broker) {
+        match broker.metadata().partitions_in(M::TOPIC) {
             0 => Err(ResponseError::NotCoordinator),
             count => Ok(shard::partition_for(key, count)),
         }
@@ -163,8 +164,4 @@ impl<M: Hosted> Coordinator<M> {
         tenures.insert(index, (epoch, inbox.clone()));
         Ok(inbox)
     }
-}
-
-fn partition_count<M: Hosted>(broker: &Broker) -> i32 {
-    broker.metadata().topic(M::TOPIC).map_or(0, |topic| topic.partitions.len() as i32)
 }

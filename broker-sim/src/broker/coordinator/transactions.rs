@@ -1,19 +1,15 @@
-//! The transaction coordinator as a broker hosts it, and what brokers ask of each other for it.
+//! The transaction coordinator as a broker hosts it, and how requests at any broker reach it.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 
 use super::{Errands, Hosted};
-use crate::batch::Marker;
 use crate::broker::Broker;
 use crate::config::Settings;
-use crate::controller::{Metadata, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use crate::controller::TRANSACTIONS_TOPIC;
 use crate::shard::{Producer, Step};
 use crate::txn::{self, Ending, TxnConfig, TxnCoordinator};
-
-const MARKER_RETRY: Duration = Duration::from_millis(20);
 
 impl Hosted for TxnCoordinator {
     const TOPIC: &'static str = TRANSACTIONS_TOPIC;
@@ -93,53 +89,7 @@ impl Broker {
         coordinator.ok_or(ResponseError::CoordinatorNotAvailable)
     }
 
-    /// Writes a marker to a partition that this broker leads, and waits until it is replicated.
-    pub async fn write_marker(
-        self: &Arc<Self>,
-        topic: &str,
-        index: i32,
-        marker: Marker,
-    ) -> Result<(), ResponseError> {
-        let partition = self.partition(topic, index)?;
-        if topic == OFFSETS_TOPIC {
-            return self
-                .groups
-                .write_to(self, index, move |groups, step| groups.end_transaction(step, marker))
-                .await;
-        }
-        partition.replicated(&partition.append_marker(marker)?).await
-    }
-
-    /// Tries each partition until it has the marker or is deleted. They wait for replication side by side.
-    async fn write_markers(self: Arc<Self>, partitions: Vec<(String, i32)>, marker: Marker) {
-        let mut writes = tokio::task::JoinSet::new();
-        for (topic, index) in partitions {
-            let broker = self.clone();
-            writes.spawn(async move {
-                while broker.metadata().partition(&topic, index).is_some()
-                    && !broker.send_marker(&topic, index, marker).await
-                {
-                    tokio::time::sleep(MARKER_RETRY).await;
-                }
-            });
-        }
-        writes.join_all().await;
-    }
-
-    /// Returns whether the partition needs no other attempt.
-    async fn send_marker(self: &Arc<Self>, topic: &str, index: i32, marker: Marker) -> bool {
-        let mut changes = self.metadata_changes();
-        let leader_of = |metadata: &Metadata| metadata.partition(topic, index).and_then(|state| state.leader);
-        let Some(leader) = self.reach_leader(topic, index) else { return false };
-        tokio::select! {
-            biased;
-            attempt = leader.write_marker(topic, index, marker) => txn::is_marker_settled(attempt),
-            // A leader that is cut off would keep the write waiting, unaware that it has been replaced.
-            _ = changes.wait_for(|metadata| leader_of(metadata) != Some(leader.id)) => false,
-        }
-    }
-
-    fn reach_leader(&self, topic: &str, index: i32) -> Option<Arc<Broker>> {
+    pub(super) fn reach_leader(&self, topic: &str, index: i32) -> Option<Arc<Broker>> {
         let leader = self.metadata().partition(topic, index)?.leader?;
         self.hub.broker(leader).filter(|_| leader == self.id || self.faults().is_linked(self.id, leader))
     }

@@ -17,7 +17,7 @@ pub(super) use copying::Delivery;
 pub(crate) use leading::Written;
 use recent::Recent;
 
-use super::fetcher::FetchQueue;
+use super::fetch_queue::FetchQueue;
 use super::topic_config::TopicConfig;
 use crate::clock::Clock;
 use crate::controller::{PartitionId, PartitionState};
@@ -84,7 +84,7 @@ impl Partition {
         Arc::new(Partition {
             topic: topic.to_owned(),
             id,
-            log_dir: log.path().parent().unwrap_or(log.path()).to_owned(),
+            log_dir: log.log_folder().to_owned(),
             queued: AtomicBool::new(false),
             host,
             inner: Mutex::new(Inner {

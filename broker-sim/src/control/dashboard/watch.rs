@@ -1,7 +1,7 @@
 //! Keeps the history that the page shows. It looks at the cluster only while someone has the page open.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -9,6 +9,7 @@ use super::changes::ChangeLog;
 use super::lag::{self, LagHistory, Sample};
 use super::overview::{self, Overview};
 use crate::Cluster;
+use crate::clock::real_time;
 
 const LEAST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
@@ -75,5 +76,5 @@ impl Watch {
 
 /// By the browser's clock, not by the cluster's, which `advance_time` moves.
 fn now_ms() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
+    real_time().as_millis() as u64
 }

@@ -11,8 +11,7 @@ use super::{Assignor, ConsumerGroup, Partitions, by_topic};
 use crate::error::Refusal;
 use crate::group::Identity;
 use crate::group::context::{Client, Context};
-use crate::shard::whole_match;
-use crate::strings::text;
+use crate::strings::{text, whole_match};
 
 /// The member epoch of a first heartbeat.
 pub(in crate::group) const JOINING: i32 = 0;

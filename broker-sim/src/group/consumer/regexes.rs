@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{ConsumerGroup, record};
 use crate::group::context::Context;
 use crate::group::record::Key;
-use crate::shard::whole_match;
+use crate::strings::whole_match;
 
 impl ConsumerGroup {
     /// Matches the regex of a member that has heartbeated if it is new, and all of them if they are due.

@@ -1,0 +1,50 @@
+//! The limits on how many connections a broker takes.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::config::Settings;
+use crate::limits::MAX_CONNECTIONS;
+
+/// How many connections a broker has.
+#[derive(Default)]
+pub(super) struct Seats {
+    total: i64,
+    by_address: HashMap<IpAddr, i64>,
+}
+
+/// One connection's place within the limits.
+pub(super) struct Seat {
+    seats: Arc<Mutex<Seats>>,
+    address: IpAddr,
+}
+
+impl Seat {
+    pub fn take(seats: &Arc<Mutex<Seats>>, address: IpAddr, settings: &Settings) -> Result<Seat, String> {
+        let mut taken = seats.lock();
+        let limit = settings.long("max.connections").min(MAX_CONNECTIONS);
+        if taken.total >= limit {
+            return Err(format!("the broker has its limit of {limit} (max.connections)"));
+        }
+        let limit = settings.long("max.connections.per.ip");
+        if taken.by_address.get(&address).copied().unwrap_or(0) >= limit {
+            return Err(format!("the address has its limit of {limit} (max.connections.per.ip)"));
+        }
+        taken.total += 1;
+        *taken.by_address.entry(address).or_default() += 1;
+        Ok(Seat { seats: seats.clone(), address })
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        let mut taken = self.seats.lock();
+        taken.total -= 1;
+        if let Some(count @ 2..) = taken.by_address.remove(&self.address) {
+            taken.by_address.insert(self.address, count - 1);
+        }
+    }
+}
