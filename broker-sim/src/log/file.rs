@@ -105,6 +105,8 @@ impl LazyFile {
 
     pub fn write<const N: usize>(&self, mut position: u64, parts: [&[u8]; N]) -> Result<()> {
         let (file, mut slices) = (self.handle()?, parts.map(IoSlice::new));
+        #[cfg(target_os = "linux")]
+        allocate(&file, position, parts.iter().map(|part| part.len()).sum());
         let mut left = &mut slices[..];
         while !left.is_empty() {
             let written = rustix::io::retry_on_intr(|| rustix::io::pwritev(&file, left, position));
@@ -113,6 +115,18 @@ impl LazyFile {
             position += written as u64;
         }
         Ok(())
+    }
+}
+
+/// Finds room for a large write in one go, where ext4 would account for each block of it in turn. The file's
+/// length stays as it is, so recovery sees no difference.
+#[cfg(target_os = "linux")]
+fn allocate(file: &File, position: u64, len: usize) {
+    /// For less, the call costs more than it saves.
+    const LEAST_BYTES: usize = 128 << 10;
+    if len >= LEAST_BYTES {
+        // Not every file system can, and the write itself reports a lack of space.
+        let _ = rustix::fs::fallocate(file, rustix::fs::FallocateFlags::KEEP_SIZE, position, len as u64);
     }
 }
 

@@ -177,3 +177,14 @@ fn a_closed_log_leaves_its_files_alone() {
     rig.reopen().unwrap();
     assert_eq!(rig.records().len(), 7);
 }
+
+#[test]
+fn large_batches_leave_a_file_of_exactly_their_length() {
+    let mut rig = Rig::new(defaults());
+    let values = ["a".repeat(900_000), "b".to_owned(), "c".repeat(200_000)];
+    values.iter().for_each(|value| rig.put(&[("k", Some(value))]));
+    assert_eq!(fs::metadata(rig.file(0, names::LOG)).unwrap().len(), rig.log.size_bytes());
+
+    rig.restart(Shutdown::Killed);
+    assert!(rig.records().into_iter().map(|record| record.value.unwrap()).eq(values));
+}
