@@ -6,8 +6,9 @@
 
 use std::ptr;
 
-use rdkafka::bindings::{self as c, rd_kafka_resp_err_t as Code};
+use rdkafka::bindings as c;
 
+use super::list::List;
 use super::{Consumer, take_error};
 use crate::client::text;
 use crate::config::Properties;
@@ -57,15 +58,12 @@ impl Consumer {
 
     fn holds_nothing(&self) -> bool {
         let mut list = ptr::null_mut();
-        // SAFETY: the client is live. On success the list is ours to free.
-        unsafe {
-            if c::rd_kafka_assignment(self.ptr(), &raw mut list) != Code::RD_KAFKA_RESP_ERR_NO_ERROR {
-                return false;
-            }
-            let count = (*list).cnt;
-            c::rd_kafka_topic_partition_list_destroy(list);
-            count == 0
-        }
+        // SAFETY: the client is live. The list is ours to free, or stays null if the call fails.
+        let held = unsafe {
+            c::rd_kafka_assignment(self.ptr(), &raw mut list);
+            List::adopt(list)
+        };
+        held.is_some_and(|held| held.entries().is_empty())
     }
 
     /// The coordinator has given it an id, and it can still act on that.

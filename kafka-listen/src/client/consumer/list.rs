@@ -26,6 +26,12 @@ impl List {
         )
     }
 
+    /// # Safety
+    /// `list` is null, or ours to free.
+    pub(super) unsafe fn adopt(list: *mut c::rd_kafka_topic_partition_list_t) -> Option<Self> {
+        NonNull::new(list).map(Self)
+    }
+
     pub(in crate::client) fn of(names: &[TopicPartition]) -> Self {
         let mut list = Self::new();
         for name in names {

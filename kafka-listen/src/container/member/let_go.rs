@@ -38,8 +38,9 @@ impl Member {
         let (uncommitted, finish_by) = self.let_go(&names, deadline);
         *self.status.uncommitted.lock() = uncommitted;
 
-        self.consumer.close_step();
         let closed = self.turn_until(finish_by, |member| {
+            // First, or librdkafka would join the group again as soon as a revocation was answered.
+            let closed = member.consumer.close_step();
             while let Some(rebalance) = member.rebalances.pop_front() {
                 match rebalance {
                     Rebalance::Assign(names) => {
@@ -48,7 +49,7 @@ impl Member {
                     Rebalance::Revoke(names) => member.answer_revoke(&names),
                 }
             }
-            member.consumer.close_step()
+            closed
         });
         if !closed {
             // Destroying the consumer may now take as long as the session timeout. Nobody waits for that.
