@@ -101,12 +101,7 @@ impl Reader {
         let starts: Vec<_> = starts.into_iter().map(|(name, start)| (name, Some(start))).collect();
         self.consumer
             .assign(&starts, !self.is_member)
-            .map_err(|trouble| anyhow!("cannot start reading: {trouble}"))?;
-        if !self.is_member {
-            // Once it is connected, librdkafka looks for the leaders of a new topic only once a second.
-            self.consumer.refresh_metadata();
-        }
-        Ok(())
+            .map_err(|trouble| anyhow!("cannot start reading: {trouble}"))
     }
 
     pub(super) fn unassign(&mut self, names: &[TopicPartition]) -> Result<()> {
@@ -189,6 +184,7 @@ impl Reader {
 
     /// Waits until there may be something to poll.
     pub(super) async fn wait(&self, deadline: Instant) {
+        let deadline = self.consumer.poll_by(Instant::now()).map_or(deadline, |at| at.min(deadline));
         let _ = tokio::time::timeout_at(deadline.into(), self.bell.notified()).await;
     }
 

@@ -135,8 +135,6 @@ impl Reader {
             retriable: false,
         };
         consumer.assign(&positions, true).map_err(refusal)?;
-        // A consumer that connected before it had the topic would wait up to a second to look for its leaders.
-        consumer.refresh_metadata();
         Ok(Self { queues, names, consumer })
     }
 

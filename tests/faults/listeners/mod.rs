@@ -1,6 +1,7 @@
 //! Listeners while the cluster fails.
 
 mod brokers;
+mod coordinator;
 mod corruption;
 mod logs_that_change;
 mod refusals;

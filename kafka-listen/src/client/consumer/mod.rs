@@ -9,6 +9,7 @@ pub(super) mod list;
 mod message;
 mod queue;
 mod spent;
+mod timing;
 mod trouble;
 
 use std::cell::Cell;
@@ -16,7 +17,7 @@ use std::collections::BTreeMap;
 use std::ptr;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rdkafka::bindings::{self as c, rd_kafka_resp_err_t as Code};
 
@@ -25,6 +26,7 @@ use self::list::{Entry, List, c_name};
 use self::queue::WatchedQueue;
 pub(crate) use self::queue::{Fetched, PartitionQueue};
 use self::spent::Spent;
+use self::timing::Timing;
 pub(crate) use self::trouble::{Severity, Trouble};
 use super::native::About;
 use super::{Event, GroupMetadata, Kind, Native, events, log, millis, text};
@@ -71,8 +73,7 @@ pub(crate) struct Consumer {
     client: Rc<Client>,
     user_wants_debug: bool,
     closing: Cell<Closing>,
-    /// In milliseconds, as last set. `None` if the user has chosen one.
-    fetch_wait: Option<Cell<u128>>,
+    timing: Timing,
 }
 
 /// What a consumer shares with its queues.
@@ -102,7 +103,6 @@ impl Consumer {
         );
         properties.set("log_level", DEBUG_LEVEL);
         properties.set("enable.partition.eof", true);
-        let fetch_wait = properties.get("fetch.wait.max.ms").is_none().then(Cell::default);
         let wanted =
             events::ERROR | events::LOG | c::RD_KAFKA_EVENT_REBALANCE | c::RD_KAFKA_EVENT_OFFSET_COMMIT;
         let spent = Arc::new(Spent::default());
@@ -117,10 +117,10 @@ impl Consumer {
         };
         Ok(Self {
             events,
+            timing: Timing::new(&client, properties.get("fetch.wait.max.ms").is_some()),
             client,
             closing: Cell::new(Closing::of(&properties)),
             user_wants_debug: debug.is_some(),
-            fetch_wait,
         })
     }
 
@@ -147,7 +147,13 @@ impl Consumer {
     /// Never waits. Calling it also tells librdkafka that the member is alive.
     pub(crate) fn next_event(&self) -> Option<ConsumerEvent> {
         self.client.spent.free_overdue();
+        self.timing.apply();
         std::iter::from_fn(|| self.events.poll()).find_map(|event| self.read(&event))
+    }
+
+    /// When to call [`next_event`](Self::next_event) even if there is none, so that an overdue commit gets help.
+    pub(crate) fn poll_by(&self, now: Instant) -> Option<Instant> {
+        self.timing.changes_at(now)
     }
 
     fn read(&self, event: &Event) -> Option<ConsumerEvent> {
@@ -160,6 +166,7 @@ impl Consumer {
             }
             (c::RD_KAFKA_EVENT_REBALANCE, _) => Some(ConsumerEvent::Revoke(names())),
             (c::RD_KAFKA_EVENT_OFFSET_COMMIT, error) => {
+                self.timing.commit_answered();
                 let of_all = error.map(|(code, reason)| Trouble::new(code, reason));
                 let failure =
                     |entry: &Entry| Some((entry.name(), entry.result().err().or_else(|| of_all.clone())?));
@@ -225,11 +232,17 @@ impl Consumer {
         // SAFETY: the client and the list are live, and the list is copied.
         unsafe {
             if fixed || self.is_cooperative() {
-                take_error(c::rd_kafka_incremental_assign(self.ptr(), list.ptr()))
+                take_error(c::rd_kafka_incremental_assign(self.ptr(), list.ptr()))?;
             } else {
-                Trouble::check(c::rd_kafka_assign(self.ptr(), list.ptr()))
+                Trouble::check(c::rd_kafka_assign(self.ptr(), list.ptr()))?;
             }
         }
+        if fixed && !positions.is_empty() {
+            // With no subscription, librdkafka would wait up to a second to look for their leaders.
+            // This asks about the topics that the client has used, which now include these.
+            let _ = self.client.native.metadata(About::Brokers, SHORT_WAIT);
+        }
+        Ok(())
     }
 
     /// Answers a revocation.
@@ -298,15 +311,19 @@ impl Consumer {
         // SAFETY: the client, the list and the queue are live, and the list is copied.
         Trouble::check(unsafe {
             c::rd_kafka_commit_queue(self.ptr(), list.ptr(), self.events.ptr(), None, ptr::null_mut())
-        })
+        })?;
+        self.timing.commit_sent();
+        Ok(())
+    }
+
+    /// When the oldest commit that has had no answer was sent.
+    pub(crate) fn oldest_commit(&self) -> Option<Instant> {
+        self.timing.oldest_commit()
     }
 
     /// Sets `fetch.wait.max.ms` for the fetches to come, unless that is among the properties.
     pub(crate) fn set_fetch_wait(&self, wait: Duration) {
-        let millis = wait.as_millis();
-        if self.fetch_wait.as_ref().is_some_and(|set| set.replace(millis) != millis) {
-            self.client.native.change_fetch_wait(wait);
-        }
+        self.timing.set_fetch_wait(wait);
     }
 
     /// Stops fetching, and voids what has been fetched.

@@ -37,10 +37,6 @@ impl Member {
             let mut ours = self.topics.fixed_share(fixed, self.index, self.context.settings.consumers);
             ours.retain(|name| self.position_of(name).is_none());
             self.assign(&ours);
-            if !ours.is_empty() {
-                // With no subscription, librdkafka would wait up to a second to look for their leaders.
-                self.consumer.refresh_metadata();
-            }
         } else if !self.topics.names().eq(before.names()) {
             if let Err(trouble) = self.consumer.subscribe(self.topics.names()) {
                 self.dispatcher.fail(ProblemKind::Fatal, format!("cannot subscribe: {trouble}"));

@@ -1,6 +1,6 @@
 //! Stores the window's checkpoints with the broker, one commit at a time.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::Member;
 use super::partition::Partition;
@@ -16,6 +16,9 @@ use crate::record::TopicPartition;
 /// This many failures in a row make a problem even of the errors that every rebalance brings.
 const ROUTINE_FAILURES: u32 = 100;
 
+/// A commit waits out any rebalance, so even the shortest `stuck_after` allows it this long.
+const LEAST_PATIENCE: Duration = Duration::from_secs(5);
+
 pub(super) struct Commits {
     pacer: Pacer,
     in_flight: Vec<InFlight>,
@@ -27,6 +30,8 @@ pub(super) struct Commits {
     /// The group no longer knows this member. A commit now could fence a static member.
     forbidden: bool,
     failures_in_a_row: u32,
+    /// Health says that a commit has had no answer.
+    reported_silence: bool,
     /// Commits that were refused because their generation has passed.
     pub(super) stale_generations: u32,
 }
@@ -49,6 +54,7 @@ impl Default for Commits {
             hurry: false,
             forbidden: false,
             failures_in_a_row: 0,
+            reported_silence: false,
             stale_generations: 0,
         }
     }
@@ -190,6 +196,24 @@ impl Member {
                 );
             }
             _ => self.context.problems.raise(ProblemKind::Commit, &subject, message),
+        }
+    }
+
+    /// librdkafka says nothing of a commit for as long as it retries it.
+    pub(super) fn report_unanswered_commit(&mut self, now: Instant) {
+        let settings = &self.context.settings;
+        let patience = settings.stuck_after.max(LEAST_PATIENCE);
+        let is_overdue = self.consumer.oldest_commit().is_some_and(|sent| now - sent >= patience);
+        if std::mem::replace(&mut self.commits.reported_silence, is_overdue) == is_overdue {
+            return;
+        }
+        let subject = format!("answer {}", self.index);
+        if is_overdue {
+            let message =
+                format!("a commit for group `{}` has had no answer for {patience:?}", settings.group);
+            self.context.problems.raise(ProblemKind::Commit, &subject, message);
+        } else {
+            self.context.problems.withdraw(ProblemKind::Commit, &subject);
         }
     }
 

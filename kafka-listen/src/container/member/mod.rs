@@ -198,6 +198,7 @@ impl Member {
             self.take_in(now),
             self.pace_fetches(now),
             self.commit(now),
+            self.consumer.poll_by(now),
             self.report_if_due(now),
         ];
         wake_ups.into_iter().flatten().fold(now + IDLE_WAKE, Instant::min)

@@ -31,8 +31,19 @@ impl Member {
         if self.intake.fetch_trouble_at.take_if(|at| now >= *at + FETCH_TROUBLE_LASTS).is_some() {
             self.context.problems.withdraw(ProblemKind::Fetch, &self.index.to_string());
         }
+        self.report_unanswered_commit(now);
+        self.forget_settled_failures();
         let health = (0..self.partitions.len()).map(|index| self.health_of(index, now)).collect();
         self.status.publish(health, &self.context);
+    }
+
+    /// Looking up a stuck record does this for the partitions that have unsettled ones.
+    fn forget_settled_failures(&self) {
+        let idle = self.partitions.iter().filter(|partition| partition.window.oldest().is_none());
+        let ids: Vec<TenureId> = idle.map(|partition| partition.tenure.id).collect();
+        if !ids.is_empty() {
+            self.dispatcher.schedule(|scheduler, _| ids.iter().for_each(|id| _ = scheduler.troubles(*id)));
+        }
     }
 
     fn health_of(&mut self, index: usize, now: Instant) -> PartitionHealth {
@@ -73,8 +84,6 @@ impl Member {
             if partition.oldest.take().is_some() {
                 self.context.problems.withdraw(ProblemKind::Recovery, &partition.name.to_string());
             }
-            // Forgets the failures of settled records, also of those that came and went between two reports.
-            self.dispatcher.schedule(|scheduler, _| _ = scheduler.troubles(partition.tenure.id));
             return None;
         };
         let tenure = partition.tenure.id;
