@@ -79,6 +79,8 @@ impl Member {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", servers).set("group.id", group);
         config.set("enable.auto.commit", "false").set("auto.offset.reset", "earliest");
+        // librdkafka can retry a commit for ever if the lookup of a new coordinator waits behind a long fetch.
+        config.set("fetch.wait.max.ms", "50");
         let mut classic = |assignor| {
             config.set("partition.assignment.strategy", assignor).set("heartbeat.interval.ms", "100");
         };

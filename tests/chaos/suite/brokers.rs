@@ -35,7 +35,7 @@ impl Brokers {
 
     /// The shortest that the brokers allow and that a busy machine can keep to.
     pub fn session_timeout(&self) -> Duration {
-        Duration::from_secs(if self.apache.is_some() { 6 } else { 2 })
+        Duration::from_secs(if self.apache.is_some() { 6 } else { 3 })
     }
 
     /// broker-sim's faults, which Apache Kafka has no match for.

@@ -172,8 +172,8 @@ async fn a_dead_letter_topic_that_was_deleted_is_made_again_as_it_was() {
 
 #[tokio::test]
 async fn a_client_backs_off_while_no_broker_answers() {
-    // It hangs up on everyone, until the template has given up.
-    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    // It hangs up on everyone, until the template has given up. No other test's clients or log lines have its address.
+    let listener = std::net::TcpListener::bind("127.0.0.78:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
     let (caller, calls) = mpsc::channel();
     std::thread::spawn(move || listener.incoming().try_for_each(|_| caller.send(())));

@@ -81,7 +81,7 @@ fn rides_out_a_leader_kill(client: &str, protocol: Protocol, writes: Writes) {
     let protocol_name = if protocol == Protocol::Classic { "classic" } else { "consumer" };
     let mut consumers = [(); 2].map(|()| start("consume", &[GROUP, protocol_name]));
     let mut producer = start("produce", &[]);
-    wait::equal("the group", ("Stable".to_owned(), 2), || group_state(&kafka, protocol));
+    await_even_shares(&kafka, protocol);
 
     let mut send_round = |round: usize| {
         (round * ROUND..(round + 1) * ROUND)
@@ -93,6 +93,7 @@ fn rides_out_a_leader_kill(client: &str, protocol: Protocol, writes: Writes) {
     };
     send_round(0);
     await_most_of(0);
+    wait::until("each member to read", || consumers.iter().all(|consumer| !consumer.stdout().is_empty()));
     let victim = coordinator(&kafka);
     let leads = |partition| kafka.cluster().partition(TOPIC, partition).unwrap().leader == Some(victim);
     assert!((0..PARTITIONS).any(leads), "the coordinator leads a partition too");
@@ -115,13 +116,22 @@ fn rides_out_a_leader_kill(client: &str, protocol: Protocol, writes: Writes) {
     wait::equal("the undelivered records", 0, || expected.difference(&deliveries(&consumers)).count());
     wait::equal("the group's lag", 0, || kafka.lag(GROUP, TOPIC));
 
-    for consumer in &mut consumers {
-        assert!(Command::new("kill").arg(consumer.id().to_string()).status().unwrap().success());
-        consumer.wait();
-        assert!(!consumer.stdout().is_empty(), "each member had a share");
-    }
+    // Both at once, from a steady group: a client that is stopped in the middle of a join may not leave.
+    await_even_shares(&kafka, protocol);
+    let ids = consumers.each_ref().map(|consumer| consumer.id().to_string());
+    assert!(Command::new("kill").args(ids).status().unwrap().success());
+    consumers.iter_mut().for_each(|consumer| _ = consumer.wait());
     assert_eq!(deliveries(&consumers).difference(&expected).next(), None, "a record that nobody wrote");
     assert_eq!(group_state(&kafka, protocol), ("Empty".to_owned(), 0), "both members left");
+}
+
+/// A group is also stable between the two steps of a cooperative rebalance, when one member has nothing yet.
+fn await_even_shares(kafka: &Kafka, protocol: Protocol) {
+    let even = (("Stable".to_owned(), 2), vec![PARTITIONS as usize / 2; 2]);
+    wait::equal("the group, and its members' shares", even, || {
+        let members = kafka.cluster().group(GROUP).map(|group| group.members).unwrap_or_default();
+        (group_state(kafka, protocol), Vec::from_iter(members.iter().map(|member| member.partitions.len())))
+    });
 }
 
 /// Each key has all of its numbers, in order, on one partition.

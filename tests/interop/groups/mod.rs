@@ -58,7 +58,7 @@ fn the_java_client_and_the_group_tool_speak_the_consumer_protocol() {
     let settings = ["--from-beginning", "--command-property", "group.protocol=consumer"];
     let consumer = tools::spawn("console-consumer", &[&arguments[..], &settings].concat());
     wait::equal("the group's commit", Some(100), || kafka.committed(GROUP, TOPIC, 0));
-    assert_eq!(consumer.stdout().len(), 100);
+    wait::equal("the records printed", 100, || consumer.stdout().len());
 
     let group = kafka.cluster().group(GROUP).unwrap();
     assert_eq!(group.protocol, GroupProtocol::Consumer);
@@ -81,9 +81,7 @@ fn kafka_decodes_every_kind_of_record_in_the_offsets_topic() {
 
     let folder = kafka.cluster().replica("__consumer_offsets", 0, 0).unwrap().path;
     let segment = folder.join("00000000000000000000.log");
-    let dump = tools::run("dump-log", &["--offsets-decoder", "--files", segment.to_str().unwrap()]);
-    assert!(!dump.contains("Error") && !dump.contains("Unknown"), "{dump}");
-    for field in [
+    let fields = [
         r#""offset":80,"leaderEpoch":-1,"metadata":"a note""#,
         r#""protocol":"cooperative-sticky""#,
         r#""clientId":"new-client""#,
@@ -92,7 +90,12 @@ fn kafka_decodes_every_kind_of_record_in_the_offsets_topic() {
         r#""assignmentEpochs":["#,
         r#""assignmentTimestamp":"#,
         r#""metadataHash":"#,
-    ] {
-        assert!(dump.contains(field), "{field} is not in {dump}");
-    }
+    ];
+    // Some of the records follow only with the members' next heartbeats.
+    wait::ok("every field to be in the dump", || {
+        let dump = tools::run("dump-log", &["--offsets-decoder", "--files", segment.to_str().unwrap()]);
+        assert!(!dump.contains("Error") && !dump.contains("Unknown"), "{dump}");
+        let missing = fields.iter().find(|field| !dump.contains(**field));
+        missing.map_or(Ok(()), |field| Err(format!("{field} is not in {dump}")))
+    });
 }

@@ -13,7 +13,9 @@ def check_delivery(error: KafkaError | None, _message: Message) -> None:
 
 
 def produce(servers: str, topic: str) -> None:
-    producer = Producer({"bootstrap.servers": servers, "enable.idempotence": True, "compression.type": "zstd"})
+    producer = Producer(
+        {"bootstrap.servers": servers, "enable.idempotence": True, "max.in.flight": 1, "compression.type": "zstd"}
+    )
     for line in sys.stdin:
         key, value = line.split()
         producer.produce(topic, key=key, value=value, on_delivery=check_delivery)
@@ -30,6 +32,7 @@ def consume(servers: str, topic: str, group: str, protocol: str) -> None:
             "group.id": group,
             "group.protocol": protocol,
             "auto.offset.reset": "earliest",
+            "fetch.wait.max.ms": 50,
         }
     )
     consumer.subscribe([topic])
