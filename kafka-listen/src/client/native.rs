@@ -127,23 +127,10 @@ impl Native {
         }
     }
 
-    /// Changes `fetch.wait.max.ms` of the running client.
-    pub(super) fn change_fetch_wait(&self, to: Duration) {
-        let name = c"fetch.wait.max.ms";
-        let value = CString::new(millis(to).to_string()).expect("digits are not NUL");
-        // SAFETY: librdkafka offers a running client's settings only for reading, because most are used once or own
-        // memory. This one is an aligned `int` that it reads afresh for each fetch, where the old value will do
-        // as well as the new. The strings are not kept.
-        unsafe {
-            let settings = c::rd_kafka_conf(self.ptr()).cast_mut();
-            c::rd_kafka_conf_set(settings, name.as_ptr(), value.as_ptr(), ptr::null_mut(), 0);
-        }
-    }
-
     /// Asks any broker for metadata.
     pub(super) fn metadata(&self, about: About, timeout: Duration) -> Result<Metadata, Code> {
         let (all, topic) = match about {
-            About::Brokers => (false, ptr::null_mut()),
+            About::KnownTopics => (false, ptr::null_mut()),
             About::Topic(topic) => (false, topic.ptr()),
             About::AllTopics => (true, ptr::null_mut()),
         };
@@ -165,7 +152,7 @@ impl Native {
             (format!("no answer within {CONNECT_TIMEOUT:?}"), FIRST_PROBE_TIMEOUT);
         while Instant::now() < deadline {
             if self
-                .metadata(About::Brokers, timeout.min(deadline.saturating_duration_since(Instant::now())))
+                .metadata(About::KnownTopics, timeout.min(deadline.saturating_duration_since(Instant::now())))
                 .is_ok()
             {
                 return Ok(());
@@ -194,8 +181,8 @@ impl Drop for Native {
 
 #[derive(Clone, Copy)]
 pub(super) enum About<'a> {
-    /// Only for a client that knows no topics yet: librdkafka would add those, and let the broker create them.
-    Brokers,
+    /// The brokers, and the topics that the client has used. It may let the broker create those.
+    KnownTopics,
     Topic(&'a Topic),
     AllTopics,
 }

@@ -94,7 +94,7 @@ impl<T: Token> Producer<T> {
         self.client.connect(&self.main, properties)?;
         // librdkafka asks for a producer id when metadata comes while a broker is up, and otherwise after 500 ms.
         // The first answer closes the bootstrap connection, so it takes a second.
-        let _ = self.client.metadata(About::Brokers, WARM_UP_TIMEOUT);
+        let _ = self.client.metadata(About::KnownTopics, WARM_UP_TIMEOUT);
         Ok(())
     }
 

@@ -239,8 +239,7 @@ impl Consumer {
         }
         if fixed && !positions.is_empty() {
             // With no subscription, librdkafka would wait up to a second to look for their leaders.
-            // This asks about the topics that the client has used, which now include these.
-            let _ = self.client.native.metadata(About::Brokers, SHORT_WAIT);
+            let _ = self.client.native.metadata(About::KnownTopics, SHORT_WAIT);
         }
         Ok(())
     }

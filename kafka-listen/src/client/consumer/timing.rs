@@ -18,8 +18,6 @@ use rdkafka::bindings as c;
 use super::Client;
 use crate::client::{millis, text};
 
-const BACKOFF: &CStr = c"retry.backoff.ms";
-
 const SHORT_FETCHES_AFTER: Duration = Duration::from_millis(250);
 const SHORT_FETCH_WAIT: Duration = Duration::from_millis(10);
 const LONG_BACKOFF_AFTER: Duration = Duration::from_secs(2);
@@ -36,6 +34,7 @@ pub(super) struct Timing {
 
 /// A property in milliseconds that librdkafka reads afresh each time it needs it.
 struct Setting {
+    name: &'static CStr,
     /// Its value while no commit is overdue.
     usual: Cell<Duration>,
     in_force: Cell<Duration>,
@@ -47,7 +46,7 @@ impl Timing {
             client: Rc::clone(client),
             fetch_wait: Setting::of(client, c"fetch.wait.max.ms"),
             users_fetch_wait,
-            backoff: Setting::of(client, BACKOFF),
+            backoff: Setting::of(client, c"retry.backoff.ms"),
             longest_backoff: read(client, c"retry.backoff.max.ms"),
             commits: RefCell::default(),
         }
@@ -87,33 +86,28 @@ impl Timing {
         if waited >= LONG_BACKOFF_AFTER {
             backoff = self.longest_backoff;
         }
-        if self.fetch_wait.changes_to(fetch_wait) {
-            self.client.native.change_fetch_wait(fetch_wait);
-        }
-        if self.backoff.changes_to(backoff) {
-            change_backoff(&self.client, backoff);
-        }
+        self.fetch_wait.change(&self.client, fetch_wait);
+        self.backoff.change(&self.client, backoff);
     }
 }
 
 impl Setting {
-    fn of(client: &Client, name: &CStr) -> Self {
+    fn of(client: &Client, name: &'static CStr) -> Self {
         let value = read(client, name);
-        Self { usual: Cell::new(value), in_force: Cell::new(value) }
+        Self { name, usual: Cell::new(value), in_force: Cell::new(value) }
     }
 
-    /// Notes the new value, and says whether librdkafka has to be told.
-    fn changes_to(&self, value: Duration) -> bool {
-        millis(self.in_force.replace(value)) != millis(value)
-    }
-}
-
-fn change_backoff(client: &Client, to: Duration) {
-    let value = CString::new(millis(to).to_string()).expect("digits are not NUL");
-    // SAFETY: as in `Native::change_fetch_wait`. This too is an aligned `int`, read afresh for each retry.
-    unsafe {
-        let settings = c::rd_kafka_conf(client.native.ptr()).cast_mut();
-        c::rd_kafka_conf_set(settings, BACKOFF.as_ptr(), value.as_ptr(), ptr::null_mut(), 0);
+    fn change(&self, client: &Client, to: Duration) {
+        if millis(self.in_force.replace(to)) == millis(to) {
+            return;
+        }
+        let value = CString::new(millis(to).to_string()).expect("digits are not NUL");
+        // SAFETY: librdkafka offers a running client's settings only for reading, because most are used once or own
+        // memory. This one is an aligned `int`, and the old value will do as well as the new. The strings are not kept.
+        unsafe {
+            let settings = c::rd_kafka_conf(client.native.ptr()).cast_mut();
+            c::rd_kafka_conf_set(settings, self.name.as_ptr(), value.as_ptr(), ptr::null_mut(), 0);
+        }
     }
 }
 
