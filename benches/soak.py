@@ -9,6 +9,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 import usage
 from clusters import THREE_SIMS
@@ -17,10 +18,15 @@ from report import figure, print_table
 from service import Service
 from session import HELPERS, Load, Session
 
+# Like Kafka, broker-sim remembers each past producer for a day. That would read as a leak in so short a run.
+CLUSTER = replace(
+    THREE_SIMS,
+    options=("--config=producer.id.expiration.ms=60000", "--config=producer.id.expiration.check.interval.ms=10000"),
+)
 # Each name picks a kind of listener.
 TOPICS = ("plain", "flaky", "deferred", "blocking", "transactional")
 GAUGES: dict[str, Callable[[int], float]] = {
-    "memory in MB": usage.resident_mb,
+    "memory in MB": usage.allocated_mb,
     "threads": usage.threads,
     "open files": usage.open_files,
 }
@@ -54,9 +60,9 @@ def main(arguments: list[str]) -> None:
 def soak(seconds: float, pace: int) -> list[Sample]:
     samples: list[Sample] = []
     with Session() as session:
-        cluster = session.cluster(THREE_SIMS)
-        topics = [session.create(THREE_SIMS, Load(0), name) for name in TOPICS]
-        session.create(THREE_SIMS, Load(0), "transactional-out")
+        cluster = session.cluster(CLUSTER)
+        topics = [session.create(CLUSTER, Load(0), name) for name in TOPICS]
+        session.create(CLUSTER, Load(0), "transactional-out")
         with Service("send", cluster, topics, pace) as resident:
             pids = {"service": resident.pid, "cluster": cluster.pids[0]}
             start, handovers = time.monotonic(), 0

@@ -31,8 +31,9 @@ def status(pid: int, field: str) -> int:
     return int(Path(f"/proc/{pid}/status").read_text().split(f"\n{field}:")[1].split()[0])
 
 
-def resident_mb(pid: int) -> float:
-    return status(pid, "VmRSS") * 1024 / MB
+def allocated_mb(pid: int) -> float:
+    """Resident memory without the program's code, which the system pages in and out as it likes."""
+    return status(pid, "RssAnon") * 1024 / MB
 
 
 def peak_mb(pids: list[int]) -> float:
