@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod admin;
+pub(crate) mod cache;
 pub(crate) mod consumer;
 mod log;
 mod native;

@@ -13,6 +13,7 @@ use rdkafka::bindings::{
     rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 as Memory, rd_kafka_vu_t as Vu,
 };
 
+use super::cache::prefetch_shared;
 use super::native::{About, Topic};
 use super::transaction::Transactions;
 use super::{Event, Kind, Native, Queue, events, explain, millis, partitioner, text};
@@ -301,7 +302,12 @@ impl<T: Token> Reports<'_, T> {
         let mut seen: Option<(TopicName, u64)> = None;
         // SAFETY: each message lives as long as the event, and comes out once. Its opaque is the token from `send`.
         unsafe {
-            while let Some(message) = c::rd_kafka_event_message_next(self.event.ptr()).as_ref() {
+            let mut messages =
+                std::iter::from_fn(|| c::rd_kafka_event_message_next(self.event.ptr()).as_ref()).peekable();
+            while let Some(message) = messages.next() {
+                if let Some(next) = messages.peek() {
+                    prefetch_shared(next._private.cast::<T>());
+                }
                 let (topic, count) =
                     seen.get_or_insert_with(|| ((&*text(c::rd_kafka_topic_name(message.rkt))).into(), 0));
                 *count += 1;

@@ -3,7 +3,7 @@
 use parking_lot::{Condvar, Mutex};
 
 use super::ledger::Place;
-use super::pending::{Callback, Outcome, contain_panic};
+use super::pending::{Callback, Outcome};
 use super::pipeline::Pipeline;
 
 /// How many callbacks run between two visits to the ledger.
@@ -70,7 +70,7 @@ pub(super) fn run(pipeline: &Pipeline) {
     while pipeline.callbacks.take(&mut jobs) {
         let mut left = jobs.len();
         for Job { callback, outcome, place } in jobs.drain(..) {
-            contain_panic(|| callback(outcome));
+            callback.run(outcome);
             places.push(place);
             left -= 1;
             if left % RELEASE_EVERY == 0 {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use super::ledger::Turn;
-use super::pending::{Outcome, Pending, contain_panic, log_unobserved};
+use super::pending::{Callback, Outcome, Pending, contain_panic, log_unobserved};
 use super::pipeline::Pipeline;
 use crate::error::SendError;
 use crate::record::TopicName;
@@ -69,7 +69,7 @@ impl SendFuture {
         let callback = move |outcome: Outcome| outcome.map_or_else(on_failure, on_success);
         match std::mem::replace(&mut self.0, Stage::Taken) {
             Stage::Sent { pending, pipeline, turn } => {
-                let turn = match pending.set_callback(Box::new(callback)) {
+                let turn = match pending.set_callback(Callback::new(callback)) {
                     Some((callback, outcome)) => pipeline.call_back_late(callback, outcome),
                     None => turn,
                 };

@@ -12,8 +12,8 @@ use tokio::sync::oneshot;
 use crate::config::Load;
 
 /// While reports flow, callers that wait for room are kept to this many sends. librdkafka walks its lists of records
-/// several times, and sends twice as fast when they fit in the processor's cache.
-const LEAST_PACE: u64 = 8_000;
+/// several times, and sends faster when they fit in the processor's cache.
+pub(super) const LEAST_PACE: u64 = 16_000;
 
 pub(super) const REVIEW_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -24,7 +24,7 @@ const BRISK: u64 = 5_000;
 const NARROWING: u64 = 8;
 
 /// A send's entry.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Place {
     /// Its number among all sends, from 1.
     number: u64,

@@ -12,6 +12,7 @@ mod pool;
 mod probe;
 mod reporter;
 mod scope;
+mod spares;
 mod submit;
 #[cfg(test)]
 mod tests;

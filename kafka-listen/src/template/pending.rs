@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
+use smallbox::space::S4;
+use smallbox::{SmallBox, smallbox};
 
 use super::hooks::{Escort, SendInterceptor};
 use super::ledger::Place;
@@ -13,9 +15,25 @@ use crate::client::producer::Token;
 use crate::error::SendError;
 
 pub(super) type Outcome = Result<SendResult, SendError>;
-pub(super) type Callback = Box<dyn FnOnce(Outcome) + Send>;
 
-/// The only allocation that a plain send makes.
+/// The user's callbacks. They take no allocation if they capture four words or fewer.
+pub(super) struct Callback(SmallBox<dyn FnMut(Outcome) + Send, S4>);
+
+impl Callback {
+    #[inline]
+    pub(super) fn new(callback: impl FnOnce(Outcome) + Send + 'static) -> Self {
+        // Only a `Box` can call an unsized `FnOnce`.
+        let mut unused = Some(callback);
+        Self(smallbox!(move |outcome| unused.take().expect("`run` takes the callback")(outcome)))
+    }
+
+    /// A panic is logged, and goes no further.
+    #[inline]
+    pub(super) fn run(mut self, outcome: Outcome) {
+        contain_panic(|| (self.0)(outcome));
+    }
+}
+
 pub(super) struct Pending {
     state: Mutex<State>,
     pub(super) place: Place,
@@ -43,8 +61,14 @@ pub(super) enum Sequel {
 
 impl Pending {
     #[inline]
-    pub(super) fn new(place: Place, scope: Option<SendScope>, escort: Option<Box<Escort>>) -> Arc<Self> {
-        Arc::new(Self { state: Mutex::new(State::Awaited(None)), place, scope, escort })
+    pub(super) fn new(place: Place, scope: Option<SendScope>, escort: Option<Box<Escort>>) -> Self {
+        Self { state: Mutex::new(State::Awaited(None)), place, scope, escort }
+    }
+
+    /// Whether it holds nothing that should go as soon as the send is over, such as a copy of the record.
+    #[inline]
+    pub(super) fn is_light(&self) -> bool {
+        self.escort.is_none()
     }
 
     #[inline]
@@ -60,11 +84,11 @@ impl Pending {
             tell_interceptors(&interceptors, &outcome);
             match sequel {
                 Sequel::Nothing => {}
-                Sequel::Run(callback, outcome) => callback(outcome),
+                Sequel::Run(callback, outcome) => callback.run(outcome),
                 Sequel::Unobserved(error) => log_unobserved(&error, 1),
             }
         };
-        Sequel::Run(Box::new(both), outcome)
+        Sequel::Run(Callback::new(both), outcome)
     }
 
     #[inline]

@@ -17,7 +17,8 @@ use tokio::sync::watch;
 use super::callbacks::{self, Callbacks, Job};
 use super::hooks::Escort;
 use super::ledger::{Ledger, Place, Turn};
-use super::pending::{Callback, Outcome, Pending, contain_panic};
+use super::pending::{Callback, Outcome, Pending};
+use super::spares::Spares;
 use super::{SendFuture, SendScope, reporter};
 use crate::client::producer::{Outgoing, Producer, Sender};
 use crate::client::thread::{on_thread, spawn};
@@ -42,6 +43,7 @@ pub(super) struct Gate {
     pub(super) ledger: Ledger,
     /// `None` once the reporter has ended.
     pub(super) sender: Option<Sender<Pending>>,
+    pub(super) spares: Spares,
     pub(super) phase: Phase,
 }
 
@@ -72,8 +74,8 @@ impl Owner {
             return Err(error);
         }
         let ledger = Ledger::new(settings.queue, settings.line);
-        let gate =
-            Mutex::new(Gate { ledger, sender: Some(Sender::new(Arc::clone(&producer))), phase: Phase::Open });
+        let sender = Some(Sender::new(Arc::clone(&producer)));
+        let gate = Mutex::new(Gate { ledger, sender, spares: Spares::default(), phase: Phase::Open });
         let owner = Self(Arc::new(Pipeline {
             settings,
             gate,
@@ -114,14 +116,14 @@ impl Pipeline {
             return Err(SendError::TooLarge { topic: record.topic.into(), size, reason });
         }
         let mut gate = self.gate.lock();
-        let Gate { ledger, sender: Some(sender), phase: Phase::Open } = &mut *gate else {
+        let Gate { ledger, sender: Some(sender), spares, phase: Phase::Open } = &mut *gate else {
             return Err(SendError::Closed);
         };
         if ledger.is_full_for(size as u64) {
             return Err(SendError::QueueFull);
         }
         let place = ledger.next_place(size as u64);
-        let pending = Pending::new(place, scope.cloned(), escort);
+        let pending = spares.house(Pending::new(place, scope.cloned(), escort));
         sender.send(record, Arc::clone(&pending))?;
         let turn = ledger.admit(place);
         drop(gate);
@@ -151,7 +153,7 @@ impl Pipeline {
         let turn = gate.ledger.admit(place);
         drop(gate);
         if let Some(job) = self.callbacks.push(Job { callback, outcome, place }) {
-            contain_panic(|| (job.callback)(job.outcome));
+            job.callback.run(job.outcome);
             self.release(&[place]);
         }
         turn

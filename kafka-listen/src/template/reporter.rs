@@ -9,6 +9,7 @@ use super::callbacks::Job;
 use super::ledger::{Ledger, Place, REVIEW_INTERVAL};
 use super::pending::{Pending, Sequel, log_unobserved};
 use super::pipeline::{Phase, Pipeline};
+use super::spares::Spares;
 use crate::client::producer::{Producer, Reports, Sender, Written};
 use crate::error::Unsent;
 use crate::record::TopicName;
@@ -34,13 +35,14 @@ struct Reporter<'a> {
     /// Failures since a close began, by topic.
     unsent: BTreeMap<TopicName, u64>,
     places: Vec<Place>,
+    over: Vec<Arc<Pending>>,
 }
 
 pub(super) fn run(pipeline: &Pipeline, producer: Arc<Producer<Pending>>) {
-    let (unsent, places) = Default::default();
+    let (unsent, places, over) = Default::default();
     let (may_replace_at, next_review) = (Instant::now(), Instant::now());
     let mut reporter =
-        Reporter { pipeline, producer, has_failed: false, may_replace_at, next_review, unsent, places };
+        Reporter { pipeline, producer, has_failed: false, may_replace_at, next_review, unsent, places, over };
     let mut wait = IDLE_WAIT;
     loop {
         let producer = Arc::clone(&reporter.producer);
@@ -74,15 +76,17 @@ impl Reporter<'_> {
                     offset,
                     timestamp,
                 };
-                match pending.resolve(result.map(sent)) {
-                    Sequel::Run(callback, outcome) => {
-                        return jobs.push(Job { callback, outcome, place: pending.place });
-                    }
+                let (sequel, place) = (pending.resolve(result.map(sent)), pending.place);
+                if pending.is_light() {
+                    self.over.push(pending);
+                }
+                match sequel {
+                    Sequel::Run(callback, outcome) => return jobs.push(Job { callback, outcome, place }),
                     // The records of one batch fail for one reason, so one line does for them all.
                     Sequel::Unobserved(error) => unobserved.get_or_insert((error, 0)).1 += 1,
                     Sequel::Nothing => {}
                 }
-                self.places.push(pending.place);
+                self.places.push(place);
             })
         });
         if let Some((error, records)) = unobserved {
@@ -93,6 +97,7 @@ impl Reporter<'_> {
         self.review_pace(&mut gate.ledger);
         gate.ledger.release(&self.places);
         self.places.clear();
+        gate.spares.add(&mut self.over);
         let is_closing = matches!(gate.phase, Phase::ClosingBy(_));
         if let (Some(reported), Some(sender)) = (reported, &mut gate.sender) {
             if failed > 0 && is_closing {
@@ -133,6 +138,9 @@ impl Reporter<'_> {
         let mut gate = self.pipeline.gate.lock();
         self.review_pace(&mut gate.ledger);
         let calm_wait = if gate.ledger.is_pacing() { REVIEW_INTERVAL } else { IDLE_WAIT };
+        if gate.ledger.is_empty() {
+            gate.spares = Spares::default();
+        }
         let sender = gate.sender.as_ref()?;
         let (phase, is_idle, now) = (gate.phase, sender.is_idle(), Instant::now());
         let mut is_overdue = false;
