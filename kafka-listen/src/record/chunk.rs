@@ -55,7 +55,12 @@ pub(crate) struct ChunkBuilder {
 impl ChunkBuilder {
     /// `bytes` is the room for keys, values and headers. Both capacities grow if they must.
     pub(crate) fn with_capacity(topic: TopicName, partition: i32, records: usize, bytes: usize) -> Self {
-        Self { topic, partition, entries: Vec::with_capacity(records), data: Vec::with_capacity(bytes) }
+        Self::with_buffer(topic, partition, records, Vec::with_capacity(bytes))
+    }
+
+    /// `data` is empty, and gets the keys, values and headers.
+    pub(crate) fn with_buffer(topic: TopicName, partition: i32, records: usize, data: Vec<u8>) -> Self {
+        Self { topic, partition, entries: Vec::with_capacity(records), data }
     }
 
     /// The bytes that [`push`](Self::push) takes for these parts.
@@ -101,8 +106,13 @@ impl ChunkBuilder {
     }
 
     pub(crate) fn finish(self) -> Chunk {
+        self.finish_with(Bytes::from)
+    }
+
+    /// `share` decides what becomes of the buffer once the records are gone.
+    pub(crate) fn finish_with(self, share: impl FnOnce(Vec<u8>) -> Bytes) -> Chunk {
         let Self { topic, partition, entries, data } = self;
-        Chunk { topic, partition, entries, data_capacity: data.capacity(), data: data.into() }
+        Chunk { topic, partition, entries, data_capacity: data.capacity(), data: share(data) }
     }
 }
 

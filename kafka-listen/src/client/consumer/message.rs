@@ -6,6 +6,8 @@ use std::ptr::NonNull;
 use rdkafka::bindings::{self as c, rd_kafka_resp_err_t as Code, rd_kafka_timestamp_type_t as Stamp};
 
 use super::headers::Headers;
+use crate::client::cache::prefetch;
+use crate::policy::flow::QUEUED_RECORD_OVERHEAD;
 use crate::record::TimestampType;
 
 /// It keeps its whole fetch response in memory.
@@ -60,6 +62,13 @@ impl Message {
     pub(super) fn broker(&self) -> i32 {
         // SAFETY: the message is live.
         unsafe { c::rd_kafka_message_broker_id(self.0.as_ptr()) }
+    }
+
+    /// Starts to bring it into this core's cache, with what librdkafka has allocated round it.
+    #[inline]
+    pub(super) fn prefetch(&self) {
+        const BEFORE: usize = 128;
+        prefetch(self.0.as_ptr().wrapping_byte_sub(BEFORE), QUEUED_RECORD_OVERHEAD);
     }
 
     /// `None` for an error.

@@ -3,6 +3,7 @@
 //! Rebalances, commit results and errors come as events on the group's queue. Records never do: each partition has
 //! a [`PartitionQueue`] of its own, opened before it is assigned.
 
+mod buffers;
 mod close;
 mod headers;
 pub(super) mod list;
@@ -21,6 +22,7 @@ use std::time::{Duration, Instant};
 
 use rdkafka::bindings::{self as c, rd_kafka_resp_err_t as Code};
 
+use self::buffers::Buffers;
 use self::close::Closing;
 use self::list::{Entry, List, c_name};
 use self::queue::WatchedQueue;
@@ -81,6 +83,7 @@ struct Client {
     native: Native,
     /// librdkafka points to it, so it is dropped last.
     spent: Arc<Spent>,
+    buffers: Buffers,
 }
 
 impl Drop for Client {
@@ -109,7 +112,7 @@ impl Consumer {
         // SAFETY: the configuration is live, and `Client` keeps `spent` for longer than the client.
         let native =
             Native::with(Kind::Consumer, &properties, wanted, |conf| unsafe { spent.install(conf) })?;
-        let client = Rc::new(Client { native, spent });
+        let client = Rc::new(Client { native, spent, buffers: Buffers::default() });
         // SAFETY: the client is live and has a group, and the reference to its queue is ours.
         let events = unsafe {
             c::rd_kafka_poll_set_consumer(client.native.ptr());
@@ -147,6 +150,7 @@ impl Consumer {
     /// Never waits. Calling it also tells librdkafka that the member is alive.
     pub(crate) fn next_event(&self) -> Option<ConsumerEvent> {
         self.client.spent.free_overdue();
+        self.client.buffers.free_unwanted(Instant::now());
         self.timing.apply();
         std::iter::from_fn(|| self.events.poll()).find_map(|event| self.read(&event))
     }

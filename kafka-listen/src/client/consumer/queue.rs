@@ -146,7 +146,7 @@ impl PartitionQueue {
         }
     }
 
-    /// Copies as many of `messages` as make one chunk. It measures first, so that the chunk has no slack.
+    /// Copies as many of `messages` as make one chunk. It measures first, so that the chunk has little slack.
     fn copy_chunk(&self, messages: &[Message]) -> Chunk {
         let mut headers = Vec::with_capacity(messages.len());
         let (mut bytes, mut last_offset) = (0, i64::MIN);
@@ -157,8 +157,9 @@ impl PartitionQueue {
             bytes += ChunkBuilder::room_for(message.key(), message.value(), its_headers.clone());
             headers.push(its_headers);
         }
+        let (TopicPartition { topic, partition }, buffers) = (&self.name, &self.queue.client.buffers);
         let mut chunk =
-            ChunkBuilder::with_capacity(self.name.topic.clone(), self.name.partition, headers.len(), bytes);
+            ChunkBuilder::with_buffer(topic.clone(), *partition, headers.len(), buffers.take(bytes));
         for (message, headers) in messages.iter().zip(headers) {
             let ((timestamp, stamped_by), epoch) = (message.timestamp(), message.leader_epoch());
             chunk.push(
@@ -171,6 +172,6 @@ impl PartitionQueue {
                 headers,
             );
         }
-        chunk.finish()
+        chunk.finish_with(|buffer| buffers.lend(buffer))
     }
 }

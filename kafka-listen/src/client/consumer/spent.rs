@@ -20,6 +20,9 @@ const LEAST_RECORDS: usize = 64;
 /// After this long the broker's thread has stopped fetching, and the poll thread frees them after all.
 const LONGEST_WAIT: Duration = Duration::from_millis(250);
 
+/// How many records ahead of being freed one is fetched into the cache.
+const LOOKAHEAD: usize = 8;
+
 /// What waits here was in a partition's queue before, and goes before the next response comes.
 #[derive(Default)]
 pub(super) struct Spent(Mutex<Vec<Lot>>);
@@ -27,7 +30,7 @@ pub(super) struct Spent(Mutex<Vec<Lot>>);
 struct Lot {
     broker: i32,
     since: Instant,
-    _messages: Vec<Message>,
+    messages: Vec<Message>,
 }
 
 impl Spent {
@@ -41,7 +44,7 @@ impl Spent {
 
     pub(super) fn add(&self, messages: Vec<Message>) {
         if messages.len() >= LEAST_RECORDS {
-            let lot = Lot { broker: messages[0].broker(), since: Instant::now(), _messages: messages };
+            let lot = Lot { broker: messages[0].broker(), since: Instant::now(), messages };
             self.0.lock().push(lot);
         }
     }
@@ -60,7 +63,11 @@ impl Spent {
     fn free(&self, is_due: impl Fn(&Lot) -> bool) {
         // Collected first, so that nobody waits for the lock meanwhile.
         let due: Vec<Lot> = self.0.lock().extract_if(.., |lot| is_due(lot)).collect();
-        drop(due);
+        for mut messages in due.into_iter().map(|lot| lot.messages.into_iter()) {
+            while let Some(_freed) = messages.next() {
+                messages.as_slice().get(LOOKAHEAD).inspect(|soon| soon.prefetch());
+            }
+        }
     }
 }
 

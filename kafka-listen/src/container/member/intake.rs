@@ -25,6 +25,9 @@ const RETRY_DRAIN_RECORDS: usize = 256;
 const SWEEP_INTERVAL: Duration = Duration::from_micros(250);
 const SWEEP_SHARE: u32 = 20;
 
+/// A sweep is due once this much has been taken in, so that new chunks reuse memory that is still in the cache.
+const SWEEP_BYTES: usize = 1 << 20;
+
 /// How often a seek is tried again, and growing queues are measured against the budget.
 const RECHECK: Duration = Duration::from_millis(50);
 
@@ -33,6 +36,7 @@ pub(super) struct Intake {
     /// Where the next round starts, so that no partition is always last to the room.
     first: usize,
     bytes_taken: usize,
+    bytes_at_sweep: usize,
     fetch_wait: FetchWait,
     /// When fetching last gave an error, while that is an open problem.
     pub(super) fetch_trouble_at: Option<Instant>,
@@ -44,6 +48,7 @@ impl Intake {
             next_sweep: now,
             first: 0,
             bytes_taken: 0,
+            bytes_at_sweep: 0,
             fetch_wait: FetchWait::new(0, now),
             fetch_trouble_at: None,
         }
@@ -51,17 +56,18 @@ impl Intake {
 }
 
 impl Member {
-    /// Frees the room of settled records, if a partition is waiting for some.
+    /// Frees the room of settled records, if a partition is waiting for some or much has come in.
     pub(super) fn sweep(&mut self, now: Instant) -> Option<Instant> {
-        if !self.partitions.iter().any(|partition| partition.fetch.starved)
-            || !self.partitions.iter().any(|partition| partition.tenure.has_changed())
-        {
+        let is_due = self.intake.bytes_taken.wrapping_sub(self.intake.bytes_at_sweep) >= SWEEP_BYTES
+            || self.partitions.iter().any(|partition| partition.fetch.starved);
+        if !is_due || !self.partitions.iter().any(|partition| partition.tenure.has_changed()) {
             return None;
         }
         if now < self.intake.next_sweep {
             return Some(self.intake.next_sweep);
         }
         self.partitions.iter_mut().for_each(Partition::sweep);
+        self.intake.bytes_at_sweep = self.intake.bytes_taken;
         self.intake.next_sweep = now + SWEEP_INTERVAL.max(now.elapsed() * SWEEP_SHARE);
         None
     }

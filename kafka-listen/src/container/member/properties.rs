@@ -9,8 +9,9 @@ const MIB: usize = 1024 * KIB;
 /// librdkafka's default `message.max.bytes`, below which it refuses `fetch.max.bytes`.
 const LEAST_FETCH_BYTES: usize = 1_000_000;
 
-/// The least that a fetch asks of one partition.
-const LEAST_PARTITION_BYTES: usize = 32 * KIB;
+/// The least that a fetch asks of one partition. A broker sends only one larger batch in each response, while with
+/// more, slow handlers on many partitions have most of what is fetched thrown away.
+const LEAST_PARTITION_BYTES: usize = 128 * KIB;
 
 /// A queue that one such fetch fills is left out of the next, however soon it is drained.
 const LEAST_QUEUED_RECORDS: usize = 1024;
