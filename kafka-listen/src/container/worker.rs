@@ -16,7 +16,7 @@ use crate::health::ProblemKind;
 use crate::policy::schedule::{Job, Outcome};
 use crate::policy::span::{self, Span, Spans};
 use crate::policy::work::{Fault, Retry};
-use crate::template::KafkaTemplate;
+use crate::template::{KafkaTemplate, enclosing};
 
 /// How long a worker stays with one partition, and keeps its runtime thread, before others get a turn.
 const TIME_SLICE: Duration = Duration::from_millis(1);
@@ -106,9 +106,8 @@ impl Worker {
             Err(outcome) => return outcome,
         };
         self.tainted = false;
-        let outcome = self
-            .run_job(assignment, Some(transaction.template.clone()), Instant::now() + TRANSACTION_SLICE)
-            .await;
+        let (template, until) = (transaction.template.clone(), Instant::now() + TRANSACTION_SLICE);
+        let outcome = enclosing(self.run_job(assignment, Some(template), until)).await;
         transaction.end(&self.dispatcher, assignment, outcome, self.tainted).await
     }
 

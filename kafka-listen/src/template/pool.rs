@@ -9,6 +9,7 @@ use parking_lot::{Condvar, Mutex};
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::nesting::take_turn;
 use super::pipeline::{Owner, Pipeline};
 use crate::client::thread::{on_thread, spawn};
 use crate::client::transaction::{Remedy, Setback, Transactions, Verdict};
@@ -76,7 +77,7 @@ impl Pool {
         self: &Arc<Self>,
         keep: impl FnOnce(Loan) -> T + Send + 'static,
     ) -> Result<T, Error> {
-        let turn = Arc::clone(&self.turns).acquire_owned().await.map_err(|_| closed())?;
+        let turn = take_turn(&self.turns).await.map_err(|_| closed())?;
         let (pool, runtime, turn) = (Arc::clone(self), Handle::try_current().ok(), Arc::new(turn));
         on_thread(move |_| {
             // One that has failed while it lay idle is found out here.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::pool::{Loan, uncommitted};
-use super::{Destination, KafkaTemplate};
+use super::{Destination, KafkaTemplate, enclosing};
 use crate::client::GroupMetadata;
 use crate::client::thread::{on_thread, spawn};
 use crate::client::transaction::{Remedy, Setback, Verdict};
@@ -66,6 +66,7 @@ impl KafkaTemplate {
     /// ```
     ///
     /// On a template that is in a transaction already, `work` joins that one, and its failure aborts the whole.
+    /// On any other it is a transaction of its own, even inside the work of one.
     ///
     /// # Errors
     /// The error of `work`, or [`Error::Transaction`], which says whether it is safe to try again.
@@ -81,7 +82,7 @@ impl KafkaTemplate {
             return Ok(value);
         }
         let transaction = self.begin().await?;
-        match work(transaction.template()).await {
+        match enclosing(work(transaction.template())).await {
             Ok(value) => Ok(transaction.commit(None).await.map(|()| value)?),
             Err(error) => {
                 transaction.abort().await;

@@ -20,10 +20,12 @@ async fn many_records_share_a_transaction() {
 #[tokio::test]
 async fn neither_output_nor_offset_shows_before_the_commit() {
     let pipeline @ Pipeline { rig, output } = &Pipeline::on(Kafka::start());
-    rig.write(&["hold"]);
     let app = rig
         .start_with(rig.kafka.config().set("drain_timeout", "10ms"), pipeline.listener(rig.listener()))
         .await;
+    // Where the partition starts is committed only while no transaction is under way.
+    rig.commits(0).await;
+    rig.write(&["hold"]);
     wait::until_async("the send to be written", || rig.kafka.end_offset(output, 0) > 0).await;
     app.handle().stop(ID).await.unwrap();
     assert_eq!((pipeline.outputs().await.len(), rig.committed()), (0, Some(0)));
@@ -82,6 +84,21 @@ async fn a_batch_is_one_transaction() {
     rig.commits(5).await;
     assert_eq!(read_committed(&rig.kafka, output).await, ["1", "2", "4"]);
     assert_eq!(dead_letters(rig).await, ["bad"]);
+}
+
+#[tokio::test]
+async fn a_handler_can_open_a_transaction_of_its_own_when_the_listener_has_every_turn() {
+    let Pipeline { rig, output } = &Pipeline::on(Kafka::start());
+    rig.write(&["0"]);
+    let template = KafkaTemplate::new(&rig.kafka.config().set("max_transactions", 1)).await.unwrap();
+    let (shared, target) = (template.clone(), output.clone());
+    let audit = async move |value: String| {
+        shared.transaction(|tx| async move { anyhow::Ok(tx.send(target, value).await?) }).await.map(drop)
+    };
+    let app = KafkaApp::new(rig.kafka.config()).with_template(template);
+    let _app = app.listener(rig.listener().transactional(true).handler(audit)).start().await.unwrap();
+    rig.commits(1).await;
+    assert_eq!(read_committed(&rig.kafka, output).await[..1], ["0"]);
 }
 
 #[tokio::test]

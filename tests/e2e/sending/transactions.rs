@@ -93,6 +93,24 @@ async fn transactions_of_several_instances_run_side_by_side() {
 }
 
 #[tokio::test]
+async fn one_on_the_outer_template_stands_alone_and_needs_no_free_turn() {
+    let (kafka, topic, _) = start(1).await;
+    let template = KafkaTemplate::new(&kafka.config().set("max_transactions", 1)).await.unwrap();
+    let middle = async |tx: KafkaTemplate| {
+        tokio::try_join!(commit(&template, &topic, "inner"), commit(&template, &topic, "inner"))?;
+        anyhow::Ok(tx.send(&topic, "middle").await?)
+    };
+    let outer = async |tx: KafkaTemplate| -> anyhow::Result<()> {
+        template.transaction(middle).await?;
+        tx.send(&topic, "outer").await?;
+        bail!("only the outer one aborts")
+    };
+    let error = wait::within("the transactions", template.transaction(outer)).await.unwrap_err();
+    assert_eq!(error.to_string(), "only the outer one aborts");
+    assert_eq!(read_committed(&kafka, &topic).await, ["inner", "inner", "middle"]);
+}
+
+#[tokio::test]
 async fn a_close_lets_an_open_transaction_end_and_refuses_the_next() {
     let (kafka, topic, template) = start(1).await;
     let work = async |tx: KafkaTemplate| {
