@@ -82,8 +82,8 @@ pub(crate) struct Prefetched {
     /// Names the partition to the caller.
     pub(crate) index: usize,
     pub(crate) bytes: usize,
-    /// What the consumer has taken from other partitions while the oldest of these records waited. Each queued
-    /// record keeps its whole fetch response alive, so this much may be held on their account.
+    /// What the consumer has taken or dropped from other partitions while the oldest of these records waited. Each
+    /// queued record keeps its whole fetch response alive, so this much may be held on their account.
     pub(crate) overtaken_by: usize,
     /// Records in the window: the more there are, the longer it can go without fetching.
     pub(crate) unsettled: usize,
@@ -95,7 +95,8 @@ pub(crate) fn partitions_to_park(mut waiting: Vec<Prefetched>, budget: usize) ->
         waiting.extract_if(.., |p| p.overtaken_by > budget).map(|p| p.index).collect();
     let mut total: usize = waiting.iter().map(|partition| partition.bytes).sum();
     if total > budget {
-        waiting.sort_unstable_by_key(|partition| partition.unsettled);
+        // The oldest go first. What stays then came together, and keeps few responses alive.
+        waiting.sort_unstable_by_key(|partition| (partition.overtaken_by, partition.unsettled));
         // Pausing is slow, so go well below the budget and not do it again at once.
         while total > budget / 4 * 3
             && let Some(partition) = waiting.pop()
@@ -146,6 +147,7 @@ mod tests {
             [0_usize; 0]
         );
         assert_eq!(partitions_to_park(vec![partition(0, 60, 0, 1), partition(1, 60, 0, 9)], 100), [1]);
+        assert_eq!(partitions_to_park(vec![partition(0, 60, 5, 1), partition(1, 60, 0, 9)], 100), [0]);
         assert_eq!(partitions_to_park(vec![partition(0, 1, 101, 1), partition(1, 60, 0, 9)], 100), [0]);
     }
 }

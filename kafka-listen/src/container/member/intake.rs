@@ -37,6 +37,8 @@ pub(super) struct Intake {
     first: usize,
     bytes_taken: usize,
     bytes_at_sweep: usize,
+    /// Of the queues of partitions as they were parked.
+    bytes_dropped: usize,
     fetch_wait: FetchWait,
     /// When fetching last gave an error, while that is an open problem.
     pub(super) fetch_trouble_at: Option<Instant>,
@@ -49,6 +51,7 @@ impl Intake {
             first: 0,
             bytes_taken: 0,
             bytes_at_sweep: 0,
+            bytes_dropped: 0,
             fetch_wait: FetchWait::new(0, now),
             fetch_trouble_at: None,
         }
@@ -178,7 +181,7 @@ impl Member {
         self.intake.bytes_taken = self.intake.bytes_taken.wrapping_add(bytes);
         partition.fetch.backlog = partition.fetch.backlog.take().and_then(|backlog| {
             let records = backlog.records.checked_sub(span.len()).filter(|left| *left > 0)?;
-            Some(Backlog { records, bytes_taken: backlog.bytes_taken.wrapping_add(bytes) })
+            Some(Backlog { records, bytes_gone: backlog.bytes_gone.wrapping_add(bytes) })
         });
         partition.window.stage(span);
         true
@@ -243,12 +246,13 @@ impl Member {
 
     fn measure_backlog(&mut self, index: usize) -> Prefetched {
         let Partition { queue, fetch, window, .. } = &mut self.partitions[index];
-        let (records, bytes_taken) = (queue.len(), self.intake.bytes_taken);
-        let backlog = fetch.backlog.get_or_insert(Backlog { records, bytes_taken });
+        let (records, bytes_gone) =
+            (queue.len(), self.intake.bytes_taken.wrapping_add(self.intake.bytes_dropped));
+        let backlog = fetch.backlog.get_or_insert(Backlog { records, bytes_gone });
         Prefetched {
             index,
             bytes: records * (fetch.record_bytes + QUEUED_RECORD_OVERHEAD),
-            overtaken_by: bytes_taken.wrapping_sub(backlog.bytes_taken),
+            overtaken_by: bytes_gone.wrapping_sub(backlog.bytes_gone),
             unsettled: window.load().records,
         }
     }
@@ -266,6 +270,8 @@ impl Member {
             for index in to_park {
                 let Partition { fetch, queue, .. } = &mut self.partitions[index];
                 (fetch.parked, fetch.backlog) = (true, None);
+                self.intake.bytes_dropped =
+                    self.intake.bytes_dropped.wrapping_add(queue.len() * fetch.record_bytes);
                 queue.discard();
             }
         }

@@ -48,8 +48,8 @@ pub(super) struct FetchState {
 pub(super) struct Backlog {
     /// What is left of the records that were queued when the measuring began.
     pub(super) records: usize,
-    /// The consumer's byte count then, plus what this partition has added to it since.
-    pub(super) bytes_taken: usize,
+    /// The bytes that the consumer had taken or dropped by then, plus what this partition has added to that since.
+    pub(super) bytes_gone: usize,
 }
 
 #[derive(Default)]
