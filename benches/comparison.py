@@ -76,10 +76,8 @@ def contenders_of(trials: list[Trial]) -> list[Contender]:
 
 def warm_up(session: Session, trials: list[Trial]) -> None:
     for trial in trials:
-        if trial.primer:
-            trial.primer.run(session)
-        for _ in range(trial.warm_ups):
-            trial.run(session)
+        for each in [*([trial.primer] if trial.primer else []), *[trial] * trial.warm_ups]:
+            replace(each, is_timed=False).run(session)
 
 
 def measure(session: Session, trials: list[Trial], rounds: int, prefix: str = "") -> Medians:

@@ -1,6 +1,7 @@
 """The ways to run a trial. Each checks with the broker that all records arrived, and returns its figures."""
 
 import mmap
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -35,6 +36,9 @@ Figures = dict[Measure, float]
 READ_PASSES = 2
 # About what a record's key and framing add to its value.
 RECORD_OVERHEAD = 25
+# For `prepare_memory`.
+LEAST_PREPARED_BYTES = 10_000_000
+HAND_BACK_S = 4.5
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,7 @@ class Trial:
     warm_ups: int = 0
     # Another trial, which is run once before those.
     primer: "Trial | None" = None
+    is_timed: bool = True
 
     def run(self, session: Session) -> Figures:
         return self.method(session, self)
@@ -66,15 +71,18 @@ def rate(load: Load, seconds: float) -> Figures:
     return {RATE: (load.records - 1) / seconds}
 
 
-def prepare_memory(topic: Topic) -> None:
-    """Touches and frees as much memory as the topic will take in the page cache.
+def prepare_memory(trial: Trial) -> None:
+    """Touches and frees as much memory as the trial will take in the page cache.
 
     A virtual machine may hand free pages back to its host, and the first touch of such a page is many times slower.
-    Without this, a trial's speed would depend on what the trial before it had freed. Pages are handed back at once
+    Without this, a trial's speed would depend on what the trial before it had freed. Linux hands pages back 2 s after
+    the first of them is freed, so the memory is held until that has passed for earlier frees. Pages may go back at once
     when over 1 GiB is freed, so a trial should write less than that.
     """
-    stored_bytes = topic.load.records * (topic.load.size + RECORD_OVERHEAD) * topic.layout.brokers
-    mmap.mmap(-1, round(stored_bytes * 1.15), flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE).close()
+    stored_bytes = trial.load.records * (trial.load.size + RECORD_OVERHEAD) * trial.layout.brokers
+    if trial.is_timed and stored_bytes >= LEAST_PREPARED_BYTES:
+        with mmap.mmap(-1, round(stored_bytes * 1.15), flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE):
+            time.sleep(HAND_BACK_S)
 
 
 def time_and_check_commits(session: Session, trial: Trial, topic: Topic, group: str = "") -> float:
@@ -107,7 +115,7 @@ def read_in_new_process(session: Session, trial: Trial) -> Figures:
 
 def write(session: Session, trial: Trial) -> Figures:
     topic = session.create(trial.layout, trial.load)
-    prepare_memory(topic)
+    prepare_memory(trial)
     seconds = trial.time(session, topic)
     expect(f"{trial.label()} stored", session.stored(topic), trial.load)
     session.delete(topic)
@@ -151,7 +159,7 @@ def serve(session: Session, trial: Trial) -> Figures:
     cluster.settle()
     gigabytes = trial.load.records * trial.load.size / 1e9
 
-    prepare_memory(topic)
+    prepare_memory(trial)
     usage.reset_peak(cluster.pids)
     before = usage.cpu_seconds(cluster.pids)
     seconds = trial.time(session, topic)

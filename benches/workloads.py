@@ -140,10 +140,9 @@ def embedded() -> list[Comparison]:
 def broker(load: Load) -> list[Comparison]:
     # A linger only makes the client wait for its queue, unless it is needed to fill the batches of many partitions.
     tuned = load if load.partitions > 100 else load.with_properties(NO_LINGER)
-    # Both sides get the untimed trials, since the first ones also pay for memory that the machine has not touched.
-    ours = Trial(trials.serve, RDKAFKA, "send-threaded", tuned, THREE_SIMS, warm_ups=5)
+    ours = Trial(trials.serve, RDKAFKA, "send-threaded", tuned, THREE_SIMS)
     primer = Trial(trials.serve, RDKAFKA, "send-threaded", MANY_REQUESTS, THREE_KAFKAS)
-    pairs = ((ours, replace(ours, layout=THREE_KAFKAS, primer=primer)),)
+    pairs = ((ours, replace(ours, layout=THREE_KAFKAS, warm_ups=5, primer=primer)),)
     return [
         Comparison("broker-write", "kafka", 2, THROUGHPUT, pairs),
         Comparison("broker-cpu", "kafka", 2, WRITE_CPU, pairs),
