@@ -1,6 +1,7 @@
 """The ways to run a trial. Each checks with the broker that all records arrived, and returns its figures."""
 
-import mmap
+import itertools
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -38,7 +39,8 @@ READ_PASSES = 2
 RECORD_OVERHEAD = 25
 # For `prepare_memory`.
 LEAST_PREPARED_BYTES = 10_000_000
-HAND_BACK_S = 4.5
+PIECE_BYTES = 600_000
+HAND_BACK_S = 2.5
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,9 @@ def prepare_memory(trial: Trial) -> None:
     """
     stored_bytes = trial.load.records * (trial.load.size + RECORD_OVERHEAD) * trial.layout.brokers
     if trial.is_timed and stored_bytes >= LEAST_PREPARED_BYTES:
-        with mmap.mmap(-1, round(stored_bytes * 1.15), flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE):
+        # A file beside the brokers' own, written in pieces like theirs, draws on the same lists of free pages.
+        with tempfile.TemporaryFile(dir=trial.layout.parent, buffering=0) as file:
+            file.writelines(itertools.repeat(bytes(PIECE_BYTES), round(stored_bytes * 1.15 / PIECE_BYTES)))
             time.sleep(HAND_BACK_S)
 
 
