@@ -18,11 +18,15 @@ from report import figure, print_table
 from service import Service
 from session import HELPERS, Load, Session
 
-# Like Kafka, broker-sim remembers each past producer for a day. That would read as a leak in so short a run.
-CLUSTER = replace(
-    THREE_SIMS,
-    options=("--config=producer.id.expiration.ms=60000", "--config=producer.id.expiration.check.interval.ms=10000"),
+# As in Kafka, each past producer is remembered for a day, and some chores first run after five minutes. Both would
+# read as leaks, unless they come round before the first reading.
+SHORT_CYCLES = (
+    "producer.id.expiration.ms=60000",
+    "producer.id.expiration.check.interval.ms=10000",
+    "log.retention.check.interval.ms=30000",
+    "leader.imbalance.check.interval.seconds=30",
 )
+CLUSTER = replace(THREE_SIMS, options=tuple(f"--config={setting}" for setting in SHORT_CYCLES))
 # Each name picks a kind of listener.
 TOPICS = ("plain", "flaky", "deferred", "blocking", "transactional")
 GAUGES: dict[str, Callable[[int], float]] = {
