@@ -235,7 +235,7 @@ impl Reader {
     }
 }
 
-fn ringer(bell: &Arc<Notify>) -> impl Fn() + Send + Sync + 'static {
+fn ringer(bell: &Arc<Notify>) -> impl Fn() + Clone + Send + Sync + 'static {
     let bell = Arc::clone(bell);
     move || bell.notify_one()
 }

@@ -3,6 +3,7 @@
 //! Rebalances, commit results and errors come as events on the group's queue. Records never do: each partition has
 //! a [`PartitionQueue`] of its own, opened before it is assigned.
 
+mod brake;
 mod buffers;
 mod close;
 mod headers;
@@ -22,6 +23,7 @@ use std::time::{Duration, Instant};
 
 use rdkafka::bindings::{self as c, rd_kafka_resp_err_t as Code};
 
+use self::brake::Brake;
 use self::buffers::Buffers;
 use self::close::Closing;
 use self::list::{Entry, List, c_name};
@@ -36,6 +38,9 @@ use crate::config::Properties;
 use crate::error::Error;
 use crate::policy::window::Position;
 use crate::record::{TopicName, TopicPartition};
+
+/// Kafka's number for the Fetch request.
+const FETCH_API: i16 = 1;
 
 /// For calls that wait only on librdkafka's own threads, or whose answer we can do without.
 const SHORT_WAIT: Duration = Duration::from_secs(2);
@@ -81,13 +86,15 @@ pub(crate) struct Consumer {
 /// What a consumer shares with its queues.
 struct Client {
     native: Native,
-    /// librdkafka points to it, so it is dropped last.
+    /// librdkafka points to these two, so they are dropped after it.
     spent: Arc<Spent>,
+    brake: Arc<Brake>,
     buffers: Buffers,
 }
 
 impl Drop for Client {
     fn drop(&mut self) {
+        self.brake.end();
         self.spent.free_all();
     }
 }
@@ -96,7 +103,7 @@ impl Consumer {
     /// `wake` is called from librdkafka's threads when there is an event, and must only signal.
     pub(crate) fn new(
         mut properties: Properties,
-        wake: impl Fn() + Send + Sync + 'static,
+        wake: impl Fn() + Clone + Send + Sync + 'static,
     ) -> Result<Self, Error> {
         let debug = properties.get("debug").map(str::to_owned).filter(|debug| !debug.is_empty());
         // Only a debug line tells that a topic's id has changed, and it comes before any record of the new topic.
@@ -108,11 +115,13 @@ impl Consumer {
         properties.set("enable.partition.eof", true);
         let wanted =
             events::ERROR | events::LOG | c::RD_KAFKA_EVENT_REBALANCE | c::RD_KAFKA_EVENT_OFFSET_COMMIT;
-        let spent = Arc::new(Spent::default());
-        // SAFETY: the configuration is live, and `Client` keeps `spent` for longer than the client.
-        let native =
-            Native::with(Kind::Consumer, &properties, wanted, |conf| unsafe { spent.install(conf) })?;
-        let client = Rc::new(Client { native, spent, buffers: Buffers::default() });
+        let (spent, brake) = (Arc::new(Spent::default()), Arc::new(Brake::new(wake.clone())));
+        // SAFETY: the configuration is live, and `Client` keeps both for longer than the client.
+        let native = Native::with(Kind::Consumer, &properties, wanted, |conf| unsafe {
+            spent.install(conf);
+            brake.install(conf);
+        })?;
+        let client = Rc::new(Client { native, spent, brake, buffers: Buffers::default() });
         // SAFETY: the client is live and has a group, and the reference to its queue is ours.
         let events = unsafe {
             c::rd_kafka_poll_set_consumer(client.native.ptr());
@@ -149,6 +158,7 @@ impl Consumer {
 
     /// Never waits. Calling it also tells librdkafka that the member is alive.
     pub(crate) fn next_event(&self) -> Option<ConsumerEvent> {
+        self.client.brake.release();
         self.client.spent.free_overdue();
         self.client.buffers.free_unwanted(Instant::now());
         self.timing.apply();

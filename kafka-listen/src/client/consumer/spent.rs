@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use rdkafka::bindings::{self as c, rd_kafka_resp_err_t as Code};
 
+use super::FETCH_API;
 use super::message::Message;
 
 const NAME: &CStr = c"kafka-listen spent records";
@@ -97,8 +98,7 @@ unsafe extern "C" fn on_request_sent(
     _size: usize,
     spent: *mut c_void,
 ) -> Code {
-    const FETCH: i16 = 1;
-    if api_key == FETCH {
+    if api_key == FETCH_API {
         // SAFETY: `install` asks that it outlive the client's threads.
         unsafe { &*spent.cast::<Spent>() }.free(|lot| lot.broker == broker);
     }

@@ -109,7 +109,12 @@ impl Member {
             } else if has_more && !partition.fetch.must_seek {
                 self.drain(index, allowed);
                 self.release(index, now);
-                room.grow(tenant, self.partitions[index].tenant());
+                let grown = self.partitions[index].tenant();
+                room.grow(tenant, grown);
+                // By the next round another fetch may have come.
+                if room.records_for(grown) == 0 && self.partitions[index].queue.may_have_records() {
+                    waiting.push(self.measure_backlog(index));
+                }
                 wake_by(now);
             }
 
