@@ -68,7 +68,10 @@ impl Reporter<'_> {
             reports.for_each(|topic, pending, result| {
                 if let Err(error) = &result {
                     failed += 1;
-                    self.pipeline.first_failure.lock().get_or_insert_with(|| error.clone());
+                    // The sends that a failure has purged may be reported before it.
+                    if self.producer.was_refused() {
+                        self.pipeline.first_failure.lock().get_or_insert_with(|| error.clone());
+                    }
                 }
                 let sent = |Written { partition, offset, timestamp }| SendResult {
                     topic: topic.clone(),
