@@ -40,6 +40,34 @@ async fn by_default_a_member_keeps_the_partitions_that_do_not_move() {
 }
 
 #[tokio::test]
+async fn a_shutdown_lets_the_assignment_hook_end_before_the_revocation_hook_begins() {
+    let (rig, hooks) = (Rig::new(1), Probe::default());
+    let for_hook = hooks.clone();
+    let slow_hook = move |_: Vec<TopicPartition>| {
+        let hooks = for_hook.clone();
+        async move {
+            hooks.note("assigning");
+            hooks.released().await;
+            // The work that it has left.
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            hooks.note("assigned");
+        }
+    };
+    let listener = with_hooks(rig.listener().auto_start(false), &hooks).on_assigned(slow_hook);
+    let app = rig.start(listener.with_id("slow")).await;
+    let handle = app.handle();
+    let (stopping, starting) = (handle.stopping(), tokio::spawn(async move { handle.start("slow").await }));
+    hooks.sees(&["+1", "assigning"]).await;
+    let release = async {
+        stopping.await;
+        hooks.release();
+    };
+    tokio::join!(app.shutdown(), release).0.unwrap();
+    starting.abort();
+    assert_eq!(hooks.calls(), ["+1", "assigning", "assigned", "-1"]);
+}
+
+#[tokio::test]
 async fn eager_rebalancing_gives_everything_up() {
     let eager = |rig: &Rig| rig.listener().property("partition.assignment.strategy", "range");
     assert_eq!(share_and_take_back(eager).await, ["+4", "-4", "+2", "-2", "+4", "-4"]);

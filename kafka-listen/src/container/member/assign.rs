@@ -74,14 +74,18 @@ impl Member {
         }
 
         let hook = self.run_hook(self.context.on_assigned.as_ref(), names);
-        let stopping = |member: &Self| member.dispatcher.stop.deadline().is_some();
-        if !self.turn_until(self.context.drain_deadline(), |member| hook.is_finished() || stopping(member)) {
+        // A shutdown waits for it too, or the revocation hook could run first.
+        let is_out_of_time =
+            |member: &Self| member.dispatcher.stop.deadline().is_some_and(|at| at <= Instant::now());
+        if !self
+            .turn_until(self.context.drain_deadline(), |member| hook.is_finished() || is_out_of_time(member))
+        {
             tracing::warn!(
                 listener = self.context.id,
                 "the assignment hook is slow; handling starts without it"
             );
         }
-        if !stopping(self) {
+        if self.dispatcher.stop.deadline().is_none() {
             self.partitions.iter_mut().for_each(|partition| partition.gated = false);
         }
         self.report(Instant::now());
