@@ -5,7 +5,6 @@ after a sixth of the time: after 5 of the 30 minutes.
 """
 
 import argparse
-import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -40,7 +39,7 @@ VISIT_S = 7
 ABSENCE_S = 5
 # librdkafka may take a second to send a heartbeat that is due, whatever the pace.
 LEAST_WAIT_S = 1.2
-# One sample is taken at the end of each absence. The median of this many stands for a moment.
+# One sample is taken at the end of each absence. The least of this many stands for a moment: chores come and go.
 SAMPLES = 5
 
 Sample = dict[tuple[str, str], float]
@@ -96,7 +95,7 @@ def judge(samples: list[Sample]) -> None:
     early = samples[: max(len(samples) // 6, 1)][-SAMPLES:]
     rows = []
     for key in samples[0]:
-        first, last = (statistics.median(sample[key] for sample in some) for some in (early, samples[-SAMPLES:]))
+        first, last = (min(sample[key] for sample in some) for some in (early, samples[-SAMPLES:]))
         rows.append((*key, first, last, 100 * (last / first - 1)))
     print_table(("process", "gauge", "after a sixth", "at the end", "change in %"), rows)
     if drifted := [f"{who} {name}" for who, name, _, _, change in rows if abs(change) > 100 * TOLERANCE]:
