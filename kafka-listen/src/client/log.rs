@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_int};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rdkafka::bindings::rd_kafka_t;
+use rdkafka_sys::bindings::rd_kafka_t;
 
 use super::text;
 

@@ -1,6 +1,6 @@
-//! Safe wrappers round librdkafka. Nothing else imports rdkafka, or has unsafe code.
+//! Safe wrappers round librdkafka. Nothing else imports rdkafka-sys, or has unsafe code.
 //!
-//! They call the C functions directly: rdkafka's own clients poll in steps of 100 ms, look the topic up for each
+//! They call the C functions directly: the rdkafka crate's clients poll in steps of 100 ms, look the topic up for each
 //! record, and hide leader epochs and commit results. Any call here may block, so none belongs on a tokio worker.
 
 #![allow(unsafe_code)]
@@ -8,6 +8,7 @@
 pub(crate) mod admin;
 pub(crate) mod cache;
 pub(crate) mod consumer;
+mod interceptor;
 mod log;
 mod native;
 mod pacing;
@@ -23,7 +24,7 @@ use std::ffi::{CStr, c_char, c_int};
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, SystemTime};
 
-use rdkafka::bindings::{rd_kafka_err2str, rd_kafka_resp_err_t};
+use rdkafka_sys::bindings::{rd_kafka_err2str, rd_kafka_resp_err_t};
 
 use self::log::log;
 use self::native::{Kind, Native};
@@ -32,7 +33,7 @@ pub(crate) use self::transaction::GroupMetadata;
 
 /// librdkafka's `RD_KAFKA_EVENT_*` values.
 mod events {
-    pub(super) use rdkafka::bindings::{
+    pub(super) use rdkafka_sys::bindings::{
         RD_KAFKA_EVENT_DR as DELIVERY, RD_KAFKA_EVENT_ERROR as ERROR, RD_KAFKA_EVENT_LOG as LOG,
     };
 }

@@ -5,11 +5,11 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rdkafka::bindings::{self as c, rd_kafka_resp_err_t as Code};
+use rdkafka_sys::bindings::{self as c, rd_kafka_resp_err_t as Code};
 
 use super::pacing::Pacing;
 use super::security::{self, TokenFeed};
-use super::{Queue, array, events, log, millis, text};
+use super::{Queue, array, events, interceptor, log, millis, text};
 use crate::config::{Properties, catalog};
 use crate::error::{ConfigError, Error};
 
@@ -84,7 +84,7 @@ impl Native {
         unsafe {
             c::rd_kafka_conf_set_events(conf.0, wanted);
             c::rd_kafka_conf_set_log_cb(conf.0, Some(log::on_log));
-            pacing.install(conf.0);
+            interceptor::install(conf.0, &*pacing);
             feed.iter().for_each(|feed| feed.install(conf.0));
             finish(conf.0);
             let Some(client) =

@@ -4,15 +4,11 @@
 //! threads and no memory of its back-off: some 80 connections a second. Turning that off would strand a client whose
 //! brokers come back at other addresses, so those threads are made to wait before they start.
 
-use std::ffi::{CStr, c_char, c_void};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
-use rdkafka::bindings::{self as c, rd_kafka_resp_err_t as Code};
 
-use super::text;
-
-const NAME: &CStr = c"kafka-listen pacing";
+use super::interceptor::Interceptor;
 
 /// Fresh starts are not delayed for this long, so that a client's first connection never is.
 const GRACE: Duration = Duration::from_millis(100);
@@ -31,14 +27,6 @@ pub(super) struct Pacing {
 }
 
 impl Pacing {
-    /// # Safety
-    /// `conf` is live, and `self` stays where it is until the client that is made from `conf` has been destroyed.
-    pub(super) unsafe fn install(&self, conf: *mut c::rd_kafka_conf_t) {
-        let pacing = std::ptr::from_ref(self).cast_mut().cast();
-        // SAFETY: the caller vouches for both pointers.
-        unsafe { c::rd_kafka_conf_interceptor_add_on_new(conf, NAME.as_ptr(), Some(on_new), pacing) };
-    }
-
     /// Lets every thread go, so that the client can be destroyed without delay.
     pub(super) fn end(&self) {
         *self.ended.lock() = true;
@@ -55,35 +43,15 @@ impl Pacing {
     }
 }
 
-unsafe extern "C" fn on_new(
-    client: *mut c::rd_kafka_t,
-    _: *const c::rd_kafka_conf_t,
-    pacing: *mut c_void,
-    _: *mut c_char,
-    _: usize,
-) -> Code {
-    // SAFETY: this is the one place where a client takes interceptors.
-    unsafe {
-        c::rd_kafka_interceptor_add_on_thread_start(client, NAME.as_ptr(), Some(on_thread_start), pacing)
-    }
-}
-
-/// Runs on the new thread, before it has taken any lock.
-unsafe extern "C" fn on_thread_start(
-    _: *mut c::rd_kafka_t,
-    _: c::rd_kafka_thread_type_t,
-    name: *const c_char,
-    pacing: *mut c_void,
-) -> Code {
-    // SAFETY: the name outlives the call, and `install` asks that the pacing outlive the client's threads.
-    let (name, pacing) = unsafe { (text(name), &*pacing.cast::<Pacing>()) };
-    if name.ends_with("/bootstrap") {
-        let wait = pacing.wait_at(Instant::now());
-        if !wait.is_zero() {
-            pacing.has_ended.wait_while_for(&mut pacing.ended.lock(), |ended| !*ended, wait);
+impl Interceptor for Pacing {
+    fn thread_started(&self, name: &str) {
+        if name.ends_with("/bootstrap") {
+            let wait = self.wait_at(Instant::now());
+            if !wait.is_zero() {
+                self.has_ended.wait_while_for(&mut self.ended.lock(), |ended| !*ended, wait);
+            }
         }
     }
-    Code::RD_KAFKA_RESP_ERR_NO_ERROR
 }
 
 #[cfg(test)]

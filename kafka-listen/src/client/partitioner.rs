@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 
-use rdkafka::bindings as c;
+use rdkafka_sys::bindings as c;
 
 use super::producer::Token;
 

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use rdkafka::bindings::rd_kafka_vtype_t::*;
-use rdkafka::bindings::{
+use rdkafka_sys::bindings::rd_kafka_vtype_t::*;
+use rdkafka_sys::bindings::{
     self as c, rd_kafka_resp_err_t as Code, rd_kafka_vu_s__bindgen_ty_1 as Argument,
     rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 as Memory, rd_kafka_vu_t as Vu,
 };

@@ -4,7 +4,7 @@ use std::ffi::{CString, c_char, c_void};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rdkafka::bindings::{self as c, rd_kafka_resp_err_t as Code};
+use rdkafka_sys::bindings::{self as c, rd_kafka_resp_err_t as Code};
 use tokio::runtime::Handle;
 
 use super::{epoch_millis, text};

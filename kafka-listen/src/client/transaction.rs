@@ -1,12 +1,12 @@
 //! The calls of a transactional producer. Each blocks, and one that has run out of time is resumed by calling it again.
 
-use std::ffi::CString;
 use std::ptr::NonNull;
 use std::time::Duration;
 
-use rdkafka::bindings as c;
-use rdkafka::types::RDKafkaErrorCode;
+use rdkafka_sys::bindings as c;
+use rdkafka_sys::types::RDKafkaErrorCode;
 
+use super::consumer::list::List;
 use super::{Native, millis, text};
 use crate::policy::window::Position;
 use crate::record::TopicPartition;
@@ -79,21 +79,16 @@ impl Transactions<'_> {
         position: Position,
         timeout: Duration,
     ) -> Result<(), Setback> {
-        let topic = CString::new(name.topic.as_str()).expect("a topic that was read from has a legal name");
-        // SAFETY: the list copies the name, and the call copies the list and the metadata.
+        let mut list = List::new();
+        list.add(&name.topic, name.partition).set_position(position);
+        // SAFETY: the client is live, and the call copies the list and the metadata.
         unsafe {
-            let list = c::rd_kafka_topic_partition_list_new(1);
-            let entry = c::rd_kafka_topic_partition_list_add(list, topic.as_ptr(), name.partition);
-            (*entry).offset = position.offset;
-            c::rd_kafka_topic_partition_set_leader_epoch(entry, position.epoch);
-            let error = c::rd_kafka_send_offsets_to_transaction(
+            check(c::rd_kafka_send_offsets_to_transaction(
                 self.0.ptr(),
-                list,
+                list.ptr(),
                 group.0.as_ptr(),
                 millis(timeout),
-            );
-            c::rd_kafka_topic_partition_list_destroy(list);
-            check(error)
+            ))
         }
     }
 

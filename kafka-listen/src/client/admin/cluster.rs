@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rdkafka::bindings::{self as c, rd_kafka_admin_op_t as Operation};
+use rdkafka_sys::bindings::{self as c, rd_kafka_admin_op_t as Operation};
 use serde::Serialize;
 
 use super::{AdminClient, Options, Refusal, items};

@@ -3,7 +3,7 @@
 use std::ffi::c_char;
 use std::time::Duration;
 
-use rdkafka::bindings::{self as c, rd_kafka_admin_op_t as Operation, rd_kafka_resp_err_t as Code};
+use rdkafka_sys::bindings::{self as c, rd_kafka_admin_op_t as Operation, rd_kafka_resp_err_t as Code};
 
 use super::{AdminClient, Options, Refusal, c_string, items};
 use crate::client::text;

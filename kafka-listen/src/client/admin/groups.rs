@@ -5,7 +5,7 @@ use std::ffi::CString;
 use std::ptr;
 use std::time::Duration;
 
-use rdkafka::bindings::{self as c, rd_kafka_admin_op_t as Operation, rd_kafka_resp_err_t as Code};
+use rdkafka_sys::bindings::{self as c, rd_kafka_admin_op_t as Operation, rd_kafka_resp_err_t as Code};
 use serde::Serialize;
 
 use super::cluster::Broker;

@@ -13,8 +13,8 @@ use std::fmt::Display;
 use std::ptr;
 use std::time::{Duration, Instant};
 
-use rdkafka::bindings::{self as c, rd_kafka_admin_op_t as Operation, rd_kafka_resp_err_t as Code};
-use rdkafka::types::RDKafkaErrorCode;
+use rdkafka_sys::bindings::{self as c, rd_kafka_admin_op_t as Operation, rd_kafka_resp_err_t as Code};
+use rdkafka_sys::types::RDKafkaErrorCode;
 
 use super::{Event, Kind, Native, Queue, events, explain, millis};
 use crate::config::Properties;

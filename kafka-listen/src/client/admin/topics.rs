@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use rdkafka::bindings::{
+use rdkafka_sys::bindings::{
     self as c, rd_kafka_ConfigSource_t as ConfigSource, rd_kafka_admin_op_t as Operation,
     rd_kafka_resp_err_t as Code,
 };

@@ -3,15 +3,11 @@
 //! librdkafka limits each partition's queue, but not their sum. The poll thread keeps that to the budget, which it can
 //! do only as often as it comes round. On a busy machine a backlog of many partitions would flood in meanwhile.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
-use rdkafka::bindings::{self as c, rd_kafka_resp_err_t as Code};
 
-use super::FETCH_API;
-
-const NAME: &CStr = c"kafka-listen brake";
+use crate::client::interceptor::{FETCH_API, Interceptor};
 
 /// Once this much has come since the poll thread's last round, the next response waits before it is parsed.
 const MOST_UNSEEN_BYTES: usize = 2 << 20;
@@ -32,14 +28,6 @@ impl Brake {
         Self { unseen_bytes: Mutex::new(Some(0)), released: Condvar::new(), wake_poll_thread }
     }
 
-    /// # Safety
-    /// `conf` is live, and `self` stays where it is until the client that is made from `conf` has been destroyed.
-    pub(super) unsafe fn install(&self, conf: *mut c::rd_kafka_conf_t) {
-        let brake = std::ptr::from_ref(self).cast_mut().cast();
-        // SAFETY: the caller vouches for both pointers.
-        unsafe { c::rd_kafka_conf_interceptor_add_on_new(conf, NAME.as_ptr(), Some(on_new), brake) };
-    }
-
     /// Notes that the poll thread has come round.
     pub(super) fn release(&self) {
         *self.unseen_bytes.lock() = Some(0);
@@ -52,51 +40,24 @@ impl Brake {
         self.released.notify_all();
     }
 
-    /// Waits for up to `patience` until a response of this size may be parsed. Says whether it had to give up.
-    fn admit(&self, bytes: usize, patience: Duration) -> bool {
+    /// Waits for up to `patience` until a response of this size may be parsed.
+    fn admit(&self, bytes: usize, patience: Duration) {
         let is_behind = |unseen: &mut Option<usize>| unseen.is_some_and(|unseen| unseen >= MOST_UNSEEN_BYTES);
         let mut unseen = self.unseen_bytes.lock();
         if is_behind(&mut unseen) {
             (self.wake_poll_thread)();
         }
-        let gave_up = self.released.wait_while_for(&mut unseen, is_behind, patience).timed_out();
+        self.released.wait_while_for(&mut unseen, is_behind, patience);
         *unseen = unseen.map(|unseen| unseen.saturating_add(bytes));
-        gave_up
     }
 }
 
-unsafe extern "C" fn on_new(
-    client: *mut c::rd_kafka_t,
-    _: *const c::rd_kafka_conf_t,
-    brake: *mut c_void,
-    _: *mut c_char,
-    _: usize,
-) -> Code {
-    // SAFETY: this is the one place where a client takes interceptors.
-    unsafe {
-        c::rd_kafka_interceptor_add_on_response_received(client, NAME.as_ptr(), Some(on_response), brake)
+impl Interceptor for Brake {
+    fn response_received(&self, api: i16, bytes: usize) {
+        if api == FETCH_API {
+            self.admit(bytes, LONGEST_WAIT);
+        }
     }
-}
-
-/// For a response that has really come, it runs on the broker's thread with no lock held.
-unsafe extern "C" fn on_response(
-    _: *mut c::rd_kafka_t,
-    _socket: c_int,
-    _name: *const c_char,
-    _broker: i32,
-    api_key: i16,
-    _version: i16,
-    _correlation_id: i32,
-    size: usize,
-    _round_trip: i64,
-    _error: Code,
-    brake: *mut c_void,
-) -> Code {
-    if api_key == FETCH_API && size > 0 {
-        // SAFETY: `install` asks that it outlive the client's threads.
-        unsafe { &*brake.cast::<Brake>() }.admit(size, LONGEST_WAIT);
-    }
-    Code::RD_KAFKA_RESP_ERR_NO_ERROR
 }
 
 #[cfg(test)]
@@ -109,18 +70,21 @@ mod tests {
     fn a_response_waits_for_the_round_that_sees_those_before_it() {
         let (wake, woken) = mpsc::channel();
         let brake = Brake::new(move || wake.send(()).unwrap());
-        assert!(!brake.admit(MOST_UNSEEN_BYTES, Duration::ZERO) && woken.try_recv().is_err());
-        assert!(brake.admit(1, Duration::ZERO));
-        woken.try_recv().unwrap();
+        let unseen = || *brake.unseen_bytes.lock();
+        brake.admit(MOST_UNSEEN_BYTES, Duration::MAX);
+        assert!(woken.try_recv().is_err());
+        brake.admit(1, Duration::ZERO);
+        assert_eq!((woken.try_recv(), unseen()), (Ok(()), Some(MOST_UNSEEN_BYTES + 1)));
 
         std::thread::scope(|scope| {
-            let waiter = scope.spawn(|| brake.admit(MOST_UNSEEN_BYTES, Duration::from_secs(60)));
+            scope.spawn(|| brake.admit(MOST_UNSEEN_BYTES, Duration::MAX));
             woken.recv().unwrap();
             brake.release();
-            assert!(!waiter.join().unwrap());
         });
+        assert_eq!(unseen(), Some(MOST_UNSEEN_BYTES), "it was counted after the round, so it had waited");
 
         brake.end();
-        assert!(!brake.admit(MOST_UNSEEN_BYTES, Duration::ZERO) && !brake.admit(1, Duration::ZERO));
+        brake.admit(1, Duration::MAX);
+        assert_eq!((woken.try_recv().is_err(), unseen()), (true, None));
     }
 }

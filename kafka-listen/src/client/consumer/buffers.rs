@@ -32,6 +32,9 @@ struct Lent {
 impl Buffers {
     /// An empty buffer with room for `bytes`, and at most an eighth more.
     pub(super) fn take(&self, bytes: usize) -> Vec<u8> {
+        if bytes < LEAST_BYTES {
+            return Vec::with_capacity(bytes);
+        }
         let mut spares = self.0.lock();
         let fit =
             spares.iter().rposition(|(spare, _)| (bytes..=bytes + bytes / 8).contains(&spare.capacity()));
@@ -64,8 +67,11 @@ impl Drop for Lent {
         self.buffer.clear();
         let mut spares = lender.lock();
         spares.push_back((std::mem::take(&mut self.buffer), Instant::now()));
-        while spares.iter().map(|(spare, _)| spare.capacity()).sum::<usize>() > MOST_SPARE_BYTES {
-            spares.pop_front();
+        let mut bytes: usize = spares.iter().map(|(spare, _)| spare.capacity()).sum();
+        while bytes > MOST_SPARE_BYTES
+            && let Some((oldest, _)) = spares.pop_front()
+        {
+            bytes -= oldest.capacity();
         }
     }
 }

@@ -6,7 +6,7 @@
 
 use std::ptr;
 
-use rdkafka::bindings as c;
+use rdkafka_sys::bindings as c;
 
 use super::list::List;
 use super::{Consumer, take_error};

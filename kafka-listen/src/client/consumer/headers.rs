@@ -7,7 +7,7 @@ use std::ffi::CStr;
 use std::marker::PhantomData;
 use std::ptr;
 
-use rdkafka::bindings::{self as c, rd_kafka_resp_err_t as Code};
+use rdkafka_sys::bindings::{self as c, rd_kafka_resp_err_t as Code};
 
 use super::message::nullable;
 

@@ -3,7 +3,7 @@
 use std::ffi::{CString, c_char};
 use std::ptr::NonNull;
 
-use rdkafka::bindings as c;
+use rdkafka_sys::bindings as c;
 
 use super::Trouble;
 use crate::client::{array, text};

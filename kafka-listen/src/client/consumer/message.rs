@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::ptr::NonNull;
 
-use rdkafka::bindings::{self as c, rd_kafka_resp_err_t as Code, rd_kafka_timestamp_type_t as Stamp};
+use rdkafka_sys::bindings::{self as c, rd_kafka_resp_err_t as Code, rd_kafka_timestamp_type_t as Stamp};
 
 use super::headers::Headers;
 use crate::client::cache::prefetch;

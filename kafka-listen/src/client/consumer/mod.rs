@@ -21,7 +21,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rdkafka::bindings::{self as c, rd_kafka_resp_err_t as Code};
+use rdkafka_sys::bindings::{self as c, rd_kafka_resp_err_t as Code};
 
 use self::brake::Brake;
 use self::buffers::Buffers;
@@ -33,14 +33,11 @@ use self::spent::Spent;
 use self::timing::Timing;
 pub(crate) use self::trouble::{Severity, Trouble};
 use super::native::About;
-use super::{Event, GroupMetadata, Kind, Native, events, log, millis, text};
+use super::{Event, GroupMetadata, Kind, Native, events, interceptor, log, millis, text};
 use crate::config::Properties;
 use crate::error::Error;
 use crate::policy::window::Position;
 use crate::record::{TopicName, TopicPartition};
-
-/// Kafka's number for the Fetch request.
-const FETCH_API: i16 = 1;
 
 /// For calls that wait only on librdkafka's own threads, or whose answer we can do without.
 const SHORT_WAIT: Duration = Duration::from_secs(2);
@@ -118,8 +115,8 @@ impl Consumer {
         let (spent, brake) = (Arc::new(Spent::default()), Arc::new(Brake::new(wake.clone())));
         // SAFETY: the configuration is live, and `Client` keeps both for longer than the client.
         let native = Native::with(Kind::Consumer, &properties, wanted, |conf| unsafe {
-            spent.install(conf);
-            brake.install(conf);
+            interceptor::install(conf, &*spent);
+            interceptor::install(conf, &*brake);
         })?;
         let client = Rc::new(Client { native, spent, brake, buffers: Buffers::default() });
         // SAFETY: the client is live and has a group, and the reference to its queue is ours.

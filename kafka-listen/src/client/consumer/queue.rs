@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use rdkafka::bindings::{self as c, rd_kafka_resp_err_t as Code};
+use rdkafka_sys::bindings::{self as c, rd_kafka_resp_err_t as Code};
 
 use super::message::Message;
 use super::{Client, Trouble};

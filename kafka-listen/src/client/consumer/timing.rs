@@ -13,7 +13,7 @@ use std::ptr;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use rdkafka::bindings as c;
+use rdkafka_sys::bindings as c;
 
 use super::Client;
 use crate::client::{millis, text};

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use rdkafka::bindings::rd_kafka_resp_err_t as Code;
-use rdkafka::types::RDKafkaErrorCode;
+use rdkafka_sys::bindings::rd_kafka_resp_err_t as Code;
+use rdkafka_sys::types::RDKafkaErrorCode;
 
 use crate::client::explain;
 

@@ -1,0 +1,105 @@
+//! Runs our code on librdkafka's own threads, at the points that it offers to interceptors.
+
+use std::ffi::{CString, c_char, c_int, c_void};
+
+use rdkafka_sys::bindings::{self as c, rd_kafka_resp_err_t as Code};
+
+use super::text;
+
+/// Kafka's numbers for two of its requests.
+pub(super) const PRODUCE_API: i16 = 0;
+pub(super) const FETCH_API: i16 = 1;
+
+const OK: Code = Code::RD_KAFKA_RESP_ERR_NO_ERROR;
+
+/// Each method runs with none of librdkafka's locks held, so it may wait. It must not call the client, or panic.
+pub(super) trait Interceptor: Sync {
+    /// Runs on the new thread.
+    fn thread_started(&self, _name: &str) {}
+
+    /// Runs on the broker's thread, once the whole request has been written.
+    fn request_sent(&self, _broker: i32, _api: i16) {}
+
+    /// Runs on the broker's thread, before the response is parsed.
+    fn response_received(&self, _api: i16, _bytes: usize) {}
+}
+
+/// # Safety
+/// `conf` is live, and `interceptor` stays where it is until the client that is made from `conf` has been destroyed.
+pub(super) unsafe fn install<I: Interceptor>(conf: *mut c::rd_kafka_conf_t, interceptor: &I) {
+    let interceptor = std::ptr::from_ref(interceptor).cast_mut().cast();
+    // SAFETY: the caller vouches for both pointers, and the name is copied.
+    unsafe {
+        c::rd_kafka_conf_interceptor_add_on_new(conf, name::<I>().as_ptr(), Some(on_new::<I>), interceptor)
+    };
+}
+
+/// librdkafka passes over a second interceptor of one name.
+fn name<I>() -> CString {
+    CString::new(std::any::type_name::<I>()).expect("a type's name has no NUL")
+}
+
+unsafe extern "C" fn on_new<I: Interceptor>(
+    client: *mut c::rd_kafka_t,
+    _: *const c::rd_kafka_conf_t,
+    interceptor: *mut c_void,
+    _: *mut c_char,
+    _: usize,
+) -> Code {
+    let owned = name::<I>();
+    let name = owned.as_ptr();
+    // SAFETY: this is the one place where a client takes interceptors, and the name is copied.
+    unsafe {
+        c::rd_kafka_interceptor_add_on_thread_start(client, name, Some(on_thread_start::<I>), interceptor);
+        c::rd_kafka_interceptor_add_on_request_sent(client, name, Some(on_request_sent::<I>), interceptor);
+        c::rd_kafka_interceptor_add_on_response_received(client, name, Some(on_response::<I>), interceptor)
+    }
+}
+
+unsafe extern "C" fn on_thread_start<I: Interceptor>(
+    _: *mut c::rd_kafka_t,
+    _: c::rd_kafka_thread_type_t,
+    name: *const c_char,
+    interceptor: *mut c_void,
+) -> Code {
+    // SAFETY: the name outlives the call, and `install` asks that the interceptor outlive the client's threads.
+    unsafe { (*interceptor.cast::<I>()).thread_started(&text(name)) };
+    OK
+}
+
+unsafe extern "C" fn on_request_sent<I: Interceptor>(
+    _: *mut c::rd_kafka_t,
+    _socket: c_int,
+    _name: *const c_char,
+    broker: i32,
+    api: i16,
+    _version: i16,
+    _correlation_id: i32,
+    _bytes: usize,
+    interceptor: *mut c_void,
+) -> Code {
+    // SAFETY: `install` asks that it outlive the client's threads.
+    unsafe { &*interceptor.cast::<I>() }.request_sent(broker, api);
+    OK
+}
+
+unsafe extern "C" fn on_response<I: Interceptor>(
+    _: *mut c::rd_kafka_t,
+    _socket: c_int,
+    _name: *const c_char,
+    _broker: i32,
+    api: i16,
+    _version: i16,
+    _correlation_id: i32,
+    bytes: usize,
+    _round_trip: i64,
+    _error: Code,
+    interceptor: *mut c_void,
+) -> Code {
+    // A request that has failed without a response comes here too, from any thread and with locks held.
+    if bytes > 0 {
+        // SAFETY: `install` asks that it outlive the client's threads.
+        unsafe { &*interceptor.cast::<I>() }.response_received(api, bytes);
+    }
+    OK
+}
