@@ -76,8 +76,10 @@ def contenders_of(trials: list[Trial]) -> list[Contender]:
 
 def warm_up(session: Session, trials: list[Trial]) -> None:
     for trial in trials:
-        for each in [*([trial.primer] if trial.primer else []), *[trial] * trial.warm_ups]:
-            replace(each, is_timed=False).run(session)
+        if trial.primer:
+            replace(trial.primer, is_timed=False).run(session)
+        for _ in range(trial.warm_ups):
+            replace(trial, is_timed=False).run(session)
 
 
 def measure(session: Session, trials: list[Trial], rounds: int, prefix: str = "") -> Medians:

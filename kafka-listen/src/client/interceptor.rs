@@ -6,22 +6,27 @@ use rdkafka_sys::bindings::{self as c, rd_kafka_resp_err_t as Code};
 
 use super::text;
 
-/// Kafka's numbers for two of its requests.
-pub(super) const PRODUCE_API: i16 = 0;
+/// Kafka's number for the Fetch request.
 pub(super) const FETCH_API: i16 = 1;
 
 const OK: Code = Code::RD_KAFKA_RESP_ERR_NO_ERROR;
 
 /// Each method runs with none of librdkafka's locks held, so it may wait. It must not call the client, or panic.
 pub(super) trait Interceptor: Sync {
+    /// Whether [`record_stored`](Self::record_stored) is wanted, which costs a call for each record.
+    const WATCHES_RECORDS: bool = false;
+
     /// Runs on the new thread.
     fn thread_started(&self, _name: &str) {}
 
     /// Runs on the broker's thread, once the whole request has been written.
     fn request_sent(&self, _broker: i32, _api: i16) {}
 
-    /// Runs on the broker's thread, before the response is parsed.
+    /// Runs on the broker's thread, and again on the main one if that parses the response.
     fn response_received(&self, _api: i16, _bytes: usize) {}
+
+    /// Runs on the broker's thread, before the record's delivery report is queued.
+    fn record_stored(&self, _record: &c::rd_kafka_message_t) {}
 }
 
 /// # Safety
@@ -50,6 +55,14 @@ unsafe extern "C" fn on_new<I: Interceptor>(
     let name = owned.as_ptr();
     // SAFETY: this is the one place where a client takes interceptors, and the name is copied.
     unsafe {
+        if I::WATCHES_RECORDS {
+            c::rd_kafka_interceptor_add_on_acknowledgement(
+                client,
+                name,
+                Some(on_acknowledgement::<I>),
+                interceptor,
+            );
+        }
         c::rd_kafka_interceptor_add_on_thread_start(client, name, Some(on_thread_start::<I>), interceptor);
         c::rd_kafka_interceptor_add_on_request_sent(client, name, Some(on_request_sent::<I>), interceptor);
         c::rd_kafka_interceptor_add_on_response_received(client, name, Some(on_response::<I>), interceptor)
@@ -100,6 +113,24 @@ unsafe extern "C" fn on_response<I: Interceptor>(
     if bytes > 0 {
         // SAFETY: `install` asks that it outlive the client's threads.
         unsafe { &*interceptor.cast::<I>() }.response_received(api, bytes);
+    }
+    OK
+}
+
+unsafe extern "C" fn on_acknowledgement<I: Interceptor>(
+    _: *mut c::rd_kafka_t,
+    record: *mut c::rd_kafka_message_t,
+    interceptor: *mut c_void,
+) -> Code {
+    // SAFETY: the record outlives the call, and `install` asks that the interceptor outlive the client's threads.
+    let (status, record, interceptor) =
+        unsafe { (c::rd_kafka_message_status(record), &*record, &*interceptor.cast::<I>()) };
+    // Failures come here too. So, with no offset and with a lock held, do records that only a later batch shows to be stored.
+    if record.err == OK
+        && status == c::rd_kafka_msg_status_t::RD_KAFKA_MSG_STATUS_PERSISTED
+        && record.offset >= 0
+    {
+        interceptor.record_stored(record);
     }
     OK
 }

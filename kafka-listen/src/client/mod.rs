@@ -16,6 +16,7 @@ mod partitioner;
 pub(crate) mod producer;
 mod queue;
 mod security;
+mod shortcut;
 pub(crate) mod thread;
 pub(crate) mod transaction;
 

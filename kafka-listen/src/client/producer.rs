@@ -1,7 +1,6 @@
 //! librdkafka's producer, in two halves: one takes records, and the other reports what became of them.
 
 use std::collections::HashMap;
-use std::marker::PhantomData;
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -15,8 +14,9 @@ use rdkafka_sys::bindings::{
 
 use super::cache::prefetch_shared;
 use super::native::{About, Topic};
+use super::shortcut::Shortcut;
 use super::transaction::Transactions;
-use super::{Event, Kind, Native, Queue, events, explain, millis, partitioner, text};
+use super::{Event, Kind, Native, Queue, events, explain, interceptor, millis, partitioner, text};
 use crate::config::{Properties, check_topic_name};
 use crate::error::{ConfigError, Error, SendError, Unsent};
 use crate::record::{Headers, TopicName};
@@ -33,6 +33,9 @@ pub(crate) trait Token: Send + Sync + 'static {
 
     /// The bytes in the record's key, value and headers.
     fn size(&self) -> usize;
+
+    /// May run once ahead of a report of success, on one of librdkafka's threads.
+    fn confirm(&self, topic: &str, written: Written);
 }
 
 /// An encoded record.
@@ -64,29 +67,42 @@ pub(crate) struct Written {
     pub(crate) timestamp: i64,
 }
 
+impl Written {
+    /// # Safety
+    /// `record` is one that librdkafka has handed out.
+    #[inline]
+    pub(super) unsafe fn of(record: &c::rd_kafka_message_t) -> Self {
+        // SAFETY: the caller vouches for it.
+        let timestamp = unsafe { c::rd_kafka_message_timestamp(record, ptr::null_mut()) };
+        Self { partition: record.partition, offset: record.offset, timestamp }
+    }
+}
+
 pub(crate) struct Producer<T> {
     // Dropped in this order.
     main: Queue,
     client: Native,
+    shortcut: Arc<Shortcut<T>>,
     is_transactional: bool,
     was_refused: AtomicBool,
-    tokens: PhantomData<Arc<T>>,
 }
 
 impl<T: Token> Producer<T> {
     /// Does not wait for a connection.
     pub(crate) fn new(properties: &Properties) -> Result<Arc<Self>, ConfigError> {
-        // SAFETY: the configuration is live, and `Sender::send` gives each record a token.
+        let shortcut = Arc::new(Shortcut::new());
+        // SAFETY: the configuration is live, the shortcut is dropped after the client, and `Sender::send` gives each record a token.
         let client =
             Native::with(Kind::Producer, properties, events::DELIVERY | events::ERROR, |conf| unsafe {
+                interceptor::install(conf, &*shortcut);
                 partitioner::install::<T>(conf, properties.get("partitioner"));
             })?;
         Ok(Arc::new(Self {
             main: Queue::main(&client),
             client,
+            shortcut,
             is_transactional: properties.get("transactional.id").is_some(),
             was_refused: AtomicBool::new(false),
-            tokens: PhantomData,
         }))
     }
 
@@ -207,6 +223,7 @@ impl<T: Token> Sender<T> {
     #[inline]
     pub(crate) fn send(&mut self, record: &Outgoing<'_>, token: Arc<T>) -> Result<(), SendError> {
         self.spent.clear();
+        self.producer.shortcut.adapt_to(self.in_flight);
         if self.topics.get(self.last).is_none_or(|topic| topic.name != record.topic) {
             self.last = self.open(record.topic)?;
         }
@@ -313,8 +330,7 @@ impl<T: Token> Reports<'_, T> {
                 *count += 1;
                 let token = Arc::from_raw(message._private.cast_const().cast::<T>());
                 let result = if message.err == Code::RD_KAFKA_RESP_ERR_NO_ERROR {
-                    let timestamp = c::rd_kafka_message_timestamp(message, ptr::null_mut());
-                    Ok(Written { partition: message.partition, offset: message.offset, timestamp })
+                    Ok(Written::of(message))
                 } else {
                     let was_purged = message.err == Code::RD_KAFKA_RESP_ERR__PURGE_QUEUE;
                     self.producer.was_refused.fetch_or(!was_purged, SeqCst);

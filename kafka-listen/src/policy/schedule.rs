@@ -255,9 +255,14 @@ impl<F> Scheduler<F> {
 
     /// The failures of a partition's unsettled records, by offset.
     pub(crate) fn troubles(&mut self, id: TenureId) -> Option<&BTreeMap<i64, Trouble<F>>> {
-        let troubles = &mut self.partitions.get_mut(&id)?.troubles;
-        troubles.retain(|_, trouble| !trouble.record.is_settled(0));
-        Some(troubles)
+        self.forget_settled_troubles(id);
+        Some(&self.partitions.get(&id)?.troubles)
+    }
+
+    pub(crate) fn forget_settled_troubles(&mut self, id: TenureId) {
+        if let Some(partition) = self.partitions.get_mut(&id) {
+            partition.troubles.retain(|_, trouble| !trouble.record.is_settled(0));
+        }
     }
 
     /// Applies `change` to a partition, then gives it a turn or a wake-up time if it needs one.

@@ -8,6 +8,7 @@ use std::task::{Context, Poll, ready};
 use super::ledger::Turn;
 use super::pending::{Callback, Outcome, Pending, contain_panic, log_unobserved};
 use super::pipeline::Pipeline;
+use crate::client::producer::Written;
 use crate::error::SendError;
 use crate::record::TopicName;
 
@@ -22,6 +23,13 @@ pub struct SendResult {
     pub offset: i64,
     /// In milliseconds since 1970. It is the broker's if the topic keeps log-append time.
     pub timestamp: i64,
+}
+
+impl SendResult {
+    #[inline]
+    pub(super) fn new(topic: TopicName, Written { partition, offset, timestamp }: Written) -> Self {
+        Self { topic, partition, offset, timestamp }
+    }
 }
 
 /// A send that is under way. It resolves when a broker has confirmed the record, or when the send has failed for good.

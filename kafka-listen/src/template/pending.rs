@@ -2,16 +2,17 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
 use smallbox::space::S4;
 use smallbox::{SmallBox, smallbox};
 
-use super::hooks::{Escort, SendInterceptor};
+use super::hooks::Escort;
 use super::ledger::Place;
 use super::{SendResult, SendScope};
-use crate::client::producer::Token;
+use crate::client::producer::{Token, Written};
 use crate::error::SendError;
 
 pub(super) type Outcome = Result<SendResult, SendError>;
@@ -38,13 +39,17 @@ pub(super) struct Pending {
     state: Mutex<State>,
     pub(super) place: Place,
     scope: Option<SendScope>,
-    escort: Option<Box<Escort>>,
+    /// Its success was told ahead of its report. librdkafka's queue orders the two.
+    was_confirmed: AtomicBool,
+    escort: Option<Arc<Escort>>,
 }
 
 enum State {
     /// The future is alive, and has no result yet.
     Awaited(Option<Waker>),
     WantsCallback(Callback),
+    /// The future may take this, but a callback waits for the report, and so keeps its place among the others.
+    Confirmed(SendResult),
     /// The future has not taken it yet.
     Resolved(Outcome),
     /// Nobody will look.
@@ -61,8 +66,14 @@ pub(super) enum Sequel {
 
 impl Pending {
     #[inline]
-    pub(super) fn new(place: Place, scope: Option<SendScope>, escort: Option<Box<Escort>>) -> Self {
-        Self { state: Mutex::new(State::Awaited(None)), place, scope, escort }
+    pub(super) fn new(place: Place, scope: Option<SendScope>, escort: Option<Arc<Escort>>) -> Self {
+        Self {
+            state: Mutex::new(State::Awaited(None)),
+            place,
+            scope,
+            was_confirmed: AtomicBool::new(false),
+            escort,
+        }
     }
 
     /// Whether it holds nothing that should go as soon as the send is over, such as a copy of the record.
@@ -73,15 +84,15 @@ impl Pending {
 
     #[inline]
     pub(super) fn resolve(&self, outcome: Outcome) -> Sequel {
-        if let Some(scope) = &self.scope {
+        if let Some(scope) = self.scope.as_ref().filter(|_| !self.was_confirmed.load(Relaxed)) {
             scope.end(outcome.as_ref().err());
         }
-        let Some(interceptors) = self.escort.as_ref().and_then(|escort| escort.interceptors.clone()) else {
+        let Some(escort) = self.escort.as_ref().filter(|escort| escort.wants_result()).cloned() else {
             return self.hand_over(outcome);
         };
         let sequel = self.hand_over(outcome.clone());
         let both = move |outcome| {
-            tell_interceptors(&interceptors, &outcome);
+            escort.tell(&outcome);
             match sequel {
                 Sequel::Nothing => {}
                 Sequel::Run(callback, outcome) => callback.run(outcome),
@@ -101,14 +112,25 @@ impl Pending {
                 waker.into_iter().for_each(Waker::wake);
                 Sequel::Nothing
             }
+            State::Confirmed(sent) => {
+                *state = State::Resolved(Ok(sent));
+                Sequel::Nothing
+            }
             State::WantsCallback(callback) => Sequel::Run(callback, outcome),
             State::Over | State::Resolved(_) => outcome.map_or_else(Sequel::Unobserved, |_| Sequel::Nothing),
         }
     }
 
     pub(super) fn poll(&self, waker: &Waker) -> Poll<Outcome> {
-        self.take_or(State::Awaited(Some(waker.clone())))
-            .map_or(Poll::Pending, |(outcome, _)| Poll::Ready(outcome))
+        let mut state = self.state.lock();
+        match std::mem::replace(&mut *state, State::Over) {
+            State::Resolved(outcome) => Poll::Ready(outcome),
+            State::Confirmed(sent) => Poll::Ready(Ok(sent)),
+            _ => {
+                *state = State::Awaited(Some(waker.clone()));
+                Poll::Pending
+            }
+        }
     }
 
     /// Leaves the callback for the result, or hands both back if the result is here already.
@@ -141,17 +163,25 @@ impl Pending {
 impl Token for Pending {
     #[inline]
     fn partition(&self, partitions: i32) -> Option<i32> {
-        let (partitioner, record) = self.escort.as_ref()?.partitioner.as_ref()?;
+        let (partitioner, record) = &**self.escort.as_ref()?.partitioner.get()?;
         partitioner(record, partitions)
     }
 
     fn size(&self) -> usize {
         self.place.bytes.try_into().unwrap_or(usize::MAX)
     }
-}
 
-pub(super) fn tell_interceptors(interceptors: &[Arc<dyn SendInterceptor>], outcome: &Outcome) {
-    interceptors.iter().for_each(|interceptor| contain_panic(|| interceptor.on_result(outcome.as_ref())));
+    fn confirm(&self, topic: &str, written: Written) {
+        self.was_confirmed.store(true, Relaxed);
+        self.scope.iter().for_each(|scope| scope.end(None));
+        let mut state = self.state.lock();
+        if let State::Awaited(waker) = &mut *state {
+            let waker = waker.take();
+            *state = State::Confirmed(SendResult::new(topic.into(), written));
+            drop(state);
+            waker.into_iter().for_each(Waker::wake);
+        }
+    }
 }
 
 #[inline]
@@ -164,4 +194,56 @@ pub(super) fn contain_panic(callback: impl FnOnce()) {
 #[cold]
 pub(super) fn log_unobserved(error: &SendError, records: u64) {
     tracing::error!(%error, records, "a send failed, and nothing awaited it or had a callback on it");
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const WRITTEN: Written = Written { partition: 1, offset: 2, timestamp: 3 };
+
+    fn sent() -> SendResult {
+        SendResult::new("topic".into(), WRITTEN)
+    }
+
+    fn confirmed(scope: Option<SendScope>) -> Pending {
+        let pending = Pending::new(Place::default(), scope, None);
+        pending.confirm("topic", WRITTEN);
+        pending
+    }
+
+    #[test]
+    fn a_future_gets_a_confirmation_before_its_report_or_after() {
+        for is_reported in [false, true] {
+            let pending = confirmed(None);
+            if is_reported {
+                assert!(matches!(pending.resolve(Ok(sent())), Sequel::Nothing));
+            }
+            assert!(matches!(pending.poll(Waker::noop()), Poll::Ready(Ok(got)) if got == sent()));
+        }
+    }
+
+    #[test]
+    fn a_callback_waits_for_the_report_of_a_confirmed_send() {
+        let pending = confirmed(None);
+        assert!(pending.set_callback(Callback::new(drop)).is_none());
+        assert!(matches!(pending.resolve(Ok(sent())), Sequel::Run(_, Ok(got)) if got == sent()));
+    }
+
+    #[test]
+    fn a_confirmed_send_counts_once_in_its_scope() {
+        let scope = SendScope::default();
+        let is_over = || {
+            std::pin::pin!(scope.confirmed())
+                .poll(&mut std::task::Context::from_waker(Waker::noop()))
+                .is_ready()
+        };
+        scope.begin();
+        let first = confirmed(Some(scope.clone()));
+        assert!(is_over());
+
+        scope.begin();
+        first.resolve(Ok(sent()));
+        assert!(!is_over(), "the second send is still under way");
+    }
 }

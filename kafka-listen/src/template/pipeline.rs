@@ -108,7 +108,7 @@ impl Pipeline {
         self: &Arc<Self>,
         record: &Outgoing<'_>,
         scope: Option<&SendScope>,
-        escort: Option<Box<Escort>>,
+        escort: Option<Arc<Escort>>,
     ) -> Result<SendFuture, SendError> {
         let (size, limit) = (record.size(), self.settings.max_record_bytes);
         if size > limit {

@@ -10,7 +10,7 @@ use super::ledger::{Ledger, Place, REVIEW_INTERVAL};
 use super::pending::{Pending, Sequel, log_unobserved};
 use super::pipeline::{Phase, Pipeline};
 use super::spares::Spares;
-use crate::client::producer::{Producer, Reports, Sender, Written};
+use crate::client::producer::{Producer, Reports, Sender};
 use crate::error::Unsent;
 use crate::record::TopicName;
 
@@ -73,13 +73,8 @@ impl Reporter<'_> {
                         self.pipeline.first_failure.lock().get_or_insert_with(|| error.clone());
                     }
                 }
-                let sent = |Written { partition, offset, timestamp }| SendResult {
-                    topic: topic.clone(),
-                    partition,
-                    offset,
-                    timestamp,
-                };
-                let (sequel, place) = (pending.resolve(result.map(sent)), pending.place);
+                let outcome = result.map(|written| SendResult::new(topic.clone(), written));
+                let (sequel, place) = (pending.resolve(outcome), pending.place);
                 if pending.is_light() {
                     self.over.push(pending);
                 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::hooks::Escort;
-use super::pending::{Outcome, tell_interceptors};
+use super::pending::Outcome;
 use super::{Destination, KafkaTemplate, SendFuture};
 use crate::client::producer::Outgoing;
 use crate::codec::{Encode, EncodeContext, Part};
@@ -37,17 +37,9 @@ impl<'a> Envelope<'a> {
 }
 
 impl KafkaTemplate {
-    #[inline]
     pub(super) fn submit(&self, envelope: Envelope<'_>, key: &dyn Encode, value: &dyn Encode) -> SendFuture {
-        match self.family.hooks.telemetry.filter(|telemetry| telemetry.is_on()) {
-            Some(telemetry) => {
-                self.with_interceptor(telemetry.begin(envelope.topic)).encode(envelope, key, value)
-            }
-            None => self.encode(envelope, key, value),
-        }
-    }
-
-    fn encode(&self, envelope: Envelope<'_>, key: &dyn Encode, value: &dyn Encode) -> SendFuture {
+        let escort = self.family.hooks.escort(envelope.topic);
+        let escort = escort.as_ref();
         let Envelope { topic, partition, timestamp, mut headers } = envelope;
         let mut buffers = BUFFERS.try_with(Cell::take).unwrap_or_default();
         let [key_buffer, value_buffer] = &mut buffers;
@@ -59,9 +51,19 @@ impl KafkaTemplate {
                 Ok((key, value.encode(value_buffer, context)?))
             });
         let sent = match encoded {
-            Ok((key, value)) => {
-                self.intercept(&Outgoing { topic, partition, timestamp, key, value, headers: &headers })
-            }
+            Ok((key, value)) => match escort.filter(|_| self.family.hooks.want_record()) {
+                Some(escort) => self.intercept(
+                    owned(&Outgoing { topic, partition, timestamp, key, value, headers: &headers }),
+                    escort,
+                ),
+                None => {
+                    escort.inspect(|escort| escort.add_trace_context(&mut headers));
+                    self.hand_over(
+                        &Outgoing { topic, partition, timestamp, key, value, headers: &headers },
+                        escort,
+                    )
+                }
+            },
             Err(error) => Err(SendError::invalid(topic, error)),
         };
         for buffer in &mut buffers {
@@ -69,30 +71,31 @@ impl KafkaTemplate {
             buffer.shrink_to(LARGEST_KEPT_BUFFER);
         }
         let _ = BUFFERS.try_with(|kept| kept.set(buffers));
-        sent.unwrap_or_else(|error| self.resolve_now(Err(error)))
+        sent.unwrap_or_else(|error| self.resolve_now(Err(error), escort))
     }
 
-    #[inline]
-    fn intercept(&self, record: &Outgoing<'_>) -> Result<SendFuture, SendError> {
-        let hooks = &self.family.hooks;
-        if hooks.interceptors.is_none() && hooks.partitioner.is_none() {
-            return self.hand_over(record, None);
-        }
-        let mut record = owned(record);
-        for interceptor in hooks.interceptors.iter().flat_map(|all| all.iter()) {
+    fn intercept(&self, mut record: ProducerRecord, escort: &Arc<Escort>) -> Result<SendFuture, SendError> {
+        for interceptor in escort.interceptors() {
             interceptor.on_send(&mut record).map_err(|error| SendError::invalid(&record.topic, error))?;
         }
-        let partitioner = hooks.partitioner.as_ref().filter(|_| record.partition.is_none());
-        let partitioner = partitioner.map(|partitioner| (Arc::clone(partitioner), record.clone()));
-        let escort = Escort { interceptors: hooks.interceptors.clone(), partitioner };
+        escort.add_trace_context(&mut record.headers);
+        if let Some(partitioner) =
+            self.family.hooks.partitioner.as_ref().filter(|_| record.partition.is_none())
+        {
+            escort.partitioner.get_or_init(|| Box::new((Arc::clone(partitioner), record.clone())));
+        }
         let ProducerRecord { topic, partition, timestamp, key, value, headers } = &record;
         let (key, value) = (key.as_deref(), value.as_deref());
         let record = Outgoing { topic, partition: *partition, timestamp: *timestamp, key, value, headers };
-        self.hand_over(&record, Some(Box::new(escort)))
+        self.hand_over(&record, Some(escort))
     }
 
     #[inline]
-    fn hand_over(&self, record: &Outgoing<'_>, escort: Option<Box<Escort>>) -> Result<SendFuture, SendError> {
+    fn hand_over(
+        &self,
+        record: &Outgoing<'_>,
+        escort: Option<&Arc<Escort>>,
+    ) -> Result<SendFuture, SendError> {
         // To librdkafka these would mean "any partition" and "now".
         if let Some(partition) = record.partition.filter(|partition| *partition < 0) {
             return Err(SendError::invalid(
@@ -115,7 +118,7 @@ impl KafkaTemplate {
             Destination::Cluster(owner) => {
                 // Counted first, since the report may come before `send` returns.
                 let scope = self.scope.as_ref().inspect(|scope| scope.begin());
-                let sent = owner.0.send(record, scope, escort);
+                let sent = owner.0.send(record, scope, escort.cloned());
                 sent.inspect_err(|error| scope.into_iter().for_each(|scope| scope.end(Some(error))))
             }
             Destination::Fake(probe) => {
@@ -126,14 +129,14 @@ impl KafkaTemplate {
                     None => probe.keep([record]),
                 }
                 drop(transaction);
-                Ok(self.resolve_now(Ok(sent)))
+                Ok(self.resolve_now(Ok(sent), escort))
             }
         }
     }
 
     /// Ends a send that the producer never had.
     #[cold]
-    fn resolve_now(&self, outcome: Outcome) -> SendFuture {
+    fn resolve_now(&self, outcome: Outcome, escort: Option<&Arc<Escort>>) -> SendFuture {
         if let (Some(scope), Err(error)) = (&self.scope, &outcome) {
             scope.begin();
             scope.end(Some(error));
@@ -141,7 +144,7 @@ impl KafkaTemplate {
         if let (Some(state), Err(error)) = (&self.family.transaction, &outcome) {
             state.lock().doom(error);
         }
-        tell_interceptors(self.family.hooks.interceptors.as_deref().unwrap_or_default(), &outcome);
+        escort.inspect(|escort| escort.tell(&outcome));
         SendFuture::ready(outcome)
     }
 }

@@ -42,7 +42,8 @@ impl Member {
         let idle = self.partitions.iter().filter(|partition| partition.window.oldest().is_none());
         let ids: Vec<TenureId> = idle.map(|partition| partition.tenure.id).collect();
         if !ids.is_empty() {
-            self.dispatcher.schedule(|scheduler, _| ids.iter().for_each(|id| _ = scheduler.troubles(*id)));
+            self.dispatcher
+                .schedule(|scheduler, _| ids.iter().for_each(|id| scheduler.forget_settled_troubles(*id)));
         }
     }
 
