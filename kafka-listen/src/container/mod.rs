@@ -6,6 +6,7 @@
 //!                  └──────────────── tenure (atomic marks) ◄────────┘
 //! ```
 
+mod beat;
 mod context;
 mod delivery;
 mod dispatch;

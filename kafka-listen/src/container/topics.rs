@@ -5,8 +5,9 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use super::beat::next_beat;
 use super::context::Context;
 use super::member::Command;
 use super::{Phase, Run};
@@ -96,11 +97,15 @@ pub(super) async fn watch(run: Run, mut topics: Arc<Topics>) {
                 Subscription::Pattern(_) => FOR_A_PATTERN,
                 Subscription::Topics(_) => WHILE_ALL_IS_WELL,
             };
-            if tokio::time::timeout(REST, context.survey_at_once.notified()).await.is_err() {
-                tokio::select! {
-                    _ = tokio::time::timeout(interval - REST, context.survey_now.notified()) => {}
-                    () = context.survey_at_once.notified() => {}
-                }
+            let now = Instant::now();
+            let asked_after_a_rest = async {
+                context.survey_now.notified().await;
+                tokio::time::sleep(REST.saturating_sub(now.elapsed())).await;
+            };
+            tokio::select! {
+                () = tokio::time::sleep(next_beat(now, interval) - now) => {}
+                () = asked_after_a_rest => {}
+                () = context.survey_at_once.notified() => {}
             }
             all_is_well = follow_the_cluster(&run, &mut topics).await;
         }

@@ -27,6 +27,7 @@ pub(crate) use self::inspect::{Held, Inspection};
 use self::intake::Intake;
 use self::partition::Partition;
 use super::Phase;
+use super::beat::next_beat;
 use super::context::Context;
 use super::dispatch::Dispatcher;
 use super::panic::catch;
@@ -201,7 +202,7 @@ impl Member {
             self.consumer.poll_by(now),
             self.report_if_due(now),
         ];
-        wake_ups.into_iter().flatten().fold(now + IDLE_WAKE, Instant::min)
+        wake_ups.into_iter().flatten().fold(next_beat(now, IDLE_WAKE), Instant::min)
     }
 
     /// Keeps turning until `done` or the deadline, and returns `done`.
