@@ -25,7 +25,7 @@ use std::cell::Cell;
 use tracing::Level;
 
 pub(crate) use self::listener::{GivenUp, ListenerTelemetry};
-pub(crate) use self::send::{SendObservation, SendTelemetry};
+pub(crate) use self::send::{SendMeter, SendSpan, SendTelemetry};
 
 const SPAN_TARGET: &str = "kafka_listen::spans";
 

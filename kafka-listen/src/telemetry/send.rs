@@ -56,13 +56,49 @@ impl SendTelemetry {
         Self { metered: is_recorded(&gauge!(names::SENDS_IN_FLIGHT)) }
     }
 
+    /// Counts a send as under way, if there is a recorder.
     #[inline]
-    pub(crate) fn is_on(self) -> bool {
-        self.metered || spans_are_wanted()
+    pub(crate) fn meter(self, topic: &str) -> Option<SendMeter> {
+        self.metered.then(|| {
+            let began = Instant::now();
+            let metrics = HANDLES.of(topic, began, || SendMetrics::of_successes(topic));
+            metrics.in_flight.increment(1);
+            SendMeter { metrics, began }
+        })
+    }
+}
+
+/// Measures one send. Of its clones, one is ended.
+#[derive(Clone)]
+pub(crate) struct SendMeter {
+    metrics: Arc<SendMetrics>,
+    began: Instant,
+}
+
+impl SendMeter {
+    pub(crate) fn end(&self, failure: Option<&SendError>) {
+        let Self { metrics, began } = self;
+        let took = began.elapsed();
+        if failure.is_none() && took < handles::LIFETIME {
+            metrics.count(took);
+        } else {
+            SendMetrics::look_up(names::with_error(&metrics.labels, failure.map(error_type))).count(took);
+        }
+        metrics.in_flight.decrement(1);
+    }
+}
+
+/// The span is taken out at the end, since a future that is kept would keep it open.
+pub(crate) struct SendSpan(Mutex<Span>);
+
+impl SendSpan {
+    /// A child of the current span, if spans are wanted.
+    #[inline]
+    pub(crate) fn begin(topic: &str) -> Option<Self> {
+        spans_are_wanted().then(|| Self::open(topic))
     }
 
-    /// Its span is a child of the current one.
-    pub(crate) fn begin(self, topic: &str) -> SendObservation {
+    fn open(topic: &str) -> Self {
         let span = tracing::span!(
             target: SPAN_TARGET,
             SPAN_LEVEL,
@@ -79,32 +115,17 @@ impl SendTelemetry {
             otel.status_code = Empty,
             otel.status_description = Empty,
         );
-        let metered = self.metered.then(|| {
-            let began = Instant::now();
-            let metrics = HANDLES.of(topic, began, || SendMetrics::of_successes(topic));
-            metrics.in_flight.increment(1);
-            (metrics, began)
-        });
-        SendObservation { span: Mutex::new(span), metered }
+        Self(Mutex::new(span))
     }
-}
 
-pub(crate) struct SendObservation {
-    /// Taken out at the end, since a future that is kept would keep it open.
-    span: Mutex<Span>,
-    /// With the time at which the send began.
-    metered: Option<(Arc<SendMetrics>, Instant)>,
-}
-
-impl SendObservation {
     /// Lets the record's handlers continue the trace.
     pub(crate) fn inject(&self, headers: &mut Headers) {
-        context::inject(&self.span.lock(), headers);
+        context::inject(&self.0.lock(), headers);
     }
 
     /// Takes the record's partition and offset, or why it has none.
     pub(crate) fn end(&self, result: Result<(i32, i64), &SendError>) {
-        let span = std::mem::replace(&mut *self.span.lock(), Span::none());
+        let span = std::mem::replace(&mut *self.0.lock(), Span::none());
         match result {
             _ if span.is_disabled() => {}
             Ok((partition, offset)) => {
@@ -112,15 +133,6 @@ impl SendObservation {
             }
             Err(error) => mark_failed(&span, error_type(error), error),
         }
-        let Some((metrics, began)) = &self.metered else { return };
-        let took = began.elapsed();
-        if result.is_ok() && took < handles::LIFETIME {
-            metrics.count(took);
-        } else {
-            SendMetrics::look_up(names::with_error(&metrics.labels, result.err().map(error_type)))
-                .count(took);
-        }
-        metrics.in_flight.decrement(1);
     }
 }
 

@@ -7,7 +7,7 @@ use super::pending::{Outcome, contain_panic};
 use crate::codec::{BoxError, States};
 use crate::error::SendError;
 use crate::record::{Headers, ProducerRecord};
-use crate::telemetry::{SendObservation, SendTelemetry};
+use crate::telemetry::{SendMeter, SendSpan, SendTelemetry};
 
 /// Sees every record that a template sends, once it is encoded. Dead letters and retries pass it by.
 ///
@@ -57,24 +57,36 @@ impl Hooks {
         self.interceptors.is_some() || self.partitioner.is_some()
     }
 
-    /// What a send that begins now takes along, if anything.
+    /// Begins a send.
     #[inline]
-    pub(super) fn escort(&self, topic: &str) -> Option<Arc<Escort>> {
-        let telemetry = self.telemetry.filter(|telemetry| telemetry.is_on());
-        (telemetry.is_some() || self.want_record()).then(|| {
-            Arc::new(Escort {
-                interceptors: self.interceptors.clone(),
-                observation: telemetry.map(|telemetry| telemetry.begin(topic)),
-                partitioner: OnceLock::new(),
-            })
-        })
+    pub(super) fn watchers(&self, topic: &str) -> Watchers {
+        let span = self.telemetry.and_then(|_| SendSpan::begin(topic));
+        let escort = (span.is_some() || self.want_record()).then(|| {
+            Arc::new(Escort { interceptors: self.interceptors.clone(), span, partitioner: OnceLock::new() })
+        });
+        Watchers { meter: self.telemetry.and_then(|telemetry| telemetry.meter(topic)), escort }
     }
 }
 
-/// What a send takes along when its template has hooks, or telemetry is on.
+/// Who follows a send, besides its caller.
+#[derive(Clone, Default)]
+pub(super) struct Watchers {
+    /// Outside the escort, so that a send that is only measured takes no allocation and no turn on the callback thread.
+    meter: Option<SendMeter>,
+    pub(super) escort: Option<Arc<Escort>>,
+}
+
+impl Watchers {
+    #[inline]
+    pub(super) fn measure(&self, outcome: &Outcome) {
+        self.meter.iter().for_each(|meter| contain_panic(|| meter.end(outcome.as_ref().err())));
+    }
+}
+
+/// What a send takes along when its template has hooks, or spans are wanted.
 pub(super) struct Escort {
     interceptors: Option<Arc<[Arc<dyn SendInterceptor>]>>,
-    observation: Option<SendObservation>,
+    span: Option<SendSpan>,
     /// librdkafka may ask for the partition long after `send` has returned, so the record is kept for it.
     pub(super) partitioner: OnceLock<Box<(Arc<Partitioner>, ProducerRecord)>>,
 }
@@ -85,19 +97,19 @@ impl Escort {
     }
 
     pub(super) fn add_trace_context(&self, headers: &mut Headers) {
-        self.observation.iter().for_each(|observation| observation.inject(headers));
+        self.span.iter().for_each(|span| span.inject(headers));
     }
 
     pub(super) fn wants_result(&self) -> bool {
-        self.interceptors.is_some() || self.observation.is_some()
+        self.interceptors.is_some() || self.span.is_some()
     }
 
     pub(super) fn tell(&self, outcome: &Outcome) {
         for interceptor in self.interceptors() {
             contain_panic(|| interceptor.on_result(outcome.as_ref()));
         }
-        if let Some(observation) = &self.observation {
-            contain_panic(|| observation.end(outcome.as_ref().map(|sent| (sent.partition, sent.offset))));
+        if let Some(span) = &self.span {
+            contain_panic(|| span.end(outcome.as_ref().map(|sent| (sent.partition, sent.offset))));
         }
     }
 }

@@ -1,7 +1,6 @@
 //! One send between `send` and its report: the meeting place of the result and whoever wants it.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Poll, Waker};
 
@@ -9,7 +8,7 @@ use parking_lot::Mutex;
 use smallbox::space::S4;
 use smallbox::{SmallBox, smallbox};
 
-use super::hooks::Escort;
+use super::hooks::Watchers;
 use super::ledger::Place;
 use super::{SendResult, SendScope};
 use crate::client::producer::{Token, Written};
@@ -41,7 +40,7 @@ pub(super) struct Pending {
     scope: Option<SendScope>,
     /// Its success was told ahead of its report. librdkafka's queue orders the two.
     was_confirmed: AtomicBool,
-    escort: Option<Arc<Escort>>,
+    watchers: Watchers,
 }
 
 enum State {
@@ -66,28 +65,30 @@ pub(super) enum Sequel {
 
 impl Pending {
     #[inline]
-    pub(super) fn new(place: Place, scope: Option<SendScope>, escort: Option<Arc<Escort>>) -> Self {
+    pub(super) fn new(place: Place, scope: Option<SendScope>, watchers: Watchers) -> Self {
         Self {
             state: Mutex::new(State::Awaited(None)),
             place,
             scope,
             was_confirmed: AtomicBool::new(false),
-            escort,
+            watchers,
         }
     }
 
     /// Whether it holds nothing that should go as soon as the send is over, such as a copy of the record.
     #[inline]
     pub(super) fn is_light(&self) -> bool {
-        self.escort.is_none()
+        self.watchers.escort.is_none()
     }
 
     #[inline]
     pub(super) fn resolve(&self, outcome: Outcome) -> Sequel {
+        self.watchers.measure(&outcome);
         if let Some(scope) = self.scope.as_ref().filter(|_| !self.was_confirmed.load(Relaxed)) {
             scope.end(outcome.as_ref().err());
         }
-        let Some(escort) = self.escort.as_ref().filter(|escort| escort.wants_result()).cloned() else {
+        let Some(escort) = self.watchers.escort.as_ref().filter(|escort| escort.wants_result()).cloned()
+        else {
             return self.hand_over(outcome);
         };
         let sequel = self.hand_over(outcome.clone());
@@ -163,7 +164,7 @@ impl Pending {
 impl Token for Pending {
     #[inline]
     fn partition(&self, partitions: i32) -> Option<i32> {
-        let (partitioner, record) = &**self.escort.as_ref()?.partitioner.get()?;
+        let (partitioner, record) = &**self.watchers.escort.as_ref()?.partitioner.get()?;
         partitioner(record, partitions)
     }
 
@@ -207,7 +208,7 @@ mod tests {
     }
 
     fn confirmed(scope: Option<SendScope>) -> Pending {
-        let pending = Pending::new(Place::default(), scope, None);
+        let pending = Pending::new(Place::default(), scope, Watchers::default());
         pending.confirm("topic", WRITTEN);
         pending
     }

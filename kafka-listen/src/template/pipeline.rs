@@ -15,7 +15,7 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 
 use super::callbacks::{self, Callbacks, Job};
-use super::hooks::Escort;
+use super::hooks::Watchers;
 use super::ledger::{Ledger, Place, Turn};
 use super::pending::{Callback, Outcome, Pending};
 use super::spares::Spares;
@@ -108,7 +108,7 @@ impl Pipeline {
         self: &Arc<Self>,
         record: &Outgoing<'_>,
         scope: Option<&SendScope>,
-        escort: Option<Arc<Escort>>,
+        watchers: &Watchers,
     ) -> Result<SendFuture, SendError> {
         let (size, limit) = (record.size(), self.settings.max_record_bytes);
         if size > limit {
@@ -123,7 +123,7 @@ impl Pipeline {
             return Err(SendError::QueueFull);
         }
         let place = ledger.next_place(size as u64);
-        let pending = spares.house(Pending::new(place, scope.cloned(), escort));
+        let pending = spares.house(Pending::new(place, scope.cloned(), watchers.clone()));
         sender.send(record, Arc::clone(&pending))?;
         let turn = ledger.admit(place);
         drop(gate);

@@ -5,6 +5,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::hooks::Watchers;
 use super::ledger::{LEAST_PACE, Place};
 use super::pending::Pending;
 use crate::client::cache::prefetch_shared;
@@ -46,7 +47,7 @@ impl Spares {
     #[cold]
     fn allocate(&mut self) {
         self.last_bunch = (2 * self.last_bunch).clamp(1, LARGEST_BUNCH);
-        let vacant = || Arc::new(Pending::new(Place::default(), None, None));
+        let vacant = || Arc::new(Pending::new(Place::default(), None, Watchers::default()));
         self.states.extend(std::iter::repeat_with(vacant).take(self.last_bunch));
     }
 

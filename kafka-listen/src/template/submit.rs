@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::hooks::Escort;
+use super::hooks::{Escort, Watchers};
 use super::pending::Outcome;
 use super::{Destination, KafkaTemplate, SendFuture};
 use crate::client::producer::Outgoing;
@@ -38,8 +38,8 @@ impl<'a> Envelope<'a> {
 
 impl KafkaTemplate {
     pub(super) fn submit(&self, envelope: Envelope<'_>, key: &dyn Encode, value: &dyn Encode) -> SendFuture {
-        let escort = self.family.hooks.escort(envelope.topic);
-        let escort = escort.as_ref();
+        let watchers = &self.family.hooks.watchers(envelope.topic);
+        let escort = watchers.escort.as_deref();
         let Envelope { topic, partition, timestamp, mut headers } = envelope;
         let mut buffers = BUFFERS.try_with(Cell::take).unwrap_or_default();
         let [key_buffer, value_buffer] = &mut buffers;
@@ -52,16 +52,14 @@ impl KafkaTemplate {
             });
         let sent = match encoded {
             Ok((key, value)) => match escort.filter(|_| self.family.hooks.want_record()) {
-                Some(escort) => self.intercept(
-                    owned(&Outgoing { topic, partition, timestamp, key, value, headers: &headers }),
-                    escort,
-                ),
+                Some(escort) => {
+                    let record = Outgoing { topic, partition, timestamp, key, value, headers: &headers };
+                    self.intercept(owned(&record), escort, watchers)
+                }
                 None => {
                     escort.inspect(|escort| escort.add_trace_context(&mut headers));
-                    self.hand_over(
-                        &Outgoing { topic, partition, timestamp, key, value, headers: &headers },
-                        escort,
-                    )
+                    let record = Outgoing { topic, partition, timestamp, key, value, headers: &headers };
+                    self.hand_over(&record, watchers)
                 }
             },
             Err(error) => Err(SendError::invalid(topic, error)),
@@ -71,10 +69,15 @@ impl KafkaTemplate {
             buffer.shrink_to(LARGEST_KEPT_BUFFER);
         }
         let _ = BUFFERS.try_with(|kept| kept.set(buffers));
-        sent.unwrap_or_else(|error| self.resolve_now(Err(error), escort))
+        sent.unwrap_or_else(|error| self.resolve_now(Err(error), watchers))
     }
 
-    fn intercept(&self, mut record: ProducerRecord, escort: &Arc<Escort>) -> Result<SendFuture, SendError> {
+    fn intercept(
+        &self,
+        mut record: ProducerRecord,
+        escort: &Escort,
+        watchers: &Watchers,
+    ) -> Result<SendFuture, SendError> {
         for interceptor in escort.interceptors() {
             interceptor.on_send(&mut record).map_err(|error| SendError::invalid(&record.topic, error))?;
         }
@@ -87,15 +90,11 @@ impl KafkaTemplate {
         let ProducerRecord { topic, partition, timestamp, key, value, headers } = &record;
         let (key, value) = (key.as_deref(), value.as_deref());
         let record = Outgoing { topic, partition: *partition, timestamp: *timestamp, key, value, headers };
-        self.hand_over(&record, Some(escort))
+        self.hand_over(&record, watchers)
     }
 
     #[inline]
-    fn hand_over(
-        &self,
-        record: &Outgoing<'_>,
-        escort: Option<&Arc<Escort>>,
-    ) -> Result<SendFuture, SendError> {
+    fn hand_over(&self, record: &Outgoing<'_>, watchers: &Watchers) -> Result<SendFuture, SendError> {
         // To librdkafka these would mean "any partition" and "now".
         if let Some(partition) = record.partition.filter(|partition| *partition < 0) {
             return Err(SendError::invalid(
@@ -118,7 +117,7 @@ impl KafkaTemplate {
             Destination::Cluster(owner) => {
                 // Counted first, since the report may come before `send` returns.
                 let scope = self.scope.as_ref().inspect(|scope| scope.begin());
-                let sent = owner.0.send(record, scope, escort.cloned());
+                let sent = owner.0.send(record, scope, watchers);
                 sent.inspect_err(|error| scope.into_iter().for_each(|scope| scope.end(Some(error))))
             }
             Destination::Fake(probe) => {
@@ -129,14 +128,14 @@ impl KafkaTemplate {
                     None => probe.keep([record]),
                 }
                 drop(transaction);
-                Ok(self.resolve_now(Ok(sent), escort))
+                Ok(self.resolve_now(Ok(sent), watchers))
             }
         }
     }
 
     /// Ends a send that the producer never had.
     #[cold]
-    fn resolve_now(&self, outcome: Outcome, escort: Option<&Arc<Escort>>) -> SendFuture {
+    fn resolve_now(&self, outcome: Outcome, watchers: &Watchers) -> SendFuture {
         if let (Some(scope), Err(error)) = (&self.scope, &outcome) {
             scope.begin();
             scope.end(Some(error));
@@ -144,7 +143,8 @@ impl KafkaTemplate {
         if let (Some(state), Err(error)) = (&self.family.transaction, &outcome) {
             state.lock().doom(error);
         }
-        escort.inspect(|escort| escort.tell(&outcome));
+        watchers.measure(&outcome);
+        watchers.escort.iter().for_each(|escort| escort.tell(&outcome));
         SendFuture::ready(outcome)
     }
 }
