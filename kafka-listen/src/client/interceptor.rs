@@ -125,7 +125,8 @@ unsafe extern "C" fn on_acknowledgement<I: Interceptor>(
     // SAFETY: the record outlives the call, and `install` asks that the interceptor outlive the client's threads.
     let (status, record, interceptor) =
         unsafe { (c::rd_kafka_message_status(record), &*record, &*interceptor.cast::<I>()) };
-    // Failures come here too. So, with no offset and with a lock held, do records that only a later batch shows to be stored.
+    // Failures come here too. So, with no offset and with a lock held, do records that only a later
+    // batch shows to be stored.
     if record.err == OK
         && status == c::rd_kafka_msg_status_t::RD_KAFKA_MSG_STATUS_PERSISTED
         && record.offset >= 0

@@ -91,7 +91,8 @@ impl<T: Token> Producer<T> {
     /// Does not wait for a connection.
     pub(crate) fn new(properties: &Properties) -> Result<Arc<Self>, ConfigError> {
         let shortcut = Arc::new(Shortcut::new());
-        // SAFETY: the configuration is live, the shortcut is dropped after the client, and `Sender::send` gives each record a token.
+        // SAFETY: the configuration is live, the shortcut is dropped after the client, and `Sender::send` gives
+        // each record a token.
         let client =
             Native::with(Kind::Producer, properties, events::DELIVERY | events::ERROR, |conf| unsafe {
                 interceptor::install(conf, &*shortcut);
