@@ -4,6 +4,7 @@
 
 pub(crate) mod commit;
 pub(crate) mod done_map;
+pub(crate) mod fetch_size;
 pub(crate) mod fetch_wait;
 pub(crate) mod flow;
 mod lanes;

@@ -8,9 +8,11 @@ mod buffers;
 mod close;
 mod headers;
 pub(super) mod list;
+mod live_setting;
 mod message;
 mod queue;
 mod spent;
+mod tally;
 mod timing;
 mod trouble;
 
@@ -27,9 +29,11 @@ use self::brake::Brake;
 use self::buffers::Buffers;
 use self::close::Closing;
 use self::list::{Entry, List, c_name};
+use self::live_setting::LiveSetting;
 use self::queue::WatchedQueue;
 pub(crate) use self::queue::{Fetched, PartitionQueue};
 use self::spent::Spent;
+use self::tally::Tally;
 use self::timing::Timing;
 pub(crate) use self::trouble::{Severity, Trouble};
 use super::native::About;
@@ -78,14 +82,16 @@ pub(crate) struct Consumer {
     user_wants_debug: bool,
     closing: Cell<Closing>,
     timing: Timing,
+    fetch_size: LiveSetting,
 }
 
 /// What a consumer shares with its queues.
 struct Client {
     native: Native,
-    /// librdkafka points to these two, so they are dropped after it.
+    /// librdkafka points to these three, so they are dropped after it.
     spent: Arc<Spent>,
     brake: Arc<Brake>,
+    tally: Arc<Tally>,
     buffers: Buffers,
 }
 
@@ -113,12 +119,14 @@ impl Consumer {
         let wanted =
             events::ERROR | events::LOG | c::RD_KAFKA_EVENT_REBALANCE | c::RD_KAFKA_EVENT_OFFSET_COMMIT;
         let (spent, brake) = (Arc::new(Spent::default()), Arc::new(Brake::new(wake.clone())));
-        // SAFETY: the configuration is live, and `Client` keeps both for longer than the client.
+        let tally = Arc::new(Tally::default());
+        // SAFETY: the configuration is live, and `Client` keeps all three for longer than the client.
         let native = Native::with(Kind::Consumer, &properties, wanted, |conf| unsafe {
+            interceptor::install(conf, &*tally);
             interceptor::install(conf, &*spent);
             interceptor::install(conf, &*brake);
         })?;
-        let client = Rc::new(Client { native, spent, brake, buffers: Buffers::default() });
+        let client = Rc::new(Client { native, spent, brake, tally, buffers: Buffers::default() });
         // SAFETY: the client is live and has a group, and the reference to its queue is ours.
         let events = unsafe {
             c::rd_kafka_poll_set_consumer(client.native.ptr());
@@ -127,6 +135,7 @@ impl Consumer {
         Ok(Self {
             events,
             timing: Timing::new(&client, properties.get("fetch.wait.max.ms").is_some()),
+            fetch_size: LiveSetting::of(&client, c"fetch.max.bytes"),
             client,
             closing: Cell::new(Closing::of(&properties)),
             user_wants_debug: debug.is_some(),
@@ -334,6 +343,17 @@ impl Consumer {
     /// Sets `fetch.wait.max.ms` for the fetches to come, unless that is among the properties.
     pub(crate) fn set_fetch_wait(&self, wait: Duration) {
         self.timing.set_fetch_wait(wait);
+    }
+
+    /// Lowers `fetch.max.bytes` for the fetches to come. It never rises above what it was at the start.
+    pub(crate) fn set_fetch_size(&self, bytes: usize) {
+        self.fetch_size
+            .change(&self.client, self.fetch_size.at_start.min(bytes.try_into().unwrap_or(i32::MAX)));
+    }
+
+    /// The size on the wire of all that has reached the partitions' queues. It may wrap.
+    pub(crate) fn fetched_bytes(&self) -> usize {
+        self.client.tally.bytes()
     }
 
     /// Stops fetching, and voids what has been fetched.

@@ -8,15 +8,13 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
-use std::ffi::{CStr, CString};
-use std::ptr;
+use std::ffi::CStr;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use rdkafka_sys::bindings as c;
-
 use super::Client;
-use crate::client::{millis, text};
+use super::live_setting::LiveSetting;
+use crate::client::millis;
 
 const SHORT_FETCHES_AFTER: Duration = Duration::from_millis(250);
 const SHORT_FETCH_WAIT: Duration = Duration::from_millis(10);
@@ -24,30 +22,29 @@ const LONG_BACKOFF_AFTER: Duration = Duration::from_secs(2);
 
 pub(super) struct Timing {
     client: Rc<Client>,
-    fetch_wait: Setting,
+    fetch_wait: Wait,
     users_fetch_wait: bool,
-    backoff: Setting,
+    backoff: Wait,
     longest_backoff: Duration,
     /// When each unanswered commit was sent, the oldest first.
     commits: RefCell<VecDeque<Instant>>,
 }
 
-/// A property in milliseconds that librdkafka reads afresh each time it needs it.
-struct Setting {
-    name: &'static CStr,
+/// A property in milliseconds.
+struct Wait {
+    setting: LiveSetting,
     /// Its value while no commit is overdue.
     usual: Cell<Duration>,
-    in_force: Cell<Duration>,
 }
 
 impl Timing {
     pub(super) fn new(client: &Rc<Client>, users_fetch_wait: bool) -> Self {
         Self {
             client: Rc::clone(client),
-            fetch_wait: Setting::of(client, c"fetch.wait.max.ms"),
+            fetch_wait: Wait::of(client, c"fetch.wait.max.ms"),
             users_fetch_wait,
-            backoff: Setting::of(client, c"retry.backoff.ms"),
-            longest_backoff: read(client, c"retry.backoff.max.ms"),
+            backoff: Wait::of(client, c"retry.backoff.ms"),
+            longest_backoff: Wait::of(client, c"retry.backoff.max.ms").usual.get(),
             commits: RefCell::default(),
         }
     }
@@ -86,39 +83,14 @@ impl Timing {
         if waited >= LONG_BACKOFF_AFTER {
             backoff = self.longest_backoff;
         }
-        self.fetch_wait.change(&self.client, fetch_wait);
-        self.backoff.change(&self.client, backoff);
+        self.fetch_wait.setting.change(&self.client, millis(fetch_wait));
+        self.backoff.setting.change(&self.client, millis(backoff));
     }
 }
 
-impl Setting {
+impl Wait {
     fn of(client: &Client, name: &'static CStr) -> Self {
-        let value = read(client, name);
-        Self { name, usual: Cell::new(value), in_force: Cell::new(value) }
+        let setting = LiveSetting::of(client, name);
+        Self { usual: Cell::new(Duration::from_millis(setting.at_start.unsigned_abs().into())), setting }
     }
-
-    fn change(&self, client: &Client, to: Duration) {
-        if millis(self.in_force.replace(to)) == millis(to) {
-            return;
-        }
-        let value = CString::new(millis(to).to_string()).expect("digits are not NUL");
-        // SAFETY: librdkafka offers a running client's settings only for reading, because most are used once or own
-        // memory. This one is an aligned `int`, and the old value will do as well as the new. The strings are not kept.
-        unsafe {
-            let settings = c::rd_kafka_conf(client.native.ptr()).cast_mut();
-            c::rd_kafka_conf_set(settings, self.name.as_ptr(), value.as_ptr(), ptr::null_mut(), 0);
-        }
-    }
-}
-
-fn read(client: &Client, name: &CStr) -> Duration {
-    let mut digits = [0; 16];
-    let mut size = digits.len();
-    // SAFETY: the client is live, and the buffer has the size given and stays NUL-terminated.
-    let value = unsafe {
-        let settings = c::rd_kafka_conf(client.native.ptr());
-        c::rd_kafka_conf_get(settings, name.as_ptr(), digits.as_mut_ptr(), &raw mut size);
-        text(digits.as_ptr()).parse()
-    };
-    Duration::from_millis(value.expect("librdkafka has this property, and it is a number"))
 }

@@ -9,6 +9,7 @@ use super::Member;
 use super::partition::{Backlog, Partition};
 use crate::client::consumer::{Fetched, Severity};
 use crate::health::ProblemKind;
+use crate::policy::fetch_size::{FetchSize, Traffic};
 use crate::policy::fetch_wait::FetchWait;
 use crate::policy::flow::{self, Prefetched, QUEUED_RECORD_OVERHEAD, Room};
 use crate::policy::retry::after;
@@ -39,20 +40,25 @@ pub(super) struct Intake {
     bytes_at_sweep: usize,
     /// Of the queues of partitions as they were parked.
     bytes_dropped: usize,
+    /// Taken in or dropped.
+    records_gone: usize,
     fetch_wait: FetchWait,
+    fetch_size: FetchSize,
     /// When fetching last gave an error, while that is an open problem.
     pub(super) fetch_trouble_at: Option<Instant>,
 }
 
 impl Intake {
-    pub(super) fn new(now: Instant) -> Self {
+    pub(super) fn new(prefetch_bytes: usize, now: Instant) -> Self {
         Self {
             next_sweep: now,
             first: 0,
             bytes_taken: 0,
             bytes_at_sweep: 0,
             bytes_dropped: 0,
+            records_gone: 0,
             fetch_wait: FetchWait::new(0, now),
+            fetch_size: FetchSize::new(prefetch_bytes, Traffic::default()),
             fetch_trouble_at: None,
         }
     }
@@ -133,8 +139,12 @@ impl Member {
         wake_at
     }
 
-    /// Fits the brokers' wait for records to how fast they come. Returns when to do so again.
+    /// Fits the brokers' wait to how fast records come, and their responses to the budget. Returns when to do so again.
     pub(super) fn pace_fetches(&mut self, now: Instant) -> Option<Instant> {
+        if self.intake.fetch_size.is_due(self.consumer.fetched_bytes()) {
+            self.intake.fetch_size.review(self.traffic());
+        }
+        self.consumer.set_fetch_size(self.intake.fetch_size.get());
         let Intake { fetch_wait, bytes_taken, .. } = &mut self.intake;
         self.consumer.set_fetch_wait(fetch_wait.at(*bytes_taken, now));
         fetch_wait.grows_at(now)
@@ -144,7 +154,18 @@ impl Member {
     pub(super) fn hurry_fetches(&mut self) {
         let now = Instant::now();
         self.intake.fetch_wait = FetchWait::new(self.intake.bytes_taken, now);
+        self.intake.fetch_size = FetchSize::new(self.context.settings.prefetch_bytes, self.traffic());
         self.pace_fetches(now);
+    }
+
+    fn traffic(&self) -> Traffic {
+        let Intake { bytes_taken, bytes_dropped, records_gone, .. } = self.intake;
+        let gone = [bytes_taken, bytes_dropped, records_gone.wrapping_mul(QUEUED_RECORD_OVERHEAD)];
+        let wire_bytes = self.consumer.fetched_bytes();
+        let with_records = self.partitions.iter().filter(|partition| partition.queue.may_have_records());
+        let queued = with_records
+            .map(|partition| partition.queue.len() * (partition.fetch.record_bytes + QUEUED_RECORD_OVERHEAD));
+        Traffic { wire_bytes, memory_bytes: queued.chain(gone).fold(0, usize::wrapping_add) }
     }
 
     fn drain(&mut self, index: usize, allowed: usize) {
@@ -184,6 +205,7 @@ impl Member {
         let bytes = span.pinned_bytes();
         partition.fetch.record_bytes = bytes.div_ceil(span.len());
         self.intake.bytes_taken = self.intake.bytes_taken.wrapping_add(bytes);
+        self.intake.records_gone = self.intake.records_gone.wrapping_add(span.len());
         partition.fetch.backlog = partition.fetch.backlog.take().and_then(|backlog| {
             let records = backlog.records.checked_sub(span.len()).filter(|left| *left > 0)?;
             Some(Backlog { records, bytes_gone: backlog.bytes_gone.wrapping_add(bytes) })
@@ -275,8 +297,10 @@ impl Member {
             for index in to_park {
                 let Partition { fetch, queue, .. } = &mut self.partitions[index];
                 (fetch.parked, fetch.backlog) = (true, None);
+                let records = queue.len();
+                self.intake.records_gone = self.intake.records_gone.wrapping_add(records);
                 self.intake.bytes_dropped =
-                    self.intake.bytes_dropped.wrapping_add(queue.len() * fetch.record_bytes);
+                    self.intake.bytes_dropped.wrapping_add(records * fetch.record_bytes);
                 queue.discard();
             }
         }

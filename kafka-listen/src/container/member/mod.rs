@@ -162,6 +162,7 @@ impl Member {
         let now = Instant::now();
         Self {
             context: Arc::clone(&dispatcher.context),
+            intake: Intake::new(dispatcher.context.settings.prefetch_bytes, now),
             dispatcher,
             index,
             partitions: Vec::new(),
@@ -171,7 +172,6 @@ impl Member {
             topics: Arc::default(),
             rebalances: VecDeque::new(),
             ids_in_doubt: false,
-            intake: Intake::new(now),
             commits: Commits::default(),
             last_report: now,
         }

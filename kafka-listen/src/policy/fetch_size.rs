@@ -1,0 +1,88 @@
+//! How many bytes a fetch may ask for.
+//!
+//! librdkafka unpacks a whole response at once, and gives each record a structure of its own. Small records that are
+//! well compressed then take a hundred times what came over the wire, so the size follows what responses turn into.
+
+/// For partitions that nothing is known of.
+const FIRST: usize = 128 * 1024;
+/// A broker sends one whole batch in any case.
+const LEAST: usize = 16 * 1024;
+
+/// The part of the prefetch budget that one response may turn into.
+const SHARE: usize = 2;
+
+/// What a consumer has had so far. The counts may wrap.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Traffic {
+    pub(crate) wire_bytes: usize,
+    /// What those have taken once they were unpacked. It is an estimate, and may go back a little.
+    pub(crate) memory_bytes: usize,
+}
+
+pub(crate) struct FetchSize {
+    size: usize,
+    budget: usize,
+    at_review: Traffic,
+}
+
+impl FetchSize {
+    pub(crate) fn new(budget: usize, so_far: Traffic) -> Self {
+        Self { size: FIRST, budget, at_review: so_far }
+    }
+
+    pub(crate) fn get(&self) -> usize {
+        self.size
+    }
+
+    /// Whether enough has come to judge by.
+    pub(crate) fn is_due(&self, wire_bytes: usize) -> bool {
+        wire_bytes.wrapping_sub(self.at_review.wire_bytes) >= self.size / 2
+    }
+
+    /// Shrinks at once, and grows by steps.
+    pub(crate) fn review(&mut self, now: Traffic) {
+        let then = std::mem::replace(&mut self.at_review, now);
+        let wire = now.wire_bytes.wrapping_sub(then.wire_bytes);
+        let memory = now.memory_bytes.wrapping_sub(then.memory_bytes).cast_signed().max(0).cast_unsigned();
+        // Responses that are empty, or were thrown away, say nothing about the records to come.
+        if memory > wire / 4 {
+            let fit = (self.budget / SHARE) as f64 * wire as f64 / memory as f64;
+            self.size = (fit as usize).clamp(LEAST, self.size.saturating_mul(2));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KIB: usize = 1024;
+    const BUDGET: usize = 32 * KIB * KIB;
+
+    /// The size in KiB after each of a row of full responses, which swell by these factors.
+    fn sizes<const N: usize>(factors: [usize; N]) -> [usize; N] {
+        let mut traffic = Traffic { wire_bytes: usize::MAX, memory_bytes: usize::MAX };
+        let mut size = FetchSize::new(BUDGET, traffic);
+        factors.map(|factor| {
+            assert!(!size.is_due(traffic.wire_bytes));
+            traffic.wire_bytes = traffic.wire_bytes.wrapping_add(size.get());
+            traffic.memory_bytes = traffic.memory_bytes.wrapping_add(factor * size.get());
+            assert!(size.is_due(traffic.wire_bytes));
+            size.review(traffic);
+            size.get() / KIB
+        })
+    }
+
+    #[test]
+    fn the_size_doubles_until_a_response_takes_its_share_and_shrinks_at_once() {
+        assert_eq!(
+            sizes([4, 4, 4, 4, 4, 4, 128, 10_000, 4]),
+            [256, 512, 1024, 2048, 4096, 4096, 128, 16, 32]
+        );
+    }
+
+    #[test]
+    fn responses_without_records_change_nothing() {
+        assert_eq!(sizes([0, 0]), [FIRST / KIB; 2]);
+    }
+}
