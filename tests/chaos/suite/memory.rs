@@ -8,7 +8,7 @@ use kafka_listen::Bytes;
 use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use support::{Kafka, Process, Record, wait};
-use wire::{Batch, text};
+use wire::{Batch, Codec, text};
 
 use crate::fleet::Fleet;
 
@@ -56,7 +56,7 @@ fn write_copies(kafka: &Kafka, topic: &str, partition: i32, batch: &Bytes, copie
     }
 }
 
-fn hold_backlog(backlog_bytes: usize, partitions: i32, value_bytes: usize, order: Order) {
+fn hold_backlog(backlog_bytes: usize, partitions: i32, value_bytes: usize, order: Order, codec: Codec) {
     let kafka = match std::env::var_os("KAFKA_BOOTSTRAP_SERVERS") {
         Some(_) => Kafka::start(),
         None => Kafka::embedded(Cluster::builder().start().expect("broker-sim starts")),
@@ -64,7 +64,7 @@ fn hold_backlog(backlog_bytes: usize, partitions: i32, value_bytes: usize, order
     let mut fleet = Fleet::new(&kafka, partitions, order, Handling::Blocked);
     let (topic, group) = (fleet.setup.topic.clone(), fleet.setup.group.clone());
     let record = |key: usize| Record::new(vec![b'x'; value_bytes]).with_key(key.to_string());
-    let batch = Batch::new((0..BATCH_BYTES / value_bytes).map(record)).encode();
+    let batch = Batch::new((0..BATCH_BYTES / value_bytes).map(record)).with_codec(codec).encode();
     let batches_each = (backlog_bytes / BATCH_BYTES).div_ceil(partitions as usize);
     for partition in 0..partitions {
         write_copies(&kafka, &topic, partition, &batch, batches_each);
@@ -75,7 +75,7 @@ fn hold_backlog(backlog_bytes: usize, partitions: i32, value_bytes: usize, order
     wait::until(WINDOW_FULL, || service.stdout() == [WINDOW_FULL]);
     let blocked = steady_peak_bytes(service);
     println!(
-        "{} MB in {partitions} partitions, {value_bytes} B values, {order:?} order:",
+        "{} MB in {partitions} partitions, {value_bytes} B values, {order:?} order, codec {codec:?}:",
         backlog_bytes / MB
     );
     println!("  {} MB while blocked", blocked / MB);
@@ -97,28 +97,38 @@ fn hold_backlog(backlog_bytes: usize, partitions: i32, value_bytes: usize, order
 
 #[test]
 fn few_partitions() {
-    hold_backlog(200 * MB, 6, 10_000, Order::Key);
+    hold_backlog(200 * MB, 6, 10_000, Order::Key, Codec::None);
 }
 
 /// librdkafka spends four times their size on such small records, so holding all of them would pass the limit.
 #[test]
 fn many_partitions() {
-    hold_backlog(40 * MB, 400, 100, Order::Partition);
+    hold_backlog(40 * MB, 400, 100, Order::Partition, Codec::None);
+}
+
+/// All of it fits in one fetch of the largest size.
+#[test]
+fn well_compressed() {
+    hold_backlog(50 * MB, 6, 100, Order::Partition, Codec::Zstd);
 }
 
 macro_rules! three_gigabytes {
-    ($($name:ident: $partitions:literal, $value_bytes:literal, $order:ident;)*) => {$(
+    ($($name:ident: $partitions:literal, $value_bytes:literal, $order:ident, $codec:ident;)*) => {$(
         #[test]
         #[ignore = "a 3 GB backlog: cargo test --release -p chaos -- --ignored memory"]
         fn $name() {
-            hold_backlog(3_000 * MB, $partitions, $value_bytes, Order::$order);
+            hold_backlog(3_000 * MB, $partitions, $value_bytes, Order::$order, Codec::$codec);
         }
     )*};
 }
 
 three_gigabytes! {
-    small_records_on_6_partitions: 6, 100, Key;
-    large_records_on_6_partitions: 6, 10_000, Partition;
-    small_records_on_1000_partitions: 1_000, 100, Partition;
-    large_records_on_1000_partitions: 1_000, 10_000, Key;
+    small_records_on_6_partitions: 6, 100, Key, None;
+    large_records_on_6_partitions: 6, 10_000, Partition, None;
+    small_records_on_1000_partitions: 1_000, 100, Partition, None;
+    large_records_on_1000_partitions: 1_000, 10_000, Key, None;
+    small_zstd_records_on_6_partitions: 6, 100, Partition, Zstd;
+    large_zstd_records_on_6_partitions: 6, 10_000, Key, Zstd;
+    small_zstd_records_on_1000_partitions: 1_000, 100, Key, Zstd;
+    large_zstd_records_on_1000_partitions: 1_000, 10_000, Partition, Zstd;
 }
