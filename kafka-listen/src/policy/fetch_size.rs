@@ -3,10 +3,11 @@
 //! librdkafka unpacks a whole response at once, and gives each record a structure of its own. Small records that are
 //! well compressed then take a hundred times what came over the wire, so the size follows what responses turn into.
 
-/// For partitions that nothing is known of.
-const FIRST: usize = 128 * 1024;
-/// A broker sends one whole batch in any case.
+/// Also the first size, for partitions that nothing is known of. A broker sends one whole batch in any case.
 const LEAST: usize = 16 * 1024;
+
+/// How many reviews can take in a response that was asked for before now.
+const LAG: u8 = 2;
 
 /// The part of the prefetch budget that one response may turn into.
 const SHARE: usize = 2;
@@ -23,11 +24,13 @@ pub(crate) struct FetchSize {
     size: usize,
     budget: usize,
     at_review: Traffic,
+    /// How many more reviews may see too little memory for their bytes.
+    doubtful_reviews: u8,
 }
 
 impl FetchSize {
     pub(crate) fn new(budget: usize, so_far: Traffic) -> Self {
-        Self { size: FIRST, budget, at_review: so_far }
+        Self { size: LEAST, budget, at_review: so_far, doubtful_reviews: 0 }
     }
 
     pub(crate) fn get(&self) -> usize {
@@ -39,15 +42,22 @@ impl FetchSize {
         wire_bytes.wrapping_sub(self.at_review.wire_bytes) >= self.size / 2
     }
 
+    /// Notes that some of what is on its way will be thrown away unseen.
+    pub(crate) fn expect_waste(&mut self) {
+        self.doubtful_reviews = LAG;
+    }
+
     /// Shrinks at once, and grows by steps.
     pub(crate) fn review(&mut self, now: Traffic) {
         let then = std::mem::replace(&mut self.at_review, now);
         let wire = now.wire_bytes.wrapping_sub(then.wire_bytes);
         let memory = now.memory_bytes.wrapping_sub(then.memory_bytes).cast_signed().max(0).cast_unsigned();
-        // Responses that are empty, or were thrown away, say nothing about the records to come.
+        let most = if self.doubtful_reviews > 0 { self.size } else { self.size.max(wire).saturating_mul(2) };
+        self.doubtful_reviews = self.doubtful_reviews.saturating_sub(1);
+        // Responses that are empty say nothing about the records to come.
         if memory > wire / 4 {
             let fit = (self.budget / SHARE) as f64 * wire as f64 / memory as f64;
-            self.size = (fit as usize).clamp(LEAST, self.size.saturating_mul(2));
+            self.size = (fit as usize).clamp(LEAST, most);
         }
     }
 }
@@ -75,14 +85,22 @@ mod tests {
 
     #[test]
     fn the_size_doubles_until_a_response_takes_its_share_and_shrinks_at_once() {
-        assert_eq!(
-            sizes([4, 4, 4, 4, 4, 4, 128, 10_000, 4]),
-            [256, 512, 1024, 2048, 4096, 4096, 128, 16, 32]
-        );
+        assert_eq!(sizes([128, 128, 128, 128, 4, 512, 10_000]), [32, 64, 128, 128, 256, 32, 16]);
     }
 
     #[test]
     fn responses_without_records_change_nothing() {
-        assert_eq!(sizes([0, 0]), [FIRST / KIB; 2]);
+        assert_eq!(sizes([0, 0]), [LEAST / KIB; 2]);
+    }
+
+    #[test]
+    fn the_size_does_not_grow_on_responses_that_were_partly_thrown_away() {
+        let mut size = FetchSize::new(BUDGET, Traffic::default());
+        size.expect_waste();
+        let sizes = [1, 2, 3].map(|responses| {
+            size.review(Traffic { wire_bytes: responses * LEAST, memory_bytes: responses * LEAST });
+            size.get() / LEAST
+        });
+        assert_eq!(sizes, [1, 1, 2]);
     }
 }

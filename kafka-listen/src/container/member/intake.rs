@@ -294,6 +294,7 @@ impl Member {
                 "the prefetch budget is spent"
             );
             self.consumer.pause(&self.names_of(&to_park));
+            self.intake.fetch_size.expect_waste();
             for index in to_park {
                 let Partition { fetch, queue, .. } = &mut self.partitions[index];
                 (fetch.parked, fetch.backlog) = (true, None);
@@ -329,6 +330,7 @@ impl Member {
         if targets.is_empty() {
             return false;
         }
+        self.intake.fetch_size.expect_waste();
         for name in self.consumer.seek(&targets) {
             if let Some(index) = self.position_of(&name) {
                 self.partitions[index].fetch.must_seek = false;
