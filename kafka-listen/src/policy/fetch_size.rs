@@ -22,6 +22,8 @@ pub(crate) struct Traffic {
 
 pub(crate) struct FetchSize {
     size: usize,
+    /// The size that would turn into a response's share of the budget, as far as is known.
+    fit: usize,
     budget: usize,
     at_review: Traffic,
     /// How many more reviews may see too little memory for their bytes.
@@ -30,11 +32,16 @@ pub(crate) struct FetchSize {
 
 impl FetchSize {
     pub(crate) fn new(budget: usize, so_far: Traffic) -> Self {
-        Self { size: LEAST, budget, at_review: so_far, doubtful_reviews: 0 }
+        Self { size: LEAST, fit: usize::MAX, budget, at_review: so_far, doubtful_reviews: 0 }
     }
 
     pub(crate) fn get(&self) -> usize {
         self.size
+    }
+
+    /// How much may come before the poll thread has to look at the queues, for the sake of the budget.
+    pub(crate) fn most_unseen(&self) -> usize {
+        self.fit / 2
     }
 
     /// Whether enough has come to judge by.
@@ -52,12 +59,13 @@ impl FetchSize {
         let then = std::mem::replace(&mut self.at_review, now);
         let wire = now.wire_bytes.wrapping_sub(then.wire_bytes);
         let memory = now.memory_bytes.wrapping_sub(then.memory_bytes).cast_signed().max(0).cast_unsigned();
-        let most = if self.doubtful_reviews > 0 { self.size } else { self.size.max(wire).saturating_mul(2) };
+        let is_doubtful = self.doubtful_reviews > 0;
         self.doubtful_reviews = self.doubtful_reviews.saturating_sub(1);
         // Responses that are empty say nothing about the records to come.
         if memory > wire / 4 {
-            let fit = (self.budget / SHARE) as f64 * wire as f64 / memory as f64;
-            self.size = (fit as usize).clamp(LEAST, most);
+            let fit = LEAST.max(((self.budget / SHARE) as f64 * wire as f64 / memory as f64) as usize);
+            self.fit = if is_doubtful { fit.min(self.fit) } else { fit };
+            self.size = self.fit.min(self.size.max(wire).saturating_mul(2));
         }
     }
 }
@@ -94,13 +102,16 @@ mod tests {
     }
 
     #[test]
-    fn the_size_does_not_grow_on_responses_that_were_partly_thrown_away() {
-        let mut size = FetchSize::new(BUDGET, Traffic::default());
+    fn responses_that_were_partly_thrown_away_do_not_raise_the_size() {
+        let (mut size, mut traffic) = (FetchSize::new(BUDGET, Traffic::default()), Traffic::default());
+        let mut respond = |size: &mut FetchSize, factor: usize| {
+            traffic.wire_bytes += LEAST;
+            traffic.memory_bytes += factor * LEAST;
+            size.review(traffic);
+            (size.get() / KIB, size.most_unseen() / KIB)
+        };
+        assert_eq!(respond(&mut size, 1024), (16, 8));
         size.expect_waste();
-        let sizes = [1, 2, 3].map(|responses| {
-            size.review(Traffic { wire_bytes: responses * LEAST, memory_bytes: responses * LEAST });
-            size.get() / LEAST
-        });
-        assert_eq!(sizes, [1, 1, 2]);
+        assert_eq!([4; 3].map(|factor| respond(&mut size, factor)), [(16, 8), (16, 8), (32, 2048)]);
     }
 }

@@ -3,13 +3,15 @@
 //! librdkafka limits each partition's queue, but not their sum. The poll thread keeps that to the budget, which it can
 //! do only as often as it comes round. On a busy machine a backlog of many partitions would flood in meanwhile.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
 use crate::client::interceptor::{FETCH_API, Interceptor};
 
-/// Once this much has come since the poll thread's last round, the next response waits before it is parsed.
+/// Once this much has come since the poll thread's last round, the next response waits before it is parsed. It is
+/// lowered for responses that swell as they are unpacked.
 const MOST_UNSEEN_BYTES: usize = 2 << 20;
 
 /// The poll thread may itself be waiting for an answer that this broker's thread has to read.
@@ -18,6 +20,7 @@ const LONGEST_WAIT: Duration = Duration::from_millis(500);
 pub(super) struct Brake {
     /// `None` once the client is closing.
     unseen_bytes: Mutex<Option<usize>>,
+    most_unseen_bytes: AtomicUsize,
     released: Condvar,
     wake_poll_thread: Box<dyn Fn() + Send + Sync>,
 }
@@ -25,7 +28,16 @@ pub(super) struct Brake {
 impl Brake {
     pub(super) fn new(wake_poll_thread: impl Fn() + Send + Sync + 'static) -> Self {
         let wake_poll_thread = Box::new(wake_poll_thread);
-        Self { unseen_bytes: Mutex::new(Some(0)), released: Condvar::new(), wake_poll_thread }
+        Self {
+            unseen_bytes: Mutex::new(Some(0)),
+            most_unseen_bytes: MOST_UNSEEN_BYTES.into(),
+            released: Condvar::new(),
+            wake_poll_thread,
+        }
+    }
+
+    pub(super) fn limit_unseen(&self, bytes: usize) {
+        self.most_unseen_bytes.store(bytes.min(MOST_UNSEEN_BYTES), Relaxed);
     }
 
     /// Notes that the poll thread has come round.
@@ -42,7 +54,8 @@ impl Brake {
 
     /// Waits for up to `patience` until a response of this size may be parsed.
     fn admit(&self, bytes: usize, patience: Duration) {
-        let is_behind = |unseen: &mut Option<usize>| unseen.is_some_and(|unseen| unseen >= MOST_UNSEEN_BYTES);
+        let most = self.most_unseen_bytes.load(Relaxed);
+        let is_behind = |unseen: &mut Option<usize>| unseen.is_some_and(|unseen| unseen >= most);
         let mut unseen = self.unseen_bytes.lock();
         if is_behind(&mut unseen) {
             (self.wake_poll_thread)();

@@ -351,6 +351,11 @@ impl Consumer {
             .change(&self.client, self.fetch_size.at_start.min(bytes.try_into().unwrap_or(i32::MAX)));
     }
 
+    /// Has fetching wait for the next call of [`next_event`](Self::next_event) once this much has come since the last.
+    pub(crate) fn limit_unseen(&self, bytes: usize) {
+        self.client.brake.limit_unseen(bytes);
+    }
+
     /// The size on the wire of all that has reached the partitions' queues. It may wrap.
     pub(crate) fn fetched_bytes(&self) -> usize {
         self.client.tally.bytes()

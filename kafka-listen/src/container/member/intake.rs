@@ -145,6 +145,7 @@ impl Member {
             self.intake.fetch_size.review(self.traffic());
         }
         self.consumer.set_fetch_size(self.intake.fetch_size.get());
+        self.consumer.limit_unseen(self.intake.fetch_size.most_unseen());
         let Intake { fetch_wait, bytes_taken, .. } = &mut self.intake;
         self.consumer.set_fetch_wait(fetch_wait.at(*bytes_taken, now));
         fetch_wait.grows_at(now)
