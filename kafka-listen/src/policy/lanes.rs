@@ -10,6 +10,9 @@ use smallvec::SmallVec;
 
 use super::work::{LaneId, Work};
 
+/// Room for this many is not worth giving back.
+const KEPT_LANES: usize = 16;
+
 /// The work of one job, in offset order.
 pub(super) type Parts<F> = SmallVec<[Work<F>; 1]>;
 
@@ -203,6 +206,15 @@ impl<F> Lanes<F> {
             return;
         }
         entry.remove();
+    }
+
+    /// Gives back the room that a burst has left. Any partition may for a while have had most of the window.
+    pub(super) fn trim(&mut self) {
+        if self.lanes.capacity() > 4 * self.lanes.len() + KEPT_LANES {
+            self.lanes.shrink_to(2 * self.lanes.len());
+            self.ready.shrink_to(2 * self.lanes.len());
+            self.sleeping.shrink_to_fit();
+        }
     }
 
     /// Wakes all that is due.

@@ -255,13 +255,16 @@ impl<F> Scheduler<F> {
 
     /// The failures of a partition's unsettled records, by offset.
     pub(crate) fn troubles(&mut self, id: TenureId) -> Option<&BTreeMap<i64, Trouble<F>>> {
-        self.forget_settled_troubles(id);
-        Some(&self.partitions.get(&id)?.troubles)
+        let partition = self.partitions.get_mut(&id)?;
+        partition.forget_settled_troubles();
+        Some(&partition.troubles)
     }
 
-    pub(crate) fn forget_settled_troubles(&mut self, id: TenureId) {
+    /// Frees what a partition no longer needs.
+    pub(crate) fn tidy(&mut self, id: TenureId) {
         if let Some(partition) = self.partitions.get_mut(&id) {
-            partition.troubles.retain(|_, trouble| !trouble.record.is_settled(0));
+            partition.forget_settled_troubles();
+            partition.lanes.trim();
         }
     }
 
@@ -310,6 +313,10 @@ impl<F> Scheduler<F> {
 }
 
 impl<F> Partition<F> {
+    fn forget_settled_troubles(&mut self) {
+        self.troubles.retain(|_, trouble| !trouble.record.is_settled(0));
+    }
+
     /// When the next job can start, if there is work for one: a batch may wait to fill.
     fn job_ready_at(&self, batch: Option<(usize, Duration)>, now: Instant) -> Option<Instant> {
         if self.stopped || !self.lanes.has_ready() {

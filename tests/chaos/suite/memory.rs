@@ -126,6 +126,7 @@ three_gigabytes! {
     small_records_on_6_partitions: 6, 100, Key, None;
     large_records_on_6_partitions: 6, 10_000, Partition, None;
     small_records_on_1000_partitions: 1_000, 100, Partition, None;
+    small_records_in_key_order_on_1000_partitions: 1_000, 100, Key, None;
     large_records_on_1000_partitions: 1_000, 10_000, Key, None;
     small_zstd_records_on_6_partitions: 6, 100, Partition, Zstd;
     large_zstd_records_on_6_partitions: 6, 10_000, Key, Zstd;

@@ -32,19 +32,11 @@ impl Member {
             self.context.problems.withdraw(ProblemKind::Fetch, &self.index.to_string());
         }
         self.report_unanswered_commit(now);
-        self.forget_settled_failures();
+        self.dispatcher.schedule(|scheduler, _| {
+            self.partitions.iter().for_each(|partition| scheduler.tidy(partition.tenure.id))
+        });
         let health = (0..self.partitions.len()).map(|index| self.health_of(index, now)).collect();
         self.status.publish(health, &self.context);
-    }
-
-    /// Looking up a stuck record does this for the partitions that have unsettled ones.
-    fn forget_settled_failures(&self) {
-        let idle = self.partitions.iter().filter(|partition| partition.window.oldest().is_none());
-        let ids: Vec<TenureId> = idle.map(|partition| partition.tenure.id).collect();
-        if !ids.is_empty() {
-            self.dispatcher
-                .schedule(|scheduler, _| ids.iter().for_each(|id| scheduler.forget_settled_troubles(*id)));
-        }
     }
 
     fn health_of(&mut self, index: usize, now: Instant) -> PartitionHealth {
