@@ -14,6 +14,8 @@ use crate::fleet::Fleet;
 
 const MB: usize = 1_000_000;
 const LIMIT_BYTES: usize = 150 * MB;
+/// For the long runs on zstd, whose records are so alike that a response swells up to 700 times.
+const COMPRESSED_LIMIT_BYTES: usize = 225 * MB;
 const BATCH_BYTES: usize = 100_000;
 
 /// Enough to turn the window and the prefetch over, and more than the limit.
@@ -56,7 +58,14 @@ fn write_copies(kafka: &Kafka, topic: &str, partition: i32, batch: &Bytes, copie
     }
 }
 
-fn hold_backlog(backlog_bytes: usize, partitions: i32, value_bytes: usize, order: Order, codec: Codec) {
+fn hold_backlog(
+    backlog_bytes: usize,
+    partitions: i32,
+    value_bytes: usize,
+    order: Order,
+    codec: Codec,
+    limit: usize,
+) {
     let kafka = match std::env::var_os("KAFKA_BOOTSTRAP_SERVERS") {
         Some(_) => Kafka::start(),
         None => Kafka::embedded(Cluster::builder().start().expect("broker-sim starts")),
@@ -79,7 +88,7 @@ fn hold_backlog(backlog_bytes: usize, partitions: i32, value_bytes: usize, order
         backlog_bytes / MB
     );
     println!("  {} MB while blocked", blocked / MB);
-    assert!(blocked < LIMIT_BYTES, "{blocked} bytes were resident while the handler was blocked");
+    assert!(blocked < limit, "{blocked} bytes were resident while the handler was blocked");
 
     service.type_line("go on");
     let committed =
@@ -90,46 +99,46 @@ fn hold_backlog(backlog_bytes: usize, partitions: i32, value_bytes: usize, order
     }
     let working = peak_bytes(service);
     println!("  {} MB once it has gone back to work", working / MB);
-    assert!(working < LIMIT_BYTES, "{working} bytes were resident while the backlog was worked off");
+    assert!(working < limit, "{working} bytes were resident while the backlog was worked off");
     fleet.stop(member);
     kafka.delete_topic(&topic);
 }
 
 #[test]
 fn few_partitions() {
-    hold_backlog(200 * MB, 6, 10_000, Order::Key, Codec::None);
+    hold_backlog(200 * MB, 6, 10_000, Order::Key, Codec::None, LIMIT_BYTES);
 }
 
 /// librdkafka spends four times their size on such small records, so holding all of them would pass the limit.
 #[test]
 fn many_partitions() {
-    hold_backlog(40 * MB, 400, 100, Order::Partition, Codec::None);
+    hold_backlog(40 * MB, 400, 100, Order::Partition, Codec::None, LIMIT_BYTES);
 }
 
 /// All of it fits in one fetch of the largest size.
 #[test]
 fn well_compressed() {
-    hold_backlog(50 * MB, 6, 100, Order::Partition, Codec::Zstd);
+    hold_backlog(50 * MB, 6, 100, Order::Partition, Codec::Zstd, LIMIT_BYTES);
 }
 
 macro_rules! three_gigabytes {
-    ($($name:ident: $partitions:literal, $value_bytes:literal, $order:ident, $codec:ident;)*) => {$(
+    ($($name:ident: $partitions:literal, $value_bytes:literal, $order:ident, $codec:ident, $limit:ident;)*) => {$(
         #[test]
         #[ignore = "a 3 GB backlog: cargo test --release -p chaos -- --ignored memory"]
         fn $name() {
-            hold_backlog(3_000 * MB, $partitions, $value_bytes, Order::$order, Codec::$codec);
+            hold_backlog(3_000 * MB, $partitions, $value_bytes, Order::$order, Codec::$codec, $limit);
         }
     )*};
 }
 
 three_gigabytes! {
-    small_records_on_6_partitions: 6, 100, Key, None;
-    large_records_on_6_partitions: 6, 10_000, Partition, None;
-    small_records_on_1000_partitions: 1_000, 100, Partition, None;
-    small_records_in_key_order_on_1000_partitions: 1_000, 100, Key, None;
-    large_records_on_1000_partitions: 1_000, 10_000, Key, None;
-    small_zstd_records_on_6_partitions: 6, 100, Partition, Zstd;
-    large_zstd_records_on_6_partitions: 6, 10_000, Key, Zstd;
-    small_zstd_records_on_1000_partitions: 1_000, 100, Key, Zstd;
-    large_zstd_records_on_1000_partitions: 1_000, 10_000, Partition, Zstd;
+    small_records_on_6_partitions: 6, 100, Key, None, LIMIT_BYTES;
+    large_records_on_6_partitions: 6, 10_000, Partition, None, LIMIT_BYTES;
+    small_records_on_1000_partitions: 1_000, 100, Partition, None, LIMIT_BYTES;
+    small_records_in_key_order_on_1000_partitions: 1_000, 100, Key, None, LIMIT_BYTES;
+    large_records_on_1000_partitions: 1_000, 10_000, Key, None, LIMIT_BYTES;
+    small_zstd_records_on_6_partitions: 6, 100, Partition, Zstd, COMPRESSED_LIMIT_BYTES;
+    large_zstd_records_on_6_partitions: 6, 10_000, Key, Zstd, COMPRESSED_LIMIT_BYTES;
+    small_zstd_records_on_1000_partitions: 1_000, 100, Key, Zstd, COMPRESSED_LIMIT_BYTES;
+    large_zstd_records_on_1000_partitions: 1_000, 10_000, Partition, Zstd, COMPRESSED_LIMIT_BYTES;
 }
