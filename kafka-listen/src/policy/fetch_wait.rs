@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 const SHORTEST: Duration = Duration::from_millis(4);
 /// From a second on, librdkafka treats a fetch as blocking its connection.
-const LONGEST: Duration = Duration::from_millis(900);
+const LONGEST: Duration = Duration::from_millis(990);
 
 /// The wait is a fraction of the time in which the consumer takes in this many bytes.
 const PORTION: usize = 256 * 1024;
@@ -55,7 +55,7 @@ mod tests {
             now = later;
             waits.push(wait.at(usize::MAX, now).as_millis());
         }
-        assert_eq!(waits, [8, 16, 32, 64, 128, 256, 512, 900]);
+        assert_eq!(waits, [8, 16, 32, 64, 128, 256, 512, 990]);
 
         assert_eq!(wait.at(PORTION, now), LONGEST);
         assert_eq!(wait.at(2 * PORTION, now + Duration::from_millis(1)), SHORTEST);
