@@ -115,10 +115,10 @@ fn many_partitions() {
     hold_backlog(40 * MB, 400, 100, Order::Partition, Codec::None, LIMIT_BYTES);
 }
 
-/// All of it fits in one fetch of the largest size.
+/// One fetch of the largest size would unpack to more than the limit.
 #[test]
 fn well_compressed() {
-    hold_backlog(50 * MB, 6, 100, Order::Partition, Codec::Zstd, LIMIT_BYTES);
+    hold_backlog(120 * MB, 6, 100, Order::Partition, Codec::Zstd, LIMIT_BYTES);
 }
 
 macro_rules! three_gigabytes {
