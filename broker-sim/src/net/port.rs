@@ -32,7 +32,8 @@ impl Port {
     /// Must be called within the cluster's runtime.
     pub fn listen(&mut self) -> Result<TcpListener> {
         const BACKLOG: u32 = 1024;
-        let socket = self.held.take().map_or_else(|| bind(self.address), Ok);
+        // Linux lets the holder stay beside the listener, so the port is not free for a moment when that closes.
+        let socket = bind(self.address).or_else(|cause| self.held.take().ok_or(cause));
         let listener = socket.and_then(|socket| socket.listen(BACKLOG));
         listener.map_err(|cause| Error::Listen { address: self.address.to_string(), cause })
     }
