@@ -4,6 +4,7 @@
 mod cluster;
 #[cfg(feature = "cli")]
 mod groups;
+mod settings;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -159,20 +160,6 @@ impl Admin {
 
     pub(crate) async fn topic_names(&self) -> Result<Vec<TopicName>, Error> {
         self.ask("list the topics".to_owned(), self.reads, AdminClient::topic_names).await
-    }
-
-    /// Empty for a topic that does not exist, or whose settings we have no right to read.
-    pub(crate) async fn topic_settings(&self, topic: &TopicName) -> Result<BTreeMap<String, String>, Error> {
-        let found = self.ask_about(
-            "read the settings of",
-            vec![topic.clone()],
-            self.reads,
-            AdminClient::topic_settings,
-        );
-        match found.await {
-            Err(Error::Admin { retriable: false, .. }) => Ok(BTreeMap::new()),
-            found => Ok(found?.into_values().flatten().map(|(name, (value, _))| (name, value)).collect()),
-        }
     }
 
     /// An offset for each partition. For a time, those with no record that late are left out.

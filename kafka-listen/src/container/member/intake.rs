@@ -8,7 +8,6 @@ use std::time::{Duration, Instant, SystemTime};
 use super::Member;
 use super::partition::{Backlog, Partition};
 use crate::client::consumer::{Fetched, Severity};
-use crate::health::ProblemKind;
 use crate::policy::fetch_size::{FetchSize, Traffic};
 use crate::policy::fetch_wait::FetchWait;
 use crate::policy::flow::{self, Prefetched, QUEUED_RECORD_OVERHEAD, Room};
@@ -225,30 +224,6 @@ impl Member {
             partition.commit.clean = false;
         }
         true
-    }
-
-    /// Checks that the log goes on at `offset` from where we are. If it went back, tracking has to restart.
-    fn follows_on(&mut self, index: usize, offset: i64) -> bool {
-        let partition = &mut self.partitions[index];
-        let (name, expected) = (&partition.name, partition.window.next().offset);
-        let blind = std::mem::take(&mut partition.fetch.starts_blind);
-        let gap = if offset < expected {
-            let restart = offset.min(partition.window.first_open().offset);
-            partition.restart_at = Some(restart);
-            self.ids_in_doubt = true;
-            format!(
-                "{name} went back from offset {expected} to {offset}: its log was truncated or recreated, so reading restarts at {restart}"
-            )
-        } else if offset > expected
-            && !blind
-            && self.consumer.watermarks(name).0.is_some_and(|start| start >= offset)
-        {
-            format!("{name}: offsets {expected} to {} were deleted before they were read", offset - 1)
-        } else {
-            return true;
-        };
-        self.context.problems.raise(ProblemKind::Gap, &name.to_string(), gap);
-        offset > expected
     }
 
     /// Hands to the scheduler whatever the window lets go.

@@ -3,6 +3,7 @@
 mod assign;
 mod commits;
 mod errand;
+mod history;
 #[cfg(feature = "testing")]
 mod inspect;
 mod intake;
