@@ -1,5 +1,6 @@
 //! Values through the template, a broker and a listener.
 
+use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
@@ -37,6 +38,41 @@ async fn each_codec_reads_what_it_wrote() {
     assert_eq!(
         round_trip::<Json<Order>>(order, Some(br#"{"dish":"soup"}"#)).await,
         r#"Json(Order { dish: "soup" })"#
+    );
+}
+
+#[tokio::test]
+async fn json_and_typed_keep_every_bit_of_a_double() {
+    #[derive(Debug, Serialize, Deserialize)]
+    struct Weights(Vec<f64>);
+
+    #[derive(Debug, Serialize, Deserialize)]
+    struct Parcel {
+        weights: Weights,
+    }
+
+    let computed = (100..200).map(|tenths| f64::from(tenths) * 0.1);
+    let parcel =
+        Parcel { weights: Weights(computed.chain([f64::MAX, f64::MIN_POSITIVE, 5e-324, -0.0]).collect()) };
+    let text = serde_json::to_vec(&parcel).unwrap();
+    // `Debug` prints two doubles alike only if they are the same.
+    assert_eq!(round_trip::<Json<Parcel>>(Json(&parcel), Some(&text)).await, format!("Json({parcel:?})"));
+    assert_eq!(round_trip::<Typed<Parcel>>(Typed(&parcel), Some(&text)).await, format!("Typed({parcel:?})"));
+}
+
+/// The test above would also pass if some other crate of the workspace turned the feature on.
+#[test]
+fn a_service_that_depends_only_on_kafka_listen_parses_doubles_exactly() {
+    let tree = Command::new(env!("CARGO"))
+        .args(["tree", "--frozen", "--package", "kafka-listen", "--no-default-features", "--edges", "normal"])
+        .args(["--depth", "1", "--prefix", "none", "--format", "{p} {f}"])
+        .current_dir(env!("CARGO_MANIFEST_DIR"))
+        .output()
+        .unwrap();
+    let said = String::from_utf8_lossy(&tree.stdout) + String::from_utf8_lossy(&tree.stderr);
+    assert!(
+        said.lines().any(|line| line.starts_with("serde_json ") && line.contains("float_roundtrip")),
+        "{said}"
     );
 }
 
