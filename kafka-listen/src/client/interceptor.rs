@@ -2,14 +2,14 @@
 
 use std::ffi::{CString, c_char, c_int, c_void};
 
-use rdkafka_sys::bindings::{self as c, rd_kafka_resp_err_t as Code};
-
+use super::consumer::list::{Entry, entries};
+use super::ffi::{self as c, ErrorCode};
 use super::text;
 
 /// Kafka's number for the Fetch request.
 pub(super) const FETCH_API: i16 = 1;
 
-const OK: Code = Code::RD_KAFKA_RESP_ERR_NO_ERROR;
+const OK: ErrorCode = ErrorCode::NONE;
 
 /// Each method runs with none of librdkafka's locks held, so it may wait. It must not call the client, or panic.
 pub(super) trait Interceptor: Sync {
@@ -27,6 +27,9 @@ pub(super) trait Interceptor: Sync {
 
     /// Runs on the broker's thread, before the record's delivery report is queued.
     fn record_stored(&self, _record: &c::rd_kafka_message_t) {}
+
+    /// Runs on the main thread, before the commit's event is queued, if the commit failed for any partition.
+    fn commit_failed(&self, _entries: &[Entry]) {}
 }
 
 /// # Safety
@@ -34,9 +37,7 @@ pub(super) trait Interceptor: Sync {
 pub(super) unsafe fn install<I: Interceptor>(conf: *mut c::rd_kafka_conf_t, interceptor: &I) {
     let interceptor = std::ptr::from_ref(interceptor).cast_mut().cast();
     // SAFETY: the caller vouches for both pointers, and the name is copied.
-    unsafe {
-        c::rd_kafka_conf_interceptor_add_on_new(conf, name::<I>().as_ptr(), Some(on_new::<I>), interceptor)
-    };
+    unsafe { c::rd_kafka_conf_interceptor_add_on_new(conf, name::<I>().as_ptr(), on_new::<I>, interceptor) };
 }
 
 /// librdkafka passes over a second interceptor of one name.
@@ -50,7 +51,7 @@ unsafe extern "C" fn on_new<I: Interceptor>(
     interceptor: *mut c_void,
     _: *mut c_char,
     _: usize,
-) -> Code {
+) -> ErrorCode {
     let owned = name::<I>();
     let name = owned.as_ptr();
     // SAFETY: this is the one place where a client takes interceptors, and the name is copied.
@@ -59,22 +60,23 @@ unsafe extern "C" fn on_new<I: Interceptor>(
             c::rd_kafka_interceptor_add_on_acknowledgement(
                 client,
                 name,
-                Some(on_acknowledgement::<I>),
+                on_acknowledgement::<I>,
                 interceptor,
             );
         }
-        c::rd_kafka_interceptor_add_on_thread_start(client, name, Some(on_thread_start::<I>), interceptor);
-        c::rd_kafka_interceptor_add_on_request_sent(client, name, Some(on_request_sent::<I>), interceptor);
-        c::rd_kafka_interceptor_add_on_response_received(client, name, Some(on_response::<I>), interceptor)
+        c::rd_kafka_interceptor_add_on_commit(client, name, on_commit::<I>, interceptor);
+        c::rd_kafka_interceptor_add_on_thread_start(client, name, on_thread_start::<I>, interceptor);
+        c::rd_kafka_interceptor_add_on_request_sent(client, name, on_request_sent::<I>, interceptor);
+        c::rd_kafka_interceptor_add_on_response_received(client, name, on_response::<I>, interceptor)
     }
 }
 
 unsafe extern "C" fn on_thread_start<I: Interceptor>(
     _: *mut c::rd_kafka_t,
-    _: c::rd_kafka_thread_type_t,
+    _thread_type: c_int,
     name: *const c_char,
     interceptor: *mut c_void,
-) -> Code {
+) -> ErrorCode {
     // SAFETY: the name outlives the call, and `install` asks that the interceptor outlive the client's threads.
     unsafe { (*interceptor.cast::<I>()).thread_started(&text(name)) };
     OK
@@ -90,7 +92,7 @@ unsafe extern "C" fn on_request_sent<I: Interceptor>(
     _correlation_id: i32,
     _bytes: usize,
     interceptor: *mut c_void,
-) -> Code {
+) -> ErrorCode {
     // SAFETY: `install` asks that it outlive the client's threads.
     unsafe { &*interceptor.cast::<I>() }.request_sent(broker, api);
     OK
@@ -106,9 +108,9 @@ unsafe extern "C" fn on_response<I: Interceptor>(
     _correlation_id: i32,
     bytes: usize,
     _round_trip: i64,
-    _error: Code,
+    _error: ErrorCode,
     interceptor: *mut c_void,
-) -> Code {
+) -> ErrorCode {
     // A request that has failed without a response comes here too, from any thread and with locks held.
     if bytes > 0 {
         // SAFETY: `install` asks that it outlive the client's threads.
@@ -117,18 +119,31 @@ unsafe extern "C" fn on_response<I: Interceptor>(
     OK
 }
 
+unsafe extern "C" fn on_commit<I: Interceptor>(
+    _: *mut c::rd_kafka_t,
+    offsets: *const c::rd_kafka_topic_partition_list_t,
+    error: ErrorCode,
+    interceptor: *mut c_void,
+) -> ErrorCode {
+    if error.is_error() {
+        // SAFETY: the list outlives the call, and `install` asks that the interceptor outlive the client's threads.
+        unsafe { (*interceptor.cast::<I>()).commit_failed(entries(offsets)) };
+    }
+    OK
+}
+
 unsafe extern "C" fn on_acknowledgement<I: Interceptor>(
     _: *mut c::rd_kafka_t,
     record: *mut c::rd_kafka_message_t,
     interceptor: *mut c_void,
-) -> Code {
+) -> ErrorCode {
     // SAFETY: the record outlives the call, and `install` asks that the interceptor outlive the client's threads.
     let (status, record, interceptor) =
         unsafe { (c::rd_kafka_message_status(record), &*record, &*interceptor.cast::<I>()) };
     // Failures come here too. So, with no offset and with a lock held, do records that only a later
     // batch shows to be stored.
     if record.err == OK
-        && status == c::rd_kafka_msg_status_t::RD_KAFKA_MSG_STATUS_PERSISTED
+        && status == c::rd_kafka_msg_status_t::RD_KAFKA_MSG_STATUS_PERSISTED as c_int
         && record.offset >= 0
     {
         interceptor.record_stored(record);

@@ -5,8 +5,8 @@ use std::ffi::{c_char, c_int};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rdkafka_sys::bindings::rd_kafka_t;
 
+use super::ffi::rd_kafka_t;
 use super::text;
 
 /// How long one kind of trouble with one broker stays out of the log after it has been in it, for all clients together.

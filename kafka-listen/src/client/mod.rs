@@ -8,6 +8,7 @@
 pub(crate) mod admin;
 pub(crate) mod cache;
 pub(crate) mod consumer;
+mod ffi;
 mod interceptor;
 mod log;
 mod native;
@@ -25,8 +26,6 @@ use std::ffi::{CStr, c_char, c_int};
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, SystemTime};
 
-use rdkafka_sys::bindings::{rd_kafka_err2str, rd_kafka_resp_err_t};
-
 use self::log::log;
 use self::native::{Kind, Native};
 use self::queue::{Event, Queue};
@@ -34,7 +33,7 @@ pub(crate) use self::transaction::GroupMetadata;
 
 /// librdkafka's `RD_KAFKA_EVENT_*` values.
 mod events {
-    pub(super) use rdkafka_sys::bindings::{
+    pub(super) use super::ffi::{
         RD_KAFKA_EVENT_DR as DELIVERY, RD_KAFKA_EVENT_ERROR as ERROR, RD_KAFKA_EVENT_LOG as LOG,
     };
 }
@@ -70,10 +69,4 @@ unsafe fn text<'a>(text: *const c_char) -> Cow<'a, str> {
 unsafe fn array<'a, T>(first: *const T, count: usize) -> &'a [T] {
     // SAFETY: the caller vouches for it.
     if first.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(first, count) } }
-}
-
-/// librdkafka's words for an error code.
-fn explain(code: rd_kafka_resp_err_t) -> String {
-    // SAFETY: the string is static or thread-local, and is copied at once.
-    unsafe { text(rd_kafka_err2str(code)) }.into_owned()
 }

@@ -5,8 +5,7 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rdkafka_sys::bindings::{self as c, rd_kafka_resp_err_t as Code};
-
+use super::ffi::{self as c, ErrorCode, ErrorKind};
 use super::pacing::Pacing;
 use super::security::{self, TokenFeed};
 use super::{Queue, array, events, interceptor, log, millis, text};
@@ -118,17 +117,17 @@ impl Native {
     }
 
     /// The error that has finished this client, if one has.
-    pub(super) fn fatal_error(&self) -> Option<(Code, String)> {
+    pub(super) fn fatal_error(&self) -> Option<(ErrorCode, String)> {
         let mut message: [c_char; MESSAGE_SIZE] = [0; MESSAGE_SIZE];
         // SAFETY: the buffer has the size given, and stays NUL-terminated.
         unsafe {
             let code = c::rd_kafka_fatal_error(self.ptr(), message.as_mut_ptr(), MESSAGE_SIZE);
-            (code != Code::RD_KAFKA_RESP_ERR_NO_ERROR).then(|| (code, text(message.as_ptr()).into_owned()))
+            code.is_error().then(|| (code, text(message.as_ptr()).into_owned()))
         }
     }
 
     /// Asks any broker for metadata.
-    pub(super) fn metadata(&self, about: About, timeout: Duration) -> Result<Metadata, Code> {
+    pub(super) fn metadata(&self, about: About, timeout: Duration) -> Result<Metadata, ErrorCode> {
         let (all, topic) = match about {
             About::KnownTopics => (false, ptr::null_mut()),
             About::Topic(topic) => (false, topic.ptr()),
@@ -139,7 +138,7 @@ impl Native {
         match unsafe {
             c::rd_kafka_metadata(self.ptr(), all.into(), topic, &raw mut metadata, millis(timeout))
         } {
-            Code::RD_KAFKA_RESP_ERR_NO_ERROR => Ok(Metadata(metadata)),
+            ErrorCode::NONE => Ok(Metadata(metadata)),
             code => Err(code),
         }
     }
@@ -187,7 +186,7 @@ pub(super) enum About<'a> {
     AllTopics,
 }
 
-pub(super) struct Metadata(*const c::rd_kafka_metadata);
+pub(super) struct Metadata(*const c::rd_kafka_metadata_t);
 
 impl Metadata {
     /// The broker that answered, unless it was reached as a bootstrap address and has no id.
@@ -198,7 +197,8 @@ impl Metadata {
 
     pub(super) fn topic_names(&self) -> impl Iterator<Item = String> {
         // SAFETY: the array and its strings live as long as `self`.
-        let topics = unsafe { array((*self.0).topics, (*self.0).topic_cnt.try_into().unwrap_or(0)) };
+        let topics: &[c::rd_kafka_metadata_topic_t] =
+            unsafe { array((*self.0).topics.cast(), (*self.0).topic_cnt.try_into().unwrap_or(0)) };
         // SAFETY: as above.
         topics.iter().map(|topic| unsafe { text(topic.topic) }.into_owned())
     }
@@ -218,8 +218,8 @@ pub(super) struct Topic(NonNull<c::rd_kafka_topic_t>);
 unsafe impl Send for Topic {}
 
 impl Topic {
-    pub(super) fn new(client: &Native, name: &str) -> Result<Self, Code> {
-        let name = CString::new(name).map_err(|_| Code::RD_KAFKA_RESP_ERR_TOPIC_EXCEPTION)?;
+    pub(super) fn new(client: &Native, name: &str) -> Result<Self, ErrorCode> {
+        let name = CString::new(name).map_err(|_| ErrorKind::InvalidTopic)?;
         // SAFETY: the client is live, the name is copied, and a null configuration means the client's default.
         let topic = unsafe { c::rd_kafka_topic_new(client.ptr(), name.as_ptr(), ptr::null_mut()) };
         // SAFETY: it reads a thread-local.

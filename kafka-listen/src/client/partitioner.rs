@@ -4,8 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 
-use rdkafka_sys::bindings as c;
-
+use super::ffi as c;
 use super::producer::Token;
 
 /// `fallback` names one of librdkafka's partitioners.

@@ -1,14 +1,15 @@
 //! librdkafka's producer, in two halves: one takes records, and the other reports what became of them.
 
 use std::collections::HashMap;
+use std::ffi::c_int;
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use rdkafka_sys::bindings::rd_kafka_vtype_t::*;
-use rdkafka_sys::bindings::{
-    self as c, rd_kafka_resp_err_t as Code, rd_kafka_vu_s__bindgen_ty_1 as Argument,
+use super::ffi::rd_kafka_vtype_t::*;
+use super::ffi::{
+    self as c, ErrorCode, ErrorKind, rd_kafka_vu_s__bindgen_ty_1 as Argument,
     rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 as Memory, rd_kafka_vu_t as Vu,
 };
 
@@ -16,7 +17,7 @@ use super::cache::prefetch_shared;
 use super::native::{About, Topic};
 use super::shortcut::Shortcut;
 use super::transaction::Transactions;
-use super::{Event, Kind, Native, Queue, events, explain, interceptor, millis, partitioner, text};
+use super::{Event, Kind, Native, Queue, events, interceptor, millis, partitioner, text};
 use crate::config::{Properties, check_topic_name};
 use crate::error::{ConfigError, Error, SendError, Unsent};
 use crate::record::{Headers, TopicName};
@@ -142,7 +143,7 @@ impl<T: Token> Producer<T> {
     /// Sends without lingering until nothing is left, or for `timeout`. Says whether nothing is left.
     pub(crate) fn hurry(&self, timeout: Duration) -> bool {
         // SAFETY: the client is live. With delivery events turned on, this serves no callbacks.
-        unsafe { c::rd_kafka_flush(self.client.ptr(), millis(timeout)) == Code::RD_KAFKA_RESP_ERR_NO_ERROR }
+        unsafe { c::rd_kafka_flush(self.client.ptr(), millis(timeout)) == ErrorCode::NONE }
     }
 
     /// Fails every record that is queued, and those in flight too if asked. The reports follow.
@@ -155,25 +156,29 @@ impl<T: Token> Producer<T> {
 
     /// The error that has finished this producer, if one has.
     pub(crate) fn fatal_error(&self) -> Option<String> {
-        self.client.fatal_error().map(|(code, reason)| format!("{reason} ({})", explain(code)))
+        self.client.fatal_error().map(|(code, reason)| format!("{reason} ({code})"))
     }
 
     #[cold]
-    fn send_error(&self, code: Code, topic: &TopicName, size: usize, possibly_written: bool) -> SendError {
+    fn send_error(
+        &self,
+        code: ErrorCode,
+        topic: &TopicName,
+        size: usize,
+        possibly_written: bool,
+    ) -> SendError {
         let topic = topic.clone();
-        let reason = match code {
-            Code::RD_KAFKA_RESP_ERR__MSG_TIMED_OUT => return SendError::TimedOut { topic, possibly_written },
-            Code::RD_KAFKA_RESP_ERR__UNKNOWN_PARTITION => return SendError::UnknownPartition { topic },
-            Code::RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC | Code::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART => {
+        let reason = match code.kind() {
+            ErrorKind::MessageTimedOut => return SendError::TimedOut { topic, possibly_written },
+            ErrorKind::UnknownPartition => return SendError::UnknownPartition { topic },
+            ErrorKind::UnknownTopic | ErrorKind::UnknownTopicOrPartition => {
                 return SendError::UnknownTopic { topic };
             }
-            Code::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE | Code::RD_KAFKA_RESP_ERR_RECORD_LIST_TOO_LARGE => {
+            ErrorKind::MessageSizeTooLarge | ErrorKind::MessageBatchTooLarge => {
                 let reason = "the record, or the batch that it was in (`batch.size`), is over the topic's `max.message.bytes`";
                 return SendError::TooLarge { topic, size, reason: reason.to_owned() };
             }
-            Code::RD_KAFKA_RESP_ERR__FATAL
-            | Code::RD_KAFKA_RESP_ERR__PURGE_QUEUE
-            | Code::RD_KAFKA_RESP_ERR__PURGE_INFLIGHT => {
+            ErrorKind::Fatal | ErrorKind::PurgeQueue | ErrorKind::PurgeInflight => {
                 let fatal = self.fatal_error().map(|reason| format!("the producer failed: {reason}"));
                 let event = if self.is_transactional {
                     "its transaction was aborted"
@@ -182,10 +187,8 @@ impl<T: Token> Producer<T> {
                 };
                 fatal.unwrap_or_else(|| format!("{event} before a broker confirmed it"))
             }
-            Code::RD_KAFKA_RESP_ERR__STATE if self.is_transactional => {
-                "its transaction has failed".to_owned()
-            }
-            _ => explain(code),
+            ErrorKind::State if self.is_transactional => "its transaction has failed".to_owned(),
+            _ => code.to_string(),
         };
         SendError::Failed { topic, reason, possibly_written }
     }
@@ -290,7 +293,7 @@ impl<T: Token> Sender<T> {
         }
         check_topic_name(name).map_err(|reason| SendError::invalid(name, reason))?;
         let handle = Topic::new(&self.producer.client, name)
-            .map_err(|code| SendError::invalid(name, explain(code)))?;
+            .map_err(|code| SendError::invalid(name, code.to_string()))?;
         let name = TopicName::from(name);
         self.index.insert(name.clone(), self.topics.len());
         self.topics.push(OpenTopic { name, handle, in_flight: 0 });
@@ -330,14 +333,14 @@ impl<T: Token> Reports<'_, T> {
                     seen.get_or_insert_with(|| ((&*text(c::rd_kafka_topic_name(message.rkt))).into(), 0));
                 *count += 1;
                 let token = Arc::from_raw(message._private.cast_const().cast::<T>());
-                let result = if message.err == Code::RD_KAFKA_RESP_ERR_NO_ERROR {
+                let result = if message.err == ErrorCode::NONE {
                     Ok(Written::of(message))
                 } else {
-                    let was_purged = message.err == Code::RD_KAFKA_RESP_ERR__PURGE_QUEUE;
+                    let was_purged = message.err.kind() == ErrorKind::PurgeQueue;
                     self.producer.was_refused.fetch_or(!was_purged, SeqCst);
                     let status = c::rd_kafka_message_status(message);
                     let possibly_written =
-                        status != c::rd_kafka_msg_status_t::RD_KAFKA_MSG_STATUS_NOT_PERSISTED;
+                        status != c::rd_kafka_msg_status_t::RD_KAFKA_MSG_STATUS_NOT_PERSISTED as c_int;
                     Err(self.producer.send_error(message.err, topic, token.size(), possibly_written))
                 };
                 each(topic, token, result);

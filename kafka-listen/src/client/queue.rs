@@ -4,8 +4,7 @@ use std::ffi::c_int;
 use std::ptr::NonNull;
 use std::time::Duration;
 
-use rdkafka_sys::bindings::{self as c, rd_kafka_resp_err_t as Code};
-
+use super::ffi::{self as c, ErrorCode, ErrorKind};
 use super::{Native, events, millis, text};
 
 /// Drop it before its client.
@@ -51,12 +50,10 @@ impl Queue {
     }
 
     /// Empties the queue, and returns the errors in it that say more than that all brokers are down.
-    pub(super) fn errors(&self) -> impl Iterator<Item = (Code, String)> {
+    pub(super) fn errors(&self) -> impl Iterator<Item = (ErrorCode, String)> {
         let errors =
             std::iter::from_fn(|| self.poll(Duration::ZERO)).filter(|event| event.kind() == events::ERROR);
-        errors
-            .filter_map(|event| event.error())
-            .filter(|(code, _)| *code != Code::RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN)
+        errors.filter_map(|event| event.error()).filter(|(code, _)| code.kind() != ErrorKind::AllBrokersDown)
     }
 }
 
@@ -83,12 +80,11 @@ impl Event {
         unsafe { c::rd_kafka_event_type(self.ptr()) }
     }
 
-    pub(super) fn error(&self) -> Option<(Code, String)> {
+    pub(super) fn error(&self) -> Option<(ErrorCode, String)> {
         // SAFETY: the event is live, and its string is copied.
         unsafe {
             let code = c::rd_kafka_event_error(self.ptr());
-            (code != Code::RD_KAFKA_RESP_ERR_NO_ERROR)
-                .then(|| (code, text(c::rd_kafka_event_error_string(self.ptr())).into_owned()))
+            code.is_error().then(|| (code, code.message(text(c::rd_kafka_event_error_string(self.ptr())))))
         }
     }
 }

@@ -4,9 +4,9 @@ use std::ffi::{CString, c_char, c_void};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rdkafka_sys::bindings::{self as c, rd_kafka_resp_err_t as Code};
 use tokio::runtime::Handle;
 
+use super::ffi::{self as c, ErrorCode, ErrorKind};
 use super::{epoch_millis, text};
 use crate::config::{BearerToken, Properties, Tokens};
 use crate::error::ConfigError;
@@ -47,14 +47,13 @@ pub(super) fn check(properties: &Properties, has_feature: impl Fn(&str) -> bool)
 }
 
 /// Whether an error means that a broker and this client do not accept each other, as opposed to a lost connection.
-pub(super) fn is_rejection(code: Code, reason: &str) -> bool {
+pub(super) fn is_rejection(code: ErrorCode, reason: &str) -> bool {
     let is_lost = ["Disconnected", "transport failure", "reset by peer", "Timed out"]
         .iter()
         .any(|part| reason.contains(part));
     // Under TLS 1.3 a broker's verdict on our certificate comes after the handshake, as an alert on a read.
     reason.contains(" alert ")
-        || (matches!(code, Code::RD_KAFKA_RESP_ERR__AUTHENTICATION | Code::RD_KAFKA_RESP_ERR__SSL)
-            && !is_lost)
+        || (matches!(code.kind(), ErrorKind::Authentication | ErrorKind::SSL) && !is_lost)
 }
 
 /// Answers one client's calls for a token, on its background thread, so that nobody has to poll for them.
@@ -158,7 +157,7 @@ impl Client {
             );
             // After its colon, the message may quote a value.
             let reason = || text(message.as_ptr()).split(": ").next().unwrap_or_default().to_owned();
-            if code == Code::RD_KAFKA_RESP_ERR_NO_ERROR { Ok(()) } else { Err(reason()) }
+            if code.is_error() { Err(reason()) } else { Ok(()) }
         }
     }
 }

@@ -7,8 +7,7 @@ use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use rdkafka_sys::bindings as c;
-
+use super::ffi as c;
 use super::interceptor::Interceptor;
 use super::producer::{Token, Written};
 use super::text;

@@ -3,10 +3,8 @@
 use std::ptr::NonNull;
 use std::time::Duration;
 
-use rdkafka_sys::bindings as c;
-use rdkafka_sys::types::RDKafkaErrorCode;
-
 use super::consumer::list::List;
+use super::ffi::{self as c, ErrorKind};
 use super::{Native, millis, text};
 use crate::policy::window::Position;
 use crate::record::TopicPartition;
@@ -107,7 +105,7 @@ impl Transactions<'_> {
 /// # Safety
 /// `error` is null, or ours to free.
 unsafe fn check(error: *mut c::rd_kafka_error_t) -> Result<(), Setback> {
-    use RDKafkaErrorCode::*;
+    use ErrorKind::*;
     if error.is_null() {
         return Ok(());
     }
@@ -119,7 +117,8 @@ unsafe fn check(error: *mut c::rd_kafka_error_t) -> Result<(), Setback> {
                 (0, _) => Remedy::CallAgain,
                 _ => Remedy::Abort,
             };
-        let verdict = match c::rd_kafka_error_code(error).into() {
+        let code = c::rd_kafka_error_code(error);
+        let verdict = match code.kind() {
             TransactionalIdAuthorizationFailed
             | ClusterAuthorizationFailed
             | GroupAuthorizationFailed
@@ -129,7 +128,7 @@ unsafe fn check(error: *mut c::rd_kafka_error_t) -> Result<(), Setback> {
             Fenced | ProducerFenced | InvalidProducerEpoch => Verdict::Fenced,
             _ => Verdict::Open,
         };
-        let reason = text(c::rd_kafka_error_string(error)).into_owned();
+        let reason = code.message(text(c::rd_kafka_error_string(error)));
         c::rd_kafka_error_destroy(error);
         Err(Setback { remedy, verdict, reason })
     }

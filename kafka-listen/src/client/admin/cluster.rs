@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use rdkafka_sys::bindings::{self as c, rd_kafka_admin_op_t as Operation};
 use serde::Serialize;
 
 use super::{AdminClient, Options, Refusal, items};
+use crate::client::ffi::{self as c, rd_kafka_admin_op_t as Operation};
 use crate::client::text;
 
 #[derive(Debug, Serialize)]

@@ -3,9 +3,8 @@
 use std::ffi::c_char;
 use std::time::Duration;
 
-use rdkafka_sys::bindings::{self as c, rd_kafka_admin_op_t as Operation, rd_kafka_resp_err_t as Code};
-
 use super::{AdminClient, Options, Refusal, c_string, items};
+use crate::client::ffi::{self as c, ErrorCode, ErrorKind, rd_kafka_admin_op_t as Operation};
 use crate::client::text;
 use crate::config::NewTopic;
 
@@ -35,7 +34,7 @@ impl AdminClient {
         unsafe {
             let result = c::rd_kafka_event_CreateTopics_result(event.ptr());
             let results = items(|count| c::rd_kafka_CreateTopics_result_topics(result, count));
-            check(results, Some(Code::RD_KAFKA_RESP_ERR_TOPIC_ALREADY_EXISTS))
+            check(results, Some(ErrorKind::TopicAlreadyExists))
         }
     }
 
@@ -86,7 +85,7 @@ impl AdminClient {
             let event = self.request(Operation::RD_KAFKA_ADMIN_OP_DELETETOPICS, None, timeout, send)?;
             let result = c::rd_kafka_event_DeleteTopics_result(event.ptr());
             let results = items(|count| c::rd_kafka_DeleteTopics_result_topics(result, count));
-            check(results, Some(Code::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART)).map(drop)
+            check(results, Some(ErrorKind::UnknownTopicOrPartition)).map(drop)
         }
     }
 }
@@ -97,15 +96,15 @@ impl AdminClient {
 /// The results are live.
 unsafe fn check(
     results: &[*const c::rd_kafka_topic_result_t],
-    harmless: Option<Code>,
+    harmless: Option<ErrorKind>,
 ) -> Result<usize, Refusal> {
     let mut count = 0;
     for &result in results {
         // SAFETY: the caller vouches for it.
         unsafe {
             match c::rd_kafka_topic_result_error(result) {
-                Code::RD_KAFKA_RESP_ERR_NO_ERROR => {}
-                code if Some(code) == harmless => count += 1,
+                ErrorCode::NONE => {}
+                code if Some(code.kind()) == harmless => count += 1,
                 code => {
                     let refusal =
                         Refusal::new(code, text(c::rd_kafka_topic_result_error_string(result)).into());
@@ -146,7 +145,7 @@ struct Owned<T> {
     destroy: unsafe extern "C" fn(*mut T),
 }
 
-type SetReplicas<T> = unsafe extern "C" fn(*mut T, i32, *mut i32, usize, *mut c_char, usize) -> Code;
+type SetReplicas<T> = unsafe extern "C" fn(*mut T, i32, *mut i32, usize, *mut c_char, usize) -> ErrorCode;
 
 impl<T> Owned<T> {
     /// # Safety
@@ -171,7 +170,7 @@ impl<T> Owned<T> {
             unsafe {
                 let ids = brokers.as_ptr().cast_mut();
                 let code = set(self.native, index, ids, brokers.len(), message.as_mut_ptr(), MESSAGE_SIZE);
-                if code != Code::RD_KAFKA_RESP_ERR_NO_ERROR {
+                if code.is_error() {
                     return Err(Refusal::lasting(text(message.as_ptr())));
                 }
             }

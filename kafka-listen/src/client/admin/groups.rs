@@ -1,18 +1,18 @@
 //! Consumer groups and their commits, seen and changed from outside.
 
 use std::collections::BTreeMap;
-use std::ffi::CString;
+use std::ffi::{CString, c_int};
 use std::ptr;
 use std::time::Duration;
 
-use rdkafka_sys::bindings::{self as c, rd_kafka_admin_op_t as Operation, rd_kafka_resp_err_t as Code};
 use serde::Serialize;
 
 use super::cluster::Broker;
 use super::offsets::{list_of, position};
 use super::{AdminClient, Options, Refusal, c_string, c_strings, items};
 use crate::client::consumer::list::{Entry, List, entries};
-use crate::client::{explain, text};
+use crate::client::ffi::{self as c, ErrorCode, ErrorKind, rd_kafka_admin_op_t as Operation};
+use crate::client::text;
 use crate::policy::window::Position;
 use crate::record::TopicPartition;
 
@@ -156,7 +156,7 @@ impl AdminClient {
             let result = c::rd_kafka_event_AlterConsumerGroupOffsets_result(event.ptr());
             for &group in items(|count| c::rd_kafka_AlterConsumerGroupOffsets_result_groups(result, count)) {
                 for entry in partitions_of(group)? {
-                    if entry.code() == Code::RD_KAFKA_RESP_ERR_UNKNOWN_MEMBER_ID {
+                    if entry.code().kind() == ErrorKind::UnknownMemberId {
                         return Err(Refusal::lasting("the group has become active"));
                     }
                     position(entry)?;
@@ -187,7 +187,7 @@ impl AdminClient {
             let result = c::rd_kafka_event_DeleteConsumerGroupOffsets_result(event.ptr());
             for &group in items(|count| c::rd_kafka_DeleteConsumerGroupOffsets_result_groups(result, count)) {
                 let failed = partitions_of(group)?.filter(|entry| position(entry).is_err());
-                refused.extend(failed.map(|entry| (entry.name(), explain(entry.code()))));
+                refused.extend(failed.map(|entry| (entry.name(), entry.code().to_string())));
             }
         }
         Ok(refused)
@@ -216,7 +216,7 @@ unsafe fn check(error: *const c::rd_kafka_error_t) -> Result<(), Refusal> {
     // SAFETY: the caller vouches for it, and librdkafka reads null as no error.
     unsafe {
         match c::rd_kafka_error_code(error) {
-            Code::RD_KAFKA_RESP_ERR_NO_ERROR => Ok(()),
+            ErrorCode::NONE => Ok(()),
             code => Err(Refusal::new(code, text(c::rd_kafka_error_string(error)).into_owned())),
         }
     }
@@ -234,12 +234,8 @@ unsafe fn partitions_of<'a>(
     }
 }
 
-fn listing(
-    group: &str,
-    kind: c::rd_kafka_consumer_group_type_t,
-    state: c::rd_kafka_consumer_group_state_t,
-) -> Listing {
-    // SAFETY: the names are static.
+fn listing(group: &str, kind: c_int, state: c_int) -> Listing {
+    // SAFETY: the names are static, or null for a number that has none.
     let (kind, state) = unsafe {
         (text(c::rd_kafka_consumer_group_type_name(kind)), text(c::rd_kafka_consumer_group_state_name(state)))
     };

@@ -13,10 +13,8 @@ use std::fmt::Display;
 use std::ptr;
 use std::time::{Duration, Instant};
 
-use rdkafka_sys::bindings::{self as c, rd_kafka_admin_op_t as Operation, rd_kafka_resp_err_t as Code};
-use rdkafka_sys::types::RDKafkaErrorCode;
-
-use super::{Event, Kind, Native, Queue, events, explain, millis};
+use super::{Event, Kind, Native, Queue, events, millis};
+use crate::client::ffi::{self as c, ErrorCode, ErrorKind, rd_kafka_admin_op_t as Operation};
 use crate::config::Properties;
 use crate::error::Error;
 
@@ -39,10 +37,10 @@ impl Refusal {
         Self { reason: reason.into(), is_passing: false }
     }
 
-    fn new(code: Code, reason: String) -> Self {
-        use RDKafkaErrorCode::*;
+    fn new(code: ErrorCode, reason: String) -> Self {
+        use ErrorKind::*;
         let is_lasting = matches!(
-            code.into(),
+            code.kind(),
             InvalidArgument
                 | InvalidTopic
                 | InvalidPartitions
@@ -62,7 +60,7 @@ impl Refusal {
                 | GroupIdNotFound
                 | NonEmptyGroup
         );
-        Self { reason: if reason.is_empty() { explain(code) } else { reason }, is_passing: !is_lasting }
+        Self { reason: code.message(reason), is_passing: !is_lasting }
     }
 
     /// Says which of several things it is about.
@@ -71,8 +69,8 @@ impl Refusal {
     }
 }
 
-impl From<Code> for Refusal {
-    fn from(code: Code) -> Self {
+impl From<ErrorCode> for Refusal {
+    fn from(code: ErrorCode) -> Self {
         Self::new(code, String::new())
     }
 }
@@ -140,7 +138,7 @@ impl AdminClient {
         let deadline = Instant::now() + timeout + Duration::from_secs(1);
         let answer = |_| {
             let event = queue.poll(deadline.saturating_duration_since(Instant::now()));
-            let event = event.ok_or(Code::RD_KAFKA_RESP_ERR__TIMED_OUT)?;
+            let event = event.ok_or(ErrorCode::from(ErrorKind::OperationTimedOut))?;
             event.error().map_or(Ok(event), |(code, reason)| Err(Refusal::new(code, reason)))
         };
         (0..sent).map(answer).collect()

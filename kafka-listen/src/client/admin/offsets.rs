@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use rdkafka_sys::bindings::{self as c, rd_kafka_resp_err_t as Code};
-
 use super::{AdminClient, Refusal};
 use crate::client::consumer::list::{Entry, List};
+use crate::client::ffi::{self as c, ErrorCode};
 use crate::client::millis;
 use crate::policy::window::Position;
 use crate::record::TopicPartition;
@@ -24,7 +23,7 @@ impl AdminClient {
         // SAFETY: the client and the list are live.
         unsafe {
             match c::rd_kafka_offsets_for_times(self.client.ptr(), list.ptr(), millis(timeout)) {
-                Code::RD_KAFKA_RESP_ERR_NO_ERROR => found_offsets(list.entries().iter(), timestamp >= 0),
+                ErrorCode::NONE => found_offsets(list.entries().iter(), timestamp >= 0),
                 code => Err(code.into()),
             }
         }
@@ -49,8 +48,9 @@ impl AdminClient {
                 self.request(c::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_LISTOFFSETS, None, timeout, send)?;
             let result = c::rd_kafka_event_ListOffsets_result(event.ptr());
             let infos = super::items(|count| c::rd_kafka_ListOffsets_result_infos(result, count));
-            let entries =
-                infos.iter().map(|&info| Entry::at(c::rd_kafka_ListOffsetsResultInfo_topic_partition(info)));
+            let entries = infos
+                .iter()
+                .map(|&info| Entry::at(c::rd_kafka_ListOffsetsResultInfo_topic_partition(info).cast()));
             found_offsets(entries, false)
         }
     }
@@ -82,7 +82,7 @@ pub(super) fn list_of<'a>(offsets: impl Iterator<Item = (&'a TopicPartition, i64
 /// What an answer says of one partition.
 pub(super) fn position(entry: &Entry) -> Result<Option<Position>, Refusal> {
     match entry.code() {
-        Code::RD_KAFKA_RESP_ERR_NO_ERROR => Ok(entry.position()),
+        ErrorCode::NONE => Ok(entry.position()),
         code => Err(Refusal::from(code).about(entry.name())),
     }
 }

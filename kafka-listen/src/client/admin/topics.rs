@@ -1,15 +1,13 @@
 //! What topics there are, and how they are laid out and set.
 
 use std::collections::BTreeMap;
+use std::ffi::c_int;
 use std::time::Duration;
 
-use rdkafka_sys::bindings::{
-    self as c, rd_kafka_ConfigSource_t as ConfigSource, rd_kafka_admin_op_t as Operation,
-    rd_kafka_resp_err_t as Code,
-};
 use serde::Serialize;
 
 use super::{AdminClient, Options, Refusal, c_strings, items};
+use crate::client::ffi::{self as c, ErrorCode, ErrorKind, rd_kafka_admin_op_t as Operation};
 use crate::client::native::{About, Topic};
 use crate::client::text;
 use crate::record::TopicName;
@@ -80,8 +78,8 @@ impl AdminClient {
             for &topic in items(|count| c::rd_kafka_DescribeTopics_result_topics(result, count)) {
                 let name = TopicName::from(&*text(c::rd_kafka_TopicDescription_name(topic)));
                 match c::rd_kafka_error_code(c::rd_kafka_TopicDescription_error(topic)) {
-                    Code::RD_KAFKA_RESP_ERR_NO_ERROR => drop(found.insert(name, layout(topic))),
-                    Code::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART => {}
+                    ErrorCode::NONE => drop(found.insert(name, layout(topic))),
+                    code if code.kind() == ErrorKind::UnknownTopicOrPartition => {}
                     code => return Err(Refusal::from(code).about(name)),
                 }
             }
@@ -114,8 +112,8 @@ impl AdminClient {
             for &resource in items(|count| c::rd_kafka_DescribeConfigs_result_resources(result, count)) {
                 let name = TopicName::from(&*text(c::rd_kafka_ConfigResource_name(resource)));
                 match c::rd_kafka_ConfigResource_error(resource) {
-                    Code::RD_KAFKA_RESP_ERR_NO_ERROR => drop(found.insert(name, settings(resource))),
-                    Code::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART => {}
+                    ErrorCode::NONE => drop(found.insert(name, settings(resource))),
+                    code if code.kind() == ErrorKind::UnknownTopicOrPartition => {}
                     code => return Err(code.into()),
                 }
             }
@@ -161,12 +159,15 @@ unsafe fn layout(topic: *const c::rd_kafka_TopicDescription_t) -> Layout {
 /// # Safety
 /// `resource` is a live topic.
 unsafe fn settings(resource: *const c::rd_kafka_ConfigResource_t) -> Settings {
+    const DEFAULT_CONFIG: c_int = c::rd_kafka_ConfigSource_t::RD_KAFKA_CONFIG_SOURCE_DEFAULT_CONFIG as c_int;
+    const DYNAMIC_TOPIC_CONFIG: c_int =
+        c::rd_kafka_ConfigSource_t::RD_KAFKA_CONFIG_SOURCE_DYNAMIC_TOPIC_CONFIG as c_int;
     // SAFETY: everything that is read here belongs to `resource`.
     unsafe {
         let read = |&entry| {
             let set_by = match c::rd_kafka_ConfigEntry_source(entry) {
-                ConfigSource::RD_KAFKA_CONFIG_SOURCE_DEFAULT_CONFIG => SetBy::Nobody,
-                ConfigSource::RD_KAFKA_CONFIG_SOURCE_DYNAMIC_TOPIC_CONFIG => SetBy::Topic,
+                DEFAULT_CONFIG => SetBy::Nobody,
+                DYNAMIC_TOPIC_CONFIG => SetBy::Topic,
                 _ => SetBy::Cluster,
             };
             let (name, value) = (c::rd_kafka_ConfigEntry_name(entry), c::rd_kafka_ConfigEntry_value(entry));

@@ -6,10 +6,9 @@
 
 use std::ptr;
 
-use rdkafka_sys::bindings as c;
-
 use super::list::List;
 use super::{Consumer, take_error};
+use crate::client::ffi as c;
 use crate::client::text;
 use crate::config::Properties;
 

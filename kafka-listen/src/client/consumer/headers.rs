@@ -7,9 +7,8 @@ use std::ffi::CStr;
 use std::marker::PhantomData;
 use std::ptr;
 
-use rdkafka_sys::bindings::{self as c, rd_kafka_resp_err_t as Code};
-
 use super::message::nullable;
+use crate::client::ffi::{self as c, ErrorCode};
 
 /// The start of librdkafka's `rd_kafka_msg_t`, which every fetched record is. It is private, so it is not relied on.
 #[repr(C)]
@@ -58,7 +57,7 @@ impl Headers<'_> {
             // A tombstone, or a record in a format older than headers.
             let mut list = ptr::null_mut();
             match c::rd_kafka_message_headers(message, &raw mut list) {
-                Code::RD_KAFKA_RESP_ERR_NO_ERROR => Self::Parsed { list, next: 0, owner: PhantomData },
+                ErrorCode::NONE => Self::Parsed { list, next: 0, owner: PhantomData },
                 _ => Self::Encoded(&[]),
             }
         }
@@ -85,7 +84,7 @@ impl<'a> Iterator for Headers<'a> {
                         &raw mut length,
                     );
                     *next += 1;
-                    (found == Code::RD_KAFKA_RESP_ERR_NO_ERROR)
+                    (found == ErrorCode::NONE)
                         .then(|| (CStr::from_ptr(name).to_bytes(), nullable(value, length)))
                 }
             }

@@ -3,9 +3,8 @@
 use std::ffi::{CString, c_char};
 use std::ptr::NonNull;
 
-use rdkafka_sys::bindings as c;
-
 use super::Trouble;
+use crate::client::ffi as c;
 use crate::client::{array, text};
 use crate::policy::window::Position;
 use crate::record::TopicPartition;
@@ -88,7 +87,7 @@ impl Entry {
         TopicPartition { topic: unsafe { text(self.0.topic) }.as_ref().into(), partition: self.0.partition }
     }
 
-    pub(in crate::client) fn code(&self) -> c::rd_kafka_resp_err_t {
+    pub(in crate::client) fn code(&self) -> c::ErrorCode {
         self.0.err
     }
 

@@ -1,12 +1,11 @@
 //! One fetched record, or an error in the place of one.
 
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 use std::ptr::NonNull;
-
-use rdkafka_sys::bindings::{self as c, rd_kafka_resp_err_t as Code, rd_kafka_timestamp_type_t as Stamp};
 
 use super::headers::Headers;
 use crate::client::cache::prefetch;
+use crate::client::ffi::{self as c, ErrorCode};
 use crate::policy::flow::QUEUED_RECORD_OVERHEAD;
 use crate::record::TimestampType;
 
@@ -24,8 +23,8 @@ impl Message {
     }
 
     /// If there is one, the value holds the reason.
-    pub(super) fn error(&self) -> Option<Code> {
-        Some(self.fields().err).filter(|code| *code != Code::RD_KAFKA_RESP_ERR_NO_ERROR)
+    pub(super) fn error(&self) -> Option<ErrorCode> {
+        Some(self.fields().err).filter(|code| code.is_error())
     }
 
     pub(super) fn offset(&self) -> i64 {
@@ -48,13 +47,16 @@ impl Message {
     }
 
     pub(super) fn timestamp(&self) -> (i64, TimestampType) {
-        let mut stamp = Stamp::RD_KAFKA_TIMESTAMP_NOT_AVAILABLE;
+        const CREATE_TIME: c_int = c::rd_kafka_timestamp_type_t::RD_KAFKA_TIMESTAMP_CREATE_TIME as c_int;
+        const LOG_APPEND_TIME: c_int =
+            c::rd_kafka_timestamp_type_t::RD_KAFKA_TIMESTAMP_LOG_APPEND_TIME as c_int;
+        let mut stamp = 0;
         // SAFETY: the message is live.
         let timestamp = unsafe { c::rd_kafka_message_timestamp(self.0.as_ptr(), &raw mut stamp) };
         match stamp {
-            Stamp::RD_KAFKA_TIMESTAMP_CREATE_TIME => (timestamp, TimestampType::CreateTime),
-            Stamp::RD_KAFKA_TIMESTAMP_LOG_APPEND_TIME => (timestamp, TimestampType::LogAppendTime),
-            Stamp::RD_KAFKA_TIMESTAMP_NOT_AVAILABLE => (timestamp, TimestampType::NotAvailable),
+            CREATE_TIME => (timestamp, TimestampType::CreateTime),
+            LOG_APPEND_TIME => (timestamp, TimestampType::LogAppendTime),
+            _ => (timestamp, TimestampType::NotAvailable),
         }
     }
 

@@ -10,6 +10,7 @@ mod headers;
 pub(super) mod list;
 mod live_setting;
 mod message;
+mod partial_commits;
 mod queue;
 mod spent;
 mod tally;
@@ -23,13 +24,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rdkafka_sys::bindings::{self as c, rd_kafka_resp_err_t as Code};
-
 use self::brake::Brake;
 use self::buffers::Buffers;
 use self::close::Closing;
 use self::list::{Entry, List, c_name};
 use self::live_setting::LiveSetting;
+use self::partial_commits::PartialCommits;
 use self::queue::WatchedQueue;
 pub(crate) use self::queue::{Fetched, PartitionQueue};
 use self::spent::Spent;
@@ -38,6 +38,7 @@ use self::timing::Timing;
 pub(crate) use self::trouble::{Severity, Trouble};
 use super::native::About;
 use super::{Event, GroupMetadata, Kind, Native, events, interceptor, log, millis, text};
+use crate::client::ffi::{self as c, ErrorKind};
 use crate::config::Properties;
 use crate::error::Error;
 use crate::policy::window::Position;
@@ -88,10 +89,11 @@ pub(crate) struct Consumer {
 /// What a consumer shares with its queues.
 struct Client {
     native: Native,
-    /// librdkafka points to these three, so they are dropped after it.
+    /// librdkafka points to these four, so they are dropped after it.
     spent: Arc<Spent>,
     brake: Arc<Brake>,
     tally: Arc<Tally>,
+    partial_commits: Arc<PartialCommits>,
     buffers: Buffers,
 }
 
@@ -119,14 +121,16 @@ impl Consumer {
         let wanted =
             events::ERROR | events::LOG | c::RD_KAFKA_EVENT_REBALANCE | c::RD_KAFKA_EVENT_OFFSET_COMMIT;
         let (spent, brake) = (Arc::new(Spent::default()), Arc::new(Brake::new(wake.clone())));
-        let tally = Arc::new(Tally::default());
-        // SAFETY: the configuration is live, and `Client` keeps all three for longer than the client.
+        let (tally, partial_commits) = (Arc::new(Tally::default()), Arc::new(PartialCommits::default()));
+        // SAFETY: the configuration is live, and `Client` keeps all four for longer than the client.
         let native = Native::with(Kind::Consumer, &properties, wanted, |conf| unsafe {
             interceptor::install(conf, &*tally);
             interceptor::install(conf, &*spent);
             interceptor::install(conf, &*brake);
+            interceptor::install(conf, &*partial_commits);
         })?;
-        let client = Rc::new(Client { native, spent, brake, tally, buffers: Buffers::default() });
+        let client =
+            Rc::new(Client { native, spent, brake, tally, partial_commits, buffers: Buffers::default() });
         // SAFETY: the client is live and has a group, and the reference to its queue is ours.
         let events = unsafe {
             c::rd_kafka_poll_set_consumer(client.native.ptr());
@@ -181,7 +185,7 @@ impl Consumer {
         let entries = unsafe { list::entries(c::rd_kafka_event_topic_partition_list(event.ptr())) };
         let names = || entries.iter().map(Entry::name).collect();
         match (event.kind(), event.error()) {
-            (c::RD_KAFKA_EVENT_REBALANCE, Some((Code::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS, _))) => {
+            (c::RD_KAFKA_EVENT_REBALANCE, Some((code, _))) if code.kind() == ErrorKind::AssignPartitions => {
                 Some(ConsumerEvent::Assign(names()))
             }
             (c::RD_KAFKA_EVENT_REBALANCE, _) => Some(ConsumerEvent::Revoke(names())),
@@ -190,14 +194,18 @@ impl Consumer {
                 let of_all = error.map(|(code, reason)| Trouble::new(code, reason));
                 let failure =
                     |entry: &Entry| Some((entry.name(), entry.result().err().or_else(|| of_all.clone())?));
-                let mut failures: Vec<_> = entries.iter().filter_map(failure).collect();
+                let mut failures: Vec<_> = entries
+                    .iter()
+                    .filter(|entry| !self.client.partial_commits.take_stored(entry))
+                    .filter_map(failure)
+                    .collect();
                 failures.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
                 Some(ConsumerEvent::Committed(failures))
             }
             (events::LOG, _) => self.read_log(event),
             (_, error) => error.map(|(code, reason)| {
                 ConsumerEvent::Trouble(match self.client.native.fatal_error() {
-                    Some((_, reason)) => Trouble::new(Code::RD_KAFKA_RESP_ERR__FATAL, reason),
+                    Some((_, reason)) => Trouble::new(ErrorKind::Fatal.into(), reason),
                     None => Trouble::new(code, reason),
                 })
             }),

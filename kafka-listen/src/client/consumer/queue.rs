@@ -6,10 +6,9 @@ use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use rdkafka_sys::bindings::{self as c, rd_kafka_resp_err_t as Code};
-
 use super::message::Message;
 use super::{Client, Trouble};
+use crate::client::ffi::{self as c, ErrorKind};
 use crate::client::{Event, Queue};
 use crate::record::{Chunk, ChunkBuilder, TopicPartition};
 
@@ -125,7 +124,7 @@ impl PartitionQueue {
                     let chunk = self.copy_chunk(&rest[..rest.len().min(chunk_records)]);
                     (chunk.len(), Fetched::Records(chunk))
                 }
-                Some(Code::RD_KAFKA_RESP_ERR__PARTITION_EOF) => (1, Fetched::End(first.offset())),
+                Some(code) if code.kind() == ErrorKind::PartitionEOF => (1, Fetched::End(first.offset())),
                 Some(code) => {
                     let reason = String::from_utf8_lossy(first.value().unwrap_or_default());
                     (1, Fetched::Trouble(Trouble::new(code, reason)))

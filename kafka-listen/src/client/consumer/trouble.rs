@@ -2,10 +2,7 @@
 
 use std::fmt;
 
-use rdkafka_sys::bindings::rd_kafka_resp_err_t as Code;
-use rdkafka_sys::types::RDKafkaErrorCode;
-
-use crate::client::explain;
+use crate::client::ffi::{ErrorCode, ErrorKind};
 
 /// An error from a consumer.
 #[derive(Debug, Clone)]
@@ -35,13 +32,13 @@ pub(crate) enum Severity {
 }
 
 impl Trouble {
-    pub(super) fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { severity: severity_of(code.into()), message: message.into() }
+    pub(super) fn new(code: ErrorCode, message: impl Into<String>) -> Self {
+        Self { severity: severity_of(code.kind()), message: code.message(message) }
     }
 
     /// For a call that returns nothing but a code.
-    pub(super) fn check(code: Code) -> Result<(), Self> {
-        if code == Code::RD_KAFKA_RESP_ERR_NO_ERROR { Ok(()) } else { Err(Self::new(code, explain(code))) }
+    pub(super) fn check(code: ErrorCode) -> Result<(), Self> {
+        if code.is_error() { Err(Self::new(code, "")) } else { Ok(()) }
     }
 }
 
@@ -51,8 +48,8 @@ impl fmt::Display for Trouble {
     }
 }
 
-fn severity_of(code: RDKafkaErrorCode) -> Severity {
-    use RDKafkaErrorCode::*;
+fn severity_of(code: ErrorKind) -> Severity {
+    use ErrorKind::*;
     match code {
         Fatal | FencedInstanceId | UnreleasedInstanceId => Severity::Evicted,
         TopicAuthorizationFailed | GroupAuthorizationFailed | ClusterAuthorizationFailed => Severity::Fatal,
