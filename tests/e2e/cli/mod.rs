@@ -3,6 +3,7 @@
 mod consume;
 mod dead_letters;
 mod groups;
+mod journal;
 mod produce;
 mod streams;
 mod topics;

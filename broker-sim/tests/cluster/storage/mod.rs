@@ -4,6 +4,7 @@ mod expiry;
 mod kills;
 mod log_on_disk;
 mod recovery;
+mod released_format;
 mod scale;
 mod transactions;
 
