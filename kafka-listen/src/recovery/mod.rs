@@ -1,5 +1,6 @@
 //! Copies a record that has failed to a retry topic or to the dead-letter topic. The container decides when.
 
+mod durability;
 mod headers;
 #[cfg(feature = "cli")]
 mod letter;
@@ -58,15 +59,19 @@ impl Recovery {
 
     /// Creates the retry topics of `source`. With creation off it checks them, and the dead-letter topic if one is used.
     pub(crate) async fn prepare(&self, source: &TopicName, dead_letters: bool) -> Result<(), Error> {
+        if let Some(shared) = &self.settings.dead_letter {
+            self.topics.add_source(shared, source);
+        }
         for (hop, delay) in self.settings.retry_topics.iter().enumerate() {
             let name = self.settings.retry_topic(source, hop);
             self.topics.forget(&name);
-            self.topics.ensure(Target { name: &name, source, delay: Some(*delay) }).await?;
+            self.topics
+                .ensure(Target { name: &name, source, read_from: source, delay: Some(*delay) })
+                .await?;
         }
         if dead_letters && !self.config.creates_topics() {
-            self.topics
-                .ensure(Target { name: &self.settings.dead_letter_topic(source), source, delay: None })
-                .await?;
+            let name = self.settings.dead_letter_topic(source);
+            self.topics.ensure(Target { name: &name, source, read_from: source, delay: None }).await?;
         }
         Ok(())
     }
@@ -88,6 +93,7 @@ impl Recovery {
         let target = Target {
             name: &self.settings.retry_topic(&origin.topic, hop),
             source: &origin.topic,
+            read_from: record.topic(),
             delay: Some(delay),
         };
         let headers = |detail| origin.retry_headers(&self.settings.group, failure, next, detail);
@@ -100,6 +106,7 @@ impl Recovery {
         let target = Target {
             name: &self.settings.dead_letter_topic(&origin.topic),
             source: &origin.topic,
+            read_from: record.topic(),
             delay: None,
         };
         let headers = |detail| origin.dead_letter_headers(&self.settings.group, failure, detail);

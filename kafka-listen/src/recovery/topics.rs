@@ -1,31 +1,26 @@
-//! Makes sure that a dead-letter or retry topic is there, and fit for the records of its source.
+//! Makes sure that a dead-letter or retry topic is there, and creates none that is less durable than its source.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::durability::Durability;
 use crate::admin::Admin;
+use crate::client::admin::topics::{Layout, Settings};
 use crate::config::NewTopic;
 use crate::error::Error;
 use crate::record::TopicName;
 
-/// Kafka's default for `max.message.bytes`.
-const USUAL_RECORD_LIMIT: i64 = 1_048_588;
-
-/// More than the failure headers ever take.
-const HEADER_ROOM: i64 = 64 << 10;
-
-/// The least time that a retry is kept after it is due.
-const RETRY_RETENTION_MS: i64 = 7 * 24 * 3600 * 1000;
-
 pub(super) struct Topics {
     admin: Admin,
     may_create: bool,
-    /// The partition counts of those that are known to exist.
-    known: Mutex<HashMap<TopicName, i32>>,
-    /// Keeps a burst of failures from asking the same thing at once.
-    asking: tokio::sync::Mutex<()>,
+    /// The partition counts of those that are known to exist, by topic and source.
+    known: Mutex<HashMap<(TopicName, TopicName), i32>>,
+    /// The sources of a dead-letter topic that the listener has named, and so uses for all its topics.
+    sources: Mutex<HashMap<TopicName, BTreeSet<TopicName>>>,
+    /// The topics and sources that have been compared. The lock also keeps a burst of failures from asking at once.
+    compared: tokio::sync::Mutex<HashSet<(TopicName, TopicName)>>,
 }
 
 /// A topic for the failures of `source`.
@@ -33,78 +28,152 @@ pub(super) struct Topics {
 pub(super) struct Target<'a> {
     pub(super) name: &'a TopicName,
     pub(super) source: &'a TopicName,
+    /// The topic that the record was read from: the source, or a retry topic, which stands in for a deleted source.
+    pub(super) read_from: &'a TopicName,
     /// Set for a retry topic.
     pub(super) delay: Option<Duration>,
 }
 
 impl Topics {
     pub(super) fn new(admin: Admin, may_create: bool) -> Self {
-        Self { admin, may_create, known: Mutex::default(), asking: tokio::sync::Mutex::default() }
+        let (known, sources, compared) = Default::default();
+        Self { admin, may_create, known, sources, compared }
+    }
+
+    /// Notes that `name` has to suit `source`, whichever source's failure comes to create it.
+    pub(super) fn add_source(&self, name: &TopicName, source: &TopicName) {
+        self.sources.lock().entry(name.clone()).or_default().insert(source.clone());
     }
 
     /// Creates the topic if it is missing and that is allowed. Returns how many partitions it has.
     pub(super) async fn ensure(&self, target: Target<'_>) -> Result<i32, Error> {
-        let known = || self.known.lock().get(target.name).copied();
+        let pair = (target.name.clone(), target.source.clone());
+        let known = || self.known.lock().get(&pair).copied();
         if let Some(partitions) = known() {
             return Ok(partitions);
         }
-        let _asking = self.asking.lock().await;
+        let mut compared = self.compared.lock().await;
         if let Some(partitions) = known() {
             return Ok(partitions);
         }
-        let found = self.admin.describe(&[target.name.clone(), target.source.clone()]).await?;
-        let partitions = match (found.get(target.name), found.get(target.source)) {
-            (Some(existing), _) => existing.partitions,
-            (None, _) if !self.may_create => {
-                let action =
-                    format!("use topic `{}` for the failed records of `{}`", target.name, target.source);
-                return Err(Error::Admin {
-                    action,
-                    reason: "it does not exist, and `create_topics` is false".to_owned(),
-                    retriable: false,
-                });
+        let found = self.admin.layouts(&[target.name.clone(), target.source.clone()]).await?;
+        let partitions = match found.get(target.name) {
+            Some(existing) => {
+                // A comparison that gets no answer must not hold up the copy.
+                if !compared.contains(&pair) && self.warn_if_weaker(target, &found).await.is_ok() {
+                    compared.insert(pair.clone());
+                }
+                partitions(existing)
             }
-            (None, source) => {
-                let partitions = source.map_or(1, |source| source.partitions);
-                self.create(target, partitions, source.map(|source| source.replicas)).await?;
-                partitions
-            }
+            None if self.may_create => self.create(target, found).await?,
+            None => return Err(unusable(target, "it does not exist, and `create_topics` is false")),
         };
-        self.known.lock().insert(target.name.clone(), partitions);
+        self.known.lock().insert(pair, partitions);
         Ok(partitions)
     }
 
     /// Has the next `ensure` look again.
     pub(super) fn forget(&self, name: &TopicName) {
-        self.known.lock().remove(name);
+        self.known.lock().retain(|(known, _), _| known != name);
     }
 
-    async fn create(&self, target: Target<'_>, partitions: i32, replicas: Option<i32>) -> Result<(), Error> {
-        // Compaction would drop one failure of a key for the next, and refuses a record that has none.
-        let plain = NewTopic::new(target.name).partitions(partitions).config("cleanup.policy", "delete");
-
-        // A service may well lack the right to read these, and Kafka's defaults are then the best guess.
-        let settings = self.admin.topic_settings(target.source).await?;
-        let setting = |name: &str| settings.get(name).and_then(|value| value.parse::<i64>().ok());
-        let record_limit = setting("max.message.bytes").unwrap_or(0).max(USUAL_RECORD_LIMIT) + HEADER_ROOM;
-        let mut fitted = NewTopic { replicas, ..plain.clone() }
-            .config("max.message.bytes", record_limit.min(i32::MAX.into()));
-        if let Some(delay) = target.delay {
-            let delay = delay.as_millis().try_into().unwrap_or(i64::MAX);
-            let kept = setting("retention.ms").unwrap_or(0);
-            fitted = fitted.config(
-                "retention.ms",
-                if kept < 0 { -1 } else { kept.max(RETRY_RETENTION_MS).saturating_add(delay) },
-            );
+    /// A topic that exists is its owner's to change, so it is used as it is.
+    async fn warn_if_weaker(
+        &self,
+        target: Target<'_>,
+        found: &BTreeMap<TopicName, Layout>,
+    ) -> Result<(), Error> {
+        let Target { name, source, .. } = target;
+        let Some((existing, original)) = found.get(name).zip(found.get(source)) else { return Ok(()) };
+        let mut settings =
+            self.admin.readable_settings(found.keys().cloned().collect()).await?.unwrap_or_default();
+        let mut settings_of = |topic| -> Settings { settings.remove(topic).unwrap_or_default() };
+        let wanted = Durability::of(replicas(original), &settings_of(source));
+        let shortfalls = wanted.shortfalls_of(replicas(existing), &settings_of(name)).join(", ");
+        if !shortfalls.is_empty() {
+            tracing::warn!(topic = %name, %source, "a topic for failed records is less durable than its source: {shortfalls}");
         }
-
-        let error = match self.admin.create(&[fitted]).await {
-            Err(error @ Error::Admin { retriable: false, .. }) => error,
-            result => return result,
-        };
-        // A cluster with a policy on topics may take nothing but its own defaults.
-        self.admin.create(&[plain]).await?;
-        tracing::warn!(topic = %target.name, %error, "created with the cluster's defaults, since those of its source were refused");
         Ok(())
     }
+
+    /// `sources` has the target's own source, if that exists. Returns how many partitions the new topic has.
+    async fn create(
+        &self,
+        target: Target<'_>,
+        mut sources: BTreeMap<TopicName, Layout>,
+    ) -> Result<i32, Error> {
+        let mut others = self.sources.lock().get(target.name).cloned().unwrap_or_default();
+        others.extend(sources.is_empty().then(|| target.read_from.clone()));
+        others.remove(target.source);
+        sources.extend(self.admin.layouts(&Vec::from_iter(others)).await?);
+        let Some((partitions, most_replicas)) =
+            sources.values().map(partitions).max().zip(sources.values().map(replicas).max())
+        else {
+            let reason = "neither topic exists, so nothing says how durable it must be; create it yourself";
+            return Err(unusable(target, reason));
+        };
+
+        let settings = self.admin.readable_settings(sources.keys().cloned().collect()).await?;
+        let durability = match &settings {
+            Some(settings) => {
+                let each = settings.values().map(|settings| Durability::of(most_replicas, settings));
+                each.fold(Durability::default(), Durability::merge)
+            }
+            None => Durability::strictest(most_replicas),
+        };
+        let [preferred, required] = [Durability::preferred, Durability::required]
+            .map(|fit| fit(durability.clone(), target.delay).new_topic(target.name, partitions));
+        match self.admin.create(&[preferred]).await {
+            // A cluster's policy may refuse whatever goes beyond the source's own settings.
+            Err(error @ Error::Admin { retriable: false, .. }) => {
+                let created = self.admin.create(std::slice::from_ref(&required)).await;
+                created.map_err(|error| with_remedy(error, &required, target.source, settings.is_some()))?;
+                tracing::warn!(topic = %target.name, %error, "created with no more room or retention than its source has");
+            }
+            created => created?,
+        }
+        if settings.is_none() {
+            tracing::warn!(
+                topic = %target.name,
+                source = %target.source,
+                "created with unlimited retention and min.insync.replicas={most_replicas}, the strictest that its source \
+                 may have; with DescribeConfigs on the source, it would have taken the source's settings"
+            );
+        }
+        Ok(partitions)
+    }
+}
+
+fn partitions(topic: &Layout) -> i32 {
+    topic.partitions.len().try_into().unwrap_or(i32::MAX)
+}
+
+/// The partitions of one topic can differ in this, after a reassignment.
+fn replicas(topic: &Layout) -> i32 {
+    let most = topic.partitions.iter().map(|partition| partition.replicas.len()).max();
+    most.unwrap_or(0).try_into().unwrap_or(i32::MAX)
+}
+
+fn unusable(Target { name, source, .. }: Target<'_>, reason: &str) -> Error {
+    let action = format!("use topic `{name}` for the failed records of `{source}`");
+    Error::Admin { action, reason: reason.to_owned(), retriable: false }
+}
+
+/// Adds to the cluster's refusal of `topic` what an operator can do about it.
+fn with_remedy(mut error: Error, topic: &NewTopic, source: &TopicName, has_read_source: bool) -> Error {
+    if let Error::Admin { reason, retriable: false, .. } = &mut error {
+        let settings: Vec<_> = topic.config.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let other_remedy = if has_read_source {
+            "allow this service to"
+        } else {
+            "grant this service DescribeConfigs on the source, whose settings it must otherwise take to be the strictest"
+        };
+        *reason = format!(
+            "{}. It must be as durable as `{source}`: create it with {} replica(s) and {}, or {other_remedy}",
+            reason.trim_end_matches('.'),
+            topic.replicas.unwrap_or_default(),
+            settings.join(", "),
+        );
+    }
+    error
 }

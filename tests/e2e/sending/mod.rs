@@ -1,6 +1,7 @@
 //! Sending and placement.
 
 mod copies;
+mod durability;
 mod placement;
 mod requests;
 mod resolving;

@@ -1,5 +1,6 @@
 //! Sending while brokers fail.
 
+mod durability;
 mod rights;
 mod transactions;
 
