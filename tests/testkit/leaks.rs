@@ -105,3 +105,38 @@ async fn a_failure_between_two_health_reports_is_not_kept(kafka: TestKafka) -> R
     kafka.wait_until("the retry", || seen.all().len() == 2).await?;
     Ok(kafka.wait_until("the error to be dropped", || Arc::strong_count(&alive) == 1).await?)
 }
+
+/// How many threads of this process have this name.
+fn threads(name: &str) -> usize {
+    let names =
+        fs::read_dir("/proc/self/task").unwrap().map(|task| fs::read_to_string(task?.path().join("comm")));
+    names.flatten().filter(|found| found.trim_end() == name).count()
+}
+
+#[kafka_listen::test(topics = ["in", "out"])]
+#[ignore = "the next test runs it"]
+async fn refused_producer(kafka: TestKafka) -> Result<()> {
+    // Each librdkafka client has one such thread.
+    let clients = || threads("rdk:main");
+    let (app, ..) = start(kafka.config(), listeners![note]).await;
+    let without_a_producer = clients();
+    assert_eq!([threads("kafka-reports"), threads("kafka-callbacks")], [0, 0]);
+
+    kafka.cluster().fail_next("InitProducerId", 100, "CLUSTER_AUTHORIZATION_FAILED")?;
+    let error = app.template().send("out", "refused").await.unwrap_err();
+    assert!(error.to_string().contains("authorization"), "{error}");
+    wait::equal_async("the clients", without_a_producer, clients).await;
+    assert_eq!(kafka.cluster().pending_request_faults(), 99);
+
+    kafka.cluster().clear_request_faults();
+    app.template().send("out", "allowed").await?;
+    assert_eq!(clients(), without_a_producer + 1);
+    Ok(())
+}
+
+#[test]
+fn an_app_has_no_producer_before_its_first_send_nor_after_a_refusal() {
+    let output = in_its_own_process("true", "leaks::refused_producer").output().unwrap();
+    let said = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
+    assert!(said.contains("1 passed"), "{said}");
+}

@@ -124,7 +124,7 @@ impl KafkaApp {
         let template = async {
             match self.template {
                 Some(template) => Ok(template),
-                None => KafkaTemplate::new(&self.config).await,
+                None => KafkaTemplate::on_demand(&self.config).await,
             }
         };
         let (template, admin) = tokio::try_join!(template, Admin::connect(&self.config))?;

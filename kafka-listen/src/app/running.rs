@@ -35,7 +35,7 @@ impl RunningApp {
         Self { handle, template, failures }
     }
 
-    /// The app's template. It closes when the app has stopped.
+    /// The app's template. It connects at its first send, and closes when the app has stopped.
     pub fn template(&self) -> KafkaTemplate {
         self.template.clone()
     }

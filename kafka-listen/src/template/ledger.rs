@@ -134,6 +134,10 @@ impl Ledger {
         })
     }
 
+    pub(super) fn is_flushing(&self) -> bool {
+        !self.flushes.is_empty()
+    }
+
     /// Takes sends off the count, in any order.
     pub(super) fn release(&mut self, places: &[Place]) {
         self.released.records += places.len() as u64;

@@ -18,6 +18,7 @@ mod submit;
 #[cfg(test)]
 mod tests;
 mod transaction;
+mod waiting;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -106,15 +107,26 @@ impl KafkaTemplate {
     /// # Errors
     /// If a setting is wrong, or no broker answers within 10 s.
     pub async fn new(config: &KafkaConfig) -> Result<Self, Error> {
-        Ok(Self::without_hooks(config)
-            .await?
-            .with_hooks(|hooks| hooks.telemetry = Some(SendTelemetry::new())))
+        let owner = Owner::connect(config.producer_settings()?).await?;
+        Ok(Self::without_hooks(owner, config).with_telemetry())
     }
 
-    async fn without_hooks(config: &KafkaConfig) -> Result<Self, Error> {
-        let settings = config.producer_settings()?;
-        let (owner, pool) = (Owner::connect(settings.clone()).await?, Arc::new(Pool::new(settings)));
-        Ok(Self::to(Destination::Cluster(Arc::new(owner)), Some(pool), config.drain_timeout()))
+    /// Checks the settings, and leaves it to the first send to make a producer.
+    pub(crate) async fn on_demand(config: &KafkaConfig) -> Result<Self, Error> {
+        Ok(Self::unconnected(config).await?.with_telemetry())
+    }
+
+    async fn unconnected(config: &KafkaConfig) -> Result<Self, Error> {
+        Ok(Self::without_hooks(Owner::unconnected(config.producer_settings()?).await?, config))
+    }
+
+    fn without_hooks(owner: Owner, config: &KafkaConfig) -> Self {
+        let pool = Arc::new(Pool::new(owner.0.settings.clone()));
+        Self::to(Destination::Cluster(Arc::new(owner)), Some(pool), config.drain_timeout())
+    }
+
+    fn with_telemetry(&self) -> Self {
+        self.with_hooks(|hooks| hooks.telemetry = Some(SendTelemetry::new()))
     }
 
     /// A template for unit tests, and a probe to see what it sent. Each send resolves at once.
@@ -259,7 +271,7 @@ impl KafkaTemplate {
         config: impl FnOnce() -> KafkaConfig,
     ) -> Result<Self, Error> {
         let companion = Arc::clone(self.family.companions.lock().entry(purpose).or_default());
-        companion.get_or_try_init(|| async { Self::without_hooks(&config()).await }).await.cloned()
+        companion.get_or_try_init(|| async { Self::unconnected(&config()).await }).await.cloned()
     }
 
     /// Closes the producer. What has not been confirmed by `deadline` is failed, and is listed.

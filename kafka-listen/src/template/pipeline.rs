@@ -5,12 +5,15 @@
 //!   │                         └─► callback thread ─► callbacks
 //!   └─ counted in the ledger, until it has resolved and its callback has run
 //! ```
+//!
+//! While there is no producer, sends wait in the gate, and the reporter has one made for them.
 
-use std::sync::Arc;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, mpsc};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
@@ -19,6 +22,7 @@ use super::hooks::Watchers;
 use super::ledger::{Ledger, Place, Turn};
 use super::pending::{Callback, Outcome, Pending};
 use super::spares::Spares;
+use super::waiting::WaitingSend;
 use super::{SendFuture, SendScope, reporter};
 use crate::client::producer::{Outgoing, Producer, Sender};
 use crate::client::thread::{on_thread, spawn};
@@ -30,8 +34,12 @@ const HURRY_STEP: Duration = Duration::from_millis(20);
 
 pub(super) struct Pipeline {
     pub(super) settings: ProducerSettings,
+    /// Callbacks run in its context.
+    runtime: Option<Handle>,
     /// Held across the call into librdkafka, so that the ledger's order is the order of the records.
     pub(super) gate: Mutex<Gate>,
+    /// Wakes a reporter that has no producer to poll.
+    pub(super) changed: Condvar,
     pub(super) callbacks: Callbacks,
     /// The first send that failed in the open transaction, if this producer has those.
     pub(super) first_failure: Mutex<Option<SendError>>,
@@ -41,10 +49,24 @@ pub(super) struct Pipeline {
 
 pub(super) struct Gate {
     pub(super) ledger: Ledger,
-    /// `None` once the reporter has ended.
+    /// `None` until a send needs a producer, again after a fatal error, and once the reporter has ended.
     pub(super) sender: Option<Sender<Pending>>,
+    /// The sends that were made while there was no sender, in order.
+    pub(super) waiting: VecDeque<WaitingSend>,
     pub(super) spares: Spares,
     pub(super) phase: Phase,
+    /// Whether the reporter and the callback thread are running.
+    pub(super) is_served: bool,
+}
+
+impl Gate {
+    /// The sends that have no result yet, by topic.
+    pub(super) fn unreported(&self) -> impl Iterator<Item = Unsent> {
+        let mut waiting = BTreeMap::new();
+        self.waiting.iter().for_each(|send| *waiting.entry(send.topic().clone()).or_default() += 1);
+        let waiting = waiting.into_iter().map(|(topic, records)| Unsent { topic, records });
+        self.sender.iter().flat_map(Sender::unreported).chain(waiting)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -60,6 +82,15 @@ pub(super) enum Phase {
 pub(super) struct Owner(pub(super) Arc<Pipeline>);
 
 impl Owner {
+    /// Checks the settings. The pipeline has no producer and no thread until its first send.
+    pub(super) async fn unconnected(settings: ProducerSettings) -> Result<Self, Error> {
+        // librdkafka checks settings only when it makes a client. With no address, this one connects to nothing.
+        let mut properties = settings.properties.clone();
+        properties.set("bootstrap.servers", "");
+        on_thread(move |_| Ok(Producer::<Pending>::new(&properties).map(drop)?)).await?;
+        Ok(Self::new(settings, Handle::try_current().ok(), None))
+    }
+
     pub(super) async fn connect(settings: ProducerSettings) -> Result<Self, Error> {
         let runtime = Handle::try_current().ok();
         on_thread(move |_| Self::connect_here(settings, runtime)).await
@@ -73,25 +104,32 @@ impl Owner {
             drop(spawn("kafka-close", move || drop(producer)));
             return Err(error);
         }
-        let ledger = Ledger::new(settings.queue, settings.line);
-        let sender = Some(Sender::new(Arc::clone(&producer)));
-        let gate = Mutex::new(Gate { ledger, sender, spares: Spares::default(), phase: Phase::Open });
-        let owner = Self(Arc::new(Pipeline {
+        let owner = Self::new(settings, runtime, Some(Sender::new(producer)));
+        owner.0.start_threads(&mut owner.0.gate.lock())?;
+        Ok(owner)
+    }
+
+    fn new(settings: ProducerSettings, runtime: Option<Handle>, sender: Option<Sender<Pending>>) -> Self {
+        let gate = Gate {
+            ledger: Ledger::new(settings.queue, settings.line),
+            sender,
+            waiting: VecDeque::new(),
+            spares: Spares::default(),
+            phase: Phase::Open,
+            is_served: false,
+        };
+        let pipeline = Arc::new(Pipeline {
             settings,
-            gate,
+            runtime,
+            gate: Mutex::new(gate),
+            changed: Condvar::new(),
             callbacks: Callbacks::default(),
             first_failure: Mutex::default(),
             closed: watch::Sender::new(None),
-        }));
+        });
         #[cfg(feature = "testing")]
-        crate::census::enrol(owner.0.settings.properties.get("bootstrap.servers"), Arc::clone(&owner.0));
-        let [for_reports, for_callbacks] = [Arc::clone(&owner.0), Arc::clone(&owner.0)];
-        spawn("kafka-reports", move || reporter::run(&for_reports, producer))?;
-        spawn("kafka-callbacks", move || {
-            let _entered = runtime.as_ref().map(Handle::enter);
-            callbacks::run(&for_callbacks);
-        })?;
-        Ok(owner)
+        crate::census::enrol(pipeline.settings.properties.get("bootstrap.servers"), Arc::clone(&pipeline));
+        Self(pipeline)
     }
 }
 
@@ -116,7 +154,7 @@ impl Pipeline {
             return Err(SendError::TooLarge { topic: record.topic.into(), size, reason });
         }
         let mut gate = self.gate.lock();
-        let Gate { ledger, sender: Some(sender), spares, phase: Phase::Open } = &mut *gate else {
+        let Gate { ledger, sender, spares, phase: Phase::Open, .. } = &mut *gate else {
             return Err(SendError::Closed);
         };
         if ledger.is_full_for(size as u64) {
@@ -124,10 +162,38 @@ impl Pipeline {
         }
         let place = ledger.next_place(size as u64);
         let pending = spares.house(Pending::new(place, scope.cloned(), watchers.clone()));
-        sender.send(record, Arc::clone(&pending))?;
-        let turn = ledger.admit(place);
+        match sender {
+            Some(sender) => sender.send(record, Arc::clone(&pending))?,
+            None => self.wait_for_a_producer(&mut gate, WaitingSend::new(record, Arc::clone(&pending))?)?,
+        }
+        let turn = gate.ledger.admit(place);
         drop(gate);
         Ok(SendFuture::sent(pending, Arc::clone(self), turn))
+    }
+
+    #[cold]
+    fn wait_for_a_producer(self: &Arc<Self>, gate: &mut Gate, send: WaitingSend) -> Result<(), SendError> {
+        if !gate.is_served {
+            self.start_threads(gate).map_err(|error| send.failure(&error))?;
+        }
+        if gate.waiting.is_empty() {
+            self.changed.notify_one();
+        }
+        gate.waiting.push_back(send);
+        Ok(())
+    }
+
+    /// Starts both threads, or neither.
+    fn start_threads(self: &Arc<Self>, gate: &mut Gate) -> Result<(), Error> {
+        let [for_reports, for_callbacks] = [Arc::clone(self), Arc::clone(self)];
+        let (both_started, have_both_started) = mpsc::channel();
+        spawn("kafka-callbacks", move || {
+            let _entered = for_callbacks.runtime.as_ref().map(Handle::enter);
+            have_both_started.recv().into_iter().for_each(|()| callbacks::run(&for_callbacks));
+        })?;
+        spawn("kafka-reports", move || reporter::run(&for_reports))?;
+        gate.is_served = both_started.send(()).is_ok();
+        Ok(())
     }
 
     pub(super) fn producer_while_open(&self) -> Option<Arc<Producer<Pending>>> {
@@ -190,11 +256,16 @@ impl Pipeline {
     fn move_on(&self, next: impl FnOnce(Phase) -> Phase) {
         let mut gate = self.gate.lock();
         gate.phase = next(gate.phase);
+        if !gate.is_served {
+            // No reporter will see the close through, and no send is left.
+            self.closed.send_modify(|closed| _ = closed.get_or_insert_default());
+        }
+        self.changed.notify_one();
         gate.sender.iter().for_each(|sender| sender.producer().wake());
     }
 
     /// librdkafka ignores `linger.ms` only while a thread waits in its flush, so one does until the sends so far are over.
-    fn cut_lingering_short(&self) {
+    pub(super) fn cut_lingering_short(&self) {
         if self.settings.properties.get("linger.ms") == Some("0") {
             return;
         }

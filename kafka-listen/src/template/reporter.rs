@@ -1,17 +1,22 @@
-//! The thread that takes librdkafka's reports. It also replaces a producer that has failed, and sees a close through.
+//! The thread that takes librdkafka's reports. It also has a producer made when sends wait for one, discards one that
+//! has failed, and sees a close through.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use parking_lot::MutexGuard;
 
 use super::SendResult;
 use super::callbacks::Job;
 use super::ledger::{Ledger, Place, REVIEW_INTERVAL};
-use super::pending::{Pending, Sequel, log_unobserved};
-use super::pipeline::{Phase, Pipeline};
+use super::pending::{Outcome, Pending, Sequel, log_unobserved};
+use super::pipeline::{Gate, Phase, Pipeline};
 use super::spares::Spares;
+use super::waiting::{Connecting, WaitingSend};
 use crate::client::producer::{Producer, Reports, Sender};
-use crate::error::Unsent;
+use crate::error::{SendError, Unsent};
 use crate::record::TopicName;
 
 /// How often to look round while nothing is due. Reports, errors and a close all wake the thread sooner.
@@ -23,79 +28,152 @@ const BUSY_WAIT: Duration = Duration::from_millis(2);
 /// How long past its deadline a close waits for the sends that it has failed, and for their callbacks.
 const PURGE_GRACE: Duration = Duration::from_millis(150);
 
-/// The least time between two replacements, for an error that every new producer meets.
+/// The least time between two replacements, for an error that every new producer meets. Sends fail meanwhile.
 const REPLACEMENT_GAP: Duration = Duration::from_secs(1);
 
 struct Reporter<'a> {
-    pipeline: &'a Pipeline,
-    producer: Arc<Producer<Pending>>,
-    has_failed: bool,
+    pipeline: &'a Arc<Pipeline>,
     may_replace_at: Instant,
     next_review: Instant,
     /// Failures since a close began, by topic.
     unsent: BTreeMap<TopicName, u64>,
+    resolved: Resolved,
+}
+
+/// What is left to do for the sends that have just had their results.
+#[derive(Default)]
+struct Resolved {
     places: Vec<Place>,
     over: Vec<Arc<Pending>>,
+    /// The records of one batch fail for one reason, so one line of the log does for them all.
+    unobserved: Option<(SendError, u64)>,
 }
 
-pub(super) fn run(pipeline: &Pipeline, producer: Arc<Producer<Pending>>) {
-    let (unsent, places, over) = Default::default();
+pub(super) fn run(pipeline: &Arc<Pipeline>) {
+    let (unsent, resolved) = Default::default();
     let (may_replace_at, next_review) = (Instant::now(), Instant::now());
-    let mut reporter =
-        Reporter { pipeline, producer, has_failed: false, may_replace_at, next_review, unsent, places, over };
-    let mut wait = IDLE_WAIT;
-    loop {
-        let producer = Arc::clone(&reporter.producer);
-        let reported = producer.poll(wait).map(|reports| reporter.resolve(reports));
-        // While reports flow and nothing else is going on, there is nothing to look at.
-        if reported == Some(Phase::Open) && !reporter.has_failed && !reporter.is_doomed() {
-            continue;
-        }
-        match reporter.look_round() {
-            Some(next) => wait = next,
-            None => break,
-        }
+    let mut reporter = Reporter { pipeline, may_replace_at, next_review, unsent, resolved };
+    while let Some(producer) = reporter.next_producer() {
+        reporter.serve(&producer);
     }
     pipeline.callbacks.end();
-    let sender = pipeline.gate.lock().sender.take();
-    drop(sender);
+    pipeline.gate.lock().is_served = false;
 }
 
-impl Reporter<'_> {
-    fn resolve(&mut self, reports: Reports<'_, Pending>) -> Phase {
-        let (mut failed, mut unobserved) = (0, None);
+impl Resolved {
+    #[inline]
+    fn add(&mut self, pending: Arc<Pending>, outcome: Outcome, jobs: &mut Vec<Job>) {
+        let (sequel, place) = (pending.resolve(outcome), pending.place);
+        if pending.is_light() {
+            self.over.push(pending);
+        }
+        match sequel {
+            Sequel::Run(callback, outcome) => return jobs.push(Job { callback, outcome, place }),
+            Sequel::Unobserved(error) => self.unobserved.get_or_insert((error, 0)).1 += 1,
+            Sequel::Nothing => {}
+        }
+        self.places.push(place);
+    }
+}
+
+impl<'a> Reporter<'a> {
+    /// Waits until sends need a producer and one has connected. Returns `None` when the work is over.
+    fn next_producer(&mut self) -> Option<Arc<Producer<Pending>>> {
+        let (pipeline, mut connecting) = (self.pipeline, None);
+        let patience = pipeline.settings.properties.get("delivery.timeout.ms").and_then(|ms| ms.parse().ok());
+        // To librdkafka, 0 means no timeout.
+        let patience = patience.filter(|ms| *ms > 0).map_or(Duration::MAX, Duration::from_millis);
+        loop {
+            let mut gate = pipeline.gate.lock();
+            if let Some(sender) = &gate.sender {
+                return Some(Arc::clone(sender.producer()));
+            }
+            self.review_pace(&mut gate.ledger);
+            let failures = if gate.waiting.is_empty() {
+                connecting = None;
+                self.finish_close(&gate);
+                match gate.phase {
+                    Phase::Open => pipeline.changed.wait(&mut gate),
+                    Phase::ClosingBy(_) if pipeline.closed.borrow().is_none() => {
+                        pipeline.changed.wait_for(&mut gate, BUSY_WAIT);
+                    }
+                    _ => return None,
+                }
+                continue;
+            } else if matches!(gate.phase, Phase::ClosingBy(deadline) if Instant::now() >= deadline) {
+                fail_all(&mut gate, &"the template was closed before a broker confirmed it")
+            } else {
+                let connecting =
+                    connecting.get_or_insert_with(|| Connecting::start(&pipeline.settings.properties));
+                match MutexGuard::unlocked(&mut gate, || connecting.wait(REVIEW_INTERVAL)) {
+                    Some(Ok(producer)) => hand_over(&mut gate, producer),
+                    Some(Err(error)) => {
+                        fail_all(&mut gate, &format_args!("no producer can be made: {error}"))
+                    }
+                    None => {
+                        let expired = gate.waiting.partition_point(|send| send.age() >= patience);
+                        gate.waiting.drain(..expired).map(WaitingSend::time_out).collect()
+                    }
+                }
+            };
+            let must_hurry = gate.sender.is_some() && gate.ledger.is_flushing();
+            if gate.waiting.is_empty() {
+                connecting = None;
+            }
+            drop(gate);
+            self.fail(failures);
+            if must_hurry {
+                pipeline.cut_lingering_short();
+            }
+        }
+    }
+
+    /// Takes the reports of a producer until it has failed or the work is over, and then takes it out of use.
+    fn serve(&mut self, producer: &Producer<Pending>) {
+        let (mut wait, mut has_failed) = (Duration::ZERO, false);
+        loop {
+            let reported = producer.poll(wait).map(|reports| self.resolve(producer, reports));
+            // While reports flow and nothing else is going on, there is nothing to look at.
+            if reported == Some(Phase::Open) && !has_failed && !is_doomed(producer) {
+                continue;
+            }
+            // A transactional producer that has failed is for its pool to discard.
+            if !has_failed
+                && !producer.is_transactional()
+                && let Some(reason) = producer.fatal_error()
+            {
+                tracing::error!(
+                    reason,
+                    "the producer has failed; its unconfirmed sends fail, and a later send gets a new one"
+                );
+                has_failed = true;
+            }
+            match self.look_round(producer, has_failed) {
+                Some(next) => wait = next,
+                None => return,
+            }
+        }
+    }
+
+    fn resolve(&mut self, producer: &Producer<Pending>, reports: Reports<'_, Pending>) -> Phase {
+        let mut failed = 0;
         let reported = self.pipeline.callbacks.extend(|jobs| {
             reports.for_each(|topic, pending, result| {
                 if let Err(error) = &result {
                     failed += 1;
                     // The sends that a failure has purged may be reported before it.
-                    if self.producer.was_refused() {
+                    if producer.was_refused() {
                         self.pipeline.first_failure.lock().get_or_insert_with(|| error.clone());
                     }
                 }
-                let outcome = result.map(|written| SendResult::new(topic.clone(), written));
-                let (sequel, place) = (pending.resolve(outcome), pending.place);
-                if pending.is_light() {
-                    self.over.push(pending);
-                }
-                match sequel {
-                    Sequel::Run(callback, outcome) => return jobs.push(Job { callback, outcome, place }),
-                    // The records of one batch fail for one reason, so one line does for them all.
-                    Sequel::Unobserved(error) => unobserved.get_or_insert((error, 0)).1 += 1,
-                    Sequel::Nothing => {}
-                }
-                self.places.push(place);
+                self.resolved.add(
+                    pending,
+                    result.map(|written| SendResult::new(topic.clone(), written)),
+                    jobs,
+                );
             })
         });
-        if let Some((error, records)) = unobserved {
-            log_unobserved(&error, records);
-        }
-
-        let mut gate = self.pipeline.gate.lock();
-        self.review_pace(&mut gate.ledger);
-        gate.ledger.release(&self.places);
-        self.places.clear();
-        gate.spares.add(&mut self.over);
+        let mut gate = self.release();
         let is_closing = matches!(gate.phase, Phase::ClosingBy(_));
         if let (Some(reported), Some(sender)) = (reported, &mut gate.sender) {
             if failed > 0 && is_closing {
@@ -106,10 +184,31 @@ impl Reporter<'_> {
         gate.phase
     }
 
-    /// Whether a send has failed the open transaction. librdkafka then purges its queue only once, and a batch that
-    /// comes back to it for a retry would stay there until it timed out.
-    fn is_doomed(&self) -> bool {
-        self.producer.is_transactional() && self.producer.was_refused()
+    /// Resolves sends that librdkafka never took.
+    fn fail(&mut self, failures: Vec<(WaitingSend, SendError)>) {
+        let is_closing = matches!(self.pipeline.gate.lock().phase, Phase::ClosingBy(_));
+        self.pipeline.callbacks.extend(|jobs| {
+            for (send, error) in failures {
+                if is_closing {
+                    *self.unsent.entry(send.topic().clone()).or_default() += 1;
+                }
+                self.resolved.add(send.pending, Err(error), jobs);
+            }
+        });
+        drop(self.release());
+    }
+
+    /// Takes the sends that have been resolved off the ledger, and returns the gate still locked.
+    fn release(&mut self) -> MutexGuard<'a, Gate> {
+        if let Some((error, records)) = self.resolved.unobserved.take() {
+            log_unobserved(&error, records);
+        }
+        let mut gate = self.pipeline.gate.lock();
+        self.review_pace(&mut gate.ledger);
+        gate.ledger.release(&self.resolved.places);
+        self.resolved.places.clear();
+        gate.spares.add(&mut self.resolved.over);
+        gate
     }
 
     fn review_pace(&mut self, ledger: &mut Ledger) {
@@ -120,69 +219,66 @@ impl Reporter<'_> {
         }
     }
 
-    /// Does what is due. Returns how long to wait for the next report, or `None` when the work is over.
-    fn look_round(&mut self) -> Option<Duration> {
-        // A transactional producer that has failed is for its pool to discard.
-        if !self.has_failed
-            && !self.producer.is_transactional()
-            && let Some(reason) = self.producer.fatal_error()
-        {
-            tracing::error!(
-                reason,
-                "the producer has failed; its unconfirmed sends fail, and a new one takes over"
-            );
-            self.has_failed = true;
-        }
+    /// Does what is due. Returns how long to wait for the next report, or `None` once the producer is out of use.
+    fn look_round(&mut self, producer: &Producer<Pending>, has_failed: bool) -> Option<Duration> {
         let mut gate = self.pipeline.gate.lock();
         self.review_pace(&mut gate.ledger);
         let calm_wait = if gate.ledger.is_pacing() { REVIEW_INTERVAL } else { IDLE_WAIT };
         if gate.ledger.is_empty() {
             gate.spares = Spares::default();
         }
-        let sender = gate.sender.as_ref()?;
-        let (phase, is_idle, now) = (gate.phase, sender.is_idle(), Instant::now());
-        let mut is_overdue = false;
-        if let Phase::ClosingBy(deadline) = phase {
-            is_overdue = now >= deadline;
-            let is_over = gate.ledger.is_empty() || now.saturating_duration_since(deadline) >= PURGE_GRACE;
-            if is_over && self.pipeline.closed.borrow().is_none() {
-                for Unsent { topic, records } in sender.unreported() {
-                    *self.unsent.entry(topic).or_default() += records;
-                }
-                let unsent = std::mem::take(&mut self.unsent)
-                    .into_iter()
-                    .map(|(topic, records)| Unsent { topic, records });
-                self.pipeline.closed.send_replace(Some(unsent.collect()));
-            }
+        self.finish_close(&gate);
+        let (phase, is_idle, now) = (gate.phase, gate.sender.as_ref()?.is_idle(), Instant::now());
+        let is_spent = match phase {
+            Phase::Open => has_failed && now >= self.may_replace_at,
+            Phase::Abandoned => true,
+            Phase::ClosingBy(_) => self.pipeline.closed.borrow().is_some(),
+        };
+        // The producer has reported all that it had, so the sends of the next one keep their order.
+        if is_spent && is_idle {
+            self.may_replace_at = now + REPLACEMENT_GAP;
+            gate.sender = None;
+            return None;
         }
         drop(gate);
 
-        let (is_finished, is_doomed) = (is_overdue || self.has_failed, self.is_doomed());
+        let is_overdue = matches!(phase, Phase::ClosingBy(deadline) if now >= deadline);
+        let (is_finished, is_doomed) = (is_overdue || has_failed, is_doomed(producer));
         if !is_idle && (is_finished || is_doomed) {
-            self.producer.purge(is_finished);
+            producer.purge(is_finished);
         }
-        match phase {
-            Phase::Open if self.has_failed && is_idle && now >= self.may_replace_at => {
-                self.replace_producer()
-            }
-            Phase::Abandoned if is_idle => return None,
-            Phase::ClosingBy(_) if is_idle && self.pipeline.closed.borrow().is_some() => return None,
-            _ => {}
-        }
-        let is_busy = self.has_failed || (is_doomed && !is_idle) || matches!(phase, Phase::ClosingBy(_));
+        let is_busy = has_failed || (is_doomed && !is_idle) || matches!(phase, Phase::ClosingBy(_));
         Some(if is_busy { BUSY_WAIT } else { calm_wait })
     }
 
-    /// The failed producer takes no more records, and has reported all that it had, so order is kept.
-    fn replace_producer(&mut self) {
-        self.may_replace_at = Instant::now() + REPLACEMENT_GAP;
-        match Producer::new(&self.pipeline.settings.properties) {
-            Ok(producer) => {
-                let old = self.pipeline.gate.lock().sender.replace(Sender::new(Arc::clone(&producer)));
-                drop(old);
-                (self.producer, self.has_failed) = (producer, false);
+    /// Tells a close what was not sent, once every send is over or its time has run out.
+    fn finish_close(&mut self, gate: &Gate) {
+        let Phase::ClosingBy(deadline) = gate.phase else { return };
+        let is_over = gate.ledger.is_empty() || deadline.elapsed() >= PURGE_GRACE;
+        if is_over && self.pipeline.closed.borrow().is_none() {
+            for Unsent { topic, records } in gate.unreported() {
+                *self.unsent.entry(topic).or_default() += records;
             }
-            Err(error) => tracing::error!(%error, "cannot make a new producer; sends fail until that works"),
+            let unsent = std::mem::take(&mut self.unsent).into_iter();
+            let unsent = unsent.map(|(topic, records)| Unsent { topic, records });
+            self.pipeline.closed.send_replace(Some(unsent.collect()));
         }
     }
+}
+
+/// Puts a new producer to use, and gives it the sends that have waited. Returns those that it refuses.
+fn hand_over(gate: &mut Gate, producer: Arc<Producer<Pending>>) -> Vec<(WaitingSend, SendError)> {
+    let (sender, waiting) = (gate.sender.insert(Sender::new(producer)), std::mem::take(&mut gate.waiting));
+    waiting.into_iter().filter_map(|send| send.give_to(sender).err().map(|error| (send, error))).collect()
+}
+
+fn fail_all(gate: &mut Gate, reason: &dyn Display) -> Vec<(WaitingSend, SendError)> {
+    let waiting = std::mem::take(&mut gate.waiting);
+    waiting.into_iter().map(|send| (send.failure(reason), send)).map(|(error, send)| (send, error)).collect()
+}
+
+/// Whether a send has failed the open transaction. librdkafka then purges its queue only once, and a batch that
+/// comes back to it for a retry would stay there until it timed out.
+fn is_doomed(producer: &Producer<Pending>) -> bool {
+    producer.is_transactional() && producer.was_refused()
 }

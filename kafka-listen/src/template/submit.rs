@@ -149,7 +149,7 @@ impl KafkaTemplate {
     }
 }
 
-fn owned(record: &Outgoing<'_>) -> ProducerRecord {
+pub(super) fn owned(record: &Outgoing<'_>) -> ProducerRecord {
     let Outgoing { topic, partition, timestamp, key, value, headers } = *record;
     let [key, value] = [key, value].map(|field| field.map(Bytes::copy_from_slice));
     ProducerRecord { topic: topic.into(), partition, timestamp, key, value, headers: headers.clone() }

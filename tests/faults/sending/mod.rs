@@ -1,6 +1,7 @@
 //! Sending while brokers fail.
 
 mod durability;
+mod first_need;
 mod rights;
 mod transactions;
 
