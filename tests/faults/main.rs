@@ -3,4 +3,5 @@
 mod cli;
 mod groups;
 mod listeners;
+mod reconnections;
 mod sending;
