@@ -1,6 +1,7 @@
 //! Tests of kafka-listen that need broker-sim's faults or inspection.
 
 mod cli;
+mod error_codes;
 mod groups;
 mod listeners;
 mod reconnections;
