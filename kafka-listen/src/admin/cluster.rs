@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::metadata::{NoLogEnd, log_ends, topics_of};
 use super::{Admin, Patience, distinct};
 use crate::client::admin::cluster::ClusterInfo;
 use crate::client::admin::topics::{Layout, Settings};
@@ -17,7 +18,7 @@ const TOPICS_AT_ONCE: usize = 500;
 impl Admin {
     /// The same client, with this long for each request.
     pub(crate) fn waiting(self, in_all: Duration) -> Self {
-        Self { reads: Patience { in_all, for_one_broker: in_all / 3 }, ..self }
+        Self { reads: Patience { in_all, for_one_broker: in_all / 3, stretches: false }, ..self }
     }
 
     /// A change that got no answer may have been made, so it is given all the time and not asked for again.
@@ -52,15 +53,18 @@ impl Admin {
         &self,
         partitions: &[TopicPartition],
     ) -> Result<BTreeMap<TopicPartition, i64>, Error> {
-        let topics = distinct(partitions.iter().map(|name| name.topic.clone()));
-        let partitions = distinct(partitions.iter().cloned());
-        self.ask_about("look up offsets in", topics, self.reads, move |client, topics, timeout| {
-            let layouts = client.describe(topics, timeout)?;
-            let leader = |name: &TopicPartition| {
-                layouts.get(&name.topic)?.partitions.get(usize::try_from(name.partition).ok()?)?.leader
-            };
-            let led: Vec<_> = partitions.iter().filter(|name| leader(name).is_some()).cloned().collect();
-            if led.is_empty() { Ok(BTreeMap::new()) } else { client.high_watermarks(&led, timeout) }
+        let (topics, partitions) = (topics_of(partitions), distinct(partitions.iter().cloned()));
+        self.ask_about("look up offsets in", topics, self.reads, move |client, _, timeout| {
+            let mut found = BTreeMap::new();
+            for (name, end) in log_ends(client, &partitions, timeout)? {
+                match end {
+                    Ok(end) => drop(found.insert(name, end.high_watermark)),
+                    Err(NoLogEnd::Missing | NoLogEnd::Leaderless) => {}
+                    Err(NoLogEnd::Refused(reason)) => return Err(Refusal::lasting(reason)),
+                    Err(silent) => return Err(Refusal::passing(format!("`{name}`: {silent}"))),
+                }
+            }
+            Ok(found)
         })
         .await
     }

@@ -1,15 +1,22 @@
 //! Requests to the cluster about topics and groups. Each is retried through passing trouble, up to a deadline.
 
+mod batcher;
 #[cfg(feature = "cli")]
 mod cluster;
 #[cfg(feature = "cli")]
 mod groups;
+mod metadata;
 mod settings;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+use self::metadata::{Batchers, topics_of};
+pub(crate) use crate::client::admin::offsets::LogEnd;
 use crate::client::admin::topics::Layout;
 pub(crate) use crate::client::admin::topics::TopicId;
 use crate::client::admin::{AdminClient, Refusal};
@@ -17,13 +24,22 @@ use crate::client::epoch_millis;
 use crate::client::thread::{on_thread, spawn};
 use crate::config::{KafkaConfig, NewTopic, check_topic_name};
 use crate::error::Error;
+use crate::policy::window::Position;
 use crate::record::{TopicName, TopicPartition};
 
-const READ: Patience = Patience { in_all: Duration::from_secs(5), for_one_broker: Duration::from_secs(3) };
+const READ: Patience =
+    Patience { in_all: Duration::from_secs(5), for_one_broker: Duration::from_secs(3), stretches: true };
 const CREATE: Patience = Patience { in_all: Duration::from_secs(30), ..READ };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+
+/// A broker answers one connection's requests in turn, so with more under way the last would run out of time.
+const REQUESTS_AT_ONCE: usize = 4;
+
+/// While describing topics takes longer than this, patience grows in proportion, up to [`MOST_STRETCH`] times.
+const USUAL_DESCRIBE_TIME: Duration = Duration::from_millis(750);
+const MOST_STRETCH: f64 = 4.0;
 
 /// How long a request may take.
 #[derive(Debug, Clone, Copy)]
@@ -31,6 +47,8 @@ struct Patience {
     in_all: Duration,
     /// After this, it is made afresh.
     for_one_broker: Duration,
+    /// Both are longer while the cluster is slow. Giving up early only puts a second request behind the first.
+    stretches: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -38,16 +56,11 @@ pub(crate) struct TopicInfo {
     /// `None` from a broker that is too old to have ids.
     pub(crate) id: Option<TopicId>,
     pub(crate) partitions: i32,
-    /// Of its first partition.
-    pub(crate) replicas: i32,
 }
 
 impl From<&Layout> for TopicInfo {
     fn from(layout: &Layout) -> Self {
-        let replicas = layout.partitions.first().map_or(0, |first| first.replicas.len());
-        let [partitions, replicas] =
-            [layout.partitions.len(), replicas].map(|count| count.try_into().unwrap_or(i32::MAX));
-        Self { id: layout.id, partitions, replicas }
+        Self { id: layout.id, partitions: layout.partitions.len().try_into().unwrap_or(i32::MAX) }
     }
 }
 
@@ -63,17 +76,22 @@ pub(crate) enum OffsetSpec {
 /// It has a client of its own, which unlike the producer's never makes a broker create a topic. Cheap to clone.
 #[derive(Clone)]
 pub(crate) struct Admin {
-    owner: Arc<Owner>,
+    shared: Arc<Shared>,
     reads: Patience,
 }
 
-/// Holds the client until it is dropped.
-struct Owner(Option<Arc<AdminClient>>);
+struct Shared {
+    /// `None` only while this is being dropped.
+    client: Option<AdminClient>,
+    batchers: Batchers,
+    permits: Semaphore,
+    stretch: Mutex<f64>,
+}
 
-impl Drop for Owner {
+impl Drop for Shared {
     fn drop(&mut self) {
         // Destroying a client joins its threads. If no thread can be had for that, it happens here.
-        let client = self.0.take();
+        let client = self.client.take();
         drop(spawn("kafka-close", move || drop(client)));
     }
 }
@@ -81,10 +99,17 @@ impl Drop for Owner {
 impl Admin {
     /// Returns once the cluster has answered.
     pub(crate) async fn connect(config: &KafkaConfig) -> Result<Self, Error> {
-        let properties = config.admin_properties()?;
+        let mut properties = config.admin_properties()?;
+        // Only this timeout closes the connection to a broker that hangs, and so has another one asked for metadata.
+        properties.set_default("socket.timeout.ms", READ.for_one_broker.mul_f64(MOST_STRETCH).as_millis());
         on_thread(move |_| {
-            let admin =
-                Self { owner: Arc::new(Owner(Some(Arc::new(AdminClient::new(&properties)?)))), reads: READ };
+            let shared = Shared {
+                client: Some(AdminClient::new(&properties)?),
+                batchers: Batchers::default(),
+                permits: Semaphore::new(REQUESTS_AT_ONCE),
+                stretch: Mutex::new(1.0),
+            };
+            let admin = Self { shared: Arc::new(shared), reads: READ };
             admin.client().connect(&properties)?;
             Ok(admin)
         })
@@ -119,20 +144,6 @@ impl Admin {
         .await
     }
 
-    /// Describes those of `topics` that exist.
-    pub(crate) async fn describe(
-        &self,
-        topics: &[TopicName],
-    ) -> Result<BTreeMap<TopicName, TopicInfo>, Error> {
-        let layouts = self.layouts(topics).await?;
-        Ok(layouts.into_iter().map(|(name, layout)| (name, TopicInfo::from(&layout))).collect())
-    }
-
-    /// Where the partitions of those of `topics` that exist are.
-    pub(crate) async fn layouts(&self, topics: &[TopicName]) -> Result<BTreeMap<TopicName, Layout>, Error> {
-        self.ask_about("describe", distinct(topics.iter().cloned()), self.reads, AdminClient::describe).await
-    }
-
     /// The partition count of a topic, which is created first if it is missing and `may_create`.
     pub(crate) async fn partitions_of(&self, topic: &NewTopic, may_create: bool) -> Result<i32, Error> {
         if may_create {
@@ -158,8 +169,9 @@ impl Admin {
         .await
     }
 
-    pub(crate) async fn topic_names(&self) -> Result<Vec<TopicName>, Error> {
-        self.ask("list the topics".to_owned(), self.reads, AdminClient::topic_names).await
+    /// Empty if the brokers are too old to have one.
+    pub(crate) fn cluster_id(&self) -> String {
+        self.client().cluster_id()
     }
 
     /// An offset for each partition. For a time, those with no record that late are left out.
@@ -168,24 +180,31 @@ impl Admin {
         partitions: &[TopicPartition],
         spec: OffsetSpec,
     ) -> Result<BTreeMap<TopicPartition, i64>, Error> {
+        let positions = self.positions(partitions, spec).await?;
+        Ok(positions.into_iter().map(|(name, position)| (name, position.offset)).collect())
+    }
+
+    /// Like [`offsets`](Self::offsets), with the leader epoch by which a later truncation can be noticed.
+    pub(crate) async fn positions(
+        &self,
+        partitions: &[TopicPartition],
+        spec: OffsetSpec,
+    ) -> Result<BTreeMap<TopicPartition, Position>, Error> {
         let timestamp = match spec {
             OffsetSpec::Earliest => -2,
             OffsetSpec::Latest => -1,
             OffsetSpec::Time(time) => epoch_millis(time),
         };
-        let topics = distinct(partitions.iter().map(|name| name.topic.clone()));
-        let partitions = distinct(partitions.iter().cloned());
+        let (topics, partitions) = (topics_of(partitions), distinct(partitions.iter().cloned()));
         self.ask_about("look up offsets in", topics, self.reads, move |client, topics, timeout| {
             // This also brings the client's idea of the leaders up to date.
             let found = client.describe(topics, timeout)?;
             let exists = |name: &&TopicPartition| {
-                found
-                    .get(&name.topic)
-                    .is_some_and(|layout| (0..TopicInfo::from(layout).partitions).contains(&name.partition))
+                found.get(&name.topic).is_some_and(|layout| layout.partition(name.partition).is_some())
             };
             match partitions.iter().find(|name| !exists(name)) {
                 Some(name) => Err(Refusal::passing(format!("there is no partition {name}"))),
-                None => client.offsets(&partitions, timestamp, timeout),
+                None => client.positions(&partitions, timestamp, timeout),
             }
         })
         .await
@@ -199,57 +218,76 @@ impl Admin {
         patience: Patience,
         mut attempt: impl FnMut(&AdminClient, &[TopicName], Duration) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Error> {
-        let action = match &topics[..] {
-            [] => return Ok(T::default()),
-            [topic] => format!("{verb} topic `{}`", topic.escape_debug()),
-            [first, rest @ ..] => format!("{verb} topic `{}` and {} more", first.escape_debug(), rest.len()),
-        };
-        match topics.iter().try_for_each(|topic| check_topic_name(topic)) {
-            Ok(()) => {
-                self.ask(action, patience, move |client, timeout| attempt(client, &topics, timeout)).await
-            }
-            Err(reason) => Err(Error::Admin { action, reason, retriable: false }),
-        }
+        let Some(action) = checked_action(verb, &topics)? else { return Ok(T::default()) };
+        self.ask(action, patience, move |client, timeout| attempt(client, &topics, timeout)).await
     }
 
     async fn ask<T: Send + 'static>(
         &self,
         action: String,
         patience: Patience,
-        mut attempt: impl FnMut(&AdminClient, Duration) -> Result<T, Refusal> + Send + 'static,
+        attempt: impl FnMut(&AdminClient, Duration) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Error> {
-        let (admin, deadline) = (self.clone(), Instant::now() + patience.in_all);
+        let (admin, _permit) = (self.clone(), self.shared.permits.acquire().await);
         on_thread(move |is_wanted| {
-            let (mut pause, mut connection_error) = (FIRST_PAUSE, None);
-            loop {
-                let result = attempt(
-                    admin.client(),
-                    patience.for_one_broker.min(deadline.saturating_duration_since(Instant::now())),
-                );
-                connection_error = admin.client().take_connection_error().or(connection_error);
-                match result {
-                    Ok(answer) => return Ok(answer),
-                    Err(Refusal { is_passing: true, .. })
-                        if Instant::now() + 2 * pause < deadline && is_wanted() => {}
-                    Err(Refusal { reason, is_passing }) => {
-                        let detail =
-                            connection_error.filter(|_| is_passing).map(|error| format!(" ({error})"));
-                        return Err(Error::Admin {
-                            action,
-                            reason: reason + &detail.unwrap_or_default(),
-                            retriable: is_passing,
-                        });
-                    }
-                }
-                std::thread::sleep(pause);
-                pause = LONGEST_PAUSE.min(2 * pause);
-            }
+            admin.retry(patience, is_wanted, attempt).map_err(|refusal| refusal.into_error(action))
         })
         .await
     }
 
+    /// Blocks until an attempt succeeds, is refused for good, or the time is up.
+    fn retry<T>(
+        &self,
+        patience: Patience,
+        is_wanted: &dyn Fn() -> bool,
+        mut attempt: impl FnMut(&AdminClient, Duration) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        let stretch = if patience.stretches { *self.shared.stretch.lock() } else { 1.0 };
+        let deadline = Instant::now() + patience.in_all.mul_f64(stretch);
+        let (mut pause, mut connection_error) = (FIRST_PAUSE, None);
+        loop {
+            let time_left = deadline.saturating_duration_since(Instant::now());
+            let result = attempt(self.client(), patience.for_one_broker.mul_f64(stretch).min(time_left));
+            connection_error = self.client().take_connection_error().or(connection_error);
+            match (result, &connection_error) {
+                (Err(Refusal { is_passing: true, .. }), _)
+                    if Instant::now() + 2 * pause < deadline && is_wanted() => {}
+                (Err(Refusal { reason, is_passing: true }), Some(error)) => {
+                    return Err(Refusal::passing(format!("{reason} ({error})")));
+                }
+                (result, _) => return result,
+            }
+            std::thread::sleep(pause);
+            pause = LONGEST_PAUSE.min(2 * pause);
+        }
+    }
+
+    /// An attempt that ran out of time counts too, so patience also grows when the cluster slows down all at once.
+    fn note_describe_time(&self, time: Duration) {
+        *self.shared.stretch.lock() = time.div_duration_f64(USUAL_DESCRIBE_TIME).clamp(1.0, MOST_STRETCH);
+    }
+
     fn client(&self) -> &AdminClient {
-        self.owner.0.as_ref().expect("it is there until the last handle is dropped")
+        self.shared.client.as_ref().expect("it is there until the last handle is dropped")
+    }
+}
+
+impl Refusal {
+    fn into_error(self, action: String) -> Error {
+        Error::Admin { action, reason: self.reason, retriable: self.is_passing }
+    }
+}
+
+/// Checks the names of the topics, and says what is to be done to them. `None` if there are none.
+fn checked_action(verb: &str, topics: &[TopicName]) -> Result<Option<String>, Error> {
+    let action = match topics {
+        [] => return Ok(None),
+        [topic] => format!("{verb} topic `{}`", topic.escape_debug()),
+        [first, rest @ ..] => format!("{verb} topic `{}` and {} more", first.escape_debug(), rest.len()),
+    };
+    match topics.iter().try_for_each(|topic| check_topic_name(topic)) {
+        Ok(()) => Ok(Some(action)),
+        Err(reason) => Err(Refusal::lasting(reason).into_error(action)),
     }
 }
 

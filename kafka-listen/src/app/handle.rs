@@ -69,6 +69,8 @@ impl AppHandle {
 
     /// Drains the listener, commits and leaves its group, as a shutdown does.
     ///
+    /// Called by the listener's own handler or hook, it returns as soon as dispatch has stopped.
+    ///
     /// # Errors
     /// [`Error::Unfinished`] if some progress could not be committed in time.
     pub async fn stop(&self, listener: &str) -> Result<(), Error> {
@@ -93,7 +95,8 @@ impl AppHandle {
     /// Moves one partition to an offset, a time or an end of its log, and commits that.
     ///
     /// Calls that are running finish first, or are cancelled at the drain deadline. Records that had been fetched,
-    /// and acknowledgments that are still held, are forgotten.
+    /// and acknowledgments that are still held, are forgotten. Called by the listener's own handler or hook, it does
+    /// not wait for that: no further record is handled from the old position.
     ///
     /// # Errors
     /// If the listener does not hold the partition, or the offset is outside its log.
@@ -136,7 +139,7 @@ impl AppHandle {
         after(Instant::now(), self.0.drain_timeout)
     }
 
-    fn find(&self, listener: &str) -> Result<&Container, Error> {
+    pub(super) fn find(&self, listener: &str) -> Result<&Container, Error> {
         self.containers().find(|container| container.id() == listener).ok_or_else(|| Error::UnknownListener {
             listener: listener.to_owned(),
             known: self.containers().map(|container| container.id().to_owned()).collect(),

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
 
 pub use self::handle::AppHandle;
 #[cfg(feature = "testing")]
@@ -153,9 +154,13 @@ impl KafkaApp {
         let app = RunningApp::new(handle.clone(), services.template, failed);
 
         let automatic = || handle.containers().filter(|container| container.starts_with_the_app());
+        // All at once, so that they share their requests for metadata.
+        let mut starts = JoinSet::new();
         for container in automatic() {
-            container.start().await?;
+            let (handle, id) = (handle.clone(), container.id().to_owned());
+            starts.spawn(async move { handle.find(&id)?.start().await });
         }
+        starts.join_all().await.into_iter().collect::<Result<(), Error>>()?;
         let deadline = Instant::now() + JOIN_WAIT;
         for container in automatic() {
             container.joined(deadline).await?;

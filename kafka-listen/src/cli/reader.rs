@@ -167,7 +167,8 @@ impl Reader {
                 ConsumerEvent::Committed(failures) => {
                     (self.commit_failures, self.commits_answered) = (failures, self.commits_answered + 1);
                 }
-                ConsumerEvent::TopicIdChanged => {
+                ConsumerEvent::LeaderEpoch(..) => {}
+                ConsumerEvent::TopicIdChanged(_) => {
                     bail!("a topic was deleted and created again while it was being read")
                 }
                 // librdkafka looks for the coordinator even of a group that it will never join.

@@ -3,11 +3,10 @@
 use std::ptr::NonNull;
 use std::time::Duration;
 
+use super::consumer::Commit;
 use super::consumer::list::List;
 use super::ffi::{self as c, ErrorKind};
 use super::{Native, millis, text};
-use crate::policy::window::Position;
-use crate::record::TopicPartition;
 
 /// A member's standing in its group. With it the broker refuses the offsets of a member that has been replaced.
 pub(crate) struct GroupMetadata(NonNull<c::rd_kafka_consumer_group_metadata_t>);
@@ -22,6 +21,12 @@ impl GroupMetadata {
     /// `metadata` is ours to free.
     pub(super) unsafe fn adopt(metadata: *mut c::rd_kafka_consumer_group_metadata_t) -> Self {
         Self(NonNull::new(metadata).expect("a consumer with a group has its metadata"))
+    }
+
+    /// Under the `consumer` protocol, this is the member's epoch.
+    pub(super) fn generation(&self) -> i32 {
+        // SAFETY: the metadata is live.
+        unsafe { c::rd_kafka_consumer_group_metadata_generation_id(self.0.as_ptr()) }
     }
 }
 
@@ -73,12 +78,11 @@ impl Transactions<'_> {
     pub(crate) fn send_offset(
         &self,
         group: &GroupMetadata,
-        name: &TopicPartition,
-        position: Position,
+        Commit { partition, position, metadata }: Commit<'_>,
         timeout: Duration,
     ) -> Result<(), Setback> {
         let mut list = List::new();
-        list.add(&name.topic, name.partition).set_position(position);
+        list.add(&partition.topic, partition.partition).set_position(position).set_metadata(metadata);
         // SAFETY: the client is live, and the call copies the list and the metadata.
         unsafe {
             check(c::rd_kafka_send_offsets_to_transaction(

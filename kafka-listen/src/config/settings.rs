@@ -20,6 +20,9 @@ const UNORDERED_CONCURRENCY: usize = 256;
 /// Each consumer costs several threads, and a connection to each broker.
 const MOST_CONSUMERS: usize = 1024;
 
+/// The topics that Kafka calls internal. As in Java, a pattern does not match them.
+const INTERNAL_TOPICS: [&str; 3] = ["__consumer_offsets", "__transaction_state", "__share_group_state"];
+
 #[derive(Debug, Clone)]
 pub(crate) enum Subscription {
     /// Sorted, and neither empty nor with repeats.
@@ -94,7 +97,7 @@ impl ListenerSettings {
             delay.parse::<u128>().is_ok()
                 && stem.match_indices('-').any(|(at, _)| pattern.is_match(&stem[..at]))
         });
-        pattern.is_match(topic) && !holds_dead_letters && !holds_retries
+        pattern.is_match(topic) && !holds_dead_letters && !holds_retries && !INTERNAL_TOPICS.contains(&topic)
     }
 
     /// All the librdkafka properties of the listener's `index`-th consumer, but for the prefetch sizes.

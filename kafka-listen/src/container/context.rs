@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, Semaphore, mpsc, watch};
 
-use crate::admin::Admin;
+use crate::admin::{Admin, TopicId};
 use crate::codec::States;
 use crate::config::{KafkaConfig, ListenerSettings, OnFailure, Ordering};
 use crate::error::Error;
@@ -34,6 +34,9 @@ const RECORDS_PER_TRANSACTION: usize = 5000;
 
 /// The default concurrency of a transactional listener. Each open transaction needs a producer to itself.
 const OPEN_TRANSACTIONS: usize = 8;
+
+/// A commit or a join waits out any rebalance, so even the shortest `stuck_after` allows it this long.
+const LEAST_PATIENCE: Duration = Duration::from_secs(5);
 
 /// What an app gives each of its listeners.
 pub(crate) struct Services {
@@ -76,8 +79,8 @@ pub(super) struct Context {
     pub(super) survey_now: Notify,
     /// The same, without even a rest since its last look.
     pub(super) survey_at_once: Notify,
-    /// The partitions that existed when the listener started. Only these can start from the end.
-    pub(super) first_partitions: Mutex<Vec<TopicPartition>>,
+    /// The partitions that existed when the listener started, with their topics' ids. Only these can start from the end.
+    pub(super) first_partitions: Mutex<Vec<(TopicPartition, Option<TopicId>)>>,
     /// The ends of the logs that are not being fetched, and so tell us nothing by themselves.
     pub(super) known_ends: Mutex<BTreeMap<TopicPartition, i64>>,
     paused: AtomicBool,
@@ -166,6 +169,11 @@ impl Context {
 
     pub(super) fn window_limit(&self) -> Load {
         Load { records: self.settings.max_unsettled, bytes: self.settings.max_unsettled_bytes }
+    }
+
+    /// How long the listener may get nowhere with the cluster before that is a problem.
+    pub(super) fn patience(&self) -> Duration {
+        self.settings.stuck_after.max(LEAST_PATIENCE)
     }
 
     pub(super) fn drain_deadline(&self) -> Instant {

@@ -12,7 +12,7 @@ use tokio::sync::{Notify, Semaphore};
 use super::context::Context;
 use super::stop::StopSignal;
 use super::tenure::Tenure;
-use super::{verdict, worker};
+use super::{caller, verdict, worker};
 use crate::handler::Failure;
 use crate::health::ProblemKind;
 use crate::policy::schedule::{Job, Outcome, Scheduler, TenureId};
@@ -167,7 +167,8 @@ impl Dispatcher {
             match assignment {
                 // A slow dead-letter topic must not use up the handler's concurrency.
                 Some(assignment) if assignment.job.verdict().is_some() => {
-                    self.context.runtime.spawn(verdict::carry_out(Arc::clone(self), assignment));
+                    let carrying_out = verdict::carry_out(Arc::clone(self), assignment);
+                    self.context.runtime.spawn(caller::within(self, carrying_out));
                 }
                 Some(assignment) => return Some(assignment),
                 None => {

@@ -7,6 +7,7 @@
 //! ```
 
 mod beat;
+mod caller;
 mod context;
 mod delivery;
 mod dispatch;
@@ -15,6 +16,7 @@ mod panic;
 #[cfg(feature = "testing")]
 mod probe;
 mod seek;
+mod stall;
 mod stop;
 mod tenure;
 mod ticket;
@@ -44,13 +46,21 @@ use crate::record::TopicPartition;
 /// The time left for the last commit when handlers have used up the whole drain.
 pub(crate) const COMMIT_GRACE: Duration = Duration::from_secs(1);
 
+/// The time left to leave the group when the last commit has used up all of its own.
+const LEAVE_GRACE: Duration = Duration::from_millis(300);
+
 /// A poll thread that has missed its deadline by this much is left behind.
-const THREAD_GRACE: Duration = Duration::from_millis(250);
+const THREAD_GRACE: Duration = Duration::from_millis(50);
+
+/// How long a start waits for the assignment hook, which may itself be waiting for the handle that the start returns.
+const HOOK_WAIT: Duration = Duration::from_secs(1);
 
 /// How far a member has come.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Phase {
     Joining,
+    /// It has its first assignment, and the hook for that is running.
+    Assigned,
     Joined,
     Ended,
 }
@@ -95,6 +105,11 @@ impl Container {
 
     /// Starts the consumers, unless they are running. They join their group in the background.
     pub(crate) async fn start(&self) -> Result<(), Error> {
+        if self.is_the_caller() {
+            let stopping =
+                || self.refusal("it is stopping, and waits for the handler or hook that asks".to_owned());
+            return self.running().map(drop).ok_or_else(stopping);
+        }
         let _starting = self.starting.lock().await;
         if self.is_running() {
             return Ok(());
@@ -103,14 +118,18 @@ impl Container {
         self.context.problems.withdraw_if(|_, _| true);
         let topics = Arc::new(topics::first_survey(&self.context).await?);
 
+        // Locked first, so that a hook which runs at once finds its listener running.
+        let mut latest = self.run.lock();
         let dispatcher = Dispatcher::start(Arc::clone(&self.context));
         let members =
             (0..self.context.settings.consumers).map(|index| member::spawn(&dispatcher, index, &topics));
         let members =
             members.collect::<Result<Vec<_>, _>>().inspect_err(|_| dispatcher.begin_stop(Instant::now()))?;
         let run = Run { dispatcher, members };
-        self.context.runtime.spawn(topics::watch(run.clone(), topics));
-        *self.run.lock() = Some(run.clone());
+        run.spawn(topics::watch(run.clone(), topics));
+        stall::watch(&run);
+        *latest = Some(run.clone());
+        drop(latest);
 
         // Read only now that the run can be seen, so that neither a pause nor a shutdown slips between.
         run.dispatcher.follow_pause();
@@ -122,8 +141,10 @@ impl Container {
 
     /// Waits until every consumer has joined its group, or the listener has failed, or `deadline`.
     pub(crate) async fn joined(&self, deadline: Instant) -> Result<(), Error> {
-        let Some(run) = self.run.lock().clone() else { return Ok(()) };
-        if tokio::time::timeout_at(deadline.into(), run.reached(Phase::Joined)).await.is_err() {
+        let Some(run) = self.run_unless_caller() else { return Ok(()) };
+        if tokio::time::timeout_at(deadline.into(), run.reached(Phase::Assigned)).await.is_ok() {
+            let _ = tokio::time::timeout(HOOK_WAIT, run.reached(Phase::Joined)).await;
+        } else {
             tracing::warn!(listener = self.id(), "still joining its group; that goes on in the background");
         }
         self.context.fatal_error().map_or(Ok(()), Err)
@@ -137,10 +158,12 @@ impl Container {
     }
 
     /// Waits for a run that is stopping to end, and returns what it could not commit.
+    ///
+    /// For the listener's own handlers and hooks it returns at once, since the run is waiting for them.
     pub(crate) async fn stopped(&self) -> Vec<Uncommitted> {
-        let Some(run) = self.run.lock().clone() else { return Vec::new() };
+        let Some(run) = self.run_unless_caller() else { return Vec::new() };
         let Some(deadline) = run.dispatcher.stop.deadline() else { return Vec::new() };
-        let give_up_at = deadline + COMMIT_GRACE + THREAD_GRACE;
+        let give_up_at = deadline + COMMIT_GRACE + LEAVE_GRACE + THREAD_GRACE;
         if tokio::time::timeout_at(give_up_at.into(), run.reached(Phase::Ended)).await.is_err() {
             tracing::warn!(listener = self.id(), "did not stop in time, and is left to end by itself");
         }
@@ -161,7 +184,7 @@ impl Container {
             Some(run) if run.dispatcher.stop.deadline().is_none() => {
                 // Brings an outage up to date: an acknowledgment that ends one takes no lock.
                 run.dispatcher.schedule(|_, _| ());
-                if run.members.iter().any(|member| *member.status.phase.borrow() == Phase::Joining) {
+                if run.members.iter().any(|member| *member.status.phase.borrow() < Phase::Joined) {
                     ListenerState::Starting
                 } else if self.context.is_paused() {
                     ListenerState::Paused
@@ -187,9 +210,33 @@ impl Container {
     fn running(&self) -> Option<Run> {
         self.run.lock().clone().filter(|run| run.dispatcher.stop.deadline().is_none())
     }
+
+    /// Whether the current task is one of this listener's handlers or hooks.
+    fn is_the_caller(&self) -> bool {
+        self.run.lock().as_ref().is_some_and(|run| caller::is_within(&run.dispatcher))
+    }
+
+    fn run_unless_caller(&self) -> Option<Run> {
+        self.run.lock().clone().filter(|run| !caller::is_within(&run.dispatcher))
+    }
+
+    fn refusal(&self, reason: String) -> Error {
+        Error::Control { listener: self.context.id.clone(), reason }
+    }
 }
 
 impl Run {
+    /// Runs `work` in the background until this run has ended.
+    fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        let run = self.clone();
+        self.dispatcher.context.runtime.spawn(async move {
+            tokio::select! {
+                () = run.reached(Phase::Ended) => {}
+                () = work => {}
+            }
+        });
+    }
+
     async fn reached(&self, phase: Phase) {
         for member in &self.members {
             member.reached(phase).await;

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 
 use super::Container;
 use super::member::Command;
 use crate::admin::OffsetSpec;
 use crate::error::Error;
+use crate::policy::window::Position;
 use crate::record::TopicPartition;
 
 /// Where to move a listener.
@@ -46,46 +47,55 @@ impl Container {
             Some(name) => names.retain(|held| held == name),
             None => names.retain(|held| self.context.settings.is_source(&held.topic)),
         }
-        let targets = self.offsets_for(&names, to).await?;
+        if let Some(name) = only.filter(|_| names.is_empty()) {
+            return Err(self.refusal(format!("it does not hold {name}")));
+        }
+        let targets = self.positions_for(&names, to).await?;
+        let (pending, mut none_pending) = mpsc::channel(1);
         let mut moved = 0;
         for member in &run.members {
             let (reply, answer) = oneshot::channel();
-            member.send(Command::Seek { targets: targets.clone().into_iter().collect(), moved: reply });
+            member.send(Command::Seek { targets: targets.clone(), moved: reply, pending: pending.clone() });
             moved += answer.await.unwrap_or_default();
         }
-        match only {
-            Some(name) if moved == 0 => Err(self.refusal(format!("it does not hold {name}"))),
-            _ => Ok(()),
+        drop(pending);
+        // A partition moves once its running calls have ended, and the caller may be one of those.
+        if !self.is_the_caller() {
+            none_pending.recv().await;
+        }
+        match names.len().saturating_sub(moved) {
+            0 => Ok(()),
+            lost => Err(self.refusal(format!("it lost {lost} of the partitions before it could move them"))),
         }
     }
 
-    async fn offsets_for(
+    async fn positions_for(
         &self,
         names: &[TopicPartition],
         to: SeekTo,
-    ) -> Result<BTreeMap<TopicPartition, i64>, Error> {
-        let look_up = async |spec| self.context.admin.offsets(names, spec).await;
+    ) -> Result<BTreeMap<TopicPartition, Position>, Error> {
+        let look_up = async |spec| self.context.admin.positions(names, spec).await;
         match to {
             SeekTo::Earliest => look_up(OffsetSpec::Earliest).await,
             SeekTo::Latest => look_up(OffsetSpec::Latest).await,
             SeekTo::Time(time) => {
-                // The end is read first, so that a record written in between is not passed over.
-                let mut offsets = look_up(OffsetSpec::Latest).await?;
-                offsets.extend(look_up(OffsetSpec::Time(time)).await?);
-                Ok(offsets)
+                // The end is read first, so that a record written in between is not skipped.
+                let mut positions = look_up(OffsetSpec::Latest).await?;
+                positions.extend(look_up(OffsetSpec::Time(time)).await?);
+                Ok(positions)
             }
             // Out of range, librdkafka would go back to the start and replay the whole partition.
             SeekTo::Offset(offset) => {
                 let (starts, ends) =
                     (look_up(OffsetSpec::Earliest).await?, look_up(OffsetSpec::Latest).await?);
-                for ((name, start), end) in starts.iter().zip(ends.values()) {
-                    if !(*start..=*end).contains(&offset) {
-                        return Err(
-                            self.refusal(format!("{name} has offsets {start} to {end}, and not {offset}"))
-                        );
+                let checked = ends.into_iter().zip(starts.values()).map(|((name, end), start)| {
+                    if (start.offset..=end.offset).contains(&offset) {
+                        return Ok((name, Position { offset, ..end }));
                     }
-                }
-                Ok(names.iter().map(|name| (name.clone(), offset)).collect())
+                    let (start, end) = (start.offset, end.offset);
+                    Err(self.refusal(format!("{name} has offsets {start} to {end}, and not {offset}")))
+                });
+                checked.collect()
             }
         }
     }
@@ -99,9 +109,5 @@ impl Container {
             }
         }
         Err(self.refusal(format!("it has no unsettled record at offset {offset} of {partition}")))
-    }
-
-    fn refusal(&self, reason: String) -> Error {
-        Error::Control { listener: self.context.id.clone(), reason }
     }
 }

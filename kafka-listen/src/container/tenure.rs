@@ -11,9 +11,13 @@ use tokio::sync::{Notify, oneshot};
 use super::dispatch::Dispatcher;
 use crate::ack::CommitReply;
 use crate::client::GroupMetadata;
+use crate::policy::commit_metadata::Incarnation;
 use crate::policy::schedule::TenureId;
 use crate::policy::span::{self, Span};
 use crate::policy::window::Position;
+
+/// What a transaction needs to commit an offset: who the member is, and which incarnation of the topic it reads.
+pub(super) type Membership = (GroupMetadata, Option<Incarnation>);
 
 /// A call to `Acknowledgment::commit` that waits for the broker.
 pub(super) struct CommitWaiter {
@@ -49,7 +53,7 @@ pub(super) struct Tenure {
 /// What the workers of a transactional listener have for the poll thread.
 #[derive(Default)]
 struct Transactions {
-    membership_requests: Vec<oneshot::Sender<GroupMetadata>>,
+    membership_requests: Vec<oneshot::Sender<Membership>>,
     stored: Option<Position>,
 }
 
@@ -138,14 +142,14 @@ impl Tenure {
     }
 
     /// The identity under which a transaction may commit an offset. `None` if it may not.
-    pub(super) async fn membership(&self) -> Option<GroupMetadata> {
+    pub(super) async fn membership(&self) -> Option<Membership> {
         let (request, answer) = oneshot::channel();
         self.transactions.lock().membership_requests.push(request);
         self.poll_thread.unpark();
         answer.await.ok()
     }
 
-    pub(super) fn take_membership_requests(&self) -> Vec<oneshot::Sender<GroupMetadata>> {
+    pub(super) fn take_membership_requests(&self) -> Vec<oneshot::Sender<Membership>> {
         std::mem::take(&mut self.transactions.lock().membership_requests)
     }
 

@@ -1,17 +1,18 @@
 //! Finds the topics that a listener reads, and keeps looking while it runs.
 //!
 //! Patterns are matched here, and consumers subscribe only to topics that exist. That makes both group protocols
-//! behave alike, and finds new topics and partitions in seconds where librdkafka would take minutes.
+//! behave alike, and finds new topics and partitions in seconds where librdkafka would take minutes. The listeners of
+//! an app look at the same moments, and share their requests.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::Run;
 use super::beat::next_beat;
 use super::context::Context;
 use super::member::Command;
-use super::{Phase, Run};
-use crate::admin::{OffsetSpec, TopicId, TopicInfo};
+use crate::admin::{TopicId, TopicInfo};
 use crate::config::{OnFailure, Subscription};
 use crate::error::Error;
 use crate::health::ProblemKind;
@@ -81,38 +82,33 @@ pub(super) async fn first_survey(context: &Context) -> Result<Topics, Error> {
     let (topics, prepared) = survey(context, &Topics::default()).await?;
     prepared?;
     report_missing(context, &topics);
+    let sources = topics.partitions().filter(|name| topics.hops_of(&name.topic) == Some(0));
     *context.first_partitions.lock() =
-        topics.partitions().filter(|name| topics.hops_of(&name.topic) == Some(0)).collect();
+        sources.map(|name| (name.clone(), topics.id_of(&name.topic))).collect();
     Ok(topics)
 }
 
-/// Surveys until the run has ended.
+/// Keeps surveying.
 pub(super) async fn watch(run: Run, mut topics: Arc<Topics>) {
     let context = &run.dispatcher.context;
-    let watching = async {
-        let mut all_is_well = topics.missing.is_empty();
-        loop {
-            let interval = match context.settings.subscription {
-                _ if !all_is_well => WHILE_SOMETHING_IS_MISSING,
-                Subscription::Pattern(_) => FOR_A_PATTERN,
-                Subscription::Topics(_) => WHILE_ALL_IS_WELL,
-            };
-            let now = Instant::now();
-            let asked_after_a_rest = async {
-                context.survey_now.notified().await;
-                tokio::time::sleep(REST.saturating_sub(now.elapsed())).await;
-            };
-            tokio::select! {
-                () = tokio::time::sleep(next_beat(now, interval) - now) => {}
-                () = asked_after_a_rest => {}
-                () = context.survey_at_once.notified() => {}
-            }
-            all_is_well = follow_the_cluster(&run, &mut topics).await;
+    let mut all_is_well = topics.missing.is_empty();
+    loop {
+        let interval = match context.settings.subscription {
+            _ if !all_is_well => WHILE_SOMETHING_IS_MISSING,
+            Subscription::Pattern(_) => FOR_A_PATTERN,
+            Subscription::Topics(_) => WHILE_ALL_IS_WELL,
+        };
+        let now = Instant::now();
+        let asked_after_a_rest = async {
+            context.survey_now.notified().await;
+            tokio::time::sleep(REST.saturating_sub(now.elapsed())).await;
+        };
+        tokio::select! {
+            () = tokio::time::sleep(next_beat(now, interval) - now) => {}
+            () = asked_after_a_rest => {}
+            () = context.survey_at_once.notified() => {}
         }
-    };
-    tokio::select! {
-        () = run.reached(Phase::Ended) => {}
-        () = watching => {}
+        all_is_well = follow_the_cluster(&run, &mut topics).await;
     }
 }
 
@@ -134,14 +130,15 @@ async fn follow_the_cluster(run: &Run, topics: &mut Arc<Topics>) -> bool {
     if found != **topics {
         report_missing(context, &found);
         *topics = Arc::new(found);
-        run.members.iter().for_each(|member| member.send(Command::Topics(Arc::clone(topics))));
     }
+    // Sent even if nothing has changed, since a member may have had an outdated topic id from another broker.
+    run.members.iter().for_each(|member| member.send(Command::Topics(Arc::clone(topics))));
 
-    let mut unfetched = run.partitions_where(|partition| partition.window_full);
-    unfetched.retain(|name| topics.hops_of(&name.topic).is_some());
     // Without an answer, lag is reckoned from the last fetch.
+    let unfetched = run.partitions_where(|partition| partition.window_full);
+    let ends = context.admin.log_ends(&unfetched).await.unwrap_or_default();
     *context.known_ends.lock() =
-        context.admin.offsets(&unfetched, OffsetSpec::Latest).await.unwrap_or_default();
+        ends.into_iter().filter_map(|(name, end)| Some((name, end.ok()?.last_stable))).collect();
     prepared.is_ok() && topics.missing.is_empty()
 }
 

@@ -8,6 +8,7 @@ use super::tenure::Tenure;
 use crate::error::{Error, TransactionError};
 use crate::handler::Failure;
 use crate::health::ProblemKind;
+use crate::policy::commit_metadata::CommitMetadata;
 use crate::policy::schedule::Outcome;
 use crate::policy::span::Span;
 use crate::policy::window::Position;
@@ -97,14 +98,15 @@ pub(super) async fn commit(
 ) -> bool {
     let partition = TopicPartition::new(last.topic(), last.partition());
     let position = Position::after(last);
-    let Some(member) = tenure.membership().await else {
+    let Some((member, incarnation)) = tenure.membership().await else {
         // The partition is no longer ours, or is about to restart.
         dispatcher.stop_dispatch(&[tenure.id]);
         transaction.abort().await;
         tenure.doubt();
         return false;
     };
-    match transaction.commit(Some((member, partition, position))).await {
+    let metadata = CommitMetadata { incarnation, done_map: "" }.encode(position.offset);
+    match transaction.commit(Some((member, partition, position, metadata))).await {
         Ok(()) => {
             tenure.note_stored(position);
             dispatcher.context.problems.withdraw(ProblemKind::Commit, SUBJECT);

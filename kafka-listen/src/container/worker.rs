@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use tracing::Instrument;
 
+use super::caller;
 use super::delivery::Delivery;
 use super::dispatch::{Assignment, Dispatcher};
 use super::panic::catch;
@@ -43,15 +44,16 @@ pub(super) fn spawn(dispatcher: &Arc<Dispatcher>) {
         waited: false,
         tainted: false,
     };
+    let work = caller::within(dispatcher, worker.run());
     if !blocking {
-        context.runtime.spawn(worker.run());
+        context.runtime.spawn(work);
         return;
     }
     let runtime = context.runtime.clone();
     let spawned = std::thread::Builder::new().name("kafka-handler".to_owned()).spawn(move || {
         // Not the runtime's own `block_on`, inside which the handler could not block on a future itself.
         let _entered = runtime.enter();
-        pollster::block_on(worker.run());
+        pollster::block_on(work);
     });
     if let Err(error) = spawned {
         dispatcher

@@ -155,6 +155,8 @@ pub enum ProblemKind {
     Commit,
     /// Fetching is failing.
     Fetch,
+    /// The listener has read nothing for `stuck_after`, though it has records to read or cannot tell.
+    Stalled,
     /// Records were deleted before they were read, or the log was truncated or recreated.
     Gap,
 }

@@ -18,6 +18,7 @@ pub(crate) struct Problems {
 
 struct Open {
     message: String,
+    logged: String,
     logged_at: Instant,
 }
 
@@ -29,12 +30,15 @@ impl Problems {
     pub(crate) fn raise(&self, kind: ProblemKind, subject: &str, message: String) {
         let (key, mut open) = ((kind, subject.to_owned()), self.open.lock());
         if let Some(known) = open.get_mut(&key)
-            && (known.message == message || known.logged_at.elapsed() < LOG_INTERVAL)
+            && (known.logged == message || known.logged_at.elapsed() < LOG_INTERVAL)
         {
             known.message = message;
             return;
         }
-        open.insert(key, Open { message: message.clone(), logged_at: Instant::now() });
+        open.insert(
+            key,
+            Open { message: message.clone(), logged: message.clone(), logged_at: Instant::now() },
+        );
         drop(open);
         // Messages quote errors, which may quote records.
         let message = message.replace(char::is_control, " ");

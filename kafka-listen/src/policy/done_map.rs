@@ -1,21 +1,22 @@
-//! The commit metadata that describes work finished beyond the committed offset.
+//! The part of a commit's metadata that describes work finished beyond the committed offset.
 //!
-//! The text is `kl1 <offset> <end> <epoch> <body>`. Every record from `offset` up to `end` is done, but for those
-//! that the body lists. The body walks groups of six offsets, from the group that holds `offset`: a character
-//! from `?` to `~` is a bitmap of one group's unsettled offsets, and a decimal number passes over that many
-//! groups with none. Settling a record never makes the body longer, so a window that fits now always will.
+//! The text is `<end> <epoch> <body>`. Every record from the offset up to `end` is done, but for those that the body
+//! lists. The body walks groups of six offsets, from the group that holds the offset: a character from `?` to `~` is a
+//! bitmap of one group's unsettled offsets, and a decimal number skips that many groups with none. Settling a record
+//! never makes the body longer, so a window that fits now always will.
 
 use std::fmt::Write;
 
-const TAG: &str = "kl1";
+use super::commit_metadata::PREFIX_BYTES;
+
 const GROUP: i64 = 6;
 const EMPTY_BITMAP: u8 = b'?';
 
 /// Kafka's default `offset.metadata.max.bytes`.
 pub(crate) const DEFAULT_METADATA_LIMIT: usize = 4096;
 
-/// Room for the tag, the three numbers and the body's first step.
-const HEADER_BYTES: usize = 80;
+/// Room for what comes before the map, the two numbers and the body's first step.
+const HEADER_BYTES: usize = PREFIX_BYTES + 56;
 
 /// What an earlier owner of a partition had finished beyond its commit.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -29,14 +30,9 @@ pub(crate) struct DoneMap {
 }
 
 impl DoneMap {
-    /// Reads the metadata of a commit at `offset`.
-    ///
-    /// `None` if it is somebody else's, is damaged, or was written for another offset, as after a reset.
-    pub(crate) fn decode(metadata: &[u8], offset: i64) -> Option<Self> {
-        let mut fields = str::from_utf8(metadata).ok()?.splitn(5, ' ');
-        if fields.next()? != TAG || fields.next()?.parse() != Ok(offset) {
-            return None;
-        }
+    /// Reads the map of a commit at `offset`. `None` if it is empty or damaged.
+    pub(crate) fn decode(text: &str, offset: i64) -> Option<Self> {
+        let mut fields = text.splitn(3, ' ');
         let (end, epoch) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
         let mut unsettled = Vec::new();
         let (mut group, mut passed) = (offset / GROUP, 0_i64);
@@ -61,7 +57,7 @@ impl DoneMap {
         offset < self.end && self.unsettled.binary_search(&offset).is_err()
     }
 
-    /// The metadata for a commit at `offset`, in at most `limit` bytes, and the `end` that it describes.
+    /// The text for a commit at `offset` whose metadata may have `limit` bytes, and the `end` that it describes.
     ///
     /// What does not fit is left out, and so would be handled again. The text is empty if nothing is left.
     pub(crate) fn encode(&self, offset: i64, limit: usize) -> (String, i64) {
@@ -86,7 +82,7 @@ impl DoneMap {
         if end <= offset || body_limit(limit) == 0 {
             return (String::new(), offset);
         }
-        (format!("{TAG} {offset} {end} {} {body}", self.epoch), end)
+        (format!("{end} {} {body}", self.epoch), end)
     }
 }
 
@@ -124,18 +120,17 @@ mod tests {
 
     proptest! {
         #[test]
-        fn a_map_reads_back_for_its_own_offset_only((offset, map) in maps()) {
+        fn a_map_reads_back((offset, map) in maps()) {
             let (text, end) = map.encode(offset, DEFAULT_METADATA_LIMIT);
             prop_assert_eq!(end, map.end);
-            prop_assert_eq!(DoneMap::decode(text.as_bytes(), offset + 1), None);
-            prop_assert_eq!(DoneMap::decode(text.as_bytes(), offset), Some(map));
+            prop_assert_eq!(DoneMap::decode(&text, offset), Some(map));
         }
 
         #[test]
         fn a_map_cut_to_fit_never_calls_unsettled_work_done((offset, map) in maps(), limit in 0..300_usize) {
             let (text, _) = map.encode(offset, limit);
-            prop_assert!(text.len() <= limit);
-            if let Some(read) = DoneMap::decode(text.as_bytes(), offset) {
+            prop_assert!(text.is_empty() || PREFIX_BYTES + text.len() <= limit);
+            if let Some(read) = DoneMap::decode(&text, offset) {
                 prop_assert!(map.unsettled.iter().all(|offset| !read.is_done(*offset)));
             } else {
                 prop_assert_eq!(text, "");
@@ -152,18 +147,16 @@ mod tests {
 
         #[test]
         fn a_damaged_body_is_ignored_or_stays_inside_its_range(body in "[0-9?-~ ]{0,60}") {
-            if let Some(map) = DoneMap::decode(format!("kl1 12 90 0 {body}").as_bytes(), 12) {
+            if let Some(map) = DoneMap::decode(&format!("90 0 {body}"), 12) {
                 prop_assert!(map.unsettled.iter().all(|offset| (12..90).contains(offset)));
             }
         }
     }
 
     #[test]
-    fn foreign_metadata_is_ignored() {
-        let foreign: [&[u8]; 6] =
-            [b"", b"bgAAAAEAAAAB", b"\xff\xfe", b"kl1 5", b"kl2 5 9 0 _", b"kl1 5 9 0 99999999999999999999@"];
-        for metadata in foreign {
-            assert_eq!(DoneMap::decode(metadata, 5), None);
+    fn a_damaged_map_is_ignored() {
+        for text in ["", "9", "5 0 _", "9 0 99999999999999999999@"] {
+            assert_eq!(DoneMap::decode(text, 5), None);
         }
     }
 }

@@ -3,6 +3,7 @@
 //! Nothing here does I/O or reads a clock, so property tests can drive all of it.
 
 pub(crate) mod commit;
+pub(crate) mod commit_metadata;
 pub(crate) mod done_map;
 pub(crate) mod fetch_size;
 pub(crate) mod fetch_wait;

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use proptest::prelude::*;
 use proptest::sample::Index;
 
+use super::commit_metadata::PREFIX_BYTES;
 use super::done_map::DoneMap;
 use super::retry::RetryRules;
 use super::schedule::{Job, Outcome, Rules, Scheduler, TenureId};
@@ -19,7 +20,7 @@ use crate::record::{ChunkBuilder, TimestampType};
 
 const ATTEMPTS: u32 = 3;
 /// Small, so that the window often has to stop releasing.
-const METADATA_LIMIT: usize = 92;
+const METADATA_LIMIT: usize = 108;
 
 #[derive(Debug, Clone)]
 enum Step {
@@ -151,7 +152,7 @@ impl World {
     }
 
     fn stored_as_done(&self) -> BTreeSet<i64> {
-        let map = DoneMap::decode(self.stored.1.as_bytes(), self.stored.0);
+        let map = DoneMap::decode(&self.stored.1, self.stored.0);
         let is_done =
             |offset: &i64| *offset < self.stored.0 || map.as_ref().is_some_and(|map| map.is_done(*offset));
         self.log.keys().copied().filter(is_done).collect()
@@ -161,7 +162,7 @@ impl World {
         self.scheduler.close(self.tenure);
         self.tenure.0 += 1;
         self.scheduler.open(self.tenure, 0);
-        let inherited = DoneMap::decode(self.stored.1.as_bytes(), self.stored.0);
+        let inherited = DoneMap::decode(&self.stored.1, self.stored.0);
         self.window = Window::new(Position::without_epoch(self.stored.0), inherited, true);
         self.done = self.stored_as_done();
         self.out_of_order.clear();
@@ -298,8 +299,8 @@ impl World {
     /// Commits, and checks that the broker then knows exactly what is done.
     fn commit(&mut self) {
         let checkpoint = self.window.checkpoint(METADATA_LIMIT);
-        assert!(checkpoint.metadata.len() <= METADATA_LIMIT);
-        self.stored = (checkpoint.position.offset, checkpoint.metadata);
+        assert!(PREFIX_BYTES + checkpoint.done_map.len() <= METADATA_LIMIT);
+        self.stored = (checkpoint.position.offset, checkpoint.done_map);
         assert_eq!(self.stored_as_done(), self.done, "the commit {:?} is wrong", self.stored);
     }
 

@@ -33,7 +33,8 @@ impl Position {
 pub(crate) struct Checkpoint {
     /// The first unsettled record, or the next to come.
     pub(crate) position: Position,
-    pub(crate) metadata: String,
+    /// The text of a [`DoneMap`], or nothing.
+    pub(crate) done_map: String,
     /// Each record below this that was settled at the time is on record as done.
     pub(crate) described_end: i64,
 }
@@ -115,6 +116,18 @@ impl Window {
 
     pub(crate) fn has_staged(&self) -> bool {
         !self.staged.is_empty()
+    }
+
+    /// Whether `record` shows that the log was truncated below the end of what an earlier owner had finished.
+    pub(crate) fn contradicts_inherited(&self, record: RawRecord<'_>) -> bool {
+        self.inherited
+            .as_ref()
+            .is_some_and(|map| record.offset() < map.end && record.leader_epoch() > map.epoch)
+    }
+
+    /// Whether an earlier owner's map is still in force.
+    pub(crate) fn has_inherited(&self) -> bool {
+        self.inherited.is_some()
     }
 
     /// Takes in fetched records, none of them below [`next`](Self::next).
@@ -240,9 +253,9 @@ impl Window {
             records.map(|record| record.offset()).take_while(|o| *o < end).collect();
         unsettled.extend(inherited.iter().flat_map(|map| &map.unsettled).filter(|o| **o >= frontier.offset));
 
-        let (metadata, described_end) =
+        let (done_map, described_end) =
             DoneMap { end, epoch, unsettled }.encode(position.offset, metadata_limit);
-        Checkpoint { position, metadata, described_end }
+        Checkpoint { position, done_map, described_end }
     }
 
     /// The first record that has not been released.

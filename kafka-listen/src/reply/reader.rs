@@ -163,7 +163,7 @@ impl Reader {
         while let Some(event) = self.consumer.next_event() {
             match event {
                 ConsumerEvent::Trouble(trouble) => replies.note(trouble),
-                ConsumerEvent::TopicIdChanged => {
+                ConsumerEvent::TopicIdChanged(_) => {
                     let starts: Vec<_> =
                         self.names.iter().map(|name| (name.clone(), Position::without_epoch(0))).collect();
                     self.consumer.seek(&starts);

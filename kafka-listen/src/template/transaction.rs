@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use super::pool::{Loan, uncommitted};
 use super::{Destination, KafkaTemplate, enclosing};
 use crate::client::GroupMetadata;
+use crate::client::consumer::Commit;
 use crate::client::thread::{on_thread, spawn};
 use crate::client::transaction::{Remedy, Setback, Verdict};
 use crate::error::{Error, TransactionError};
@@ -17,7 +18,7 @@ use crate::policy::window::Position;
 use crate::record::{ProducerRecord, TopicPartition};
 
 /// How far a group has come, to be committed with the sends.
-pub(crate) type Progress = (GroupMetadata, TopicPartition, Position);
+pub(crate) type Progress = (GroupMetadata, TopicPartition, Position, String);
 
 /// What the templates of one transaction share.
 pub(super) type Membership = Arc<Mutex<State>>;
@@ -179,8 +180,10 @@ fn commit(loan: Loan, progress: Option<Progress>) -> Result<(), TransactionError
     let patience = patience(&loan);
     // librdkafka ignores this call's timeout. If the group coordinator that it has cached leaves the cluster, it waits
     // until some connection opens or closes, which on a quiet producer may be never.
-    let offset = |(group, name, position): Progress| {
-        loan.call_or_abandon(patience / 2, move |calls| calls.send_offset(&group, &name, position, patience))
+    let offset = |(group, name, position, metadata): Progress| {
+        loan.call_or_abandon(patience / 2, move |calls| {
+            calls.send_offset(&group, Commit { partition: &name, position, metadata: &metadata }, patience)
+        })
     };
     let (mut setback, was_asked_for) =
         match progress.map_or(Ok(()), offset).map(|()| loan.call(patience, |calls, step| calls.commit(step)))

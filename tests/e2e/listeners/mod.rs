@@ -1,11 +1,13 @@
 //! Ordering, retries, rebalances and control of listeners.
 
 mod control;
+mod control_from_within;
 mod failures;
 mod lifecycle;
 mod offsets;
 mod ordering;
 mod rebalances;
+mod recreation;
 mod retry_topics;
 mod topics;
 mod transactional;

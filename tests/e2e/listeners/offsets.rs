@@ -24,7 +24,11 @@ async fn work_finished_beyond_a_gap_is_not_repeated() {
     let rig = Rig::new(1);
     leave_gaps(&rig).await;
     assert_eq!(handled_after_a_restart(&rig).await, ["fail1", "fail3"]);
-    assert_eq!(rig.kafka.commits(&rig.group, &rig.topic)[&0].metadata, "");
+    let metadata = &rig.kafka.commits(&rig.group, &rig.topic)[&0].metadata;
+    assert!(
+        matches!(metadata.split(' ').collect::<Vec<_>>()[..], ["kl2", _, "5"]),
+        "no map is left: {metadata}"
+    );
 }
 
 #[tokio::test]
@@ -35,6 +39,15 @@ async fn a_reset_wins_even_if_it_carries_the_metadata_along() {
     assert_ne!(metadata, "");
     rig.kafka.commit(&rig.group, &rig.topic, 0, 0, &metadata);
     assert_eq!(handled_after_a_restart(&rig).await, ["0", "fail1", "2", "fail3", "4"]);
+}
+
+#[tokio::test]
+async fn metadata_of_the_first_format_is_still_read() {
+    let rig = Rig::new(1);
+    rig.write(&["0", "1", "2", "3", "4"]);
+    let epoch = rig.kafka.describe_topic(&rig.topic).unwrap().partitions[0].leader_epoch;
+    rig.kafka.commit(&rig.group, &rig.topic, 0, 1, &format!("kl1 1 5 {epoch} I"));
+    assert_eq!(handled_after_a_restart(&rig).await, ["1", "3"]);
 }
 
 #[tokio::test]
@@ -53,7 +66,7 @@ async fn acknowledgments_in_any_order_never_commit_past_an_unsettled_record() {
     rig.probe.ack_of("2").await.commit().await.unwrap();
     let stored = rig.kafka.commits(&rig.group, &rig.topic).remove(&0).unwrap();
     assert_eq!(stored.offset, 0);
-    assert_ne!(stored.metadata, "");
+    assert!(stored.metadata.contains(" 0 3 "), "it describes offsets 0 to 2: {}", stored.metadata);
     assert!(stored.leader_epoch >= 0);
 
     rig.probe.ack_of("0").await.commit().await.unwrap();
@@ -135,6 +148,34 @@ async fn records_that_were_deleted_unread_are_reported() {
     rig.commits(5).await;
     assert_eq!(rig.probe.calls(), ["3", "4"]);
     assert!(problem(&app, ProblemKind::Gap).await.contains("offsets 1 to 2 were deleted"));
+}
+
+#[tokio::test]
+async fn records_that_were_deleted_after_a_commit_of_zero_are_reported() {
+    let rig = Rig::new(1);
+    rig.write(&["0", "1", "2"]);
+    rig.kafka.commit(&rig.group, &rig.topic, 0, 0, "");
+    rig.kafka.delete_records(&rig.topic, 0, 2);
+    let app = rig.start(rig.listener().handler(scripted)).await;
+    rig.commits(3).await;
+    let gap = health(&app).problem(ProblemKind::Gap).unwrap().to_string();
+    assert!(gap.contains("offsets 0 to 1 were deleted"), "{gap}");
+}
+
+#[tokio::test]
+async fn records_that_were_deleted_up_to_a_marker_are_reported() {
+    let rig = Rig::new(1);
+    let mut writer = rig.kafka.transactional(&unique("writer"));
+    writer.write(&rig.topic, 0, ["0", "1", "2"]);
+    writer.end(true);
+    wait::equal("the end after the marker", 4, || rig.kafka.end_offset(&rig.topic, 0));
+    rig.write(&["4"]);
+    rig.kafka.commit(&rig.group, &rig.topic, 0, 1, "");
+    rig.kafka.delete_records(&rig.topic, 0, 3);
+    let app = rig.start(rig.listener().handler(scripted)).await;
+    rig.commits(5).await;
+    let gap = health(&app).problem(ProblemKind::Gap).unwrap().to_string();
+    assert!(gap.contains("offsets 1 to 2 were deleted"), "{gap}");
 }
 
 #[tokio::test]

@@ -208,3 +208,55 @@ async fn several_consumers_are_several_members() {
     app.shutdown().await.unwrap();
     assert_eq!(rig.probe.calls(), ["0"; 3]);
 }
+
+#[tokio::test]
+async fn a_call_that_outlasts_the_poll_interval_does_not_run_on_two_members() {
+    let rig = Rig::new(1);
+    let eager = || {
+        let short =
+            rig.listener().property("session.timeout.ms", 6000).property("max.poll.interval.ms", 6000);
+        short.property("partition.assignment.strategy", "range")
+    };
+    // The work takes longer than the group would wait by that setting, and less than the drain timeout.
+    let slow = async |value: String, State(probe): State<Probe>| {
+        probe.note(value);
+        tokio::time::sleep(ms(8500)).await;
+    };
+    let _first = rig.start(eager().handler(slow)).await;
+    rig.write(&["slow"]);
+    rig.probe.sees(&["slow"]).await;
+    let _second = rig.start(eager().handler(scripted)).await;
+    rig.commits(1).await;
+    assert_eq!(rig.probe.calls(), ["slow"]);
+}
+
+#[tokio::test]
+async fn a_stop_in_the_middle_of_a_join_leaves_no_member_behind() {
+    for protocol in ["classic", "consumer"] {
+        let rig = Rig::new(2);
+        let listener = rig.listener_without_classic_settings().property("group.protocol", protocol);
+        let listener = listener.consumers(2).auto_start(false).handler(scripted);
+        let app = rig.start(listener).await;
+        for head_start in (0..60).step_by(2).map(ms) {
+            let handle = app.handle();
+            let _ = tokio::time::timeout(head_start, handle.start(ID)).await;
+            handle.stop(ID).await.unwrap();
+            let members = rig.kafka.describe_group(&rig.group).members;
+            assert_eq!(members, [], "{protocol}, stopped after {head_start:?}");
+        }
+        // A member that was given an id and never joined is not listed, but would hold this join up.
+        app.handle().start(ID).await.unwrap();
+        assert_eq!(health(&app).state, ListenerState::Running, "{protocol}");
+    }
+}
+
+#[tokio::test]
+async fn a_member_that_is_given_no_partitions_is_running() {
+    for protocol in ["classic", "consumer"] {
+        let rig = Rig::new(1);
+        let listener = || rig.listener_without_classic_settings().property("group.protocol", protocol);
+        let _first = rig.start(listener().handler(scripted)).await;
+        let second = rig.start(listener().handler(scripted)).await;
+        wait::equal_async("the state", ListenerState::Running, || health(&second).state).await;
+    }
+}

@@ -40,21 +40,13 @@ async fn a_fixed_assignment_reads_its_partitions_and_waits_for_those_to_come() {
 }
 
 #[tokio::test]
-async fn a_recreated_topic_is_read_from_its_start_however_long_it_is() {
-    for (fixed, new_records) in [(false, 1), (false, 5), (true, 1), (true, 5)] {
-        let rig = Rig::new(1);
-        rig.write(&["old"; 3]);
-        let listener = if fixed { rig.listener().partitions([0]) } else { rig.listener() };
-        let _app = rig.start(listener.handler(scripted)).await;
-        rig.commits(3).await;
-
-        rig.kafka.delete_topic(&rig.topic);
-        rig.kafka.create_topic(&rig.topic, 1, -1, &[]);
-        let values: Vec<String> = (0..new_records).map(|n| format!("new {n}")).collect();
-        rig.kafka.write(&rig.topic, 0, values.iter().map(Record::new));
-        for value in &values {
-            rig.probe.sees_at_least(1, value).await;
-        }
-        rig.commits(new_records).await;
-    }
+async fn a_pattern_does_not_match_the_internal_topics() {
+    let rig = Rig::new(1);
+    rig.kafka.transactional(&unique("writer"));
+    rig.kafka.commit(&rig.group, &rig.topic, 0, 0, "");
+    // Other tests may share the cluster, so this stands in for `.*`.
+    let pattern = format!("__consumer_.*|__transaction_.*|{}", rig.topic);
+    let listener = Listener::builder(ID).pattern(pattern).group(&rig.group).on_failure(OnFailure::Skip);
+    let app = rig.start(listener.handler(async || {})).await;
+    assert_eq!(Vec::from_iter(health(&app).partitions.iter().map(|it| &*it.topic)), [&*rig.topic]);
 }

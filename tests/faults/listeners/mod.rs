@@ -5,6 +5,8 @@ mod coordinator;
 mod corruption;
 mod logs_that_change;
 mod refusals;
+mod slow_links;
+mod stalls;
 mod transactional;
 
 use std::time::Duration;

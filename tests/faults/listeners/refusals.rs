@@ -82,3 +82,18 @@ async fn a_broker_that_allows_little_metadata_still_gets_commits() {
     rig.probe.release();
     rig.commits(3).await;
 }
+
+#[tokio::test]
+async fn a_shutdown_leaves_the_group_though_its_last_commit_fails() {
+    for error in ["UNKNOWN_SERVER_ERROR", "COORDINATOR_LOAD_IN_PROGRESS"] {
+        let rig = rig_on(1, &[]);
+        let config = rig.kafka.config().set("drain_timeout", "1s");
+        let app = rig.start_with(config, rig.listener().handler(scripted)).await;
+        rig.commits(0).await;
+        rig.kafka.cluster().fail_next("OffsetCommit", usize::MAX, error).unwrap();
+        rig.write(&["0"]);
+        rig.probe.sees(&["0"]).await;
+        assert!(matches!(app.shutdown().await, Err(Error::Unfinished(_))));
+        assert_eq!(rig.kafka.describe_group(&rig.group).members, [], "{error}");
+    }
+}

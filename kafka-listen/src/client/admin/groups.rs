@@ -121,7 +121,8 @@ impl AdminClient {
                 c::rd_kafka_ListConsumerGroupOffsets_destroy(question);
             };
             let operation = Operation::RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPOFFSETS;
-            for event in self.requests(operation, None, timeout, c_strings(groups)?, send)? {
+            for event in self.requests(operation, None, timeout, c_strings(groups)?, send) {
+                let event = event?;
                 let result = c::rd_kafka_event_ListConsumerGroupOffsets_result(event.ptr());
                 for &group in items(|count| c::rd_kafka_ListConsumerGroupOffsets_result_groups(result, count))
                 {

@@ -1,11 +1,12 @@
 //! Single, blocking attempts at requests about the cluster, its topics and its groups.
 
-#[cfg(feature = "cli")]
+// A listener only describes its group. The binary uses the rest of these two.
+#[cfg_attr(not(feature = "cli"), expect(dead_code))]
 pub(crate) mod cluster;
 mod creation;
-#[cfg(feature = "cli")]
+#[cfg_attr(not(feature = "cli"), expect(dead_code))]
 pub(crate) mod groups;
-mod offsets;
+pub(crate) mod offsets;
 pub(crate) mod topics;
 
 use std::ffi::CString;
@@ -93,6 +94,17 @@ impl AdminClient {
         self.client.connect(&self.main, properties)
     }
 
+    /// The id in the last metadata, or nothing if the brokers are too old to have one.
+    pub(crate) fn cluster_id(&self) -> String {
+        // SAFETY: the client is live. The id is null, or a string that is ours to free.
+        unsafe {
+            let native = c::rd_kafka_clusterid(self.client.ptr(), 0);
+            let id = super::text(native).into_owned();
+            c::rd_kafka_mem_free(self.client.ptr(), native.cast());
+            id
+        }
+    }
+
     /// The last trouble with a connection since this was last called. Calling it keeps those from piling up.
     pub(crate) fn take_connection_error(&self) -> Option<String> {
         self.main.errors().last().map(|(_, reason)| reason)
@@ -106,9 +118,8 @@ impl AdminClient {
         timeout: Duration,
         send: impl FnOnce(Options, *mut c::rd_kafka_queue_t),
     ) -> Result<Event, Refusal> {
-        let answers =
-            self.requests(operation, broker, timeout, [send], |send, options, queue| send(options, queue));
-        Ok(answers?.remove(0))
+        self.requests(operation, broker, timeout, [send], |send, options, queue| send(options, queue))
+            .remove(0)
     }
 
     /// Makes a request for each of `items`, all at once. The answers come in any order.
@@ -119,7 +130,7 @@ impl AdminClient {
         timeout: Duration,
         items: impl IntoIterator<Item = T>,
         mut send: impl FnMut(T, Options, *mut c::rd_kafka_queue_t),
-    ) -> Result<Vec<Event>, Refusal> {
+    ) -> Vec<Result<Event, Refusal>> {
         let (queue, mut sent) = (Queue::new(&self.client), 0);
         // SAFETY: each request copies the options. The setters write no message into a buffer of size 0.
         unsafe {

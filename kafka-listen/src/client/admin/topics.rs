@@ -26,6 +26,15 @@ pub(crate) struct Layout {
     pub(crate) partitions: Vec<Placement>,
 }
 
+impl Layout {
+    pub(crate) fn partition(&self, partition: i32) -> Option<&Placement> {
+        self.partitions.get(usize::try_from(partition).ok()?)
+    }
+}
+
+/// For each topic that exists, its layout or why that may not be read.
+pub(crate) type Layouts = BTreeMap<TopicName, Result<Layout, Refusal>>;
+
 /// The brokers that have a partition.
 #[derive(Debug, Clone, Serialize)]
 pub(crate) struct Placement {
@@ -56,6 +65,11 @@ impl AdminClient {
         topics: &[TopicName],
         timeout: Duration,
     ) -> Result<BTreeMap<TopicName, Layout>, Refusal> {
+        self.describe_each(topics, timeout)?.into_iter().map(|(name, layout)| Ok((name, layout?))).collect()
+    }
+
+    /// Like [`describe`](Self::describe), but a topic that is refused for good does not fail the others.
+    pub(crate) fn describe_each(&self, topics: &[TopicName], timeout: Duration) -> Result<Layouts, Refusal> {
         let Some(first) = topics.first() else { return Ok(BTreeMap::new()) };
         // Left to itself librdkafka asks the last controller that it heard of, and waits if that one is down.
         let alive =
@@ -78,9 +92,12 @@ impl AdminClient {
             for &topic in items(|count| c::rd_kafka_DescribeTopics_result_topics(result, count)) {
                 let name = TopicName::from(&*text(c::rd_kafka_TopicDescription_name(topic)));
                 match c::rd_kafka_error_code(c::rd_kafka_TopicDescription_error(topic)) {
-                    ErrorCode::NONE => drop(found.insert(name, layout(topic))),
+                    ErrorCode::NONE => drop(found.insert(name, Ok(layout(topic)))),
                     code if code.kind() == ErrorKind::UnknownTopicOrPartition => {}
-                    code => return Err(Refusal::from(code).about(name)),
+                    code => match Refusal::from(code).about(&name) {
+                        refusal if refusal.is_passing => return Err(refusal),
+                        refusal => drop(found.insert(name, Err(refusal))),
+                    },
                 }
             }
         }

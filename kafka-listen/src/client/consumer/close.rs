@@ -15,7 +15,8 @@ use crate::config::Properties;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Closing {
     NotBegun {
-        may_be_forgotten: bool,
+        is_static: bool,
+        is_classic: bool,
     },
     Unsubscribing,
     Begun,
@@ -25,19 +26,46 @@ pub(super) enum Closing {
 
 impl Closing {
     pub(super) fn of(properties: &Properties) -> Self {
-        // A static member is meant to stay in its group.
-        let is_dynamic = properties.get("group.instance.id").is_none();
         Self::NotBegun {
-            may_be_forgotten: is_dynamic && properties.get("group.protocol") != Some("consumer"),
+            is_static: properties.get("group.instance.id").is_some(),
+            is_classic: properties.get("group.protocol") != Some("consumer"),
         }
     }
 }
 
 impl Consumer {
+    /// False while the coordinator may know this member by an id, or in an epoch, that the member has not heard yet.
+    /// Closed then, it would send no request to leave.
+    pub(crate) fn is_able_to_leave(&self) -> bool {
+        match self.closing.get() {
+            _ if self.client.native.fatal_error().is_some() => true,
+            Closing::NotBegun { is_static: false, is_classic: true } => self.is_member(),
+            Closing::NotBegun { is_static: false, is_classic: false } => self.has_member_epoch(),
+            _ => true,
+        }
+    }
+
+    /// Whether a group of the `consumer` protocol has admitted this member.
+    pub(crate) fn has_member_epoch(&self) -> bool {
+        matches!(self.closing.get(), Closing::NotBegun { is_classic: false, .. })
+            && self.group_metadata(false).is_some_and(|member| member.generation() > 0)
+    }
+
+    /// Has even a static member leave when it is closed, so that its group assigns the partitions afresh.
+    pub(crate) fn force_rebalance_on_close(&self) {
+        if matches!(self.closing.get(), Closing::NotBegun { is_static: true, is_classic: true }) {
+            drop(self.subscribe(std::iter::empty()));
+            self.closing.set(Closing::Unsubscribing);
+        }
+    }
+
     /// Takes the next step, and says whether it is closed. Rebalances have to be answered between calls.
     pub(crate) fn close_step(&self) -> bool {
         let next = match self.closing.get() {
-            Closing::NotBegun { may_be_forgotten: true } if self.holds_nothing() && self.is_member() => {
+            // A static member is meant to stay in its group.
+            Closing::NotBegun { is_static: false, is_classic: true }
+                if self.holds_nothing() && self.is_member() =>
+            {
                 drop(self.subscribe(std::iter::empty()));
                 Closing::Unsubscribing
             }

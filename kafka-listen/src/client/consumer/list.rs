@@ -76,7 +76,6 @@ pub(super) fn c_name(topic: &str) -> CString {
 impl Entry {
     /// # Safety
     /// `entry` stays valid and unchanged for `'a`.
-    #[cfg(feature = "cli")]
     pub(in crate::client) unsafe fn at<'a>(entry: *const c::rd_kafka_topic_partition_t) -> &'a Self {
         // SAFETY: the caller vouches for it, and the layout is the same.
         unsafe { &*entry.cast() }
@@ -116,7 +115,7 @@ impl Entry {
     }
 
     /// For an entry that has none yet.
-    pub(super) fn set_metadata(&mut self, metadata: &str) {
+    pub(in crate::client) fn set_metadata(&mut self, metadata: &str) {
         if metadata.is_empty() {
             return;
         }

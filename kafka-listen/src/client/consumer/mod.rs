@@ -10,6 +10,7 @@ mod headers;
 pub(super) mod list;
 mod live_setting;
 mod message;
+mod metadata_log;
 mod partial_commits;
 mod queue;
 mod spent;
@@ -50,9 +51,6 @@ const SHORT_WAIT: Duration = Duration::from_secs(2);
 /// syslog's level for the lines that the `debug` property turns on.
 const DEBUG_LEVEL: i32 = 7;
 
-/// How librdkafka prints the id of a topic that it has only just heard of.
-const NO_TOPIC_ID: &str = "AAAAAAAAAAAAAAAAAAAAAA";
-
 pub(crate) enum ConsumerEvent {
     /// To be answered with [`Consumer::assign`].
     Assign(Vec<TopicPartition>),
@@ -61,7 +59,9 @@ pub(crate) enum ConsumerEvent {
     /// The answer to [`Consumer::commit`]: the partitions that failed, sorted.
     Committed(Vec<(TopicPartition, Trouble)>),
     /// A topic was deleted and created again. librdkafka goes on reading it at the old offsets.
-    TopicIdChanged,
+    TopicIdChanged(TopicName),
+    /// What the latest metadata says of a partition. It comes before librdkafka acts on a new leader epoch.
+    LeaderEpoch(TopicPartition, i32),
     Trouble(Trouble),
 }
 
@@ -111,7 +111,7 @@ impl Consumer {
         wake: impl Fn() + Clone + Send + Sync + 'static,
     ) -> Result<Self, Error> {
         let debug = properties.get("debug").map(str::to_owned).filter(|debug| !debug.is_empty());
-        // Only a debug line tells that a topic's id has changed, and it comes before any record of the new topic.
+        // For the lines that `metadata_log` reads.
         properties.set(
             "debug",
             debug.as_ref().map_or_else(|| "metadata".to_owned(), |debug| format!("{debug},metadata")),
@@ -222,8 +222,7 @@ impl Consumer {
         if level < DEBUG_LEVEL || self.user_wants_debug {
             log(level, &facility, &line);
         }
-        let (_, ids) = line.split_once(" changed id from ")?;
-        (!ids.contains(NO_TOPIC_ID)).then_some(ConsumerEvent::TopicIdChanged)
+        metadata_log::event_of(&line)
     }
 
     /// Gives a partition a queue of its own. Do it before each assignment, once the last such queue is dropped.

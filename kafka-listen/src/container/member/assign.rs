@@ -1,30 +1,34 @@
-//! Takes partitions on: the subscription, where each partition starts, and restarts after a seek or a rewind.
+//! Takes partitions on: the subscription, and where each partition starts.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Member;
+use super::history::History;
 use super::partition::{CommitState, FetchState, Partition};
-use crate::admin::{OffsetSpec, TopicId};
+use crate::admin::OffsetSpec;
 use crate::client::consumer::{Committed, Severity};
 use crate::config::StartFrom;
 use crate::container::Phase;
 use crate::container::topics::Topics;
 use crate::health::ProblemKind;
+use crate::policy::commit_metadata::CommitMetadata;
 use crate::policy::done_map::DoneMap;
-use crate::policy::schedule::TenureId;
 use crate::policy::window::{Checkpoint, Position, Window};
-use crate::record::{TopicName, TopicPartition};
+use crate::record::TopicPartition;
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
 const LOOKUP_BACKOFF: Duration = Duration::from_millis(100);
+
+/// How long after its admission a member may still hear of partitions that came with it.
+const ASSIGNMENT_WAIT: Duration = Duration::from_secs(2);
 
 /// Where a partition starts.
 pub(super) enum Start {
     Committed(Committed),
     /// The group is new, and starts from the end of the log.
-    Latest(i64),
+    Latest(Position),
     Earliest,
 }
 
@@ -32,12 +36,19 @@ impl Member {
     /// Brings the subscription, or the fixed assignment, in line with the topics that exist.
     pub(super) fn follow(&mut self, topics: Arc<Topics>) {
         let before = std::mem::replace(&mut self.topics, topics);
-        self.ids_in_doubt |= self.partitions.iter().any(|p| self.topics.id_of(&p.name.topic) != p.topic_id);
         if let Some(fixed) = &self.context.settings.partitions {
             let mut ours = self.topics.fixed_share(fixed, self.index, self.context.settings.consumers);
+            // No group takes away the partitions of a topic that has been deleted.
+            self.needs_new_consumer |=
+                self.partitions.iter().any(|held| ours.binary_search(&held.name).is_err());
             ours.retain(|name| self.position_of(name).is_none());
-            self.assign(&ours);
+            if ours.is_empty() {
+                self.status.phase.send_replace(Phase::Joined);
+            } else {
+                self.assign(&ours);
+            }
         } else if !self.topics.names().eq(before.names()) {
+            self.awaits_assignment |= before.partition_count() == 0;
             if let Err(trouble) = self.consumer.subscribe(self.topics.names()) {
                 self.dispatcher.fail(ProblemKind::Fatal, format!("cannot subscribe: {trouble}"));
             }
@@ -45,6 +56,17 @@ impl Member {
             self.consumer.refresh_metadata();
         }
         if self.topics.partition_count() == 0 {
+            self.awaits_assignment = false;
+            self.status.phase.send_replace(Phase::Joined);
+        }
+    }
+
+    /// Under the `consumer` protocol, librdkafka does not tell a member that it is to have no partitions.
+    pub(super) fn notice_empty_assignment(&mut self, now: Instant) {
+        if !(self.awaits_assignment && self.consumer.has_member_epoch()) {
+            self.admitted_at = None;
+        } else if now - *self.admitted_at.get_or_insert(now) >= ASSIGNMENT_WAIT {
+            self.awaits_assignment = false;
             self.status.phase.send_replace(Phase::Joined);
         }
     }
@@ -52,17 +74,19 @@ impl Member {
     pub(super) fn assign(&mut self, names: &[TopicPartition]) {
         self.commits.allow();
         self.commits.for_others.clear();
+        // The ids come first. If a topic is recreated between the two, its old id then goes with no commit at all.
+        self.look_up_topic_ids(names);
         let Some(starts) = self.find_starts(names) else {
-            // We are stopping. The group still needs its answer, and nothing will read these.
+            // We are leaving. The group still needs its answer, and nothing will read these.
             return self.answer_assign(names.iter().map(|name| (name.clone(), None)).collect());
         };
-        let ids = self.current_ids(names.iter().map(|name| &name.topic));
+        self.awaits_assignment = false;
         // A rebalance pauses the partitions that we keep, and librdkafka may resume them a batch too early.
         self.partitions.iter_mut().for_each(|kept| kept.fetch.must_seek = true);
 
         let mut positions = Vec::new();
         for (name, start) in names.iter().zip(starts) {
-            let partition = self.open(name.clone(), ids.get(&name.topic).copied(), start);
+            let partition = self.open(name.clone(), start);
             positions.push((name.clone(), Some(partition.window.next())));
             self.partitions.push(partition);
         }
@@ -73,6 +97,9 @@ impl Member {
             tracing::info!(listener = self.context.id, partitions = %summary(names), "assigned");
         }
 
+        // The hook may seek, which goes by this report.
+        self.report(Instant::now());
+        self.status.phase.send_modify(|phase| *phase = Phase::Assigned.max(*phase));
         let hook = self.run_hook(self.context.on_assigned.as_ref(), names);
         // A shutdown waits for it too, or the revocation hook could run first.
         let is_out_of_time =
@@ -98,45 +125,45 @@ impl Member {
         }
     }
 
-    fn open(&self, name: TopicPartition, topic_id: Option<TopicId>, start: Start) -> Partition {
-        let starts_blind = !matches!(
-            start,
-            Start::Latest(_) | Start::Committed(Committed { position: Position { offset: 1.., .. }, .. })
-        );
+    fn open(&self, name: TopicPartition, start: Start) -> Partition {
+        let starts_blind = matches!(start, Start::Earliest);
         let (position, inherited, stored) = match start {
             Start::Committed(Committed { position, metadata }) => {
-                let inherited = DoneMap::decode(&metadata, position.offset);
+                let text = CommitMetadata::decode(&metadata, position.offset).done_map;
+                let inherited = DoneMap::decode(text, position.offset);
                 // Foreign metadata stays until we have progress of our own to store.
-                let (metadata, described_end) = match &inherited {
-                    Some(map) => (String::from_utf8_lossy(&metadata).into_owned(), map.end),
-                    None => (String::new(), position.offset),
-                };
-                (position, inherited, Some(Checkpoint { position, metadata, described_end }))
+                let (done_map, described_end) = inherited
+                    .as_ref()
+                    .map_or((String::new(), position.offset), |map| (text.to_owned(), map.end));
+                (position, inherited, Some(Checkpoint { position, done_map, described_end }))
             }
-            Start::Latest(offset) => (Position::without_epoch(offset), None, None),
+            Start::Latest(position) => (position, None, None),
             // If the log starts later, librdkafka moves on to there. Asking first would cost a round trip.
             Start::Earliest => (Position::without_epoch(0), None, None),
         };
+        // librdkafka checks a position against the log's leader epochs when it seeks, but not when it starts.
+        let must_seek = position.offset > 0 && position.epoch >= 0;
         let thread = std::thread::current();
         Partition {
             queue: self.consumer.open_queue(&name, move || thread.unpark()),
             tenure: self.dispatcher.open(self.topics.hops_of(&name.topic).unwrap_or(0)),
             window: Window::new(position, inherited, self.context.settles_out_of_order()),
             name,
-            topic_id,
-            restart_at: None,
+            restart: None,
+            is_obsolete: false,
+            history: History::default(),
             gated: true,
-            fetch: FetchState { starts_blind, ..FetchState::default() },
+            fetch: FetchState { starts_blind, must_seek, ..FetchState::default() },
             commit: CommitState { stored, ..CommitState::default() },
             oldest: None,
         }
     }
 
-    /// Asks until the cluster answers. `None` if the listener stops first.
+    /// Asks until the cluster answers. `None` if the member has to leave first.
     pub(super) fn find_starts(&mut self, names: &[TopicPartition]) -> Option<Vec<Start>> {
         let subject = format!("start {}", self.index);
         let mut starts = None;
-        while starts.is_none() && self.dispatcher.stop.deadline().is_none() {
+        while starts.is_none() && !self.is_leaving() {
             match self.look_up_starts(names) {
                 Ok(found) => starts = Some(found),
                 Err((Severity::Fatal | Severity::Evicted, message)) => {
@@ -164,10 +191,14 @@ impl Member {
         let mut latest = BTreeMap::new();
         if self.context.settings.from == StartFrom::Latest && ours.is_empty() && !names.is_empty() {
             // A partition with no commit is new, and is read from its start, unless the whole group is new.
-            let all = self.context.first_partitions.lock().clone();
+            let first = self.context.first_partitions.lock().clone().into_iter();
+            let same_topic = first.filter(|(name, id)| self.topic_id(&name.topic) == *id);
+            let all: Vec<TopicPartition> = same_topic.map(|(name, _)| name).collect();
             let stored = committed(&all)?;
             if stored.is_empty() {
-                let ends = pollster::block_on(self.context.admin.offsets(&all, OffsetSpec::Latest));
+                let admin = self.context.admin.clone();
+                let ends = self.wait_for(admin.positions(&all, OffsetSpec::Latest));
+                let ends = ends.ok_or((Severity::Passing, "the member is leaving".to_owned()))?;
                 latest = ends.map_err(|error| {
                     (Severity::Passing, format!("cannot find the end of the log: {error}"))
                 })?;
@@ -175,72 +206,47 @@ impl Member {
             ours = stored;
         }
         let starts = names.iter().map(|name| match (ours.remove(name), latest.remove(name)) {
+            (Some(committed), _) if self.is_for_deleted_topic(name, &committed) => {
+                self.report_recreation(&name.topic);
+                Start::Earliest
+            }
             (Some(committed), _) => Start::Committed(committed),
             (None, Some(end)) => Start::Latest(end),
             (None, None) => Start::Earliest,
         });
         let starts = starts.collect();
         // Committed for all at once, or the next member would take its partitions for new ones.
-        self.commits.for_others =
-            latest.into_iter().map(|(name, end)| (name, Position::without_epoch(end))).collect();
+        self.commits.for_others = latest.into_iter().collect();
         Ok(starts)
     }
 
-    /// The ids that these topics have now, as far as the cluster says.
-    fn current_ids<'a>(&self, topics: impl Iterator<Item = &'a TopicName>) -> BTreeMap<TopicName, TopicId> {
-        let topics: Vec<TopicName> = topics.collect::<BTreeSet<_>>().into_iter().cloned().collect();
-        let described = pollster::block_on(self.context.admin.describe(&topics));
-        let id_of = |topic: &TopicName| match &described {
-            Ok(described) => described.get(topic).and_then(|found| found.id),
-            Err(_) => self.topics.id_of(topic),
-        };
-        topics.into_iter().filter_map(|topic| id_of(&topic).map(|id| (topic, id))).collect()
+    fn is_for_deleted_topic(
+        &self,
+        name: &TopicPartition,
+        Committed { position, metadata }: &Committed,
+    ) -> bool {
+        let written_for = CommitMetadata::decode(metadata, position.offset).incarnation;
+        written_for
+            .zip(self.incarnation(&name.topic))
+            .is_some_and(|(old, current)| old.was_replaced_by(&current))
     }
 
-    /// Has the partitions of a recreated topic start from the beginning: librdkafka would carry on at the old offset.
-    pub(super) fn check_topic_ids(&mut self) {
-        self.ids_in_doubt = false;
-        let ids = self.current_ids(self.partitions.iter().map(|partition| &partition.name.topic));
-        for partition in &mut self.partitions {
-            let Some(id) = ids.get(&partition.name.topic) else { continue };
-            if partition.topic_id.replace(*id).is_some_and(|old| old != *id) {
-                partition.restart_at = Some(0);
-                let message = format!(
-                    "{}: its topic was deleted and created again, so it is read from the start",
-                    partition.name
-                );
-                self.context.problems.raise(ProblemKind::Gap, &partition.name.to_string(), message);
+    /// Asks which ids the topics have now. Without an answer, those of the last survey have to do.
+    fn look_up_topic_ids(&mut self, names: &[TopicPartition]) {
+        let topics = Vec::from_iter(BTreeSet::from_iter(names.iter().map(|name| name.topic.clone())));
+        let admin = self.context.admin.clone();
+        let described = self.wait_for(admin.describe(&topics)).and_then(Result::ok).unwrap_or_default();
+        for topic in &topics {
+            if let Some(id) = described.get(topic).and_then(|found| found.id).or_else(|| self.topic_id(topic))
+            {
+                self.note_topic_id(topic, id);
             }
         }
-    }
-
-    /// Lets the running calls of the partitions that are to restart end, then tracks them afresh.
-    pub(super) fn restart_partitions(&mut self) {
-        let restarting = self.partitions.iter().filter(|partition| partition.restart_at.is_some());
-        let ids: Vec<TenureId> = restarting.map(|partition| partition.tenure.id).collect();
-        self.dispatcher.stop_dispatch(&ids);
-        // An acknowledgment that is still out no longer matters, so only calls are waited for.
-        self.turn_until(self.context.drain_deadline(), |member| !member.has_jobs_out(&ids));
-
-        for partition in self.partitions.iter_mut().filter(|partition| ids.contains(&partition.tenure.id)) {
-            let Some(offset) = partition.restart_at.take() else { continue };
-            tracing::info!(listener = self.context.id, partition = %partition.name, offset, "restarting");
-            self.dispatcher.close(&partition.tenure);
-            partition.tenure = self.dispatcher.open(partition.tenure.hops);
-            partition.window =
-                Window::new(Position::without_epoch(offset), None, self.context.settles_out_of_order());
-            let parked = partition.fetch.parked;
-            partition.fetch =
-                FetchState { parked, must_seek: true, starts_blind: offset == 0, ..FetchState::default() };
-            partition.commit = CommitState::default();
-            partition.oldest = None;
-        }
-        self.report(Instant::now());
     }
 }
 
 /// A list of partitions that is short enough to log.
-pub(super) fn summary(names: &[TopicPartition]) -> String {
+pub(in crate::container) fn summary(names: &[TopicPartition]) -> String {
     const SHOWN: usize = 12;
     let shown: Vec<String> = names.iter().take(SHOWN).map(ToString::to_string).collect();
     match names.len().saturating_sub(SHOWN) {

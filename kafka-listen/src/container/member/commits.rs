@@ -1,6 +1,6 @@
 //! Stores the window's checkpoints with the broker, one commit at a time.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::Member;
 use super::partition::Partition;
@@ -8,6 +8,7 @@ use crate::client::consumer::{Commit, Severity, Trouble};
 use crate::container::tenure::CommitWaiter;
 use crate::health::ProblemKind;
 use crate::policy::commit::Pacer;
+use crate::policy::commit_metadata::CommitMetadata;
 use crate::policy::done_map::DEFAULT_METADATA_LIMIT;
 use crate::policy::schedule::TenureId;
 use crate::policy::window::{Checkpoint, Position};
@@ -15,9 +16,6 @@ use crate::record::TopicPartition;
 
 /// This many failures in a row make a problem even of the errors that every rebalance brings.
 const ROUTINE_FAILURES: u32 = 100;
-
-/// A commit waits out any rebalance, so even the shortest `stuck_after` allows it this long.
-const LEAST_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) struct Commits {
     pacer: Pacer,
@@ -82,13 +80,13 @@ impl Member {
     /// Sends a commit if there is something new and the pacer allows. Otherwise returns when it will.
     pub(super) fn commit(&mut self, now: Instant) -> Option<Instant> {
         let (mut changed, mut requested) = (false, self.commits.hurry);
-        for partition in self.partitions.iter_mut().filter(|partition| partition.restart_at.is_none()) {
+        for partition in self.partitions.iter_mut().filter(|partition| partition.may_commit()) {
             if partition.tenure.has_changed() || !partition.commit.clean {
                 changed = true;
                 requested |= partition.tenure.has_commit_waiters() || !partition.commit.waiters.is_empty();
             }
         }
-        if !changed || self.commits.forbidden || self.ids_in_doubt {
+        if !changed || self.commits.forbidden {
             return None;
         }
         let allowed_at = self.commits.pacer.next_at(requested, now)?;
@@ -106,7 +104,7 @@ impl Member {
 
     fn send_commit(&mut self, now: Instant) {
         let (transactional, mut shows_progress) = (self.context.settings.transactional, false);
-        for partition in self.partitions.iter_mut().filter(|partition| partition.restart_at.is_none()) {
+        for partition in self.partitions.iter_mut().filter(|partition| partition.may_commit()) {
             let settled_more = partition.tenure.take_changed();
             if !settled_more && partition.commit.clean {
                 continue;
@@ -128,15 +126,19 @@ impl Member {
         if self.commits.in_flight.is_empty() {
             return;
         }
-        let ours = self.commits.in_flight.iter().map(|sent| Commit {
-            partition: &sent.name,
-            position: sent.checkpoint.position,
-            metadata: &sent.checkpoint.metadata,
+        let ours = self.commits.in_flight.iter();
+        let ours = ours.map(|sent| (&sent.name, sent.checkpoint.position, &*sent.checkpoint.done_map));
+        let others = self.commits.for_others.iter().map(|(name, position)| (name, *position, ""));
+        let encoded = ours.chain(others).map(|(name, position, done_map)| {
+            let metadata = CommitMetadata { incarnation: self.incarnation(&name.topic), done_map };
+            (name, position, metadata.encode(position.offset))
         });
-        let others = self.commits.for_others.iter();
-        let others =
-            others.map(|(partition, position)| Commit { partition, position: *position, metadata: "" });
-        let sent = self.consumer.commit(ours.chain(others));
+        let encoded: Vec<_> = encoded.collect();
+        let sent = self.consumer.commit(encoded.iter().map(|(partition, position, metadata)| Commit {
+            partition,
+            position: *position,
+            metadata,
+        }));
         self.commits.pacer.sent(now, shows_progress);
         if let Err(trouble) = sent {
             let failures: Vec<_> =
@@ -155,7 +157,10 @@ impl Member {
                 continue;
             };
             let partition = &mut self.partitions[index];
-            if failures.binary_search_by(|(failed, _)| failed.cmp(&name)).is_ok() {
+            let failure = failures.binary_search_by(|(failed, _)| failed.cmp(&name)).ok();
+            partition.commit.is_missing =
+                failure.is_some_and(|at| failures[at].1.severity == Severity::MissingTopic);
+            if failure.is_some() {
                 partition.commit.clean = false;
                 partition.commit.waiters.extend(waiters);
             } else {
@@ -173,8 +178,9 @@ impl Member {
             return;
         };
         self.commits.failures_in_a_row += 1;
-        // Commits name topics, so a retry could store the offsets of a deleted topic for its successor.
-        self.ids_in_doubt |= failures.iter().any(|(_, trouble)| trouble.severity == Severity::MissingTopic);
+        if failures.iter().any(|(_, trouble)| trouble.severity == Severity::MissingTopic) {
+            self.context.survey_now.notify_one();
+        }
         let message = format!("cannot commit {name} for group `{}`: {trouble}", self.context.settings.group);
         match trouble.severity {
             Severity::Fatal | Severity::Evicted => {
@@ -201,8 +207,7 @@ impl Member {
 
     /// librdkafka says nothing of a commit for as long as it retries it.
     pub(super) fn report_unanswered_commit(&mut self, now: Instant) {
-        let settings = &self.context.settings;
-        let patience = settings.stuck_after.max(LEAST_PATIENCE);
+        let (settings, patience) = (&self.context.settings, self.context.patience());
         let is_overdue = self.consumer.oldest_commit().is_some_and(|sent| now - sent >= patience);
         if std::mem::replace(&mut self.commits.reported_silence, is_overdue) == is_overdue {
             return;
@@ -217,8 +222,11 @@ impl Member {
         }
     }
 
-    /// Whether the broker has all that is settled of this partition.
+    /// Whether the broker has all of this partition's progress that it can be given.
     pub(super) fn is_committed(&self, partition: &Partition) -> bool {
+        if partition.commit.is_missing || !partition.may_commit() {
+            return partition.restart.is_none();
+        }
         let in_flight = || self.commits.in_flight.iter().any(|sent| sent.tenure == partition.tenure.id);
         partition.commit.clean && !partition.tenure.has_changed() && !in_flight()
     }
@@ -228,7 +236,7 @@ impl Partition {
     /// The epoch alone is not worth a commit.
     pub(super) fn has_stored(&self, checkpoint: &Checkpoint) -> bool {
         self.commit.stored.as_ref().is_some_and(|stored| {
-            stored.position.offset == checkpoint.position.offset && stored.metadata == checkpoint.metadata
+            stored.position.offset == checkpoint.position.offset && stored.done_map == checkpoint.done_map
         })
     }
 

@@ -81,7 +81,7 @@ impl Member {
     }
 
     pub(super) fn take_in(&mut self, now: Instant) -> Option<Instant> {
-        if self.ids_in_doubt || self.partitions.is_empty() {
+        if self.partitions.is_empty() {
             return None;
         }
         let mut wake_at = self.seek_where_needed().then(|| now + RECHECK);
@@ -198,7 +198,7 @@ impl Member {
     }
 
     fn accept(&mut self, index: usize, span: Span) -> bool {
-        if !self.follows_on(index, span.first_offset()) {
+        if !self.records_follow_on(index, &span) {
             return false;
         }
         let partition = &mut self.partitions[index];

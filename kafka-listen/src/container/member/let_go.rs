@@ -1,16 +1,19 @@
 //! Gives partitions up, in a rebalance or at shutdown: stop dispatch, hook, drain, flush, commit, let go.
 
 use std::collections::BTreeSet;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::assign::summary;
 use super::partition::Partition;
 use super::{Member, Rebalance};
-use crate::container::{COMMIT_GRACE, Phase};
+use crate::container::{COMMIT_GRACE, LEAVE_GRACE, Phase};
 use crate::error::Uncommitted;
 use crate::health::ProblemKind;
 use crate::policy::schedule::TenureId;
 use crate::record::TopicPartition;
+
+/// How long a member that is leaving waits for the coordinator to answer its first request to join.
+const FIRST_ANSWER_WAIT: Duration = Duration::from_secs(2);
 
 impl Member {
     pub(super) fn revoke(&mut self, names: &[TopicPartition]) {
@@ -24,21 +27,35 @@ impl Member {
             tracing::info!(listener = self.context.id, partitions = %summary(names), "revoked");
         }
         let (uncommitted, _) = self.let_go(names, self.context.drain_deadline());
-        for Uncommitted { topic, partition, offset, .. } in uncommitted {
-            tracing::warn!(listener = self.context.id, %topic, partition, offset, "not committed before the partition moved");
-        }
+        self.log_uncommitted(uncommitted);
         self.answer_revoke(names);
+        self.awaits_assignment = self.topics.partition_count() > 0;
         // A rebalance pauses the partitions that we keep, and librdkafka may resume them a batch too early.
         self.partitions.iter_mut().for_each(|kept| kept.fetch.must_seek = true);
         self.report(Instant::now());
     }
 
-    pub(super) fn shut_down(mut self, deadline: Instant) {
+    /// Gives every partition up, and leaves the group.
+    pub(super) fn leave(&mut self, deadline: Instant) {
         let names: Vec<_> = self.partitions.iter().map(|partition| partition.name.clone()).collect();
         let (uncommitted, finish_by) = self.let_go(&names, deadline);
-        *self.status.uncommitted.lock() = uncommitted;
+        let is_stopping = self.dispatcher.stop.deadline().is_some();
+        if is_stopping {
+            *self.status.uncommitted.lock() = uncommitted;
+        } else {
+            self.log_uncommitted(uncommitted);
+        }
 
-        let closed = self.turn_until(finish_by, |member| {
+        let now = Instant::now();
+        let first_answer_by = now + FIRST_ANSWER_WAIT.min(finish_by.saturating_duration_since(now) / 2);
+        self.turn_until(first_answer_by, |member| {
+            !member.awaits_assignment || member.consumer.is_able_to_leave()
+        });
+
+        if !is_stopping {
+            self.consumer.force_rebalance_on_close();
+        }
+        let closed = self.turn_until(finish_by + LEAVE_GRACE, |member| {
             // First, or librdkafka would join the group again as soon as a revocation was answered.
             let closed = member.consumer.close_step();
             while let Some(rebalance) = member.rebalances.pop_front() {
@@ -52,9 +69,17 @@ impl Member {
             closed
         });
         if !closed {
-            // Destroying the consumer may now take as long as the session timeout. Nobody waits for that.
             tracing::warn!(listener = self.context.id, "could not leave the group in time");
+        }
+        if !closed && is_stopping {
+            // Destroying the consumer may now take as long as the session timeout. Nobody waits for that.
             self.status.phase.send_replace(Phase::Ended);
+        }
+    }
+
+    fn log_uncommitted(&self, uncommitted: Vec<Uncommitted>) {
+        for Uncommitted { topic, partition, offset, .. } in uncommitted {
+            tracing::warn!(listener = self.context.id, %topic, partition, offset, "not committed before the partition moved");
         }
     }
 
@@ -70,11 +95,11 @@ impl Member {
 
         let hook = self.run_hook(self.context.on_revoked.as_ref(), names);
         let drained = self.turn_until(deadline, |member| {
-            let acks_out = || held.iter().any(|index| member.partitions[*index].tenure.has_held_acks());
+            let mut current =
+                held.iter().map(|index| &member.partitions[*index]).filter(|it| it.is_current());
+            let acks_out = current.any(|partition| partition.tenure.has_held_acks());
             // An acknowledgment is worth waiting for only if it can be committed.
-            hook.is_finished()
-                && !member.has_jobs_out(&ids)
-                && (member.commits.are_forbidden() || !acks_out())
+            hook.is_finished() && !member.has_jobs_out(&ids) && (member.commits.are_forbidden() || !acks_out)
         });
         if !drained {
             tracing::warn!(
@@ -90,14 +115,11 @@ impl Member {
         let flush = self.flush_sends();
         self.turn_until(deadline, |_| flush.is_finished());
         // While the group waits for our answer, no new generation can come to make a refused commit good.
-        let refusals_allowed =
-            self.commits.stale_generations + if self.dispatcher.stop.deadline().is_some() { 10 } else { 1 };
+        let refusals_allowed = self.commits.stale_generations + if self.is_leaving() { 10 } else { 1 };
         self.turn_until(finish_by, |member| {
-            let is_done =
-                |partition: &Partition| partition.restart_at.is_some() || member.is_committed(partition);
             let hopeless =
                 member.commits.are_forbidden() || member.commits.stale_generations > refusals_allowed;
-            hopeless || member.ids_in_doubt || held.iter().all(|index| is_done(&member.partitions[*index]))
+            hopeless || held.iter().all(|index| member.is_committed(&member.partitions[*index]))
         });
         self.commits.hurry = false;
 
@@ -105,8 +127,8 @@ impl Member {
         let parked: Vec<usize> =
             held.into_iter().filter(|index| self.partitions[*index].fetch.parked).collect();
         self.unpark(&parked);
-        let ids = BTreeSet::from_iter(ids);
-        let gone: Vec<Partition> = self.partitions.extract_if(.., |p| ids.contains(&p.tenure.id)).collect();
+        let names = BTreeSet::from_iter(names);
+        let gone: Vec<Partition> = self.partitions.extract_if(.., |p| names.contains(&p.name)).collect();
         (gone.into_iter().filter_map(|partition| self.close(partition)).collect(), finish_by)
     }
 
@@ -116,7 +138,7 @@ impl Member {
         partition.follow_transactions();
         let checkpoint = partition.window.checkpoint(self.commits.metadata_limit());
         let untouched = partition.commit.stored.is_none() && checkpoint.described_end == 0;
-        (!untouched && !partition.has_stored(&checkpoint)).then(|| Uncommitted {
+        (!untouched && !partition.is_obsolete && !partition.has_stored(&checkpoint)).then(|| Uncommitted {
             listener: self.context.id.clone(),
             topic: partition.name.topic,
             partition: partition.name.partition,

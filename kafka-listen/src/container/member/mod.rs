@@ -11,9 +11,10 @@ mod let_go;
 mod partition;
 mod properties;
 mod report;
+mod restart;
 mod transactions;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, Thread};
@@ -22,6 +23,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 
+pub(super) use self::assign::summary;
 use self::commits::Commits;
 #[cfg(feature = "testing")]
 pub(crate) use self::inspect::{Held, Inspection};
@@ -33,10 +35,13 @@ use super::context::Context;
 use super::dispatch::Dispatcher;
 use super::panic::catch;
 use super::topics::Topics;
+use crate::admin::TopicId;
 use crate::client::consumer::{Consumer, ConsumerEvent, Severity, Trouble};
+use crate::config::Properties;
 use crate::error::{Error, Uncommitted};
 use crate::health::{PartitionHealth, ProblemKind};
-use crate::record::TopicPartition;
+use crate::policy::window::Position;
+use crate::record::{TopicName, TopicPartition};
 
 /// The longest that the thread sleeps, which keeps `max.poll.interval.ms` far away.
 const IDLE_WAKE: Duration = Duration::from_secs(1);
@@ -44,11 +49,21 @@ const IDLE_WAKE: Duration = Duration::from_secs(1);
 /// How often the thread looks again while it waits for handlers or hooks to end.
 const WAIT_STEP: Duration = Duration::from_millis(2);
 
+/// How many of librdkafka's errors are kept to explain a stall. The last often says only that all brokers are down.
+const ERRORS_KEPT: usize = 2;
+
+/// What a rebalance may take besides its drains: a heartbeat's interval, lookups and the last commit.
+const REBALANCE_MARGIN: Duration = Duration::from_secs(10);
+
 pub(super) enum Command {
-    /// The topics that the listener reads have changed.
+    /// What the latest survey found.
     Topics(Arc<Topics>),
-    /// Replies with how many of the partitions this member holds, and so has moved.
-    Seek { targets: Vec<(TopicPartition, i64)>, moved: oneshot::Sender<usize> },
+    /// Replies with how many of the partitions this member holds, and so will move. Drops `pending` once they have.
+    Seek {
+        targets: BTreeMap<TopicPartition, Position>,
+        moved: oneshot::Sender<usize>,
+        pending: tokio::sync::mpsc::Sender<()>,
+    },
     /// Replies whether this member had the record, unsettled.
     Skip { partition: TopicPartition, offset: i64, skipped: oneshot::Sender<bool> },
     #[cfg(feature = "testing")]
@@ -59,8 +74,19 @@ pub(super) enum Command {
 pub(super) struct Status {
     pub(super) phase: watch::Sender<Phase>,
     pub(super) partitions: Mutex<Vec<PartitionHealth>>,
+    pub(super) activity: Mutex<Activity>,
     /// Once it is stopping: progress that the broker has not stored.
     pub(super) uncommitted: Mutex<Vec<Uncommitted>>,
+}
+
+/// What is needed, besides the partitions' health, to tell whether a member has stalled.
+#[derive(Clone)]
+pub(super) struct Activity {
+    pub(super) reported_at: Instant,
+    /// It has no partitions, and its group has not said that it is to have none.
+    pub(super) awaits_group: bool,
+    /// librdkafka's latest errors, each with when it last came.
+    pub(super) errors: VecDeque<(Instant, String)>,
 }
 
 impl Status {
@@ -96,36 +122,55 @@ pub(super) fn spawn(
     index: usize,
     topics: &Arc<Topics>,
 ) -> Result<MemberHandle, Error> {
-    let properties = properties::for_member(&dispatcher.context.settings, index, topics.partition_count());
+    let activity = Activity { reported_at: Instant::now(), awaits_group: false, errors: VecDeque::new() };
     let status = Arc::new(Status {
         phase: watch::Sender::new(Phase::Joining),
         partitions: Mutex::default(),
+        activity: Mutex::new(activity),
         uncommitted: Mutex::default(),
     });
     #[cfg(feature = "testing")]
-    crate::census::enrol(properties.get("bootstrap.servers"), Arc::clone(&status));
+    crate::census::enrol(
+        dispatcher.context.settings.consumer_properties(index).get("bootstrap.servers"),
+        Arc::clone(&status),
+    );
     let (commands, inbox) = mpsc::channel();
     let (dispatcher, shared_status) = (Arc::clone(dispatcher), Arc::clone(&status));
+    let mut next = Some(Handover { inbox, topics: Arc::clone(topics), topic_ids: BTreeMap::new() });
     let body = move || {
         dispatcher.stop.watch();
-        let thread = thread::current();
-        match Consumer::new(properties, move || thread.unpark()) {
-            Ok(consumer) => {
-                let member =
-                    Member::new(Arc::clone(&dispatcher), index, consumer, inbox, Arc::clone(&shared_status));
-                if let Err(panic) = catch(|| member.run()) {
-                    dispatcher.fail(ProblemKind::Fatal, format!("its poll thread failed: {panic}"));
-                }
+        while let Some(handover) = next.take() {
+            let run = || Member::new(&dispatcher, index, &shared_status, handover).map(Member::run);
+            match catch(run) {
+                Ok(Ok(handover)) => next = handover,
+                Ok(Err(error)) => dispatcher.fail(ProblemKind::Fatal, error.to_string()),
+                Err(panic) => dispatcher.fail(ProblemKind::Fatal, format!("its poll thread failed: {panic}")),
             }
-            Err(error) => dispatcher.fail(ProblemKind::Fatal, error.to_string()),
         }
         shared_status.publish(Vec::new(), &dispatcher.context);
         shared_status.phase.send_replace(Phase::Ended);
     };
     let thread = thread::Builder::new().name("kafka-poll".to_owned()).spawn(body).map_err(Error::Thread)?;
-    let handle = MemberHandle { commands, thread: thread.thread().clone(), status };
-    handle.send(Command::Topics(Arc::clone(topics)));
-    Ok(handle)
+    Ok(MemberHandle { commands, thread: thread.thread().clone(), status })
+}
+
+/// The group waits `max.poll.interval.ms` for a member in a rebalance, and then hands its partitions on while its
+/// handlers are still running. One rebalance can meet the wait for an assignment hook, and then a drain.
+fn allow_for_drains(properties: &mut Properties, drain_timeout: Duration) {
+    const NAME: &str = "max.poll.interval.ms";
+    const DEFAULT_MS: u128 = 300_000;
+    const MOST_MS: u128 = 86_400_000;
+    let needed = MOST_MS.min(2 * drain_timeout.as_millis() + REBALANCE_MARGIN.as_millis());
+    if properties.get(NAME).map_or(Ok(DEFAULT_MS), str::parse).is_ok_and(|allowed| allowed < needed) {
+        properties.set(NAME, needed);
+    }
+}
+
+/// What a member keeps when it replaces its consumer.
+struct Handover {
+    inbox: Receiver<Command>,
+    topics: Arc<Topics>,
+    topic_ids: BTreeMap<TopicName, TopicId>,
 }
 
 enum Rebalance {
@@ -145,8 +190,16 @@ struct Member {
     topics: Arc<Topics>,
     /// librdkafka holds the group until each of these is answered.
     rebalances: VecDeque<Rebalance>,
-    /// librdkafka has seen a topic's id change.
-    ids_in_doubt: bool,
+    /// Commands that have to wait until no rebalance is under way.
+    deferred: VecDeque<Command>,
+    /// It has asked to join, or has given partitions up, and no assignment has followed yet.
+    awaits_assignment: bool,
+    /// Since when it has had a member epoch and has been waiting for an assignment.
+    admitted_at: Option<Instant>,
+    cluster_id: String,
+    /// The ids of the topics that it holds partitions of, or has held.
+    topic_ids: BTreeMap<TopicName, TopicId>,
+    needs_new_consumer: bool,
     intake: Intake,
     commits: Commits,
     last_report: Instant,
@@ -154,48 +207,79 @@ struct Member {
 
 impl Member {
     fn new(
-        dispatcher: Arc<Dispatcher>,
+        dispatcher: &Arc<Dispatcher>,
         index: usize,
-        consumer: Consumer,
-        inbox: Receiver<Command>,
-        status: Arc<Status>,
-    ) -> Self {
-        let now = Instant::now();
-        Self {
-            context: Arc::clone(&dispatcher.context),
-            intake: Intake::new(dispatcher.context.settings.prefetch_bytes, now),
-            dispatcher,
+        status: &Arc<Status>,
+        Handover { inbox, topics, topic_ids }: Handover,
+    ) -> Result<Self, Error> {
+        let (context, thread, now) = (&dispatcher.context, thread::current(), Instant::now());
+        let mut properties = properties::for_member(&context.settings, index, topics.partition_count());
+        allow_for_drains(&mut properties, context.config.drain_timeout());
+        let mut member = Self {
+            context: Arc::clone(context),
+            intake: Intake::new(context.settings.prefetch_bytes, now),
+            dispatcher: Arc::clone(dispatcher),
             index,
             partitions: Vec::new(),
-            consumer,
+            consumer: Consumer::new(properties, move || thread.unpark())?,
             inbox,
-            status,
+            status: Arc::clone(status),
             topics: Arc::default(),
             rebalances: VecDeque::new(),
-            ids_in_doubt: false,
+            deferred: VecDeque::new(),
+            awaits_assignment: false,
+            admitted_at: None,
+            cluster_id: context.admin.cluster_id(),
+            topic_ids,
+            needs_new_consumer: false,
             commits: Commits::default(),
             last_report: now,
+        };
+        if !member.is_leaving() {
+            member.follow(topics);
         }
+        Ok(member)
     }
 
-    fn run(mut self) {
+    /// Runs until the listener stops, or else returns what is needed to go on with a new consumer.
+    fn run(mut self) -> Option<Handover> {
         loop {
             let wake_at = self.turn();
-            if let Some(deadline) = self.dispatcher.stop.deadline() {
-                return self.shut_down(deadline);
+            if self.is_leaving() {
+                break;
             }
             if !self.do_one_errand() {
+                self.notice_empty_assignment(Instant::now());
                 thread::park_timeout(wake_at.saturating_duration_since(Instant::now()));
             }
         }
+        self.leave(self.dispatcher.stop.deadline().unwrap_or_else(|| self.context.drain_deadline()));
+        // The next consumer raises them again if they still hold.
+        self.withdraw_problems();
+        let Self { inbox, topics, topic_ids, dispatcher, .. } = self;
+        dispatcher.stop.deadline().is_none().then_some(Handover { inbox, topics, topic_ids })
+    }
+
+    fn is_leaving(&self) -> bool {
+        self.needs_new_consumer || self.dispatcher.stop.deadline().is_some()
+    }
+
+    fn withdraw_problems(&self) {
+        let subjects = [self.index.to_string(), format!("answer {}", self.index)];
+        self.context.problems.withdraw_if(|kind, subject| {
+            matches!(kind, ProblemKind::Commit | ProblemKind::Fetch)
+                && subjects.iter().any(|it| it == subject)
+        });
     }
 
     /// Does all that needs no waiting, and returns when to come back if nothing wakes the thread sooner.
     fn turn(&mut self) -> Instant {
         self.serve_events();
+        self.serve_controls();
         self.vouch_for_transactions();
         let now = Instant::now();
         let wake_ups = [
+            self.finish_restarts(now),
             self.sweep(now),
             self.take_in(now),
             self.pace_fetches(now),
@@ -223,31 +307,49 @@ impl Member {
 
     /// Does one of the things that may have to wait for handlers, and says whether there was one.
     fn do_one_errand(&mut self) -> bool {
-        if self.ids_in_doubt {
-            self.check_topic_ids();
-        } else if let Some(rebalance) = self.rebalances.pop_front() {
+        if let Some(rebalance) = self.rebalances.pop_front() {
             match rebalance {
                 Rebalance::Assign(names) => self.assign(&names),
                 Rebalance::Revoke(names) => self.revoke(&names),
             }
-        } else if self.partitions.iter().any(|partition| partition.restart_at.is_some()) {
-            self.restart_partitions();
-        } else if self.partitions.iter().any(|partition| partition.tenure.is_in_doubt()) {
+        } else if self.partitions.iter().any(Partition::is_in_doubt) {
             self.resolve_doubts();
-        } else if let Ok(command) = self.inbox.try_recv() {
-            match command {
-                Command::Topics(topics) => self.follow(topics),
-                #[cfg(feature = "testing")]
-                Command::Inspect(reply) => _ = reply.send(self.inspect()),
-                Command::Seek { targets, moved } => _ = moved.send(self.seek(targets)),
-                Command::Skip { partition, offset, skipped } => {
-                    _ = skipped.send(self.skip(&partition, offset))
-                }
-            }
+        } else if let Some(command) = self.deferred.pop_front() {
+            self.obey(command);
         } else {
             return false;
         }
         true
+    }
+
+    /// Seeks and skips are served at every turn, since a hook or a handler that a rebalance waits for may ask for one.
+    fn serve_controls(&mut self) {
+        while let Ok(command) = self.inbox.try_recv() {
+            match command {
+                Command::Seek { .. } | Command::Skip { .. } => self.obey(command),
+                _ => self.deferred.push_back(command),
+            }
+        }
+    }
+
+    fn obey(&mut self, command: Command) {
+        match command {
+            Command::Topics(topics) => {
+                let known: Vec<TopicName> = self.topic_ids.keys().cloned().collect();
+                for (topic, id) in known.iter().filter_map(|topic| Some((topic, topics.id_of(topic)?))) {
+                    self.note_topic_id(topic, id);
+                }
+                if self.is_leaving() {
+                    self.topics = topics;
+                } else {
+                    self.follow(topics);
+                }
+            }
+            #[cfg(feature = "testing")]
+            Command::Inspect(reply) => _ = reply.send(self.inspect()),
+            Command::Seek { targets, moved, pending } => _ = moved.send(self.seek(targets, &pending)),
+            Command::Skip { partition, offset, skipped } => _ = skipped.send(self.skip(&partition, offset)),
+        }
     }
 
     fn serve_events(&mut self) {
@@ -256,13 +358,19 @@ impl Member {
                 ConsumerEvent::Assign(names) => self.rebalances.push_back(Rebalance::Assign(names)),
                 ConsumerEvent::Revoke(names) => self.rebalances.push_back(Rebalance::Revoke(names)),
                 ConsumerEvent::Committed(failures) => self.commit_answered(&failures),
-                ConsumerEvent::TopicIdChanged => self.ids_in_doubt = true,
+                ConsumerEvent::TopicIdChanged(topic) => self.note_recreation(&topic),
+                ConsumerEvent::LeaderEpoch(name, epoch) => self.note_leader_epoch(&name, epoch),
                 ConsumerEvent::Trouble(trouble) => self.note(&trouble),
             }
         }
     }
 
     fn note(&mut self, trouble: &Trouble) {
+        let mut activity = self.status.activity.lock();
+        activity.errors.retain(|(_, error)| *error != trouble.message);
+        activity.errors.push_front((Instant::now(), trouble.message.clone()));
+        activity.errors.truncate(ERRORS_KEPT);
+        drop(activity);
         match trouble.severity {
             Severity::Fatal => self.dispatcher.fail(ProblemKind::Fatal, trouble.to_string()),
             Severity::Evicted => {
@@ -286,18 +394,6 @@ impl Member {
 
     fn position_of(&self, name: &TopicPartition) -> Option<usize> {
         self.partitions.binary_search_by(|partition| partition.name.cmp(name)).ok()
-    }
-
-    fn seek(&mut self, targets: Vec<(TopicPartition, i64)>) -> usize {
-        let mut moved = 0;
-        for (name, offset) in targets {
-            if let Some(index) = self.position_of(&name) {
-                self.partitions[index].restart_at = Some(offset);
-                moved += 1;
-            }
-        }
-        self.restart_partitions();
-        moved
     }
 
     fn skip(&mut self, name: &TopicPartition, offset: i64) -> bool {

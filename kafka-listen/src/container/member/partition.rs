@@ -3,22 +3,25 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::admin::TopicId;
+use tokio::sync::mpsc;
+
+use super::history::History;
 use crate::client::consumer::PartitionQueue;
 use crate::container::tenure::{CommitWaiter, Tenure};
 use crate::policy::flow::Tenant;
-use crate::policy::window::{Checkpoint, Window};
+use crate::policy::window::{Checkpoint, Position, Window};
 use crate::record::TopicPartition;
 
 pub(super) struct Partition {
     pub(super) name: TopicPartition,
-    /// Tells a recreated topic from the one whose offsets we track.
-    pub(super) topic_id: Option<TopicId>,
     pub(super) queue: PartitionQueue,
     pub(super) tenure: Arc<Tenure>,
     pub(super) window: Window,
-    /// Set to have tracking start afresh from this offset. Nothing is taken in or committed meanwhile.
-    pub(super) restart_at: Option<i64>,
+    /// Set while tracking is about to start afresh. Nothing is taken in or committed meanwhile.
+    pub(super) restart: Option<Restart>,
+    /// Its topic has been deleted and created again, so its offsets mean nothing any more.
+    pub(super) is_obsolete: bool,
+    pub(super) history: History,
     /// Nothing is taken in: the assignment hook has not finished, or the partition is being let go.
     pub(super) gated: bool,
     pub(super) fetch: FetchState,
@@ -27,13 +30,21 @@ pub(super) struct Partition {
     pub(super) oldest: Option<Oldest>,
 }
 
+pub(super) struct Restart {
+    pub(super) position: Position,
+    /// Calls that are still running then are cancelled.
+    pub(super) deadline: Instant,
+    /// The seeks that wait for this restart. Dropping these tells them that it is over.
+    pub(super) seeks: Vec<mpsc::Sender<()>>,
+}
+
 #[derive(Default)]
 pub(super) struct FetchState {
     /// Paused in librdkafka, to give its share of the prefetch budget back.
     pub(super) parked: bool,
     /// librdkafka's position cannot be trusted until we have told it ours.
     pub(super) must_seek: bool,
-    /// Its position is a guess, so a first record beyond it is no gap.
+    /// The group has no commit for it, and the first fetch has yet to show where its log starts.
     pub(super) starts_blind: bool,
     /// It has records waiting and no room for them.
     pub(super) starved: bool,
@@ -58,6 +69,8 @@ pub(super) struct CommitState {
     pub(super) stored: Option<Checkpoint>,
     /// Known to allow no newer commit.
     pub(super) clean: bool,
+    /// The coordinator refused the last commit because the partition does not exist.
+    pub(super) is_missing: bool,
     pub(super) waiters: Vec<CommitWaiter>,
 }
 
@@ -73,7 +86,17 @@ impl Partition {
     }
 
     pub(super) fn takes_in(&self) -> bool {
-        !self.gated && self.restart_at.is_none()
+        !self.gated && self.is_current()
+    }
+
+    /// Whether its window stands for the log that the broker has, and the position that the listener wants.
+    pub(super) fn is_current(&self) -> bool {
+        self.restart.is_none() && !self.is_obsolete
+    }
+
+    /// A commit of 0 for a log that starts later would make the next owner report records as deleted unread.
+    pub(super) fn may_commit(&self) -> bool {
+        self.is_current() && !self.fetch.starts_blind
     }
 
     /// Takes note of what has been settled.

@@ -37,6 +37,18 @@ impl Member {
         });
         let health = (0..self.partitions.len()).map(|index| self.health_of(index, now)).collect();
         self.status.publish(health, &self.context);
+        let awaits_group = self.awaits_group();
+        let mut activity = self.status.activity.lock();
+        (activity.reported_at, activity.awaits_group) = (now, awaits_group);
+    }
+
+    /// A member that the group has given no partitions hears nothing when its session ends, so librdkafka is asked.
+    fn awaits_group(&self) -> bool {
+        let is_subscribed =
+            self.context.settings.partitions.is_none() && self.topics.names().next().is_some();
+        is_subscribed
+            && self.partitions.is_empty()
+            && (self.awaits_assignment || self.consumer.group_metadata(true).is_none())
     }
 
     fn health_of(&mut self, index: usize, now: Instant) -> PartitionHealth {

@@ -13,7 +13,7 @@ use crate::record::TopicPartition;
 impl Member {
     /// Gives workers the member's identity, by which the broker refuses the transaction of one that has been replaced.
     pub(super) fn vouch_for_transactions(&mut self) {
-        if !self.context.settings.transactional || self.ids_in_doubt {
+        if !self.context.settings.transactional {
             return;
         }
         let subscribed = self.context.settings.partitions.is_none();
@@ -22,8 +22,8 @@ impl Member {
                 // Read first: a member that has lost its place has an identity that the broker would not check.
                 let member = self.consumer.group_metadata(subscribed);
                 let holds = !self.commits.are_forbidden() && !self.consumer.assignment_lost();
-                if let Some(member) = member.filter(|_| holds && partition.restart_at.is_none()) {
-                    let _ = request.send(member);
+                if let Some(member) = member.filter(|_| holds && partition.is_current()) {
+                    let _ = request.send((member, self.incarnation(&partition.name.topic)));
                 }
             }
         }
@@ -31,30 +31,38 @@ impl Member {
 
     /// Restarts the partitions whose last transaction has no known outcome, from what the group has stored.
     pub(super) fn resolve_doubts(&mut self) {
-        let doubted = self.partitions.iter().filter(|partition| partition.tenure.is_in_doubt());
+        let doubted = self.partitions.iter().filter(|partition| partition.is_in_doubt());
         let names: Vec<TopicPartition> = doubted.map(|partition| partition.name.clone()).collect();
         // The broker holds its answer back while a transaction with offsets for them is open.
         let Some(starts) = self.find_starts(&names) else { return };
         for (name, start) in names.iter().zip(starts) {
-            let Some(partition) = self.position_of(name).map(|index| &mut self.partitions[index]) else {
+            // A seek may have come meanwhile.
+            let Some(index) = self.position_of(name).filter(|index| self.partitions[*index].is_in_doubt())
+            else {
                 continue;
             };
-            let settled_below = partition.window.first_open().offset;
-            partition.restart_at.get_or_insert(match start {
-                Start::Committed(committed) => committed.position.offset.max(settled_below),
-                Start::Latest(_) | Start::Earliest => settled_below,
-            });
+            let first_open = self.partitions[index].window.first_open();
+            let position = match start {
+                Start::Committed(committed) if committed.position.offset > first_open.offset => {
+                    committed.position
+                }
+                _ => first_open,
+            };
+            self.restart(index, position);
         }
-        self.restart_partitions();
     }
 }
 
 impl Partition {
+    pub(super) fn is_in_doubt(&self) -> bool {
+        self.tenure.is_in_doubt() && self.is_current()
+    }
+
     /// Takes note of what transactions have stored.
     pub(super) fn follow_transactions(&mut self) {
         if let Some(position) = self.tenure.take_stored() {
             self.commit.stored =
-                Some(Checkpoint { position, metadata: String::new(), described_end: position.offset });
+                Some(Checkpoint { position, done_map: String::new(), described_end: position.offset });
         }
     }
 }
