@@ -20,6 +20,7 @@ mod security;
 mod shortcut;
 pub(crate) mod thread;
 pub(crate) mod transaction;
+mod version;
 
 use std::borrow::Cow;
 use std::ffi::{CStr, c_char, c_int};

@@ -58,6 +58,7 @@ impl Native {
         wanted: c_int,
         finish: impl FnOnce(*mut c::rd_kafka_conf_t),
     ) -> Result<Self, ConfigError> {
+        super::version::check_linked()?;
         // SAFETY: it takes no arguments, and aborts rather than return null.
         let conf = Conf(unsafe { c::rd_kafka_conf_new() });
         // Setting this one only asks whether the build has a feature.
