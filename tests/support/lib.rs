@@ -1,5 +1,6 @@
 //! What the end-to-end tests share: a cluster to run on, and what the product logged.
 
+pub mod backlog;
 mod kafka;
 pub mod listening;
 pub mod logs;

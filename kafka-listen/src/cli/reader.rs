@@ -110,6 +110,13 @@ impl Reader {
         self.consumer.unassign(names).map_err(|trouble| anyhow!("cannot give partitions up: {trouble}"))
     }
 
+    /// Gives up every partition, and the records that have not been handed on. It is not for a member of a group.
+    pub(super) fn unassign_all(&mut self) -> Result<()> {
+        self.ready.clear();
+        let names = Vec::from_iter(self.held.keys().cloned());
+        if names.is_empty() { Ok(()) } else { self.unassign(&names) }
+    }
+
     pub(super) fn holds(&self, name: &TopicPartition) -> bool {
         self.held.contains_key(name)
     }
@@ -123,25 +130,24 @@ impl Reader {
         self.held.iter().find(|(_, held)| !held.is_at_end).map(|(name, _)| name)
     }
 
-    pub(super) fn is_at_end(&self, name: &TopicPartition) -> bool {
-        self.held.get(name).is_none_or(|held| held.is_at_end)
-    }
-
-    /// The next step, if one is ready. It takes records of `only` that partition, or else of each in turn.
-    pub(super) fn poll(&mut self, only: Option<&TopicPartition>) -> Result<Option<Step>> {
+    /// The next step, if one is ready. It takes records of each partition in turn.
+    pub(super) fn poll(&mut self) -> Result<Option<Step>> {
         if self.ready.is_empty() {
             self.take_events()?;
         }
         while self.ready.is_empty() {
             let has_records = |(_, held): &(&TopicPartition, &Held)| held.queue.may_have_records();
-            let next = match (only, &self.last_read) {
-                (Some(name), _) => self.held.get_key_value(name).filter(has_records),
-                (None, Some(last)) => self.held.range(last..).skip(1).chain(&self.held).find(has_records),
-                (None, None) => self.held.iter().find(has_records),
+            let next = match &self.last_read {
+                Some(last) => self.held.range(last..).skip(1).chain(&self.held).find(has_records),
+                None => self.held.iter().find(has_records),
             };
             let Some(name) = next.map(|(name, _)| name.clone()) else { break };
             self.drain(&name)?;
             self.last_read = Some(name);
+        }
+        if matches!(self.ready.front(), Some(Step::Records(_))) {
+            // Writing them out takes as long as the reader of the output likes.
+            self.consumer.expect_no_polls();
         }
         Ok(self.ready.pop_front())
     }

@@ -12,12 +12,13 @@ use crate::config::KafkaConfig;
 use crate::policy::window::Position;
 use crate::record::TopicPartition;
 
-/// The partition being read waits this long behind a fetch for those that have nothing more.
+/// The next partition waits this long behind the last fetch for the one before it.
 const FETCH_WAIT_MS: u32 = 10;
 
 pub(super) struct Scan {
     /// `None` if there is nothing to read.
     reader: Option<Reader>,
+    /// Only the first is assigned. The queues of the others would fill, with nothing to drain them.
     left: VecDeque<(TopicPartition, Range<i64>)>,
 }
 
@@ -46,13 +47,7 @@ impl Scan {
         }
         let config =
             config.clone().set("isolation.level", "read_committed").set("fetch.wait.max.ms", FETCH_WAIT_MS);
-        let mut reader = Reader::new(&config, None, left.len())?;
-        reader.assign(
-            left.iter()
-                .map(|(name, offsets)| (name.clone(), Position::without_epoch(offsets.start)))
-                .collect(),
-        )?;
-        Ok(Self { reader: Some(reader), left })
+        Ok(Self { reader: Some(Reader::new(&config, None, 1)?), left })
     }
 
     /// How many offsets are still to come. Not each has a record.
@@ -64,13 +59,13 @@ impl Scan {
     pub(super) async fn next(&mut self) -> Result<Option<Records>> {
         let mut deadline = Instant::now() + STALL_LIMIT;
         while let (Some(reader), Some((name, offsets))) = (&mut self.reader, self.left.front_mut()) {
-            match reader.poll(Some(name))? {
+            if !reader.holds(name) {
+                reader.unassign_all()?;
+                reader.assign(vec![(name.clone(), Position::without_epoch(offsets.start))])?;
+            }
+            match reader.poll()? {
                 Some(Step::Records(mut records)) => {
                     let Some(last) = records.iter().next_back() else { continue };
-                    // The partition before may have grown past where it was read to.
-                    if (last.topic(), last.partition()) != (&name.topic, name.partition) {
-                        continue;
-                    }
                     let next = last.offset() + 1;
                     records.keep(offsets.clone());
                     offsets.start = offsets.start.max(next);
@@ -80,7 +75,7 @@ impl Scan {
                     return Ok(Some(records));
                 }
                 Some(Step::Assign(_) | Step::Revoke(_)) => {}
-                None if reader.is_at_end(name) => {
+                None if reader.behind().is_none() => {
                     self.left.pop_front();
                     deadline = Instant::now() + STALL_LIMIT;
                 }

@@ -7,9 +7,6 @@ use super::defaults::{check_consumer, consumer};
 use super::{DEFAULT_PREFIX, KafkaConfig, Properties, StartFrom, file};
 use crate::error::{ConfigError, Error};
 
-/// What a consumer fetches ahead, over all its partitions.
-const PREFETCH_BYTES: usize = 32 << 20;
-
 impl KafkaConfig {
     /// What [`load`](Self::load) reads, if anything, less the group: joining it would take the service's records.
     pub(crate) fn for_console() -> Result<Self, Error> {
@@ -40,11 +37,8 @@ impl KafkaConfig {
         users.remove("group.instance.id");
         users.set_default("client.id", "console-consumer");
         check_consumer(&users)?;
-        let (mut properties, share) =
-            (consumer(&users, "console", group, 0), PREFETCH_BYTES / partitions.max(1));
-        properties.set_default("queued.max.messages.kbytes", (share >> 10).max(1));
-        properties.set_default("queued.min.messages", (share >> 8).clamp(1, 100_000));
-        properties.set_default("max.partition.fetch.bytes", share.clamp(32 << 10, 1 << 20));
+        let mut properties = consumer(&users, "console", group, 0);
+        properties.share_prefetch(Properties::DEFAULT_PREFETCH_BYTES, partitions);
         Ok(properties)
     }
 }

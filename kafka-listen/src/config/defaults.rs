@@ -131,7 +131,6 @@ impl KafkaConfig {
 
     /// For the consumer that reads a reply topic. librdkafka wants a group's name, but it joins none and commits nothing.
     pub(crate) fn reply_properties(&self, partitions: usize) -> Result<Properties, ConfigError> {
-        const PREFETCH_KIBIBYTES: usize = 32 << 10;
         self.check_keys()?;
         let mut users = self.properties_for(Side::Consumer);
         users.remove("group.instance.id");
@@ -139,9 +138,7 @@ impl KafkaConfig {
         let group = self.listener_defaults.group.as_ref().and_then(|group| self.expand(group).ok());
         let mut properties =
             consumer(&users, "replies", group.as_deref().unwrap_or("kafka-listen-replies"), 0);
-        // A partition that has room again waits behind the long poll of the idle ones.
-        properties.set_default("fetch.wait.max.ms", 100);
-        properties.set_default("queued.max.messages.kbytes", PREFETCH_KIBIBYTES.div_ceil(partitions.max(1)));
+        properties.share_prefetch(Properties::DEFAULT_PREFETCH_BYTES, partitions);
         Ok(properties)
     }
 

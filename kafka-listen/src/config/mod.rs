@@ -12,6 +12,7 @@ mod java_security;
 mod keys;
 mod options;
 mod placeholder;
+mod prefetch;
 mod properties;
 mod rules;
 mod settings;

@@ -20,10 +20,26 @@ pub(crate) struct Traffic {
     pub(crate) memory_bytes: usize,
 }
 
+impl Traffic {
+    fn since(self, then: Self) -> Self {
+        Self {
+            wire_bytes: self.wire_bytes.wrapping_sub(then.wire_bytes),
+            memory_bytes: self
+                .memory_bytes
+                .wrapping_sub(then.memory_bytes)
+                .cast_signed()
+                .max(0)
+                .cast_unsigned(),
+        }
+    }
+}
+
 pub(crate) struct FetchSize {
     size: usize,
     /// The size that would turn into a response's share of the budget, as far as is known.
     fit: usize,
+    /// Set from an exact measure of a response. It is lifted slowly.
+    limit: usize,
     budget: usize,
     at_review: Traffic,
     /// How many more reviews may see too little memory for their bytes.
@@ -32,21 +48,35 @@ pub(crate) struct FetchSize {
 
 impl FetchSize {
     pub(crate) fn new(budget: usize, so_far: Traffic) -> Self {
-        Self { size: LEAST, fit: usize::MAX, budget, at_review: so_far, doubtful_reviews: 0 }
+        Self {
+            size: LEAST,
+            fit: usize::MAX,
+            limit: usize::MAX,
+            budget,
+            at_review: so_far,
+            doubtful_reviews: 0,
+        }
     }
 
     pub(crate) fn get(&self) -> usize {
-        self.size
+        self.size.min(self.limit)
+    }
+
+    /// Lowers the size at once, even below the least that a review would give.
+    pub(crate) fn limit_to(&mut self, bytes: usize) {
+        self.limit = self.limit.min(bytes);
     }
 
     /// How much may come before the poll thread has to look at the queues, for the sake of the budget.
     pub(crate) fn most_unseen(&self) -> usize {
-        self.fit / 2
+        self.fit.min(self.limit) / 2
     }
 
-    /// Whether enough has come to judge by.
-    pub(crate) fn is_due(&self, wire_bytes: usize) -> bool {
-        wire_bytes.wrapping_sub(self.at_review.wire_bytes) >= self.size / 2
+    /// Whether enough has come to judge by. A response's bytes on the wire count only once the next fetch is sent, which
+    /// is too late for one that has swollen far beyond the budget.
+    pub(crate) fn is_due(&self, now: Traffic) -> bool {
+        let Traffic { wire_bytes, memory_bytes } = now.since(self.at_review);
+        wire_bytes > self.get() / 2 || memory_bytes / 2 > self.budget
     }
 
     /// Notes that some of what is on its way will be thrown away unseen.
@@ -56,16 +86,16 @@ impl FetchSize {
 
     /// Shrinks at once, and grows by steps.
     pub(crate) fn review(&mut self, now: Traffic) {
-        let then = std::mem::replace(&mut self.at_review, now);
-        let wire = now.wire_bytes.wrapping_sub(then.wire_bytes);
-        let memory = now.memory_bytes.wrapping_sub(then.memory_bytes).cast_signed().max(0).cast_unsigned();
+        let Traffic { wire_bytes: wire, memory_bytes: memory } = now.since(self.at_review);
+        self.at_review = now;
         let is_doubtful = self.doubtful_reviews > 0;
         self.doubtful_reviews = self.doubtful_reviews.saturating_sub(1);
         // Responses that are empty say nothing about the records to come.
         if memory > wire / 4 {
             let fit = LEAST.max(((self.budget / SHARE) as f64 * wire as f64 / memory as f64) as usize);
             self.fit = if is_doubtful { fit.min(self.fit) } else { fit };
-            self.size = self.fit.min(self.size.max(wire).saturating_mul(2));
+            self.size = self.fit.min(self.get().saturating_mul(2));
+            self.limit = self.limit.saturating_add(self.limit.div_ceil(4));
         }
     }
 }
@@ -82,10 +112,10 @@ mod tests {
         let mut traffic = Traffic { wire_bytes: usize::MAX, memory_bytes: usize::MAX };
         let mut size = FetchSize::new(BUDGET, traffic);
         factors.map(|factor| {
-            assert!(!size.is_due(traffic.wire_bytes));
+            assert!(!size.is_due(traffic));
             traffic.wire_bytes = traffic.wire_bytes.wrapping_add(size.get());
             traffic.memory_bytes = traffic.memory_bytes.wrapping_add(factor * size.get());
-            assert!(size.is_due(traffic.wire_bytes));
+            assert!(size.is_due(traffic));
             size.review(traffic);
             size.get() / KIB
         })
@@ -94,6 +124,27 @@ mod tests {
     #[test]
     fn the_size_doubles_until_a_response_takes_its_share_and_shrinks_at_once() {
         assert_eq!(sizes([128, 128, 128, 128, 4, 512, 10_000]), [32, 64, 128, 128, 256, 32, 16]);
+    }
+
+    #[test]
+    fn a_limit_holds_at_once_and_is_lifted_by_steps() {
+        let (mut size, mut traffic) = (FetchSize::new(BUDGET, Traffic::default()), Traffic::default());
+        size.limit_to(64);
+        let sizes = [(); 4].map(|()| {
+            let asked = size.get();
+            traffic.wire_bytes += asked;
+            traffic.memory_bytes += asked;
+            size.review(traffic);
+            asked
+        });
+        assert_eq!(sizes, [64, 80, 100, 125]);
+    }
+
+    #[test]
+    fn memory_far_beyond_the_budget_is_reviewed_before_its_response_is_counted() {
+        let size = FetchSize::new(BUDGET, Traffic::default());
+        let is_due = |memory_bytes| size.is_due(Traffic { wire_bytes: 0, memory_bytes });
+        assert_eq!([BUDGET, 3 * BUDGET].map(is_due), [false, true]);
     }
 
     #[test]

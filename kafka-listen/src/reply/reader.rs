@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::thread::{self, Thread};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -154,7 +154,9 @@ impl Reader {
             }
             drop(replies);
             if !self.queues.iter().any(PartitionQueue::may_have_records) {
-                thread::park_timeout(IDLE_WAIT);
+                let now = Instant::now();
+                let until_poll = self.consumer.poll_by(now).map(|at| at.saturating_duration_since(now));
+                thread::park_timeout(until_poll.map_or(IDLE_WAIT, |wait| wait.min(IDLE_WAIT)));
             }
         }
     }

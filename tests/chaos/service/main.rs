@@ -2,6 +2,7 @@
 
 mod handlers;
 mod reports;
+mod requests;
 
 use std::io::stdin;
 use std::time::Duration;
@@ -55,7 +56,12 @@ impl Service {
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let setup: Setup = serde_json::from_str(&std::env::args().nth(1).context("the setup is missing")?)?;
+    let arguments = Vec::from_iter(std::env::args().skip(1));
+    let (first, rest) = arguments.split_first().context("the setup is missing")?;
+    if first == "request" {
+        return requests::run(rest).await;
+    }
+    let setup: Setup = serde_json::from_str(first)?;
     let journal = Writer::open(&setup.folder);
     let service: &Service =
         Box::leak(Box::new(Service { setup, journal, unblocked: watch::Sender::new(false) }));

@@ -4,6 +4,8 @@ mod consume;
 mod dead_letters;
 mod groups;
 mod journal;
+#[cfg(target_os = "linux")]
+mod memory;
 mod produce;
 mod streams;
 mod topics;

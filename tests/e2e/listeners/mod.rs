@@ -3,6 +3,7 @@
 mod control;
 mod control_from_within;
 mod failures;
+mod fetching;
 mod lifecycle;
 mod offsets;
 mod ordering;

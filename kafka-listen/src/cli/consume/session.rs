@@ -82,7 +82,7 @@ impl Session {
         let [mut active_at, mut committed_at, mut refreshed_at] = [Instant::now(); 3];
         let mut buffer = Vec::new();
         while self.printed < limits.records && !stop.is_asked() {
-            match self.reader.poll(None)? {
+            match self.reader.poll()? {
                 Some(Step::Records(records)) => {
                     if !self.write(&records, limits.records, format, out, &mut buffer)? {
                         break;

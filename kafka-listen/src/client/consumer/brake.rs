@@ -1,67 +1,114 @@
-//! Holds librdkafka's fetching back while the poll thread is behind.
+//! Holds librdkafka's fetching back while the consumer's thread is behind.
 //!
-//! librdkafka limits each partition's queue, but not their sum. The poll thread keeps that to the budget, which it can
-//! do only as often as it comes round. On a busy machine a backlog of many partitions would flood in meanwhile.
+//! librdkafka limits each partition's queue, but not their sum. The consumer's thread measures that sum, but only as
+//! often as it polls. So a response waits, before it is unpacked, while the sum is too large or is not known.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
 use crate::client::interceptor::{FETCH_API, Interceptor};
 
-/// Once this much has come since the poll thread's last round, the next response waits before it is parsed. It is
-/// lowered for responses that swell as they are unpacked.
+/// Once this much has come since the queues were measured, the next response waits. It is lowered for responses that
+/// swell as they are unpacked.
 const MOST_UNSEEN_BYTES: usize = 2 << 20;
 
-/// The poll thread may itself be waiting for an answer that this broker's thread has to read.
+/// It also waits after this many responses, since one that is small on the wire may unpack to megabytes.
+const MOST_UNSEEN_RESPONSES: usize = 4;
+
+/// The consumer's thread may itself be waiting for an answer that this connection thread has to read.
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
 
 pub(super) struct Brake {
-    /// `None` once the client is closing.
-    unseen_bytes: Mutex<Option<usize>>,
-    most_unseen_bytes: AtomicUsize,
-    released: Condvar,
-    wake_poll_thread: Box<dyn Fn() + Send + Sync>,
+    state: Mutex<State>,
+    changed: Condvar,
+    wake_consumer: Box<dyn Fn() + Send + Sync>,
+}
+
+struct State {
+    unseen_responses: usize,
+    unseen_bytes: usize,
+    most_unseen_bytes: usize,
+    queues_are_full: bool,
+    /// Since when the consumer's thread may have needed an answer from a broker. `None` while it needs none.
+    needs_brokers_since: Option<Instant>,
+    is_closing: bool,
+}
+
+impl State {
+    fn holds_responses(&self) -> bool {
+        let is_behind =
+            self.unseen_responses >= MOST_UNSEEN_RESPONSES || self.unseen_bytes >= self.most_unseen_bytes;
+        !self.is_closing && (self.queues_are_full || is_behind)
+    }
 }
 
 impl Brake {
-    pub(super) fn new(wake_poll_thread: impl Fn() + Send + Sync + 'static) -> Self {
-        let wake_poll_thread = Box::new(wake_poll_thread);
-        Self {
-            unseen_bytes: Mutex::new(Some(0)),
-            most_unseen_bytes: MOST_UNSEEN_BYTES.into(),
-            released: Condvar::new(),
-            wake_poll_thread,
-        }
+    pub(super) fn new(wake_consumer: impl Fn() + Send + Sync + 'static) -> Self {
+        let state = State {
+            unseen_responses: 0,
+            unseen_bytes: 0,
+            most_unseen_bytes: MOST_UNSEEN_BYTES,
+            queues_are_full: false,
+            needs_brokers_since: Some(Instant::now()),
+            is_closing: false,
+        };
+        Self { state: Mutex::new(state), changed: Condvar::new(), wake_consumer: Box::new(wake_consumer) }
     }
 
-    pub(super) fn limit_unseen(&self, bytes: usize) {
-        self.most_unseen_bytes.store(bytes.min(MOST_UNSEEN_BYTES), Relaxed);
+    /// Whether the brake has any use for a new measurement of the queues.
+    pub(super) fn awaits_measurement(&self) -> bool {
+        let state = self.state.lock();
+        state.queues_are_full || state.unseen_responses > 0
     }
 
-    /// Notes that the poll thread has come round.
-    pub(super) fn release(&self) {
-        *self.unseen_bytes.lock() = Some(0);
-        self.released.notify_all();
+    /// Notes that the queues have just been measured.
+    pub(super) fn note_measurement(&self, queues_are_full: bool, most_unseen_bytes: usize) {
+        self.change(|state| {
+            (state.unseen_responses, state.unseen_bytes, state.queues_are_full) = (0, 0, queues_are_full);
+            state.most_unseen_bytes = most_unseen_bytes.clamp(1, MOST_UNSEEN_BYTES);
+        });
+    }
+
+    /// Has a response wait for as long as it takes, until [`limit_waits`](Self::limit_waits).
+    pub(super) fn allow_endless_waits(&self) {
+        self.state.lock().needs_brokers_since = None;
+    }
+
+    pub(super) fn limit_waits(&self, now: Instant) {
+        self.state.lock().needs_brokers_since.get_or_insert(now);
     }
 
     /// Lets every thread go for good, so that the client can be destroyed without delay.
     pub(super) fn end(&self) {
-        *self.unseen_bytes.lock() = None;
-        self.released.notify_all();
+        self.change(|state| state.is_closing = true);
     }
 
-    /// Waits for up to `patience` until a response of this size may be parsed.
-    fn admit(&self, bytes: usize, patience: Duration) {
-        let most = self.most_unseen_bytes.load(Relaxed);
-        let is_behind = |unseen: &mut Option<usize>| unseen.is_some_and(|unseen| unseen >= most);
-        let mut unseen = self.unseen_bytes.lock();
-        if is_behind(&mut unseen) {
-            (self.wake_poll_thread)();
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        let mut state = self.state.lock();
+        change(&mut state);
+        if !state.holds_responses() {
+            self.changed.notify_all();
         }
-        self.released.wait_while_for(&mut unseen, is_behind, patience);
-        *unseen = unseen.map(|unseen| unseen.saturating_add(bytes));
+    }
+
+    /// Waits until a response of this size may be unpacked, or the consumer may have needed this thread for `patience`.
+    fn admit(&self, bytes: usize, patience: Duration) {
+        let (mut state, arrived) = (self.state.lock(), Instant::now());
+        while state.holds_responses() {
+            (self.wake_consumer)();
+            let waited = state.needs_brokers_since.map(|since| since.max(arrived).elapsed());
+            let Some(left) = waited.map_or(Some(patience), |waited| patience.checked_sub(waited)) else {
+                break;
+            };
+            self.changed.wait_for(&mut state, left);
+        }
+        state.unseen_bytes = state.unseen_bytes.saturating_add(bytes);
+        state.unseen_responses += 1;
+        // Empty responses wake nobody else, and the next record should not have to wait on their account.
+        if state.unseen_responses == MOST_UNSEEN_RESPONSES {
+            (self.wake_consumer)();
+        }
     }
 }
 
@@ -75,29 +122,49 @@ impl Interceptor for Brake {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::mpsc;
+    use std::sync::mpsc::{self, Receiver};
 
     use super::*;
 
-    #[test]
-    fn a_response_waits_for_the_round_that_sees_those_before_it() {
+    fn brake() -> (Brake, Receiver<()>) {
         let (wake, woken) = mpsc::channel();
-        let brake = Brake::new(move || wake.send(()).unwrap());
-        let unseen = || *brake.unseen_bytes.lock();
+        (Brake::new(move || wake.send(()).unwrap()), woken)
+    }
+
+    fn unseen(brake: &Brake) -> usize {
+        brake.state.lock().unseen_bytes
+    }
+
+    #[test]
+    fn a_response_waits_until_those_before_it_are_measured_and_the_queues_have_room() {
+        let (brake, woken) = brake();
         brake.admit(MOST_UNSEEN_BYTES, Duration::MAX);
         assert!(woken.try_recv().is_err());
-        brake.admit(1, Duration::ZERO);
-        assert_eq!((woken.try_recv(), unseen()), (Ok(()), Some(MOST_UNSEEN_BYTES + 1)));
 
         std::thread::scope(|scope| {
-            scope.spawn(|| brake.admit(MOST_UNSEEN_BYTES, Duration::MAX));
+            scope.spawn(|| brake.admit(7, Duration::MAX));
             woken.recv().unwrap();
-            brake.release();
+            brake.note_measurement(true, usize::MAX);
+            brake.note_measurement(false, usize::MAX);
         });
-        assert_eq!(unseen(), Some(MOST_UNSEEN_BYTES), "it was counted after the round, so it had waited");
+        assert_eq!(unseen(&brake), 7, "it was counted after both measurements, so it had waited");
 
+        brake.note_measurement(true, usize::MAX);
         brake.end();
         brake.admit(1, Duration::MAX);
-        assert_eq!((woken.try_recv().is_err(), unseen()), (true, None));
+        assert!(woken.try_recv().is_err());
+    }
+
+    #[test]
+    fn a_wait_has_a_limit_only_while_the_consumer_may_need_the_broker() {
+        let (brake, woken) = brake();
+        brake.note_measurement(true, usize::MAX);
+        brake.allow_endless_waits();
+        std::thread::scope(|scope| {
+            scope.spawn(|| brake.admit(7, Duration::from_millis(1)));
+            assert_eq!((woken.iter().take(3).count(), unseen(&brake)), (3, 0));
+            brake.limit_waits(Instant::now());
+        });
+        assert_eq!(unseen(&brake), 7);
     }
 }

@@ -6,8 +6,7 @@ use std::ptr;
 
 use rdkafka_sys::bindings as c;
 
-use super::Client;
-use crate::client::text;
+use crate::client::{Native, text};
 
 pub(super) struct LiveSetting {
     name: &'static CStr,
@@ -16,12 +15,12 @@ pub(super) struct LiveSetting {
 }
 
 impl LiveSetting {
-    pub(super) fn of(client: &Client, name: &'static CStr) -> Self {
+    pub(super) fn of(client: &Native, name: &'static CStr) -> Self {
         let mut digits = [0; 16];
         let mut size = digits.len();
         // SAFETY: the client is live, and the buffer has the size given and stays NUL-terminated.
         let value = unsafe {
-            let settings = c::rd_kafka_conf(client.native.ptr());
+            let settings = c::rd_kafka_conf(client.ptr());
             c::rd_kafka_conf_get(settings, name.as_ptr(), digits.as_mut_ptr(), &raw mut size);
             text(digits.as_ptr()).parse()
         };
@@ -29,7 +28,7 @@ impl LiveSetting {
         Self { name, at_start, in_force: Cell::new(at_start) }
     }
 
-    pub(super) fn change(&self, client: &Client, to: c_int) {
+    pub(super) fn change(&self, client: &Native, to: c_int) {
         if self.in_force.replace(to) == to {
             return;
         }
@@ -37,7 +36,7 @@ impl LiveSetting {
         // SAFETY: librdkafka offers a running client's settings only for reading, because most are used once or own
         // memory. This one is an aligned `int`, and the old value will do as well as the new. The strings are not kept.
         unsafe {
-            let settings = c::rd_kafka_conf(client.native.ptr()).cast_mut();
+            let settings = c::rd_kafka_conf(client.ptr()).cast_mut();
             c::rd_kafka_conf_set(settings, self.name.as_ptr(), value.as_ptr(), ptr::null_mut(), 0);
         }
     }

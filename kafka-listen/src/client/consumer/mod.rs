@@ -12,13 +12,15 @@ mod live_setting;
 mod message;
 mod metadata_log;
 mod partial_commits;
+mod prefetch;
 mod queue;
 mod spent;
 mod tally;
 mod timing;
 mod trouble;
+mod zstd;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ptr;
 use std::rc::Rc;
@@ -29,8 +31,8 @@ use self::brake::Brake;
 use self::buffers::Buffers;
 use self::close::Closing;
 use self::list::{Entry, List, c_name};
-use self::live_setting::LiveSetting;
 use self::partial_commits::PartialCommits;
+use self::prefetch::Prefetch;
 use self::queue::WatchedQueue;
 pub(crate) use self::queue::{Fetched, PartitionQueue};
 use self::spent::Spent;
@@ -83,7 +85,6 @@ pub(crate) struct Consumer {
     user_wants_debug: bool,
     closing: Cell<Closing>,
     timing: Timing,
-    fetch_size: LiveSetting,
 }
 
 /// What a consumer shares with its queues.
@@ -95,6 +96,7 @@ struct Client {
     tally: Arc<Tally>,
     partial_commits: Arc<PartialCommits>,
     buffers: Buffers,
+    prefetch: RefCell<Prefetch>,
 }
 
 impl Drop for Client {
@@ -121,7 +123,7 @@ impl Consumer {
         let wanted =
             events::ERROR | events::LOG | c::RD_KAFKA_EVENT_REBALANCE | c::RD_KAFKA_EVENT_OFFSET_COMMIT;
         let (spent, brake) = (Arc::new(Spent::default()), Arc::new(Brake::new(wake.clone())));
-        let (tally, partial_commits) = (Arc::new(Tally::default()), Arc::new(PartialCommits::default()));
+        let (tally, partial_commits) = (Arc::new(Tally::new()), Arc::new(PartialCommits::default()));
         // SAFETY: the configuration is live, and `Client` keeps all four for longer than the client.
         let native = Native::with(Kind::Consumer, &properties, wanted, |conf| unsafe {
             interceptor::install(conf, &*tally);
@@ -129,8 +131,16 @@ impl Consumer {
             interceptor::install(conf, &*brake);
             interceptor::install(conf, &*partial_commits);
         })?;
-        let client =
-            Rc::new(Client { native, spent, brake, tally, partial_commits, buffers: Buffers::default() });
+        let prefetch = RefCell::new(Prefetch::new(&native));
+        let client = Rc::new(Client {
+            native,
+            spent,
+            brake,
+            tally,
+            partial_commits,
+            buffers: Buffers::default(),
+            prefetch,
+        });
         // SAFETY: the client is live and has a group, and the reference to its queue is ours.
         let events = unsafe {
             c::rd_kafka_poll_set_consumer(client.native.ptr());
@@ -139,7 +149,6 @@ impl Consumer {
         Ok(Self {
             events,
             timing: Timing::new(&client, properties.get("fetch.wait.max.ms").is_some()),
-            fetch_size: LiveSetting::of(&client, c"fetch.max.bytes"),
             client,
             closing: Cell::new(Closing::of(&properties)),
             user_wants_debug: debug.is_some(),
@@ -168,16 +177,28 @@ impl Consumer {
 
     /// Never waits. Calling it also tells librdkafka that the member is alive.
     pub(crate) fn next_event(&self) -> Option<ConsumerEvent> {
-        self.client.brake.release();
+        let now = Instant::now();
         self.client.spent.free_overdue();
-        self.client.buffers.free_unwanted(Instant::now());
-        self.timing.apply();
+        self.client.buffers.free_unwanted(now);
+        self.review_fetches(now);
         std::iter::from_fn(|| self.events.poll()).find_map(|event| self.read(&event))
     }
 
-    /// When to call [`next_event`](Self::next_event) even if there is none, so that an overdue commit gets help.
+    /// When to call [`next_event`](Self::next_event) even if there is none, so that an overdue commit gets help and
+    /// an idle consumer's fetches wait longer.
     pub(crate) fn poll_by(&self, now: Instant) -> Option<Instant> {
-        self.timing.changes_at(now)
+        self.timing.changes_at(now).into_iter().chain(self.client.prefetch.borrow().changes_at(now)).min()
+    }
+
+    /// Says that the next call of [`next_event`](Self::next_event) may be long in coming, and that the caller needs no
+    /// answer from a broker before it. Fetching then stops at the budget, however long that takes.
+    #[cfg(feature = "cli")]
+    pub(crate) fn expect_no_polls(&self) {
+        self.client.brake.allow_endless_waits();
+    }
+
+    fn review_fetches(&self, now: Instant) {
+        self.timing.set_fetch_wait(self.client.prefetch.borrow_mut().review(&self.client, now));
     }
 
     fn read(&self, event: &Event) -> Option<ConsumerEvent> {
@@ -255,6 +276,11 @@ impl Consumer {
             if let Some(position) = position {
                 entry.set_position(*position);
             }
+        }
+        if !positions.is_empty() {
+            let now = Instant::now();
+            self.client.prefetch.borrow_mut().restart(&self.client, now);
+            self.review_fetches(now);
         }
         // SAFETY: the client and the list are live, and the list is copied.
         unsafe {
@@ -347,29 +373,14 @@ impl Consumer {
         self.timing.oldest_commit()
     }
 
-    /// Sets `fetch.wait.max.ms` for the fetches to come, unless that is among the properties.
-    pub(crate) fn set_fetch_wait(&self, wait: Duration) {
-        self.timing.set_fetch_wait(wait);
-    }
-
-    /// Lowers `fetch.max.bytes` for the fetches to come. It never rises above what it was at the start.
-    pub(crate) fn set_fetch_size(&self, bytes: usize) {
-        self.fetch_size
-            .change(&self.client, self.fetch_size.at_start.min(bytes.try_into().unwrap_or(i32::MAX)));
-    }
-
-    /// Has fetching wait for the next call of [`next_event`](Self::next_event) once this much has come since the last.
-    pub(crate) fn limit_unseen(&self, bytes: usize) {
-        self.client.brake.limit_unseen(bytes);
-    }
-
-    /// The size on the wire of all that has reached the partitions' queues. It may wrap.
-    pub(crate) fn fetched_bytes(&self) -> usize {
-        self.client.tally.bytes()
+    /// Sets how much may be fetched ahead of the caller, from the next assignment on.
+    pub(crate) fn set_prefetch_bytes(&self, bytes: usize) {
+        self.client.prefetch.borrow_mut().set_budget(bytes);
     }
 
     /// Stops fetching, and voids what has been fetched.
     pub(crate) fn pause(&self, names: &[TopicPartition]) {
+        self.client.prefetch.borrow_mut().expect_waste();
         // SAFETY: the client and the list are live. It fails only for a partition that librdkafka does not have.
         unsafe { c::rd_kafka_pause_partitions(self.ptr(), List::of(names).ptr()) };
     }
@@ -381,6 +392,7 @@ impl Consumer {
 
     /// Returns the partitions that have moved. One that has not started fetching does not.
     pub(crate) fn seek(&self, targets: &[(TopicPartition, Position)]) -> Vec<TopicPartition> {
+        self.client.prefetch.borrow_mut().expect_waste();
         let mut list = List::new();
         for (name, position) in targets {
             list.add(&name.topic, name.partition).set_position(*position);

@@ -1,5 +1,6 @@
 //! A partition's own queue, drained in batches and copied into chunks.
 
+use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr;
 use std::rc::Rc;
@@ -7,9 +8,11 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use super::message::Message;
+use super::zstd::CutsSeen;
 use super::{Client, Trouble};
 use crate::client::ffi::{self as c, ErrorKind};
 use crate::client::{Event, Queue};
+use crate::policy::flow::Load;
 use crate::record::{Chunk, ChunkBuilder, TopicPartition};
 
 /// One unsettled record keeps its whole chunk in memory, so chunks end at about this size.
@@ -81,39 +84,63 @@ impl Drop for WatchedQueue {
 /// The records that librdkafka has fetched for one partition.
 pub(crate) struct PartitionQueue {
     name: TopicPartition,
+    records: Rc<QueuedRecords>,
+    cuts_seen: CutsSeen,
+}
+
+/// The part of a partition's queue that the consumer measures against its budget.
+pub(super) struct QueuedRecords {
     queue: WatchedQueue,
+    /// The size of the records that were taken last.
+    record_bytes: Cell<Option<usize>>,
+}
+
+impl QueuedRecords {
+    /// librdkafka tells only the number of records, so their size is an estimate.
+    pub(super) fn load(&self, usual_record_bytes: usize) -> Load {
+        if !self.queue.bell.rung.load(SeqCst) {
+            return Load::default();
+        }
+        // SAFETY: the queue is live.
+        let records = unsafe { c::rd_kafka_queue_length(self.queue.ptr()) };
+        Load { records, bytes: records * self.record_bytes.get().unwrap_or(usual_record_bytes) }
+    }
 }
 
 impl PartitionQueue {
     pub(super) fn new(name: TopicPartition, queue: WatchedQueue) -> Self {
         // SAFETY: the queue is live. Forwarding it to nowhere keeps its records off the group's queue.
         unsafe { c::rd_kafka_queue_forward(queue.ptr(), ptr::null_mut()) };
-        Self { name, queue }
+        let records = Rc::new(QueuedRecords { queue, record_bytes: Cell::new(None) });
+        records.queue.client.prefetch.borrow_mut().add_queue(Rc::downgrade(&records));
+        Self { name, records, cuts_seen: CutsSeen::default() }
     }
 
     /// Costs no lock.
     pub(crate) fn may_have_records(&self) -> bool {
-        self.queue.bell.rung.load(SeqCst)
+        self.records.queue.bell.rung.load(SeqCst)
     }
 
-    pub(crate) fn len(&self) -> usize {
-        // SAFETY: the queue is live.
-        unsafe { c::rd_kafka_queue_length(self.queue.ptr()) }
+    /// The number of queued records, and an estimate of their size.
+    pub(crate) fn load(&self) -> Load {
+        self.records.load(self.records.queue.client.prefetch.borrow().usual_record_bytes())
     }
 
     /// Takes up to `most` records without waiting, in chunks of up to `chunk_records`.
     pub(crate) fn drain(&mut self, most: usize, chunk_records: usize) -> Vec<Fetched> {
+        let QueuedRecords { queue, record_bytes } = &*self.records;
+        let zstd = &queue.client.tally.zstd;
+        let finished_cuts = zstd.finished_cuts();
         // The bell rings only when the queue stops being empty, so it has to stay rung unless we see the bottom.
-        self.queue.bell.rung.store(false, SeqCst);
+        queue.bell.rung.store(false, SeqCst);
         let mut messages: Vec<Message> = Vec::with_capacity(most);
         // SAFETY: a `Message` is a bare pointer, and librdkafka fills in as many as it says, at most `most`.
         unsafe {
-            let count =
-                c::rd_kafka_consume_batch_queue(self.queue.ptr(), 0, messages.as_mut_ptr().cast(), most);
+            let count = c::rd_kafka_consume_batch_queue(queue.ptr(), 0, messages.as_mut_ptr().cast(), most);
             messages.set_len(count.try_into().unwrap_or(0));
         }
         if messages.len() == most {
-            self.queue.bell.rung.store(true, SeqCst);
+            queue.bell.rung.store(true, SeqCst);
         }
 
         let mut fetched = Vec::new();
@@ -122,24 +149,40 @@ impl PartitionQueue {
             let (count, item) = match first.error() {
                 None => {
                     let chunk = self.copy_chunk(&rest[..rest.len().min(chunk_records)]);
-                    (chunk.len(), Fetched::Records(chunk))
+                    let taken = Load { records: chunk.len(), bytes: chunk.memory_bytes() };
+                    record_bytes.set(Some(taken.bytes.div_ceil(taken.records)));
+                    queue.client.prefetch.borrow_mut().note_taken(taken);
+                    (chunk.len(), Some(Fetched::Records(chunk)))
                 }
-                Some(code) if code.kind() == ErrorKind::PartitionEOF => (1, Fetched::End(first.offset())),
+                // The rest of a response that was cut short comes again.
+                Some(code)
+                    if code.kind() == ErrorKind::BadCompression && self.cuts_seen.explains_error(zstd) =>
+                {
+                    (1, None)
+                }
+                Some(code) if code.kind() == ErrorKind::PartitionEOF => {
+                    (1, Some(Fetched::End(first.offset())))
+                }
                 Some(code) => {
                     let reason = String::from_utf8_lossy(first.value().unwrap_or_default());
-                    (1, Fetched::Trouble(Trouble::new(code, reason)))
+                    (1, Some(Fetched::Trouble(Trouble::new(code, reason))))
                 }
             };
-            fetched.push(item);
+            fetched.extend(item);
             rest = &rest[count..];
         }
-        self.queue.client.spent.add(messages);
+        if messages.len() < most {
+            self.cuts_seen.catch_up(finished_cuts);
+        }
+        queue.client.spent.add(messages);
         fetched
     }
 
     /// Frees the records of a paused partition. librdkafka means to, but its purge stops at the marker that the
     /// pause has put at the front of the queue, and so they stay until someone reads past them.
     pub(crate) fn discard(&mut self) {
+        let dropped = self.load();
+        self.records.queue.client.prefetch.borrow_mut().note_dropped(dropped);
         while self.may_have_records() {
             self.drain(1, 1);
         }
@@ -156,7 +199,7 @@ impl PartitionQueue {
             bytes += ChunkBuilder::room_for(message.key(), message.value(), its_headers.clone());
             headers.push(its_headers);
         }
-        let (TopicPartition { topic, partition }, buffers) = (&self.name, &self.queue.client.buffers);
+        let (TopicPartition { topic, partition }, buffers) = (&self.name, &self.records.queue.client.buffers);
         let mut chunk =
             ChunkBuilder::with_buffer(topic.clone(), *partition, headers.len(), buffers.take(bytes));
         for (message, headers) in messages.iter().zip(headers) {

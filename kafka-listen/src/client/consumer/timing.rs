@@ -49,11 +49,12 @@ impl Timing {
         }
     }
 
+    /// Sets `fetch.wait.max.ms` for the fetches to come, unless the user has, and applies both waits.
     pub(super) fn set_fetch_wait(&self, wait: Duration) {
         if !self.users_fetch_wait {
             self.fetch_wait.usual.set(wait);
-            self.apply();
         }
+        self.apply();
     }
 
     pub(super) fn commit_sent(&self) {
@@ -74,7 +75,7 @@ impl Timing {
         [sent + SHORT_FETCHES_AFTER, sent + LONG_BACKOFF_AFTER].into_iter().find(|at| *at > now)
     }
 
-    pub(super) fn apply(&self) {
+    fn apply(&self) {
         let waited = self.oldest_commit().map_or(Duration::ZERO, |sent| sent.elapsed());
         let (mut fetch_wait, mut backoff) = (self.fetch_wait.usual.get(), self.backoff.usual.get());
         if waited >= SHORT_FETCHES_AFTER {
@@ -83,14 +84,14 @@ impl Timing {
         if waited >= LONG_BACKOFF_AFTER {
             backoff = self.longest_backoff;
         }
-        self.fetch_wait.setting.change(&self.client, millis(fetch_wait));
-        self.backoff.setting.change(&self.client, millis(backoff));
+        self.fetch_wait.setting.change(&self.client.native, millis(fetch_wait));
+        self.backoff.setting.change(&self.client.native, millis(backoff));
     }
 }
 
 impl Wait {
     fn of(client: &Client, name: &'static CStr) -> Self {
-        let setting = LiveSetting::of(client, name);
+        let setting = LiveSetting::of(&client.native, name);
         Self { usual: Cell::new(Duration::from_millis(setting.at_start.unsigned_abs().into())), setting }
     }
 }

@@ -8,9 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 use super::Member;
 use super::partition::{Backlog, Partition};
 use crate::client::consumer::{Fetched, Severity};
-use crate::policy::fetch_size::{FetchSize, Traffic};
-use crate::policy::fetch_wait::FetchWait;
-use crate::policy::flow::{self, Prefetched, QUEUED_RECORD_OVERHEAD, Room};
+use crate::policy::flow::{self, Prefetched, Room};
 use crate::policy::retry::after;
 use crate::policy::span::Span;
 use crate::record::TopicPartition;
@@ -39,10 +37,7 @@ pub(super) struct Intake {
     bytes_at_sweep: usize,
     /// Of the queues of partitions as they were parked.
     bytes_dropped: usize,
-    /// Taken in or dropped.
-    records_gone: usize,
-    fetch_wait: FetchWait,
-    fetch_size: FetchSize,
+    prefetch_bytes: usize,
     /// When fetching last gave an error, while that is an open problem.
     pub(super) fetch_trouble_at: Option<Instant>,
 }
@@ -55,9 +50,7 @@ impl Intake {
             bytes_taken: 0,
             bytes_at_sweep: 0,
             bytes_dropped: 0,
-            records_gone: 0,
-            fetch_wait: FetchWait::new(0, now),
-            fetch_size: FetchSize::new(prefetch_bytes, Traffic::default()),
+            prefetch_bytes,
             fetch_trouble_at: None,
         }
     }
@@ -138,34 +131,9 @@ impl Member {
         wake_at
     }
 
-    /// Fits the brokers' wait to how fast records come, and their responses to the budget. Returns when to do so again.
-    pub(super) fn pace_fetches(&mut self, now: Instant) -> Option<Instant> {
-        if self.intake.fetch_size.is_due(self.consumer.fetched_bytes()) {
-            self.intake.fetch_size.review(self.traffic());
-        }
-        self.consumer.set_fetch_size(self.intake.fetch_size.get());
-        self.consumer.limit_unseen(self.intake.fetch_size.most_unseen());
-        let Intake { fetch_wait, bytes_taken, .. } = &mut self.intake;
-        self.consumer.set_fetch_wait(fetch_wait.at(*bytes_taken, now));
-        fetch_wait.grows_at(now)
-    }
-
-    /// Call before partitions start fetching, so that the first to start does not hold up the others.
+    /// Call before partitions are assigned, which starts the consumer's fetches small and their waits short.
     pub(super) fn hurry_fetches(&mut self) {
-        let now = Instant::now();
-        self.intake.fetch_wait = FetchWait::new(self.intake.bytes_taken, now);
-        self.intake.fetch_size = FetchSize::new(self.context.settings.prefetch_bytes, self.traffic());
-        self.pace_fetches(now);
-    }
-
-    fn traffic(&self) -> Traffic {
-        let Intake { bytes_taken, bytes_dropped, records_gone, .. } = self.intake;
-        let gone = [bytes_taken, bytes_dropped, records_gone.wrapping_mul(QUEUED_RECORD_OVERHEAD)];
-        let wire_bytes = self.consumer.fetched_bytes();
-        let with_records = self.partitions.iter().filter(|partition| partition.queue.may_have_records());
-        let queued = with_records
-            .map(|partition| partition.queue.len() * (partition.fetch.record_bytes + QUEUED_RECORD_OVERHEAD));
-        Traffic { wire_bytes, memory_bytes: queued.chain(gone).fold(0, usize::wrapping_add) }
+        self.consumer.set_prefetch_bytes(self.intake.prefetch_bytes);
     }
 
     fn drain(&mut self, index: usize, allowed: usize) {
@@ -205,7 +173,6 @@ impl Member {
         let bytes = span.pinned_bytes();
         partition.fetch.record_bytes = bytes.div_ceil(span.len());
         self.intake.bytes_taken = self.intake.bytes_taken.wrapping_add(bytes);
-        self.intake.records_gone = self.intake.records_gone.wrapping_add(span.len());
         partition.fetch.backlog = partition.fetch.backlog.take().and_then(|backlog| {
             let records = backlog.records.checked_sub(span.len()).filter(|left| *left > 0)?;
             Some(Backlog { records, bytes_gone: backlog.bytes_gone.wrapping_add(bytes) })
@@ -249,12 +216,12 @@ impl Member {
 
     fn measure_backlog(&mut self, index: usize) -> Prefetched {
         let Partition { queue, fetch, window, .. } = &mut self.partitions[index];
-        let (records, bytes_gone) =
-            (queue.len(), self.intake.bytes_taken.wrapping_add(self.intake.bytes_dropped));
-        let backlog = fetch.backlog.get_or_insert(Backlog { records, bytes_gone });
+        let (queued, bytes_gone) =
+            (queue.load(), self.intake.bytes_taken.wrapping_add(self.intake.bytes_dropped));
+        let backlog = fetch.backlog.get_or_insert(Backlog { records: queued.records, bytes_gone });
         Prefetched {
             index,
-            bytes: records * (fetch.record_bytes + QUEUED_RECORD_OVERHEAD),
+            bytes: queued.queued_bytes(),
             overtaken_by: bytes_gone.wrapping_sub(backlog.bytes_gone),
             unsettled: window.load().records,
         }
@@ -262,7 +229,7 @@ impl Member {
 
     /// Parks and unparks partitions. Returns whether any was unparked.
     fn keep_to_budget(&mut self, waiting: Vec<Prefetched>, running_low: &[usize]) -> bool {
-        let to_park = flow::partitions_to_park(waiting, self.context.settings.prefetch_bytes);
+        let to_park = flow::partitions_to_park(waiting, self.intake.prefetch_bytes);
         if !to_park.is_empty() {
             tracing::debug!(
                 listener = self.context.id,
@@ -270,14 +237,10 @@ impl Member {
                 "the prefetch budget is spent"
             );
             self.consumer.pause(&self.names_of(&to_park));
-            self.intake.fetch_size.expect_waste();
             for index in to_park {
                 let Partition { fetch, queue, .. } = &mut self.partitions[index];
                 (fetch.parked, fetch.backlog) = (true, None);
-                let records = queue.len();
-                self.intake.records_gone = self.intake.records_gone.wrapping_add(records);
-                self.intake.bytes_dropped =
-                    self.intake.bytes_dropped.wrapping_add(records * fetch.record_bytes);
+                self.intake.bytes_dropped = self.intake.bytes_dropped.wrapping_add(queue.load().bytes);
                 queue.discard();
             }
         }
@@ -306,7 +269,6 @@ impl Member {
         if targets.is_empty() {
             return false;
         }
-        self.intake.fetch_size.expect_waste();
         for name in self.consumer.seek(&targets) {
             if let Some(index) = self.position_of(&name) {
                 self.partitions[index].fetch.must_seek = false;

@@ -282,7 +282,6 @@ impl Member {
             self.finish_restarts(now),
             self.sweep(now),
             self.take_in(now),
-            self.pace_fetches(now),
             self.commit(now),
             self.consumer.poll_by(now),
             self.report_if_due(now),
