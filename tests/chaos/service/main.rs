@@ -1,6 +1,7 @@
 //! One member of the group under test. It notes all that it does in the journal, and stops when its input closes.
 
 mod handlers;
+mod numbered;
 mod reports;
 mod requests;
 
@@ -47,6 +48,8 @@ impl Service {
             Handling::Manual => builder.handler(handlers::manual),
             Handling::Transactional => builder.transactional(true).handler(handlers::transactional),
             Handling::Blocked => builder.handler(handlers::blocked),
+            Handling::Numbered => builder.handler(numbered::handle),
+            Handling::NumberedTransactional => builder.transactional(true).handler(numbered::handle),
         };
         listener
             .on_assigned(|partitions| self.note_each(Kind::Assigned, partitions))

@@ -9,7 +9,8 @@ use std::path::Path;
 const LINE_BYTES: usize = 32;
 const FILE: &str = "journal";
 
-/// What happened. The first group is about a record, the second about a partition, the third about a member.
+/// What happened. The first group is about a record, the second about a partition, the third about a member, and the
+/// last about the logs, which only [`History`](crate::check::history::History) follows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     /// A handler call began.
@@ -46,13 +47,20 @@ pub enum Kind {
     Killed,
     /// The member has shut down.
     Exited,
+
+    /// The test wrote the record with this number.
+    Written,
+    /// The topic was deleted.
+    Deleted,
+    /// The partition lost its records from this offset on.
+    Truncated,
 }
 
-const KINDS: [Kind; 16] = {
+const KINDS: [Kind; 19] = {
     use Kind::*;
     [
         Start, Fail, Poison, Done, Defer, LateAck, Stored, DeadLetter, Assigned, Revoked, Unsaved, Committed,
-        Evicted, Overdue, Killed, Exited,
+        Evicted, Overdue, Killed, Exited, Written, Deleted, Truncated,
     ]
 };
 

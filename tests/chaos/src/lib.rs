@@ -10,6 +10,9 @@ use serde::{Deserialize, Serialize};
 /// What the service prints once its window of unsettled records is full.
 pub const WINDOW_FULL: &str = "the window is full";
 
+/// Ends the value of a numbered record that is to be handled at the service's `pace`. The others take almost no time.
+pub const SLOW: &str = " slow";
+
 /// Keys in each partition.
 const KEYS: u64 = 97;
 
@@ -32,6 +35,10 @@ pub enum Handling {
     Transactional,
     /// Does not return until the service reads a line from its input, and from then on returns at once.
     Blocked,
+    /// Notes the number in each value, for a topic whose offsets are used more than once.
+    Numbered,
+    /// Likewise, in transactions.
+    NumberedTransactional,
 }
 
 /// The service's one argument, as JSON.

@@ -21,16 +21,22 @@ pub struct Brokers {
 
 impl Brokers {
     pub fn start() -> Self {
-        let apache = std::env::var("APACHE_KAFKA_DIR").ok().map(|folder| (folder, APACHE_KAFKA.lock()));
+        match std::env::var("APACHE_KAFKA_DIR") {
+            Ok(folder) => {
+                let apache = Some((folder, APACHE_KAFKA.lock()));
+                Self { kafka: Kafka::start(), apache, dead: None }
+            }
+            Err(_) => Self::simulate(),
+        }
+    }
+
+    /// broker-sim's, whatever the test runs under.
+    pub fn simulate() -> Self {
         let builder = Cluster::builder()
             .brokers(3)
             .config("group.min.session.timeout.ms", "1000")
             .config("transaction.abort.timed.out.transaction.cleanup.interval.ms", "200");
-        let kafka = match apache {
-            Some(_) => Kafka::start(),
-            None => Kafka::embedded(builder.start().expect("broker-sim starts")),
-        };
-        Self { kafka, apache, dead: None }
+        Self { kafka: Kafka::embedded(builder.start().expect("broker-sim starts")), apache: None, dead: None }
     }
 
     /// The shortest that the brokers allow and that a busy machine can keep to.

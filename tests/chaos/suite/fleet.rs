@@ -32,10 +32,15 @@ pub struct Fleet {
 impl Fleet {
     /// Creates the topic, and starts no member yet.
     pub fn new(kafka: &Kafka, partitions: i32, order: Order, handling: Handling) -> Self {
+        Self::on(kafka, kafka.topic("work", partitions), partitions, order, handling)
+    }
+
+    /// For a topic that the caller creates. The fleet writes to, and waits for, its first `partitions` partitions.
+    pub fn on(kafka: &Kafka, topic: String, partitions: i32, order: Order, handling: Handling) -> Self {
         let folder = TempDir::with_prefix("chaos.").expect("a temporary folder");
         let setup = Setup {
             servers: kafka.bootstrap_servers().to_owned(),
-            topic: kafka.topic("work", partitions),
+            topic,
             group: unique("service"),
             order,
             handling,
@@ -131,6 +136,17 @@ impl Fleet {
         });
     }
 
+    /// Adds an event of the test's own to the journal.
+    pub fn note(&self, kind: Kind, partition: i32, offset: i64) {
+        self.writer.note(TEST, kind, partition, offset);
+    }
+
+    /// Every event so far.
+    pub fn journal(&mut self) -> &[Event] {
+        self.follow_journal();
+        &self.events
+    }
+
     pub fn ids(&self) -> Vec<u16> {
         self.members.keys().copied().collect()
     }
@@ -148,7 +164,7 @@ impl Fleet {
             let place =
                 letter.text().split_once(':').and_then(|(p, offset)| p.parse().ok().zip(offset.parse().ok()));
             let (partition, offset) = place.expect("a dead letter keeps its value");
-            self.writer.note(TEST, Kind::DeadLetter, partition, offset);
+            self.note(Kind::DeadLetter, partition, offset);
         }
 
         self.follow_journal();
@@ -170,7 +186,7 @@ impl Fleet {
         self.expect_no_deaths();
         let mut lags = vec![self.written.unsigned_abs(); self.partitions as usize];
         for (partition, Committed { offset, .. }) in kafka.commits(&self.setup.group, &self.setup.topic) {
-            self.writer.note(TEST, Kind::Committed, partition, offset);
+            self.note(Kind::Committed, partition, offset);
             lags[partition as usize] =
                 (self.written - offset).try_into().expect("no commit passes the end of the log");
         }

@@ -7,6 +7,7 @@
 //! Under `tests/kafka/kafka run --brokers 3 --` they run on Apache Kafka, and kill its brokers.
 
 mod brokers;
+mod changing_logs;
 mod exactly_once;
 mod fleet;
 #[cfg(target_os = "linux")]

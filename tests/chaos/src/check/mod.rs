@@ -6,6 +6,7 @@
 //! - **Repeats have a cause.** A record that is done comes again only if another tenure has it, the earlier of the two
 //!   ended in a crash or a failed commit, and the broker had not confirmed the record by then.
 
+pub mod history;
 mod tenures;
 #[cfg(test)]
 mod tests;
@@ -164,6 +165,7 @@ impl Checker {
                 self.observe_work(event)
             }
             Kind::Revoked | Kind::Unsaved | Kind::Evicted | Kind::Overdue | Kind::Killed | Kind::Exited => {}
+            Kind::Written | Kind::Deleted | Kind::Truncated => panic!("{event} is for `History` to judge"),
         }
     }
 
