@@ -161,7 +161,10 @@ fn kafka_error(given: &str) -> Result<ResponseError> {
     let mut errors = (-1..=i16::MAX)
         .filter_map(ResponseError::try_from_code)
         .take_while(|error| !matches!(error, ResponseError::Unknown(_)));
-    errors.find(|error| is_named(given, &format!("{error:?}"), error.code())).ok_or_else(|| {
+    // Any number will do, so that a client can be tested against the codes of a later Kafka.
+    let by_number = given.trim().parse().ok().and_then(ResponseError::try_from_code);
+    let by_name = || errors.find(|error| is_named(given, &format!("{error:?}"), error.code()));
+    by_number.or_else(by_name).ok_or_else(|| {
         Error::Invalid(format!(
             "{given:?} is not the name or code of a Kafka error, such as NOT_LEADER_OR_FOLLOWER or 6"
         ))

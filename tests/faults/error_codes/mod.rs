@@ -13,8 +13,7 @@ use support::listening::*;
 use support::{Kafka, wait};
 use tokio::task::JoinSet;
 
-/// `fail_next` takes no later code.
-const CODES: RangeInclusive<i16> = -1..=136;
+const CODES: RangeInclusive<i16> = -1..=200;
 
 /// librdkafka 2.16 knows no code from this one on.
 const FIRST_UNKNOWN: i16 = 134;
