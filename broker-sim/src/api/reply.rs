@@ -4,7 +4,7 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::Encodable;
 
-use crate::log::Stretch;
+use crate::log::FileRecords;
 
 /// What becomes of a request.
 pub(crate) enum Outcome {
@@ -33,20 +33,20 @@ pub(crate) struct Reply {
 #[derive(Clone)]
 pub(super) enum Batches {
     InMemory(Bytes),
-    OnDisk(Stretch),
+    OnDisk(FileRecords),
 }
 
 /// A run of a reply's bytes.
 pub(crate) enum Piece<'a> {
     InMemory(&'a [u8]),
-    OnDisk(&'a Stretch),
+    OnDisk(&'a FileRecords),
 }
 
 impl Piece<'_> {
     pub fn len(&self) -> usize {
         match self {
             Piece::InMemory(bytes) => bytes.len(),
-            Piece::OnDisk(stretch) => stretch.len(),
+            Piece::OnDisk(file_records) => file_records.len(),
         }
     }
 }
@@ -67,7 +67,7 @@ impl Reply {
         let mut sent = 0;
         let ends = self.attached.iter().map(|(at, batches)| match batches {
             Batches::InMemory(bytes) => (*at, Piece::InMemory(bytes)),
-            Batches::OnDisk(stretch) => (*at, Piece::OnDisk(stretch)),
+            Batches::OnDisk(file_records) => (*at, Piece::OnDisk(file_records)),
         });
         ends.chain([(self.fields.len(), Piece::InMemory(&[]))])
             .flat_map(move |(at, batches)| {

@@ -21,7 +21,7 @@ pub(crate) struct Hub {
     pub faults: Arc<Faults>,
     pub runtime: Handle,
     settings: Settings,
-    seat: Mutex<Seat>,
+    state: Mutex<ControllerState>,
     /// The controller's, as last stored and passed on.
     metadata: RwLock<Arc<Metadata>>,
     running: RwLock<BTreeMap<i32, Arc<Broker>>>,
@@ -29,7 +29,7 @@ pub(crate) struct Hub {
 }
 
 /// The controller, with what it needs to make a decision last and to make it known.
-struct Seat {
+struct ControllerState {
     controller: Controller,
     store: Store,
     /// The brokers that have heard every decision so far.
@@ -45,7 +45,7 @@ impl Hub {
             runtime,
             settings,
             metadata: RwLock::new(controller.metadata().clone()),
-            seat: Mutex::new(Seat { controller, store, informed: BTreeSet::new() }),
+            state: Mutex::new(ControllerState { controller, store, informed: BTreeSet::new() }),
             running: RwLock::default(),
             faults_changed: Notify::new(),
         }
@@ -71,32 +71,32 @@ impl Hub {
 
     /// The same, for the decision that registers `newcomers`.
     pub fn join<R>(&self, newcomers: &[Arc<Broker>], decide: impl FnOnce(&mut Controller) -> R) -> Result<R> {
-        self.decide(&mut self.seat.lock(), newcomers, decide)
+        self.decide(&mut self.state.lock(), newcomers, decide)
     }
 
     fn decide<R>(
         &self,
-        seat: &mut Seat,
+        state: &mut ControllerState,
         newcomers: &[Arc<Broker>],
         decide: impl FnOnce(&mut Controller) -> R,
     ) -> Result<R> {
-        let result = decide(&mut seat.controller);
-        let (changes, metadata) = (seat.controller.take_changes(), seat.controller.metadata().clone());
+        let result = decide(&mut state.controller);
+        let (changes, metadata) = (state.controller.take_changes(), state.controller.metadata().clone());
         if !changes.is_empty() {
-            seat.store.append(&changes, &metadata).inspect_err(|_| {
-                seat.controller =
+            state.store.append(&changes, &metadata).inspect_err(|_| {
+                state.controller =
                     Controller::new(Metadata::clone(&self.metadata()), &self.settings, fresh_seed());
             })?;
         }
         for broker in newcomers {
-            seat.informed.remove(&broker.id);
+            state.informed.remove(&broker.id);
             self.running.write().insert(broker.id, broker.clone());
         }
 
         let mut in_reach: Vec<_> = self.running.read().values().cloned().collect();
         in_reach.retain(|broker| !self.faults.is_isolated(broker.id));
         let informed =
-            std::mem::replace(&mut seat.informed, in_reach.iter().map(|broker| broker.id).collect());
+            std::mem::replace(&mut state.informed, in_reach.iter().map(|broker| broker.id).collect());
         in_reach.retain(|broker| !changes.is_empty() || !informed.contains(&broker.id));
         let (news, everything) = (Scope::of(&changes, &metadata), Scope::everything());
         for broker in &in_reach {
@@ -114,18 +114,18 @@ impl Hub {
     /// Cuts off a broker that is ending, and gives its partitions other leaders. If it `hands_over`, it is
     /// told of that, and so sends the clients that wait for it to those leaders.
     pub fn leave(&self, id: i32, hands_over: bool) -> Result<()> {
-        let mut seat = self.seat.lock();
+        let mut state = self.state.lock();
         if !hands_over {
             self.running.write().remove(&id);
         }
-        let fenced = self.decide(&mut seat, &[], |controller| controller.fence(id));
+        let fenced = self.decide(&mut state, &[], |controller| controller.fence(id));
         self.running.write().remove(&id);
         fenced
     }
 
     /// Cuts off every broker, and returns them.
     pub fn disband(&self) -> Vec<Arc<Broker>> {
-        let _no_decision_in_flight = self.seat.lock();
+        let _no_decision_in_flight = self.state.lock();
         std::mem::take(&mut *self.running.write()).into_values().collect()
     }
 

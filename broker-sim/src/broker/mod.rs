@@ -11,9 +11,9 @@ mod hub;
 mod partition;
 mod read_replica;
 mod replicas;
+mod scheduler;
 mod tasks;
 mod topic_config;
-mod upkeep;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -100,8 +100,8 @@ impl Broker {
     /// Starts the background work, once the broker has joined the hub.
     pub fn run(self: &Arc<Self>) {
         self.spawn(fetcher::run(self.clone()));
-        self.spawn(upkeep::propose_isr_changes(self.clone()));
-        self.spawn(upkeep::maintain_replicas(self.clone()));
+        self.spawn(scheduler::propose_isr_changes(self.clone()));
+        self.spawn(scheduler::maintain_replicas(self.clone()));
         let broker = self.clone();
         self.spawn(async move { broker.groups.run(&broker).await });
         let broker = self.clone();

@@ -11,7 +11,7 @@ use crate::broker::{Broker, LogEnds};
 use crate::config::{Endpoint, Listener, Settings};
 use crate::error::Result;
 use crate::log::{LogStore, StoreOptions};
-use crate::net::{self, Entrance, Port};
+use crate::net::{self, ListenerSecurity, Port};
 
 pub(super) struct Node {
     pub id: i32,
@@ -26,7 +26,7 @@ pub(super) struct Node {
 /// A broker that has its logs and its sockets, and has yet to join the cluster.
 pub(super) struct Ready {
     pub broker: Arc<Broker>,
-    listeners: Vec<(Arc<Entrance>, TcpListener)>,
+    listeners: Vec<(Arc<ListenerSecurity>, TcpListener)>,
 }
 
 impl Node {
@@ -71,9 +71,12 @@ impl Node {
         let broker = Broker::open(self.id, &cluster.hub, &self.settings, store)?;
         let _in_runtime = cluster.runtime().enter();
         let listeners = self.listeners.iter_mut().map(|(listener, port)| {
-            let entrance =
-                cluster.entrance(&self.settings, listener, &listener.advertised(port.number()).host)?;
-            Ok((Arc::new(entrance), port.listen()?))
+            let listener_security = cluster.listener_security(
+                &self.settings,
+                listener,
+                &listener.advertised(port.number()).host,
+            )?;
+            Ok((Arc::new(listener_security), port.listen()?))
         });
         Ok(Ready { broker, listeners: listeners.collect::<Result<_>>()? })
     }

@@ -7,7 +7,7 @@ use super::{Cluster, ClusterBuilder};
 use crate::clock::real_time;
 use crate::config::{Listener, Settings};
 use crate::error::{Error, Result};
-use crate::net::Entrance;
+use crate::net::ListenerSecurity;
 #[cfg(feature = "tls")]
 use crate::security::{Authority, ClientCertificate};
 use crate::security::{Credential, Password, SaslConfig, ScramMechanism, unsecured_token};
@@ -134,14 +134,19 @@ impl Cluster {
     }
 
     /// `host` is the one that the listener advertises.
-    pub(super) fn entrance(&self, settings: &Settings, listener: &Listener, host: &str) -> Result<Entrance> {
+    pub(super) fn listener_security(
+        &self,
+        settings: &Settings,
+        listener: &Listener,
+        host: &str,
+    ) -> Result<ListenerSecurity> {
         let Listener { name, protocol, .. } = listener;
         if protocol.has_tls() && !cfg!(feature = "tls") {
             let reason =
                 format!("has {name} speak TLS on {host}, which needs broker-sim's cargo feature \"tls\"");
             return Err(Error::config("listeners", reason));
         }
-        Ok(Entrance {
+        Ok(ListenerSecurity {
             name: name.as_str().into(),
             #[cfg(feature = "tls")]
             tls: protocol.has_tls().then(|| self.acceptor(settings, name, host)).transpose()?,

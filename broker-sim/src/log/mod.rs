@@ -15,6 +15,7 @@ mod cursor;
 mod epochs;
 mod error;
 mod file;
+mod file_records;
 mod flush;
 mod folder;
 mod from_settings;
@@ -27,7 +28,6 @@ mod read;
 mod recovery;
 mod segment;
 mod store;
-mod stretch;
 mod tail;
 #[cfg(test)]
 mod tests;
@@ -46,6 +46,7 @@ pub(crate) use config::LogConfig;
 pub(crate) use epochs::Epochs;
 pub(crate) use error::LogError;
 use error::Result;
+pub(crate) use file_records::FileRecords;
 pub(crate) use folder::Folder;
 use history::History;
 pub(crate) use maintenance::Chore;
@@ -55,7 +56,6 @@ pub(crate) use read::TimedOffset;
 use segment::Segment;
 use store::Disk;
 pub(crate) use store::{LogStore, StoreOptions};
-pub(crate) use stretch::Stretch;
 pub(crate) use transactions::AbortFilter;
 
 /// How a log's broker goes down.

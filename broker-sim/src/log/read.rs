@@ -5,7 +5,7 @@ use kafka_protocol::ResponseError::OffsetOutOfRange;
 
 use super::error::{LogError, Result};
 use super::file::LazyFile;
-use super::{Log, Segment, Stretch};
+use super::{FileRecords, Log, Segment};
 use crate::batch::{BadBatch, Batch, Header};
 
 #[derive(Debug)]
@@ -20,8 +20,8 @@ pub(crate) struct Fetched {
 
 impl Fetched {
     /// A way to get the bytes again, for a reader that cannot afford to keep them.
-    pub fn stretch(&self) -> Option<Stretch> {
-        self.source.clone().map(|(file, position)| Stretch::new(file, position, &self.bytes))
+    pub fn file_records(&self) -> Option<FileRecords> {
+        self.source.clone().map(|(file, position)| FileRecords::new(file, position, &self.bytes))
     }
 }
 

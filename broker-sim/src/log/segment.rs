@@ -1,4 +1,4 @@
-//! One stretch of a log: a file of batches and its indexes.
+//! One part of a log: a file of batches and its indexes.
 
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;

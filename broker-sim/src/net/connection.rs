@@ -10,8 +10,8 @@ use kafka_protocol::messages::ApiKey;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::entrance::{Entrance, Stream};
 use super::frames::{Frames, write_frame};
+use super::listener_security::{ListenerSecurity, Stream};
 use crate::api::{self, Call, Login, Outcome, Piece, Request, Verdict};
 use crate::broker::Broker;
 use crate::clock::duration;
@@ -19,9 +19,14 @@ use crate::faults::RequestFault;
 use crate::limits::{MAX_GREETING_BYTES, MAX_LOGIN_TIME};
 use crate::security::{Denial, principal};
 
-pub(super) async fn serve(broker: Arc<Broker>, entrance: Arc<Entrance>, socket: TcpStream, peer: SocketAddr) {
+pub(super) async fn serve(
+    broker: Arc<Broker>,
+    listener_security: Arc<ListenerSecurity>,
+    socket: TcpStream,
+    peer: SocketAddr,
+) {
     let id = broker.id;
-    match converse(broker, &entrance, socket, peer).await {
+    match converse(broker, &listener_security, socket, peer).await {
         Err(error) if error.kind() == io::ErrorKind::InvalidData => {
             tracing::warn!(broker = id, %peer, "closed a connection: {error}");
         }
@@ -32,7 +37,7 @@ pub(super) async fn serve(broker: Arc<Broker>, entrance: Arc<Entrance>, socket: 
 
 async fn converse(
     broker: Arc<Broker>,
-    entrance: &Entrance,
+    listener_security: &ListenerSecurity,
     socket: TcpStream,
     peer: SocketAddr,
 ) -> io::Result<()> {
@@ -43,8 +48,8 @@ async fn converse(
     };
     socket.set_nodelay(true)?;
     let log_in = async {
-        let (stream, user) = entrance.secure(socket).await?;
-        let listener = entrance.name.clone();
+        let (stream, user) = listener_security.secure(socket).await?;
+        let listener = listener_security.name.clone();
         let mut connection = Connection {
             stream,
             frames: Frames::default(),
@@ -56,7 +61,7 @@ async fn converse(
                 listener,
                 principal: principal(&user),
             },
-            login: entrance.sasl.clone().map(Login::new),
+            login: listener_security.sasl.clone().map(Login::new),
             max_idle,
             max_frame_bytes: settings.long("socket.request.max.bytes") as usize,
         };

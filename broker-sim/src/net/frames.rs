@@ -86,8 +86,8 @@ pub(super) async fn write_frame(
     for piece in pieces {
         match piece {
             Piece::InMemory(bytes) => unsent.push(IoSlice::new(bytes)),
-            Piece::OnDisk(stretch) => {
-                let bytes = stretch.read().map_err(io::Error::other)?;
+            Piece::OnDisk(file_records) => {
+                let bytes = file_records.read().map_err(io::Error::other)?;
                 let mut run = std::mem::take(&mut unsent);
                 run.push(IoSlice::new(&bytes));
                 write_all(stream, &mut run).await?;

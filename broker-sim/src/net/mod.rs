@@ -1,10 +1,10 @@
 //! Listeners and connections.
 
 mod connection;
-mod entrance;
+mod connection_quotas;
 mod frames;
+mod listener_security;
 mod port;
-mod seats;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,36 +12,36 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 
-pub(crate) use entrance::Entrance;
+use connection_quotas::{ConnectionPermit, ConnectionQuotas};
+pub(crate) use listener_security::ListenerSecurity;
 pub(crate) use port::Port;
-use seats::{Seat, Seats};
 
 use crate::broker::Broker;
 
 /// Takes clients on a broker's listeners until the broker ends.
-pub(crate) fn serve(broker: &Arc<Broker>, listeners: Vec<(Arc<Entrance>, TcpListener)>) {
-    let seats = Arc::new(Mutex::new(Seats::default()));
-    for (entrance, listener) in listeners {
-        broker.spawn(accept(broker.clone(), entrance, listener, seats.clone()));
+pub(crate) fn serve(broker: &Arc<Broker>, listeners: Vec<(Arc<ListenerSecurity>, TcpListener)>) {
+    let quotas = Arc::new(Mutex::new(ConnectionQuotas::default()));
+    for (listener_security, listener) in listeners {
+        broker.spawn(accept(broker.clone(), listener_security, listener, quotas.clone()));
     }
 }
 
 async fn accept(
     broker: Arc<Broker>,
-    entrance: Arc<Entrance>,
+    listener_security: Arc<ListenerSecurity>,
     listener: TcpListener,
-    seats: Arc<Mutex<Seats>>,
+    quotas: Arc<Mutex<ConnectionQuotas>>,
 ) {
     /// The usual cause of a failure is that the process has no file descriptor left, which takes time to pass.
     const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
     loop {
         match listener.accept().await {
-            Ok((stream, peer)) => match Seat::take(&seats, peer.ip(), &broker.settings()) {
-                Ok(seat) => {
-                    let served = connection::serve(broker.clone(), entrance.clone(), stream, peer);
+            Ok((stream, peer)) => match ConnectionPermit::take(&quotas, peer.ip(), &broker.settings()) {
+                Ok(permit) => {
+                    let served = connection::serve(broker.clone(), listener_security.clone(), stream, peer);
                     broker.spawn(async move {
                         served.await;
-                        drop(seat);
+                        drop(permit);
                     });
                 }
                 Err(reason) => tracing::warn!(broker = broker.id, %peer, "refused a connection: {reason}"),

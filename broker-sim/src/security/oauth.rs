@@ -45,7 +45,7 @@ pub(super) fn check(message: &str, now: Duration) -> Result<(String, Progress), 
     }
 }
 
-/// Extensions are passed over.
+/// Extensions are ignored.
 fn parse(message: &str) -> Option<(String, &str)> {
     let (acting_as, pairs) = split_gs2_header(message)?;
     let mut pairs = pairs.strip_prefix(SEPARATOR)?.strip_suffix(SEPARATOR)?.split(SEPARATOR);

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::client::admin::Refusal;
+use crate::client::admin::AdminError;
 use crate::client::thread::spawn;
 
-type Shared<Answer> = Result<Arc<Answer>, Refusal>;
+type Shared<Answer> = Result<Arc<Answer>, AdminError>;
 
 /// Has one request in flight at a time. Whoever asks meanwhile shares the next, so no answer is older than its question.
 pub(super) struct Batcher<Key, Answer>(Arc<Mutex<Next<Key, Answer>>>);
@@ -31,7 +31,7 @@ impl<Key: Ord + Send + 'static, Answer: Send + Sync + 'static> Batcher<Key, Answ
     pub(super) async fn ask(
         &self,
         keys: impl IntoIterator<Item = Key>,
-        request: impl Fn(&[Key]) -> Result<Answer, Refusal> + Send + 'static,
+        request: impl Fn(&[Key]) -> Result<Answer, AdminError> + Send + 'static,
     ) -> Shared<Answer> {
         let (reply, answer) = oneshot::channel();
         {
@@ -39,7 +39,7 @@ impl<Key: Ord + Send + 'static, Answer: Send + Sync + 'static> Batcher<Key, Answ
             if !next.has_thread {
                 let batcher = Self(Arc::clone(&self.0));
                 spawn("kafka-metadata", move || batcher.serve(request))
-                    .map_err(|error| Refusal::passing(error.to_string()))?;
+                    .map_err(|error| AdminError::retriable(error.to_string()))?;
                 next.has_thread = true;
             }
             next.keys.extend(keys);
@@ -48,7 +48,7 @@ impl<Key: Ord + Send + 'static, Answer: Send + Sync + 'static> Batcher<Key, Answ
         answer.await.expect("the thread answers unless it panics")
     }
 
-    fn serve(&self, request: impl Fn(&[Key]) -> Result<Answer, Refusal>) {
+    fn serve(&self, request: impl Fn(&[Key]) -> Result<Answer, AdminError>) {
         loop {
             let mut next = self.0.lock();
             let keys = Vec::from_iter(std::mem::take(&mut next.keys));

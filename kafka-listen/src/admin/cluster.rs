@@ -7,7 +7,7 @@ use super::metadata::{NoLogEnd, log_ends, topics_of};
 use super::{Admin, Patience, distinct};
 use crate::client::admin::cluster::ClusterInfo;
 use crate::client::admin::topics::{Layout, Settings};
-use crate::client::admin::{AdminClient, Refusal};
+use crate::client::admin::{AdminClient, AdminError};
 use crate::config::NewTopic;
 use crate::error::Error;
 use crate::record::{TopicName, TopicPartition};
@@ -60,8 +60,8 @@ impl Admin {
                 match end {
                     Ok(end) => drop(found.insert(name, end.high_watermark)),
                     Err(NoLogEnd::Missing | NoLogEnd::Leaderless) => {}
-                    Err(NoLogEnd::Refused(reason)) => return Err(Refusal::lasting(reason)),
-                    Err(silent) => return Err(Refusal::passing(format!("`{name}`: {silent}"))),
+                    Err(NoLogEnd::Refused(reason)) => return Err(AdminError::fatal(reason)),
+                    Err(silent) => return Err(AdminError::retriable(format!("`{name}`: {silent}"))),
                 }
             }
             Ok(found)
@@ -119,7 +119,7 @@ impl Admin {
         self.ask_about("confirm the change to", topics, self.reads, move |client, topics, timeout| {
             let layouts = client.describe(topics, timeout)?;
             let shown = topics.iter().all(|topic| is_shown(layouts.get(topic)));
-            shown.then_some(()).ok_or_else(|| Refusal::passing("it was accepted, but does not show"))
+            shown.then_some(()).ok_or_else(|| AdminError::retriable("it was accepted, but does not show"))
         })
         .await
     }

@@ -9,7 +9,7 @@ use super::{Admin, TopicInfo, checked_action, distinct};
 use crate::client::admin::groups::Group;
 use crate::client::admin::offsets::LogEnd;
 use crate::client::admin::topics::{Layout, Layouts};
-use crate::client::admin::{AdminClient, Refusal};
+use crate::client::admin::{AdminClient, AdminError};
 use crate::error::Error;
 use crate::record::{TopicName, TopicPartition};
 
@@ -41,7 +41,9 @@ impl Admin {
         let admin = self.clone();
         let request = move |_: &[()]| admin.retry(admin.reads, &|| true, AdminClient::topic_names);
         let names = self.shared.batchers.topic_names.ask([], request).await;
-        names.map(Arc::unwrap_or_clone).map_err(|refusal| refusal.into_error("list the topics".to_owned()))
+        names
+            .map(Arc::unwrap_or_clone)
+            .map_err(|admin_error| admin_error.into_error("list the topics".to_owned()))
     }
 
     /// Describes those of `topics` that exist.
@@ -71,7 +73,7 @@ impl Admin {
             let found = topics.iter().filter_map(|name| all.get_key_value(name));
             found.map(|(name, layout)| Ok((name.clone(), layout.clone()?))).collect()
         });
-        ours.map_err(|refusal| refusal.into_error(action))
+        ours.map_err(|admin_error| admin_error.into_error(action))
     }
 
     /// Fails only if the cluster does not say who leads the partitions. Each leader is asked once.
@@ -84,7 +86,7 @@ impl Admin {
             admin.retry(admin.reads, &|| true, |client, timeout| log_ends(client, partitions, timeout))
         };
         let all = self.shared.batchers.log_ends.ask(partitions.iter().cloned(), request).await;
-        let all = all.map_err(|refusal| refusal.into_error(action))?;
+        let all = all.map_err(|admin_error| admin_error.into_error(action))?;
         Ok(partitions.iter().map(|name| (name.clone(), all[name].clone())).collect())
     }
 
@@ -97,10 +99,10 @@ impl Admin {
         let all = self.shared.batchers.groups.ask([group.to_owned()], request).await;
         let ours = all.and_then(|all| {
             let found = all.iter().find(|found| found.listing.group == group);
-            let found = found.ok_or_else(|| Refusal::passing("the answer left it out"))?;
+            let found = found.ok_or_else(|| AdminError::retriable("the answer left it out"))?;
             Ok((found.listing.state.clone(), found.members.len()))
         });
-        ours.map_err(|refusal| refusal.into_error(format!("describe group `{group}`")))
+        ours.map_err(|admin_error| admin_error.into_error(format!("describe group `{group}`")))
     }
 }
 
@@ -112,11 +114,11 @@ pub(super) fn log_ends(
     client: &AdminClient,
     partitions: &[TopicPartition],
     timeout: std::time::Duration,
-) -> Result<LogEnds, Refusal> {
+) -> Result<LogEnds, AdminError> {
     let layouts = client.describe_each(&topics_of(partitions), timeout)?;
     let leader_of = |name: &TopicPartition| {
         let layout = layouts.get(&name.topic).ok_or(NoLogEnd::Missing)?;
-        let layout = layout.as_ref().map_err(|refusal| NoLogEnd::Refused(refusal.reason.clone()))?;
+        let layout = layout.as_ref().map_err(|admin_error| NoLogEnd::Refused(admin_error.reason.clone()))?;
         layout.partition(name.partition).ok_or(NoLogEnd::Missing)?.leader.ok_or(NoLogEnd::Leaderless)
     };
     let mut by_leader = BTreeMap::<i32, Vec<TopicPartition>>::new();

@@ -1,4 +1,4 @@
-//! Requests to the cluster about topics and groups. Each is retried through passing trouble, up to a deadline.
+//! Requests to the cluster about topics and groups. Each is retried through transient errors, up to a deadline.
 
 mod batcher;
 #[cfg(feature = "cli")]
@@ -19,7 +19,7 @@ use self::metadata::{Batchers, topics_of};
 pub(crate) use crate::client::admin::offsets::LogEnd;
 use crate::client::admin::topics::Layout;
 pub(crate) use crate::client::admin::topics::TopicId;
-use crate::client::admin::{AdminClient, Refusal};
+use crate::client::admin::{AdminClient, AdminError};
 use crate::client::epoch_millis;
 use crate::client::thread::{on_thread, spawn};
 use crate::config::{KafkaConfig, NewTopic, check_topic_name};
@@ -126,7 +126,7 @@ impl Admin {
             // Looking first spares a service whose topics exist the right to create them.
             let missing = || {
                 let found = client.describe(names, timeout)?;
-                Ok::<Vec<_>, Refusal>(
+                Ok::<Vec<_>, AdminError>(
                     topics.values().filter(|topic| !found.contains_key(&topic.name)).collect(),
                 )
             };
@@ -138,7 +138,7 @@ impl Admin {
                 left = missing()?;
             }
             left.first().map_or(Ok(()), |topic| {
-                Err(Refusal::passing(format!("`{}` was accepted, but does not show", topic.name)))
+                Err(AdminError::retriable(format!("`{}` was accepted, but does not show", topic.name)))
             })
         })
         .await
@@ -161,9 +161,9 @@ impl Admin {
             {
                 Some(info) if info.partitions > 0 => Ok(info.partitions),
                 None if !may_create => {
-                    Err(Refusal::lasting("it does not exist, and `create_topics` is false"))
+                    Err(AdminError::fatal("it does not exist, and `create_topics` is false"))
                 }
-                _ => Err(Refusal::passing("not every broker knows of it yet")),
+                _ => Err(AdminError::retriable("not every broker knows of it yet")),
             },
         )
         .await
@@ -203,7 +203,7 @@ impl Admin {
                 found.get(&name.topic).is_some_and(|layout| layout.partition(name.partition).is_some())
             };
             match partitions.iter().find(|name| !exists(name)) {
-                Some(name) => Err(Refusal::passing(format!("there is no partition {name}"))),
+                Some(name) => Err(AdminError::retriable(format!("there is no partition {name}"))),
                 None => client.positions(&partitions, timestamp, timeout),
             }
         })
@@ -216,7 +216,7 @@ impl Admin {
         verb: &str,
         topics: Vec<TopicName>,
         patience: Patience,
-        mut attempt: impl FnMut(&AdminClient, &[TopicName], Duration) -> Result<T, Refusal> + Send + 'static,
+        mut attempt: impl FnMut(&AdminClient, &[TopicName], Duration) -> Result<T, AdminError> + Send + 'static,
     ) -> Result<T, Error> {
         let Some(action) = checked_action(verb, &topics)? else { return Ok(T::default()) };
         self.ask(action, patience, move |client, timeout| attempt(client, &topics, timeout)).await
@@ -226,11 +226,11 @@ impl Admin {
         &self,
         action: String,
         patience: Patience,
-        attempt: impl FnMut(&AdminClient, Duration) -> Result<T, Refusal> + Send + 'static,
+        attempt: impl FnMut(&AdminClient, Duration) -> Result<T, AdminError> + Send + 'static,
     ) -> Result<T, Error> {
         let (admin, _permit) = (self.clone(), self.shared.permits.acquire().await);
         on_thread(move |is_wanted| {
-            admin.retry(patience, is_wanted, attempt).map_err(|refusal| refusal.into_error(action))
+            admin.retry(patience, is_wanted, attempt).map_err(|admin_error| admin_error.into_error(action))
         })
         .await
     }
@@ -240,8 +240,8 @@ impl Admin {
         &self,
         patience: Patience,
         is_wanted: &dyn Fn() -> bool,
-        mut attempt: impl FnMut(&AdminClient, Duration) -> Result<T, Refusal>,
-    ) -> Result<T, Refusal> {
+        mut attempt: impl FnMut(&AdminClient, Duration) -> Result<T, AdminError>,
+    ) -> Result<T, AdminError> {
         let stretch = if patience.stretches { *self.shared.stretch.lock() } else { 1.0 };
         let deadline = Instant::now() + patience.in_all.mul_f64(stretch);
         let (mut pause, mut connection_error) = (FIRST_PAUSE, None);
@@ -250,10 +250,10 @@ impl Admin {
             let result = attempt(self.client(), patience.for_one_broker.mul_f64(stretch).min(time_left));
             connection_error = self.client().take_connection_error().or(connection_error);
             match (result, &connection_error) {
-                (Err(Refusal { is_passing: true, .. }), _)
+                (Err(AdminError { is_retriable: true, .. }), _)
                     if Instant::now() + 2 * pause < deadline && is_wanted() => {}
-                (Err(Refusal { reason, is_passing: true }), Some(error)) => {
-                    return Err(Refusal::passing(format!("{reason} ({error})")));
+                (Err(AdminError { reason, is_retriable: true }), Some(error)) => {
+                    return Err(AdminError::retriable(format!("{reason} ({error})")));
                 }
                 (result, _) => return result,
             }
@@ -272,9 +272,9 @@ impl Admin {
     }
 }
 
-impl Refusal {
+impl AdminError {
     fn into_error(self, action: String) -> Error {
-        Error::Admin { action, reason: self.reason, retriable: self.is_passing }
+        Error::Admin { action, reason: self.reason, retriable: self.is_retriable }
     }
 }
 
@@ -287,7 +287,7 @@ fn checked_action(verb: &str, topics: &[TopicName]) -> Result<Option<String>, Er
     };
     match topics.iter().try_for_each(|topic| check_topic_name(topic)) {
         Ok(()) => Ok(Some(action)),
-        Err(reason) => Err(Refusal::lasting(reason).into_error(action)),
+        Err(reason) => Err(AdminError::fatal(reason).into_error(action)),
     }
 }
 

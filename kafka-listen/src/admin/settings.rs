@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Admin;
 use crate::client::admin::topics::Settings;
-use crate::client::admin::{AdminClient, Refusal};
+use crate::client::admin::{AdminClient, AdminError};
 use crate::error::Error;
 use crate::record::TopicName;
 
@@ -32,7 +32,7 @@ impl Admin {
         let read_all = |client: &AdminClient, topics: &[TopicName], timeout| {
             let found = client.topic_settings(topics, timeout)?;
             match topics.iter().find(|topic| !found.contains_key(*topic)) {
-                Some(topic) => Err(Refusal::passing(format!("not every broker knows of `{topic}`"))),
+                Some(topic) => Err(AdminError::retriable(format!("not every broker knows of `{topic}`"))),
                 None => Ok(found),
             }
         };

@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 
 pub use self::handle::AppHandle;
 #[cfg(feature = "testing")]
-pub(crate) use self::probe::Meddler;
+pub(crate) use self::probe::FaultInterceptor;
 pub use self::running::RunningApp;
 #[cfg(feature = "cli")]
 pub(crate) use self::signal::termination;
@@ -98,7 +98,7 @@ impl KafkaApp {
         self
     }
 
-    /// Runs `interceptor` round every handler of the app, outside the listeners' own. The first added is outermost.
+    /// Runs `interceptor` around every handler of the app, outside the listeners' own. The first added is outermost.
     pub fn interceptor(mut self, interceptor: impl HandlerInterceptor) -> Self {
         self.interceptors.push(Arc::new(interceptor));
         self

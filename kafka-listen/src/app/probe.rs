@@ -13,7 +13,7 @@ use crate::listener::Listener;
 type MakeInterceptor = dyn Fn(&[Listener], &[ListenerSettings]) -> Arc<dyn HandlerInterceptor> + Send + Sync;
 
 /// While one is in a census, it makes the outermost interceptor of each app that starts.
-pub(crate) struct Meddler(pub(crate) Box<MakeInterceptor>);
+pub(crate) struct FaultInterceptor(pub(crate) Box<MakeInterceptor>);
 
 /// Exists until an app's `start` is over.
 pub(super) struct Starting(Arc<Census>);
@@ -22,8 +22,8 @@ impl KafkaApp {
     /// `None` unless the cluster is a test's.
     pub(super) fn join_the_census(&mut self, settings: &[ListenerSettings]) -> Option<Arc<Starting>> {
         let census = Census::of(self.config.get("bootstrap.servers"))?;
-        for meddler in census.all::<Meddler>() {
-            self.interceptors.insert(0, (meddler.0)(&self.listeners, settings));
+        for fault_interceptor in census.all::<FaultInterceptor>() {
+            self.interceptors.insert(0, (fault_interceptor.0)(&self.listeners, settings));
         }
         let starting = Arc::new(Starting(census));
         starting.0.add(&starting);

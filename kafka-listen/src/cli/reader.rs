@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use tokio::sync::Notify;
 
 use super::output::note;
-use crate::client::consumer::{Consumer, ConsumerEvent, Fetched, PartitionQueue, Severity, Trouble};
+use crate::client::consumer::{Consumer, ConsumerError, ConsumerEvent, Fetched, PartitionQueue, Severity};
 use crate::client::unique_number;
 use crate::config::KafkaConfig;
 use crate::policy::window::Position;
@@ -25,13 +25,13 @@ pub(super) struct Reader {
     held: BTreeMap<TopicPartition, Held>,
     pub(super) consumer: Consumer,
     is_member: bool,
-    bell: Arc<Notify>,
+    wakeup: Arc<Notify>,
     /// Taken from librdkafka and not handed on yet.
     ready: VecDeque<Step>,
     last_read: Option<TopicPartition>,
-    last_trouble: Option<String>,
+    last_error: Option<String>,
     commits_answered: u64,
-    commit_failures: Vec<(TopicPartition, Trouble)>,
+    commit_failures: Vec<(TopicPartition, ConsumerError)>,
 }
 
 struct Held {
@@ -74,16 +74,16 @@ impl Reader {
     pub(super) fn new(config: &KafkaConfig, group: Option<&str>, partitions: usize) -> Result<Self> {
         // librdkafka wants a name all the same. Kafka's tool makes up this kind, so access rules often allow it.
         let made_up = format!("console-consumer-{}", unique_number() % 100_000);
-        let (properties, bell) =
+        let (properties, wakeup) =
             (config.console_properties(group.unwrap_or(&made_up), partitions)?, Arc::default());
         Ok(Self {
             held: BTreeMap::new(),
-            consumer: Consumer::new(properties, ringer(&bell))?,
+            consumer: Consumer::new(properties, waker_of(&wakeup))?,
             is_member: group.is_some(),
-            bell,
+            wakeup,
             ready: VecDeque::new(),
             last_read: None,
-            last_trouble: None,
+            last_error: None,
             commits_answered: 0,
             commit_failures: Vec::new(),
         })
@@ -92,7 +92,7 @@ impl Reader {
     pub(super) fn assign(&mut self, starts: Vec<(TopicPartition, Position)>) -> Result<()> {
         self.held.values_mut().for_each(|kept| kept.may_repeat = self.is_member);
         for (name, start) in &starts {
-            let queue = self.consumer.open_queue(name, ringer(&self.bell));
+            let queue = self.consumer.open_queue(name, waker_of(&self.wakeup));
             self.held.insert(
                 name.clone(),
                 Held { queue, next: start.offset, is_at_end: false, may_repeat: false },
@@ -101,13 +101,13 @@ impl Reader {
         let starts: Vec<_> = starts.into_iter().map(|(name, start)| (name, Some(start))).collect();
         self.consumer
             .assign(&starts, !self.is_member)
-            .map_err(|trouble| anyhow!("cannot start reading: {trouble}"))
+            .map_err(|error| anyhow!("cannot start reading: {error}"))
     }
 
     pub(super) fn unassign(&mut self, names: &[TopicPartition]) -> Result<()> {
         names.iter().for_each(|name| drop(self.held.remove(name)));
         self.held.values_mut().for_each(|kept| kept.may_repeat = true);
-        self.consumer.unassign(names).map_err(|trouble| anyhow!("cannot give partitions up: {trouble}"))
+        self.consumer.unassign(names).map_err(|error| anyhow!("cannot give partitions up: {error}"))
     }
 
     /// Gives up every partition, and the records that have not been handed on. It is not for a member of a group.
@@ -160,7 +160,7 @@ impl Reader {
     }
 
     /// The partitions that the `number`-th commit failed for, once it is the latest to have been answered.
-    pub(super) fn answer_to_commit(&self, number: u64) -> Option<&[(TopicPartition, Trouble)]> {
+    pub(super) fn answer_to_commit(&self, number: u64) -> Option<&[(TopicPartition, ConsumerError)]> {
         Some(&self.commit_failures[..]).filter(|_| self.commits_answered == number)
     }
 
@@ -178,12 +178,12 @@ impl Reader {
                     bail!("a topic was deleted and created again while it was being read")
                 }
                 // librdkafka looks for the coordinator even of a group that it will never join.
-                ConsumerEvent::Trouble(trouble) if trouble.message.starts_with("FindCoordinator") => {
+                ConsumerEvent::Error(error) if error.message.starts_with("FindCoordinator") => {
                     if self.is_member {
-                        self.weigh(trouble).context("cannot use the group")?;
+                        self.weigh(error).context("cannot use the group")?;
                     }
                 }
-                ConsumerEvent::Trouble(trouble) => self.weigh(trouble)?,
+                ConsumerEvent::Error(error) => self.weigh(error)?,
             }
         }
         Ok(())
@@ -192,17 +192,17 @@ impl Reader {
     /// Waits until there may be something to poll.
     pub(super) async fn wait(&self, deadline: Instant) {
         let deadline = self.consumer.poll_by(Instant::now()).map_or(deadline, |at| at.min(deadline));
-        let _ = tokio::time::timeout_at(deadline.into(), self.bell.notified()).await;
+        let _ = tokio::time::timeout_at(deadline.into(), self.wakeup.notified()).await;
     }
 
     /// For a wait that has gone on too long.
     pub(super) fn stalled(&self, doing: impl std::fmt::Display) -> anyhow::Error {
-        anyhow!("cannot {doing}: {}", self.last_trouble.as_deref().unwrap_or("the cluster does not answer"))
+        anyhow!("cannot {doing}: {}", self.last_error.as_deref().unwrap_or("the cluster does not answer"))
     }
 
     fn drain(&mut self, name: &TopicPartition) -> Result<()> {
         let held = self.held.get_mut(name).expect("it was just found there");
-        let mut troubles = Vec::new();
+        let mut errors = Vec::new();
         for fetched in held.queue.drain(RECORDS_AT_ONCE, RECORDS_AT_ONCE) {
             match fetched {
                 Fetched::Records(chunk) => {
@@ -215,25 +215,25 @@ impl Reader {
                     self.ready.push_back(Step::Records(records));
                 }
                 Fetched::End(_) => held.is_at_end = true,
-                Fetched::Trouble(trouble) => {
-                    troubles.push(Trouble { message: format!("{name}: {trouble}"), ..trouble });
+                Fetched::Error(error) => {
+                    errors.push(ConsumerError { message: format!("{name}: {error}"), ..error });
                 }
             }
         }
-        troubles.into_iter().try_for_each(|trouble| self.weigh(trouble))
+        errors.into_iter().try_for_each(|error| self.weigh(error))
     }
 
-    fn weigh(&mut self, trouble: Trouble) -> Result<()> {
-        match trouble.severity {
-            Severity::Evicted | Severity::Fatal => bail!(trouble),
+    fn weigh(&mut self, error: ConsumerError) -> Result<()> {
+        match error.severity {
+            Severity::Evicted | Severity::Fatal => bail!(error),
             Severity::AssignorMismatch => bail!(
                 "the group's members share no assignor with this one; try --consumer-property partition.assignment.strategy=range"
             ),
             Severity::OutOfGroup | Severity::Rebalancing => {}
             _ => {
                 // The rest says how many milliseconds the attempt took.
-                let gist = trouble.message.split(" (after ").next().unwrap_or_default();
-                if self.last_trouble.replace(gist.to_owned()).is_none_or(|last| last != gist) {
+                let gist = error.message.split(" (after ").next().unwrap_or_default();
+                if self.last_error.replace(gist.to_owned()).is_none_or(|last| last != gist) {
                     note(format_args!("warning: {gist}"));
                 }
             }
@@ -242,7 +242,7 @@ impl Reader {
     }
 }
 
-fn ringer(bell: &Arc<Notify>) -> impl Fn() + Clone + Send + Sync + 'static {
-    let bell = Arc::clone(bell);
-    move || bell.notify_one()
+fn waker_of(wakeup: &Arc<Notify>) -> impl Fn() + Clone + Send + Sync + 'static {
+    let wakeup = Arc::clone(wakeup);
+    move || wakeup.notify_one()
 }

@@ -19,13 +19,13 @@ pub(super) trait Interceptor: Sync {
     /// Runs on the new thread.
     fn thread_started(&self, _name: &str) {}
 
-    /// Runs on the broker's thread, once the whole request has been written.
+    /// Runs on librdkafka's connection thread, once the whole request has been written.
     fn request_sent(&self, _broker: i32, _api: i16) {}
 
-    /// Runs on the broker's thread, and again on the main one if that parses the response.
+    /// Runs on librdkafka's connection thread, and again on the main one if that parses the response.
     fn response_received(&self, _api: i16, _bytes: usize) {}
 
-    /// Runs on the broker's thread, before the record's delivery report is queued.
+    /// Runs on librdkafka's connection thread, before the record's delivery report is queued.
     fn record_stored(&self, _record: &c::rd_kafka_message_t) {}
 
     /// Runs on the main thread, before the commit's event is queued, if the commit failed for any partition.
@@ -40,7 +40,7 @@ pub(super) unsafe fn install<I: Interceptor>(conf: *mut c::rd_kafka_conf_t, inte
     unsafe { c::rd_kafka_conf_interceptor_add_on_new(conf, name::<I>().as_ptr(), on_new::<I>, interceptor) };
 }
 
-/// librdkafka passes over a second interceptor of one name.
+/// librdkafka ignores a second interceptor of one name.
 fn name<I>() -> CString {
     CString::new(std::any::type_name::<I>()).expect("a type's name has no NUL")
 }

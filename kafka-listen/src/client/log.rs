@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::ffi::rd_kafka_t;
 use super::text;
 
-/// How long one kind of trouble with one broker stays out of the log after it has been in it, for all clients together.
+/// How long one kind of error from one broker stays out of the log after it has been in it, for all clients together.
 const REPEAT_AFTER: Duration = Duration::from_secs(30);
 
 /// Logs one line. `level` is syslog's.
@@ -27,10 +27,10 @@ pub(super) fn log(level: c_int, facility: &str, line: &str) {
 fn is_repeat(line: &str) -> bool {
     static LOGGED: Mutex<BTreeMap<String, Instant>> = Mutex::new(BTreeMap::new());
     // The rest says how many milliseconds the attempt took.
-    let trouble = line.split_once(" (after ").map_or(line, |(trouble, _)| trouble);
+    let error = line.split_once(" (after ").map_or(line, |(error, _)| error);
     let mut logged = LOGGED.lock();
     logged.retain(|_, at| at.elapsed() < REPEAT_AFTER);
-    logged.contains_key(trouble) || logged.insert(trouble.to_owned(), Instant::now()).is_some()
+    logged.contains_key(error) || logged.insert(error.to_owned(), Instant::now()).is_some()
 }
 
 pub(super) unsafe extern "C" fn on_log(

@@ -1,4 +1,4 @@
-//! Safe wrappers round librdkafka. Nothing else imports rdkafka-sys, or has unsafe code.
+//! Safe wrappers around librdkafka. Nothing else imports rdkafka-sys, or has unsafe code.
 //!
 //! They call the C functions directly: the rdkafka crate's clients poll in steps of 100 ms, look the topic up for each
 //! record, and hide leader epochs and commit results. Any call here may block, so none belongs on a tokio worker.

@@ -1,7 +1,7 @@
-//! Tells whoever awaits a send of its success straight from the broker's thread, while few sends are under way.
+//! Tells whoever awaits a send of its success from librdkafka's connection thread, while few sends are under way.
 //!
 //! The report still follows. Waiting for it would put one more thread's wake-up into each round trip, a fifth of its
-//! time. With many sends under way that cost is shared, and the broker's thread has better things to do.
+//! time. With many sends under way that cost is shared, and the connection thread has better things to do.
 
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -29,7 +29,7 @@ impl<T> Shortcut<T> {
     #[inline]
     pub(super) fn adapt_to(&self, sends: u64) {
         let is_open = sends < MOST_SENDS;
-        // The brokers' threads read it for each record, so it is not written for nothing.
+        // librdkafka's connection threads read it for each record, so it is not written for nothing.
         if self.is_open.load(Relaxed) != is_open {
             self.is_open.store(is_open, Relaxed);
         }

@@ -38,15 +38,15 @@ impl Drop for GroupMetadata {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Setback {
-    pub(crate) remedy: Remedy,
+pub(crate) struct TxnError {
+    pub(crate) class: ErrorClass,
     pub(crate) verdict: Verdict,
     pub(crate) reason: String,
 }
 
 /// What the producer needs next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Remedy {
+pub(crate) enum ErrorClass {
     CallAgain,
     Abort,
     Discard,
@@ -65,12 +65,12 @@ pub(crate) enum Verdict {
 pub(crate) struct Transactions<'a>(pub(super) &'a Native);
 
 impl Transactions<'_> {
-    pub(crate) fn init(&self, timeout: Duration) -> Result<(), Setback> {
+    pub(crate) fn init(&self, timeout: Duration) -> Result<(), TxnError> {
         // SAFETY: the client is live.
         unsafe { check(c::rd_kafka_init_transactions(self.0.ptr(), millis(timeout))) }
     }
 
-    pub(crate) fn begin(&self) -> Result<(), Setback> {
+    pub(crate) fn begin(&self) -> Result<(), TxnError> {
         // SAFETY: the client is live.
         unsafe { check(c::rd_kafka_begin_transaction(self.0.ptr())) }
     }
@@ -80,7 +80,7 @@ impl Transactions<'_> {
         group: &GroupMetadata,
         Commit { partition, position, metadata }: Commit<'_>,
         timeout: Duration,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), TxnError> {
         let mut list = List::new();
         list.add(&partition.topic, partition.partition).set_position(position).set_metadata(metadata);
         // SAFETY: the client is live, and the call copies the list and the metadata.
@@ -95,12 +95,12 @@ impl Transactions<'_> {
     }
 
     /// Waits for the reports of all sends first, so another thread must be taking them.
-    pub(crate) fn commit(&self, timeout: Duration) -> Result<(), Setback> {
+    pub(crate) fn commit(&self, timeout: Duration) -> Result<(), TxnError> {
         // SAFETY: the client is live.
         unsafe { check(c::rd_kafka_commit_transaction(self.0.ptr(), millis(timeout))) }
     }
 
-    pub(crate) fn abort(&self, timeout: Duration) -> Result<(), Setback> {
+    pub(crate) fn abort(&self, timeout: Duration) -> Result<(), TxnError> {
         // SAFETY: the client is live.
         unsafe { check(c::rd_kafka_abort_transaction(self.0.ptr(), millis(timeout))) }
     }
@@ -108,19 +108,19 @@ impl Transactions<'_> {
 
 /// # Safety
 /// `error` is null, or ours to free.
-unsafe fn check(error: *mut c::rd_kafka_error_t) -> Result<(), Setback> {
+unsafe fn check(error: *mut c::rd_kafka_error_t) -> Result<(), TxnError> {
     use ErrorKind::*;
     if error.is_null() {
         return Ok(());
     }
     // SAFETY: the caller vouches for it, and its text is copied before it is freed.
     unsafe {
-        let remedy =
-            match (c::rd_kafka_error_txn_requires_abort(error), c::rd_kafka_error_is_retriable(error)) {
-                (0, 0) => Remedy::Discard,
-                (0, _) => Remedy::CallAgain,
-                _ => Remedy::Abort,
-            };
+        let class = match (c::rd_kafka_error_txn_requires_abort(error), c::rd_kafka_error_is_retriable(error))
+        {
+            (0, 0) => ErrorClass::Discard,
+            (0, _) => ErrorClass::CallAgain,
+            _ => ErrorClass::Abort,
+        };
         let code = c::rd_kafka_error_code(error);
         let verdict = match code.kind() {
             TransactionalIdAuthorizationFailed
@@ -134,6 +134,6 @@ unsafe fn check(error: *mut c::rd_kafka_error_t) -> Result<(), Setback> {
         };
         let reason = code.message(text(c::rd_kafka_error_string(error)));
         c::rd_kafka_error_destroy(error);
-        Err(Setback { remedy, verdict, reason })
+        Err(TxnError { class, verdict, reason })
     }
 }

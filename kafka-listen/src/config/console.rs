@@ -43,7 +43,7 @@ impl KafkaConfig {
     }
 }
 
-/// What a file says for a key that [`KafkaConfig`] passes over.
+/// What a file says for a key that [`KafkaConfig`] ignores.
 pub(crate) fn value_in_file(path: &Path, key: &str) -> Result<Option<String>, ConfigError> {
     let pairs = file::read(path).map_err(ConfigError::new)?;
     Ok(pairs.into_iter().rfind(|(name, _)| name.trim() == key).map(|(_, value)| value.trim().to_owned()))

@@ -18,7 +18,7 @@ const MAX_IN_FLIGHT: &str = "max.in.flight.requests.per.connection";
 pub(crate) const LARGEST_RECORD: usize = 1_000_000_000;
 
 /// In a test, since a member hears of a rebalance only at its next heartbeat.
-pub(crate) const BRISK_HEARTBEAT_MS: u32 = 25;
+pub(crate) const TEST_HEARTBEAT_MS: u32 = 25;
 
 /// Under the new group protocol the broker decides these.
 const CLASSIC_ONLY: [&str; 4] =
@@ -59,7 +59,10 @@ impl ProducerSettings {
         properties.remove(MAX_IN_FLIGHT);
         // Offsets for a coordinator that has left the cluster wait until some connection closes, and a producer that
         // has been given up on for that cannot end before.
-        properties.set_default("connections.max.idle.ms", if properties.is_brisk { 1_000 } else { 30_000 });
+        properties.set_default(
+            "connections.max.idle.ms",
+            if properties.has_test_defaults { 1_000 } else { 30_000 },
+        );
         for name in ["delivery.timeout.ms", "socket.timeout.ms"] {
             if properties.read(name, number::<u128>)?.is_some_and(|millis| millis == 0 || millis > timeout) {
                 properties.remove(name); // librdkafka then fits it to the transaction's.
@@ -178,7 +181,7 @@ pub(super) fn consumer(users: &Properties, listener: &str, group: &str, index: u
         {
             properties.set_default(
                 "heartbeat.interval.ms",
-                (session / 3).clamp(1, if users.is_brisk { BRISK_HEARTBEAT_MS } else { 3_000 }),
+                (session / 3).clamp(1, if users.has_test_defaults { TEST_HEARTBEAT_MS } else { 3_000 }),
             );
             // Java allows it below the session timeout. Handlers never hold up polling, so raising it is harmless.
             properties.set("max.poll.interval.ms", poll.max(session));
@@ -238,7 +241,7 @@ fn keep_order(properties: &mut Properties) -> Result<(), ConfigError> {
     let retries = properties.read("retries", number::<u32>)? != Some(0);
     properties.set_default("enable.idempotence", all_acks && retries);
     // With more, even idempotence can repeat a record. A batch is stored and its reply lost; its retry and the next batch
-    // meet a passing error; a third is then out of sequence, and librdkafka answers that by renumbering all three.
+    // meet a transient error; a third is then out of sequence, and librdkafka answers that by renumbering all three.
     properties.set_default(MAX_IN_FLIGHT, 1);
     let is_idempotent = properties.read("enable.idempotence", flag)? == Some(true);
     if !is_idempotent && retries && properties.read(MAX_IN_FLIGHT, number::<u32>)? != Some(1) {

@@ -1,7 +1,5 @@
 //! Settings, from files, the environment and code. Plain data: nothing here talks to a cluster.
 
-#[cfg(feature = "testing")]
-pub(crate) mod brisk;
 pub(crate) mod catalog;
 #[cfg(feature = "cli")]
 mod console;
@@ -18,6 +16,8 @@ mod rules;
 mod settings;
 mod slips;
 mod spring;
+#[cfg(feature = "testing")]
+pub(crate) mod test_defaults;
 #[cfg(test)]
 mod tests;
 mod token;

@@ -38,7 +38,7 @@ pub enum OnFailure {
     RetryForever,
     /// The listener stops, and the record stays unsettled.
     Stop,
-    /// It is logged and passed over.
+    /// It is logged and ignored.
     Skip,
 }
 

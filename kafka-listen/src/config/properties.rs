@@ -18,7 +18,7 @@ pub(crate) struct Properties {
     /// Set for a client that authenticates with the user's token provider.
     pub(crate) tokens: Option<Tokens>,
     /// Set by the test kit, to shorten the defaults that only some clients may have.
-    pub(super) is_brisk: bool,
+    pub(super) has_test_defaults: bool,
 }
 
 impl Properties {

@@ -1,4 +1,4 @@
-//! What becomes of a client property: it is kept, translated from Java, passed over or refused.
+//! What becomes of a client property: it is kept, translated from Java, ignored or refused.
 
 use super::catalog::{self, Side};
 use super::slips;

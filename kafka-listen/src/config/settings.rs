@@ -40,7 +40,7 @@ pub(crate) struct ListenerSettings {
     pub(crate) partitions: Option<Vec<i32>>,
     pub(crate) from: StartFrom,
     pub(crate) ordering: Ordering,
-    /// The most handler calls at once. `None` is one a partition.
+    /// The most handler calls at once. `None` is one per partition.
     pub(crate) concurrency: Option<usize>,
     pub(crate) consumers: usize,
     pub(crate) timeout: Option<Duration>,
@@ -109,7 +109,7 @@ impl ListenerSettings {
 impl KafkaConfig {
     /// Lays `written`, from the attribute or the builder, over the app's defaults and under the overrides for `id`.
     ///
-    /// An app-wide `timeout` passes over a plain `fn` (`can_time_out` is false); one that is meant for it is an error.
+    /// An app-wide `timeout` ignores a plain `fn` (`can_time_out` is false); one that is meant for it is an error.
     pub(crate) fn listener_settings(
         &self,
         id: &str,

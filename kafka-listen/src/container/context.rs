@@ -17,9 +17,9 @@ use crate::handler::{ErasedHandler, Failure, FailureKind, HandlerInterceptor, Re
 use crate::health::{ProblemKind, Problems};
 use crate::listener::{Listener, PartitionHook, RecordFilter};
 use crate::policy::flow::Load;
+use crate::policy::record_slice::RecordSlice;
 use crate::policy::retry::{RetryRules, after};
 use crate::policy::schedule::Rules;
-use crate::policy::span::Span;
 use crate::policy::work::{Fault, Tries};
 use crate::record::{RawRecord, TopicPartition};
 use crate::recovery::{self, Recovery};
@@ -76,9 +76,9 @@ pub(super) struct Context {
     pub(super) runtime: Handle,
     pub(super) app_stopping: watch::Receiver<bool>,
     /// Asks the topic watcher to look at the cluster without waiting for its turn.
-    pub(super) survey_now: Notify,
+    pub(super) refresh_now: Notify,
     /// The same, without even a rest since its last look.
-    pub(super) survey_at_once: Notify,
+    pub(super) refresh_at_once: Notify,
     /// The partitions that existed when the listener started, with their topics' ids. Only these can start from the end.
     pub(super) first_partitions: Mutex<Vec<(TopicPartition, Option<TopicId>)>>,
     /// The ends of the logs that are not being fetched, and so tell us nothing by themselves.
@@ -111,8 +111,8 @@ impl Context {
             settings,
             runtime: Handle::current(),
             app_stopping: stopping.clone(),
-            survey_now: Notify::new(),
-            survey_at_once: Notify::new(),
+            refresh_now: Notify::new(),
+            refresh_at_once: Notify::new(),
             first_partitions: Mutex::default(),
             known_ends: Mutex::default(),
             paused: AtomicBool::new(false),
@@ -145,7 +145,7 @@ impl Context {
         self.recoverer.is_none() && self.settings.on_failure == on_failure
     }
 
-    /// The most handler calls at once. Under partition order, the lanes keep it to one a partition.
+    /// The most handler calls at once. Under partition order, the lanes keep it to one per partition.
     pub(super) fn concurrency(&self) -> usize {
         self.settings.concurrency.unwrap_or(if self.settings.transactional {
             OPEN_TRANSACTIONS
@@ -201,7 +201,7 @@ impl Context {
         (!wait.is_zero() && wait <= longest).then_some(wait)
     }
 
-    pub(super) fn log_fault(&self, first: &Span, hops: usize, tries: Tries, fault: &Fault<Failure>) {
+    pub(super) fn log_fault(&self, first: &RecordSlice, hops: usize, tries: Tries, fault: &Fault<Failure>) {
         let culprit = fault.culprit.and_then(|offset| first.find(offset));
         let record = culprit.as_ref().unwrap_or(first).get(0);
         let (topic, partition, offset) =

@@ -2,13 +2,13 @@
 
 use std::sync::{Arc, OnceLock};
 
+use super::ack_state::AckState;
+use super::assigned_partition::AssignedPartition;
 use super::context::Context;
-use super::tenure::Tenure;
-use super::ticket::Ticket;
 use crate::ack::Acknowledgment;
 use crate::codec::States;
 use crate::handler::CallSource;
-use crate::policy::span::{Span, Spans};
+use crate::policy::record_slice::{RecordSlice, RecordSlices};
 use crate::policy::work::Tries;
 use crate::record::TopicName;
 use crate::template::KafkaTemplate;
@@ -16,7 +16,7 @@ use crate::template::KafkaTemplate;
 pub(super) struct Delivery {
     context: Arc<Context>,
     /// Apart from the rest, because an acknowledgment that is kept must not keep the app's state.
-    pub(super) ticket: Arc<Ticket>,
+    pub(super) ack_state: Arc<AckState>,
     /// The template of the job's transaction, if it has one.
     transaction: Option<KafkaTemplate>,
     /// Set once the handler has asked for one.
@@ -26,13 +26,13 @@ pub(super) struct Delivery {
 impl Delivery {
     pub(super) fn new(
         context: &Arc<Context>,
-        tenure: &Arc<Tenure>,
-        spans: Spans,
+        assigned: &Arc<AssignedPartition>,
+        slices: RecordSlices,
         tries: Tries,
         transaction: Option<KafkaTemplate>,
     ) -> Arc<Self> {
-        let ticket = Arc::new(Ticket::new(Arc::clone(tenure), spans, tries, transaction.is_some()));
-        Arc::new(Self { context: Arc::clone(context), ticket, transaction, template: OnceLock::new() })
+        let ack_state = Arc::new(AckState::new(Arc::clone(assigned), slices, tries, transaction.is_some()));
+        Arc::new(Self { context: Arc::clone(context), ack_state, transaction, template: OnceLock::new() })
     }
 
     pub(super) fn may_have_sent(&self) -> bool {
@@ -41,19 +41,19 @@ impl Delivery {
 
     /// Turns the delivery of one record of `run` into that of another, in place if nobody else has it.
     #[inline]
-    pub(super) fn move_to(self: &mut Arc<Self>, run: &Span, index: usize) {
+    pub(super) fn move_to(self: &mut Arc<Self>, run: &RecordSlice, index: usize) {
         if let Some(delivery) = Arc::get_mut(self)
-            && let Some(ticket) = Arc::get_mut(&mut delivery.ticket)
+            && let Some(ack_state) = Arc::get_mut(&mut delivery.ack_state)
         {
-            ticket.spans[0].point_at(run, index);
-            ticket.reset();
+            ack_state.slices[0].point_at(run, index);
+            ack_state.reset();
             delivery.template.take();
         } else {
             *self = Self::new(
                 &self.context,
-                &self.ticket.tenure,
+                &self.ack_state.assigned,
                 [run.one(index)].into(),
-                self.ticket.tries,
+                self.ack_state.tries,
                 self.transaction.clone(),
             );
         }
@@ -61,13 +61,15 @@ impl Delivery {
 }
 
 impl CallSource for Delivery {
-    fn spans(&self) -> &[Span] {
-        &self.ticket.spans
+    fn slices(&self) -> &[RecordSlice] {
+        &self.ack_state.slices
     }
 
     fn attempt(&self) -> u32 {
-        let ticket = &self.ticket;
-        self.context.attempts_made(ticket.spans[0].get(0), ticket.tenure.hops, ticket.tries).saturating_add(1)
+        let ack_state = &self.ack_state;
+        self.context
+            .attempts_made(ack_state.slices[0].get(0), ack_state.assigned.hops, ack_state.tries)
+            .saturating_add(1)
     }
 
     fn states(&self) -> &States {
@@ -80,7 +82,7 @@ impl CallSource for Delivery {
                 return transaction.clone();
             }
             let (template, sends) = self.context.template.scoped();
-            self.ticket.sends.get_or_init(|| sends);
+            self.ack_state.sends.get_or_init(|| sends);
             template
         });
         scoped.clone()
@@ -91,6 +93,6 @@ impl CallSource for Delivery {
     }
 
     fn acknowledgment(&self) -> Acknowledgment {
-        Arc::clone(&self.ticket).issue()
+        Arc::clone(&self.ack_state).issue()
     }
 }

@@ -9,13 +9,13 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 
+use super::assigned_partition::AssignedPartition;
 use super::context::Context;
 use super::stop::StopSignal;
-use super::tenure::Tenure;
 use super::{caller, verdict, worker};
 use crate::handler::Failure;
 use crate::health::ProblemKind;
-use crate::policy::schedule::{Job, Outcome, Scheduler, TenureId};
+use crate::policy::schedule::{AssignmentId, Job, Outcome, Scheduler};
 
 pub(super) struct Dispatcher {
     pub(super) context: Arc<Context>,
@@ -31,8 +31,8 @@ pub(super) struct Dispatcher {
 
 struct State {
     scheduler: Scheduler<Failure>,
-    tenures: BTreeMap<TenureId, Arc<Tenure>>,
-    tenures_opened: u64,
+    assigned_partitions: BTreeMap<AssignmentId, Arc<AssignedPartition>>,
+    assignments_opened: u64,
     workers: usize,
     idle_workers: usize,
     /// A worker has been called and has not asked for its job yet. It will call the next, if one is needed.
@@ -41,9 +41,9 @@ struct State {
 }
 
 /// A job, as a worker gets it.
-pub(super) struct Assignment {
+pub(super) struct Task {
     pub(super) job: Job<Failure>,
-    pub(super) tenure: Arc<Tenure>,
+    pub(super) assigned: Arc<AssignedPartition>,
     pub(super) taken_at: Instant,
     interruptions: u64,
 }
@@ -57,8 +57,8 @@ impl Dispatcher {
             stop: StopSignal::default(),
             state: Mutex::new(State {
                 scheduler,
-                tenures: BTreeMap::new(),
-                tenures_opened: 0,
+                assigned_partitions: BTreeMap::new(),
+                assignments_opened: 0,
                 workers: 0,
                 idle_workers: 0,
                 worker_on_its_way: false,
@@ -82,30 +82,31 @@ impl Dispatcher {
     }
 
     /// Called on the poll thread that holds the partition.
-    pub(super) fn open(self: &Arc<Self>, hops: usize) -> Arc<Tenure> {
+    pub(super) fn open(self: &Arc<Self>, hops: usize) -> Arc<AssignedPartition> {
         self.update(|state, _| {
-            state.tenures_opened += 1;
-            let id = TenureId(state.tenures_opened);
-            let tenure = Arc::new(Tenure::new(id, hops, Arc::downgrade(self), Arc::clone(&self.succeeded)));
+            state.assignments_opened += 1;
+            let id = AssignmentId(state.assignments_opened);
+            let assigned =
+                Arc::new(AssignedPartition::new(id, hops, Arc::downgrade(self), Arc::clone(&self.succeeded)));
             state.scheduler.open(id, hops);
             if self.stop.deadline().is_some() {
                 state.scheduler.stop(id);
             }
-            state.tenures.insert(id, Arc::clone(&tenure));
-            tenure
+            state.assigned_partitions.insert(id, Arc::clone(&assigned));
+            assigned
         })
     }
 
     /// No handler call starts on these partitions after this returns.
-    pub(super) fn stop_dispatch(self: &Arc<Self>, ids: &[TenureId]) {
+    pub(super) fn stop_dispatch(self: &Arc<Self>, ids: &[AssignmentId]) {
         self.interrupt(|state| ids.iter().for_each(|id| state.scheduler.stop(*id)));
     }
 
-    pub(super) fn close(self: &Arc<Self>, tenure: &Tenure) {
-        tenure.close();
+    pub(super) fn close(self: &Arc<Self>, assigned: &AssignedPartition) {
+        assigned.close();
         self.update(|state, _| {
-            state.scheduler.close(tenure.id);
-            state.tenures.remove(&tenure.id);
+            state.scheduler.close(assigned.id);
+            state.assigned_partitions.remove(&assigned.id);
         });
     }
 
@@ -117,7 +118,7 @@ impl Dispatcher {
     /// Stops all dispatch now, and has the poll threads drain until `deadline`, commit and leave.
     pub(super) fn begin_stop(self: &Arc<Self>, deadline: Instant) {
         self.interrupt(|state| {
-            state.tenures.keys().for_each(|id| state.scheduler.stop(*id));
+            state.assigned_partitions.keys().for_each(|id| state.scheduler.stop(*id));
             self.stop.raise(deadline);
         });
         self.work_to_do.close();
@@ -134,10 +135,10 @@ impl Dispatcher {
         }
     }
 
-    /// Whether the worker that has `assignment` should give back what it has not started.
+    /// Whether the worker that has `task` should give back what it has not started.
     #[inline]
-    pub(super) fn is_interrupted(&self, assignment: &Assignment) -> bool {
-        self.interruptions.load(SeqCst) != assignment.interruptions
+    pub(super) fn is_interrupted(&self, task: &Task) -> bool {
+        self.interruptions.load(SeqCst) != task.interruptions
     }
 
     /// Hands in a worker's last job, and waits for its next. `None` means that the listener has stopped.
@@ -145,10 +146,10 @@ impl Dispatcher {
         self: &Arc<Self>,
         mut finished: Option<(Job<Failure>, Outcome<Failure>)>,
         reach: usize,
-    ) -> Option<Assignment> {
+    ) -> Option<Task> {
         let mut was_called = finished.is_none();
         loop {
-            let assignment = self.update(|state, now| {
+            let task = self.update(|state, now| {
                 if std::mem::take(&mut was_called) {
                     state.worker_on_its_way = false;
                 }
@@ -157,20 +158,20 @@ impl Dispatcher {
                 }
                 let job = state.scheduler.take(reach, now);
                 state.idle_workers += usize::from(job.is_none());
-                job.map(|job| Assignment {
-                    tenure: Arc::clone(&state.tenures[&job.tenure]),
+                job.map(|job| Task {
+                    assigned: Arc::clone(&state.assigned_partitions[&job.assigned]),
                     job,
                     taken_at: now,
                     interruptions: self.interruptions.load(SeqCst),
                 })
             });
-            match assignment {
+            match task {
                 // A slow dead-letter topic must not use up the handler's concurrency.
-                Some(assignment) if assignment.job.verdict().is_some() => {
-                    let carrying_out = verdict::carry_out(Arc::clone(self), assignment);
+                Some(task) if task.job.verdict().is_some() => {
+                    let carrying_out = verdict::carry_out(Arc::clone(self), task);
                     self.context.runtime.spawn(caller::within(self, carrying_out));
                 }
-                Some(assignment) => return Some(assignment),
+                Some(task) => return Some(task),
                 None => {
                     self.work_to_do.acquire().await.ok()?.forget();
                     was_called = true;

@@ -2,10 +2,12 @@
 //!
 //! ```text
 //! librdkafka ─► member (poll thread) ─► dispatcher (scheduler) ─► worker ─► handler
-//!                  ▲ commits what is settled                        │ ticket: return value, ack, sends
-//!                  └──────────────── tenure (atomic marks) ◄────────┘
+//!                  ▲ commits what is settled                        │ ack state: return value, ack, sends
+//!                  └───────────── assigned partition (atomic marks) ◄┘
 //! ```
 
+mod ack_state;
+mod assigned_partition;
 mod beat;
 mod caller;
 mod context;
@@ -18,8 +20,6 @@ mod probe;
 mod seek;
 mod stall;
 mod stop;
-mod tenure;
-mod ticket;
 mod topics;
 mod transaction;
 mod verdict;
@@ -73,7 +73,7 @@ pub(crate) struct Container {
     starting: tokio::sync::Mutex<()>,
 }
 
-/// One spell from start to stop.
+/// One period from start to stop.
 #[derive(Clone)]
 struct Run {
     dispatcher: Arc<Dispatcher>,
@@ -116,7 +116,7 @@ impl Container {
         }
         self.stopped().await;
         self.context.problems.withdraw_if(|_, _| true);
-        let topics = Arc::new(topics::first_survey(&self.context).await?);
+        let topics = Arc::new(topics::first_refresh(&self.context).await?);
 
         // Locked first, so that a hook which runs at once finds its listener running.
         let mut latest = self.run.lock();

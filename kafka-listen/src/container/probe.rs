@@ -43,8 +43,8 @@ impl Container {
     }
 
     /// Has the listener look for new topics and partitions now.
-    pub(crate) fn survey_at_once(&self) {
-        self.context.survey_at_once.notify_one();
+    pub(crate) fn refresh_at_once(&self) {
+        self.context.refresh_at_once.notify_one();
     }
 }
 

@@ -22,13 +22,13 @@ const WHILE_ALL_IS_WELL: Duration = Duration::from_secs(5);
 const FOR_A_PATTERN: Duration = Duration::from_secs(3);
 const WHILE_SOMETHING_IS_MISSING: Duration = Duration::from_secs(1);
 
-/// The shortest time between surveys, however often the consumers ask for one.
+/// The shortest time between metadata refreshes, however often the consumers ask for one.
 const REST: Duration = Duration::from_millis(250);
 
 /// The subject of the problem that retry or dead-letter topics cannot be made ready.
 const PREPARING: &str = "topics";
 
-/// The topics that a listener reads, as one survey found them.
+/// The topics that a listener reads, as one metadata refresh found them.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(super) struct Topics {
     found: BTreeMap<TopicName, Found>,
@@ -78,8 +78,8 @@ impl Topics {
 }
 
 /// Fails if the cluster does not answer, or a retry or dead-letter topic cannot be had.
-pub(super) async fn first_survey(context: &Context) -> Result<Topics, Error> {
-    let (topics, prepared) = survey(context, &Topics::default()).await?;
+pub(super) async fn first_refresh(context: &Context) -> Result<Topics, Error> {
+    let (topics, prepared) = refresh_metadata(context, &Topics::default()).await?;
     prepared?;
     report_missing(context, &topics);
     let sources = topics.partitions().filter(|name| topics.hops_of(&name.topic) == Some(0));
@@ -88,7 +88,7 @@ pub(super) async fn first_survey(context: &Context) -> Result<Topics, Error> {
     Ok(topics)
 }
 
-/// Keeps surveying.
+/// Keeps refreshing the metadata.
 pub(super) async fn watch(run: Run, mut topics: Arc<Topics>) {
     let context = &run.dispatcher.context;
     let mut all_is_well = topics.missing.is_empty();
@@ -100,23 +100,23 @@ pub(super) async fn watch(run: Run, mut topics: Arc<Topics>) {
         };
         let now = Instant::now();
         let asked_after_a_rest = async {
-            context.survey_now.notified().await;
+            context.refresh_now.notified().await;
             tokio::time::sleep(REST.saturating_sub(now.elapsed())).await;
         };
         tokio::select! {
             () = tokio::time::sleep(next_beat(now, interval) - now) => {}
             () = asked_after_a_rest => {}
-            () = context.survey_at_once.notified() => {}
+            () = context.refresh_at_once.notified() => {}
         }
         all_is_well = follow_the_cluster(&run, &mut topics).await;
     }
 }
 
-/// Surveys once, and tells the members and health what has changed. Returns whether all is well.
+/// Refreshes the metadata once, and tells the members and health what has changed. Returns whether all is well.
 async fn follow_the_cluster(run: &Run, topics: &mut Arc<Topics>) -> bool {
     let context = &run.dispatcher.context;
-    let (found, prepared) = match survey(context, topics).await {
-        Ok(surveyed) => surveyed,
+    let (found, prepared) = match refresh_metadata(context, topics).await {
+        Ok(refreshed) => refreshed,
         Err(error) => {
             context.problems.raise(ProblemKind::Unreachable, "", error.to_string());
             return false;
@@ -143,7 +143,7 @@ async fn follow_the_cluster(run: &Run, topics: &mut Arc<Topics>) -> bool {
 }
 
 /// Returns what there is to read, and whether the topics for failed records are ready.
-async fn survey(context: &Context, before: &Topics) -> Result<(Topics, Result<(), Error>), Error> {
+async fn refresh_metadata(context: &Context, before: &Topics) -> Result<(Topics, Result<(), Error>), Error> {
     let Context { settings, admin, recovery, .. } = context;
     let sources = match &settings.subscription {
         Subscription::Topics(names) => names.clone(),

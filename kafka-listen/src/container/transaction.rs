@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::dispatch::{Assignment, Dispatcher};
-use super::tenure::Tenure;
+use super::assigned_partition::AssignedPartition;
+use super::dispatch::{Dispatcher, Task};
 use crate::error::{Error, TransactionError};
 use crate::handler::Failure;
 use crate::health::ProblemKind;
 use crate::policy::commit_metadata::CommitMetadata;
+use crate::policy::record_slice::RecordSlice;
 use crate::policy::schedule::Outcome;
-use crate::policy::span::Span;
 use crate::policy::window::Position;
 use crate::policy::work::{Fault, Retry};
 use crate::record::{RawRecord, TopicPartition};
@@ -34,15 +34,15 @@ pub(super) struct JobTransaction {
 impl JobTransaction {
     pub(super) async fn begin(
         dispatcher: &Arc<Dispatcher>,
-        tenure: &Tenure,
+        assigned: &AssignedPartition,
     ) -> Result<Self, Outcome<Failure>> {
-        match tenure.unless_abandoned(dispatcher.context.template.begin()).await.ok_or(NOTHING_DONE)? {
+        match assigned.unless_abandoned(dispatcher.context.template.begin()).await.ok_or(NOTHING_DONE)? {
             Ok(transaction) => {
                 let (template, sends) = transaction.template().scoped();
                 Ok(Self { transaction, template, sends })
             }
             Err(error) => {
-                report(dispatcher, tenure, &error).await;
+                report(dispatcher, assigned, &error).await;
                 Err(NOTHING_DONE)
             }
         }
@@ -53,13 +53,16 @@ impl JobTransaction {
     pub(super) async fn end(
         self,
         dispatcher: &Arc<Dispatcher>,
-        Assignment { job, tenure, .. }: &Assignment,
+        Task { job, assigned, .. }: &Task,
         outcome: Outcome<Failure>,
         tainted: bool,
     ) -> Outcome<Failure> {
         let ending = async {
-            let done =
-                || job.spans().flat_map(Span::iter).take_while(|record| record.offset() < outcome.done_below);
+            let done = || {
+                job.slices()
+                    .flat_map(RecordSlice::iter)
+                    .take_while(|record| record.offset() < outcome.done_below)
+            };
             if let Err(error) = self.sends.confirmed().await
                 && let Some(first) = done().next()
             {
@@ -76,59 +79,59 @@ impl JobTransaction {
                 self.transaction.abort().await;
                 return Outcome { fault: outcome.fault, ..NOTHING_DONE };
             };
-            if !commit(dispatcher, tenure, self.transaction, last).await {
+            if !commit(dispatcher, assigned, self.transaction, last).await {
                 return NOTHING_DONE;
             }
-            for span in job.spans() {
-                (0..span.count_below(outcome.done_below)).for_each(|index| tenure.settle(span, index));
+            for slice in job.slices() {
+                (0..slice.count_below(outcome.done_below)).for_each(|index| assigned.settle(slice, index));
             }
-            tenure.note_success();
+            assigned.note_success();
             outcome
         };
-        tenure.unless_abandoned(ending).await.unwrap_or(NOTHING_DONE)
+        assigned.unless_abandoned(ending).await.unwrap_or(NOTHING_DONE)
     }
 }
 
 /// Commits a transaction with the offset after `last`, and says whether that is known to have worked.
 pub(super) async fn commit(
     dispatcher: &Arc<Dispatcher>,
-    tenure: &Tenure,
+    assigned: &AssignedPartition,
     transaction: Transaction,
     last: RawRecord<'_>,
 ) -> bool {
     let partition = TopicPartition::new(last.topic(), last.partition());
     let position = Position::after(last);
-    let Some((member, incarnation)) = tenure.membership().await else {
+    let Some((member, incarnation)) = assigned.membership().await else {
         // The partition is no longer ours, or is about to restart.
-        dispatcher.stop_dispatch(&[tenure.id]);
+        dispatcher.stop_dispatch(&[assigned.id]);
         transaction.abort().await;
-        tenure.doubt();
+        assigned.doubt();
         return false;
     };
     let metadata = CommitMetadata { incarnation, done_map: "" }.encode(position.offset);
     match transaction.commit(Some((member, partition, position, metadata))).await {
         Ok(()) => {
-            tenure.note_stored(position);
+            assigned.note_stored(position);
             dispatcher.context.problems.withdraw(ProblemKind::Commit, SUBJECT);
             true
         }
         Err(error) => {
             // It may have been committed all the same. Only the group's offset can tell.
-            dispatcher.stop_dispatch(&[tenure.id]);
-            report(dispatcher, tenure, &error).await;
-            tenure.doubt();
+            dispatcher.stop_dispatch(&[assigned.id]);
+            report(dispatcher, assigned, &error).await;
+            assigned.doubt();
             false
         }
     }
 }
 
 /// Makes a failure known, and backs off. It is the cluster's failure, so it costs no record an attempt.
-async fn report(dispatcher: &Arc<Dispatcher>, tenure: &Tenure, error: &Error) {
+async fn report(dispatcher: &Arc<Dispatcher>, assigned: &AssignedPartition, error: &Error) {
     let context = &dispatcher.context;
     if matches!(error, Error::Config(_) | Error::Transaction(TransactionError::Refused(_))) {
         dispatcher.fail(ProblemKind::Fatal, error.to_string());
     } else {
         context.problems.raise(ProblemKind::Commit, SUBJECT, error.to_string());
-        tenure.unless_abandoned(tokio::time::sleep(PAUSE_AFTER_FAILURE)).await;
+        assigned.unless_abandoned(tokio::time::sleep(PAUSE_AFTER_FAILURE)).await;
     }
 }

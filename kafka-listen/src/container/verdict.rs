@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::context::Context;
-use super::dispatch::{Assignment, Dispatcher};
+use super::dispatch::{Dispatcher, Task};
 use super::panic::catch_async;
 use super::transaction;
 use crate::config::OnFailure;
 use crate::handler::{Failure, Recoverer};
 use crate::health::ProblemKind;
+use crate::policy::record_slice::RecordSlice;
 use crate::policy::schedule::Outcome;
-use crate::policy::span::Span;
 use crate::policy::work::{Fault, Next, Retry, Verdict};
 use crate::record::{RawRecord, TopicPartition};
 use crate::telemetry::GivenUp;
@@ -23,29 +23,29 @@ use crate::template::Transaction;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Carries out the verdict of a job, and hands the job in.
-pub(super) async fn carry_out(dispatcher: Arc<Dispatcher>, assignment: Assignment) {
-    let span = assignment.job.spans().next().expect("a job has work");
-    let verdict = assignment.job.verdict().expect("the dispatcher has checked");
+pub(super) async fn carry_out(dispatcher: Arc<Dispatcher>, task: Task) {
+    let slice = task.job.slices().next().expect("a job has work");
+    let verdict = task.job.verdict().expect("the dispatcher has checked");
     let fault = tokio::select! {
         biased;
-        () = assignment.tenure.interrupted(slice::from_ref(span)) => None,
-        fault = settle(&dispatcher, &assignment, span, verdict) => fault,
+        () = task.assigned.interrupted(slice::from_ref(slice)) => None,
+        fault = settle(&dispatcher, &task, slice, verdict) => fault,
     };
     // Settled, the record is dropped from the job. Otherwise it comes again, with its verdict.
     let outcome = Outcome { done_below: i64::MIN, fault };
-    dispatcher.schedule(|scheduler, now| scheduler.finish(assignment.job, outcome, now));
+    dispatcher.schedule(|scheduler, now| scheduler.finish(task.job, outcome, now));
 }
 
 async fn settle(
     dispatcher: &Arc<Dispatcher>,
-    Assignment { job, tenure, .. }: &Assignment,
-    span: &Span,
+    Task { job, assigned, .. }: &Task,
+    slice: &RecordSlice,
     Verdict { next, cause }: &Verdict<Failure>,
 ) -> Option<Fault<Failure>> {
-    let (context, record) = (&*dispatcher.context, span.get(0));
+    let (context, record) = (&*dispatcher.context, slice.get(0));
     let name = TopicPartition::new(record.topic(), record.partition()).to_string();
     let offset = record.offset();
-    if span.is_settled(0) {
+    if slice.is_settled(0) {
         return None; // A late acknowledgment got there first.
     }
     if *next == Next::GiveUp && context.ends_with(OnFailure::Stop) {
@@ -53,9 +53,9 @@ async fn settle(
         return None;
     }
 
-    let attempts = context.attempts_made(record, tenure.hops, job.tries());
+    let attempts = context.attempts_made(record, assigned.hops, job.tries());
     let action = Action::for_record(context, *next);
-    let mut acting = pin!(action.perform(context, record, tenure.hops, attempts, cause));
+    let mut acting = pin!(action.perform(context, record, assigned.hops, attempts, cause));
     let complain = |why: &dyn std::fmt::Display| {
         let message = format!("offset {offset} of {name} cannot be {}: {why}", action.past_participle());
         context.problems.raise(ProblemKind::Recovery, &name, message);
@@ -79,14 +79,14 @@ async fn settle(
         }
     };
     if let Some(open) = open
-        && !transaction::commit(dispatcher, tenure, open, record).await
+        && !transaction::commit(dispatcher, assigned, open, record).await
     {
         return None;
     }
     if let Some(how) = action.as_given_up() {
         context.telemetry.gave_up(record.topic(), how);
     }
-    tenure.settle(span, 0);
+    assigned.settle(slice, 0);
     context.problems.withdraw(ProblemKind::Recovery, &name);
     let (listener, error, done) = (&context.id, cause.to_string(), action.past_participle());
     let (topic, partition) = (record.topic(), record.partition());

@@ -9,13 +9,13 @@ use tracing::Instrument;
 
 use super::caller;
 use super::delivery::Delivery;
-use super::dispatch::{Assignment, Dispatcher};
+use super::dispatch::{Dispatcher, Task};
 use super::panic::catch;
 use super::transaction::JobTransaction;
 use crate::handler::{Call, CallSource, Failure, Slot};
 use crate::health::ProblemKind;
+use crate::policy::record_slice::{self, RecordSlice, RecordSlices};
 use crate::policy::schedule::{Job, Outcome};
-use crate::policy::span::{self, Span, Spans};
 use crate::policy::work::{Fault, Retry};
 use crate::template::{KafkaTemplate, enclosing};
 
@@ -75,77 +75,77 @@ impl Worker {
     async fn run(mut self) {
         let (mut finished, mut reach) = (None, 1);
         let mut running_since = Instant::now();
-        while let Some(assignment) = self.dispatcher.next_job(finished.take(), reach).await {
+        while let Some(task) = self.dispatcher.next_job(finished.take(), reach).await {
             if std::mem::take(&mut self.waited) || self.blocking {
-                running_since = assignment.taken_at;
-            } else if assignment.taken_at - running_since > TIME_SLICE {
+                running_since = task.taken_at;
+            } else if task.taken_at - running_since > TIME_SLICE {
                 tokio::task::yield_now().await;
                 running_since = Instant::now();
             }
             let outcome = if self.dispatcher.context.settings.transactional {
-                self.run_in_transaction(&assignment).await
+                self.run_in_transaction(&task).await
             } else {
-                self.run_job(&assignment, None, running_since.max(assignment.taken_at) + TIME_SLICE).await
+                self.run_job(&task, None, running_since.max(task.taken_at) + TIME_SLICE).await
             };
-            if let (Some(fault), Some(first)) = (&outcome.fault, assignment.job.spans().next()) {
-                self.dispatcher.context.log_fault(
-                    first,
-                    assignment.tenure.hops,
-                    assignment.job.tries(),
-                    fault,
-                );
+            if let (Some(fault), Some(first)) = (&outcome.fault, task.job.slices().next()) {
+                self.dispatcher.context.log_fault(first, task.assigned.hops, task.job.tries(), fault);
             }
             // A thread that blocks could not give back the records that it holds up.
-            let was_quick = !self.waited && !self.blocking && assignment.taken_at.elapsed() < QUICK_JOB;
+            let was_quick = !self.waited && !self.blocking && task.taken_at.elapsed() < QUICK_JOB;
             reach = if was_quick { LONGEST_REACH.min(2 * reach) } else { 1 };
-            finished = Some((assignment.job, outcome));
+            finished = Some((task.job, outcome));
         }
     }
 
-    async fn run_in_transaction(&mut self, assignment: &Assignment) -> Outcome<Failure> {
-        let transaction = match JobTransaction::begin(&self.dispatcher, &assignment.tenure).await {
+    async fn run_in_transaction(&mut self, task: &Task) -> Outcome<Failure> {
+        let transaction = match JobTransaction::begin(&self.dispatcher, &task.assigned).await {
             Ok(transaction) => transaction,
             Err(outcome) => return outcome,
         };
         self.tainted = false;
         let (template, until) = (transaction.template.clone(), Instant::now() + TRANSACTION_SLICE);
-        let outcome = enclosing(self.run_job(assignment, Some(template), until)).await;
-        transaction.end(&self.dispatcher, assignment, outcome, self.tainted).await
+        let outcome = enclosing(self.run_job(task, Some(template), until)).await;
+        transaction.end(&self.dispatcher, task, outcome, self.tainted).await
     }
 
     async fn run_job(
         &mut self,
-        assignment: &Assignment,
+        task: &Task,
         transaction: Option<KafkaTemplate>,
         until: Instant,
     ) -> Outcome<Failure> {
         if self.dispatcher.context.handler.needs().batch {
-            self.run_batch(assignment, transaction).await
+            self.run_batch(task, transaction).await
         } else {
-            self.run_each(assignment, transaction, until).await
+            self.run_each(task, transaction, until).await
         }
     }
 
     /// The hot path: one call for each record of a run, with no lock and no allocation between them.
     async fn run_each(
         &mut self,
-        assignment: &Assignment,
+        task: &Task,
         transaction: Option<KafkaTemplate>,
         until: Instant,
     ) -> Outcome<Failure> {
-        let Assignment { job, tenure, .. } = assignment;
-        let first = job.spans().next().expect("a job has work");
-        let mut delivery =
-            Delivery::new(&self.dispatcher.context, tenure, [first.one(0)].into(), job.tries(), transaction);
-        let records = job.spans().flat_map(|run| (0..run.len()).map(move |index| (run, index)));
+        let Task { job, assigned, .. } = task;
+        let first = job.slices().next().expect("a job has work");
+        let mut delivery = Delivery::new(
+            &self.dispatcher.context,
+            assigned,
+            [first.one(0)].into(),
+            job.tries(),
+            transaction,
+        );
+        let records = job.slices().flat_map(|run| (0..run.len()).map(move |index| (run, index)));
         let observed = self.dispatcher.context.telemetry.is_on();
         for (count, (run, index)) in records.enumerate() {
             let may_be_slow = self.waited || self.blocking || count % CALLS_PER_CLOCK_CHECK == 0;
             let time_is_up = count > 0 && may_be_slow && Instant::now() > until;
-            if time_is_up || job.is_narrowed() || self.dispatcher.is_interrupted(assignment) {
+            if time_is_up || job.is_narrowed() || self.dispatcher.is_interrupted(task) {
                 return Outcome { done_below: run.get(index).offset(), fault: None };
             }
-            match self.is_for_the_handler(assignment, run, index) {
+            match self.is_for_the_handler(task, run, index) {
                 Ok(true) => {}
                 Ok(false) => continue,
                 Err(fault) => return Outcome { done_below: run.get(index).offset(), fault: Some(fault) },
@@ -164,26 +164,22 @@ impl Worker {
         ALL_DONE
     }
 
-    async fn run_batch(
-        &mut self,
-        assignment: &Assignment,
-        transaction: Option<KafkaTemplate>,
-    ) -> Outcome<Failure> {
-        let Assignment { job, tenure, .. } = assignment;
-        let mut spans = Spans::new();
-        for span in job.spans() {
-            for index in 0..span.len() {
-                match self.is_for_the_handler(assignment, span, index) {
-                    Ok(true) => span::append(&mut spans, span.one(index)),
+    async fn run_batch(&mut self, task: &Task, transaction: Option<KafkaTemplate>) -> Outcome<Failure> {
+        let Task { job, assigned, .. } = task;
+        let mut slices = RecordSlices::new();
+        for slice in job.slices() {
+            for index in 0..slice.len() {
+                match self.is_for_the_handler(task, slice, index) {
+                    Ok(true) => record_slice::append(&mut slices, slice.one(index)),
                     Ok(false) => {}
                     Err(fault) => return Outcome { done_below: i64::MIN, fault: Some(fault) },
                 }
             }
         }
-        if spans.is_empty() || self.dispatcher.is_interrupted(assignment) {
+        if slices.is_empty() || self.dispatcher.is_interrupted(task) {
             return Outcome { done_below: i64::MIN, fault: None };
         }
-        let delivery = Delivery::new(&self.dispatcher.context, tenure, spans, job.tries(), transaction);
+        let delivery = Delivery::new(&self.dispatcher.context, assigned, slices, job.tries(), transaction);
         let outcome = self.observed_call(&delivery, None).await;
         self.tainted = outcome.is_some() && delivery.may_have_sent();
         outcome.unwrap_or(ALL_DONE)
@@ -193,18 +189,18 @@ impl Worker {
     #[inline]
     fn is_for_the_handler(
         &self,
-        assignment: &Assignment,
-        span: &Span,
+        task: &Task,
+        slice: &RecordSlice,
         index: usize,
     ) -> Result<bool, Fault<Failure>> {
-        let (context, tenure) = (&self.dispatcher.context, &assignment.tenure);
-        if span.is_settled(index) {
+        let (context, assigned) = (&self.dispatcher.context, &task.assigned);
+        if slice.is_settled(index) {
             return Ok(false);
         }
-        let record = || span.get(index);
+        let record = || slice.get(index);
         let wanted = match &context.filter {
             // It passed the filter on its first topic.
-            _ if tenure.hops > 0 => context.recovery.is_our_retry(record()),
+            _ if assigned.hops > 0 => context.recovery.is_our_retry(record()),
             _ if context.recovery.is_replay_for_another(record()) => false,
             Some(filter) => catch(|| filter(record())).map_err(|panic| Fault {
                 cause: Arc::new(panic),
@@ -214,7 +210,7 @@ impl Worker {
             None => true,
         };
         if !wanted {
-            tenure.settle(span, index);
+            assigned.settle(slice, index);
         }
         Ok(wanted)
     }
@@ -225,9 +221,12 @@ impl Worker {
         delivery: &Arc<Delivery>,
         run: Option<&Job<Failure>>,
     ) -> Option<Outcome<Failure>> {
-        let (telemetry, ticket) = (&self.dispatcher.context.telemetry, &delivery.ticket);
-        let observation =
-            telemetry.begin_call(span::records(&ticket.spans), ticket.len(), delivery.attempt());
+        let (telemetry, ack_state) = (&self.dispatcher.context.telemetry, &delivery.ack_state);
+        let observation = telemetry.begin_call(
+            record_slice::records(&ack_state.slices),
+            ack_state.len(),
+            delivery.attempt(),
+        );
         let outcome = self.call(delivery, run).instrument(observation.span.clone()).await?;
         match &outcome.fault {
             Some(Fault { cause, .. }) => observation.fail(cause.type_name(), cause),
@@ -245,11 +244,11 @@ impl Worker {
         delivery: &Arc<Delivery>,
         run: Option<&Job<Failure>>,
     ) -> Option<Outcome<Failure>> {
-        let ticket = &*delivery.ticket;
+        let ack_state = &*delivery.ack_state;
         let timeout = self.dispatcher.context.settings.timeout.map(|timeout| (timeout, Instant::now()));
         self.slot.start(Call::new(delivery.clone()));
         let first_poll = poll_fn(|cx| Poll::Ready(poll_handler(&mut *self.slot, cx))).await;
-        if matches!(first_poll, Poll::Ready(Ok(()))) && ticket.succeed_at_once() {
+        if matches!(first_poll, Poll::Ready(Ok(()))) && ack_state.succeed_at_once() {
             return None;
         }
 
@@ -258,24 +257,28 @@ impl Worker {
             run.filter(|job| job.can_narrow() && !self.dispatcher.context.settings.transactional)
         {
             self.dispatcher
-                .schedule(|scheduler, now| scheduler.narrow(job, ticket.spans[0].first_offset(), now));
+                .schedule(|scheduler, now| scheduler.narrow(job, ack_state.slices[0].first_offset(), now));
         }
         let slot = &mut *self.slot;
         let to_the_end = async {
             let result = match first_poll {
-                Poll::Ready(result) => return ticket.conclude(result).await,
+                Poll::Ready(result) => return ack_state.conclude(result).await,
                 Poll::Pending => run_to_completion(slot, timeout).await,
             };
-            if result.is_ok() && ticket.succeed_at_once() { None } else { ticket.conclude(result).await }
+            if result.is_ok() && ack_state.succeed_at_once() {
+                None
+            } else {
+                ack_state.conclude(result).await
+            }
         };
         tokio::select! {
             biased;
             outcome = to_the_end => return outcome,
-            () = ticket.tenure.interrupted(&ticket.spans) => {}
+            () = ack_state.assigned.interrupted(&ack_state.slices) => {}
         }
-        ticket.cancel();
+        ack_state.cancel();
         cancel(&mut *self.slot);
-        Some(Outcome { done_below: ticket.spans[0].first_offset(), fault: None })
+        Some(Outcome { done_below: ack_state.slices[0].first_offset(), fault: None })
     }
 }
 

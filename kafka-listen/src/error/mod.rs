@@ -47,7 +47,7 @@ pub enum Error {
         action: String,
         /// The answer.
         reason: String,
-        /// Whether time ran out on trouble that may pass, as opposed to a refusal.
+        /// Whether time ran out on a transient error, as opposed to a refusal.
         retriable: bool,
     },
 

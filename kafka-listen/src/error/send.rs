@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::record::TopicName;
 
-/// Why a record was not confirmed. Passing trouble has already been retried.
+/// Why a record was not confirmed. Transient errors have already been retried.
 #[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum SendError {

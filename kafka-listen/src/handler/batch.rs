@@ -84,9 +84,9 @@ impl<V: Decode> FromCall for Batch<V> {
 
     async fn from_call(call: &Call) -> Result<Self, Failure> {
         let mut records = Vec::with_capacity(call.record_count());
-        for span in call.spans() {
-            for index in 0..span.len() {
-                let raw = span.get(index);
+        for slice in call.slices() {
+            for index in 0..slice.len() {
+                let raw = slice.get(index);
                 match DecodeContext::of(raw, Part::Value, call.states()).decode(raw.value()).await {
                     Ok(value) => records.push(ConsumerRecord::decoded(raw, value)),
                     Err(error) => return Err(Failure::undecodable(error).at(records.len())),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Failure, FromCall};
 use crate::ack::Acknowledgment;
 use crate::codec::{Decode, DecodeContext, Part, StateType, States};
-use crate::policy::span::{self, Span};
+use crate::policy::record_slice::{self, RecordSlice};
 use crate::record::{RawRecord, TopicName};
 use crate::template::KafkaTemplate;
 
@@ -17,7 +17,7 @@ pub struct Call(Arc<dyn CallSource>);
 /// The container's side of a [`Call`].
 pub(crate) trait CallSource: Send + Sync {
     /// Never empty.
-    fn spans(&self) -> &[Span];
+    fn slices(&self) -> &[RecordSlice];
     fn attempt(&self) -> u32;
     fn states(&self) -> &States;
     fn template(&self) -> KafkaTemplate;
@@ -33,17 +33,17 @@ impl Call {
     /// The record, or the first of a batch.
     #[inline]
     pub fn record(&self) -> RawRecord<'_> {
-        self.0.spans()[0].get(0)
+        self.0.slices()[0].get(0)
     }
 
     /// Every record, in offset order: one, unless the handler takes a batch.
     pub fn records(&self) -> impl Iterator<Item = RawRecord<'_>> + Clone {
-        span::records(self.0.spans())
+        record_slice::records(self.0.slices())
     }
 
     /// How many records there are.
     pub fn record_count(&self) -> usize {
-        self.0.spans().iter().map(Span::len).sum()
+        self.0.slices().iter().map(RecordSlice::len).sum()
     }
 
     /// The topic that the records came from.
@@ -104,8 +104,8 @@ impl Call {
         self.0.send_to()
     }
 
-    pub(super) fn spans(&self) -> &[Span] {
-        self.0.spans()
+    pub(super) fn slices(&self) -> &[RecordSlice] {
+        self.0.slices()
     }
 
     #[inline]

@@ -1,4 +1,4 @@
-//! Code that runs round a handler.
+//! Code that runs around a handler.
 
 use std::fmt;
 use std::future::poll_fn;

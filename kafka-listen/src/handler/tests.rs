@@ -10,18 +10,18 @@ use parking_lot::Mutex;
 use super::*;
 use crate::ack::Acknowledgment;
 use crate::codec::{DecodeError, Json, States, Text};
-use crate::policy::span::Span;
+use crate::policy::record_slice::RecordSlice;
 use crate::record::{ChunkBuilder, ConsumerRecord, TimestampType, TopicName};
 use crate::template::KafkaTemplate;
 
 struct Source {
-    spans: [Span; 1],
+    slices: [RecordSlice; 1],
     states: States,
 }
 
 impl CallSource for Source {
-    fn spans(&self) -> &[Span] {
-        &self.spans
+    fn slices(&self) -> &[RecordSlice] {
+        &self.slices
     }
 
     fn attempt(&self) -> u32 {
@@ -52,7 +52,7 @@ fn source(values: &[&str]) -> Arc<Source> {
         let headers = [(&b"h"[..], Some(&b"7"[..]))];
         chunk.push(offset, 0, TimestampType::CreateTime, 0, Some(b"k"), Some(value.as_bytes()), headers);
     }
-    Arc::new(Source { spans: [Span::new(chunk.finish())], states: States::default() })
+    Arc::new(Source { slices: [RecordSlice::new(chunk.finish())], states: States::default() })
 }
 
 fn argument<A: FromCall>(values: &[&str]) -> Result<A, Failure> {
@@ -75,7 +75,7 @@ fn disk_full() -> Result<(), io::Error> {
 fn bytes_are_not_copied() {
     let source = source(&["value"]);
     let bytes: Bytes = pollster::block_on(Call::new(source.clone()).argument()).unwrap();
-    assert_eq!(bytes.as_ptr(), source.spans[0].get(0).value().unwrap().as_ptr());
+    assert_eq!(bytes.as_ptr(), source.slices[0].get(0).value().unwrap().as_ptr());
 }
 
 #[test]

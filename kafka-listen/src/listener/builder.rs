@@ -90,7 +90,7 @@ impl<Returns> ListenerBuilder<Returns> {
         from: StartFrom,
         /// What is handled one at a time. By default, each partition.
         ordering: Ordering,
-        /// The most handler calls at once. By default one a partition, or 256 under the other orderings.
+        /// The most handler calls at once. By default one per partition, or 256 under the other orderings.
         concurrency: usize,
         /// How many members of the group this process runs. By default 1.
         consumers: usize,

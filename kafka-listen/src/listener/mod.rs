@@ -81,7 +81,7 @@ impl Listener {
         self
     }
 
-    /// Runs `interceptor` round the handler, inside those of the app. The first added is outermost.
+    /// Runs `interceptor` around the handler, inside those of the app. The first added is outermost.
     pub fn interceptor(mut self, interceptor: impl HandlerInterceptor) -> Self {
         self.interceptors.push(Arc::new(interceptor));
         self

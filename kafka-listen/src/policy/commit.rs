@@ -16,7 +16,7 @@ pub(crate) struct Pacer {
 impl Pacer {
     /// The earliest time for the next commit, or `None` while one is in flight.
     pub(crate) fn next_at(&self, requested: bool, now: Instant) -> Option<Instant> {
-        // A request does not hurry the retry of a failure, or we would hammer a coordinator that is in trouble.
+        // A request does not hurry the retry of a failure, or we would hammer a coordinator that is failing.
         let hurried = (requested || self.quiet) && !self.last_failed;
         (!self.in_flight).then(|| self.last_sent.filter(|_| !hurried).map_or(now, |sent| sent + INTERVAL))
     }

@@ -18,45 +18,45 @@ impl AddAssign for Load {
 
 /// What one partition has in the window, and the size that its next record is likely to have.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Tenant {
+pub(crate) struct PartitionUsage {
     pub(crate) load: Load,
     pub(crate) record_bytes: usize,
 }
 
 /// The window of unsettled records. A quarter of it is set aside in equal places, so that partitions that are
 /// stuck cannot shut out the others; the rest goes to whoever asks first.
-pub(crate) struct Room {
+pub(crate) struct WindowBudget {
     place: Load,
     /// What is neither used nor set aside.
     free: Load,
 }
 
-impl Room {
-    pub(crate) fn new(limit: Load, tenants: impl ExactSizeIterator<Item = Tenant>) -> Self {
-        let places = 4 * tenants.len().max(1);
+impl WindowBudget {
+    pub(crate) fn new(limit: Load, usages: impl ExactSizeIterator<Item = PartitionUsage>) -> Self {
+        let places = 4 * usages.len().max(1);
         let place = Load { records: (limit.records / places).max(1), bytes: limit.bytes / places };
-        let mut room = Self { place, free: limit };
-        for tenant in tenants {
-            room.claim(Load::default(), room.claim_of(tenant));
+        let mut window_budget = Self { place, free: limit };
+        for usage in usages {
+            window_budget.claim(Load::default(), window_budget.claim_of(usage));
         }
-        room
+        window_budget
     }
 
-    /// How many more records `tenant` may take. An empty partition may always take one.
-    pub(crate) fn records_for(&self, tenant: Tenant) -> usize {
-        let claim = self.claim_of(tenant);
-        let records = self.free.records + (claim.records - tenant.load.records);
-        let bytes = self.free.bytes + (claim.bytes - tenant.load.bytes);
-        records.min(bytes / tenant.record_bytes.max(1))
+    /// How many more records a partition with this `usage` may take. An empty partition may always take one.
+    pub(crate) fn records_for(&self, usage: PartitionUsage) -> usize {
+        let claim = self.claim_of(usage);
+        let records = self.free.records + (claim.records - usage.load.records);
+        let bytes = self.free.bytes + (claim.bytes - usage.load.bytes);
+        records.min(bytes / usage.record_bytes.max(1))
     }
 
-    /// Whether `tenant` has so little left that it should be fetched for again, if it has been parked.
-    pub(crate) fn runs_low(&self, tenant: Tenant) -> bool {
-        tenant.load.records <= self.records_for(tenant)
+    /// Whether a partition has so little left that it should be fetched for again, if it has been paused.
+    pub(crate) fn runs_low(&self, usage: PartitionUsage) -> bool {
+        usage.load.records <= self.records_for(usage)
     }
 
-    /// Notes that a tenant has taken records in.
-    pub(crate) fn grow(&mut self, before: Tenant, after: Tenant) {
+    /// Notes that a partition has taken records in.
+    pub(crate) fn grow(&mut self, before: PartitionUsage, after: PartitionUsage) {
         self.claim(self.claim_of(before), self.claim_of(after));
     }
 
@@ -65,10 +65,10 @@ impl Room {
         self.free.bytes = self.free.bytes.saturating_sub(after.bytes.saturating_sub(before.bytes));
     }
 
-    fn claim_of(&self, tenant: Tenant) -> Load {
+    fn claim_of(&self, usage: PartitionUsage) -> Load {
         Load {
-            records: tenant.load.records.max(self.place.records),
-            bytes: tenant.load.bytes.max(self.place.bytes).max(tenant.record_bytes),
+            records: usage.load.records.max(self.place.records),
+            bytes: usage.load.bytes.max(self.place.bytes).max(usage.record_bytes),
         }
     }
 }
@@ -96,9 +96,9 @@ pub(crate) struct Prefetched {
     pub(crate) unsettled: usize,
 }
 
-/// The partitions to park (pause, dropping their prefetch) so that `waiting` fits in `budget` bytes.
-pub(crate) fn partitions_to_park(mut waiting: Vec<Prefetched>, budget: usize) -> Vec<usize> {
-    let mut parked: Vec<usize> =
+/// The partitions to pause, which drops their prefetch, so that `waiting` fits in `budget` bytes.
+pub(crate) fn partitions_to_pause(mut waiting: Vec<Prefetched>, budget: usize) -> Vec<usize> {
+    let mut paused: Vec<usize> =
         waiting.extract_if(.., |p| p.overtaken_by > budget).map(|p| p.index).collect();
     let mut total: usize = waiting.iter().map(|partition| partition.bytes).sum();
     if total > budget {
@@ -109,10 +109,10 @@ pub(crate) fn partitions_to_park(mut waiting: Vec<Prefetched>, budget: usize) ->
             && let Some(partition) = waiting.pop()
         {
             total -= partition.bytes;
-            parked.push(partition.index);
+            paused.push(partition.index);
         }
     }
-    parked
+    paused
 }
 
 #[cfg(test)]
@@ -129,18 +129,18 @@ mod tests {
             sizes in prop::collection::vec(1..3_000_usize, 1..40),
             steps in prop::collection::vec((any::<prop::sample::Index>(), any::<bool>()), 0..200),
         ) {
-            let mut tenants: Vec<Tenant> =
-                sizes.iter().map(|size| Tenant { load: Load::default(), record_bytes: *size }).collect();
+            let mut usages: Vec<PartitionUsage> =
+                sizes.iter().map(|size| PartitionUsage { load: Load::default(), record_bytes: *size }).collect();
             for (which, takes) in steps {
-                let room = Room::new(Load { records, bytes }, tenants.iter().copied());
-                prop_assert!(tenants.iter().all(|tenant| tenant.load.records > 0 || room.records_for(*tenant) > 0));
-                let tenant = which.get_mut(&mut tenants);
-                let held = if takes { tenant.load.records + room.records_for(*tenant) } else { tenant.load.records / 3 };
-                tenant.load = Load { records: held, bytes: held * tenant.record_bytes };
+                let window_budget = WindowBudget::new(Load { records, bytes }, usages.iter().copied());
+                prop_assert!(usages.iter().all(|usage| usage.load.records > 0 || window_budget.records_for(*usage) > 0));
+                let usage = which.get_mut(&mut usages);
+                let held = if takes { usage.load.records + window_budget.records_for(*usage) } else { usage.load.records / 3 };
+                usage.load = Load { records: held, bytes: held * usage.record_bytes };
 
                 let one_each: usize = sizes.iter().map(|size| (*size).max(bytes / 4 / sizes.len())).sum();
-                prop_assert!(tenants.iter().map(|t| t.load.records).sum::<usize>() <= records.max(sizes.len()));
-                prop_assert!(tenants.iter().map(|t| t.load.bytes).sum::<usize>() <= bytes.max(one_each));
+                prop_assert!(usages.iter().map(|t| t.load.records).sum::<usize>() <= records.max(sizes.len()));
+                prop_assert!(usages.iter().map(|t| t.load.bytes).sum::<usize>() <= bytes.max(one_each));
             }
         }
     }
@@ -150,11 +150,11 @@ mod tests {
         let partition =
             |index, bytes, overtaken_by, unsettled| Prefetched { index, bytes, overtaken_by, unsettled };
         assert_eq!(
-            partitions_to_park(vec![partition(0, 50, 0, 9), partition(1, 50, 100, 1)], 100),
+            partitions_to_pause(vec![partition(0, 50, 0, 9), partition(1, 50, 100, 1)], 100),
             [0_usize; 0]
         );
-        assert_eq!(partitions_to_park(vec![partition(0, 60, 0, 1), partition(1, 60, 0, 9)], 100), [1]);
-        assert_eq!(partitions_to_park(vec![partition(0, 60, 5, 1), partition(1, 60, 0, 9)], 100), [0]);
-        assert_eq!(partitions_to_park(vec![partition(0, 1, 101, 1), partition(1, 60, 0, 9)], 100), [0]);
+        assert_eq!(partitions_to_pause(vec![partition(0, 60, 0, 1), partition(1, 60, 0, 9)], 100), [1]);
+        assert_eq!(partitions_to_pause(vec![partition(0, 60, 5, 1), partition(1, 60, 0, 9)], 100), [0]);
+        assert_eq!(partitions_to_pause(vec![partition(0, 1, 101, 1), partition(1, 60, 0, 9)], 100), [0]);
     }
 }

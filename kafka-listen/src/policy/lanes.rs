@@ -99,13 +99,13 @@ impl<F> Lanes<F> {
     /// Puts `work` in its lane, in offset order.
     pub(super) fn insert(&mut self, work: Work<F>, now: Instant) {
         let id = work.lane;
-        self.queued += work.span.len();
+        self.queued += work.slice.len();
         let new_lane = || Lane { queue: VecDeque::with_capacity(1), state: State::Asleep };
         let lane = self.lanes.entry(id).or_insert_with(new_lane);
-        let offset = work.span.first_offset();
+        let offset = work.slice.first_offset();
         let place = match lane.queue.back() {
-            Some(last) if last.span.first_offset() > offset => {
-                lane.queue.partition_point(|other| other.span.first_offset() < offset)
+            Some(last) if last.slice.first_offset() > offset => {
+                lane.queue.partition_point(|other| other.slice.first_offset() < offset)
             }
             _ => lane.queue.len(),
         };
@@ -118,7 +118,7 @@ impl<F> Lanes<F> {
     /// Like [`insert`](Self::insert), but later records of the lane do not wait for the work's delay.
     pub(super) fn insert_when_due(&mut self, work: Work<F>, now: Instant) {
         match work.not_before {
-            Some(due) if due > now => drop(self.aside.insert((due, work.span.first_offset()), work)),
+            Some(due) if due > now => drop(self.aside.insert((due, work.slice.first_offset()), work)),
             _ => self.insert(work, now),
         }
     }
@@ -151,25 +151,25 @@ impl<F> Lanes<F> {
             source.pop();
             limit = limit.min(head_limit);
             let part = self.take_head(id, limit - count);
-            count += part.span.len();
+            count += part.slice.len();
             parts.push(part);
             if let Some(next) = self.lanes[&id].queue.front() {
-                held.push(Head::new(next.span.first_offset(), id));
+                held.push(Head::new(next.slice.first_offset(), id));
             }
         }
-        parts.sort_unstable_by_key(|part| part.span.first_offset());
+        parts.sort_unstable_by_key(|part| part.slice.first_offset());
         parts
     }
 
     fn take_head(&mut self, id: LaneId, at_most: usize) -> Work<F> {
         let lane = self.lanes.get_mut(&id).expect("a lane that is listed exists");
         lane.state = State::Busy;
-        let work = if lane.queue[0].span.len() > at_most {
+        let work = if lane.queue[0].slice.len() > at_most {
             lane.queue[0].split_front(at_most)
         } else {
             lane.queue.pop_front().expect("a lane that is listed has work")
         };
-        self.queued -= work.span.len();
+        self.queued -= work.slice.len();
         work
     }
 
@@ -189,18 +189,18 @@ impl<F> Lanes<F> {
             return;
         }
         while let Some(head) = lane.queue.front_mut() {
-            self.queued -= head.span.len();
-            head.span.drop_settled_front();
-            self.queued += head.span.len();
+            self.queued -= head.slice.len();
+            head.slice.drop_settled_front();
+            self.queued += head.slice.len();
             match head.not_before {
-                _ if head.span.is_empty() => {
+                _ if head.slice.is_empty() => {
                     lane.queue.pop_front();
                     continue;
                 }
                 Some(due) if due > now => self.sleeping.push(Reverse((due, id))),
                 _ => {
                     lane.state = State::Ready;
-                    self.ready.push(Head::new(head.span.first_offset(), id));
+                    self.ready.push(Head::new(head.slice.first_offset(), id));
                 }
             }
             return;

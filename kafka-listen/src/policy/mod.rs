@@ -9,9 +9,9 @@ pub(crate) mod fetch_size;
 pub(crate) mod fetch_wait;
 pub(crate) mod flow;
 mod lanes;
+pub(crate) mod record_slice;
 pub(crate) mod retry;
 pub(crate) mod schedule;
-pub(crate) mod span;
 pub(crate) mod window;
 pub(crate) mod work;
 

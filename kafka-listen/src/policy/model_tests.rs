@@ -10,9 +10,9 @@ use proptest::sample::Index;
 
 use super::commit_metadata::PREFIX_BYTES;
 use super::done_map::DoneMap;
+use super::record_slice::RecordSlice;
 use super::retry::RetryRules;
-use super::schedule::{Job, Outcome, Rules, Scheduler, TenureId};
-use super::span::Span;
+use super::schedule::{AssignmentId, Job, Outcome, Rules, Scheduler};
 use super::window::{Position, Window};
 use super::work::{Fault, Retry, Tries};
 use crate::config::Ordering;
@@ -92,12 +92,12 @@ fn logs() -> impl Strategy<Value = BTreeMap<i64, Option<u8>>> {
 
 struct Running {
     job: Job<()>,
-    records: Vec<Span>,
+    records: Vec<RecordSlice>,
 }
 
 struct Deferred {
-    tenure: TenureId,
-    records: Vec<Span>,
+    assigned: AssignmentId,
+    records: Vec<RecordSlice>,
     tries: Tries,
 }
 
@@ -107,13 +107,13 @@ struct World {
     now: Instant,
     scheduler: Scheduler<()>,
     window: Window,
-    tenure: TenureId,
+    assigned: AssignmentId,
     /// The broker's copy of the commit.
     stored: (i64, String),
-    /// Jobs and acknowledgments outlive their tenure, as they do after a missed deadline.
+    /// Jobs and acknowledgments outlive their assignment, as they do after a missed deadline.
     running: Vec<Running>,
     deferred: Vec<Deferred>,
-    /// What this tenure knows to be done.
+    /// What this assignment knows to be done.
     done: BTreeSet<i64>,
     /// Records that have given up their place in the order by deferring their acknowledgment.
     out_of_order: BTreeSet<i64>,
@@ -139,7 +139,7 @@ impl World {
             rules,
             now: Instant::now(),
             window: Window::new(Position::without_epoch(0), None, true),
-            tenure: TenureId(0),
+            assigned: AssignmentId(0),
             stored: (0, String::new()),
             running: Vec::new(),
             deferred: Vec::new(),
@@ -159,9 +159,9 @@ impl World {
     }
 
     fn reopen(&mut self) {
-        self.scheduler.close(self.tenure);
-        self.tenure.0 += 1;
-        self.scheduler.open(self.tenure, 0);
+        self.scheduler.close(self.assigned);
+        self.assigned.0 += 1;
+        self.scheduler.open(self.assigned, 0);
         let inherited = DoneMap::decode(&self.stored.1, self.stored.0);
         self.window = Window::new(Position::without_epoch(self.stored.0), inherited, true);
         self.done = self.stored_as_done();
@@ -178,11 +178,11 @@ impl World {
             fetched += 1;
         }
         if fetched > 0 {
-            self.window.stage(Span::new(chunk.finish()));
+            self.window.stage(RecordSlice::new(chunk.finish()));
         }
         self.window.sweep();
-        while let Some(span) = self.window.release(METADATA_LIMIT, |_| true) {
-            self.scheduler.push(self.tenure, span, self.now);
+        while let Some(slice) = self.window.release(METADATA_LIMIT, |_| true) {
+            self.scheduler.push(self.assigned, slice, self.now);
         }
     }
 
@@ -196,16 +196,16 @@ impl World {
 
     fn start(&mut self, reach: usize) -> bool {
         let Some(job) = self.scheduler.take(reach, self.now) else { return false };
-        let records: Vec<Span> =
-            job.spans().flat_map(|span| span.unsettled().map(|index| span.one(index))).collect();
-        let offsets: Vec<i64> = records.iter().map(Span::first_offset).collect();
-        assert_eq!(job.tenure, self.tenure);
+        let records: Vec<RecordSlice> =
+            job.slices().flat_map(|slice| slice.unsettled().map(|index| slice.one(index))).collect();
+        let offsets: Vec<i64> = records.iter().map(RecordSlice::first_offset).collect();
+        assert_eq!(job.assigned, self.assigned);
         assert!(offsets.is_sorted());
         assert!(self.rules.batch.is_none_or(|(max, _)| offsets.len() <= max));
         for offset in offsets.iter().copied() {
             assert!(!self.done.contains(&offset), "{offset} is repeated");
-            let others = self.running.iter().filter(|other| other.job.tenure == self.tenure);
-            let mut busy = others.flat_map(|other| &other.records).map(Span::first_offset);
+            let others = self.running.iter().filter(|other| other.job.assigned == self.assigned);
+            let mut busy = others.flat_map(|other| &other.records).map(RecordSlice::first_offset);
             assert!(
                 !busy.any(|other| self.share_a_lane(other, offset)),
                 "the lane of {offset} is in two calls"
@@ -229,18 +229,18 @@ impl World {
         true
     }
 
-    fn settle(&mut self, tenure: TenureId, records: &[Span]) {
+    fn settle(&mut self, assigned: AssignmentId, records: &[RecordSlice]) {
         for record in records {
             record.settle(0);
-            if tenure == self.tenure {
+            if assigned == self.assigned {
                 self.done.insert(record.first_offset());
             }
         }
     }
 
-    fn fault(&mut self, tenure: TenureId, culprit: Option<&Span>, retry: Retry) -> Fault<()> {
-        let culprit = culprit.map(Span::first_offset);
-        if let Some(offset) = culprit.filter(|_| tenure == self.tenure) {
+    fn fault(&mut self, assigned: AssignmentId, culprit: Option<&RecordSlice>, retry: Retry) -> Fault<()> {
+        let culprit = culprit.map(RecordSlice::first_offset);
+        if let Some(offset) = culprit.filter(|_| assigned == self.assigned) {
             *self.blame.entry(offset).or_default() += if retry == Retry::Never { ATTEMPTS } else { 1 };
         }
         Fault { cause: Arc::new(()), culprit, retry }
@@ -249,48 +249,48 @@ impl World {
     fn narrow(&mut self, which: usize, at: &Index) {
         let Running { job, mut records } = self.running.swap_remove(which);
         if self.rules.batch.is_none() && job.can_narrow() && !records.is_empty() {
-            let done: Vec<Span> = records.drain(..at.index(records.len())).collect();
-            self.settle(job.tenure, &done);
+            let done: Vec<RecordSlice> = records.drain(..at.index(records.len())).collect();
+            self.settle(job.assigned, &done);
             self.scheduler.narrow(&job, records[0].first_offset(), self.now);
-            records.retain(|record| job.spans().any(|kept| kept.find(record.first_offset()).is_some()));
+            records.retain(|record| job.slices().any(|kept| kept.find(record.first_offset()).is_some()));
         }
         self.running.push(Running { job, records });
     }
 
     fn finish(&mut self, which: usize, ending: &Ending) {
         let Running { job, records } = self.running.swap_remove(which);
-        let (tenure, is_batch) = (job.tenure, self.rules.batch.is_some());
+        let (assigned, is_batch) = (job.assigned, self.rules.batch.is_some());
         let (done_below, fault) = match ending {
             _ if records.is_empty() => (i64::MAX, None),
             Ending::Defer if job.verdict().is_none() => {
-                if tenure == self.tenure {
-                    self.out_of_order.extend(records.iter().map(Span::first_offset));
+                if assigned == self.assigned {
+                    self.out_of_order.extend(records.iter().map(RecordSlice::first_offset));
                 }
                 let calls = records.chunks(if is_batch { usize::MAX } else { 1 });
                 self.deferred.extend(calls.map(|call| Deferred {
-                    tenure,
+                    assigned,
                     records: call.to_vec(),
                     tries: job.tries(),
                 }));
                 (i64::MAX, None)
             }
             Ending::Succeed | Ending::Defer => {
-                self.settle(tenure, &records);
+                self.settle(assigned, &records);
                 self.scheduler.note_success();
                 (i64::MAX, None)
             }
             Ending::Yield(at) | Ending::Fail(at, _) => {
                 let at = at.index(records.len());
-                self.settle(tenure, &records[..at]);
+                self.settle(assigned, &records[..at]);
                 let fault = match ending {
-                    Ending::Fail(_, retry) => Some(self.fault(tenure, Some(&records[at]), *retry)),
+                    Ending::Fail(_, retry) => Some(self.fault(assigned, Some(&records[at]), *retry)),
                     _ => None,
                 };
                 (records[at].first_offset(), fault)
             }
             Ending::FailUnnamed => {
                 let culprit = (!is_batch || records.len() == 1).then(|| &records[0]);
-                (0, Some(self.fault(tenure, culprit, Retry::WithBackoff)))
+                (0, Some(self.fault(assigned, culprit, Retry::WithBackoff)))
             }
         };
         self.scheduler.finish(job, Outcome { done_below, fault }, self.now);
@@ -320,14 +320,14 @@ impl World {
                 self.finish(which.index(self.running.len()), ending);
             }
             Step::LateAck(which) | Step::LateDrop(which) if !self.deferred.is_empty() => {
-                let Deferred { tenure, records, tries } =
+                let Deferred { assigned, records, tries } =
                     self.deferred.swap_remove(which.index(self.deferred.len()));
                 if let Step::LateAck(_) = step {
-                    self.settle(tenure, &records);
+                    self.settle(assigned, &records);
                 } else {
                     let fault =
-                        self.fault(tenure, (records.len() == 1).then(|| &records[0]), Retry::WithBackoff);
-                    self.scheduler.fail_late(tenure, &records, tries, fault, self.now);
+                        self.fault(assigned, (records.len() == 1).then(|| &records[0]), Retry::WithBackoff);
+                    self.scheduler.fail_late(assigned, &records, tries, fault, self.now);
                 }
             }
             Step::Narrow(..) | Step::Finish(..) | Step::LateAck(_) | Step::LateDrop(_) => {}
@@ -335,8 +335,8 @@ impl World {
             Step::Commit => self.commit(),
             Step::Skip(which) => {
                 if let Some(record) = self.window.find(self.pick_offset(which)) {
-                    self.settle(self.tenure, std::slice::from_ref(&record));
-                    self.scheduler.pass_over(self.tenure, record.get(0), self.now);
+                    self.settle(self.assigned, std::slice::from_ref(&record));
+                    self.scheduler.pass_over(self.assigned, record.get(0), self.now);
                 }
             }
             // An operator's tool may well leave the old metadata in place.
@@ -345,12 +345,12 @@ impl World {
                 self.reopen();
             }
             Step::Revoke => {
-                self.scheduler.stop(self.tenure);
+                self.scheduler.stop(self.assigned);
                 assert!(self.scheduler.take(1, self.now).is_none());
                 while !self.running.is_empty() {
                     self.finish(0, &Ending::Succeed);
                 }
-                assert!(!self.scheduler.has_jobs_out(self.tenure));
+                assert!(!self.scheduler.has_jobs_out(self.assigned));
                 self.commit();
                 self.reopen();
             }
@@ -364,8 +364,8 @@ impl World {
 
     /// With no more faults, everything gets done.
     fn converge(&mut self) {
-        for Deferred { tenure, records, .. } in std::mem::take(&mut self.deferred) {
-            self.settle(tenure, &records);
+        for Deferred { assigned, records, .. } in std::mem::take(&mut self.deferred) {
+            self.settle(assigned, &records);
         }
         for _ in 0..=self.log.len() {
             self.fetch(50);
@@ -404,7 +404,7 @@ fn a_map_from_before_a_truncation_skips_nothing() {
     for (offset, epoch) in [(0, 1), (1, 1), (2, 2), (3, 2)] {
         chunk.push(offset, 0, TimestampType::CreateTime, epoch, None, None, std::iter::empty());
     }
-    window.stage(Span::new(chunk.finish()));
+    window.stage(RecordSlice::new(chunk.finish()));
 
     let released = window.release(METADATA_LIMIT, |_| true).unwrap();
     assert_eq!(released.unsettled().collect::<Vec<_>>(), [0, 2, 3]);

@@ -8,15 +8,15 @@ use std::time::{Duration, Instant};
 use smallvec::SmallVec;
 
 use super::lanes::{Lanes, Parts};
+use super::record_slice::RecordSlice;
 use super::retry::{self, Decision, Retries, RetryRules};
-use super::span::Span;
 use super::work::{Fault, LaneId, Retry, Tries, Verdict, Work};
 use crate::config::Ordering;
 use crate::record::RawRecord;
 
 /// Names one spell of holding one partition. Ids are never reused, so what comes late finds nothing to change.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct TenureId(pub(crate) u64);
+pub(crate) struct AssignmentId(pub(crate) u64);
 
 #[derive(Debug, Clone)]
 pub(crate) struct Rules {
@@ -28,7 +28,7 @@ pub(crate) struct Rules {
 
 /// Work that one worker has to itself until it calls [`Scheduler::finish`].
 pub(crate) struct Job<F> {
-    pub(crate) tenure: TenureId,
+    pub(crate) assigned: AssignmentId,
     parts: Parts<F>,
     /// The one part that is still the worker's, after [`Scheduler::narrow`].
     kept: OnceLock<usize>,
@@ -36,9 +36,9 @@ pub(crate) struct Job<F> {
 
 impl<F> Job<F> {
     /// The records, in offset order: one batch, or a run to handle one by one. Some may be settled already.
-    pub(crate) fn spans(&self) -> impl Iterator<Item = &Span> {
+    pub(crate) fn slices(&self) -> impl Iterator<Item = &RecordSlice> {
         let parts = self.kept.get().map_or(&self.parts[..], |kept| &self.parts[*kept..=*kept]);
-        parts.iter().map(|part| &part.span)
+        parts.iter().map(|part| &part.slice)
     }
 
     pub(crate) fn is_narrowed(&self) -> bool {
@@ -68,8 +68,8 @@ pub(crate) struct Outcome<F> {
 }
 
 /// The latest failure of a record that is still unsettled.
-pub(crate) struct Trouble<F> {
-    record: Span,
+pub(crate) struct FailedAttempts<F> {
+    record: RecordSlice,
     pub(crate) attempts: u32,
     pub(crate) cause: Arc<F>,
 }
@@ -79,9 +79,9 @@ pub(crate) struct Scheduler<F> {
     batch: Option<(usize, Duration)>,
     retries: Retries,
     key_hasher: RandomState,
-    partitions: BTreeMap<TenureId, Partition<F>>,
+    partitions: BTreeMap<AssignmentId, Partition<F>>,
     /// Partitions that may have a job, taking turns.
-    turns: VecDeque<TenureId>,
+    turns: VecDeque<AssignmentId>,
     paused: bool,
     /// No later than the first time at which [`tick`](Self::tick) has something to do.
     next_due: Option<Instant>,
@@ -95,7 +95,7 @@ struct Partition<F> {
     /// No more jobs start, and no failure counts.
     stopped: bool,
     jobs_out: usize,
-    troubles: BTreeMap<i64, Trouble<F>>,
+    failures: BTreeMap<i64, FailedAttempts<F>>,
 }
 
 impl<F> Scheduler<F> {
@@ -112,20 +112,20 @@ impl<F> Scheduler<F> {
         }
     }
 
-    pub(crate) fn open(&mut self, id: TenureId, hops: usize) {
-        let (lanes, troubles) = (Lanes::new(), BTreeMap::new());
+    pub(crate) fn open(&mut self, id: AssignmentId, hops: usize) {
+        let (lanes, failures) = (Lanes::new(), BTreeMap::new());
         self.partitions
-            .insert(id, Partition { lanes, hops, has_turn: false, stopped: false, jobs_out: 0, troubles });
+            .insert(id, Partition { lanes, hops, has_turn: false, stopped: false, jobs_out: 0, failures });
     }
 
     /// Stops dispatch for good. Jobs that are out may finish.
-    pub(crate) fn stop(&mut self, id: TenureId) {
+    pub(crate) fn stop(&mut self, id: AssignmentId) {
         if let Some(partition) = self.partitions.get_mut(&id) {
             partition.stopped = true;
         }
     }
 
-    pub(crate) fn close(&mut self, id: TenureId) {
+    pub(crate) fn close(&mut self, id: AssignmentId) {
         self.partitions.remove(&id);
     }
 
@@ -133,7 +133,7 @@ impl<F> Scheduler<F> {
         self.paused = paused;
     }
 
-    pub(crate) fn has_jobs_out(&self, id: TenureId) -> bool {
+    pub(crate) fn has_jobs_out(&self, id: AssignmentId) -> bool {
         self.partitions.get(&id).is_some_and(|partition| partition.jobs_out > 0)
     }
 
@@ -155,8 +155,8 @@ impl<F> Scheduler<F> {
     }
 
     /// Queues newly released records.
-    pub(crate) fn push(&mut self, id: TenureId, span: Span, now: Instant) {
-        let work = self.work_of(span, Tries::default(), now);
+    pub(crate) fn push(&mut self, id: AssignmentId, slice: RecordSlice, now: Instant) {
+        let work = self.work_of(slice, Tries::default(), now);
         self.change(id, now, |partition, _| {
             work.into_iter().for_each(|work| partition.lanes.insert(work, now))
         });
@@ -167,9 +167,9 @@ impl<F> Scheduler<F> {
     pub(crate) fn take(&mut self, reach: usize, now: Instant) -> Option<Job<F>> {
         let reaches_out = reach > 1 && self.ordering != Ordering::Partition;
         while self.may_have_job() {
-            let tenure = self.turns.pop_front()?;
+            let assigned = self.turns.pop_front()?;
             let batch = self.batch;
-            let parts = self.change(tenure, now, |partition, _| {
+            let parts = self.change(assigned, now, |partition, _| {
                 partition.has_turn = false;
                 partition.job_ready_at(batch, now).filter(|at| *at <= now)?;
                 partition.jobs_out += 1;
@@ -180,7 +180,7 @@ impl<F> Scheduler<F> {
                 })
             });
             if let Some(parts) = parts.flatten() {
-                return Some(Job { tenure, parts, kept: OnceLock::new() });
+                return Some(Job { assigned, parts, kept: OnceLock::new() });
             }
         }
         None
@@ -190,10 +190,10 @@ impl<F> Scheduler<F> {
     pub(crate) fn narrow(&mut self, job: &Job<F>, offset: i64, now: Instant) {
         let kept = *job
             .kept
-            .get_or_init(|| job.parts.partition_point(|part| part.span.first_offset() <= offset) - 1);
-        self.change(job.tenure, now, |partition, _| {
+            .get_or_init(|| job.parts.partition_point(|part| part.slice.first_offset() <= offset) - 1);
+        self.change(job.assigned, now, |partition, _| {
             for later in job.parts[kept + 1..].iter().rev() {
-                partition.lanes.insert(Work { span: later.span.clone(), verdict: None, ..*later }, now);
+                partition.lanes.insert(Work { slice: later.slice.clone(), verdict: None, ..*later }, now);
             }
             let others = job.parts.iter().filter(|part| part.lane != job.parts[kept].lane);
             others.for_each(|part| partition.lanes.free(part.lane, now));
@@ -204,14 +204,14 @@ impl<F> Scheduler<F> {
         if let Some(kept) = job.kept.take() {
             job.parts = [job.parts.swap_remove(kept)].into();
         }
-        self.change(job.tenure, now, |partition, retries| {
+        self.change(job.assigned, now, |partition, retries| {
             partition.jobs_out -= 1;
             let lanes: SmallVec<[LaneId; 1]> = job.parts.iter().map(|part| part.lane).collect();
             let mut left = job.parts;
             left.retain(|part| {
-                part.span.drop_front(part.span.count_below(outcome.done_below));
-                part.span.drop_settled_front();
-                !part.span.is_empty()
+                part.slice.drop_front(part.slice.count_below(outcome.done_below));
+                part.slice.drop_settled_front();
+                !part.slice.is_empty()
             });
             if let Some(fault) = outcome.fault {
                 left = partition.after_fault(left, fault, retries, now);
@@ -224,13 +224,13 @@ impl<F> Scheduler<F> {
     /// Fails a call that had returned, and was waiting for its acknowledgment. Its lanes have moved on since.
     pub(crate) fn fail_late(
         &mut self,
-        id: TenureId,
-        spans: &[Span],
+        id: AssignmentId,
+        slices: &[RecordSlice],
         tries: Tries,
         fault: Fault<F>,
         now: Instant,
     ) {
-        let left = spans.iter().flat_map(|span| self.work_of(span.clone(), tries, now)).collect();
+        let left = slices.iter().flat_map(|slice| self.work_of(slice.clone(), tries, now)).collect();
         self.change(id, now, |partition, retries| {
             for work in partition.after_fault(left, fault, retries, now) {
                 partition.lanes.insert_when_due(work, now);
@@ -239,7 +239,7 @@ impl<F> Scheduler<F> {
     }
 
     /// Lets the lane of a record that was settled from outside go on without waiting for its delay.
-    pub(crate) fn pass_over(&mut self, id: TenureId, record: RawRecord<'_>, now: Instant) {
+    pub(crate) fn pass_over(&mut self, id: AssignmentId, record: RawRecord<'_>, now: Instant) {
         let lane = self.lane_of(record);
         self.change(id, now, |partition, _| partition.lanes.wake(lane, now));
     }
@@ -254,16 +254,16 @@ impl<F> Scheduler<F> {
     }
 
     /// The failures of a partition's unsettled records, by offset.
-    pub(crate) fn troubles(&mut self, id: TenureId) -> Option<&BTreeMap<i64, Trouble<F>>> {
+    pub(crate) fn failures(&mut self, id: AssignmentId) -> Option<&BTreeMap<i64, FailedAttempts<F>>> {
         let partition = self.partitions.get_mut(&id)?;
-        partition.forget_settled_troubles();
-        Some(&partition.troubles)
+        partition.forget_settled_failures();
+        Some(&partition.failures)
     }
 
     /// Frees what a partition no longer needs.
-    pub(crate) fn tidy(&mut self, id: TenureId) {
+    pub(crate) fn tidy(&mut self, id: AssignmentId) {
         if let Some(partition) = self.partitions.get_mut(&id) {
-            partition.forget_settled_troubles();
+            partition.forget_settled_failures();
             partition.lanes.trim();
         }
     }
@@ -271,7 +271,7 @@ impl<F> Scheduler<F> {
     /// Applies `change` to a partition, then gives it a turn or a wake-up time if it needs one.
     fn change<R>(
         &mut self,
-        id: TenureId,
+        id: AssignmentId,
         now: Instant,
         change: impl FnOnce(&mut Partition<F>, &mut Retries) -> R,
     ) -> Option<R> {
@@ -287,15 +287,15 @@ impl<F> Scheduler<F> {
         Some(result)
     }
 
-    fn work_of(&self, mut span: Span, tries: Tries, now: Instant) -> Parts<F> {
-        span.drop_settled_front();
+    fn work_of(&self, mut slice: RecordSlice, tries: Tries, now: Instant) -> Parts<F> {
+        slice.drop_settled_front();
         if self.ordering == Ordering::Partition {
-            return (!span.is_empty()).then(|| Work::new(span, 0, now, tries)).into_iter().collect();
+            return (!slice.is_empty()).then(|| Work::new(slice, 0, now, tries)).into_iter().collect();
         }
         let mut parts = Parts::<F>::new();
-        for index in span.unsettled() {
-            let (record, lane) = (span.one(index), self.lane_of(span.get(index)));
-            if !parts.last_mut().is_some_and(|last| last.lane == lane && last.span.absorb(&record)) {
+        for index in slice.unsettled() {
+            let (record, lane) = (slice.one(index), self.lane_of(slice.get(index)));
+            if !parts.last_mut().is_some_and(|last| last.lane == lane && last.slice.absorb(&record)) {
                 parts.push(Work::new(record, lane, now, tries));
             }
         }
@@ -313,8 +313,8 @@ impl<F> Scheduler<F> {
 }
 
 impl<F> Partition<F> {
-    fn forget_settled_troubles(&mut self) {
-        self.troubles.retain(|_, trouble| !trouble.record.is_settled(0));
+    fn forget_settled_failures(&mut self) {
+        self.failures.retain(|_, failed| !failed.record.is_settled(0));
     }
 
     /// When the next job can start, if there is work for one: a batch may wait to fill.
@@ -341,7 +341,7 @@ impl<F> Partition<F> {
         }
         let Some(culprit) = fault.culprit else {
             // Halving the batch until the bad record stands alone costs the good ones no attempt.
-            let half = left.iter().map(|work| work.span.unsettled_count()).sum::<usize>().div_ceil(2);
+            let half = left.iter().map(|work| work.slice.unsettled_count()).sum::<usize>().div_ceil(2);
             for work in &mut left {
                 work.tries.calls = work.tries.calls.saturating_add(1);
                 work.batch_limit = work.batch_limit.min(half.max(1));
@@ -353,8 +353,8 @@ impl<F> Partition<F> {
         };
         let mut marked = Parts::new();
         for mut work in left {
-            if work.span.find(culprit).is_some_and(|record| !record.is_settled(0)) {
-                let before = work.span.count_below(culprit);
+            if work.slice.find(culprit).is_some_and(|record| !record.is_settled(0)) {
+                let before = work.slice.count_below(culprit);
                 if before > 0 {
                     marked.push(work.split_front(before));
                 }
@@ -362,7 +362,7 @@ impl<F> Partition<F> {
                 self.charge(&mut failed, &fault, retries, now);
                 marked.push(failed);
             }
-            if !work.span.is_empty() {
+            if !work.slice.is_empty() {
                 marked.push(work);
             }
         }
@@ -386,11 +386,11 @@ impl<F> Partition<F> {
                 }
             }
         }
-        let trouble = Trouble {
-            record: work.span.clone(),
+        let failed = FailedAttempts {
+            record: work.slice.clone(),
             attempts: work.tries.calls,
             cause: Arc::clone(&fault.cause),
         };
-        self.troubles.insert(work.span.first_offset(), trouble);
+        self.failures.insert(work.slice.first_offset(), failed);
     }
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::done_map::{self, DoneMap};
 use super::flow::Load;
-use super::span::Span;
+use super::record_slice::RecordSlice;
 use crate::record::RawRecord;
 
 /// An offset, with the leader epoch by which Kafka can tell whether the log was truncated below it.
@@ -42,7 +42,7 @@ pub(crate) struct Checkpoint {
 /// Records wait here *staged* until [`release`](Self::release) hands them out, and leave once settled.
 pub(crate) struct Window {
     released: VecDeque<Released>,
-    staged: VecDeque<Span>,
+    staged: VecDeque<RecordSlice>,
     /// Where fetching goes on.
     next: Position,
     /// Just past the highest record seen settled.
@@ -55,7 +55,7 @@ pub(crate) struct Window {
 }
 
 struct Released {
-    span: Span,
+    slice: RecordSlice,
     /// Both as of the last sweep.
     unsettled: usize,
     map: MapSize,
@@ -86,8 +86,8 @@ impl MapSize {
         }
     }
 
-    fn of(span: &Span) -> Self {
-        span.unsettled().fold(Self::default(), |size, index| size.with(span.get(index).offset()))
+    fn of(slice: &RecordSlice) -> Self {
+        slice.unsettled().fold(Self::default(), |size, index| size.with(slice.get(index).offset()))
     }
 }
 
@@ -131,11 +131,11 @@ impl Window {
     }
 
     /// Takes in fetched records, none of them below [`next`](Self::next).
-    pub(crate) fn stage(&mut self, span: Span) {
-        debug_assert!(span.first_offset() >= self.next.offset);
-        self.next = Position::after(span.get(span.len() - 1));
-        self.load += Load { records: span.len(), bytes: span.pinned_bytes() };
-        self.staged.push_back(span);
+    pub(crate) fn stage(&mut self, slice: RecordSlice) {
+        debug_assert!(slice.first_offset() >= self.next.offset);
+        self.next = Position::after(slice.get(slice.len() - 1));
+        self.load += Load { records: slice.len(), bytes: slice.pinned_bytes() };
+        self.staged.push_back(slice);
     }
 
     /// Notes that no record is left below `offset`, as after transaction markers or compaction.
@@ -149,7 +149,7 @@ impl Window {
         &mut self,
         metadata_limit: usize,
         mut due: impl FnMut(RawRecord<'_>) -> bool,
-    ) -> Option<Span> {
+    ) -> Option<RecordSlice> {
         let front = self.staged.front_mut()?;
         let mut count = 0;
         for record in front.iter() {
@@ -176,20 +176,20 @@ impl Window {
         if count == 0 {
             return None;
         }
-        let span = front.split_front(count);
+        let slice = front.split_front(count);
         if front.is_empty() {
             self.staged.pop_front();
         }
         // A count that cannot be right makes the next sweep look closely.
-        match self.released.back_mut().and_then(|last| last.span.absorb(&span).then_some(last)) {
+        match self.released.back_mut().and_then(|last| last.slice.absorb(&slice).then_some(last)) {
             Some(last) => last.unsettled = usize::MAX,
             None => self.released.push_back(Released {
-                span: span.clone(),
+                slice: slice.clone(),
                 unsettled: usize::MAX,
                 map: MapSize::default(),
             }),
         }
-        Some(span)
+        Some(slice)
     }
 
     /// Takes note of what has been settled, and frees the chunks that are done with.
@@ -197,27 +197,27 @@ impl Window {
         let mut load = Load::default();
         let mut map = MapSize::default();
         self.released.retain_mut(|part| {
-            let unsettled = part.span.unsettled_count();
+            let unsettled = part.slice.unsettled_count();
             if unsettled != part.unsettled {
                 part.unsettled = unsettled;
-                if unsettled < part.span.len()
-                    && let Some(last) = (0..part.span.len()).rfind(|index| part.span.is_settled(*index))
-                    && part.span.get(last).offset() >= self.settled_end.offset
+                if unsettled < part.slice.len()
+                    && let Some(last) = (0..part.slice.len()).rfind(|index| part.slice.is_settled(*index))
+                    && part.slice.get(last).offset() >= self.settled_end.offset
                 {
-                    self.settled_end = Position::after(part.span.get(last));
+                    self.settled_end = Position::after(part.slice.get(last));
                 }
                 if self.map.is_some() {
-                    part.map = MapSize::of(&part.span);
+                    part.map = MapSize::of(&part.slice);
                 }
             }
             if unsettled > 0 {
-                load += Load { records: unsettled, bytes: part.span.pinned_bytes() };
+                load += Load { records: unsettled, bytes: part.slice.pinned_bytes() };
                 map = map.followed_by(part.map);
             }
             unsettled > 0
         });
-        for span in &self.staged {
-            load += Load { records: span.len(), bytes: span.pinned_bytes() };
+        for slice in &self.staged {
+            load += Load { records: slice.len(), bytes: slice.pinned_bytes() };
         }
         self.load = load;
         self.map = self.map.map(|_| map);
@@ -234,8 +234,8 @@ impl Window {
     }
 
     /// The record at `offset`, if it is in the window.
-    pub(crate) fn find(&self, offset: i64) -> Option<Span> {
-        self.released.iter().find_map(|part| part.span.find(offset))
+    pub(crate) fn find(&self, offset: i64) -> Option<RecordSlice> {
+        self.released.iter().find_map(|part| part.slice.find(offset))
     }
 
     /// Sweeps, and says what may be committed now.
@@ -260,10 +260,10 @@ impl Window {
 
     /// The first record that has not been released.
     fn frontier(&self) -> Position {
-        self.staged.front().map_or(self.next, |span| Position::of(span.get(0)))
+        self.staged.front().map_or(self.next, |slice| Position::of(slice.get(0)))
     }
 
     fn unsettled(&self) -> impl Iterator<Item = RawRecord<'_>> {
-        self.released.iter().flat_map(|part| part.span.unsettled().map(|index| part.span.get(index)))
+        self.released.iter().flat_map(|part| part.slice.unsettled().map(|index| part.slice.get(index)))
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::span::Span;
+use super::record_slice::RecordSlice;
 
 /// Records that are handled one call at a time share a lane.
 pub(super) type LaneId = u64;
@@ -19,25 +19,25 @@ pub(crate) struct Tries {
 
 /// Neighbouring records of one lane that share a history.
 pub(super) struct Work<F> {
-    pub(super) span: Span,
+    pub(super) slice: RecordSlice,
     pub(super) lane: LaneId,
     pub(super) arrived: Instant,
     pub(super) tries: Tries,
     /// The largest batch that they may be in. It halves each time that a batch fails without naming a record.
     pub(super) batch_limit: usize,
     pub(super) not_before: Option<Instant>,
-    /// Set once the handler is done with the record: then `span` holds just that one.
+    /// Set once the handler is done with the record: then `slice` holds just that one.
     pub(super) verdict: Option<Verdict<F>>,
 }
 
 impl<F> Work<F> {
-    pub(super) fn new(span: Span, lane: LaneId, arrived: Instant, tries: Tries) -> Self {
-        Self { span, lane, arrived, tries, batch_limit: usize::MAX, not_before: None, verdict: None }
+    pub(super) fn new(slice: RecordSlice, lane: LaneId, arrived: Instant, tries: Tries) -> Self {
+        Self { slice, lane, arrived, tries, batch_limit: usize::MAX, not_before: None, verdict: None }
     }
 
     /// Removes and returns the first `count` records.
     pub(super) fn split_front(&mut self, count: usize) -> Self {
-        Self { span: self.span.split_front(count), verdict: self.verdict.take(), ..*self }
+        Self { slice: self.slice.split_front(count), verdict: self.verdict.take(), ..*self }
     }
 }
 

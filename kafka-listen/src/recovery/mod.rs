@@ -30,7 +30,7 @@ pub(crate) struct Recovery {
     settings: ListenerSettings,
     config: Arc<KafkaConfig>,
     topics: Topics,
-    /// The app's. Copies go through companions of it.
+    /// The app's. Copies go through its auxiliary producers.
     template: KafkaTemplate,
 }
 
@@ -132,7 +132,7 @@ impl Recovery {
             headers: headers(detail),
         };
 
-        let template = self.template.companion("copies", || copying_config(&self.config)).await?;
+        let template = self.template.aux_producer("copies", || copying_config(&self.config)).await?;
         let (mut result, mut partition) =
             (self.send(&template, copy(partition, Detail::Full)).await, partition);
         if matches!(result, Err(Error::Send(SendError::UnknownPartition { .. }))) {
@@ -143,7 +143,7 @@ impl Recovery {
         for detail in [Detail::Full, Detail::Brief, Detail::Origin, Detail::Least] {
             if matches!(result, Err(Error::Send(SendError::TooLarge { .. }))) {
                 let template =
-                    self.template.companion("large copies", || squeezing_config(&self.config)).await?;
+                    self.template.aux_producer("large copies", || squeezing_config(&self.config)).await?;
                 result = self.send(&template, copy(partition, detail)).await;
             }
         }

@@ -66,7 +66,7 @@ pub enum RequestError {
         topic: TopicName,
         /// How long it was given.
         timeout: Duration,
-        /// Trouble with the reply topic, if there has been any since it was last read.
+        /// The error in reading the reply topic, if there has been one since it was last read.
         cause: Option<String>,
     },
 
@@ -140,7 +140,7 @@ impl Requester {
                 Err(error) = sent => Err(error),
             }
         };
-        let timed_out = |_| RequestError::TimedOut { topic, timeout: self.timeout, cause: replies.trouble() };
+        let timed_out = |_| RequestError::TimedOut { topic, timeout: self.timeout, cause: replies.error() };
         let reply = tokio::time::timeout(self.timeout, answered).await.map_err(timed_out)??;
         let reply = reply.get(0);
         let value =

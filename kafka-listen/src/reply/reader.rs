@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::client::consumer::{Consumer, ConsumerEvent, Fetched, PartitionQueue, Severity, Trouble};
+use crate::client::consumer::{Consumer, ConsumerError, ConsumerEvent, Fetched, PartitionQueue, Severity};
 use crate::client::thread::spawn;
 use crate::config::Properties;
 use crate::error::Error;
@@ -26,7 +26,7 @@ pub(super) type CorrelationId = [u8; 16];
 pub(super) struct Replies {
     waiting: Mutex<HashMap<CorrelationId, oneshot::Sender<Chunk>>>,
     /// An error that will not heal by itself, until a record shows that it has.
-    trouble: Mutex<Option<String>>,
+    error: Mutex<Option<String>>,
     reader: Thread,
 }
 
@@ -49,7 +49,7 @@ impl Replies {
             Ok(reader) => {
                 let replies = Arc::new(Self {
                     waiting: Mutex::default(),
-                    trouble: Mutex::default(),
+                    error: Mutex::default(),
                     reader: thread::current(),
                 });
                 let weak = Arc::downgrade(&replies);
@@ -67,11 +67,11 @@ impl Replies {
         Claim { replies: self, id, reply }
     }
 
-    pub(super) fn trouble(&self) -> Option<String> {
-        self.trouble.lock().clone()
+    pub(super) fn error(&self) -> Option<String> {
+        self.error.lock().clone()
     }
 
-    /// Replies to other instances, to requests that have timed out, and second replies are all passed over.
+    /// Replies to other instances, to requests that have timed out, and second replies are all ignored.
     fn deliver(&self, record: RawRecord<'_>) {
         let id = record.headers().get(CORRELATION_ID).and_then(|id| CorrelationId::try_from(id).ok());
         if let Some(request) = id.and_then(|id| self.waiting.lock().remove(&id)) {
@@ -90,10 +90,10 @@ impl Replies {
         }
     }
 
-    fn note(&self, trouble: Trouble) {
-        if matches!(trouble.severity, Severity::Evicted | Severity::Fatal | Severity::MissingTopic) {
-            tracing::warn!(%trouble, "trouble reading replies");
-            *self.trouble.lock() = Some(trouble.message);
+    fn note(&self, error: ConsumerError) {
+        if matches!(error.severity, Severity::Evicted | Severity::Fatal | Severity::MissingTopic) {
+            tracing::warn!(%error, "cannot read replies");
+            *self.error.lock() = Some(error.message);
         }
     }
 }
@@ -129,9 +129,9 @@ impl Reader {
             .iter()
             .map(|(name, offset)| (name.clone(), Some(Position::without_epoch(*offset))))
             .collect();
-        let refusal = |trouble: Trouble| Error::Admin {
+        let refusal = |error: ConsumerError| Error::Admin {
             action: "read replies".to_owned(),
-            reason: trouble.message,
+            reason: error.message,
             retriable: false,
         };
         consumer.assign(&positions, true).map_err(refusal)?;
@@ -145,10 +145,10 @@ impl Reader {
             for fetched in queues.flat_map(|queue| queue.drain(RECORDS_AT_ONCE, RECORDS_AT_ONCE)) {
                 match fetched {
                     Fetched::Records(chunk) => {
-                        *replies.trouble.lock() = None;
+                        *replies.error.lock() = None;
                         (0..chunk.len()).for_each(|index| replies.deliver(chunk.get(index)));
                     }
-                    Fetched::Trouble(trouble) => replies.note(trouble),
+                    Fetched::Error(error) => replies.note(error),
                     Fetched::End(_) => {}
                 }
             }
@@ -164,7 +164,7 @@ impl Reader {
     fn take_events(&self, replies: &Replies) {
         while let Some(event) = self.consumer.next_event() {
             match event {
-                ConsumerEvent::Trouble(trouble) => replies.note(trouble),
+                ConsumerEvent::Error(error) => replies.note(error),
                 ConsumerEvent::TopicIdChanged(_) => {
                     let starts: Vec<_> =
                         self.names.iter().map(|name| (name.clone(), Position::without_epoch(0))).collect();

@@ -2,11 +2,11 @@
 
 use parking_lot::{Condvar, Mutex};
 
-use super::ledger::Place;
+use super::in_flight::Place;
 use super::pending::{Callback, Outcome};
 use super::pipeline::Pipeline;
 
-/// How many callbacks run between two visits to the ledger.
+/// How many callbacks run between two updates of the count of sends in flight.
 const RELEASE_EVERY: usize = 1024;
 
 pub(super) struct Job {

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use super::ledger::Turn;
+use super::in_flight::Turn;
 use super::pending::{Callback, Outcome, Pending, contain_panic, log_unobserved};
 use super::pipeline::Pipeline;
 use crate::client::producer::Written;

@@ -61,19 +61,23 @@ impl Hooks {
     #[inline]
     pub(super) fn watchers(&self, topic: &str) -> Watchers {
         let span = self.telemetry.and_then(|_| SendSpan::begin(topic));
-        let escort = (span.is_some() || self.want_record()).then(|| {
-            Arc::new(Escort { interceptors: self.interceptors.clone(), span, partitioner: OnceLock::new() })
+        let send_hooks = (span.is_some() || self.want_record()).then(|| {
+            Arc::new(SendHooks {
+                interceptors: self.interceptors.clone(),
+                span,
+                partitioner: OnceLock::new(),
+            })
         });
-        Watchers { meter: self.telemetry.and_then(|telemetry| telemetry.meter(topic)), escort }
+        Watchers { meter: self.telemetry.and_then(|telemetry| telemetry.meter(topic)), send_hooks }
     }
 }
 
 /// Who follows a send, besides its caller.
 #[derive(Clone, Default)]
 pub(super) struct Watchers {
-    /// Outside the escort, so that a send that is only measured takes no allocation and no turn on the callback thread.
+    /// Outside `SendHooks`, so that measuring a send takes no allocation and no turn on the callback thread.
     meter: Option<SendMeter>,
-    pub(super) escort: Option<Arc<Escort>>,
+    pub(super) send_hooks: Option<Arc<SendHooks>>,
 }
 
 impl Watchers {
@@ -84,14 +88,14 @@ impl Watchers {
 }
 
 /// What a send takes along when its template has hooks, or spans are wanted.
-pub(super) struct Escort {
+pub(super) struct SendHooks {
     interceptors: Option<Arc<[Arc<dyn SendInterceptor>]>>,
     span: Option<SendSpan>,
     /// librdkafka may ask for the partition long after `send` has returned, so the record is kept for it.
     pub(super) partitioner: OnceLock<Box<(Arc<Partitioner>, ProducerRecord)>>,
 }
 
-impl Escort {
+impl SendHooks {
     pub(super) fn interceptors(&self) -> &[Arc<dyn SendInterceptor>] {
         self.interceptors.as_deref().unwrap_or_default()
     }

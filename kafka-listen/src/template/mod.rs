@@ -4,7 +4,7 @@ mod callbacks;
 mod fake;
 mod future;
 mod hooks;
-mod ledger;
+mod in_flight;
 mod nesting;
 mod pending;
 mod pipeline;
@@ -13,11 +13,11 @@ mod pool;
 mod probe;
 mod reporter;
 mod scope;
-mod spares;
 mod submit;
 #[cfg(test)]
 mod tests;
 mod transaction;
+mod transaction_pool;
 mod waiting;
 
 use std::collections::BTreeMap;
@@ -34,11 +34,11 @@ use self::hooks::Hooks;
 pub use self::hooks::SendInterceptor;
 pub(crate) use self::nesting::enclosing;
 use self::pipeline::Owner;
-use self::pool::Pool;
 pub(crate) use self::scope::SendScope;
 use self::submit::Envelope;
 use self::transaction::Membership;
 pub(crate) use self::transaction::Transaction;
+use self::transaction_pool::TransactionPool;
 use crate::codec::{Encode, States, Tombstone};
 use crate::config::KafkaConfig;
 use crate::error::{Error, Unfinished, Unsent};
@@ -74,26 +74,26 @@ use crate::telemetry::SendTelemetry;
 /// call [`close`](Self::close) or [`flush`](Self::flush) before it exits. An app does that for its own template.
 #[derive(Clone)]
 pub struct KafkaTemplate {
-    family: Arc<Family>,
+    inner: Arc<TemplateInner>,
     /// Set in a handler's template argument.
     scope: Option<SendScope>,
 }
 
 /// What clones have in common.
 #[derive(Clone)]
-struct Family {
+struct TemplateInner {
     destination: Destination,
     hooks: Hooks,
     drain_timeout: Duration,
     /// `None` for a fake.
-    pool: Option<Arc<Pool>>,
+    pool: Option<Arc<TransactionPool>>,
     /// Set if the sends belong to a transaction, whose producer is then the destination.
     transaction: Option<Membership>,
     /// Producers with other settings, by purpose. They close with this one.
-    companions: Arc<Mutex<BTreeMap<&'static str, Companion>>>,
+    aux_producers: Arc<Mutex<BTreeMap<&'static str, AuxProducer>>>,
 }
 
-type Companion = Arc<OnceCell<KafkaTemplate>>;
+type AuxProducer = Arc<OnceCell<KafkaTemplate>>;
 
 #[derive(Clone)]
 enum Destination {
@@ -121,7 +121,7 @@ impl KafkaTemplate {
     }
 
     fn without_hooks(owner: Owner, config: &KafkaConfig) -> Self {
-        let pool = Arc::new(Pool::new(owner.0.settings.clone()));
+        let pool = Arc::new(TransactionPool::new(owner.0.settings.clone()));
         Self::to(Destination::Cluster(Arc::new(owner)), Some(pool), config.drain_timeout())
     }
 
@@ -196,7 +196,7 @@ impl KafkaTemplate {
     ///
     /// Each failure goes to its own future or callback, not here. A callback that waits for a flush waits for itself.
     pub fn flush(&self) -> impl Future<Output = ()> + Send + use<> {
-        let flushed = match &self.family.destination {
+        let flushed = match &self.inner.destination {
             Destination::Cluster(owner) => Some(owner.0.flush()),
             Destination::Fake(_) => None,
         };
@@ -213,7 +213,7 @@ impl KafkaTemplate {
     /// # Errors
     /// [`Error::Unfinished`] counts the records that were not confirmed, by topic.
     pub async fn close(&self) -> Result<(), Error> {
-        let unsent = self.close_by(after(Instant::now(), self.family.drain_timeout)).await;
+        let unsent = self.close_by(after(Instant::now(), self.inner.drain_timeout)).await;
         Unfinished { unsent, ..Unfinished::default() }.into_result()
     }
 
@@ -255,59 +255,64 @@ impl KafkaTemplate {
     }
 
     pub(crate) fn states(&self) -> &States {
-        &self.family.hooks.states
+        &self.inner.hooks.states
     }
 
     /// A template whose sends, and those of its clones, can be waited for together.
     pub(crate) fn scoped(&self) -> (Self, SendScope) {
         let scope = SendScope::default();
-        (Self { family: Arc::clone(&self.family), scope: Some(scope.clone()) }, scope)
+        (Self { inner: Arc::clone(&self.inner), scope: Some(scope.clone()) }, scope)
     }
 
     /// A template with a producer of its own and no hooks, which is made at the first call for each `purpose`.
-    pub(crate) async fn companion(
+    pub(crate) async fn aux_producer(
         &self,
         purpose: &'static str,
         config: impl FnOnce() -> KafkaConfig,
     ) -> Result<Self, Error> {
-        let companion = Arc::clone(self.family.companions.lock().entry(purpose).or_default());
-        companion.get_or_try_init(|| async { Self::unconnected(&config()).await }).await.cloned()
+        let aux_producer = Arc::clone(self.inner.aux_producers.lock().entry(purpose).or_default());
+        aux_producer.get_or_try_init(|| async { Self::unconnected(&config()).await }).await.cloned()
     }
 
     /// Closes the producer. What has not been confirmed by `deadline` is failed, and is listed.
     pub(crate) async fn close_by(&self, deadline: Instant) -> Vec<Unsent> {
-        if self.family.transaction.is_some() {
+        if self.inner.transaction.is_some() {
             return Vec::new();
         }
-        let companions: Vec<Self> =
-            self.family.companions.lock().values().filter_map(|companion| companion.get().cloned()).collect();
-        let families = || companions.iter().chain([self]).map(|template| &template.family);
-        for family in families() {
-            match &family.destination {
+        let aux_producers: Vec<Self> = self
+            .inner
+            .aux_producers
+            .lock()
+            .values()
+            .filter_map(|aux_producer| aux_producer.get().cloned())
+            .collect();
+        let inners = || aux_producers.iter().chain([self]).map(|template| &template.inner);
+        for inner in inners() {
+            match &inner.destination {
                 Destination::Cluster(owner) => owner.0.begin_close(deadline),
                 Destination::Fake(probe) => probe.close(),
             }
         }
-        for family in families() {
-            if let Some(pool) = &family.pool {
+        for inner in inners() {
+            if let Some(pool) = &inner.pool {
                 pool.close_by(deadline).await;
             }
         }
-        match &self.family.destination {
+        match &self.inner.destination {
             Destination::Cluster(owner) => owner.0.unsent().await,
             Destination::Fake(_) => Vec::new(),
         }
     }
 
-    fn to(destination: Destination, pool: Option<Arc<Pool>>, drain_timeout: Duration) -> Self {
+    fn to(destination: Destination, pool: Option<Arc<TransactionPool>>, drain_timeout: Duration) -> Self {
         Self {
-            family: Arc::new(Family {
+            inner: Arc::new(TemplateInner {
                 destination,
                 hooks: Hooks::default(),
                 drain_timeout,
                 pool,
                 transaction: None,
-                companions: Arc::default(),
+                aux_producers: Arc::default(),
             }),
             scope: None,
         }
@@ -315,14 +320,14 @@ impl KafkaTemplate {
 
     fn with_hooks(&self, change: impl FnOnce(&mut Hooks)) -> Self {
         let mut template = self.clone();
-        change(&mut Arc::make_mut(&mut template.family).hooks);
+        change(&mut Arc::make_mut(&mut template.inner).hooks);
         template
     }
 }
 
 impl fmt::Debug for KafkaTemplate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let servers = match &self.family.destination {
+        let servers = match &self.inner.destination {
             Destination::Cluster(owner) => owner.0.settings.properties.get("bootstrap.servers"),
             Destination::Fake(_) => None,
         };

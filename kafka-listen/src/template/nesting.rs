@@ -1,4 +1,4 @@
-//! Lets a transaction begin inside another's work, even when those round it have every turn of their pool.
+//! Lets a transaction begin inside another's work, even when those around it have every turn of their pool.
 
 use std::future::pending;
 use std::sync::Arc;

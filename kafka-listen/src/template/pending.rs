@@ -9,7 +9,7 @@ use smallbox::space::S4;
 use smallbox::{SmallBox, smallbox};
 
 use super::hooks::Watchers;
-use super::ledger::Place;
+use super::in_flight::Place;
 use super::{SendResult, SendScope};
 use crate::client::producer::{Token, Written};
 use crate::error::SendError;
@@ -56,7 +56,7 @@ enum State {
 }
 
 /// What is left to do once a send has its result.
-pub(super) enum Sequel {
+pub(super) enum AfterSend {
     Nothing,
     /// The user's code, which belongs on the callback thread.
     Run(Callback, Outcome),
@@ -78,47 +78,50 @@ impl Pending {
     /// Whether it holds nothing that should go as soon as the send is over, such as a copy of the record.
     #[inline]
     pub(super) fn is_light(&self) -> bool {
-        self.watchers.escort.is_none()
+        self.watchers.send_hooks.is_none()
     }
 
     #[inline]
-    pub(super) fn resolve(&self, outcome: Outcome) -> Sequel {
+    pub(super) fn resolve(&self, outcome: Outcome) -> AfterSend {
         self.watchers.measure(&outcome);
         if let Some(scope) = self.scope.as_ref().filter(|_| !self.was_confirmed.load(Relaxed)) {
             scope.end(outcome.as_ref().err());
         }
-        let Some(escort) = self.watchers.escort.as_ref().filter(|escort| escort.wants_result()).cloned()
+        let Some(send_hooks) =
+            self.watchers.send_hooks.as_ref().filter(|send_hooks| send_hooks.wants_result()).cloned()
         else {
             return self.hand_over(outcome);
         };
-        let sequel = self.hand_over(outcome.clone());
+        let after_send = self.hand_over(outcome.clone());
         let both = move |outcome| {
-            escort.tell(&outcome);
-            match sequel {
-                Sequel::Nothing => {}
-                Sequel::Run(callback, outcome) => callback.run(outcome),
-                Sequel::Unobserved(error) => log_unobserved(&error, 1),
+            send_hooks.tell(&outcome);
+            match after_send {
+                AfterSend::Nothing => {}
+                AfterSend::Run(callback, outcome) => callback.run(outcome),
+                AfterSend::Unobserved(error) => log_unobserved(&error, 1),
             }
         };
-        Sequel::Run(Callback::new(both), outcome)
+        AfterSend::Run(Callback::new(both), outcome)
     }
 
     #[inline]
-    fn hand_over(&self, outcome: Outcome) -> Sequel {
+    fn hand_over(&self, outcome: Outcome) -> AfterSend {
         let mut state = self.state.lock();
         match std::mem::replace(&mut *state, State::Over) {
             State::Awaited(waker) => {
                 *state = State::Resolved(outcome);
                 drop(state);
                 waker.into_iter().for_each(Waker::wake);
-                Sequel::Nothing
+                AfterSend::Nothing
             }
             State::Confirmed(sent) => {
                 *state = State::Resolved(Ok(sent));
-                Sequel::Nothing
+                AfterSend::Nothing
             }
-            State::WantsCallback(callback) => Sequel::Run(callback, outcome),
-            State::Over | State::Resolved(_) => outcome.map_or_else(Sequel::Unobserved, |_| Sequel::Nothing),
+            State::WantsCallback(callback) => AfterSend::Run(callback, outcome),
+            State::Over | State::Resolved(_) => {
+                outcome.map_or_else(AfterSend::Unobserved, |_| AfterSend::Nothing)
+            }
         }
     }
 
@@ -164,7 +167,7 @@ impl Pending {
 impl Token for Pending {
     #[inline]
     fn partition(&self, partitions: i32) -> Option<i32> {
-        let (partitioner, record) = &**self.watchers.escort.as_ref()?.partitioner.get()?;
+        let (partitioner, record) = &**self.watchers.send_hooks.as_ref()?.partitioner.get()?;
         partitioner(record, partitions)
     }
 
@@ -218,7 +221,7 @@ mod tests {
         for is_reported in [false, true] {
             let pending = confirmed(None);
             if is_reported {
-                assert!(matches!(pending.resolve(Ok(sent())), Sequel::Nothing));
+                assert!(matches!(pending.resolve(Ok(sent())), AfterSend::Nothing));
             }
             assert!(matches!(pending.poll(Waker::noop()), Poll::Ready(Ok(got)) if got == sent()));
         }
@@ -228,7 +231,7 @@ mod tests {
     fn a_callback_waits_for_the_report_of_a_confirmed_send() {
         let pending = confirmed(None);
         assert!(pending.set_callback(Callback::new(drop)).is_none());
-        assert!(matches!(pending.resolve(Ok(sent())), Sequel::Run(_, Ok(got)) if got == sent()));
+        assert!(matches!(pending.resolve(Ok(sent())), AfterSend::Run(_, Ok(got)) if got == sent()));
     }
 
     #[test]

@@ -1,9 +1,9 @@
-//! The producer that a family of templates shares.
+//! The producer that a template and its clones share.
 //!
 //! ```text
 //! send ─► librdkafka ─► reporter thread ─► futures
 //!   │                         └─► callback thread ─► callbacks
-//!   └─ counted in the ledger, until it has resolved and its callback has run
+//!   └─ counted as in flight until it has resolved and its callback has run
 //! ```
 //!
 //! While there is no producer, sends wait in the gate, and the reporter has one made for them.
@@ -19,9 +19,9 @@ use tokio::sync::watch;
 
 use super::callbacks::{self, Callbacks, Job};
 use super::hooks::Watchers;
-use super::ledger::{Ledger, Place, Turn};
+use super::in_flight::{InFlightSends, Place, Turn};
 use super::pending::{Callback, Outcome, Pending};
-use super::spares::Spares;
+use super::pool::Pool;
 use super::waiting::WaitingSend;
 use super::{SendFuture, SendScope, reporter};
 use crate::client::producer::{Outgoing, Producer, Sender};
@@ -36,7 +36,7 @@ pub(super) struct Pipeline {
     pub(super) settings: ProducerSettings,
     /// Callbacks run in its context.
     runtime: Option<Handle>,
-    /// Held across the call into librdkafka, so that the ledger's order is the order of the records.
+    /// Held across the call into librdkafka, so that the order of the sends in flight is the order of the records.
     pub(super) gate: Mutex<Gate>,
     /// Wakes a reporter that has no producer to poll.
     pub(super) changed: Condvar,
@@ -48,12 +48,12 @@ pub(super) struct Pipeline {
 }
 
 pub(super) struct Gate {
-    pub(super) ledger: Ledger,
+    pub(super) in_flight: InFlightSends,
     /// `None` until a send needs a producer, again after a fatal error, and once the reporter has ended.
     pub(super) sender: Option<Sender<Pending>>,
     /// The sends that were made while there was no sender, in order.
     pub(super) waiting: VecDeque<WaitingSend>,
-    pub(super) spares: Spares,
+    pub(super) pending_pool: Pool,
     pub(super) phase: Phase,
     /// Whether the reporter and the callback thread are running.
     pub(super) is_served: bool,
@@ -111,10 +111,10 @@ impl Owner {
 
     fn new(settings: ProducerSettings, runtime: Option<Handle>, sender: Option<Sender<Pending>>) -> Self {
         let gate = Gate {
-            ledger: Ledger::new(settings.queue, settings.line),
+            in_flight: InFlightSends::new(settings.queue, settings.line),
             sender,
             waiting: VecDeque::new(),
-            spares: Spares::default(),
+            pending_pool: Pool::default(),
             phase: Phase::Open,
             is_served: false,
         };
@@ -154,19 +154,19 @@ impl Pipeline {
             return Err(SendError::TooLarge { topic: record.topic.into(), size, reason });
         }
         let mut gate = self.gate.lock();
-        let Gate { ledger, sender, spares, phase: Phase::Open, .. } = &mut *gate else {
+        let Gate { in_flight, sender, pending_pool, phase: Phase::Open, .. } = &mut *gate else {
             return Err(SendError::Closed);
         };
-        if ledger.is_full_for(size as u64) {
+        if in_flight.is_full_for(size as u64) {
             return Err(SendError::QueueFull);
         }
-        let place = ledger.next_place(size as u64);
-        let pending = spares.house(Pending::new(place, scope.cloned(), watchers.clone()));
+        let place = in_flight.next_place(size as u64);
+        let pending = pending_pool.wrap(Pending::new(place, scope.cloned(), watchers.clone()));
         match sender {
             Some(sender) => sender.send(record, Arc::clone(&pending))?,
             None => self.wait_for_a_producer(&mut gate, WaitingSend::new(record, Arc::clone(&pending))?)?,
         }
-        let turn = gate.ledger.admit(place);
+        let turn = gate.in_flight.admit(place);
         drop(gate);
         Ok(SendFuture::sent(pending, Arc::clone(self), turn))
     }
@@ -203,10 +203,10 @@ impl Pipeline {
 
     pub(super) fn wait_for(&self, turn: Turn, waker: &Waker) -> bool {
         let mut gate = self.gate.lock();
-        let was_pacing = gate.ledger.is_pacing();
-        let has_come = gate.ledger.wait_for(turn, waker);
+        let was_pacing = gate.in_flight.is_pacing();
+        let has_come = gate.in_flight.wait_for(turn, waker);
         // The reporter widens the pace if few reports come, so it must not sleep long.
-        if !was_pacing && gate.ledger.is_pacing() {
+        if !was_pacing && gate.in_flight.is_pacing() {
             gate.sender.iter().for_each(|sender| sender.producer().wake());
         }
         has_come
@@ -215,8 +215,8 @@ impl Pipeline {
     /// Queues a callback that was added after its send had resolved. It counts as a send, so a flush waits for it.
     pub(super) fn call_back_late(&self, callback: Callback, outcome: Outcome) -> Option<Turn> {
         let mut gate = self.gate.lock();
-        let place = gate.ledger.next_place(0);
-        let turn = gate.ledger.admit(place);
+        let place = gate.in_flight.next_place(0);
+        let turn = gate.in_flight.admit(place);
         drop(gate);
         if let Some(job) = self.callbacks.push(Job { callback, outcome, place }) {
             job.callback.run(job.outcome);
@@ -226,11 +226,11 @@ impl Pipeline {
     }
 
     pub(super) fn release(&self, places: &[Place]) {
-        self.gate.lock().ledger.release(places);
+        self.gate.lock().in_flight.release(places);
     }
 
     pub(super) fn flush(&self) -> impl Future<Output = ()> + Send + use<> {
-        let done = self.gate.lock().ledger.flush();
+        let done = self.gate.lock().in_flight.flush();
         self.cut_lingering_short();
         async move {
             if let Some(done) = done {
@@ -270,7 +270,7 @@ impl Pipeline {
             return;
         }
         let mut gate = self.gate.lock();
-        let Some((mut done, sender)) = gate.ledger.flush().zip(gate.sender.as_ref()) else { return };
+        let Some((mut done, sender)) = gate.in_flight.flush().zip(gate.sender.as_ref()) else { return };
         let producer = Arc::downgrade(sender.producer());
         drop(gate);
         // Without the thread, the flush still ends when the linger does.

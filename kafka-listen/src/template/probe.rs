@@ -12,7 +12,7 @@ impl Census {
     pub(crate) fn busy_producers(&self) -> Vec<Vec<Unsent>> {
         let unsent = |pipeline: &Pipeline| {
             let gate = pipeline.gate.lock();
-            (gate.is_served && !gate.ledger.is_empty()).then(|| gate.unreported().collect())
+            (gate.is_served && !gate.in_flight.is_empty()).then(|| gate.unreported().collect())
         };
         self.all::<Pipeline>().iter().filter_map(|pipeline| unsent(pipeline)).collect()
     }

@@ -10,10 +10,10 @@ use parking_lot::MutexGuard;
 
 use super::SendResult;
 use super::callbacks::Job;
-use super::ledger::{Ledger, Place, REVIEW_INTERVAL};
-use super::pending::{Outcome, Pending, Sequel, log_unobserved};
+use super::in_flight::{InFlightSends, Place, REVIEW_INTERVAL};
+use super::pending::{AfterSend, Outcome, Pending, log_unobserved};
 use super::pipeline::{Gate, Phase, Pipeline};
-use super::spares::Spares;
+use super::pool::Pool;
 use super::waiting::{Connecting, WaitingSend};
 use crate::client::producer::{Producer, Reports, Sender};
 use crate::error::{SendError, Unsent};
@@ -63,14 +63,14 @@ pub(super) fn run(pipeline: &Arc<Pipeline>) {
 impl Resolved {
     #[inline]
     fn add(&mut self, pending: Arc<Pending>, outcome: Outcome, jobs: &mut Vec<Job>) {
-        let (sequel, place) = (pending.resolve(outcome), pending.place);
+        let (after_send, place) = (pending.resolve(outcome), pending.place);
         if pending.is_light() {
             self.over.push(pending);
         }
-        match sequel {
-            Sequel::Run(callback, outcome) => return jobs.push(Job { callback, outcome, place }),
-            Sequel::Unobserved(error) => self.unobserved.get_or_insert((error, 0)).1 += 1,
-            Sequel::Nothing => {}
+        match after_send {
+            AfterSend::Run(callback, outcome) => return jobs.push(Job { callback, outcome, place }),
+            AfterSend::Unobserved(error) => self.unobserved.get_or_insert((error, 0)).1 += 1,
+            AfterSend::Nothing => {}
         }
         self.places.push(place);
     }
@@ -88,7 +88,7 @@ impl<'a> Reporter<'a> {
             if let Some(sender) = &gate.sender {
                 return Some(Arc::clone(sender.producer()));
             }
-            self.review_pace(&mut gate.ledger);
+            self.review_pace(&mut gate.in_flight);
             let failures = if gate.waiting.is_empty() {
                 connecting = None;
                 self.finish_close(&gate);
@@ -116,7 +116,7 @@ impl<'a> Reporter<'a> {
                     }
                 }
             };
-            let must_hurry = gate.sender.is_some() && gate.ledger.is_flushing();
+            let must_hurry = gate.sender.is_some() && gate.in_flight.is_flushing();
             if gate.waiting.is_empty() {
                 connecting = None;
             }
@@ -198,23 +198,23 @@ impl<'a> Reporter<'a> {
         drop(self.release());
     }
 
-    /// Takes the sends that have been resolved off the ledger, and returns the gate still locked.
+    /// Takes the sends that have been resolved off the count of sends in flight, and returns the gate still locked.
     fn release(&mut self) -> MutexGuard<'a, Gate> {
         if let Some((error, records)) = self.resolved.unobserved.take() {
             log_unobserved(&error, records);
         }
         let mut gate = self.pipeline.gate.lock();
-        self.review_pace(&mut gate.ledger);
-        gate.ledger.release(&self.resolved.places);
+        self.review_pace(&mut gate.in_flight);
+        gate.in_flight.release(&self.resolved.places);
         self.resolved.places.clear();
-        gate.spares.add(&mut self.resolved.over);
+        gate.pending_pool.add(&mut self.resolved.over);
         gate
     }
 
-    fn review_pace(&mut self, ledger: &mut Ledger) {
+    fn review_pace(&mut self, in_flight: &mut InFlightSends) {
         let now = Instant::now();
         if now >= self.next_review {
-            ledger.review_pace();
+            in_flight.review_pace();
             self.next_review = now + REVIEW_INTERVAL;
         }
     }
@@ -222,10 +222,10 @@ impl<'a> Reporter<'a> {
     /// Does what is due. Returns how long to wait for the next report, or `None` once the producer is out of use.
     fn look_round(&mut self, producer: &Producer<Pending>, has_failed: bool) -> Option<Duration> {
         let mut gate = self.pipeline.gate.lock();
-        self.review_pace(&mut gate.ledger);
-        let calm_wait = if gate.ledger.is_pacing() { REVIEW_INTERVAL } else { IDLE_WAIT };
-        if gate.ledger.is_empty() {
-            gate.spares = Spares::default();
+        self.review_pace(&mut gate.in_flight);
+        let calm_wait = if gate.in_flight.is_pacing() { REVIEW_INTERVAL } else { IDLE_WAIT };
+        if gate.in_flight.is_empty() {
+            gate.pending_pool = Pool::default();
         }
         self.finish_close(&gate);
         let (phase, is_idle, now) = (gate.phase, gate.sender.as_ref()?.is_idle(), Instant::now());
@@ -254,7 +254,7 @@ impl<'a> Reporter<'a> {
     /// Tells a close what was not sent, once every send is over or its time has run out.
     fn finish_close(&mut self, gate: &Gate) {
         let Phase::ClosingBy(deadline) = gate.phase else { return };
-        let is_over = gate.ledger.is_empty() || deadline.elapsed() >= PURGE_GRACE;
+        let is_over = gate.in_flight.is_empty() || deadline.elapsed() >= PURGE_GRACE;
         if is_over && self.pipeline.closed.borrow().is_none() {
             for Unsent { topic, records } in gate.unreported() {
                 *self.unsent.entry(topic).or_default() += records;

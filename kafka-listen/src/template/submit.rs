@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::hooks::{Escort, Watchers};
+use super::hooks::{SendHooks, Watchers};
 use super::pending::Outcome;
 use super::{Destination, KafkaTemplate, SendFuture};
 use crate::client::producer::Outgoing;
@@ -38,12 +38,12 @@ impl<'a> Envelope<'a> {
 
 impl KafkaTemplate {
     pub(super) fn submit(&self, envelope: Envelope<'_>, key: &dyn Encode, value: &dyn Encode) -> SendFuture {
-        let watchers = &self.family.hooks.watchers(envelope.topic);
-        let escort = watchers.escort.as_deref();
+        let watchers = &self.inner.hooks.watchers(envelope.topic);
+        let send_hooks = watchers.send_hooks.as_deref();
         let Envelope { topic, partition, timestamp, mut headers } = envelope;
         let mut buffers = BUFFERS.try_with(Cell::take).unwrap_or_default();
         let [key_buffer, value_buffer] = &mut buffers;
-        let states = &self.family.hooks.states;
+        let states = &self.inner.hooks.states;
         let encoded = key
             .encode(key_buffer, &mut EncodeContext::new(topic, Part::Key, &mut headers).with_states(states))
             .and_then(|key| {
@@ -51,13 +51,13 @@ impl KafkaTemplate {
                 Ok((key, value.encode(value_buffer, context)?))
             });
         let sent = match encoded {
-            Ok((key, value)) => match escort.filter(|_| self.family.hooks.want_record()) {
-                Some(escort) => {
+            Ok((key, value)) => match send_hooks.filter(|_| self.inner.hooks.want_record()) {
+                Some(send_hooks) => {
                     let record = Outgoing { topic, partition, timestamp, key, value, headers: &headers };
-                    self.intercept(owned(&record), escort, watchers)
+                    self.intercept(owned(&record), send_hooks, watchers)
                 }
                 None => {
-                    escort.inspect(|escort| escort.add_trace_context(&mut headers));
+                    send_hooks.inspect(|send_hooks| send_hooks.add_trace_context(&mut headers));
                     let record = Outgoing { topic, partition, timestamp, key, value, headers: &headers };
                     self.hand_over(&record, watchers)
                 }
@@ -75,17 +75,17 @@ impl KafkaTemplate {
     fn intercept(
         &self,
         mut record: ProducerRecord,
-        escort: &Escort,
+        send_hooks: &SendHooks,
         watchers: &Watchers,
     ) -> Result<SendFuture, SendError> {
-        for interceptor in escort.interceptors() {
+        for interceptor in send_hooks.interceptors() {
             interceptor.on_send(&mut record).map_err(|error| SendError::invalid(&record.topic, error))?;
         }
-        escort.add_trace_context(&mut record.headers);
+        send_hooks.add_trace_context(&mut record.headers);
         if let Some(partitioner) =
-            self.family.hooks.partitioner.as_ref().filter(|_| record.partition.is_none())
+            self.inner.hooks.partitioner.as_ref().filter(|_| record.partition.is_none())
         {
-            escort.partitioner.get_or_init(|| Box::new((Arc::clone(partitioner), record.clone())));
+            send_hooks.partitioner.get_or_init(|| Box::new((Arc::clone(partitioner), record.clone())));
         }
         let ProducerRecord { topic, partition, timestamp, key, value, headers } = &record;
         let (key, value) = (key.as_deref(), value.as_deref());
@@ -109,11 +109,11 @@ impl KafkaTemplate {
             ));
         }
         // Held across the send, so that the transaction cannot end in between.
-        let mut transaction = self.family.transaction.as_ref().map(|state| state.lock());
+        let mut transaction = self.inner.transaction.as_ref().map(|state| state.lock());
         if transaction.as_ref().is_some_and(|state| state.has_ended) {
             return Err(SendError::TransactionEnded);
         }
-        match &self.family.destination {
+        match &self.inner.destination {
             Destination::Cluster(owner) => {
                 // Counted first, since the report may come before `send` returns.
                 let scope = self.scope.as_ref().inspect(|scope| scope.begin());
@@ -140,11 +140,11 @@ impl KafkaTemplate {
             scope.begin();
             scope.end(Some(error));
         }
-        if let (Some(state), Err(error)) = (&self.family.transaction, &outcome) {
+        if let (Some(state), Err(error)) = (&self.inner.transaction, &outcome) {
             state.lock().doom(error);
         }
         watchers.measure(&outcome);
-        watchers.escort.iter().for_each(|escort| escort.tell(&outcome));
+        watchers.send_hooks.iter().for_each(|send_hooks| send_hooks.tell(&outcome));
         SendFuture::ready(outcome)
     }
 }

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::pool::{Loan, uncommitted};
+use super::transaction_pool::{Loan, uncommitted};
 use super::{Destination, KafkaTemplate, enclosing};
 use crate::client::GroupMetadata;
 use crate::client::consumer::Commit;
 use crate::client::thread::{on_thread, spawn};
-use crate::client::transaction::{Remedy, Setback, Verdict};
+use crate::client::transaction::{ErrorClass, TxnError, Verdict};
 use crate::error::{Error, TransactionError};
 use crate::policy::window::Position;
 use crate::record::{ProducerRecord, TopicPartition};
@@ -76,7 +76,7 @@ impl KafkaTemplate {
         Work: Future<Output = Result<T, E>>,
         E: From<Error>,
     {
-        if let Some(state) = &self.family.transaction {
+        if let Some(state) = &self.inner.transaction {
             let mut joined = DoomUnlessDone(Some(state));
             let value = work(self.clone()).await?;
             joined.0 = None;
@@ -98,7 +98,7 @@ impl KafkaTemplate {
     /// [`Error::Config`] and [`TransactionError::Refused`] will not heal. Any other may.
     pub(crate) async fn begin(&self) -> Result<Transaction, Error> {
         let template = self.clone();
-        match &self.family.pool {
+        match &self.inner.pool {
             Some(pool) => pool.lend(move |loan| Transaction::new(template, Some(loan))).await,
             None => Ok(Transaction::new(template, None)),
         }
@@ -115,10 +115,10 @@ impl Drop for DoomUnlessDone<'_> {
 
 impl Transaction {
     fn new(mut template: KafkaTemplate, loan: Option<Loan>) -> Self {
-        let (family, state) = (Arc::make_mut(&mut template.family), Membership::default());
-        family.transaction = Some(Arc::clone(&state));
+        let (inner, state) = (Arc::make_mut(&mut template.inner), Membership::default());
+        inner.transaction = Some(Arc::clone(&state));
         if let Some(loan) = &loan {
-            family.destination = Destination::Cluster(Arc::clone(&loan.owner));
+            inner.destination = Destination::Cluster(Arc::clone(&loan.owner));
         }
         // A handler that catches a failed transaction has dealt with its sends.
         template.scope = None;
@@ -140,7 +140,7 @@ impl Transaction {
             self.abort().await;
             return Err(TransactionError::Aborted(reason).into());
         }
-        if let Destination::Fake(probe) = &self.template.family.destination {
+        if let Destination::Fake(probe) = &self.template.inner.destination {
             probe.keep(staged);
         }
         let Some(loan) = self.loan.take() else { return Ok(()) };
@@ -185,37 +185,37 @@ fn commit(loan: Loan, progress: Option<Progress>) -> Result<(), TransactionError
             calls.send_offset(&group, Commit { partition: &name, position, metadata: &metadata }, patience)
         })
     };
-    let (mut setback, was_asked_for) =
+    let (mut txn_error, was_asked_for) =
         match progress.map_or(Ok(()), offset).map(|()| loan.call(patience, |calls, step| calls.commit(step)))
         {
             Ok(Ok(())) => {
                 loan.give_back();
                 return Ok(());
             }
-            Ok(Err(setback)) => (setback, true),
-            Err(setback) => (setback, false),
+            Ok(Err(txn_error)) => (txn_error, true),
+            Err(txn_error) => (txn_error, false),
         };
-    if setback.remedy == Remedy::Abort {
+    if txn_error.class == ErrorClass::Abort {
         // librdkafka only counts the sends that failed.
         let first_failure = loan.owner.0.first_failure.lock().take();
-        setback.reason = first_failure
-            .filter(|_| setback.verdict == Verdict::Open)
-            .map_or(setback.reason, |error| error.to_string());
+        txn_error.reason = first_failure
+            .filter(|_| txn_error.verdict == Verdict::Open)
+            .map_or(txn_error.reason, |error| error.to_string());
         abort(loan);
-        return Err(uncommitted(setback));
+        return Err(uncommitted(txn_error));
     }
-    match setback {
-        Setback { verdict: Verdict::Open, reason, .. } if was_asked_for => {
+    match txn_error {
+        TxnError { verdict: Verdict::Open, reason, .. } if was_asked_for => {
             Err(TransactionError::InDoubt(reason))
         }
-        setback => Err(uncommitted(setback)),
+        txn_error => Err(uncommitted(txn_error)),
     }
 }
 
 fn abort(loan: Loan) {
     match loan.call(patience(&loan), |calls, step| calls.abort(step)) {
         Ok(()) => loan.give_back(),
-        Err(Setback { reason, .. }) => {
+        Err(TxnError { reason, .. }) => {
             tracing::warn!(reason, "cannot abort a transaction; the broker will when it times out")
         }
     }

@@ -11,7 +11,7 @@ use super::faults::{Injector, Plan};
 use super::{Rig, TestKafka, open_files};
 use crate::census::Census;
 use crate::config::NewTopic;
-use crate::config::brisk::BRISK_HEARTBEAT_MS;
+use crate::config::test_defaults::TEST_HEARTBEAT_MS;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -57,7 +57,7 @@ impl Default for TestKafkaBuilder {
         // Under `group.protocol=consumer` it is the broker that sets the pace of a rebalance.
         builder
             .broker_config("group.consumer.min.heartbeat.interval.ms", 1)
-            .broker_config("group.consumer.heartbeat.interval.ms", BRISK_HEARTBEAT_MS)
+            .broker_config("group.consumer.heartbeat.interval.ms", TEST_HEARTBEAT_MS)
             .broker_config("group.consumer.assignment.interval.ms", 0)
     }
 }

@@ -65,7 +65,7 @@ impl TestKafka {
 
     /// Like [`config`](Self::config), but keeps what a service's own configuration says, apart from its servers.
     pub fn configure(&self, config: KafkaConfig) -> KafkaConfig {
-        let config = config.brisk(&self.bootstrap_servers());
+        let config = config.test_defaults(&self.bootstrap_servers());
         match self.rig.max_retry_delay {
             Some(delay) => config.set("listener.max_retry_delay", humantime::format_duration(delay)),
             None => config,

@@ -104,7 +104,7 @@ impl TestKafka {
         for (container, view) in containers.iter().zip(asked) {
             let view = view.await;
             if view.has_topics_to_discover(&before) {
-                container.survey_at_once();
+                container.refresh_at_once();
             }
             listeners.push(view);
         }

@@ -244,7 +244,7 @@ impl Fetch<'_> {
                 part.aborted.extend(aborted.into_iter().filter(is_new));
             }
             let is_surplus = self.bytes >= HELD_BYTES && fetched.bytes.len() >= LEAST_LEFT_ON_DISK;
-            let on_disk = is_surplus.then(|| fetched.stretch()).flatten();
+            let on_disk = is_surplus.then(|| fetched.file_records()).flatten();
             self.bytes += fetched.bytes.len();
             part.bytes += fetched.bytes.len();
             part.next_offset = fetched.next_offset;

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use crate::batch::NewBatch;
 
-/// A batch keeps its whole request in memory, so few are kept, and each round of upkeep drops them all.
+/// A batch keeps its whole request in memory, so few are kept, and each round of the scheduler drops them all.
 const MAX_BATCHES: usize = 16;
 
 #[derive(Default)]

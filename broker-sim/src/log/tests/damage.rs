@@ -94,13 +94,13 @@ fn any_wrong_byte_in_an_old_segment_is_reported_and_not_served() {
 fn a_stretch_gives_the_same_bytes_again_or_fails() {
     let mut rig = Rig::filled(defaults(), 3);
     let fetched = rig.log.read(1, 3, 1 << 20, true).unwrap();
-    let stretch = fetched.stretch().unwrap();
-    assert_eq!((stretch.len(), stretch.read().unwrap()), (2 * BATCH, fetched.bytes.to_vec()));
+    let file_records = fetched.file_records().unwrap();
+    assert_eq!((file_records.len(), file_records.read().unwrap()), (2 * BATCH, fetched.bytes.to_vec()));
 
     rig.log.truncate_to(2, START).unwrap();
-    assert!(stretch.read().is_err());
+    assert!(file_records.read().is_err());
     rig.put(&[("other", Some(&"x".repeat(BATCH)))]);
-    assert!(stretch.read().is_err());
+    assert!(file_records.read().is_err());
 }
 
 #[test]

@@ -99,7 +99,7 @@ pub(super) enum Anomaly {
     PrecommittedRead(Sighting),
     /// Only part of a transaction took effect, or none of one whose commit was acknowledged.
     TornTransaction(u64),
-    /// A reader passed over this record.
+    /// A reader ignored this record.
     PollSkip(Sighting),
     /// A reader went back to this record.
     NonmonotonicPoll(Sighting),
@@ -154,7 +154,7 @@ impl History {
         &self.acknowledged().collect::<BTreeSet<_>>() & &self.polled().collect()
     }
 
-    /// What clients saw of the `excused` records is passed over.
+    /// What clients saw of the `excused` records is ignored.
     pub fn check(&self, excused: &BTreeSet<Sighting>) -> Vec<Anomaly> {
         [records::check(self, excused), commits::check(&self.0), transactions::check(&self.0)].concat()
     }

@@ -55,9 +55,9 @@ impl Credentials {
 
     /// A leader deals the partitions out to `members`, starting elsewhere in each generation.
     pub fn sync(&self, members: &[StrBytes]) -> GroupRequest {
-        let shares = (0..).zip(members).map(|(seat, member_id)| {
+        let shares = (0..).zip(members).map(|(member_index, member_id)| {
             let share = (0..TOPIC_PARTITIONS)
-                .filter(|index| (index + self.generation) % members.len() as i32 == seat);
+                .filter(|index| (index + self.generation) % members.len() as i32 == member_index);
             let topic = Assigned::default().with_topic(name(TOPIC)).with_partitions(share.collect());
             let assignment = ConsumerProtocolAssignment::default().with_assigned_partitions(vec![topic]);
             SyncGroupRequestAssignment::default()

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 
 use crate::cli::reader::Reader;
-use crate::client::consumer::{Commit, Severity, Trouble};
+use crate::client::consumer::{Commit, ConsumerError, Severity};
 use crate::policy::window::Position;
 use crate::record::TopicPartition;
 
@@ -44,8 +44,8 @@ impl Commits {
             position: *position,
             metadata: "",
         });
-        if let Err(trouble) = reader.consumer.commit(commits) {
-            return passing(&trouble);
+        if let Err(error) = reader.consumer.commit(commits) {
+            return retriable(&error);
         }
         self.sent += 1;
         let deadline = Instant::now() + ANSWER_TIMEOUT;
@@ -53,7 +53,7 @@ impl Commits {
             reader.take_events()?;
             if let Some(failures) = reader.answer_to_commit(self.sent) {
                 self.owed.retain(|name, _| failures.binary_search_by(|(failed, _)| failed.cmp(name)).is_ok());
-                return failures.first().map_or(Ok(None), |(_, trouble)| passing(trouble));
+                return failures.first().map_or(Ok(None), |(_, error)| retriable(error));
             }
             reader.wait(deadline).await;
         }
@@ -61,9 +61,9 @@ impl Commits {
     }
 }
 
-fn passing(trouble: &Trouble) -> Result<Option<String>> {
-    if trouble.severity <= Severity::Fatal {
-        bail!("cannot commit: {trouble}");
+fn retriable(error: &ConsumerError) -> Result<Option<String>> {
+    if error.severity <= Severity::Fatal {
+        bail!("cannot commit: {error}");
     }
-    Ok(Some(trouble.message.clone()))
+    Ok(Some(error.message.clone()))
 }

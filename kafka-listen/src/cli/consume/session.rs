@@ -108,7 +108,7 @@ impl Session {
                 if self.source.missing().is_some() { EAGER_REFRESH_INTERVAL } else { REFRESH_INTERVAL };
             if refreshed_at.elapsed() >= interval {
                 let changed = tokio::select! {
-                    // Trouble with the cluster shows in the reading too, and is reported there.
+                    // An error from the cluster shows in the reading too, and is reported there.
                     changed = tokio::time::timeout(REFRESH_INTERVAL, self.source.refresh()) => matches!(changed, Ok(Ok(true))),
                     () = stop.asked() => false,
                 };
@@ -191,7 +191,7 @@ impl Session {
             self.reader
                 .consumer
                 .subscribe(self.source.topics())
-                .map_err(|trouble| anyhow!("cannot subscribe: {trouble}"))?;
+                .map_err(|error| anyhow!("cannot subscribe: {error}"))?;
             if self.has_joined {
                 self.reader.consumer.refresh_metadata();
             }
@@ -233,8 +233,8 @@ impl Session {
         loop {
             match self.reader.consumer.committed(names, STALL_LIMIT / 6) {
                 Ok(stored) => return Ok(stored),
-                Err(trouble) if trouble.severity <= Severity::Fatal || Instant::now() >= deadline => {
-                    bail!("cannot read the group's offsets: {trouble}");
+                Err(error) if error.severity <= Severity::Fatal || Instant::now() >= deadline => {
+                    bail!("cannot read the group's offsets: {error}");
                 }
                 Err(_) => tokio::time::sleep(TICK).await,
             }

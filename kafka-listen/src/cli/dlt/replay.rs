@@ -156,7 +156,7 @@ async fn send(
     for (route, send) in routes.iter().zip(sends) {
         let mut sent = send.await.map_err(Error::from);
         if matches!(sent, Err(Error::Send(SendError::TooLarge { .. }))) {
-            let squeezing = template.companion("large copies", || squeezing_config(config));
+            let squeezing = template.aux_producer("large copies", || squeezing_config(config));
             sent = async { Ok(squeezing.await?.send_record(route.record()).await?) }.await;
         }
         match sent {

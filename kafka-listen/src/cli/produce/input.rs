@@ -16,7 +16,7 @@ pub(super) struct Lines<R> {
     is_first: bool,
 }
 
-/// A line that was passed over without being held in memory.
+/// A line that was ignored without being held in memory.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct TooLong;
 

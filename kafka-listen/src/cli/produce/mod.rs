@@ -78,7 +78,7 @@ pub(super) struct Produce {
 }
 
 #[derive(Default)]
-struct Tally {
+struct SendCounts {
     sent: AtomicU64,
     confirmed: AtomicU64,
     failed: AtomicU64,
@@ -86,7 +86,7 @@ struct Tally {
     halted: AtomicBool,
 }
 
-impl Tally {
+impl SendCounts {
     fn fail(&self, line: u64, error: &dyn std::fmt::Display) {
         if self.failed.fetch_add(1, SeqCst) < FAILURES_SHOWN {
             note(format_args!("error: line {line}: {error}"));
@@ -101,29 +101,29 @@ impl Produce {
         config.validate()?;
         let config = self.fitted(&connect(&config).await?, config).await?;
         let longest_line = syntax.longest_line(config.producer_settings()?.max_record_bytes);
-        let (template, tally) = (KafkaTemplate::new(&config).await?, Arc::new(Tally::default()));
+        let (template, counts) = (KafkaTemplate::new(&config).await?, Arc::new(SendCounts::default()));
 
         let (mut stop, topic) = (Stop::on_signal()?, self.topic.clone());
-        let (sender, counts) = (template.clone(), Arc::clone(&tally));
+        let (sender, counts_for_sender) = (template.clone(), Arc::clone(&counts));
         // A read from a terminal cannot be cancelled, so it is left behind on its thread.
         let reading = on_thread(move |_| {
             Ok(self.send_lines(
                 Lines::new(io::stdin().lock(), longest_line, self.raw),
                 &syntax,
                 &sender,
-                &counts,
+                &counts_for_sender,
             ))
         });
         let read = tokio::select! {
             read = reading => read?,
             () = stop.asked() => {
-                tally.halted.store(true, SeqCst);
+                counts.halted.store(true, SeqCst);
                 if io::stdin().is_terminal() { Ok(()) } else { Err(anyhow::anyhow!("interrupted before the end of the input")) }
             }
         };
         template.flush().await;
 
-        let (confirmed, sent) = (tally.confirmed.load(SeqCst), tally.sent.load(SeqCst));
+        let (confirmed, sent) = (counts.confirmed.load(SeqCst), counts.sent.load(SeqCst));
         out.print(
             &json!({ "topic": topic, "confirmed": confirmed, "failed": sent - confirmed }),
             String::new,
@@ -180,7 +180,7 @@ impl Produce {
         mut lines: Lines<impl io::BufRead>,
         syntax: &Syntax,
         template: &KafkaTemplate,
-        tally: &Arc<Tally>,
+        counts: &Arc<SendCounts>,
     ) -> Result<()> {
         let common: Headers =
             self.header.iter().map(|it| (it.key.as_bytes(), Some(it.value.as_bytes()))).collect();
@@ -190,19 +190,19 @@ impl Produce {
                 let _ = io::Write::write_all(&mut io::stderr(), b">");
             }
             let Some(line) = lines.next()? else { break };
-            ensure!(!tally.halted.load(SeqCst), "line {number} and those after it were not sent");
+            ensure!(!counts.halted.load(SeqCst), "line {number} and those after it were not sent");
             let Ok(line) = line else {
-                tally.sent.fetch_add(1, SeqCst);
-                tally.fail(number, &"it is too long for a record; `max.request.size` sets the limit");
-                tally.halted.fetch_or(self.sync, SeqCst);
+                counts.sent.fetch_add(1, SeqCst);
+                counts.fail(number, &"it is too long for a record; `max.request.size` sets the limit");
+                counts.halted.fetch_or(self.sync, SeqCst);
                 continue;
             };
             let parsed = syntax.parse(line, common.clone()).with_context(|| format!("line {number}"))?;
             let key = parsed.key.or(self.key.as_deref().map(str::as_bytes));
             let record = ProducerRecord::new(&self.topic, parsed.value).key(key).headers(parsed.headers);
 
-            tally.sent.fetch_add(1, SeqCst);
-            let (on_success, on_failure, is_sync) = (Arc::clone(tally), Arc::clone(tally), self.sync);
+            counts.sent.fetch_add(1, SeqCst);
+            let (on_success, on_failure, is_sync) = (Arc::clone(counts), Arc::clone(counts), self.sync);
             let queued =
                 template.send_record(ProducerRecord { partition: self.partition, ..record }).add_callback(
                     move |_| _ = on_success.confirmed.fetch_add(1, SeqCst),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{AdminClient, Options, Refusal, items};
+use super::{AdminClient, AdminError, Options, items};
 use crate::client::ffi::{self as c, rd_kafka_admin_op_t as Operation};
 use crate::client::text;
 
@@ -40,7 +40,7 @@ impl Broker {
 }
 
 impl AdminClient {
-    pub(crate) fn cluster(&self, timeout: Duration) -> Result<ClusterInfo, Refusal> {
+    pub(crate) fn cluster(&self, timeout: Duration) -> Result<ClusterInfo, AdminError> {
         // SAFETY: the client is live, and everything that is read belongs to `event`.
         unsafe {
             let send =

@@ -3,7 +3,7 @@
 use std::ffi::c_char;
 use std::time::Duration;
 
-use super::{AdminClient, Options, Refusal, c_string, items};
+use super::{AdminClient, AdminError, Options, c_string, items};
 use crate::client::ffi::{self as c, ErrorCode, ErrorKind, rd_kafka_admin_op_t as Operation};
 use crate::client::text;
 use crate::config::NewTopic;
@@ -21,7 +21,7 @@ impl AdminClient {
         topics: &[&NewTopic],
         placement: &[Vec<i32>],
         timeout: Duration,
-    ) -> Result<usize, Refusal> {
+    ) -> Result<usize, AdminError> {
         let owned = topics.iter().map(|topic| new_topic(topic, placement)).collect::<Result<Vec<_>, _>>()?;
         let mut pointers: Vec<_> = owned.iter().map(|topic| topic.native).collect();
         // SAFETY: the request copies the topics.
@@ -46,7 +46,7 @@ impl AdminClient {
         total: usize,
         placement: &[Vec<i32>],
         timeout: Duration,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), AdminError> {
         let name = c_string(topic)?;
         // SAFETY: the name and the ids are copied, and the request copies the whole.
         unsafe {
@@ -66,7 +66,7 @@ impl AdminClient {
 
     /// A topic that is gone already is no error.
     #[cfg(feature = "cli")]
-    pub(crate) fn delete(&self, topics: &[impl AsRef<str>], timeout: Duration) -> Result<(), Refusal> {
+    pub(crate) fn delete(&self, topics: &[impl AsRef<str>], timeout: Duration) -> Result<(), AdminError> {
         let names = super::c_strings(topics)?;
         // SAFETY: the names are copied, the request copies the whole, and the results belong to `event`.
         unsafe {
@@ -97,7 +97,7 @@ impl AdminClient {
 unsafe fn check(
     results: &[*const c::rd_kafka_topic_result_t],
     harmless: Option<ErrorKind>,
-) -> Result<usize, Refusal> {
+) -> Result<usize, AdminError> {
     let mut count = 0;
     for &result in results {
         // SAFETY: the caller vouches for it.
@@ -106,10 +106,10 @@ unsafe fn check(
                 ErrorCode::NONE => {}
                 code if Some(code.kind()) == harmless => count += 1,
                 code => {
-                    let refusal =
-                        Refusal::new(code, text(c::rd_kafka_topic_result_error_string(result)).into());
+                    let admin_error =
+                        AdminError::new(code, text(c::rd_kafka_topic_result_error_string(result)).into());
                     let name = text(c::rd_kafka_topic_result_name(result));
-                    return Err(if results.len() == 1 { refusal } else { refusal.about(name) });
+                    return Err(if results.len() == 1 { admin_error } else { admin_error.about(name) });
                 }
             }
         }
@@ -117,7 +117,7 @@ unsafe fn check(
     Ok(count)
 }
 
-fn new_topic(topic: &NewTopic, placement: &[Vec<i32>]) -> Result<Owned<c::rd_kafka_NewTopic_t>, Refusal> {
+fn new_topic(topic: &NewTopic, placement: &[Vec<i32>]) -> Result<Owned<c::rd_kafka_NewTopic_t>, AdminError> {
     let name = c_string(&topic.name)?;
     let [partitions, replicas] =
         [topic.partitions, topic.replicas].map(|count| count.unwrap_or(CLUSTER_DEFAULT));
@@ -153,17 +153,17 @@ impl<T> Owned<T> {
     unsafe fn new(
         make: impl FnOnce(*mut c_char) -> *mut T,
         destroy: unsafe extern "C" fn(*mut T),
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, AdminError> {
         let mut message = [0; MESSAGE_SIZE];
         let native = make(message.as_mut_ptr());
         if native.is_null() {
             // SAFETY: the buffer stays NUL-terminated.
-            return Err(Refusal::lasting(unsafe { text(message.as_ptr()) }));
+            return Err(AdminError::fatal(unsafe { text(message.as_ptr()) }));
         }
         Ok(Self { native, destroy })
     }
 
-    fn place(&self, placement: &[Vec<i32>], set: SetReplicas<T>) -> Result<(), Refusal> {
+    fn place(&self, placement: &[Vec<i32>], set: SetReplicas<T>) -> Result<(), AdminError> {
         let mut message = [0; MESSAGE_SIZE];
         for (index, brokers) in (0..).zip(placement) {
             // SAFETY: the ids are only read, and the buffer has the size given and stays NUL-terminated.
@@ -171,7 +171,7 @@ impl<T> Owned<T> {
                 let ids = brokers.as_ptr().cast_mut();
                 let code = set(self.native, index, ids, brokers.len(), message.as_mut_ptr(), MESSAGE_SIZE);
                 if code.is_error() {
-                    return Err(Refusal::lasting(text(message.as_ptr())));
+                    return Err(AdminError::fatal(text(message.as_ptr())));
                 }
             }
         }

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::cluster::Broker;
 use super::offsets::{list_of, position};
-use super::{AdminClient, Options, Refusal, c_string, c_strings, items};
+use super::{AdminClient, AdminError, Options, c_string, c_strings, items};
 use crate::client::consumer::list::{Entry, List, entries};
 use crate::client::ffi::{self as c, ErrorCode, ErrorKind, rd_kafka_admin_op_t as Operation};
 use crate::client::text;
@@ -60,7 +60,7 @@ impl Group {
 
 impl AdminClient {
     /// Fails unless every broker answers, since each knows only its own groups.
-    pub(crate) fn groups(&self, timeout: Duration) -> Result<Vec<Listing>, Refusal> {
+    pub(crate) fn groups(&self, timeout: Duration) -> Result<Vec<Listing>, AdminError> {
         // SAFETY: the client is live, and everything that is read belongs to `event`.
         unsafe {
             let send =
@@ -89,7 +89,7 @@ impl AdminClient {
         &self,
         groups: &[String],
         timeout: Duration,
-    ) -> Result<Vec<Group>, Refusal> {
+    ) -> Result<Vec<Group>, AdminError> {
         let names = c_strings(groups)?;
         let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
         // SAFETY: the request copies the names, and everything that is read belongs to `event`.
@@ -111,7 +111,7 @@ impl AdminClient {
         &self,
         groups: &[String],
         timeout: Duration,
-    ) -> Result<BTreeMap<String, Commits>, Refusal> {
+    ) -> Result<BTreeMap<String, Commits>, AdminError> {
         let mut found = BTreeMap::new();
         // SAFETY: each request copies what it is given, and everything that is read belongs to an event.
         unsafe {
@@ -143,7 +143,7 @@ impl AdminClient {
         group: &str,
         offsets: &BTreeMap<TopicPartition, i64>,
         timeout: Duration,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), AdminError> {
         let (name, list) = (c_string(group)?, list_of(offsets.iter().map(|(name, offset)| (name, *offset))));
         // SAFETY: the request copies what it is given, and everything that is read belongs to `event`.
         unsafe {
@@ -158,7 +158,7 @@ impl AdminClient {
             for &group in items(|count| c::rd_kafka_AlterConsumerGroupOffsets_result_groups(result, count)) {
                 for entry in partitions_of(group)? {
                     if entry.code().kind() == ErrorKind::UnknownMemberId {
-                        return Err(Refusal::lasting("the group has become active"));
+                        return Err(AdminError::fatal("the group has become active"));
                     }
                     position(entry)?;
                 }
@@ -173,7 +173,7 @@ impl AdminClient {
         group: &str,
         partitions: &[TopicPartition],
         timeout: Duration,
-    ) -> Result<BTreeMap<TopicPartition, String>, Refusal> {
+    ) -> Result<BTreeMap<TopicPartition, String>, AdminError> {
         let (name, list) = (c_string(group)?, List::of(partitions));
         let mut refused = BTreeMap::new();
         // SAFETY: the request copies what it is given, and everything that is read belongs to `event`.
@@ -194,7 +194,7 @@ impl AdminClient {
         Ok(refused)
     }
 
-    pub(crate) fn delete_group(&self, group: &str, timeout: Duration) -> Result<(), Refusal> {
+    pub(crate) fn delete_group(&self, group: &str, timeout: Duration) -> Result<(), AdminError> {
         let name = c_string(group)?;
         // SAFETY: the request copies what it is given, and everything that is read belongs to `event`.
         unsafe {
@@ -213,12 +213,12 @@ impl AdminClient {
 
 /// # Safety
 /// `error` is null or live.
-unsafe fn check(error: *const c::rd_kafka_error_t) -> Result<(), Refusal> {
+unsafe fn check(error: *const c::rd_kafka_error_t) -> Result<(), AdminError> {
     // SAFETY: the caller vouches for it, and librdkafka reads null as no error.
     unsafe {
         match c::rd_kafka_error_code(error) {
             ErrorCode::NONE => Ok(()),
-            code => Err(Refusal::new(code, text(c::rd_kafka_error_string(error)).into_owned())),
+            code => Err(AdminError::new(code, text(c::rd_kafka_error_string(error)).into_owned())),
         }
     }
 }
@@ -227,7 +227,7 @@ unsafe fn check(error: *const c::rd_kafka_error_t) -> Result<(), Refusal> {
 /// `group` stays valid for `'a`.
 unsafe fn partitions_of<'a>(
     group: *const c::rd_kafka_group_result_t,
-) -> Result<impl Iterator<Item = &'a Entry>, Refusal> {
+) -> Result<impl Iterator<Item = &'a Entry>, AdminError> {
     // SAFETY: the caller vouches for it.
     unsafe {
         check(c::rd_kafka_group_result_error(group))?;
@@ -245,11 +245,12 @@ fn listing(group: &str, kind: c_int, state: c_int) -> Listing {
 
 /// # Safety
 /// `group` is live.
-unsafe fn group(group: *const c::rd_kafka_ConsumerGroupDescription_t) -> Result<Group, Refusal> {
+unsafe fn group(group: *const c::rd_kafka_ConsumerGroupDescription_t) -> Result<Group, AdminError> {
     // SAFETY: everything that is read here belongs to `group`.
     unsafe {
         let name = text(c::rd_kafka_ConsumerGroupDescription_group_id(group));
-        check(c::rd_kafka_ConsumerGroupDescription_error(group)).map_err(|refusal| refusal.about(&name))?;
+        check(c::rd_kafka_ConsumerGroupDescription_error(group))
+            .map_err(|admin_error| admin_error.about(&name))?;
         let mut members: Vec<_> = (0..c::rd_kafka_ConsumerGroupDescription_member_count(group))
             .map(|index| member(c::rd_kafka_ConsumerGroupDescription_member(group, index)))
             .collect();

@@ -23,24 +23,24 @@ type Options = *mut c::rd_kafka_AdminOptions_t;
 
 /// Why an attempt failed.
 #[derive(Debug, Clone)]
-pub(crate) struct Refusal {
+pub(crate) struct AdminError {
     pub(crate) reason: String,
     /// Whether asking again may help.
-    pub(crate) is_passing: bool,
+    pub(crate) is_retriable: bool,
 }
 
-impl Refusal {
-    pub(crate) fn passing(reason: impl Into<String>) -> Self {
-        Self { reason: reason.into(), is_passing: true }
+impl AdminError {
+    pub(crate) fn retriable(reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), is_retriable: true }
     }
 
-    pub(crate) fn lasting(reason: impl Into<String>) -> Self {
-        Self { reason: reason.into(), is_passing: false }
+    pub(crate) fn fatal(reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), is_retriable: false }
     }
 
     fn new(code: ErrorCode, reason: String) -> Self {
         use ErrorKind::*;
-        let is_lasting = matches!(
+        let is_fatal = matches!(
             code.kind(),
             InvalidArgument
                 | InvalidTopic
@@ -61,7 +61,7 @@ impl Refusal {
                 | GroupIdNotFound
                 | NonEmptyGroup
         );
-        Self { reason: code.message(reason), is_passing: !is_lasting }
+        Self { reason: code.message(reason), is_retriable: !is_fatal }
     }
 
     /// Says which of several things it is about.
@@ -70,7 +70,7 @@ impl Refusal {
     }
 }
 
-impl From<ErrorCode> for Refusal {
+impl From<ErrorCode> for AdminError {
     fn from(code: ErrorCode) -> Self {
         Self::new(code, String::new())
     }
@@ -105,7 +105,7 @@ impl AdminClient {
         }
     }
 
-    /// The last trouble with a connection since this was last called. Calling it keeps those from piling up.
+    /// The last error on a connection since this was last called. Calling it keeps those from piling up.
     pub(crate) fn take_connection_error(&self) -> Option<String> {
         self.main.errors().last().map(|(_, reason)| reason)
     }
@@ -117,7 +117,7 @@ impl AdminClient {
         broker: Option<i32>,
         timeout: Duration,
         send: impl FnOnce(Options, *mut c::rd_kafka_queue_t),
-    ) -> Result<Event, Refusal> {
+    ) -> Result<Event, AdminError> {
         self.requests(operation, broker, timeout, [send], |send, options, queue| send(options, queue))
             .remove(0)
     }
@@ -130,7 +130,7 @@ impl AdminClient {
         timeout: Duration,
         items: impl IntoIterator<Item = T>,
         mut send: impl FnMut(T, Options, *mut c::rd_kafka_queue_t),
-    ) -> Vec<Result<Event, Refusal>> {
+    ) -> Vec<Result<Event, AdminError>> {
         let (queue, mut sent) = (Queue::new(&self.client), 0);
         // SAFETY: each request copies the options. The setters write no message into a buffer of size 0.
         unsafe {
@@ -150,7 +150,7 @@ impl AdminClient {
         let answer = |_| {
             let event = queue.poll(deadline.saturating_duration_since(Instant::now()));
             let event = event.ok_or(ErrorCode::from(ErrorKind::OperationTimedOut))?;
-            event.error().map_or(Ok(event), |(code, reason)| Err(Refusal::new(code, reason)))
+            event.error().map_or(Ok(event), |(code, reason)| Err(AdminError::new(code, reason)))
         };
         (0..sent).map(answer).collect()
     }
@@ -167,10 +167,10 @@ unsafe fn items<'a, T>(getter: impl FnOnce(*mut usize) -> *mut T) -> &'a [T] {
     unsafe { super::array(first, count) }
 }
 
-fn c_string(text: &str) -> Result<CString, Refusal> {
-    CString::new(text).map_err(|_| Refusal::lasting(format!("{text:?} has a NUL character in it")))
+fn c_string(text: &str) -> Result<CString, AdminError> {
+    CString::new(text).map_err(|_| AdminError::fatal(format!("{text:?} has a NUL character in it")))
 }
 
-fn c_strings(texts: &[impl AsRef<str>]) -> Result<Vec<CString>, Refusal> {
+fn c_strings(texts: &[impl AsRef<str>]) -> Result<Vec<CString>, AdminError> {
     texts.iter().map(|text| c_string(text.as_ref())).collect()
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{AdminClient, Refusal};
+use super::{AdminClient, AdminError};
 use crate::client::consumer::list::{Entry, List};
 use crate::client::ffi::{self as c, ErrorCode};
 use crate::client::millis;
@@ -26,7 +26,7 @@ impl AdminClient {
         partitions: &[TopicPartition],
         timestamp: i64,
         timeout: Duration,
-    ) -> Result<BTreeMap<TopicPartition, Position>, Refusal> {
+    ) -> Result<BTreeMap<TopicPartition, Position>, AdminError> {
         let list = list_of(partitions.iter().map(|name| (name, timestamp)));
         // SAFETY: the client and the list are live.
         match unsafe { c::rd_kafka_offsets_for_times(self.client.ptr(), list.ptr(), millis(timeout)) } {
@@ -38,7 +38,7 @@ impl AdminClient {
             match position(entry)? {
                 Some(position) => drop(found.insert(entry.name(), position)),
                 None if timestamp >= 0 => {}
-                None => return Err(Refusal::passing("its leader gave no offset").about(entry.name())),
+                None => return Err(AdminError::retriable("its leader gave no offset").about(entry.name())),
             }
         }
         Ok(found)
@@ -91,9 +91,9 @@ pub(super) fn list_of<'a>(offsets: impl Iterator<Item = (&'a TopicPartition, i64
 }
 
 /// What an answer says of one partition.
-pub(super) fn position(entry: &Entry) -> Result<Option<Position>, Refusal> {
+pub(super) fn position(entry: &Entry) -> Result<Option<Position>, AdminError> {
     match entry.code() {
         ErrorCode::NONE => Ok(entry.position()),
-        code => Err(Refusal::from(code).about(entry.name())),
+        code => Err(AdminError::from(code).about(entry.name())),
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{AdminClient, Options, Refusal, c_strings, items};
+use super::{AdminClient, AdminError, Options, c_strings, items};
 use crate::client::ffi::{self as c, ErrorCode, ErrorKind, rd_kafka_admin_op_t as Operation};
 use crate::client::native::{About, Topic};
 use crate::client::text;
@@ -33,7 +33,7 @@ impl Layout {
 }
 
 /// For each topic that exists, its layout or why that may not be read.
-pub(crate) type Layouts = BTreeMap<TopicName, Result<Layout, Refusal>>;
+pub(crate) type Layouts = BTreeMap<TopicName, Result<Layout, AdminError>>;
 
 /// The brokers that have a partition.
 #[derive(Debug, Clone, Serialize)]
@@ -55,7 +55,7 @@ pub(crate) enum SetBy {
 }
 
 impl AdminClient {
-    pub(crate) fn topic_names(&self, timeout: Duration) -> Result<Vec<TopicName>, Refusal> {
+    pub(crate) fn topic_names(&self, timeout: Duration) -> Result<Vec<TopicName>, AdminError> {
         Ok(self.client.metadata(About::AllTopics, timeout)?.topic_names().map(TopicName::from).collect())
     }
 
@@ -64,12 +64,16 @@ impl AdminClient {
         &self,
         topics: &[TopicName],
         timeout: Duration,
-    ) -> Result<BTreeMap<TopicName, Layout>, Refusal> {
+    ) -> Result<BTreeMap<TopicName, Layout>, AdminError> {
         self.describe_each(topics, timeout)?.into_iter().map(|(name, layout)| Ok((name, layout?))).collect()
     }
 
     /// Like [`describe`](Self::describe), but a topic that is refused for good does not fail the others.
-    pub(crate) fn describe_each(&self, topics: &[TopicName], timeout: Duration) -> Result<Layouts, Refusal> {
+    pub(crate) fn describe_each(
+        &self,
+        topics: &[TopicName],
+        timeout: Duration,
+    ) -> Result<Layouts, AdminError> {
         let Some(first) = topics.first() else { return Ok(BTreeMap::new()) };
         // Left to itself librdkafka asks the last controller that it heard of, and waits if that one is down.
         let alive =
@@ -94,9 +98,9 @@ impl AdminClient {
                 match c::rd_kafka_error_code(c::rd_kafka_TopicDescription_error(topic)) {
                     ErrorCode::NONE => drop(found.insert(name, Ok(layout(topic)))),
                     code if code.kind() == ErrorKind::UnknownTopicOrPartition => {}
-                    code => match Refusal::from(code).about(&name) {
-                        refusal if refusal.is_passing => return Err(refusal),
-                        refusal => drop(found.insert(name, Err(refusal))),
+                    code => match AdminError::from(code).about(&name) {
+                        admin_error if admin_error.is_retriable => return Err(admin_error),
+                        admin_error => drop(found.insert(name, Err(admin_error))),
                     },
                 }
             }
@@ -109,7 +113,7 @@ impl AdminClient {
         &self,
         topics: &[TopicName],
         timeout: Duration,
-    ) -> Result<BTreeMap<TopicName, Settings>, Refusal> {
+    ) -> Result<BTreeMap<TopicName, Settings>, AdminError> {
         let names = c_strings(topics)?;
         // SAFETY: each resource copies its name, and the request copies the resources.
         let send = |options: Options, queue| unsafe {

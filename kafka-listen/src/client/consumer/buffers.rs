@@ -19,14 +19,14 @@ const MOST_SPARE_BYTES: usize = 8 << 20;
 const LONGEST_REST: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub(super) struct Buffers(Arc<Mutex<Spares>>);
+pub(super) struct Buffers(Arc<Mutex<FreeBuffers>>);
 
 /// Each with the time of its return, oldest first.
-type Spares = VecDeque<(Vec<u8>, Instant)>;
+type FreeBuffers = VecDeque<(Vec<u8>, Instant)>;
 
 struct Lent {
     buffer: Vec<u8>,
-    lender: Weak<Mutex<Spares>>,
+    lender: Weak<Mutex<FreeBuffers>>,
 }
 
 impl Buffers {

@@ -3,7 +3,7 @@
 use std::ffi::{CString, c_char};
 use std::ptr::NonNull;
 
-use super::Trouble;
+use super::ConsumerError;
 use crate::client::ffi as c;
 use crate::client::{array, text};
 use crate::policy::window::Position;
@@ -90,8 +90,8 @@ impl Entry {
         self.0.err
     }
 
-    pub(super) fn result(&self) -> Result<(), Trouble> {
-        Trouble::check(self.code())
+    pub(super) fn result(&self) -> Result<(), ConsumerError> {
+        ConsumerError::check(self.code())
     }
 
     /// `None` for a logical offset, such as that of a partition with no commit.

@@ -66,7 +66,7 @@ impl Message {
         unsafe { c::rd_kafka_message_broker_id(self.0.as_ptr()) }
     }
 
-    /// Starts to bring it into this core's cache, with what librdkafka has allocated round it.
+    /// Starts to bring it into this core's cache, with what librdkafka has allocated around it.
     #[inline]
     pub(super) fn prefetch(&self) {
         const BEFORE: usize = 128;

@@ -3,9 +3,12 @@
 //! Rebalances, commit results and errors come as events on the group's queue. Records never do: each partition has
 //! a [`PartitionQueue`] of its own, opened before it is assigned.
 
-mod brake;
 mod buffers;
 mod close;
+mod deferred_free;
+mod error;
+mod fetch_throttle;
+mod fetched_bytes;
 mod headers;
 pub(super) mod list;
 mod live_setting;
@@ -14,10 +17,7 @@ mod metadata_log;
 mod partial_commits;
 mod prefetch;
 mod queue;
-mod spent;
-mod tally;
 mod timing;
-mod trouble;
 mod zstd;
 
 use std::cell::{Cell, RefCell};
@@ -27,18 +27,18 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use self::brake::Brake;
 use self::buffers::Buffers;
 use self::close::Closing;
+use self::deferred_free::DeferredFree;
+pub(crate) use self::error::{ConsumerError, Severity};
+use self::fetch_throttle::FetchThrottle;
+use self::fetched_bytes::FetchedBytes;
 use self::list::{Entry, List, c_name};
 use self::partial_commits::PartialCommits;
 use self::prefetch::Prefetch;
 use self::queue::WatchedQueue;
 pub(crate) use self::queue::{Fetched, PartitionQueue};
-use self::spent::Spent;
-use self::tally::Tally;
 use self::timing::Timing;
-pub(crate) use self::trouble::{Severity, Trouble};
 use super::native::About;
 use super::{Event, GroupMetadata, Kind, Native, events, interceptor, log, millis, text};
 use crate::client::ffi::{self as c, ErrorKind};
@@ -59,12 +59,12 @@ pub(crate) enum ConsumerEvent {
     /// To be answered with [`Consumer::unassign`].
     Revoke(Vec<TopicPartition>),
     /// The answer to [`Consumer::commit`]: the partitions that failed, sorted.
-    Committed(Vec<(TopicPartition, Trouble)>),
+    Committed(Vec<(TopicPartition, ConsumerError)>),
     /// A topic was deleted and created again. librdkafka goes on reading it at the old offsets.
     TopicIdChanged(TopicName),
     /// What the latest metadata says of a partition. It comes before librdkafka acts on a new leader epoch.
     LeaderEpoch(TopicPartition, i32),
-    Trouble(Trouble),
+    Error(ConsumerError),
 }
 
 /// What a group has stored for a partition.
@@ -91,9 +91,9 @@ pub(crate) struct Consumer {
 struct Client {
     native: Native,
     /// librdkafka points to these four, so they are dropped after it.
-    spent: Arc<Spent>,
-    brake: Arc<Brake>,
-    tally: Arc<Tally>,
+    deferred_free: Arc<DeferredFree>,
+    throttle: Arc<FetchThrottle>,
+    fetched_bytes: Arc<FetchedBytes>,
     partial_commits: Arc<PartialCommits>,
     buffers: Buffers,
     prefetch: RefCell<Prefetch>,
@@ -101,8 +101,8 @@ struct Client {
 
 impl Drop for Client {
     fn drop(&mut self) {
-        self.brake.end();
-        self.spent.free_all();
+        self.throttle.end();
+        self.deferred_free.free_all();
     }
 }
 
@@ -122,21 +122,23 @@ impl Consumer {
         properties.set("enable.partition.eof", true);
         let wanted =
             events::ERROR | events::LOG | c::RD_KAFKA_EVENT_REBALANCE | c::RD_KAFKA_EVENT_OFFSET_COMMIT;
-        let (spent, brake) = (Arc::new(Spent::default()), Arc::new(Brake::new(wake.clone())));
-        let (tally, partial_commits) = (Arc::new(Tally::new()), Arc::new(PartialCommits::default()));
+        let (deferred_free, throttle) =
+            (Arc::new(DeferredFree::default()), Arc::new(FetchThrottle::new(wake.clone())));
+        let (fetched_bytes, partial_commits) =
+            (Arc::new(FetchedBytes::new()), Arc::new(PartialCommits::default()));
         // SAFETY: the configuration is live, and `Client` keeps all four for longer than the client.
         let native = Native::with(Kind::Consumer, &properties, wanted, |conf| unsafe {
-            interceptor::install(conf, &*tally);
-            interceptor::install(conf, &*spent);
-            interceptor::install(conf, &*brake);
+            interceptor::install(conf, &*fetched_bytes);
+            interceptor::install(conf, &*deferred_free);
+            interceptor::install(conf, &*throttle);
             interceptor::install(conf, &*partial_commits);
         })?;
         let prefetch = RefCell::new(Prefetch::new(&native));
         let client = Rc::new(Client {
             native,
-            spent,
-            brake,
-            tally,
+            deferred_free,
+            throttle,
+            fetched_bytes,
             partial_commits,
             buffers: Buffers::default(),
             prefetch,
@@ -156,13 +158,16 @@ impl Consumer {
     }
 
     /// Replaces the subscription.
-    pub(crate) fn subscribe<'a>(&self, topics: impl Iterator<Item = &'a TopicName>) -> Result<(), Trouble> {
+    pub(crate) fn subscribe<'a>(
+        &self,
+        topics: impl Iterator<Item = &'a TopicName>,
+    ) -> Result<(), ConsumerError> {
         let mut list = List::new();
         for topic in topics {
             list.add(topic, -1);
         }
         // SAFETY: the client and the list are live, and the list is copied.
-        Trouble::check(unsafe {
+        ConsumerError::check(unsafe {
             match list.entries() {
                 [] => c::rd_kafka_unsubscribe(self.ptr()),
                 _ => c::rd_kafka_subscribe(self.ptr(), list.ptr()),
@@ -178,7 +183,7 @@ impl Consumer {
     /// Never waits. Calling it also tells librdkafka that the member is alive.
     pub(crate) fn next_event(&self) -> Option<ConsumerEvent> {
         let now = Instant::now();
-        self.client.spent.free_overdue();
+        self.client.deferred_free.free_overdue();
         self.client.buffers.free_unwanted(now);
         self.review_fetches(now);
         std::iter::from_fn(|| self.events.poll()).find_map(|event| self.read(&event))
@@ -194,7 +199,7 @@ impl Consumer {
     /// answer from a broker before it. Fetching then stops at the budget, however long that takes.
     #[cfg(feature = "cli")]
     pub(crate) fn expect_no_polls(&self) {
-        self.client.brake.allow_endless_waits();
+        self.client.throttle.allow_endless_waits();
     }
 
     fn review_fetches(&self, now: Instant) {
@@ -212,7 +217,7 @@ impl Consumer {
             (c::RD_KAFKA_EVENT_REBALANCE, _) => Some(ConsumerEvent::Revoke(names())),
             (c::RD_KAFKA_EVENT_OFFSET_COMMIT, error) => {
                 self.timing.commit_answered();
-                let of_all = error.map(|(code, reason)| Trouble::new(code, reason));
+                let of_all = error.map(|(code, reason)| ConsumerError::new(code, reason));
                 let failure =
                     |entry: &Entry| Some((entry.name(), entry.result().err().or_else(|| of_all.clone())?));
                 let mut failures: Vec<_> = entries
@@ -225,9 +230,9 @@ impl Consumer {
             }
             (events::LOG, _) => self.read_log(event),
             (_, error) => error.map(|(code, reason)| {
-                ConsumerEvent::Trouble(match self.client.native.fatal_error() {
-                    Some((_, reason)) => Trouble::new(ErrorKind::Fatal.into(), reason),
-                    None => Trouble::new(code, reason),
+                ConsumerEvent::Error(match self.client.native.fatal_error() {
+                    Some((_, reason)) => ConsumerError::new(ErrorKind::Fatal.into(), reason),
+                    None => ConsumerError::new(code, reason),
                 })
             }),
         }
@@ -269,7 +274,7 @@ impl Consumer {
         &self,
         positions: &[(TopicPartition, Option<Position>)],
         fixed: bool,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), ConsumerError> {
         let mut list = List::new();
         for (name, position) in positions {
             let entry = list.add(&name.topic, name.partition);
@@ -287,7 +292,7 @@ impl Consumer {
             if fixed || self.is_cooperative() {
                 take_error(c::rd_kafka_incremental_assign(self.ptr(), list.ptr()))?;
             } else {
-                Trouble::check(c::rd_kafka_assign(self.ptr(), list.ptr()))?;
+                ConsumerError::check(c::rd_kafka_assign(self.ptr(), list.ptr()))?;
             }
         }
         if fixed && !positions.is_empty() {
@@ -298,13 +303,13 @@ impl Consumer {
     }
 
     /// Answers a revocation.
-    pub(crate) fn unassign(&self, names: &[TopicPartition]) -> Result<(), Trouble> {
+    pub(crate) fn unassign(&self, names: &[TopicPartition]) -> Result<(), ConsumerError> {
         // SAFETY: the client and the list are live, and the list is copied.
         unsafe {
             if self.is_cooperative() {
                 take_error(c::rd_kafka_incremental_unassign(self.ptr(), List::of(names).ptr()))
             } else {
-                Trouble::check(c::rd_kafka_assign(self.ptr(), ptr::null()))
+                ConsumerError::check(c::rd_kafka_assign(self.ptr(), ptr::null()))
             }
         }
     }
@@ -336,16 +341,16 @@ impl Consumer {
         &self,
         names: &[TopicPartition],
         timeout: Duration,
-    ) -> Result<BTreeMap<TopicPartition, Committed>, Trouble> {
+    ) -> Result<BTreeMap<TopicPartition, Committed>, ConsumerError> {
         let list = List::of(names);
         if !names.is_empty() {
             // SAFETY: the client and the list are live, and nothing else refers to the list.
-            Trouble::check(unsafe { c::rd_kafka_committed(self.ptr(), list.ptr(), millis(timeout)) })?;
+            ConsumerError::check(unsafe { c::rd_kafka_committed(self.ptr(), list.ptr(), millis(timeout)) })?;
         }
         let mut found = BTreeMap::new();
         for entry in list.entries() {
-            entry.result().or_else(|trouble| {
-                if trouble.severity == Severity::MissingTopic { Ok(()) } else { Err(trouble) }
+            entry.result().or_else(|error| {
+                if error.severity == Severity::MissingTopic { Ok(()) } else { Err(error) }
             })?;
             if let Some(position) = entry.position() {
                 found.insert(entry.name(), Committed { position, metadata: entry.metadata().to_vec() });
@@ -355,13 +360,13 @@ impl Consumer {
     }
 
     /// Sends a commit. Unless this fails, one [`ConsumerEvent::Committed`] follows.
-    pub(crate) fn commit<'a>(&self, commits: impl Iterator<Item = Commit<'a>>) -> Result<(), Trouble> {
+    pub(crate) fn commit<'a>(&self, commits: impl Iterator<Item = Commit<'a>>) -> Result<(), ConsumerError> {
         let mut list = List::new();
         for Commit { partition, position, metadata } in commits {
             list.add(&partition.topic, partition.partition).set_position(position).set_metadata(metadata);
         }
         // SAFETY: the client, the list and the queue are live, and the list is copied.
-        Trouble::check(unsafe {
+        ConsumerError::check(unsafe {
             c::rd_kafka_commit_queue(self.ptr(), list.ptr(), self.events.ptr(), None, ptr::null_mut())
         })?;
         self.timing.commit_sent();
@@ -426,14 +431,14 @@ impl Consumer {
 
 /// # Safety
 /// `error` is null, or ours to free.
-unsafe fn take_error(error: *mut c::rd_kafka_error_t) -> Result<(), Trouble> {
+unsafe fn take_error(error: *mut c::rd_kafka_error_t) -> Result<(), ConsumerError> {
     if error.is_null() {
         return Ok(());
     }
     // SAFETY: the caller vouches for it, and its text is copied before it is freed.
     unsafe {
-        let trouble = Trouble::new(c::rd_kafka_error_code(error), text(c::rd_kafka_error_string(error)));
+        let copy = ConsumerError::new(c::rd_kafka_error_code(error), text(c::rd_kafka_error_string(error)));
         c::rd_kafka_error_destroy(error);
-        Err(trouble)
+        Err(copy)
     }
 }

@@ -69,9 +69,9 @@ impl Prefetch {
         self.queues.retain(|queue| queue.strong_count() > 0);
         let memory_bytes = self.bytes_gone.wrapping_add(self.queued_bytes());
         self.fetch_size =
-            FetchSize::new(self.budget, Traffic { wire_bytes: client.tally.bytes(), memory_bytes });
+            FetchSize::new(self.budget, Traffic { wire_bytes: client.fetched_bytes.bytes(), memory_bytes });
         self.fetch_wait.restart(now);
-        client.tally.zstd.set((self.budget / ZSTD_SHARE).max(LEAST_ZSTD_BYTES));
+        client.fetched_bytes.zstd.set((self.budget / ZSTD_SHARE).max(LEAST_ZSTD_BYTES));
     }
 
     pub(super) fn usual_record_bytes(&self) -> usize {
@@ -97,25 +97,25 @@ impl Prefetch {
 
     /// Measures the queues if anything has come, sets the fetch size, and returns the fetch wait.
     pub(super) fn review(&mut self, client: &Client, now: Instant) -> Duration {
-        let wire_bytes = client.tally.bytes();
+        let wire_bytes = client.fetched_bytes.bytes();
         let has_grown = std::mem::replace(&mut self.measured_at, wire_bytes) != wire_bytes;
-        let queued_bytes = (has_grown || client.brake.awaits_measurement()).then(|| self.queued_bytes());
+        let queued_bytes = (has_grown || client.throttle.awaits_measurement()).then(|| self.queued_bytes());
         let traffic = queued_bytes
             .map(|queued| Traffic { wire_bytes, memory_bytes: self.bytes_gone.wrapping_add(queued) });
         if let Some(traffic) = traffic.filter(|traffic| self.fetch_size.is_due(*traffic)) {
             self.fetch_size.review(traffic);
         }
-        self.fetch_size.limit_to(client.tally.zstd.take_fetch_size());
+        self.fetch_size.limit_to(client.fetched_bytes.zstd.take_fetch_size());
         let size = self.fetch_size.get().min(self.fetch_size_setting.at_start.unsigned_abs() as usize);
         self.fetch_size_setting.change(&client.native, size as i32);
-        client.tally.note_fetch_size(size);
+        client.fetched_bytes.note_fetch_size(size);
 
         if let Some(queued_bytes) = queued_bytes {
             // A listener pauses partitions at the budget itself. The margin lets its other partitions go on.
             let is_full = queued_bytes > self.budget.saturating_add(self.budget / 2);
-            client.brake.note_measurement(is_full, self.fetch_size.most_unseen());
+            client.throttle.note_measurement(is_full, self.fetch_size.most_unseen());
         }
-        client.brake.limit_waits(now);
+        client.throttle.limit_waits(now);
         self.fetch_wait.at(now)
     }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::message::Message;
 use super::zstd::CutsSeen;
-use super::{Client, Trouble};
+use super::{Client, ConsumerError};
 use crate::client::ffi::{self as c, ErrorKind};
 use crate::client::{Event, Queue};
 use crate::policy::flow::Load;
@@ -24,20 +24,20 @@ pub(crate) enum Fetched {
     Records(Chunk),
     /// The log has no more records below this offset.
     End(i64),
-    Trouble(Trouble),
+    Error(ConsumerError),
 }
 
 /// A queue that says when it has stopped being empty.
 pub(super) struct WatchedQueue {
     queue: Queue,
     /// On the heap, because librdkafka holds its address.
-    bell: Rc<Bell>,
+    wakeup: Rc<Wakeup>,
     /// Dropped after the queue.
     client: Rc<Client>,
 }
 
-struct Bell {
-    rung: AtomicBool,
+struct Wakeup {
+    is_set: AtomicBool,
     wake: Box<dyn Fn() + Send + Sync>,
 }
 
@@ -51,17 +51,17 @@ impl WatchedQueue {
         queue: *mut c::rd_kafka_queue_t,
         wake: impl Fn() + Send + Sync + 'static,
     ) -> Self {
-        unsafe extern "C" fn ring(_: *mut c::rd_kafka_t, bell: *mut c_void) {
-            // SAFETY: `drop` removes this callback, under the queue's lock, before the bell is freed.
-            let bell = unsafe { &*bell.cast::<Bell>() };
-            bell.rung.store(true, SeqCst);
-            (bell.wake)();
+        unsafe extern "C" fn set(_: *mut c::rd_kafka_t, wakeup: *mut c_void) {
+            // SAFETY: `drop` removes this callback, under the queue's lock, before the wakeup is freed.
+            let wakeup = unsafe { &*wakeup.cast::<Wakeup>() };
+            wakeup.is_set.store(true, SeqCst);
+            (wakeup.wake)();
         }
-        let bell = Rc::new(Bell { rung: AtomicBool::new(true), wake: Box::new(wake) });
+        let wakeup = Rc::new(Wakeup { is_set: AtomicBool::new(true), wake: Box::new(wake) });
         // SAFETY: the caller vouches for the queue.
         unsafe {
-            c::rd_kafka_queue_cb_event_enable(queue, Some(ring), Rc::as_ptr(&bell).cast_mut().cast());
-            Self { queue: Queue::adopt(queue), bell, client: Rc::clone(client) }
+            c::rd_kafka_queue_cb_event_enable(queue, Some(set), Rc::as_ptr(&wakeup).cast_mut().cast());
+            Self { queue: Queue::adopt(queue), wakeup, client: Rc::clone(client) }
         }
     }
 
@@ -98,7 +98,7 @@ pub(super) struct QueuedRecords {
 impl QueuedRecords {
     /// librdkafka tells only the number of records, so their size is an estimate.
     pub(super) fn load(&self, usual_record_bytes: usize) -> Load {
-        if !self.queue.bell.rung.load(SeqCst) {
+        if !self.queue.wakeup.is_set.load(SeqCst) {
             return Load::default();
         }
         // SAFETY: the queue is live.
@@ -118,7 +118,7 @@ impl PartitionQueue {
 
     /// Costs no lock.
     pub(crate) fn may_have_records(&self) -> bool {
-        self.records.queue.bell.rung.load(SeqCst)
+        self.records.queue.wakeup.is_set.load(SeqCst)
     }
 
     /// The number of queued records, and an estimate of their size.
@@ -129,10 +129,10 @@ impl PartitionQueue {
     /// Takes up to `most` records without waiting, in chunks of up to `chunk_records`.
     pub(crate) fn drain(&mut self, most: usize, chunk_records: usize) -> Vec<Fetched> {
         let QueuedRecords { queue, record_bytes } = &*self.records;
-        let zstd = &queue.client.tally.zstd;
+        let zstd = &queue.client.fetched_bytes.zstd;
         let finished_cuts = zstd.finished_cuts();
-        // The bell rings only when the queue stops being empty, so it has to stay rung unless we see the bottom.
-        queue.bell.rung.store(false, SeqCst);
+        // librdkafka sets the wakeup only when the queue stops being empty, so it stays set while records are left.
+        queue.wakeup.is_set.store(false, SeqCst);
         let mut messages: Vec<Message> = Vec::with_capacity(most);
         // SAFETY: a `Message` is a bare pointer, and librdkafka fills in as many as it says, at most `most`.
         unsafe {
@@ -140,7 +140,7 @@ impl PartitionQueue {
             messages.set_len(count.try_into().unwrap_or(0));
         }
         if messages.len() == most {
-            queue.bell.rung.store(true, SeqCst);
+            queue.wakeup.is_set.store(true, SeqCst);
         }
 
         let mut fetched = Vec::new();
@@ -165,7 +165,7 @@ impl PartitionQueue {
                 }
                 Some(code) => {
                     let reason = String::from_utf8_lossy(first.value().unwrap_or_default());
-                    (1, Some(Fetched::Trouble(Trouble::new(code, reason))))
+                    (1, Some(Fetched::Error(ConsumerError::new(code, reason))))
                 }
             };
             fetched.extend(item);
@@ -174,7 +174,7 @@ impl PartitionQueue {
         if messages.len() < most {
             self.cuts_seen.catch_up(finished_cuts);
         }
-        queue.client.spent.add(messages);
+        queue.client.deferred_free.add(messages);
         fetched
     }
 

@@ -49,8 +49,8 @@ impl Member {
             }
         } else if !self.topics.names().eq(before.names()) {
             self.awaits_assignment |= before.partition_count() == 0;
-            if let Err(trouble) = self.consumer.subscribe(self.topics.names()) {
-                self.dispatcher.fail(ProblemKind::Fatal, format!("cannot subscribe: {trouble}"));
+            if let Err(error) = self.consumer.subscribe(self.topics.names()) {
+                self.dispatcher.fail(ProblemKind::Fatal, format!("cannot subscribe: {error}"));
             }
         } else if self.topics.partition_count() != before.partition_count() {
             self.consumer.refresh_metadata();
@@ -120,8 +120,8 @@ impl Member {
     }
 
     pub(super) fn answer_assign(&mut self, positions: Vec<(TopicPartition, Option<Position>)>) {
-        if let Err(trouble) = self.consumer.assign(&positions, self.context.settings.partitions.is_some()) {
-            self.dispatcher.fail(ProblemKind::Fatal, format!("cannot take its partitions: {trouble}"));
+        if let Err(error) = self.consumer.assign(&positions, self.context.settings.partitions.is_some()) {
+            self.dispatcher.fail(ProblemKind::Fatal, format!("cannot take its partitions: {error}"));
         }
     }
 
@@ -146,7 +146,7 @@ impl Member {
         let thread = std::thread::current();
         Partition {
             queue: self.consumer.open_queue(&name, move || thread.unpark()),
-            tenure: self.dispatcher.open(self.topics.hops_of(&name.topic).unwrap_or(0)),
+            assigned: self.dispatcher.open(self.topics.hops_of(&name.topic).unwrap_or(0)),
             window: Window::new(position, inherited, self.context.settles_out_of_order()),
             name,
             restart: None,
@@ -183,8 +183,8 @@ impl Member {
         let group = &self.context.settings.group;
         let committed = |names: &[TopicPartition]| {
             let found = self.consumer.committed(names, LOOKUP_TIMEOUT);
-            found.map_err(|trouble| {
-                (trouble.severity, format!("cannot read the offsets of group `{group}`: {trouble}"))
+            found.map_err(|error| {
+                (error.severity, format!("cannot read the offsets of group `{group}`: {error}"))
             })
         };
         let mut ours = committed(names)?;
@@ -198,9 +198,9 @@ impl Member {
             if stored.is_empty() {
                 let admin = self.context.admin.clone();
                 let ends = self.wait_for(admin.positions(&all, OffsetSpec::Latest));
-                let ends = ends.ok_or((Severity::Passing, "the member is leaving".to_owned()))?;
+                let ends = ends.ok_or((Severity::Retriable, "the member is leaving".to_owned()))?;
                 latest = ends.map_err(|error| {
-                    (Severity::Passing, format!("cannot find the end of the log: {error}"))
+                    (Severity::Retriable, format!("cannot find the end of the log: {error}"))
                 })?;
             }
             ours = stored;
@@ -231,7 +231,7 @@ impl Member {
             .is_some_and(|(old, current)| old.was_replaced_by(&current))
     }
 
-    /// Asks which ids the topics have now. Without an answer, those of the last survey have to do.
+    /// Asks which ids the topics have now. Without an answer, those of the last metadata refresh have to do.
     fn look_up_topic_ids(&mut self, names: &[TopicPartition]) {
         let topics = Vec::from_iter(BTreeSet::from_iter(names.iter().map(|name| name.topic.clone())));
         let admin = self.context.admin.clone();

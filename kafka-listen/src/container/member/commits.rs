@@ -4,13 +4,13 @@ use std::time::Instant;
 
 use super::Member;
 use super::partition::Partition;
-use crate::client::consumer::{Commit, Severity, Trouble};
-use crate::container::tenure::CommitWaiter;
+use crate::client::consumer::{Commit, ConsumerError, Severity};
+use crate::container::assigned_partition::CommitWaiter;
 use crate::health::ProblemKind;
 use crate::policy::commit::Pacer;
 use crate::policy::commit_metadata::CommitMetadata;
 use crate::policy::done_map::DEFAULT_METADATA_LIMIT;
-use crate::policy::schedule::TenureId;
+use crate::policy::schedule::AssignmentId;
 use crate::policy::window::{Checkpoint, Position};
 use crate::record::TopicPartition;
 
@@ -23,7 +23,7 @@ pub(super) struct Commits {
     /// Where partitions that other members may get are to start, if this group is new.
     pub(super) for_others: Vec<(TopicPartition, Position)>,
     metadata_limit: usize,
-    /// Set while partitions are being let go.
+    /// Set while partitions are being revoked.
     pub(super) hurry: bool,
     /// The group no longer knows this member. A commit now could fence a static member.
     forbidden: bool,
@@ -36,7 +36,7 @@ pub(super) struct Commits {
 
 struct InFlight {
     name: TopicPartition,
-    tenure: TenureId,
+    assigned: AssignmentId,
     checkpoint: Checkpoint,
     /// Those that were waiting when the checkpoint was taken.
     waiters: Vec<CommitWaiter>,
@@ -81,9 +81,9 @@ impl Member {
     pub(super) fn commit(&mut self, now: Instant) -> Option<Instant> {
         let (mut changed, mut requested) = (false, self.commits.hurry);
         for partition in self.partitions.iter_mut().filter(|partition| partition.may_commit()) {
-            if partition.tenure.has_changed() || !partition.commit.clean {
+            if partition.assigned.has_changed() || !partition.commit.clean {
                 changed = true;
-                requested |= partition.tenure.has_commit_waiters() || !partition.commit.waiters.is_empty();
+                requested |= partition.assigned.has_commit_waiters() || !partition.commit.waiters.is_empty();
             }
         }
         if !changed || self.commits.forbidden {
@@ -105,13 +105,13 @@ impl Member {
     fn send_commit(&mut self, now: Instant) {
         let (transactional, mut shows_progress) = (self.context.settings.transactional, false);
         for partition in self.partitions.iter_mut().filter(|partition| partition.may_commit()) {
-            let settled_more = partition.tenure.take_changed();
+            let settled_more = partition.assigned.take_changed();
             if !settled_more && partition.commit.clean {
                 continue;
             }
             partition.follow_transactions();
             let mut waiters = std::mem::take(&mut partition.commit.waiters);
-            waiters.extend(partition.tenure.take_commit_waiters());
+            waiters.extend(partition.assigned.take_commit_waiters());
             let checkpoint = partition.window.checkpoint(self.commits.metadata_limit);
             partition.commit.clean = true;
             if partition.has_stored(&checkpoint) {
@@ -119,8 +119,8 @@ impl Member {
             } else if !transactional || partition.window.oldest().is_none() {
                 shows_progress |= settled_more || partition.commit.stored.is_some();
                 partition.commit.stored.take_if(|_| transactional);
-                let (name, tenure) = (partition.name.clone(), partition.tenure.id);
-                self.commits.in_flight.push(InFlight { name, tenure, checkpoint, waiters });
+                let (name, assigned) = (partition.name.clone(), partition.assigned.id);
+                self.commits.in_flight.push(InFlight { name, assigned, checkpoint, waiters });
             }
         }
         if self.commits.in_flight.is_empty() {
@@ -140,19 +140,19 @@ impl Member {
             metadata,
         }));
         self.commits.pacer.sent(now, shows_progress);
-        if let Err(trouble) = sent {
+        if let Err(error) = sent {
             let failures: Vec<_> =
-                self.commits.in_flight.iter().map(|sent| (sent.name.clone(), trouble.clone())).collect();
+                self.commits.in_flight.iter().map(|sent| (sent.name.clone(), error.clone())).collect();
             self.commit_answered(&failures);
         }
     }
 
     /// `failures` is sorted by partition.
-    pub(super) fn commit_answered(&mut self, failures: &[(TopicPartition, Trouble)]) {
+    pub(super) fn commit_answered(&mut self, failures: &[(TopicPartition, ConsumerError)]) {
         self.commits.pacer.answered(!failures.is_empty());
-        for InFlight { name, tenure, checkpoint, waiters } in std::mem::take(&mut self.commits.in_flight) {
+        for InFlight { name, assigned, checkpoint, waiters } in std::mem::take(&mut self.commits.in_flight) {
             let Some(index) =
-                self.position_of(&name).filter(|index| self.partitions[*index].tenure.id == tenure)
+                self.position_of(&name).filter(|index| self.partitions[*index].assigned.id == assigned)
             else {
                 continue;
             };
@@ -170,7 +170,7 @@ impl Member {
         }
 
         let subject = self.index.to_string();
-        let Some((name, trouble)) = failures.iter().min_by_key(|(_, trouble)| trouble.severity) else {
+        let Some((name, error)) = failures.iter().min_by_key(|(_, error)| error.severity) else {
             self.commits.for_others.clear();
             if std::mem::take(&mut self.commits.failures_in_a_row) > 0 {
                 self.context.problems.withdraw(ProblemKind::Commit, &subject);
@@ -178,11 +178,11 @@ impl Member {
             return;
         };
         self.commits.failures_in_a_row += 1;
-        if failures.iter().any(|(_, trouble)| trouble.severity == Severity::MissingTopic) {
-            self.context.survey_now.notify_one();
+        if failures.iter().any(|(_, error)| error.severity == Severity::MissingTopic) {
+            self.context.refresh_now.notify_one();
         }
-        let message = format!("cannot commit {name} for group `{}`: {trouble}", self.context.settings.group);
-        match trouble.severity {
+        let message = format!("cannot commit {name} for group `{}`: {error}", self.context.settings.group);
+        match error.severity {
             Severity::Fatal | Severity::Evicted => {
                 self.commits.forbid();
                 self.dispatcher.fail(ProblemKind::Fatal, message);
@@ -191,7 +191,7 @@ impl Member {
                 if self.commits.failures_in_a_row < ROUTINE_FAILURES =>
             {
                 tracing::debug!(listener = self.context.id, "{message}");
-                self.commits.stale_generations += u32::from(trouble.severity == Severity::OutOfGroup);
+                self.commits.stale_generations += u32::from(error.severity == Severity::OutOfGroup);
             }
             Severity::MetadataTooLarge => {
                 self.commits.metadata_limit /= 2;
@@ -227,8 +227,8 @@ impl Member {
         if partition.commit.is_missing || !partition.may_commit() {
             return partition.restart.is_none();
         }
-        let in_flight = || self.commits.in_flight.iter().any(|sent| sent.tenure == partition.tenure.id);
-        partition.commit.clean && !partition.tenure.has_changed() && !in_flight()
+        let in_flight = || self.commits.in_flight.iter().any(|sent| sent.assigned == partition.assigned.id);
+        partition.commit.clean && !partition.assigned.has_changed() && !in_flight()
     }
 }
 

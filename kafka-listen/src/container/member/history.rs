@@ -4,7 +4,7 @@ use super::Member;
 use crate::admin::TopicId;
 use crate::health::ProblemKind;
 use crate::policy::commit_metadata::{self, Incarnation};
-use crate::policy::span::Span;
+use crate::policy::record_slice::RecordSlice;
 use crate::policy::window::Position;
 use crate::record::{TopicName, TopicPartition};
 
@@ -36,16 +36,16 @@ impl History {
 
 impl Member {
     /// Checks that the log goes on with these records from where we are.
-    pub(super) fn records_follow_on(&mut self, index: usize, span: &Span) -> bool {
-        if !self.follows_on(index, span.first_offset()) {
+    pub(super) fn records_follow_on(&mut self, index: usize, slice: &RecordSlice) -> bool {
+        if !self.follows_on(index, slice.first_offset()) {
             return false;
         }
         let partition = &mut self.partitions[index];
-        let (name, last_epoch) = (partition.name.clone(), span.get(span.len() - 1).leader_epoch());
+        let (name, last_epoch) = (partition.name.clone(), slice.get(slice.len() - 1).leader_epoch());
         // Epochs never fall within one history. A replica with an older one has taken over, and Kafka cannot say
         // where the two diverge.
         if (0..std::mem::replace(&mut partition.history.record_epoch, last_epoch))
-            .contains(&span.get(0).leader_epoch())
+            .contains(&slice.get(0).leader_epoch())
         {
             let start = self.consumer.watermarks(&name).0.unwrap_or(0);
             self.restart(index, Position::without_epoch(start));
@@ -56,7 +56,7 @@ impl Member {
             return false;
         }
         let window = &partition.window;
-        if window.has_inherited() && span.iter().any(|record| window.contradicts_inherited(record)) {
+        if window.has_inherited() && slice.iter().any(|record| window.contradicts_inherited(record)) {
             self.report_gap(&name, "its log was truncated below work that was finished beyond the commit");
         }
         true
@@ -121,10 +121,10 @@ impl Member {
     pub(super) fn note_recreation(&mut self, topic: &TopicName) {
         self.topic_ids.remove(topic);
         self.needs_new_consumer = true;
-        self.context.survey_now.notify_one();
+        self.context.refresh_now.notify_one();
         for partition in self.partitions.iter_mut().filter(|partition| partition.name.topic == *topic) {
             partition.is_obsolete = true;
-            self.dispatcher.stop_dispatch(&[partition.tenure.id]);
+            self.dispatcher.stop_dispatch(&[partition.assigned.id]);
         }
         self.report_recreation(topic);
     }

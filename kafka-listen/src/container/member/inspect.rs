@@ -20,7 +20,7 @@ pub(crate) struct Held {
     /// The record there has been passed on to be handled.
     pub(crate) is_dispatched: bool,
     /// Its failed attempts on this topic, and why the last one failed.
-    pub(crate) trouble: Option<(u32, String)>,
+    pub(crate) failed: Option<(u32, String)>,
     /// On a retry topic, how long the next record has still to wait.
     pub(crate) due_in: Option<Duration>,
     /// A handler is at work on the partition, if only after it has acknowledged.
@@ -46,12 +46,12 @@ impl Member {
             name: partition.name.clone(),
             position,
             is_dispatched: partition.window.find(position).is_some(),
-            trouble: self
-                .trouble_at(partition.tenure.id, position)
+            failed: self
+                .failures_at(partition.assigned.id, position)
                 .map(|(attempts, cause)| (attempts, cause.to_string())),
             due_in: partition.fetch.due_at.map(|due| due.saturating_duration_since(now)),
             // Read after the position, so that a call which has just settled its record is not missed.
-            is_handling: self.has_jobs_out(&[partition.tenure.id]),
+            is_handling: self.has_jobs_out(&[partition.assigned.id]),
         }
     }
 }

@@ -1,16 +1,16 @@
 //! Moves records from librdkafka's partition queues, through the window, to the scheduler.
 //!
 //! A partition with no room is just not drained, and librdkafka stops fetching for it. Only when the prefetch
-//! budget is spent is one parked: paused, which drops its queue and costs a fetch.
+//! budget is spent is one paused, which drops its queue and costs a fetch.
 
 use std::time::{Duration, Instant, SystemTime};
 
 use super::Member;
 use super::partition::{Backlog, Partition};
 use crate::client::consumer::{Fetched, Severity};
-use crate::policy::flow::{self, Prefetched, Room};
+use crate::policy::flow::{self, Prefetched, WindowBudget};
+use crate::policy::record_slice::RecordSlice;
 use crate::policy::retry::after;
-use crate::policy::span::Span;
 use crate::record::TopicPartition;
 
 /// The most records taken from one partition before the others, and the group's events, get a look.
@@ -35,11 +35,11 @@ pub(super) struct Intake {
     first: usize,
     bytes_taken: usize,
     bytes_at_sweep: usize,
-    /// Of the queues of partitions as they were parked.
+    /// Of the queues of partitions as they were paused.
     bytes_dropped: usize,
     prefetch_bytes: usize,
     /// When fetching last gave an error, while that is an open problem.
-    pub(super) fetch_trouble_at: Option<Instant>,
+    pub(super) fetch_error_at: Option<Instant>,
 }
 
 impl Intake {
@@ -51,7 +51,7 @@ impl Intake {
             bytes_at_sweep: 0,
             bytes_dropped: 0,
             prefetch_bytes,
-            fetch_trouble_at: None,
+            fetch_error_at: None,
         }
     }
 }
@@ -61,7 +61,7 @@ impl Member {
     pub(super) fn sweep(&mut self, now: Instant) -> Option<Instant> {
         let is_due = self.intake.bytes_taken.wrapping_sub(self.intake.bytes_at_sweep) >= SWEEP_BYTES
             || self.partitions.iter().any(|partition| partition.fetch.starved);
-        if !is_due || !self.partitions.iter().any(|partition| partition.tenure.has_changed()) {
+        if !is_due || !self.partitions.iter().any(|partition| partition.assigned.has_changed()) {
             return None;
         }
         if now < self.intake.next_sweep {
@@ -80,7 +80,8 @@ impl Member {
         let mut wake_at = self.seek_where_needed().then(|| now + RECHECK);
         let mut wake_by = |time: Instant| wake_at = Some(wake_at.map_or(time, |other| other.min(time)));
 
-        let mut room = Room::new(self.context.window_limit(), self.partitions.iter().map(Partition::tenant));
+        let mut window_budget =
+            WindowBudget::new(self.context.window_limit(), self.partitions.iter().map(Partition::usage));
         let (mut waiting, mut running_low) = (Vec::new(), Vec::new());
         self.intake.first = (self.intake.first + 1) % self.partitions.len();
         for index in (self.intake.first..self.partitions.len()).chain(0..self.intake.first) {
@@ -89,16 +90,16 @@ impl Member {
             }
             self.release(index, now);
             let partition = &mut self.partitions[index];
-            let (tenant, was_starved) = (partition.tenant(), partition.fetch.starved);
-            let allowed = if partition.window.has_staged() { 0 } else { room.records_for(tenant) };
-            let has_more = partition.fetch.parked || partition.queue.may_have_records();
+            let (usage, was_starved) = (partition.usage(), partition.fetch.starved);
+            let allowed = if partition.window.has_staged() { 0 } else { window_budget.records_for(usage) };
+            let has_more = partition.fetch.paused || partition.queue.may_have_records();
             partition.fetch.starved = partition.window.has_staged() || (has_more && allowed == 0);
 
-            if partition.fetch.parked {
+            if partition.fetch.paused {
                 partition.fetch.starved = true;
                 // A fetch that was in flight at the pause still lands in the queue.
                 partition.queue.discard();
-                if allowed > 0 && room.runs_low(tenant) {
+                if allowed > 0 && window_budget.runs_low(usage) {
                     running_low.push(index);
                 }
             } else if has_more && allowed == 0 {
@@ -107,10 +108,10 @@ impl Member {
             } else if has_more && !partition.fetch.must_seek {
                 self.drain(index, allowed);
                 self.release(index, now);
-                let grown = self.partitions[index].tenant();
-                room.grow(tenant, grown);
+                let grown = self.partitions[index].usage();
+                window_budget.grow(usage, grown);
                 // By the next round another fetch may have come.
-                if room.records_for(grown) == 0 && self.partitions[index].queue.may_have_records() {
+                if window_budget.records_for(grown) == 0 && self.partitions[index].queue.may_have_records() {
                     waiting.push(self.measure_backlog(index));
                 }
                 wake_by(now);
@@ -140,18 +141,18 @@ impl Member {
         let partition = &mut self.partitions[index];
         let most = match partition.fetch.record_bytes {
             0 => 1, // Learn how large they are first.
-            _ if partition.tenure.hops > 0 => RETRY_DRAIN_RECORDS,
+            _ if partition.assigned.hops > 0 => RETRY_DRAIN_RECORDS,
             _ => DRAIN_RECORDS,
         };
         for fetched in partition.queue.drain(allowed.min(most), self.context.chunk_records()) {
             let goes_on = match fetched {
-                Fetched::Records(chunk) => self.accept(index, Span::new(chunk)),
+                Fetched::Records(chunk) => self.accept(index, RecordSlice::new(chunk)),
                 Fetched::End(offset) => self.reach_end(index, offset),
-                Fetched::Trouble(mut trouble) => {
-                    trouble.message = format!("{}: {}", self.partitions[index].name, trouble.message);
-                    self.note(&trouble);
+                Fetched::Error(mut error) => {
+                    error.message = format!("{}: {}", self.partitions[index].name, error.message);
+                    self.note(&error);
                     // librdkafka skips a corrupt batch, so what follows must never be counted as progress.
-                    self.partitions[index].gated |= trouble.severity == Severity::Fatal;
+                    self.partitions[index].gated |= error.severity == Severity::Fatal;
                     !self.partitions[index].gated
                 }
             };
@@ -165,19 +166,19 @@ impl Member {
         }
     }
 
-    fn accept(&mut self, index: usize, span: Span) -> bool {
-        if !self.records_follow_on(index, &span) {
+    fn accept(&mut self, index: usize, slice: RecordSlice) -> bool {
+        if !self.records_follow_on(index, &slice) {
             return false;
         }
         let partition = &mut self.partitions[index];
-        let bytes = span.pinned_bytes();
-        partition.fetch.record_bytes = bytes.div_ceil(span.len());
+        let bytes = slice.pinned_bytes();
+        partition.fetch.record_bytes = bytes.div_ceil(slice.len());
         self.intake.bytes_taken = self.intake.bytes_taken.wrapping_add(bytes);
         partition.fetch.backlog = partition.fetch.backlog.take().and_then(|backlog| {
-            let records = backlog.records.checked_sub(span.len()).filter(|left| *left > 0)?;
+            let records = backlog.records.checked_sub(slice.len()).filter(|left| *left > 0)?;
             Some(Backlog { records, bytes_gone: backlog.bytes_gone.wrapping_add(bytes) })
         });
-        partition.window.stage(span);
+        partition.window.stage(slice);
         true
     }
 
@@ -195,22 +196,22 @@ impl Member {
 
     /// Hands to the scheduler whatever the window lets go.
     fn release(&mut self, index: usize, now: Instant) {
-        let Partition { window, tenure, fetch, commit, .. } = &mut self.partitions[index];
+        let Partition { window, assigned, fetch, commit, .. } = &mut self.partitions[index];
         let awaits_commit = self.context.settings.transactional && commit.stored.is_none();
         if !window.has_staged() || awaits_commit || fetch.due_at.is_some_and(|due| due > now) {
             return;
         }
         fetch.due_at = None;
-        let clock = (tenure.hops > 0).then(SystemTime::now);
-        while let Some(span) = window.release(self.commits.metadata_limit(), |record| {
+        let clock = (assigned.hops > 0).then(SystemTime::now);
+        while let Some(slice) = window.release(self.commits.metadata_limit(), |record| {
             let wait = clock.and_then(|clock| self.context.time_until_due(record, clock));
             fetch.due_at = wait.map(|wait| after(now, wait));
             wait.is_none()
         }) {
-            if span.unsettled_count() < span.len() {
-                tenure.mark_changed();
+            if slice.unsettled_count() < slice.len() {
+                assigned.mark_changed();
             }
-            self.dispatcher.schedule(|scheduler, now| scheduler.push(tenure.id, span, now));
+            self.dispatcher.schedule(|scheduler, now| scheduler.push(assigned.id, slice, now));
         }
     }
 
@@ -227,42 +228,42 @@ impl Member {
         }
     }
 
-    /// Parks and unparks partitions. Returns whether any was unparked.
+    /// Pauses and resumes partitions. Returns whether any was resumed.
     fn keep_to_budget(&mut self, waiting: Vec<Prefetched>, running_low: &[usize]) -> bool {
-        let to_park = flow::partitions_to_park(waiting, self.intake.prefetch_bytes);
-        if !to_park.is_empty() {
+        let to_pause = flow::partitions_to_pause(waiting, self.intake.prefetch_bytes);
+        if !to_pause.is_empty() {
             tracing::debug!(
                 listener = self.context.id,
-                partitions = to_park.len(),
+                partitions = to_pause.len(),
                 "the prefetch budget is spent"
             );
-            self.consumer.pause(&self.names_of(&to_park));
-            for index in to_park {
+            self.consumer.pause(&self.names_of(&to_pause));
+            for index in to_pause {
                 let Partition { fetch, queue, .. } = &mut self.partitions[index];
-                (fetch.parked, fetch.backlog) = (true, None);
+                (fetch.paused, fetch.backlog) = (true, None);
                 self.intake.bytes_dropped = self.intake.bytes_dropped.wrapping_add(queue.load().bytes);
                 queue.discard();
             }
         }
-        self.unpark(running_low);
+        self.resume(running_low);
         !running_low.is_empty()
     }
 
-    pub(super) fn unpark(&mut self, indexes: &[usize]) {
+    pub(super) fn resume(&mut self, indexes: &[usize]) {
         if !indexes.is_empty() {
             self.consumer.resume(&self.names_of(indexes));
         }
         for index in indexes {
             // The seek also wakes librdkafka's fetcher, which resuming does not.
             let fetch = &mut self.partitions[*index].fetch;
-            (fetch.parked, fetch.must_seek) = (false, true);
+            (fetch.paused, fetch.must_seek) = (false, true);
         }
     }
 
     /// Returns whether a seek is still owed: librdkafka refuses one until fetching has started.
     fn seek_where_needed(&mut self) -> bool {
         let owed = |partition: &Partition| {
-            partition.fetch.must_seek && !partition.fetch.parked && partition.takes_in()
+            partition.fetch.must_seek && !partition.fetch.paused && partition.takes_in()
         };
         let targets: Vec<_> =
             self.partitions.iter().filter(|p| owed(p)).map(|p| (p.name.clone(), p.window.next())).collect();

@@ -2,16 +2,16 @@
 
 mod assign;
 mod commits;
-mod errand;
 mod history;
+mod hook_task;
 #[cfg(feature = "testing")]
 mod inspect;
 mod intake;
-mod let_go;
 mod partition;
 mod properties;
 mod report;
 mod restart;
+mod revoke;
 mod transactions;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -36,7 +36,7 @@ use super::dispatch::Dispatcher;
 use super::panic::catch;
 use super::topics::Topics;
 use crate::admin::TopicId;
-use crate::client::consumer::{Consumer, ConsumerEvent, Severity, Trouble};
+use crate::client::consumer::{Consumer, ConsumerError, ConsumerEvent, Severity};
 use crate::config::Properties;
 use crate::error::{Error, Uncommitted};
 use crate::health::{PartitionHealth, ProblemKind};
@@ -56,7 +56,7 @@ const ERRORS_KEPT: usize = 2;
 const REBALANCE_MARGIN: Duration = Duration::from_secs(10);
 
 pub(super) enum Command {
-    /// What the latest survey found.
+    /// What the latest metadata refresh found.
     Topics(Arc<Topics>),
     /// Replies with how many of the partitions this member holds, and so will move. Drops `pending` once they have.
     Seek {
@@ -248,7 +248,7 @@ impl Member {
             if self.is_leaving() {
                 break;
             }
-            if !self.do_one_errand() {
+            if !self.do_one_waiting_step() {
                 self.notice_empty_assignment(Instant::now());
                 thread::park_timeout(wake_at.saturating_duration_since(Instant::now()));
             }
@@ -305,11 +305,11 @@ impl Member {
     }
 
     /// Does one of the things that may have to wait for handlers, and says whether there was one.
-    fn do_one_errand(&mut self) -> bool {
+    fn do_one_waiting_step(&mut self) -> bool {
         if let Some(rebalance) = self.rebalances.pop_front() {
             match rebalance {
                 Rebalance::Assign(names) => self.assign(&names),
-                Rebalance::Revoke(names) => self.revoke(&names),
+                Rebalance::Revoke(names) => self.on_revocation(&names),
             }
         } else if self.partitions.iter().any(Partition::is_in_doubt) {
             self.resolve_doubts();
@@ -359,34 +359,37 @@ impl Member {
                 ConsumerEvent::Committed(failures) => self.commit_answered(&failures),
                 ConsumerEvent::TopicIdChanged(topic) => self.note_recreation(&topic),
                 ConsumerEvent::LeaderEpoch(name, epoch) => self.note_leader_epoch(&name, epoch),
-                ConsumerEvent::Trouble(trouble) => self.note(&trouble),
+                ConsumerEvent::Error(error) => self.note(&error),
             }
         }
     }
 
-    fn note(&mut self, trouble: &Trouble) {
+    fn note(&mut self, error: &ConsumerError) {
         let mut activity = self.status.activity.lock();
-        activity.errors.retain(|(_, error)| *error != trouble.message);
-        activity.errors.push_front((Instant::now(), trouble.message.clone()));
+        activity.errors.retain(|(_, known)| *known != error.message);
+        activity.errors.push_front((Instant::now(), error.message.clone()));
         activity.errors.truncate(ERRORS_KEPT);
         drop(activity);
-        match trouble.severity {
-            Severity::Fatal => self.dispatcher.fail(ProblemKind::Fatal, trouble.to_string()),
+        match error.severity {
+            Severity::Fatal => self.dispatcher.fail(ProblemKind::Fatal, error.to_string()),
             Severity::Evicted => {
                 self.commits.forbid();
-                self.dispatcher.fail(ProblemKind::Fatal, trouble.to_string());
+                self.dispatcher.fail(ProblemKind::Fatal, error.to_string());
             }
             Severity::AssignorMismatch => {
                 self.dispatcher.fail(ProblemKind::Fatal, properties::assignor_advice(&self.context.settings));
             }
             // The topic watcher can tell whether these matter, and when they have healed.
             Severity::Disconnected | Severity::MissingTopic => {
-                tracing::debug!(listener = self.context.id, %trouble, "asking the cluster how it is");
-                self.context.survey_now.notify_one();
+                tracing::debug!(listener = self.context.id, %error, "asking the cluster how it is");
+                self.context.refresh_now.notify_one();
             }
-            Severity::Passing | Severity::OutOfGroup | Severity::Rebalancing | Severity::MetadataTooLarge => {
-                self.intake.fetch_trouble_at = Some(Instant::now());
-                self.context.problems.raise(ProblemKind::Fetch, &self.index.to_string(), trouble.to_string());
+            Severity::Retriable
+            | Severity::OutOfGroup
+            | Severity::Rebalancing
+            | Severity::MetadataTooLarge => {
+                self.intake.fetch_error_at = Some(Instant::now());
+                self.context.problems.raise(ProblemKind::Fetch, &self.index.to_string(), error.to_string());
             }
         }
     }
@@ -403,9 +406,9 @@ impl Member {
             return false;
         };
         tracing::warn!(listener = self.context.id, partition = %name, offset, "skipping a record, as asked");
-        partition.tenure.skip(&record);
+        partition.assigned.skip(&record);
         self.dispatcher
-            .schedule(|scheduler, now| scheduler.pass_over(partition.tenure.id, record.get(0), now));
+            .schedule(|scheduler, now| scheduler.pass_over(partition.assigned.id, record.get(0), now));
         true
     }
 }

@@ -7,22 +7,22 @@ use tokio::sync::mpsc;
 
 use super::history::History;
 use crate::client::consumer::PartitionQueue;
-use crate::container::tenure::{CommitWaiter, Tenure};
-use crate::policy::flow::Tenant;
+use crate::container::assigned_partition::{AssignedPartition, CommitWaiter};
+use crate::policy::flow::PartitionUsage;
 use crate::policy::window::{Checkpoint, Position, Window};
 use crate::record::TopicPartition;
 
 pub(super) struct Partition {
     pub(super) name: TopicPartition,
     pub(super) queue: PartitionQueue,
-    pub(super) tenure: Arc<Tenure>,
+    pub(super) assigned: Arc<AssignedPartition>,
     pub(super) window: Window,
     /// Set while tracking is about to start afresh. Nothing is taken in or committed meanwhile.
     pub(super) restart: Option<Restart>,
     /// Its topic has been deleted and created again, so its offsets mean nothing any more.
     pub(super) is_obsolete: bool,
     pub(super) history: History,
-    /// Nothing is taken in: the assignment hook has not finished, or the partition is being let go.
+    /// Nothing is taken in: the assignment hook has not finished, or the partition is being revoked.
     pub(super) gated: bool,
     pub(super) fetch: FetchState,
     pub(super) commit: CommitState,
@@ -41,7 +41,7 @@ pub(super) struct Restart {
 #[derive(Default)]
 pub(super) struct FetchState {
     /// Paused in librdkafka, to give its share of the prefetch budget back.
-    pub(super) parked: bool,
+    pub(super) paused: bool,
     /// librdkafka's position cannot be trusted until we have told it ours.
     pub(super) must_seek: bool,
     /// The group has no commit for it, and the first fetch has yet to show where its log starts.
@@ -81,8 +81,8 @@ pub(super) struct Oldest {
 }
 
 impl Partition {
-    pub(super) fn tenant(&self) -> Tenant {
-        Tenant { load: self.window.load(), record_bytes: self.fetch.record_bytes }
+    pub(super) fn usage(&self) -> PartitionUsage {
+        PartitionUsage { load: self.window.load(), record_bytes: self.fetch.record_bytes }
     }
 
     pub(super) fn takes_in(&self) -> bool {
@@ -101,7 +101,7 @@ impl Partition {
 
     /// Takes note of what has been settled.
     pub(super) fn sweep(&mut self) {
-        if self.tenure.take_changed() {
+        if self.assigned.take_changed() {
             self.window.sweep();
             self.commit.clean = false;
         }

@@ -7,12 +7,12 @@ use super::partition::{Oldest, Partition};
 use super::{IDLE_WAKE, Member};
 use crate::handler::Failure;
 use crate::health::{PartitionHealth, ProblemKind, StuckRecord};
-use crate::policy::schedule::TenureId;
+use crate::policy::schedule::AssignmentId;
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A fetch error that has not come again for this long has healed.
-const FETCH_TROUBLE_LASTS: Duration = Duration::from_secs(10);
+const FETCH_ERROR_LASTS: Duration = Duration::from_secs(10);
 
 impl Member {
     /// Reports if it is time to. Otherwise returns when it will be, since this turn may have changed something.
@@ -28,12 +28,12 @@ impl Member {
 
     pub(super) fn report(&mut self, now: Instant) {
         self.last_report = now;
-        if self.intake.fetch_trouble_at.take_if(|at| now >= *at + FETCH_TROUBLE_LASTS).is_some() {
+        if self.intake.fetch_error_at.take_if(|at| now >= *at + FETCH_ERROR_LASTS).is_some() {
             self.context.problems.withdraw(ProblemKind::Fetch, &self.index.to_string());
         }
         self.report_unanswered_commit(now);
         self.dispatcher.schedule(|scheduler, _| {
-            self.partitions.iter().for_each(|partition| scheduler.tidy(partition.tenure.id))
+            self.partitions.iter().for_each(|partition| scheduler.tidy(partition.assigned.id))
         });
         let health = (0..self.partitions.len()).map(|index| self.health_of(index, now)).collect();
         self.status.publish(health, &self.context);
@@ -54,7 +54,7 @@ impl Member {
     fn health_of(&mut self, index: usize, now: Instant) -> PartitionHealth {
         let stuck = self.stuck_record(index, now);
         let partition = &mut self.partitions[index];
-        if partition.tenure.has_changed() {
+        if partition.assigned.has_changed() {
             partition.window.sweep();
         }
         let Partition { name, window, fetch, .. } = partition;
@@ -76,10 +76,10 @@ impl Member {
     }
 
     /// The failed attempts of an unsettled record, and why the last one failed.
-    pub(super) fn trouble_at(&self, tenure: TenureId, offset: i64) -> Option<(u32, Arc<Failure>)> {
+    pub(super) fn failures_at(&self, assigned: AssignmentId, offset: i64) -> Option<(u32, Arc<Failure>)> {
         self.dispatcher.schedule(|scheduler, _| {
-            let trouble = scheduler.troubles(tenure)?.get(&offset)?;
-            Some((trouble.attempts, Arc::clone(&trouble.cause)))
+            let failed = scheduler.failures(assigned)?.get(&offset)?;
+            Some((failed.attempts, Arc::clone(&failed.cause)))
         })
     }
 
@@ -91,8 +91,8 @@ impl Member {
             }
             return None;
         };
-        let tenure = partition.tenure.id;
-        let (attempts, last_error) = self.trouble_at(tenure, offset).unzip();
+        let assigned = partition.assigned.id;
+        let (attempts, last_error) = self.failures_at(assigned, offset).unzip();
         let (attempts, partition) = (attempts.unwrap_or(0), &mut self.partitions[index]);
         // Waiting while the listener is paused is not being stuck.
         partition.oldest.take_if(|oldest| oldest.offset != offset || self.context.is_paused());

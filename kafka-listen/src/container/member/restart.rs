@@ -32,7 +32,7 @@ impl Member {
     /// Starts no more calls on the partition. It restarts once those that are running have ended.
     pub(super) fn restart(&mut self, index: usize, position: Position) -> &mut Restart {
         let partition = &mut self.partitions[index];
-        self.dispatcher.stop_dispatch(&[partition.tenure.id]);
+        self.dispatcher.stop_dispatch(&[partition.assigned.id]);
         let deadline = self.context.drain_deadline();
         let restart = partition.restart.get_or_insert(Restart { position, deadline, seeks: Vec::new() });
         restart.position = position;
@@ -47,16 +47,16 @@ impl Member {
             let Some(restart) = &partition.restart else { continue };
             wake_at = Some(now + WAIT_STEP);
             // An acknowledgment that is still out no longer matters, so only calls are waited for.
-            if now < restart.deadline && self.has_jobs_out(&[partition.tenure.id]) {
+            if now < restart.deadline && self.has_jobs_out(&[partition.assigned.id]) {
                 continue;
             }
             let (position, partition) = (restart.position, &mut self.partitions[index]);
             tracing::info!(listener = self.context.id, partition = %partition.name, offset = position.offset, "restarting");
-            self.dispatcher.close(&partition.tenure);
-            partition.tenure = self.dispatcher.open(partition.tenure.hops);
+            self.dispatcher.close(&partition.assigned);
+            partition.assigned = self.dispatcher.open(partition.assigned.hops);
             partition.window = Window::new(position, None, self.context.settles_out_of_order());
             partition.fetch =
-                FetchState { parked: partition.fetch.parked, must_seek: true, ..FetchState::default() };
+                FetchState { paused: partition.fetch.paused, must_seek: true, ..FetchState::default() };
             partition.history = History::default();
             partition.commit = CommitState::default();
             partition.oldest = None;

@@ -18,7 +18,7 @@ impl Member {
         }
         let subscribed = self.context.settings.partitions.is_none();
         for partition in &self.partitions {
-            for request in partition.tenure.take_membership_requests() {
+            for request in partition.assigned.take_membership_requests() {
                 // Read first: a member that has lost its place has an identity that the broker would not check.
                 let member = self.consumer.group_metadata(subscribed);
                 let holds = !self.commits.are_forbidden() && !self.consumer.assignment_lost();
@@ -55,12 +55,12 @@ impl Member {
 
 impl Partition {
     pub(super) fn is_in_doubt(&self) -> bool {
-        self.tenure.is_in_doubt() && self.is_current()
+        self.assigned.is_in_doubt() && self.is_current()
     }
 
     /// Takes note of what transactions have stored.
     pub(super) fn follow_transactions(&mut self) {
-        if let Some(position) = self.tenure.take_stored() {
+        if let Some(position) = self.assigned.take_stored() {
             self.commit.stored =
                 Some(Checkpoint { position, done_map: String::new(), described_end: position.offset });
         }

@@ -1,4 +1,4 @@
-//! Stands round every handler of one run: sets faults off as records pass, and delivers records again.
+//! Stands around every handler of one run: sets faults off as records pass, and delivers records again.
 //!
 //! It does nothing that production could not, so a handler that fails here could fail there.
 
@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 use super::strike::strike;
 use super::{Fault, Plan};
-use crate::app::Meddler;
+use crate::app::FaultInterceptor;
 use crate::census::Census;
 use crate::client::thread::{on_thread, spawn};
 use crate::config::ListenerSettings;
@@ -29,7 +29,7 @@ pub(in crate::testing) struct Injector {
     /// Locked for the whole of a strike, and emptied when the run ends.
     cluster: Mutex<Weak<Cluster>>,
     progress: Mutex<Progress>,
-    meddler: OnceLock<Arc<Meddler>>,
+    fault_interceptor: OnceLock<Arc<FaultInterceptor>>,
     /// For a listener with a timeout, a strike runs beside the handler and may outlast it.
     strikes_begun: AtomicUsize,
     strikes_ended: AtomicUsize,
@@ -72,16 +72,16 @@ impl Injector {
             plan,
             cluster,
             progress,
-            meddler: OnceLock::new(),
+            fault_interceptor: OnceLock::new(),
             strikes_begun: AtomicUsize::new(0),
             strikes_ended: AtomicUsize::new(0),
         });
         let weak = Arc::downgrade(&injector);
-        let meddler = Meddler(Box::new(move |listeners, settings| {
+        let fault_interceptor = FaultInterceptor(Box::new(move |listeners, settings| {
             let profiles = listeners.iter().zip(settings).map(profile).collect();
             Arc::new(Interceptor { injector: weak.clone(), profiles })
         }));
-        census.add(injector.meddler.get_or_init(|| Arc::new(meddler)));
+        census.add(injector.fault_interceptor.get_or_init(|| Arc::new(fault_interceptor)));
         injector
     }
 
@@ -199,7 +199,7 @@ impl HandlerInterceptor for Interceptor {
 
         if profile.is_transactional {
             injector.note(&stream, offset, "aborted its transaction after the handler had returned");
-            // A nested transaction that fails dooms the one round it. The error is of no interest.
+            // A nested transaction that fails dooms the one around it. The error is of no interest.
             let _: Result<(), Error> =
                 call.template().transaction(async |_| Err(SendError::Closed.into())).await;
         } else if profile.may_call_again {

@@ -7,11 +7,11 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use super::tenure::{CommitWaiter, Tenure};
+use super::assigned_partition::{AssignedPartition, CommitWaiter};
 use crate::ack::{Acknowledge, Acknowledgment, CommitError, CommitReply, Decline};
 use crate::handler::Failure;
+use crate::policy::record_slice::{self, RecordSlices};
 use crate::policy::schedule::Outcome;
-use crate::policy::span::{self, Spans};
 use crate::policy::work::{Fault, Retry, Tries};
 use crate::template::SendScope;
 
@@ -27,9 +27,9 @@ const ANSWERED: u8 = ACKNOWLEDGED | DECLINED;
 
 const ALL: usize = usize::MAX;
 
-pub(super) struct Ticket {
-    pub(super) tenure: Arc<Tenure>,
-    pub(super) spans: Spans,
+pub(super) struct AckState {
+    pub(super) assigned: Arc<AssignedPartition>,
+    pub(super) slices: RecordSlices,
     pub(super) tries: Tries,
     /// Set if the handler asked for a template.
     pub(super) sends: OnceLock<SendScope>,
@@ -39,12 +39,17 @@ pub(super) struct Ticket {
     decline: Mutex<Decline>,
 }
 
-impl Ticket {
-    pub(super) fn new(tenure: Arc<Tenure>, spans: Spans, tries: Tries, in_transaction: bool) -> Self {
+impl AckState {
+    pub(super) fn new(
+        assigned: Arc<AssignedPartition>,
+        slices: RecordSlices,
+        tries: Tries,
+        in_transaction: bool,
+    ) -> Self {
         let decline = Mutex::new(Decline::Dropped);
         Self {
-            tenure,
-            spans,
+            assigned,
+            slices,
             tries,
             in_transaction,
             sends: OnceLock::new(),
@@ -53,7 +58,7 @@ impl Ticket {
         }
     }
 
-    /// Readies the ticket for another call.
+    /// Readies the state for another call.
     #[inline]
     pub(super) fn reset(&mut self) {
         *self.flags.get_mut() = 0;
@@ -73,12 +78,12 @@ impl Ticket {
     pub(super) fn succeed_at_once(&self) -> bool {
         let mut flags = self.flags.load(SeqCst);
         if flags == ISSUED {
-            self.tenure.hold_ack();
+            self.assigned.hold_ack();
             match self.flags.compare_exchange(ISSUED, ISSUED | HELD, SeqCst, SeqCst) {
                 Ok(_) => return true,
                 Err(answered) => flags = answered,
             }
-            self.tenure.release_ack();
+            self.assigned.release_ack();
         }
         if flags & DECLINED != 0 || self.sends.get().is_some() {
             return false;
@@ -95,7 +100,7 @@ impl Ticket {
         let nack = (flags & DECLINED != 0).then(|| *self.decline.lock());
         let (handled, fault) = match (result, nack) {
             (Err(failure), _) if flags & ACKNOWLEDGED != 0 => {
-                let record = self.spans[0].get(0);
+                let record = self.slices[0].get(0);
                 tracing::warn!(
                     topic = %record.topic(), partition = record.partition(), offset = record.offset(),
                     error = ?failure.to_string(), "the handler failed after acknowledging, so the record stays settled"
@@ -119,7 +124,7 @@ impl Ticket {
             Ok(()) => fault?,
             Err(failure) => self.fault(failure, None, Retry::WithBackoff),
         };
-        Some(Outcome { done_below: self.spans[0].first_offset(), fault: Some(fault) })
+        Some(Outcome { done_below: self.slices[0].first_offset(), fault: Some(fault) })
     }
 
     /// Notes that the call was cancelled from outside.
@@ -128,7 +133,7 @@ impl Ticket {
     }
 
     pub(super) fn len(&self) -> usize {
-        self.spans.iter().map(span::Span::len).sum()
+        self.slices.iter().map(record_slice::RecordSlice::len).sum()
     }
 
     #[inline]
@@ -137,11 +142,11 @@ impl Ticket {
             return;
         }
         let mut left = count;
-        for span in &self.spans {
-            (0..span.len().min(left)).for_each(|index| self.tenure.settle(span, index));
-            left = left.saturating_sub(span.len());
+        for slice in &self.slices {
+            (0..slice.len().min(left)).for_each(|index| self.assigned.settle(slice, index));
+            left = left.saturating_sub(slice.len());
         }
-        self.tenure.note_success();
+        self.assigned.note_success();
     }
 
     async fn settle_once_sent(&self, count: usize) -> Result<(), Failure> {
@@ -164,18 +169,19 @@ impl Ticket {
     /// Pins a failure on the record at `index`. A call with one record needs no index, and a wrong one is ignored.
     fn fault(&self, failure: Failure, index: Option<usize>, retry: Retry) -> Fault<Failure> {
         let index = if self.len() == 1 { Some(0) } else { index };
-        let culprit =
-            index.and_then(|index| span::records(&self.spans).nth(index)).map(|record| record.offset());
+        let culprit = index
+            .and_then(|index| record_slice::records(&self.slices).nth(index))
+            .map(|record| record.offset());
         let retry = if failure.is_permanent() { Retry::Never } else { retry };
         Fault { cause: Arc::new(failure), culprit, retry }
     }
 
     /// Reports a failure that came after the handler had returned.
     fn fail_late(&self, fault: Fault<Failure>) {
-        if let Some(dispatcher) = self.tenure.dispatcher.upgrade() {
-            dispatcher.context.log_fault(&self.spans[0], self.tenure.hops, self.tries, &fault);
+        if let Some(dispatcher) = self.assigned.dispatcher.upgrade() {
+            dispatcher.context.log_fault(&self.slices[0], self.assigned.hops, self.tries, &fault);
             dispatcher.schedule(|scheduler, now| {
-                scheduler.fail_late(self.tenure.id, &self.spans, self.tries, fault, now)
+                scheduler.fail_late(self.assigned.id, &self.slices, self.tries, fault, now)
             });
         }
     }
@@ -189,26 +195,26 @@ impl Ticket {
 
     fn await_commit(&self, stored: Option<CommitReply>) {
         if let Some(reply) = stored
-            && let Some(last) = span::records(&self.spans).last()
+            && let Some(last) = record_slice::records(&self.slices).last()
         {
-            self.tenure.wait_for_commit(CommitWaiter { offset: last.offset(), reply });
+            self.assigned.wait_for_commit(CommitWaiter { offset: last.offset(), reply });
         }
     }
 
     fn in_background(&self, task: impl Future<Output = ()> + Send + 'static) {
-        if let Some(dispatcher) = self.tenure.dispatcher.upgrade() {
+        if let Some(dispatcher) = self.assigned.dispatcher.upgrade() {
             dispatcher.context.runtime.spawn(task);
         }
     }
 }
 
-impl Acknowledge for Ticket {
+impl Acknowledge for AckState {
     fn acknowledge(self: Arc<Self>, stored: Option<CommitReply>) {
         if self.sends.get().is_none() {
             self.settle_first(ALL);
             self.await_commit(stored);
             if self.answer(ACKNOWLEDGED).1 {
-                self.tenure.release_ack();
+                self.assigned.release_ack();
             }
             return;
         }
@@ -216,21 +222,21 @@ impl Acknowledge for Ticket {
         if before & (HELD | FAILED) == 0 && stored.is_none() {
             return; // The worker waits for the sends when the handler returns.
         }
-        let ticket = Arc::clone(&self);
+        let ack_state = Arc::clone(&self);
         self.in_background(async move {
-            match ticket.settle_once_sent(ALL).await {
-                Ok(()) => ticket.await_commit(stored),
+            match ack_state.settle_once_sent(ALL).await {
+                Ok(()) => ack_state.await_commit(stored),
                 Err(failure) => {
                     if let Some(reply) = stored {
                         let _ = reply.send(Err(CommitError::SendFailed(failure.to_string())));
                     }
                     if was_held {
-                        ticket.fail_late(ticket.fault(failure, None, Retry::WithBackoff));
+                        ack_state.fail_late(ack_state.fault(failure, None, Retry::WithBackoff));
                     }
                 }
             }
             if was_held {
-                ticket.tenure.release_ack();
+                ack_state.assigned.release_ack();
             }
         });
     }
@@ -242,15 +248,15 @@ impl Acknowledge for Ticket {
             };
         }
         // If a send fails they stay unsettled, and share the fate of the rest.
-        let ticket = Arc::clone(&self);
-        self.in_background(async move { drop(ticket.settle_once_sent(count).await) });
+        let ack_state = Arc::clone(&self);
+        self.in_background(async move { drop(ack_state.settle_once_sent(count).await) });
     }
 
     fn decline(&self, how: Decline) {
         *self.decline.lock() = how;
         if self.answer(DECLINED).1 {
             self.fail_late(self.declined(how));
-            self.tenure.release_ack();
+            self.assigned.release_ack();
         }
     }
 }

@@ -18,7 +18,7 @@ pub(super) const LEAST_PACE: u64 = 16_000;
 pub(super) const REVIEW_INTERVAL: Duration = Duration::from_millis(10);
 
 /// If fewer sends than this end between two reviews, the limit is the round trip and not the cache.
-const BRISK: u64 = 5_000;
+const QUICK_FLOW: u64 = 5_000;
 
 /// A pace that has been widened narrows by one for this many sends that end.
 const NARROWING: u64 = 8;
@@ -43,7 +43,7 @@ struct Flush {
     _done: oneshot::Sender<()>,
 }
 
-pub(super) struct Ledger {
+pub(super) struct InFlightSends {
     queue: Load,
     line: Load,
     /// How many records of the queue are in use, between [`LEAST_PACE`] and all of them.
@@ -56,7 +56,7 @@ pub(super) struct Ledger {
     flushes: Vec<Flush>,
 }
 
-impl Ledger {
+impl InFlightSends {
     pub(super) fn new(queue: Load, line: Load) -> Self {
         let (admitted, released, released_at_review) = Default::default();
         let (waiting_for_room, flushes) = Default::default();
@@ -118,7 +118,7 @@ impl Ledger {
     pub(super) fn review_pace(&mut self) {
         let ended = self.released.records - self.released_at_review;
         self.released_at_review = self.released.records;
-        if ended < BRISK && self.is_pacing() {
+        if ended < QUICK_FLOW && self.is_pacing() {
             self.pace = self.pace.saturating_mul(2);
             self.wake_those_with_room();
         }
@@ -171,87 +171,87 @@ mod tests {
 
     use super::*;
 
-    fn ledger() -> Ledger {
-        Ledger::new(Load { records: 2, bytes: 100 }, Load { records: 2, bytes: 100 })
+    fn in_flight() -> InFlightSends {
+        InFlightSends::new(Load { records: 2, bytes: 100 }, Load { records: 2, bytes: 100 })
     }
 
-    fn admit(ledger: &mut Ledger, bytes: u64) -> (Place, Option<Turn>) {
-        assert!(!ledger.is_full_for(bytes));
-        let place = ledger.next_place(bytes);
-        (place, ledger.admit(place))
+    fn admit(in_flight: &mut InFlightSends, bytes: u64) -> (Place, Option<Turn>) {
+        assert!(!in_flight.is_full_for(bytes));
+        let place = in_flight.next_place(bytes);
+        (place, in_flight.admit(place))
     }
 
     #[test]
     fn sends_beyond_the_queue_get_room_in_order_and_beyond_the_line_none() {
-        let mut ledger = ledger();
+        let mut in_flight = in_flight();
         let [(a, None), (b, None), (_, Some(third)), (_, Some(fourth))] =
-            [1; 4].map(|bytes| admit(&mut ledger, bytes))
+            [1; 4].map(|bytes| admit(&mut in_flight, bytes))
         else {
             panic!("two fit in the queue, and two in the line");
         };
-        assert!(ledger.is_full_for(1));
+        assert!(in_flight.is_full_for(1));
 
-        ledger.release(&[b]);
-        assert!(ledger.wait_for(third, Waker::noop()) && !ledger.wait_for(fourth, Waker::noop()));
-        assert!(!ledger.is_full_for(1));
-        ledger.release(&[a]);
-        assert!(ledger.waiting_for_room.is_empty() && ledger.wait_for(fourth, Waker::noop()));
+        in_flight.release(&[b]);
+        assert!(in_flight.wait_for(third, Waker::noop()) && !in_flight.wait_for(fourth, Waker::noop()));
+        assert!(!in_flight.is_full_for(1));
+        in_flight.release(&[a]);
+        assert!(in_flight.waiting_for_room.is_empty() && in_flight.wait_for(fourth, Waker::noop()));
     }
 
     #[test]
     fn the_pace_widens_up_to_the_queue_and_narrows_again() {
         let queue = Load { records: 3 * LEAST_PACE, bytes: 100 };
-        let mut ledger = Ledger::new(queue, queue);
-        let sends: Vec<_> = (0..=queue.records).map(|_| admit(&mut ledger, 0)).collect();
+        let mut in_flight = InFlightSends::new(queue, queue);
+        let sends: Vec<_> = (0..=queue.records).map(|_| admit(&mut in_flight, 0)).collect();
         let turns: Vec<Turn> = sends.iter().filter_map(|(_, turn)| *turn).collect();
-        let waiting = |ledger: &mut Ledger| {
-            turns.iter().filter(|turn| !ledger.wait_for(**turn, Waker::noop())).count() as u64
+        let waiting = |in_flight: &mut InFlightSends| {
+            turns.iter().filter(|turn| !in_flight.wait_for(**turn, Waker::noop())).count() as u64
         };
-        assert_eq!((waiting(&mut ledger), ledger.is_pacing()), (2 * LEAST_PACE + 1, true));
-        ledger.review_pace();
-        assert_eq!((waiting(&mut ledger), ledger.is_pacing()), (LEAST_PACE + 1, true));
-        ledger.review_pace();
-        assert_eq!((waiting(&mut ledger), ledger.is_pacing()), (1, false));
+        assert_eq!((waiting(&mut in_flight), in_flight.is_pacing()), (2 * LEAST_PACE + 1, true));
+        in_flight.review_pace();
+        assert_eq!((waiting(&mut in_flight), in_flight.is_pacing()), (LEAST_PACE + 1, true));
+        in_flight.review_pace();
+        assert_eq!((waiting(&mut in_flight), in_flight.is_pacing()), (1, false));
 
-        ledger.release(&sends.iter().map(|(place, _)| *place).collect::<Vec<_>>());
-        assert!(ledger.pace < 4 * LEAST_PACE);
+        in_flight.release(&sends.iter().map(|(place, _)| *place).collect::<Vec<_>>());
+        assert!(in_flight.pace < 4 * LEAST_PACE);
     }
 
     #[test]
     fn the_pace_widens_while_sends_trickle_and_not_while_they_flow() {
-        for (ended, widens) in [(BRISK - 1, true), (BRISK, false)] {
+        for (ended, widens) in [(QUICK_FLOW - 1, true), (QUICK_FLOW, false)] {
             let queue = Load { records: 100_000, bytes: 100 };
-            let mut ledger = Ledger::new(queue, queue);
+            let mut in_flight = InFlightSends::new(queue, queue);
             let (places, turns): (Vec<_>, Vec<_>) =
-                (0..=ended + LEAST_PACE).map(|_| admit(&mut ledger, 0)).unzip();
+                (0..=ended + LEAST_PACE).map(|_| admit(&mut in_flight, 0)).unzip();
             let last = turns.last().unwrap().unwrap();
-            ledger.release(&places[..ended as usize]);
-            assert!(!ledger.wait_for(last, Waker::noop()));
-            ledger.review_pace();
-            assert_eq!(ledger.wait_for(last, Waker::noop()), widens);
+            in_flight.release(&places[..ended as usize]);
+            assert!(!in_flight.wait_for(last, Waker::noop()));
+            in_flight.review_pace();
+            assert_eq!(in_flight.wait_for(last, Waker::noop()), widens);
         }
     }
 
     #[test]
     fn a_record_larger_than_the_whole_line_goes_alone() {
-        let mut ledger = ledger();
-        let (large, turn) = admit(&mut ledger, 1_000);
-        assert!(ledger.is_full_for(1) && !ledger.wait_for(turn.unwrap(), Waker::noop()));
-        ledger.release(&[large]);
-        assert!(ledger.is_empty() && ledger.wait_for(turn.unwrap(), Waker::noop()));
+        let mut in_flight = in_flight();
+        let (large, turn) = admit(&mut in_flight, 1_000);
+        assert!(in_flight.is_full_for(1) && !in_flight.wait_for(turn.unwrap(), Waker::noop()));
+        in_flight.release(&[large]);
+        assert!(in_flight.is_empty() && in_flight.wait_for(turn.unwrap(), Waker::noop()));
     }
 
     #[test]
     fn a_flush_waits_for_earlier_sends_and_not_for_later_ones() {
-        let mut ledger = ledger();
-        assert!(ledger.flush().is_none());
-        let (earlier, _) = admit(&mut ledger, 1);
-        let mut flush = ledger.flush().unwrap();
-        let [(later, _), _] = [1; 2].map(|bytes| admit(&mut ledger, bytes));
+        let mut in_flight = in_flight();
+        assert!(in_flight.flush().is_none());
+        let (earlier, _) = admit(&mut in_flight, 1);
+        let mut flush = in_flight.flush().unwrap();
+        let [(later, _), _] = [1; 2].map(|bytes| admit(&mut in_flight, bytes));
 
-        ledger.release(&[later]);
+        in_flight.release(&[later]);
         assert_eq!(flush.try_recv(), Err(TryRecvError::Empty));
-        ledger.release(&[earlier]);
+        in_flight.release(&[earlier]);
         assert_eq!(flush.try_recv(), Err(TryRecvError::Closed));
     }
 }

@@ -1,7 +1,7 @@
 //! A configuration that suits a cluster in the same process, where waiting saves nothing.
 
 use super::KafkaConfig;
-pub(crate) use super::defaults::BRISK_HEARTBEAT_MS;
+pub(crate) use super::defaults::TEST_HEARTBEAT_MS;
 
 /// The waits of librdkafka that a test would notice, in milliseconds.
 const SHORT_WAITS: [(&str, u32); 4] = [
@@ -14,7 +14,7 @@ const SHORT_WAITS: [(&str, u32); 4] = [
 
 impl KafkaConfig {
     /// Points every client at `servers`, and shortens the waits that have not been set.
-    pub(crate) fn brisk(mut self, servers: &str) -> Self {
+    pub(crate) fn test_defaults(mut self, servers: &str) -> Self {
         let of_listeners = self.overrides.iter_mut().map(|layer| &mut layer.options.properties);
         let narrower = [&mut self.producer, &mut self.consumer, &mut self.listener_defaults.properties];
         narrower
@@ -25,7 +25,7 @@ impl KafkaConfig {
             self.common.set_default(name, millis);
         }
         // Setting `heartbeat.interval.ms` here would rule out `group.protocol=consumer`.
-        self.common.is_brisk = true;
+        self.common.has_test_defaults = true;
         self.set("bootstrap.servers", servers)
     }
 }

@@ -1,4 +1,4 @@
-//! Gives partitions up, in a rebalance or at shutdown: stop dispatch, hook, drain, flush, commit, let go.
+//! Gives partitions up, in a rebalance or at shutdown: stop dispatch, hook, drain, flush, commit, unassign.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -9,14 +9,14 @@ use super::{Member, Rebalance};
 use crate::container::{COMMIT_GRACE, LEAVE_GRACE, Phase};
 use crate::error::Uncommitted;
 use crate::health::ProblemKind;
-use crate::policy::schedule::TenureId;
+use crate::policy::schedule::AssignmentId;
 use crate::record::TopicPartition;
 
 /// How long a member that is leaving waits for the coordinator to answer its first request to join.
 const FIRST_ANSWER_WAIT: Duration = Duration::from_secs(2);
 
 impl Member {
-    pub(super) fn revoke(&mut self, names: &[TopicPartition]) {
+    pub(super) fn on_revocation(&mut self, names: &[TopicPartition]) {
         if self.consumer.assignment_lost() {
             self.commits.forbid();
             tracing::warn!(
@@ -26,7 +26,7 @@ impl Member {
         } else if !names.is_empty() {
             tracing::info!(listener = self.context.id, partitions = %summary(names), "revoked");
         }
-        let (uncommitted, _) = self.let_go(names, self.context.drain_deadline());
+        let (uncommitted, _) = self.revoke(names, self.context.drain_deadline());
         self.log_uncommitted(uncommitted);
         self.answer_revoke(names);
         self.awaits_assignment = self.topics.partition_count() > 0;
@@ -38,7 +38,7 @@ impl Member {
     /// Gives every partition up, and leaves the group.
     pub(super) fn leave(&mut self, deadline: Instant) {
         let names: Vec<_> = self.partitions.iter().map(|partition| partition.name.clone()).collect();
-        let (uncommitted, finish_by) = self.let_go(&names, deadline);
+        let (uncommitted, finish_by) = self.revoke(&names, deadline);
         let is_stopping = self.dispatcher.stop.deadline().is_some();
         if is_stopping {
             *self.status.uncommitted.lock() = uncommitted;
@@ -84,12 +84,12 @@ impl Member {
     }
 
     /// Returns what could not be committed, and the time by which all had to be done.
-    fn let_go(&mut self, names: &[TopicPartition], deadline: Instant) -> (Vec<Uncommitted>, Instant) {
+    fn revoke(&mut self, names: &[TopicPartition], deadline: Instant) -> (Vec<Uncommitted>, Instant) {
         let held: Vec<usize> = names.iter().filter_map(|name| self.position_of(name)).collect();
         if held.is_empty() {
             return (Vec::new(), deadline.max(Instant::now() + COMMIT_GRACE));
         }
-        let ids: Vec<TenureId> = held.iter().map(|index| self.partitions[*index].tenure.id).collect();
+        let ids: Vec<AssignmentId> = held.iter().map(|index| self.partitions[*index].assigned.id).collect();
         self.dispatcher.stop_dispatch(&ids);
         held.iter().for_each(|index| self.partitions[*index].gated = true);
 
@@ -97,7 +97,7 @@ impl Member {
         let drained = self.turn_until(deadline, |member| {
             let mut current =
                 held.iter().map(|index| &member.partitions[*index]).filter(|it| it.is_current());
-            let acks_out = current.any(|partition| partition.tenure.has_held_acks());
+            let acks_out = current.any(|partition| partition.assigned.has_held_acks());
             // An acknowledgment is worth waiting for only if it can be committed.
             hook.is_finished() && !member.has_jobs_out(&ids) && (member.commits.are_forbidden() || !acks_out)
         });
@@ -106,7 +106,7 @@ impl Member {
                 listener = self.context.id,
                 "the drain deadline has passed; unfinished records will come again"
             );
-            held.iter().for_each(|index| self.partitions[*index].tenure.abandon());
+            held.iter().for_each(|index| self.partitions[*index].assigned.abandon());
         }
         let finish_by = deadline.max(Instant::now() + COMMIT_GRACE);
 
@@ -124,16 +124,16 @@ impl Member {
         self.commits.hurry = false;
 
         // librdkafka would remember a pause, and keep the partition silent if it came back.
-        let parked: Vec<usize> =
-            held.into_iter().filter(|index| self.partitions[*index].fetch.parked).collect();
-        self.unpark(&parked);
+        let paused: Vec<usize> =
+            held.into_iter().filter(|index| self.partitions[*index].fetch.paused).collect();
+        self.resume(&paused);
         let names = BTreeSet::from_iter(names);
         let gone: Vec<Partition> = self.partitions.extract_if(.., |p| names.contains(&p.name)).collect();
         (gone.into_iter().filter_map(|partition| self.close(partition)).collect(), finish_by)
     }
 
     fn close(&self, mut partition: Partition) -> Option<Uncommitted> {
-        self.dispatcher.close(&partition.tenure);
+        self.dispatcher.close(&partition.assigned);
         self.context.problems.withdraw(ProblemKind::Recovery, &partition.name.to_string());
         partition.follow_transactions();
         let checkpoint = partition.window.checkpoint(self.commits.metadata_limit());
@@ -147,12 +147,12 @@ impl Member {
     }
 
     fn answer_revoke(&mut self, names: &[TopicPartition]) {
-        if let Err(trouble) = self.consumer.unassign(names) {
-            self.dispatcher.fail(ProblemKind::Fatal, format!("cannot give its partitions up: {trouble}"));
+        if let Err(error) = self.consumer.unassign(names) {
+            self.dispatcher.fail(ProblemKind::Fatal, format!("cannot give its partitions up: {error}"));
         }
     }
 
-    pub(super) fn has_jobs_out(&self, ids: &[TenureId]) -> bool {
+    pub(super) fn has_jobs_out(&self, ids: &[AssignmentId]) -> bool {
         self.dispatcher.schedule(|scheduler, _| ids.iter().any(|id| scheduler.has_jobs_out(*id)))
     }
 }

@@ -11,20 +11,24 @@ use crate::limits::MAX_CONNECTIONS;
 
 /// How many connections a broker has.
 #[derive(Default)]
-pub(super) struct Seats {
+pub(super) struct ConnectionQuotas {
     total: i64,
     by_address: HashMap<IpAddr, i64>,
 }
 
 /// One connection's place within the limits.
-pub(super) struct Seat {
-    seats: Arc<Mutex<Seats>>,
+pub(super) struct ConnectionPermit {
+    quotas: Arc<Mutex<ConnectionQuotas>>,
     address: IpAddr,
 }
 
-impl Seat {
-    pub fn take(seats: &Arc<Mutex<Seats>>, address: IpAddr, settings: &Settings) -> Result<Seat, String> {
-        let mut taken = seats.lock();
+impl ConnectionPermit {
+    pub fn take(
+        quotas: &Arc<Mutex<ConnectionQuotas>>,
+        address: IpAddr,
+        settings: &Settings,
+    ) -> Result<ConnectionPermit, String> {
+        let mut taken = quotas.lock();
         let limit = settings.long("max.connections").min(MAX_CONNECTIONS);
         if taken.total >= limit {
             return Err(format!("the broker has its limit of {limit} (max.connections)"));
@@ -35,13 +39,13 @@ impl Seat {
         }
         taken.total += 1;
         *taken.by_address.entry(address).or_default() += 1;
-        Ok(Seat { seats: seats.clone(), address })
+        Ok(ConnectionPermit { quotas: quotas.clone(), address })
     }
 }
 
-impl Drop for Seat {
+impl Drop for ConnectionPermit {
     fn drop(&mut self) {
-        let mut taken = self.seats.lock();
+        let mut taken = self.quotas.lock();
         taken.total -= 1;
         if let Some(count @ 2..) = taken.by_address.remove(&self.address) {
             taken.by_address.insert(self.address, count - 1);

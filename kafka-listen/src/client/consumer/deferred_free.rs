@@ -1,7 +1,7 @@
 //! Hands copied records back to the thread that fetched them, to be freed there.
 //!
-//! librdkafka allocates for each record on a broker's thread. Freeing on the poll thread has the two fight over the
-//! allocator's lock and three reference counts, which doubles the cost of a record. A broker's thread has nothing to
+//! librdkafka allocates for each record on a connection thread. Freeing on the poll thread has the two fight over the
+//! allocator's lock and three reference counts, which doubles the cost of a record. A connection thread has nothing to
 //! do just after it has sent a request, so that is when it frees them.
 
 use std::time::{Duration, Instant};
@@ -14,7 +14,7 @@ use crate::client::interceptor::{FETCH_API, Interceptor};
 /// Fewer are freed on the spot: that costs little, and they may be large.
 const LEAST_RECORDS: usize = 64;
 
-/// After this long the broker's thread has stopped fetching, and the poll thread frees them after all.
+/// After this long librdkafka's connection thread has stopped fetching, and the poll thread frees them after all.
 const LONGEST_WAIT: Duration = Duration::from_millis(250);
 
 /// How many records ahead of being freed one is fetched into the cache.
@@ -22,7 +22,7 @@ const LOOKAHEAD: usize = 8;
 
 /// What waits here was in a partition's queue before, and goes before the next response comes.
 #[derive(Default)]
-pub(super) struct Spent(Mutex<Vec<Lot>>);
+pub(super) struct DeferredFree(Mutex<Vec<Lot>>);
 
 struct Lot {
     broker: i32,
@@ -30,7 +30,7 @@ struct Lot {
     messages: Vec<Message>,
 }
 
-impl Spent {
+impl DeferredFree {
     pub(super) fn add(&self, messages: Vec<Message>) {
         if messages.len() >= LEAST_RECORDS {
             let lot = Lot { broker: messages[0].broker(), since: Instant::now(), messages };
@@ -60,7 +60,7 @@ impl Spent {
     }
 }
 
-impl Interceptor for Spent {
+impl Interceptor for DeferredFree {
     /// Freeing a record does not call the client: this thread does the same to the records that a seek has voided.
     fn request_sent(&self, broker: i32, api: i16) {
         if api == FETCH_API {

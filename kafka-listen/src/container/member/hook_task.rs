@@ -13,15 +13,15 @@ use crate::container::panic::catch_async;
 use crate::listener::PartitionHook;
 use crate::record::TopicPartition;
 
-pub(super) struct Errand(Arc<AtomicBool>);
+pub(super) struct HookTask(Arc<AtomicBool>);
 
-impl Errand {
+impl HookTask {
     pub(super) fn is_finished(&self) -> bool {
         self.0.load(SeqCst)
     }
 }
 
-/// Marks an errand as finished however its task ends, even if the runtime drops it unrun.
+/// Marks a task as finished however it ends, even if the runtime drops it unrun.
 struct Finish(Arc<AtomicBool>, Thread);
 
 impl Drop for Finish {
@@ -41,14 +41,14 @@ impl Wake for Unpark {
 
 impl Member {
     /// Tells a hook of the user's about those of `names` that are not retry topics, if there are any.
-    pub(super) fn run_hook(&self, hook: Option<&PartitionHook>, names: &[TopicPartition]) -> Errand {
+    pub(super) fn run_hook(&self, hook: Option<&PartitionHook>, names: &[TopicPartition]) -> HookTask {
         let sources: Vec<_> =
             names.iter().filter(|name| self.context.settings.is_source(&name.topic)).cloned().collect();
         let Some(hook) = hook.filter(|_| !sources.is_empty()).cloned() else {
-            return Errand(Arc::new(true.into()));
+            return HookTask(Arc::new(true.into()));
         };
         let listener = self.context.id.clone();
-        self.start_errand(caller::within(&self.dispatcher, async move {
+        self.start_task(caller::within(&self.dispatcher, async move {
             if let Err(panic) = catch_async(async { hook(sources).await }).await {
                 tracing::error!(listener, error = ?panic.to_string(), "a rebalance hook failed");
             }
@@ -56,9 +56,9 @@ impl Member {
     }
 
     /// Waits for sends that handlers made through the app's template, which no record waits for.
-    pub(super) fn flush_sends(&self) -> Errand {
+    pub(super) fn flush_sends(&self) -> HookTask {
         let template = self.context.template.clone();
-        self.start_errand(async move { template.flush().await })
+        self.start_task(async move { template.flush().await })
     }
 
     /// Serves librdkafka until the cluster has answered. `None` if the member has to leave first.
@@ -76,13 +76,13 @@ impl Member {
         None
     }
 
-    fn start_errand(&self, work: impl Future + Send + 'static) -> Errand {
+    fn start_task(&self, work: impl Future + Send + 'static) -> HookTask {
         let finished = Arc::new(AtomicBool::new(false));
         let finish = Finish(Arc::clone(&finished), thread::current());
         self.context.runtime.spawn(async move {
             work.await;
             drop(finish);
         });
-        Errand(finished)
+        HookTask(finished)
     }
 }

@@ -19,7 +19,7 @@ const MOST_UNSEEN_RESPONSES: usize = 4;
 /// The consumer's thread may itself be waiting for an answer that this connection thread has to read.
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
 
-pub(super) struct Brake {
+pub(super) struct FetchThrottle {
     state: Mutex<State>,
     changed: Condvar,
     wake_consumer: Box<dyn Fn() + Send + Sync>,
@@ -43,7 +43,7 @@ impl State {
     }
 }
 
-impl Brake {
+impl FetchThrottle {
     pub(super) fn new(wake_consumer: impl Fn() + Send + Sync + 'static) -> Self {
         let state = State {
             unseen_responses: 0,
@@ -56,7 +56,7 @@ impl Brake {
         Self { state: Mutex::new(state), changed: Condvar::new(), wake_consumer: Box::new(wake_consumer) }
     }
 
-    /// Whether the brake has any use for a new measurement of the queues.
+    /// Whether the throttle has any use for a new measurement of the queues.
     pub(super) fn awaits_measurement(&self) -> bool {
         let state = self.state.lock();
         state.queues_are_full || state.unseen_responses > 0
@@ -112,7 +112,7 @@ impl Brake {
     }
 }
 
-impl Interceptor for Brake {
+impl Interceptor for FetchThrottle {
     fn response_received(&self, api: i16, bytes: usize) {
         if api == FETCH_API {
             self.admit(bytes, LONGEST_WAIT);
@@ -126,45 +126,45 @@ mod tests {
 
     use super::*;
 
-    fn brake() -> (Brake, Receiver<()>) {
+    fn throttle() -> (FetchThrottle, Receiver<()>) {
         let (wake, woken) = mpsc::channel();
-        (Brake::new(move || wake.send(()).unwrap()), woken)
+        (FetchThrottle::new(move || wake.send(()).unwrap()), woken)
     }
 
-    fn unseen(brake: &Brake) -> usize {
-        brake.state.lock().unseen_bytes
+    fn unseen(throttle: &FetchThrottle) -> usize {
+        throttle.state.lock().unseen_bytes
     }
 
     #[test]
     fn a_response_waits_until_those_before_it_are_measured_and_the_queues_have_room() {
-        let (brake, woken) = brake();
-        brake.admit(MOST_UNSEEN_BYTES, Duration::MAX);
+        let (throttle, woken) = throttle();
+        throttle.admit(MOST_UNSEEN_BYTES, Duration::MAX);
         assert!(woken.try_recv().is_err());
 
         std::thread::scope(|scope| {
-            scope.spawn(|| brake.admit(7, Duration::MAX));
+            scope.spawn(|| throttle.admit(7, Duration::MAX));
             woken.recv().unwrap();
-            brake.note_measurement(true, usize::MAX);
-            brake.note_measurement(false, usize::MAX);
+            throttle.note_measurement(true, usize::MAX);
+            throttle.note_measurement(false, usize::MAX);
         });
-        assert_eq!(unseen(&brake), 7, "it was counted after both measurements, so it had waited");
+        assert_eq!(unseen(&throttle), 7, "it was counted after both measurements, so it had waited");
 
-        brake.note_measurement(true, usize::MAX);
-        brake.end();
-        brake.admit(1, Duration::MAX);
+        throttle.note_measurement(true, usize::MAX);
+        throttle.end();
+        throttle.admit(1, Duration::MAX);
         assert!(woken.try_recv().is_err());
     }
 
     #[test]
     fn a_wait_has_a_limit_only_while_the_consumer_may_need_the_broker() {
-        let (brake, woken) = brake();
-        brake.note_measurement(true, usize::MAX);
-        brake.allow_endless_waits();
+        let (throttle, woken) = throttle();
+        throttle.note_measurement(true, usize::MAX);
+        throttle.allow_endless_waits();
         std::thread::scope(|scope| {
-            scope.spawn(|| brake.admit(7, Duration::from_millis(1)));
-            assert_eq!((woken.iter().take(3).count(), unseen(&brake)), (3, 0));
-            brake.limit_waits(Instant::now());
+            scope.spawn(|| throttle.admit(7, Duration::from_millis(1)));
+            assert_eq!((woken.iter().take(3).count(), unseen(&throttle)), (3, 0));
+            throttle.limit_waits(Instant::now());
         });
-        assert_eq!(unseen(&brake), 7);
+        assert_eq!(unseen(&throttle), 7);
     }
 }

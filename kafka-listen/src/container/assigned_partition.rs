@@ -1,4 +1,4 @@
-//! One spell of holding one partition: what its poll thread, the workers and the acknowledgments share.
+//! One period of holding one partition: what its poll thread, the workers and the acknowledgments share.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -12,8 +12,8 @@ use super::dispatch::Dispatcher;
 use crate::ack::CommitReply;
 use crate::client::GroupMetadata;
 use crate::policy::commit_metadata::Incarnation;
-use crate::policy::schedule::TenureId;
-use crate::policy::span::{self, Span};
+use crate::policy::record_slice::{self, RecordSlice};
+use crate::policy::schedule::AssignmentId;
 use crate::policy::window::Position;
 
 /// What a transaction needs to commit an offset: who the member is, and which incarnation of the topic it reads.
@@ -26,8 +26,8 @@ pub(super) struct CommitWaiter {
     pub(super) reply: CommitReply,
 }
 
-pub(super) struct Tenure {
-    pub(super) id: TenureId,
+pub(super) struct AssignedPartition {
+    pub(super) id: AssignmentId,
     /// How many retry topics the partition's records have passed through.
     pub(super) hops: usize,
     /// Weak, so that an acknowledgment kept in the app's own state does not keep the app alive.
@@ -43,7 +43,7 @@ pub(super) struct Tenure {
     commit_waiters: Mutex<Option<Vec<CommitWaiter>>>,
     abandoned: AtomicBool,
     skipped: Mutex<Vec<i64>>,
-    /// Rung when either of the two above changes.
+    /// Notified when either of the two above changes.
     interrupt: Notify,
     transactions: Mutex<Transactions>,
     /// A transaction may or may not have been committed.
@@ -57,10 +57,10 @@ struct Transactions {
     stored: Option<Position>,
 }
 
-impl Tenure {
+impl AssignedPartition {
     /// Called on the poll thread.
     pub(super) fn new(
-        id: TenureId,
+        id: AssignmentId,
         hops: usize,
         dispatcher: Weak<Dispatcher>,
         succeeded: Arc<AtomicBool>,
@@ -84,8 +84,8 @@ impl Tenure {
 
     /// Settles one record. Under load this is one atomic write and one read.
     #[inline]
-    pub(super) fn settle(&self, span: &Span, index: usize) {
-        span.settle(index);
+    pub(super) fn settle(&self, slice: &RecordSlice, index: usize) {
+        slice.settle(index);
         self.mark_changed();
     }
 
@@ -172,7 +172,7 @@ impl Tenure {
     }
 
     /// Settles a record that the user chose to skip, and cancels the call that has it.
-    pub(super) fn skip(&self, record: &Span) {
+    pub(super) fn skip(&self, record: &RecordSlice) {
         self.settle(record, 0);
         self.skipped.lock().push(record.first_offset());
         self.interrupt.notify_waiters();
@@ -189,7 +189,7 @@ impl Tenure {
         self.commit_waiters.lock().take();
     }
 
-    /// Drops `work` if the partition is let go without waiting for it.
+    /// Drops `work` if the partition is revoked without waiting for it.
     pub(super) async fn unless_abandoned<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
@@ -198,15 +198,15 @@ impl Tenure {
         }
     }
 
-    /// Resolves when work on `spans` is to be cancelled.
-    pub(super) async fn interrupted(&self, spans: &[Span]) {
-        let is_ours = |offset: &i64| span::records(spans).any(|record| record.offset() == *offset);
+    /// Resolves when work on `slices` is to be cancelled.
+    pub(super) async fn interrupted(&self, slices: &[RecordSlice]) {
+        let is_ours = |offset: &i64| record_slice::records(slices).any(|record| record.offset() == *offset);
         loop {
-            let rung = self.interrupt.notified();
+            let notified = self.interrupt.notified();
             if self.abandoned.load(SeqCst) || self.skipped.lock().iter().any(is_ours) {
                 return;
             }
-            rung.await;
+            notified.await;
         }
     }
 }

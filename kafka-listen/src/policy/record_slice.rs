@@ -16,15 +16,15 @@ struct Marked {
 
 /// Neighbouring records of one chunk. Clones and parts share the chunk and its marks.
 #[derive(Clone)]
-pub(crate) struct Span {
+pub(crate) struct RecordSlice {
     marked: Arc<Marked>,
     range: Range<usize>,
 }
 
 /// The records of one handler call, in offset order.
-pub(crate) type Spans = SmallVec<[Span; 1]>;
+pub(crate) type RecordSlices = SmallVec<[RecordSlice; 1]>;
 
-impl Span {
+impl RecordSlice {
     /// All of `chunk`, unsettled.
     pub(crate) fn new(chunk: Chunk) -> Self {
         let range = 0..chunk.len();
@@ -40,7 +40,7 @@ impl Span {
         self.range.is_empty()
     }
 
-    /// The memory that this span keeps alive: its whole chunk.
+    /// The memory that this slice keeps alive: its whole chunk.
     pub(crate) fn pinned_bytes(&self) -> usize {
         self.marked.chunk.memory_bytes() + size_of::<Marked>()
     }
@@ -147,7 +147,7 @@ impl Span {
         })
     }
 
-    /// For each word of marks: the chunk index of its lowest bit, and a 1 for each unsettled record of this span.
+    /// For each word of marks: the chunk index of its lowest bit, and a 1 for each unsettled record of this slice.
     fn unsettled_words(&self) -> impl Iterator<Item = (usize, u64)> {
         let below = |bits: usize| if bits >= 64 { u64::MAX } else { (1 << bits) - 1 };
         (self.range.start / 64..self.range.end.div_ceil(64)).map(move |word| {
@@ -158,14 +158,14 @@ impl Span {
     }
 }
 
-/// Appends `span`, merging it into the last one where they touch.
-pub(crate) fn append(spans: &mut Spans, span: Span) {
-    if !spans.last_mut().is_some_and(|last| last.absorb(&span)) {
-        spans.push(span);
+/// Appends `slice`, merging it into the last one where they touch.
+pub(crate) fn append(slices: &mut RecordSlices, slice: RecordSlice) {
+    if !slices.last_mut().is_some_and(|last| last.absorb(&slice)) {
+        slices.push(slice);
     }
 }
 
-/// Every record of `spans`, in order.
-pub(crate) fn records(spans: &[Span]) -> impl Iterator<Item = RawRecord<'_>> + Clone {
-    spans.iter().flat_map(Span::iter)
+/// Every record of `slices`, in order.
+pub(crate) fn records(slices: &[RecordSlice]) -> impl Iterator<Item = RawRecord<'_>> + Clone {
+    slices.iter().flat_map(RecordSlice::iter)
 }

@@ -16,13 +16,13 @@ thread_local! {
     static ASKED: Cell<usize> = const { Cell::new(0) };
 }
 
-pub(super) struct Tally {
+pub(super) struct FetchedBytes {
     fetch_size: AtomicUsize,
     bytes: AtomicUsize,
     pub(super) zstd: Arc<ZstdLimit>,
 }
 
-impl Tally {
+impl FetchedBytes {
     pub(super) fn new() -> Self {
         Self { fetch_size: 0.into(), bytes: 0.into(), zstd: Arc::new(ZstdLimit::new()) }
     }
@@ -37,7 +37,7 @@ impl Tally {
     }
 }
 
-impl Interceptor for Tally {
+impl Interceptor for FetchedBytes {
     fn response_received(&self, api: i16, bytes: usize) {
         if api == FETCH_API {
             let asked = ASKED.replace(self.fetch_size.load(Relaxed));

@@ -12,7 +12,7 @@ pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
-pub(crate) struct Entrance {
+pub(crate) struct ListenerSecurity {
     /// The listener's name.
     pub name: Arc<str>,
     #[cfg(feature = "tls")]
@@ -20,7 +20,7 @@ pub(crate) struct Entrance {
     pub sasl: Option<Arc<SaslConfig>>,
 }
 
-impl Entrance {
+impl ListenerSecurity {
     /// Does the TLS handshake, if there is one. Returns the stream, and the user that the client's certificate names.
     pub(super) async fn secure(&self, socket: TcpStream) -> io::Result<(Box<dyn Stream>, String)> {
         #[cfg(feature = "tls")]

@@ -6,7 +6,7 @@ use crate::client::ffi::{ErrorCode, ErrorKind};
 
 /// An error from a consumer.
 #[derive(Debug, Clone)]
-pub(crate) struct Trouble {
+pub(crate) struct ConsumerError {
     pub(crate) severity: Severity,
     pub(crate) message: String,
 }
@@ -25,13 +25,13 @@ pub(crate) enum Severity {
     Disconnected,
     MissingTopic,
     /// librdkafka tries again by itself.
-    Passing,
+    Retriable,
     /// The group has gone on to a generation that this member is not part of yet.
     OutOfGroup,
     Rebalancing,
 }
 
-impl Trouble {
+impl ConsumerError {
     pub(super) fn new(code: ErrorCode, message: impl Into<String>) -> Self {
         Self { severity: severity_of(code.kind()), message: code.message(message) }
     }
@@ -42,7 +42,7 @@ impl Trouble {
     }
 }
 
-impl fmt::Display for Trouble {
+impl fmt::Display for ConsumerError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)
     }
@@ -62,6 +62,6 @@ fn severity_of(code: ErrorKind) -> Severity {
         UnknownTopic | UnknownPartition | UnknownTopicOrPartition | UnknownTopicId => Severity::MissingTopic,
         UnknownMemberId | IllegalGeneration | AssignmentLost | FencedMemberEpoch => Severity::OutOfGroup,
         RebalanceInProgress | StaleMemberEpoch => Severity::Rebalancing,
-        _ => Severity::Passing,
+        _ => Severity::Retriable,
     }
 }

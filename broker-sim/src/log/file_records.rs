@@ -7,17 +7,17 @@ use super::file::LazyFile;
 
 /// It can be read while the log is in other hands.
 #[derive(Debug, Clone)]
-pub(crate) struct Stretch {
+pub(crate) struct FileRecords {
     file: LazyFile,
     position: u64,
     len: usize,
     checksum: u32,
 }
 
-impl Stretch {
+impl FileRecords {
     /// `bytes` are what the file has at `position`.
     pub(super) fn new(file: LazyFile, position: u64, bytes: &[u8]) -> Self {
-        Stretch { file, position, len: bytes.len(), checksum: crc_fast::crc32_iscsi(bytes) }
+        FileRecords { file, position, len: bytes.len(), checksum: crc_fast::crc32_iscsi(bytes) }
     }
 
     pub fn len(&self) -> usize {
