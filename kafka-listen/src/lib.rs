@@ -39,24 +39,23 @@ extern crate self as kafka_listen;
 mod ack;
 mod admin;
 mod app;
-#[cfg(feature = "testing")]
-mod census;
 #[cfg(feature = "cli")]
 pub mod cli;
 mod client;
 mod codec;
 mod config;
-mod container;
+mod consumer;
+mod dispatch;
 mod error;
 mod handler;
 mod health;
 mod listener;
 mod policy;
+mod producer;
 mod record;
 mod recovery;
 mod reply;
 mod telemetry;
-mod template;
 #[cfg(feature = "testing")]
 pub mod testing;
 
@@ -73,18 +72,21 @@ pub use kafka_listen_macros::test;
 pub use kafka_listen_macros::test_without_the_kit as test;
 pub use kafka_listen_macros::{kafka_listener, listener, listeners};
 
+#[doc(no_inline)]
+pub use rdkafka;
+
 pub use self::ack::*;
 pub use self::app::*;
 pub use self::codec::*;
 pub use self::config::*;
-pub use self::container::*;
+pub use self::consumer::*;
 pub use self::error::*;
 pub use self::handler::*;
 pub use self::health::*;
 pub use self::listener::*;
+pub use self::producer::*;
 pub use self::record::*;
 pub use self::reply::*;
-pub use self::template::*;
 #[cfg(feature = "testing")]
 #[doc(no_inline)]
 pub use self::testing::TestKafka;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::client::admin::AdminError;
+use crate::client::rdkafka::admin::AdminError;
 use crate::client::thread::spawn;
 
 type Shared<Answer> = Result<Arc<Answer>, AdminError>;

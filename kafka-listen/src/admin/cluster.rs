@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::metadata::{NoLogEnd, log_ends, topics_of};
 use super::{Admin, Patience, distinct};
-use crate::client::admin::cluster::ClusterInfo;
-use crate::client::admin::topics::{Layout, Settings};
-use crate::client::admin::{AdminClient, AdminError};
+use crate::client::rdkafka::admin::cluster::ClusterInfo;
+use crate::client::rdkafka::admin::topics::{Layout, Settings};
+use crate::client::rdkafka::admin::{AdminClient, AdminError};
 use crate::config::NewTopic;
 use crate::error::Error;
 use crate::record::{TopicName, TopicPartition};

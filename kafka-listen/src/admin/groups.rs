@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::Admin;
-use crate::client::admin::AdminClient;
-use crate::client::admin::groups::{Commits, Group, Listing};
+use crate::client::rdkafka::admin::AdminClient;
+use crate::client::rdkafka::admin::groups::{Commits, Group, Listing};
 use crate::error::Error;
 use crate::record::TopicPartition;
 

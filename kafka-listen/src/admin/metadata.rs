@@ -6,10 +6,10 @@ use std::time::Instant;
 
 use super::batcher::Batcher;
 use super::{Admin, TopicInfo, checked_action, distinct};
-use crate::client::admin::groups::Group;
-use crate::client::admin::offsets::LogEnd;
-use crate::client::admin::topics::{Layout, Layouts};
-use crate::client::admin::{AdminClient, AdminError};
+use crate::client::rdkafka::admin::groups::Group;
+use crate::client::rdkafka::admin::offsets::LogEnd;
+use crate::client::rdkafka::admin::topics::{Layout, Layouts};
+use crate::client::rdkafka::admin::{AdminClient, AdminError};
 use crate::error::Error;
 use crate::record::{TopicName, TopicPartition};
 

@@ -16,11 +16,11 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use self::metadata::{Batchers, topics_of};
-pub(crate) use crate::client::admin::offsets::LogEnd;
-use crate::client::admin::topics::Layout;
-pub(crate) use crate::client::admin::topics::TopicId;
-use crate::client::admin::{AdminClient, AdminError};
 use crate::client::epoch_millis;
+pub(crate) use crate::client::rdkafka::admin::offsets::LogEnd;
+use crate::client::rdkafka::admin::topics::Layout;
+pub(crate) use crate::client::rdkafka::admin::topics::TopicId;
+use crate::client::rdkafka::admin::{AdminClient, AdminError};
 use crate::client::thread::{on_thread, spawn};
 use crate::config::{KafkaConfig, NewTopic, check_topic_name};
 use crate::error::Error;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::Admin;
-use crate::client::admin::topics::Settings;
-use crate::client::admin::{AdminClient, AdminError};
+use crate::client::rdkafka::admin::topics::Settings;
+use crate::client::rdkafka::admin::{AdminClient, AdminError};
 use crate::error::Error;
 use crate::record::TopicName;
 

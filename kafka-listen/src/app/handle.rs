@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 
 use super::JOIN_WAIT;
-use crate::container::{Container, SeekTo};
+use crate::consumer::{Container, SeekTo};
 use crate::error::{Error, Unfinished};
 use crate::health::{Health, ListenerHealth, ProblemKind};
 use crate::policy::retry::after;

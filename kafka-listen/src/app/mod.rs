@@ -23,11 +23,12 @@ pub(crate) use self::signal::termination;
 use crate::admin::Admin;
 use crate::codec::States;
 use crate::config::{KafkaConfig, ListenerSettings, NewTopic};
-use crate::container::{Container, Services};
+use crate::consumer::Container;
+use crate::dispatch::context::Services;
 use crate::error::Error;
 use crate::handler::HandlerInterceptor;
 use crate::listener::Listener;
-use crate::template::KafkaTemplate;
+use crate::producer::KafkaTemplate;
 
 /// How long `start` waits for listeners to join their groups.
 const JOIN_WAIT: Duration = Duration::from_secs(10);

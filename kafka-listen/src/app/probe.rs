@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use super::handle::Shared;
 use super::{AppHandle, KafkaApp};
-use crate::census::Census;
 use crate::config::ListenerSettings;
+use crate::config::observer::Census;
 use crate::handler::HandlerInterceptor;
 use crate::listener::Listener;
 

@@ -7,10 +7,11 @@ use tokio::sync::mpsc;
 
 use super::AppHandle;
 use super::signal::termination;
-use crate::container::{Container, ListenerFailure};
+use crate::consumer::Container;
+use crate::dispatch::context::ListenerFailure;
 use crate::error::{Error, Unfinished};
 use crate::health::ProblemKind;
-use crate::template::KafkaTemplate;
+use crate::producer::KafkaTemplate;
 
 /// The time left for sends when the listeners have used up the whole drain.
 const CLOSE_GRACE: Duration = Duration::from_millis(100);

@@ -5,7 +5,7 @@ use clap::Args;
 
 use super::table::{Table, cell};
 use super::{Connection, Output};
-use crate::client::admin::cluster::Broker;
+use crate::client::rdkafka::admin::cluster::Broker;
 
 #[derive(Args)]
 pub(super) struct Brokers {

@@ -9,7 +9,9 @@ use anyhow::{Context, Result, anyhow, bail};
 use tokio::sync::Notify;
 
 use super::output::note;
-use crate::client::consumer::{Consumer, ConsumerError, ConsumerEvent, Fetched, PartitionQueue, Severity};
+use crate::client::rdkafka::consumer::{
+    Consumer, ConsumerError, ConsumerEvent, Fetched, PartitionQueue, Severity,
+};
 use crate::client::unique_number;
 use crate::config::KafkaConfig;
 use crate::policy::window::Position;

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use regex_lite::Regex;
 
 use crate::admin::Admin;
-use crate::client::admin::topics::Layout;
+use crate::client::rdkafka::admin::topics::Layout;
 use crate::config::{check_topic_name, topic_pattern};
 use crate::record::{TopicName, TopicPartition};
 

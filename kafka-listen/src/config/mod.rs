@@ -8,6 +8,8 @@ mod environment;
 mod file;
 mod java_security;
 mod keys;
+#[cfg(feature = "testing")]
+pub(crate) mod observer;
 mod options;
 mod placeholder;
 mod prefetch;

@@ -3,8 +3,8 @@
 use super::{Call, Failure};
 use crate::ack::Acknowledgment;
 use crate::codec::{Decode, DecodeError, StateType, derefs_to_inner};
+use crate::producer::KafkaTemplate;
 use crate::record::{ConsumerRecord, Headers, TopicName};
-use crate::template::KafkaTemplate;
 
 /// A type that a handler can take as an argument.
 ///

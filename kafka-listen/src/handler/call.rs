@@ -7,8 +7,8 @@ use super::{Failure, FromCall};
 use crate::ack::Acknowledgment;
 use crate::codec::{Decode, DecodeContext, Part, StateType, States};
 use crate::policy::record_slice::{self, RecordSlice};
+use crate::producer::KafkaTemplate;
 use crate::record::{RawRecord, TopicName};
-use crate::template::KafkaTemplate;
 
 /// One call of a handler: its records, and all that its arguments are made from. Cheap to clone.
 #[derive(Clone)]

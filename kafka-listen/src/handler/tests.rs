@@ -11,8 +11,8 @@ use super::*;
 use crate::ack::Acknowledgment;
 use crate::codec::{DecodeError, Json, States, Text};
 use crate::policy::record_slice::RecordSlice;
+use crate::producer::KafkaTemplate;
 use crate::record::{ChunkBuilder, ConsumerRecord, TimestampType, TopicName};
-use crate::template::KafkaTemplate;
 
 struct Source {
     slices: [RecordSlice; 1],

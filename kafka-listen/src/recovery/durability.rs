@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::client::admin::topics::{SetBy, Settings};
+use crate::client::rdkafka::admin::topics::{SetBy, Settings};
 use crate::config::{LARGEST_RECORD, NewTopic};
 use crate::record::TopicName;
 

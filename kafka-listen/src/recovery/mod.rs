@@ -19,8 +19,8 @@ use crate::admin::Admin;
 use crate::config::{KafkaConfig, LARGEST_RECORD, ListenerSettings};
 use crate::error::{Error, SendError};
 use crate::handler::Failure;
+use crate::producer::{KafkaTemplate, Transaction};
 use crate::record::{Headers, ProducerRecord, RawRecord, TopicName};
-use crate::template::{KafkaTemplate, Transaction};
 
 /// A copy has been confirmed. For a transactional listener it is in this transaction, which is still open.
 type Copied = Result<Option<Transaction>, Error>;

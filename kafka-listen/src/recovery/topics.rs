@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::durability::Durability;
 use crate::admin::Admin;
-use crate::client::admin::topics::{Layout, Settings};
+use crate::client::rdkafka::admin::topics::{Layout, Settings};
 use crate::config::NewTopic;
 use crate::error::Error;
 use crate::record::TopicName;

@@ -13,10 +13,10 @@ use crate::client::unique_number;
 use crate::codec::{Decode, DecodeContext, DecodeError, Encode, Part};
 use crate::config::{KafkaConfig, NewTopic};
 use crate::error::{Error, SendError};
+use crate::producer::KafkaTemplate;
 use crate::record::{
     CORRELATION_ID, ConsumerRecord, ProducerRecord, REPLY_PARTITION, REPLY_TOPIC, TopicName, TopicPartition,
 };
-use crate::template::KafkaTemplate;
 
 /// Spring's default.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);

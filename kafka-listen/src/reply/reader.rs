@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::client::consumer::{Consumer, ConsumerError, ConsumerEvent, Fetched, PartitionQueue, Severity};
+use crate::client::rdkafka::consumer::{
+    Consumer, ConsumerError, ConsumerEvent, Fetched, PartitionQueue, Severity,
+};
 use crate::client::thread::spawn;
 use crate::config::Properties;
 use crate::error::Error;

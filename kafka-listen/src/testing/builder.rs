@@ -9,8 +9,8 @@ use tokio::runtime::{self, Runtime};
 
 use super::faults::{Injector, Plan};
 use super::{Rig, TestKafka, open_files};
-use crate::census::Census;
 use crate::config::NewTopic;
+use crate::config::observer::Census;
 use crate::config::test_defaults::TEST_HEARTBEAT_MS;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);

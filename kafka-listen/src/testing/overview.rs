@@ -4,8 +4,8 @@
 
 use broker_sim::{Cluster, Record};
 
-use crate::census::Census;
 use crate::config::ListenerSettings;
+use crate::config::observer::Census;
 
 /// The most dead letters of one topic whose errors are quoted.
 const QUOTED: usize = 3;

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use super::faults::Injector;
-use crate::census::{Census, Client};
+use crate::config::observer::{Census, Client};
 use crate::record::TopicPartition;
 
 /// How long the end of a test waits for its consumers, and then for its other clients.

@@ -8,7 +8,7 @@ use broker_sim::Cluster;
 
 use super::obstacles::{self, ListenerView, Obstacles};
 use super::{TestKafka, WaitError, logs, overview};
-use crate::container::Container;
+use crate::consumer::Container;
 use crate::policy::retry::after;
 
 const SHORTEST_PAUSE: Duration = Duration::from_micros(1);

@@ -72,7 +72,7 @@ fn every_function_that_hands_out_an_enum_is_declared_again_with_integers() {
     }
 
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("kafka-listen/src");
-    let ffi = source.join("client/ffi.rs");
+    let ffi = source.join("client/rdkafka/ffi.rs");
     let declared = captures(r"fn (rd_kafka_\w+)", &fs::read_to_string(&ffi).unwrap());
     for path in files(&source).into_iter().filter(|path| *path != ffi) {
         let text = fs::read_to_string(&path).unwrap();
@@ -81,6 +81,10 @@ fn every_function_that_hands_out_an_enum_is_declared_again_with_integers() {
         let bypasses_ffi = text.contains("rdkafka_sys");
         let mut used = &captures(r"(rd_kafka_\w+)", &code) & &unsound;
         used.retain(|function| bypasses_ffi || !declared.contains(function));
-        assert!(used.is_empty(), "{} must take {used:?} from a declaration in client/ffi.rs", path.display());
+        assert!(
+            used.is_empty(),
+            "{} must take {used:?} from a declaration in client/rdkafka/ffi.rs",
+            path.display()
+        );
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 
 use crate::cli::reader::Reader;
-use crate::client::consumer::{Commit, ConsumerError, Severity};
+use crate::client::rdkafka::consumer::{Commit, ConsumerError, Severity};
 use crate::policy::window::Position;
 use crate::record::TopicPartition;
 

@@ -11,7 +11,7 @@ use super::source::Source;
 use crate::cli::output::{Output, note};
 use crate::cli::reader::{Reader, Records, STALL_LIMIT, Step};
 use crate::cli::stop::Stop;
-use crate::client::consumer::{Committed, Severity};
+use crate::client::rdkafka::consumer::{Committed, Severity};
 use crate::config::KafkaConfig;
 use crate::policy::window::Position;
 use crate::record::TopicPartition;

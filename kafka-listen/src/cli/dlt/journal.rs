@@ -12,8 +12,8 @@ use crate::cli::scan::Scan;
 use crate::cli::selection::{self, Layouts};
 use crate::codec::Tombstone;
 use crate::config::{KafkaConfig, NewTopic};
+use crate::producer::KafkaTemplate;
 use crate::record::{ProducerRecord, RawRecord, TopicName};
-use crate::template::KafkaTemplate;
 
 const BLOCK_OFFSETS: i64 = 4096;
 

@@ -18,9 +18,9 @@ use crate::cli::stop::Stop;
 use crate::cli::{Connection, Output};
 use crate::config::KafkaConfig;
 use crate::error::{Error, SendError};
+use crate::producer::KafkaTemplate;
 use crate::record::TopicName;
 use crate::recovery::{Letter, copying_config, squeezing_config};
-use crate::template::KafkaTemplate;
 
 /// The most letters that are sent and not yet in the journal, and so are sent again after a kill.
 const LOT: usize = 1000;

@@ -9,7 +9,7 @@ use super::fail_with;
 use crate::admin::Admin;
 use crate::cli::output::{Output, note};
 use crate::cli::table::{Table, cell, commas};
-use crate::client::admin::groups::{Commits, Group, Member};
+use crate::client::rdkafka::admin::groups::{Commits, Group, Member};
 use crate::record::{TopicName, TopicPartition};
 
 #[derive(Clone, Copy, PartialEq, Eq)]

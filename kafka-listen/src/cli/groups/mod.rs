@@ -19,7 +19,7 @@ use super::selection::{self, topic_name};
 use super::table::Table;
 use super::{Connection, Output};
 use crate::admin::Admin;
-use crate::client::admin::groups::Listing;
+use crate::client::rdkafka::admin::groups::Listing;
 use crate::record::{TopicName, TopicPartition};
 
 const STATES: &[&str] = &["Stable", "Empty", "PreparingRebalance", "CompletingRebalance", "Dead", "Unknown"];

@@ -14,7 +14,7 @@ use crate::admin::{Admin, OffsetSpec};
 use crate::cli::output::{Output, note};
 use crate::cli::table::{Table, cell};
 use crate::cli::time;
-use crate::client::admin::groups::{Commits, Group};
+use crate::client::rdkafka::admin::groups::{Commits, Group};
 use crate::record::TopicPartition;
 
 #[derive(Args)]

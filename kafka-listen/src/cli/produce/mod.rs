@@ -23,8 +23,8 @@ use crate::admin::Admin;
 use crate::client::thread::on_thread;
 use crate::config::KafkaConfig;
 use crate::error::SendError;
+use crate::producer::KafkaTemplate;
 use crate::record::{Headers, ProducerRecord, TopicName};
-use crate::template::KafkaTemplate;
 
 /// Later failures are only counted.
 const FAILURES_SHOWN: u64 = 10;

@@ -13,7 +13,7 @@ use crate::admin::Admin;
 use crate::cli::output::{Output, note};
 use crate::cli::selection::Layouts;
 use crate::cli::table::commas;
-use crate::client::admin::topics::{Layout, Placement, SetBy, Settings};
+use crate::client::rdkafka::admin::topics::{Layout, Placement, SetBy, Settings};
 use crate::error::Error;
 use crate::record::TopicName;
 

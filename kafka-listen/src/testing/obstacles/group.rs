@@ -6,7 +6,7 @@ use std::time::Duration;
 use broker_sim::{Cluster, GroupInfo, GroupState};
 
 use super::{ListenerView, Obstacles};
-use crate::container::Held;
+use crate::consumer::Held;
 use crate::health::ListenerState;
 use crate::record::TopicPartition;
 use crate::recovery;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use tokio::time::Instant;
 
 use crate::config::ListenerSettings;
-use crate::container::{Container, Held, Inspection};
+use crate::consumer::{Container, Held, Inspection};
 use crate::health::ListenerHealth;
 use crate::record::{TopicName, TopicPartition};
 use crate::testing::logs::Extents;

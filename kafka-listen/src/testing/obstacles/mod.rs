@@ -10,7 +10,7 @@ use broker_sim::Cluster;
 use self::group::Group;
 pub(super) use self::listener::ListenerView;
 use super::logs::{self, Extent, Extents};
-use crate::census::Census;
+use crate::config::observer::Census;
 use crate::error::Unsent;
 use crate::record::TopicPartition;
 

@@ -1,0 +1,212 @@
+//! One period of holding one partition: what its poll thread, the workers and the acknowledgments share.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Weak};
+use std::thread::Thread;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
+
+use super::Dispatcher;
+use crate::ack::CommitReply;
+use crate::client::rdkafka::GroupMetadata;
+use crate::policy::commit_metadata::Incarnation;
+use crate::policy::record_slice::{self, RecordSlice};
+use crate::policy::schedule::AssignmentId;
+use crate::policy::window::Position;
+
+/// What a transaction needs to commit an offset: who the member is, and which incarnation of the topic it reads.
+pub(crate) type Membership = (GroupMetadata, Option<Incarnation>);
+
+/// A call to `Acknowledgment::commit` that waits for the broker.
+pub(crate) struct CommitWaiter {
+    /// The highest offset that it acknowledged.
+    pub(crate) offset: i64,
+    pub(crate) reply: CommitReply,
+}
+
+pub(crate) struct AssignedPartition {
+    pub(crate) id: AssignmentId,
+    /// How many retry topics the partition's records have passed through.
+    pub(crate) hops: usize,
+    /// Weak, so that an acknowledgment kept in the app's own state does not keep the app alive.
+    pub(crate) dispatcher: Weak<Dispatcher>,
+    poll_thread: Thread,
+    /// Something has been settled since the poll thread last looked.
+    changed: AtomicBool,
+    /// A handler of the listener has succeeded since the scheduler last looked.
+    succeeded: Arc<AtomicBool>,
+    /// Acknowledgments that handlers have kept past their return.
+    held_acks: AtomicUsize,
+    /// `None` once nothing more will be committed.
+    commit_waiters: Mutex<Option<Vec<CommitWaiter>>>,
+    abandoned: AtomicBool,
+    skipped: Mutex<Vec<i64>>,
+    /// Notified when either of the two above changes.
+    interrupt: Notify,
+    transactions: Mutex<Transactions>,
+    /// A transaction may or may not have been committed.
+    in_doubt: AtomicBool,
+}
+
+/// What the workers of a transactional listener have for the poll thread.
+#[derive(Default)]
+struct Transactions {
+    membership_requests: Vec<oneshot::Sender<Membership>>,
+    stored: Option<Position>,
+}
+
+impl AssignedPartition {
+    /// Called on the poll thread.
+    pub(crate) fn new(
+        id: AssignmentId,
+        hops: usize,
+        dispatcher: Weak<Dispatcher>,
+        succeeded: Arc<AtomicBool>,
+    ) -> Self {
+        Self {
+            id,
+            hops,
+            dispatcher,
+            poll_thread: std::thread::current(),
+            changed: AtomicBool::new(false),
+            succeeded,
+            held_acks: AtomicUsize::new(0),
+            commit_waiters: Mutex::new(Some(Vec::new())),
+            abandoned: AtomicBool::new(false),
+            skipped: Mutex::default(),
+            interrupt: Notify::new(),
+            transactions: Mutex::default(),
+            in_doubt: AtomicBool::new(false),
+        }
+    }
+
+    /// Settles one record. Under load this is one atomic write and one read.
+    #[inline]
+    pub(crate) fn settle(&self, slice: &RecordSlice, index: usize) {
+        slice.settle(index);
+        self.mark_changed();
+    }
+
+    #[inline]
+    pub(crate) fn mark_changed(&self) {
+        if !self.changed.load(SeqCst) {
+            self.changed.store(true, SeqCst);
+            self.poll_thread.unpark();
+        }
+    }
+
+    #[inline]
+    pub(crate) fn note_success(&self) {
+        if !self.succeeded.load(Relaxed) {
+            self.succeeded.store(true, Relaxed);
+        }
+    }
+
+    pub(crate) fn has_changed(&self) -> bool {
+        self.changed.load(SeqCst)
+    }
+
+    /// Call before reading the marks, so that whatever is settled later wakes the poll thread again.
+    pub(crate) fn take_changed(&self) -> bool {
+        self.changed.swap(false, SeqCst)
+    }
+
+    pub(crate) fn hold_ack(&self) {
+        self.held_acks.fetch_add(1, SeqCst);
+    }
+
+    pub(crate) fn release_ack(&self) {
+        self.held_acks.fetch_sub(1, SeqCst);
+    }
+
+    pub(crate) fn has_held_acks(&self) -> bool {
+        self.held_acks.load(SeqCst) > 0
+    }
+
+    pub(crate) fn wait_for_commit(&self, waiter: CommitWaiter) {
+        if let Some(waiters) = self.commit_waiters.lock().as_mut() {
+            waiters.push(waiter);
+        }
+        self.changed.store(true, SeqCst);
+        self.poll_thread.unpark();
+    }
+
+    pub(crate) fn has_commit_waiters(&self) -> bool {
+        self.commit_waiters.lock().as_ref().is_some_and(|waiters| !waiters.is_empty())
+    }
+
+    pub(crate) fn take_commit_waiters(&self) -> Vec<CommitWaiter> {
+        self.commit_waiters.lock().as_mut().map(std::mem::take).unwrap_or_default()
+    }
+
+    /// The identity under which a transaction may commit an offset. `None` if it may not.
+    pub(crate) async fn membership(&self) -> Option<Membership> {
+        let (request, answer) = oneshot::channel();
+        self.transactions.lock().membership_requests.push(request);
+        self.poll_thread.unpark();
+        answer.await.ok()
+    }
+
+    pub(crate) fn take_membership_requests(&self) -> Vec<oneshot::Sender<Membership>> {
+        std::mem::take(&mut self.transactions.lock().membership_requests)
+    }
+
+    /// Call before settling the records that the transaction covered.
+    pub(crate) fn note_stored(&self, position: Position) {
+        self.transactions.lock().stored = Some(position);
+    }
+
+    pub(crate) fn take_stored(&self) -> Option<Position> {
+        self.transactions.lock().stored.take()
+    }
+
+    pub(crate) fn doubt(&self) {
+        self.in_doubt.store(true, SeqCst);
+        self.poll_thread.unpark();
+    }
+
+    pub(crate) fn is_in_doubt(&self) -> bool {
+        self.in_doubt.load(SeqCst)
+    }
+
+    /// Settles a record that the user chose to skip, and cancels the call that has it.
+    pub(crate) fn skip(&self, record: &RecordSlice) {
+        self.settle(record, 0);
+        self.skipped.lock().push(record.first_offset());
+        self.interrupt.notify_waiters();
+    }
+
+    /// Cancels every call that is still running.
+    pub(crate) fn abandon(&self) {
+        self.abandoned.store(true, SeqCst);
+        self.interrupt.notify_waiters();
+    }
+
+    pub(crate) fn close(&self) {
+        self.abandon();
+        self.commit_waiters.lock().take();
+    }
+
+    /// Drops `work` if the partition is revoked without waiting for it.
+    pub(crate) async fn unless_abandoned<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            () = self.interrupted(&[]) => None,
+            result = work => Some(result),
+        }
+    }
+
+    /// Resolves when work on `slices` is to be cancelled.
+    pub(crate) async fn interrupted(&self, slices: &[RecordSlice]) {
+        let is_ours = |offset: &i64| record_slice::records(slices).any(|record| record.offset() == *offset);
+        loop {
+            let notified = self.interrupt.notified();
+            if self.abandoned.load(SeqCst) || self.skipped.lock().iter().any(is_ours) {
+                return;
+            }
+            notified.await;
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! What all the parts of one listener share. It outlives the listener's stops and starts.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::{Duration, Instant, SystemTime};
+
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::{Notify, Semaphore, mpsc, watch};
+
+use crate::admin::{Admin, TopicId};
+use crate::codec::States;
+use crate::config::{KafkaConfig, ListenerSettings, OnFailure, Ordering};
+use crate::error::Error;
+use crate::handler::{ErasedHandler, Failure, FailureKind, HandlerInterceptor, Recoverer};
+use crate::health::{ProblemKind, Problems};
+use crate::listener::{Listener, PartitionHook, RecordFilter};
+use crate::policy::flow::Load;
+use crate::policy::record_slice::RecordSlice;
+use crate::policy::retry::{RetryRules, after};
+use crate::policy::schedule::Rules;
+use crate::policy::work::{Fault, Tries};
+use crate::producer::KafkaTemplate;
+use crate::record::{RawRecord, TopicPartition};
+use crate::recovery::{self, Recovery};
+use crate::telemetry::ListenerTelemetry;
+
+/// A due time that lies this far beyond the longest delay comes from a wrong clock, and is ignored.
+const CLOCK_SKEW: Duration = Duration::from_secs(3600);
+
+/// The most records of a handler that takes one at a time. A failure can make all of them come again.
+const RECORDS_PER_TRANSACTION: usize = 5000;
+
+/// The default concurrency of a transactional listener. Each open transaction needs a producer to itself.
+const OPEN_TRANSACTIONS: usize = 8;
+
+/// A commit or a join waits out any rebalance, so even the shortest `stuck_after` allows it this long.
+const LEAST_PATIENCE: Duration = Duration::from_secs(5);
+
+/// What an app gives each of its listeners.
+pub(crate) struct Services {
+    pub(crate) config: Arc<KafkaConfig>,
+    pub(crate) states: States,
+    pub(crate) template: KafkaTemplate,
+    pub(crate) admin: Admin,
+    pub(crate) interceptors: Vec<Arc<dyn HandlerInterceptor>>,
+    pub(crate) stopping: watch::Receiver<bool>,
+    pub(crate) failures: mpsc::UnboundedSender<ListenerFailure>,
+}
+
+/// Tells the app that a listener has stopped by itself.
+pub(crate) struct ListenerFailure {
+    pub(crate) listener: String,
+    pub(crate) kind: ProblemKind,
+    pub(crate) reason: String,
+}
+
+pub(crate) struct Context {
+    pub(crate) id: String,
+    pub(crate) settings: ListenerSettings,
+    pub(crate) handler: Arc<dyn ErasedHandler>,
+    pub(crate) filter: Option<RecordFilter>,
+    pub(crate) recoverer: Option<Arc<dyn Recoverer>>,
+    pub(crate) on_assigned: Option<PartitionHook>,
+    pub(crate) on_revoked: Option<PartitionHook>,
+    pub(crate) config: Arc<KafkaConfig>,
+    pub(crate) states: States,
+    pub(crate) template: KafkaTemplate,
+    pub(crate) admin: Admin,
+    pub(crate) recovery: Recovery,
+    /// Keeps the user's recoverer to the listener's concurrency.
+    pub(crate) recoverer_turns: Semaphore,
+    pub(crate) problems: Problems,
+    pub(crate) telemetry: ListenerTelemetry,
+    pub(crate) runtime: Handle,
+    pub(crate) app_stopping: watch::Receiver<bool>,
+    /// Asks the topic watcher to look at the cluster without waiting for its turn.
+    pub(crate) refresh_now: Notify,
+    /// The same, without even a rest since its last look.
+    pub(crate) refresh_at_once: Notify,
+    /// The partitions that existed when the listener started, with their topics' ids. Only these can start from the end.
+    pub(crate) first_partitions: Mutex<Vec<(TopicPartition, Option<TopicId>)>>,
+    /// The ends of the logs that are not being fetched, and so tell us nothing by themselves.
+    pub(crate) known_ends: Mutex<BTreeMap<TopicPartition, i64>>,
+    paused: AtomicBool,
+    failures: mpsc::UnboundedSender<ListenerFailure>,
+}
+
+impl Context {
+    pub(crate) fn new(listener: Listener, settings: ListenerSettings, services: &Services) -> Self {
+        let Services { config, states, template, admin, interceptors, stopping, failures } = services;
+        let handler = listener.intercepted_handler(interceptors);
+        Self {
+            id: listener.id().to_owned(),
+            telemetry: ListenerTelemetry::new(listener.id(), &settings.group, handler.needs().batch),
+            handler,
+            problems: Problems::new(listener.id()),
+            filter: listener.filter,
+            recoverer: listener.recoverer,
+            on_assigned: listener.on_assigned,
+            on_revoked: listener.on_revoked,
+            config: Arc::clone(config),
+            states: states.clone(),
+            template: template.clone(),
+            admin: admin.clone(),
+            recovery: Recovery::new(template.clone(), admin.clone(), Arc::clone(config), &settings),
+            recoverer_turns: Semaphore::new(
+                settings.concurrency.unwrap_or(usize::MAX).min(Semaphore::MAX_PERMITS),
+            ),
+            settings,
+            runtime: Handle::current(),
+            app_stopping: stopping.clone(),
+            refresh_now: Notify::new(),
+            refresh_at_once: Notify::new(),
+            first_partitions: Mutex::default(),
+            known_ends: Mutex::default(),
+            paused: AtomicBool::new(false),
+            failures: failures.clone(),
+        }
+    }
+
+    pub(crate) fn rules(&self) -> Rules {
+        let settings = &self.settings;
+        Rules {
+            ordering: settings.ordering,
+            batch: match (self.handler.needs().batch, settings.transactional) {
+                (true, _) => Some((settings.batch_max, settings.batch_wait)),
+                (false, true) => Some((RECORDS_PER_TRANSACTION, Duration::ZERO)),
+                (false, false) => None,
+            },
+            retry: RetryRules {
+                attempts: settings.attempts,
+                backoff: settings.backoff,
+                max_backoff: settings.max_backoff,
+                longest_nack: settings.max_retry_delay,
+                retry_topics: settings.retry_topics.len(),
+                forever: self.ends_with(OnFailure::RetryForever),
+            },
+        }
+    }
+
+    /// Whether this is what follows a record's last attempt. A recoverer takes the place of any.
+    pub(crate) fn ends_with(&self, on_failure: OnFailure) -> bool {
+        self.recoverer.is_none() && self.settings.on_failure == on_failure
+    }
+
+    /// The most handler calls at once. Under partition order, the lanes keep it to one per partition.
+    pub(crate) fn concurrency(&self) -> usize {
+        self.settings.concurrency.unwrap_or(if self.settings.transactional {
+            OPEN_TRANSACTIONS
+        } else {
+            usize::MAX
+        })
+    }
+
+    /// Whether a record can be settled while an earlier one of its partition is not.
+    pub(crate) fn settles_out_of_order(&self) -> bool {
+        let needs = self.handler.needs();
+        self.settings.ordering != Ordering::Partition
+            || needs.manual
+            || (needs.batch && self.filter.is_some())
+    }
+
+    /// Chunks are smaller where a few stragglers could each keep one in memory.
+    pub(crate) fn chunk_records(&self) -> usize {
+        if self.settles_out_of_order() { 256 } else { 1024 }
+    }
+
+    pub(crate) fn window_limit(&self) -> Load {
+        Load { records: self.settings.max_unsettled, bytes: self.settings.max_unsettled_bytes }
+    }
+
+    /// How long the listener may get nowhere with the cluster before that is a problem.
+    pub(crate) fn patience(&self) -> Duration {
+        self.settings.stuck_after.max(LEAST_PATIENCE)
+    }
+
+    pub(crate) fn drain_deadline(&self) -> Instant {
+        after(Instant::now(), self.config.drain_timeout())
+    }
+
+    pub(crate) fn is_paused(&self) -> bool {
+        self.paused.load(SeqCst)
+    }
+
+    pub(crate) fn set_paused(&self, paused: bool) {
+        self.paused.store(paused, SeqCst);
+    }
+
+    /// The calls that have failed for a record, here and on the topics that it came through.
+    pub(crate) fn attempts_made(&self, record: RawRecord<'_>, hops: usize, tries: Tries) -> u32 {
+        tries.calls.saturating_add(if hops > 0 { recovery::attempts_made(record) } else { 0 })
+    }
+
+    /// How long a record on a retry topic has still to wait, if at all.
+    pub(crate) fn time_until_due(&self, record: RawRecord<'_>, now: SystemTime) -> Option<Duration> {
+        let wait =
+            recovery::due(record).filter(|_| self.recovery.is_our_retry(record))?.duration_since(now).ok()?;
+        let longest = self.settings.retry_topics.iter().max()?.saturating_add(CLOCK_SKEW);
+        (!wait.is_zero() && wait <= longest).then_some(wait)
+    }
+
+    pub(crate) fn log_fault(&self, first: &RecordSlice, hops: usize, tries: Tries, fault: &Fault<Failure>) {
+        let culprit = fault.culprit.and_then(|offset| first.find(offset));
+        let record = culprit.as_ref().unwrap_or(first).get(0);
+        let (topic, partition, offset) =
+            (record.topic(), record.partition(), fault.culprit.unwrap_or(record.offset()));
+        let attempt = self.attempts_made(record, hops, tries).saturating_add(1);
+        // Debug-formatted, because an error may quote the record.
+        let error = fault.cause.to_string();
+        if fault.cause.kind() == FailureKind::Nack {
+            tracing::debug!(listener = self.id, %topic, partition, offset, attempt, "nacked");
+        } else {
+            tracing::warn!(listener = self.id, %topic, partition, offset, attempt, ?error, "the handler failed");
+        }
+    }
+
+    pub(crate) fn report_outage(&self, in_outage: bool) {
+        if in_outage {
+            let message = format!(
+                "record after record has used up its attempts, so at most one is given up on each {} until one succeeds",
+                humantime::format_duration(self.settings.max_backoff)
+            );
+            self.problems.raise(ProblemKind::Outage, "", message);
+        } else {
+            tracing::info!(listener = self.id, "records are succeeding again");
+            self.problems.withdraw(ProblemKind::Outage, "");
+        }
+    }
+
+    pub(crate) fn tell_the_app(&self, kind: ProblemKind, reason: String) {
+        let _ = self.failures.send(ListenerFailure { listener: self.id.clone(), kind, reason });
+    }
+
+    pub(crate) fn fatal_error(&self) -> Option<Error> {
+        let fatal = self.problems.list().into_iter().find(|problem| problem.kind == ProblemKind::Fatal)?;
+        Some(Error::ListenerFailed { listener: self.id.clone(), reason: fatal.message })
+    }
+}

@@ -1,0 +1,43 @@
+//! The request that a running listener stop.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread::Thread;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+
+/// Raised once, by the app, by the user, or by the listener itself when it fails.
+#[derive(Default)]
+pub(crate) struct StopSignal {
+    deadline: OnceLock<Instant>,
+    failed: AtomicBool,
+    poll_threads: Mutex<Vec<Thread>>,
+}
+
+impl StopSignal {
+    /// Has the calling thread unparked when the signal is raised.
+    pub(crate) fn watch(&self) {
+        self.poll_threads.lock().push(std::thread::current());
+    }
+
+    /// The first deadline stands.
+    pub(crate) fn raise(&self, deadline: Instant) {
+        self.deadline.get_or_init(|| deadline);
+        self.poll_threads.lock().iter().for_each(Thread::unpark);
+    }
+
+    /// Once raised: until when handlers may run.
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        self.deadline.get().copied()
+    }
+
+    /// Returns whether this is the first failure.
+    pub(crate) fn mark_failed(&self) -> bool {
+        !self.failed.swap(true, SeqCst)
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.failed.load(SeqCst)
+    }
+}

@@ -1,0 +1,160 @@
+//! Ends a record that the handler will not see again from its topic: a retry topic, a recoverer or `on_failure`.
+
+use std::pin::pin;
+use std::slice;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::context::Context;
+use super::panic::catch_async;
+use super::transaction;
+use super::{Dispatcher, Task};
+use crate::config::OnFailure;
+use crate::handler::{Failure, Recoverer};
+use crate::health::ProblemKind;
+use crate::policy::record_slice::RecordSlice;
+use crate::policy::schedule::Outcome;
+use crate::policy::work::{Fault, Next, Retry, Verdict};
+use crate::producer::Transaction;
+use crate::record::{RawRecord, TopicPartition};
+use crate::telemetry::GivenUp;
+
+/// A send may be retried for minutes before it fails. After this long, health says that it is waiting.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Carries out the verdict of a job, and hands the job in.
+pub(crate) async fn carry_out(dispatcher: Arc<Dispatcher>, task: Task) {
+    let slice = task.job.slices().next().expect("a job has work");
+    let verdict = task.job.verdict().expect("the dispatcher has checked");
+    let fault = tokio::select! {
+        biased;
+        () = task.assigned.interrupted(slice::from_ref(slice)) => None,
+        fault = settle(&dispatcher, &task, slice, verdict) => fault,
+    };
+    // Settled, the record is dropped from the job. Otherwise it comes again, with its verdict.
+    let outcome = Outcome { done_below: i64::MIN, fault };
+    dispatcher.schedule(|scheduler, now| scheduler.finish(task.job, outcome, now));
+}
+
+async fn settle(
+    dispatcher: &Arc<Dispatcher>,
+    Task { job, assigned, .. }: &Task,
+    slice: &RecordSlice,
+    Verdict { next, cause }: &Verdict<Failure>,
+) -> Option<Fault<Failure>> {
+    let (context, record) = (&*dispatcher.context, slice.get(0));
+    let name = TopicPartition::new(record.topic(), record.partition()).to_string();
+    let offset = record.offset();
+    if slice.is_settled(0) {
+        return None; // A late acknowledgment got there first.
+    }
+    if *next == Next::GiveUp && context.ends_with(OnFailure::Stop) {
+        dispatcher.fail(ProblemKind::Halted, format!("stopped at offset {offset} of {name}: {cause}"));
+        return None;
+    }
+
+    let attempts = context.attempts_made(record, assigned.hops, job.tries());
+    let action = Action::for_record(context, *next);
+    let mut acting = pin!(action.perform(context, record, assigned.hops, attempts, cause));
+    let complain = |why: &dyn std::fmt::Display| {
+        let message = format!("offset {offset} of {name} cannot be {}: {why}", action.past_participle());
+        context.problems.raise(ProblemKind::Recovery, &name, message);
+    };
+    let result = match tokio::time::timeout(PATIENCE, &mut acting).await {
+        Ok(result) => result,
+        Err(_) => {
+            complain(&format_args!("no answer after {PATIENCE:?}, and still waiting"));
+            acting.await
+        }
+    };
+    let open = match result {
+        Ok(open) => open,
+        Err(failure) => {
+            complain(&failure);
+            return Some(Fault {
+                cause: Arc::new(failure),
+                culprit: Some(offset),
+                retry: Retry::WithBackoff,
+            });
+        }
+    };
+    if let Some(open) = open
+        && !transaction::commit(dispatcher, assigned, open, record).await
+    {
+        return None;
+    }
+    if let Some(how) = action.as_given_up() {
+        context.telemetry.gave_up(record.topic(), how);
+    }
+    assigned.settle(slice, 0);
+    context.problems.withdraw(ProblemKind::Recovery, &name);
+    let (listener, error, done) = (&context.id, cause.to_string(), action.past_participle());
+    let (topic, partition) = (record.topic(), record.partition());
+    match action {
+        Action::Retry(_) => {
+            tracing::info!(listener, %topic, partition, offset, attempts, ?error, "a record was {done}")
+        }
+        _ => tracing::error!(listener, %topic, partition, offset, attempts, ?error, "a record was {done}"),
+    }
+    None
+}
+
+#[derive(Clone, Copy)]
+enum Action<'a> {
+    Retry(usize),
+    Recover(&'a dyn Recoverer),
+    DeadLetter,
+    Skip,
+}
+
+impl<'a> Action<'a> {
+    fn for_record(context: &'a Context, next: Next) -> Self {
+        match (next, &context.recoverer) {
+            (Next::RetryTopic(hop), _) => Self::Retry(hop),
+            (Next::GiveUp, Some(recoverer)) => Self::Recover(&**recoverer),
+            (Next::GiveUp, None) if context.ends_with(OnFailure::Skip) => Self::Skip,
+            (Next::GiveUp, None) => Self::DeadLetter,
+        }
+    }
+
+    fn past_participle(self) -> &'static str {
+        match self {
+            Self::Retry(_) => "sent to a retry topic",
+            Self::Recover(_) => "handed to the recoverer",
+            Self::DeadLetter => "dead-lettered",
+            Self::Skip => "skipped",
+        }
+    }
+
+    fn as_given_up(self) -> Option<GivenUp> {
+        match self {
+            Self::Retry(_) => None,
+            Self::Recover(_) => Some(GivenUp::Recovered),
+            Self::DeadLetter => Some(GivenUp::DeadLettered),
+            Self::Skip => Some(GivenUp::Skipped),
+        }
+    }
+
+    /// For a transactional listener, returns the open transaction that holds the copy.
+    async fn perform(
+        self,
+        context: &Context,
+        record: RawRecord<'_>,
+        hops: usize,
+        attempts: u32,
+        cause: &Failure,
+    ) -> Result<Option<Transaction>, Failure> {
+        match self {
+            Self::Retry(hop) => {
+                context.recovery.retry(record, hop, attempts, cause).await.map_err(Failure::new)
+            }
+            Self::DeadLetter => context.recovery.dead_letter(record, hops, cause).await.map_err(Failure::new),
+            Self::Recover(recoverer) => {
+                let _turn = context.recoverer_turns.acquire().await;
+                let recovering = async { recoverer.recover(record.into(), cause.clone()).await };
+                catch_async(recovering).await?.map(|()| None).map_err(Failure::new)
+            }
+            Self::Skip => Ok(None),
+        }
+    }
+}
