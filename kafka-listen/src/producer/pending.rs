@@ -1,7 +1,6 @@
 //! One send between `send` and its report: the meeting place of the result and whoever wants it.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
@@ -11,7 +10,7 @@ use smallbox::{SmallBox, smallbox};
 use super::hooks::Watchers;
 use super::in_flight::Place;
 use super::{SendResult, SendScope};
-use crate::client::rdkafka::producer::{Token, Written};
+use crate::client::rdkafka::producer::Token;
 use crate::error::SendError;
 
 pub(super) type Outcome = Result<SendResult, SendError>;
@@ -38,8 +37,6 @@ pub(super) struct Pending {
     state: Mutex<State>,
     pub(super) place: Place,
     scope: Option<SendScope>,
-    /// Its success was told ahead of its report. librdkafka's queue orders the two.
-    was_confirmed: AtomicBool,
     watchers: Watchers,
 }
 
@@ -47,8 +44,6 @@ enum State {
     /// The future is alive, and has no result yet.
     Awaited(Option<Waker>),
     WantsCallback(Callback),
-    /// The future may take this, but a callback waits for the report, and so keeps its place among the others.
-    Confirmed(SendResult),
     /// The future has not taken it yet.
     Resolved(Outcome),
     /// Nobody will look.
@@ -66,13 +61,7 @@ pub(super) enum AfterSend {
 impl Pending {
     #[inline]
     pub(super) fn new(place: Place, scope: Option<SendScope>, watchers: Watchers) -> Self {
-        Self {
-            state: Mutex::new(State::Awaited(None)),
-            place,
-            scope,
-            was_confirmed: AtomicBool::new(false),
-            watchers,
-        }
+        Self { state: Mutex::new(State::Awaited(None)), place, scope, watchers }
     }
 
     /// Whether it holds nothing that should go as soon as the send is over, such as a copy of the record.
@@ -84,7 +73,7 @@ impl Pending {
     #[inline]
     pub(super) fn resolve(&self, outcome: Outcome) -> AfterSend {
         self.watchers.measure(&outcome);
-        if let Some(scope) = self.scope.as_ref().filter(|_| !self.was_confirmed.load(Relaxed)) {
+        if let Some(scope) = &self.scope {
             scope.end(outcome.as_ref().err());
         }
         let Some(send_hooks) =
@@ -114,10 +103,6 @@ impl Pending {
                 waker.into_iter().for_each(Waker::wake);
                 AfterSend::Nothing
             }
-            State::Confirmed(sent) => {
-                *state = State::Resolved(Ok(sent));
-                AfterSend::Nothing
-            }
             State::WantsCallback(callback) => AfterSend::Run(callback, outcome),
             State::Over | State::Resolved(_) => {
                 outcome.map_or_else(AfterSend::Unobserved, |_| AfterSend::Nothing)
@@ -129,7 +114,6 @@ impl Pending {
         let mut state = self.state.lock();
         match std::mem::replace(&mut *state, State::Over) {
             State::Resolved(outcome) => Poll::Ready(outcome),
-            State::Confirmed(sent) => Poll::Ready(Ok(sent)),
             _ => {
                 *state = State::Awaited(Some(waker.clone()));
                 Poll::Pending
@@ -174,18 +158,6 @@ impl Token for Pending {
     fn size(&self) -> usize {
         self.place.bytes.try_into().unwrap_or(usize::MAX)
     }
-
-    fn confirm(&self, topic: &str, written: Written) {
-        self.was_confirmed.store(true, Relaxed);
-        self.scope.iter().for_each(|scope| scope.end(None));
-        let mut state = self.state.lock();
-        if let State::Awaited(waker) = &mut *state {
-            let waker = waker.take();
-            *state = State::Confirmed(SendResult::new(topic.into(), written));
-            drop(state);
-            waker.into_iter().for_each(Waker::wake);
-        }
-    }
 }
 
 #[inline]
@@ -198,56 +170,4 @@ pub(super) fn contain_panic(callback: impl FnOnce()) {
 #[cold]
 pub(super) fn log_unobserved(error: &SendError, records: u64) {
     tracing::error!(%error, records, "a send failed, and nothing awaited it or had a callback on it");
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const WRITTEN: Written = Written { partition: 1, offset: 2, timestamp: 3 };
-
-    fn sent() -> SendResult {
-        SendResult::new("topic".into(), WRITTEN)
-    }
-
-    fn confirmed(scope: Option<SendScope>) -> Pending {
-        let pending = Pending::new(Place::default(), scope, Watchers::default());
-        pending.confirm("topic", WRITTEN);
-        pending
-    }
-
-    #[test]
-    fn a_future_gets_a_confirmation_before_its_report_or_after() {
-        for is_reported in [false, true] {
-            let pending = confirmed(None);
-            if is_reported {
-                assert!(matches!(pending.resolve(Ok(sent())), AfterSend::Nothing));
-            }
-            assert!(matches!(pending.poll(Waker::noop()), Poll::Ready(Ok(got)) if got == sent()));
-        }
-    }
-
-    #[test]
-    fn a_callback_waits_for_the_report_of_a_confirmed_send() {
-        let pending = confirmed(None);
-        assert!(pending.set_callback(Callback::new(drop)).is_none());
-        assert!(matches!(pending.resolve(Ok(sent())), AfterSend::Run(_, Ok(got)) if got == sent()));
-    }
-
-    #[test]
-    fn a_confirmed_send_counts_once_in_its_scope() {
-        let scope = SendScope::default();
-        let is_over = || {
-            std::pin::pin!(scope.confirmed())
-                .poll(&mut std::task::Context::from_waker(Waker::noop()))
-                .is_ready()
-        };
-        scope.begin();
-        let first = confirmed(Some(scope.clone()));
-        assert!(is_over());
-
-        scope.begin();
-        first.resolve(Ok(sent()));
-        assert!(!is_over(), "the second send is still under way");
-    }
 }

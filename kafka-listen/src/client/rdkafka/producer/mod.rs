@@ -1,11 +1,11 @@
 //! librdkafka's producer, in two halves: one takes records, and the other reports what became of them.
 
 mod partitioner;
-mod shortcut;
 pub(crate) mod transaction;
 
 use std::collections::HashMap;
 use std::ffi::c_int;
+use std::marker::PhantomData;
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -17,11 +17,10 @@ use crate::client::rdkafka::ffi::{
     rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 as Memory, rd_kafka_vu_t as Vu,
 };
 
-use self::shortcut::Shortcut;
 use self::transaction::Transactions;
 use crate::client::rdkafka::cache::prefetch_shared;
 use crate::client::rdkafka::native::{About, Topic};
-use crate::client::rdkafka::{Event, Kind, Native, Queue, events, interceptor, millis, text};
+use crate::client::rdkafka::{Event, Kind, Native, Queue, events, millis, text};
 use crate::config::{Properties, check_topic_name};
 use crate::error::{ConfigError, Error, SendError, Unsent};
 use crate::record::{Headers, TopicName};
@@ -38,9 +37,6 @@ pub(crate) trait Token: Send + Sync + 'static {
 
     /// The bytes in the record's key, value and headers.
     fn size(&self) -> usize;
-
-    /// May run once ahead of a report of success, on one of librdkafka's threads.
-    fn confirm(&self, topic: &str, written: Written);
 }
 
 /// An encoded record.
@@ -87,26 +83,23 @@ pub(crate) struct Producer<T> {
     // Dropped in this order.
     main: Queue,
     client: Native,
-    shortcut: Arc<Shortcut<T>>,
     is_transactional: bool,
     was_refused: AtomicBool,
+    tokens: PhantomData<T>,
 }
 
 impl<T: Token> Producer<T> {
     /// Does not wait for a connection.
     pub(crate) fn new(properties: &Properties) -> Result<Arc<Self>, ConfigError> {
-        let shortcut = Arc::new(Shortcut::new());
-        // SAFETY: the configuration is live, the shortcut is dropped after the client, and `Sender::send` gives
-        // each record a token.
+        // SAFETY: the configuration is live, and `Sender::send` gives each record a token.
         let client =
             Native::with(Kind::Producer, properties, events::DELIVERY | events::ERROR, |conf| unsafe {
-                interceptor::install(conf, &*shortcut);
                 partitioner::install::<T>(conf, properties.get("partitioner"));
             })?;
         Ok(Arc::new(Self {
             main: Queue::main(&client),
             client,
-            shortcut,
+            tokens: PhantomData,
             is_transactional: properties.get("transactional.id").is_some(),
             was_refused: AtomicBool::new(false),
         }))
@@ -231,7 +224,6 @@ impl<T: Token> Sender<T> {
     #[inline]
     pub(crate) fn send(&mut self, record: &Outgoing<'_>, token: Arc<T>) -> Result<(), SendError> {
         self.spent.clear();
-        self.producer.shortcut.adapt_to(self.in_flight);
         if self.topics.get(self.last).is_none_or(|topic| topic.name != record.topic) {
             self.last = self.open(record.topic)?;
         }
