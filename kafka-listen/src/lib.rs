@@ -75,18 +75,33 @@ pub use kafka_listen_macros::{kafka_listener, listener, listeners};
 #[doc(no_inline)]
 pub use rdkafka;
 
-pub use self::ack::*;
-pub use self::app::*;
-pub use self::codec::*;
-pub use self::config::*;
-pub use self::consumer::*;
-pub use self::error::*;
-pub use self::handler::*;
-pub use self::health::*;
-pub use self::listener::*;
-pub use self::producer::*;
-pub use self::record::*;
-pub use self::reply::*;
+pub use self::ack::{AckOutcome, AckProbe, Acknowledgment, CommitError};
+pub use self::app::{AppHandle, KafkaApp, RunningApp};
+pub use self::codec::{
+    BigEndian, BoxError, Decode, DecodeContext, DecodeError, Encode, EncodeContext, EncodeError, Json, Part,
+    StateType, Text, Tombstone, Typed,
+};
+pub use self::config::{BearerToken, KafkaConfig, NewTopic, OnFailure, Ordering, StartFrom};
+pub use self::consumer::SeekTo;
+pub use self::error::{ConfigError, Error, SendError, TransactionError, Uncommitted, Unfinished, Unsent};
+#[doc(hidden)]
+pub use self::handler::Needs;
+pub use self::handler::{
+    ArgumentKind, Attempt, Batch, BlockingHandler, Call, FailedAt, Failure, FailureKind, FromCall, Handler,
+    HandlerInterceptor, HandlerOutput, Key, Next, Outbox, Permanent, Publish, Recoverer, ResultExt, State,
+    Topic,
+};
+pub use self::health::{
+    Health, ListenerHealth, ListenerState, PartitionHealth, Problem, ProblemKind, StuckRecord,
+};
+pub use self::listener::{Listener, ListenerBuilder, Publishing};
+pub use self::producer::{
+    KafkaTemplate, Queued, SendAllError, SendFuture, SendInterceptor, SendProbe, SendResult,
+};
+pub use self::record::{
+    ConsumerRecord, Headers, ProducerRecord, RawHeaders, RawRecord, TimestampType, TopicName, TopicPartition,
+};
+pub use self::reply::{RequestError, Requester};
 #[cfg(feature = "testing")]
 #[doc(no_inline)]
 pub use self::testing::TestKafka;

@@ -64,13 +64,13 @@ impl<A> Argument<A> {
 }
 
 /// As [`Argument`], for one that has `#[header]`.
-pub struct Header<A>(&'static str, PhantomData<fn() -> A>);
+pub struct HeaderArgument<A>(&'static str, PhantomData<fn() -> A>);
 
-pub const fn header<A: Decode>(name: &'static str) -> Header<A> {
-    Header(name, PhantomData)
+pub const fn header<A: Decode>(name: &'static str) -> HeaderArgument<A> {
+    HeaderArgument(name, PhantomData)
 }
 
-impl<A> Header<A> {
+impl<A> HeaderArgument<A> {
     pub const fn kind(self) -> ArgumentKind {
         ArgumentKind::Record
     }

@@ -26,10 +26,10 @@ pub enum AckOutcome {
 
 /// Watches a fake [`Acknowledgment`].
 #[derive(Debug, Clone)]
-pub struct AckProbe(Arc<Fake>);
+pub struct AckProbe(Arc<FakeAck>);
 
 #[derive(Debug, Default)]
-struct Fake {
+struct FakeAck {
     outcome: Mutex<AckOutcome>,
     leading: Mutex<usize>,
 }
@@ -44,7 +44,7 @@ impl Acknowledgment {
     /// assert!(probe.is_acknowledged());
     /// ```
     pub fn fake() -> (Self, AckProbe) {
-        let fake = Arc::new(Fake::default());
+        let fake = Arc::new(FakeAck::default());
         (Self::new(fake.clone()), AckProbe(fake))
     }
 }
@@ -66,7 +66,7 @@ impl AckProbe {
     }
 }
 
-impl Acknowledge for Fake {
+impl Acknowledge for FakeAck {
     fn acknowledge(self: Arc<Self>, stored: Option<CommitReply>) {
         *self.outcome.lock() =
             if stored.is_some() { AckOutcome::Committed } else { AckOutcome::Acknowledged };

@@ -1,4 +1,4 @@
-//! Manual acknowledgement.
+//! Manual acknowledgment.
 
 mod fake;
 
@@ -21,9 +21,9 @@ pub struct Acknowledgment {
     target: Option<Arc<dyn Acknowledge>>,
 }
 
-/// What stands behind an [`Acknowledgment`]: a live handler call, or a fake.
+/// What an [`Acknowledgment`] reports to: a live handler call, or a fake.
 pub(crate) trait Acknowledge: Send + Sync {
-    /// Settles every record. `stored` hears when the broker has that on record.
+    /// Settles every record. `stored` is answered once the broker has stored the commit.
     fn acknowledge(self: Arc<Self>, stored: Option<CommitReply>);
 
     /// Settles the first `count` records.
@@ -46,12 +46,16 @@ pub(crate) enum Decline {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum CommitError {
-    /// The listener let go of the partition first. Its next owner may get the record again.
+    /// The listener lost the partition first. Its next owner may get the record again.
     #[error("not committed: the listener no longer holds the partition")]
     Revoked,
     /// A send made through the handler's template failed, so the record comes again.
     #[error("not committed: a send made for the record failed: {0}")]
     SendFailed(String),
+    /// The call has [work after its handler](crate::Call::after_handler) that failed, or that cannot run before the
+    /// caller of `commit` has returned.
+    #[error("not committed: {0}")]
+    AfterHandler(String),
 }
 
 impl Acknowledgment {
@@ -62,6 +66,7 @@ impl Acknowledgment {
     /// Settles the record, for good: it does not come again even if the handler then fails.
     ///
     /// If the handler takes a `KafkaTemplate`, this takes effect once the broker has confirmed its sends.
+    /// If the call has [work after its handler](crate::Call::after_handler), it takes effect only if that succeeds.
     /// The offset is committed shortly after, in the background.
     pub fn acknowledge(mut self) {
         self.take().acknowledge(None);

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{BoxError, Part, StateType, States};
+use super::common::{BoxError, Part};
+use super::states::{BorrowedStates, StateType, States};
 use crate::record::{RawHeaders, RawRecord};
 
 /// A type that a key, a value or a header can be read as. As a handler's argument, it is the record's value.
@@ -71,11 +72,11 @@ impl<T: Decode> Decode for Option<T> {
 impl<T: Decode> Decode for Result<T, DecodeError> {
     #[inline]
     async fn decode(bytes: &[u8], context: &DecodeContext<'_>) -> Result<Self, DecodeError> {
-        hand_over(T::decode(bytes, context).await, context)
+        as_argument(T::decode(bytes, context).await, context)
     }
 
     fn decode_null(context: &DecodeContext<'_>) -> Result<Self, DecodeError> {
-        hand_over(T::decode_null(context), context)
+        as_argument(T::decode_null(context), context)
     }
 
     fn required_states() -> Vec<StateType> {
@@ -83,7 +84,7 @@ impl<T: Decode> Decode for Result<T, DecodeError> {
     }
 }
 
-fn hand_over<T>(
+fn as_argument<T>(
     decoded: Result<T, DecodeError>,
     context: &DecodeContext<'_>,
 ) -> Result<Result<T, DecodeError>, DecodeError> {
@@ -100,18 +101,32 @@ pub struct DecodeContext<'a> {
     part: Part,
     header_name: Option<&'a str>,
     /// `None` in a unit test.
-    live: Option<(RawRecord<'a>, &'a States)>,
+    record: Option<RawRecord<'a>>,
+    states: BorrowedStates<'a>,
 }
 
 impl<'a> DecodeContext<'a> {
     /// A context with no headers and no state, to try a decoder in a unit test.
+    #[inline]
     pub fn new(topic: &'a str, part: Part) -> Self {
-        Self { topic, part, header_name: None, live: None }
+        Self { topic, part, header_name: None, record: None, states: BorrowedStates::default() }
+    }
+
+    /// Lends the context a state, for [`state`](Self::state) to return.
+    ///
+    /// # Panics
+    /// On the fifth state of one context.
+    #[must_use]
+    pub fn with_state<T: Send + Sync + 'static>(mut self, state: &'a T) -> Self {
+        self.states.push(state);
+        self
     }
 
     #[inline]
     pub(crate) fn of(record: RawRecord<'a>, part: Part, states: &'a States) -> Self {
-        Self { topic: record.topic(), part, header_name: None, live: Some((record, states)) }
+        let mut context = Self { record: Some(record), ..Self::new(record.topic(), part) };
+        context.states.app = Some(states);
+        context
     }
 
     pub(crate) fn of_header(record: RawRecord<'a>, name: &'a str, states: &'a States) -> Self {
@@ -130,7 +145,7 @@ impl<'a> DecodeContext<'a> {
 
     /// The record's headers.
     pub fn headers(&self) -> RawHeaders<'a> {
-        self.live.map(|(record, _)| record.headers()).unwrap_or_default()
+        self.record.map(RawRecord::headers).unwrap_or_default()
     }
 
     /// The app's state of type `T`. List it in [`Decode::required_states`].
@@ -138,8 +153,7 @@ impl<'a> DecodeContext<'a> {
     /// # Errors
     /// If the app has none. That is no fault of the record, so the error is transient.
     pub fn state<T: 'static>(&self) -> Result<&'a T, DecodeError> {
-        let state = self.live.and_then(|(_, states)| states.get());
-        state.ok_or_else(|| DecodeError::transient(StateType::of::<T>().missing()))
+        self.states.get().map_err(DecodeError::transient)
     }
 
     /// Owns `bytes`, without a copy if they are part of the record.
@@ -147,7 +161,7 @@ impl<'a> DecodeContext<'a> {
     /// Until the result is dropped, it keeps alive the buffer of all the records that were fetched with this one.
     #[inline]
     pub fn share(&self, bytes: &[u8]) -> Bytes {
-        match self.live.map(|(record, _)| record.buffer()) {
+        match self.record.map(RawRecord::buffer) {
             Some(buffer) if buffer.as_ptr_range().contains(&bytes.as_ptr()) => buffer.slice_ref(bytes),
             _ => Bytes::copy_from_slice(bytes),
         }
@@ -166,10 +180,10 @@ impl<'a> DecodeContext<'a> {
 
 /// Why a key, a value or a header could not be decoded.
 #[derive(Debug, Clone)]
-pub struct DecodeError(Box<Details>);
+pub struct DecodeError(Box<DecodeDetails>);
 
 #[derive(Debug, Clone)]
-struct Details {
+struct DecodeDetails {
     cause: Arc<dyn Error + Send + Sync>,
     transient: bool,
     part: Option<Part>,
@@ -179,7 +193,7 @@ struct Details {
 impl DecodeError {
     /// The bytes are wrong, and always will be. The record is not tried again.
     pub fn new(cause: impl Into<BoxError>) -> Self {
-        Self(Box::new(Details {
+        Self(Box::new(DecodeDetails {
             cause: cause.into().into(),
             transient: false,
             part: None,
@@ -214,7 +228,7 @@ impl DecodeError {
 
 impl fmt::Display for DecodeError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Details { cause, part, header_name, .. } = &*self.0;
+        let DecodeDetails { cause, part, header_name, .. } = &*self.0;
         match (part, header_name) {
             (_, Some(name)) => write!(f, "cannot decode the header `{name}`: {cause}"),
             (Some(part), None) => write!(f, "cannot decode the {part}: {cause}"),

@@ -4,7 +4,8 @@ use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
 
-use super::{BoxError, Part, StateType, States};
+use super::common::{BoxError, Part};
+use super::states::{BorrowedStates, States};
 use crate::record::Headers;
 
 /// A type that can be sent as a key or a value.
@@ -87,19 +88,30 @@ pub struct EncodeContext<'a> {
     topic: &'a str,
     part: Part,
     headers: &'a mut Headers,
-    states: Option<&'a States>,
+    states: BorrowedStates<'a>,
 }
 
 impl<'a> EncodeContext<'a> {
     /// A context with no state, to try an encoder in a unit test.
     #[inline]
     pub fn new(topic: &'a str, part: Part, headers: &'a mut Headers) -> Self {
-        Self { topic, part, headers, states: None }
+        Self { topic, part, headers, states: BorrowedStates::default() }
+    }
+
+    /// Lends the context a state, for [`state`](Self::state) to return.
+    ///
+    /// # Panics
+    /// On the fifth state of one context.
+    #[must_use]
+    pub fn with_state<T: Send + Sync + 'static>(mut self, state: &'a T) -> Self {
+        self.states.push(state);
+        self
     }
 
     #[inline]
-    pub(crate) fn with_states(self, states: &'a States) -> Self {
-        Self { states: Some(states), ..self }
+    pub(crate) fn with_states(mut self, states: &'a States) -> Self {
+        self.states.app = Some(states);
+        self
     }
 
     /// The topic that the record goes to.
@@ -125,9 +137,9 @@ impl<'a> EncodeContext<'a> {
     /// The app's state of type `T`.
     ///
     /// # Errors
-    /// If the template belongs to no app, or the app was given no such state.
+    /// If neither the template nor its app was given such a state.
     pub fn state<T: 'static>(&self) -> Result<&'a T, EncodeError> {
-        self.states.and_then(States::get).ok_or_else(|| EncodeError::new(StateType::of::<T>().missing()))
+        self.states.get().map_err(EncodeError::new)
     }
 }
 

@@ -3,7 +3,9 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Decode, DecodeContext, DecodeError, Encode, EncodeContext, EncodeError, derefs_to_inner};
+use super::common::derefs_to_inner;
+use super::decode::{Decode, DecodeContext, DecodeError};
+use super::encode::{Encode, EncodeContext, EncodeError};
 
 /// A key, a value or a header as JSON.
 ///

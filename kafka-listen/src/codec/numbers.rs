@@ -4,7 +4,9 @@ use std::fmt::Display;
 use std::io::Write;
 use std::str::FromStr;
 
-use super::{Decode, DecodeContext, DecodeError, Encode, EncodeContext, EncodeError, derefs_to_inner};
+use super::common::derefs_to_inner;
+use super::decode::{Decode, DecodeContext, DecodeError};
+use super::encode::{Encode, EncodeContext, EncodeError};
 
 /// A value as UTF-8 text, through `Display` and `FromStr`: `Text(42)` is the two bytes `42`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 
-use super::{Decode, DecodeContext, DecodeError, Encode, EncodeContext, EncodeError};
+use super::decode::{Decode, DecodeContext, DecodeError};
+use super::encode::{Encode, EncodeContext, EncodeError};
 use crate::record::TopicName;
 
 /// Sends a null value, which on a compacted topic deletes the key.

@@ -41,9 +41,15 @@ impl States {
     pub(crate) fn insert<T: Send + Sync + 'static>(&mut self, state: T) -> bool {
         let is_new = !self.contains(StateType::of::<T>());
         if is_new {
-            self.0.push((StateType::of::<T>(), Arc::new(state)));
+            self.set(state);
         }
         is_new
+    }
+
+    /// Replaces any earlier state of this type.
+    pub(crate) fn set<T: Send + Sync + 'static>(&mut self, state: T) {
+        self.0.retain(|(held, _)| held.id != TypeId::of::<T>());
+        self.0.push((StateType::of::<T>(), Arc::new(state)));
     }
 
     #[inline]
@@ -59,5 +65,25 @@ impl States {
 impl fmt::Debug for States {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_set().entries(self.0.iter().map(|(held, _)| held)).finish()
+    }
+}
+
+/// The states that a codec's context borrows. Its size is fixed, because a `DecodeContext` is `Copy`.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct BorrowedStates<'a> {
+    pub(super) app: Option<&'a States>,
+    /// From `with_state`, newest first.
+    given: [Option<&'a (dyn Any + Send + Sync)>; 4],
+}
+
+impl<'a> BorrowedStates<'a> {
+    pub(super) fn push(&mut self, state: &'a (dyn Any + Send + Sync)) {
+        self.given.rotate_right(1);
+        assert!(self.given[0].replace(state).is_none(), "a context takes at most four states");
+    }
+
+    pub(super) fn get<T: 'static>(&self) -> Result<&'a T, String> {
+        let given = self.given.iter().flatten().find_map(|&state| state.downcast_ref());
+        given.or_else(|| self.app?.get()).ok_or_else(|| StateType::of::<T>().missing())
     }
 }

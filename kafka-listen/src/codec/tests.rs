@@ -99,3 +99,24 @@ fn each_type_of_state_is_held_once() {
         (Some(&1), Some(&"two"), None)
     );
 }
+
+#[test]
+fn a_context_returns_the_newest_state_of_each_type_that_it_was_lent() {
+    let decoding =
+        DecodeContext::new("topic", Part::Value).with_state(&1_u8).with_state(&"a").with_state(&2_u8);
+    assert_eq!((decoding.state::<u8>().unwrap(), decoding.state::<&str>().unwrap()), (&2, &"a"));
+    assert!(decoding.state::<u16>().unwrap_err().is_transient());
+
+    let (mut headers, mut of_the_app) = (Headers::new(), States::default());
+    of_the_app.insert(3_u16);
+    let encoding =
+        EncodeContext::new("topic", Part::Key, &mut headers).with_state(&1_u8).with_states(&of_the_app);
+    assert_eq!((encoding.state::<u8>().unwrap(), encoding.state::<u16>().unwrap()), (&1, &3));
+    assert!(encoding.state::<u32>().unwrap_err().to_string().contains("`u32`"));
+}
+
+#[test]
+#[should_panic = "at most four states"]
+fn a_fifth_state_is_refused() {
+    let _ = [(); 5].iter().fold(DecodeContext::new("topic", Part::Value), DecodeContext::with_state);
+}

@@ -1,4 +1,4 @@
-//! Decides how one handler call ends, from its return value, its acknowledgment and its sends.
+//! Decides how one handler call ends, from its return value, its acknowledgment, its sends and the work after it.
 //!
 //! The handler's return and the acknowledgment race. Whichever comes second acts on both.
 
@@ -8,8 +8,9 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 
 use super::assigned_partition::{AssignedPartition, CommitWaiter};
+use super::caller;
 use crate::ack::{Acknowledge, Acknowledgment, CommitError, CommitReply, Decline};
-use crate::handler::Failure;
+use crate::handler::{AfterHandler, Failure, FailureKind};
 use crate::policy::record_slice::{self, RecordSlices};
 use crate::policy::schedule::Outcome;
 use crate::policy::work::{Fault, Retry, Tries};
@@ -21,8 +22,8 @@ const ACKNOWLEDGED: u8 = 2;
 const DECLINED: u8 = 4;
 /// The handler returned `Ok` and kept its acknowledgment.
 const HELD: u8 = 8;
-/// The handler failed or was cancelled, so a decline adds nothing.
-const FAILED: u8 = 16;
+/// The worker has concluded or cancelled the call, so a later decline changes nothing.
+const ENDED: u8 = 16;
 const ANSWERED: u8 = ACKNOWLEDGED | DECLINED;
 
 const ALL: usize = usize::MAX;
@@ -33,8 +34,10 @@ pub(crate) struct AckState {
     pub(crate) tries: Tries,
     /// Set if the handler asked for a template.
     pub(crate) sends: OnceLock<SendScope>,
-    /// Its records are settled by the commit of a transaction, and not by the end of the call.
-    in_transaction: bool,
+    /// Set if the call has registered work to run after the handler.
+    pub(crate) work: OnceLock<AfterHandler>,
+    /// False in a transaction, which settles the records itself when it commits.
+    settles: bool,
     flags: AtomicU8,
     decline: Mutex<Decline>,
 }
@@ -44,15 +47,16 @@ impl AckState {
         assigned: Arc<AssignedPartition>,
         slices: RecordSlices,
         tries: Tries,
-        in_transaction: bool,
+        settles: bool,
     ) -> Self {
         let decline = Mutex::new(Decline::Dropped);
         Self {
             assigned,
             slices,
             tries,
-            in_transaction,
+            settles,
             sends: OnceLock::new(),
+            work: OnceLock::new(),
             flags: AtomicU8::new(0),
             decline,
         }
@@ -63,17 +67,25 @@ impl AckState {
     pub(crate) fn reset(&mut self) {
         *self.flags.get_mut() = 0;
         self.sends.take();
+        self.work.take();
     }
 
     pub(crate) fn issue(self: Arc<Self>) -> Acknowledgment {
         // An interceptor may run the handler again, and then only the newer answer counts.
-        if self.flags.fetch_or(ISSUED, SeqCst) & DECLINED != 0 {
-            self.flags.fetch_and(!DECLINED, SeqCst);
+        let outdated = if self.work.get().is_some() { ANSWERED } else { DECLINED };
+        if self.flags.fetch_or(ISSUED, SeqCst) & outdated != 0 {
+            self.flags.fetch_and(!outdated, SeqCst);
         }
         Acknowledgment::new(self)
     }
 
-    /// For a handler that returned `Ok`: ends the call if that takes no waiting, and says whether it did.
+    /// Whether settling depends on sends, or on work after the handler.
+    #[inline]
+    fn must_wait(&self) -> bool {
+        self.sends.get().is_some() || self.work.get().is_some()
+    }
+
+    /// Ends a call that returned `Ok` and has no pending work, if that takes no waiting. Returns whether it did.
     #[inline]
     pub(crate) fn succeed_at_once(&self) -> bool {
         let mut flags = self.flags.load(SeqCst);
@@ -85,7 +97,7 @@ impl AckState {
             }
             self.assigned.release_ack();
         }
-        if flags & DECLINED != 0 || self.sends.get().is_some() {
+        if flags & DECLINED != 0 || self.must_wait() {
             return false;
         }
         if flags & ISSUED == 0 {
@@ -94,12 +106,14 @@ impl AckState {
         true
     }
 
-    /// Ends any other call. Returns what the scheduler has to hear, if the records are not settled.
+    /// Ends any other call. Returns the outcome for the scheduler, if the records are not settled.
     pub(crate) async fn conclude(&self, result: Result<(), Failure>) -> Option<Outcome<Failure>> {
-        let flags = self.flags.fetch_or(FAILED, SeqCst);
+        let flags = self.flags.fetch_or(ENDED, SeqCst);
         let nack = (flags & DECLINED != 0).then(|| *self.decline.lock());
+        // Work that did not succeed may have undone what the handler did for any of the records.
+        let stands = self.work.get().is_none_or(AfterHandler::has_succeeded);
         let (handled, fault) = match (result, nack) {
-            (Err(failure), _) if flags & ACKNOWLEDGED != 0 => {
+            (Err(failure), _) if flags & ACKNOWLEDGED != 0 && stands => {
                 let record = self.slices[0].get(0);
                 tracing::warn!(
                     topic = %record.topic(), partition = record.partition(), offset = record.offset(),
@@ -111,7 +125,8 @@ impl AckState {
             (Ok(()), Some(how)) => (0, Some(self.declined(how))),
             (Err(failure), nack) => {
                 // In manual mode only the acknowledgment settles, whatever the failure names.
-                let handled = failure.index().filter(|_| flags & ISSUED == 0 && failure.handler_ran());
+                let handled =
+                    failure.index().filter(|_| flags & ISSUED == 0 && failure.handler_ran() && stands);
                 let (index, retry) = match nack {
                     Some(Decline::Nack { index, delay }) => (failure.index().or(index), Retry::After(delay)),
                     _ => (failure.index(), Retry::WithBackoff),
@@ -129,7 +144,7 @@ impl AckState {
 
     /// Notes that the call was cancelled from outside.
     pub(crate) fn cancel(&self) {
-        self.flags.fetch_or(FAILED, SeqCst);
+        self.flags.fetch_or(ENDED, SeqCst);
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -138,7 +153,7 @@ impl AckState {
 
     #[inline]
     fn settle_first(&self, count: usize) {
-        if self.in_transaction {
+        if !self.settles {
             return;
         }
         let mut left = count;
@@ -151,12 +166,30 @@ impl AckState {
 
     async fn settle_once_sent(&self, count: usize) -> Result<(), Failure> {
         if count > 0 {
-            if let Some(sends) = self.sends.get() {
-                sends.confirmed().await.map_err(Failure::send_failed)?;
-            }
+            self.sent().await?;
             self.settle_first(count);
         }
         Ok(())
+    }
+
+    /// For an acknowledgment, which may come while the handler or its work is still running.
+    async fn settle_after_work(&self, count: usize) -> Result<(), Failure> {
+        if let Some(work) = self.work.get() {
+            work.outcome().await?;
+        }
+        self.settle_once_sent(count).await
+    }
+
+    /// Waits for the call's sends. Fails if one of them failed, or if the handler declined its records.
+    pub(crate) async fn confirmed(&self) -> Result<(), Failure> {
+        self.sent().await?;
+        let is_declined = self.flags.load(SeqCst) & DECLINED != 0;
+        if is_declined { Err(Failure::clone(&self.declined(*self.decline.lock()).cause)) } else { Ok(()) }
+    }
+
+    async fn sent(&self) -> Result<(), Failure> {
+        let Some(sends) = self.sends.get() else { return Ok(()) };
+        sends.confirmed().await.map_err(Failure::send_failed)
     }
 
     fn declined(&self, how: Decline) -> Fault<Failure> {
@@ -166,7 +199,7 @@ impl AckState {
         }
     }
 
-    /// Pins a failure on the record at `index`. A call with one record needs no index, and a wrong one is ignored.
+    /// Attributes a failure to the record at `index`. A call with one record needs no index, and a wrong one is ignored.
     fn fault(&self, failure: Failure, index: Option<usize>, retry: Retry) -> Fault<Failure> {
         let index = if self.len() == 1 { Some(0) } else { index };
         let culprit = index
@@ -209,8 +242,8 @@ impl AckState {
 }
 
 impl Acknowledge for AckState {
-    fn acknowledge(self: Arc<Self>, stored: Option<CommitReply>) {
-        if self.sends.get().is_none() {
+    fn acknowledge(self: Arc<Self>, mut stored: Option<CommitReply>) {
+        if !self.must_wait() {
             self.settle_first(ALL);
             self.await_commit(stored);
             if self.answer(ACKNOWLEDGED).1 {
@@ -218,17 +251,28 @@ impl Acknowledge for AckState {
             }
             return;
         }
+        // A handler that awaited the commit would never return, so its work would never run.
+        if self.work.get().is_some_and(AfterHandler::is_pending)
+            && self.assigned.dispatcher.upgrade().is_some_and(|dispatcher| caller::is_within(&dispatcher))
+            && let Some(reply) = stored.take()
+        {
+            let reason = "the call has work to run after the handler returns; call `acknowledge()` instead";
+            let _ = reply.send(Err(CommitError::AfterHandler(reason.to_owned())));
+        }
         let (before, was_held) = self.answer(ACKNOWLEDGED);
-        if before & (HELD | FAILED) == 0 && stored.is_none() {
-            return; // The worker waits for the sends when the handler returns.
+        if before & (HELD | ENDED) == 0 && stored.is_none() {
+            return; // The worker settles the records when the call ends.
         }
         let ack_state = Arc::clone(&self);
         self.in_background(async move {
-            match ack_state.settle_once_sent(ALL).await {
+            match ack_state.settle_after_work(ALL).await {
                 Ok(()) => ack_state.await_commit(stored),
                 Err(failure) => {
                     if let Some(reply) = stored {
-                        let _ = reply.send(Err(CommitError::SendFailed(failure.to_string())));
+                        let _ = reply.send(Err(match failure.kind() {
+                            FailureKind::Send => CommitError::SendFailed(failure.to_string()),
+                            _ => CommitError::AfterHandler(failure.to_string()),
+                        }));
                     }
                     if was_held {
                         ack_state.fail_late(ack_state.fault(failure, None, Retry::WithBackoff));
@@ -242,14 +286,14 @@ impl Acknowledge for AckState {
     }
 
     fn acknowledge_first(self: Arc<Self>, count: usize) {
-        if self.sends.get().is_none() {
+        if !self.must_wait() {
             return if count > 0 {
                 self.settle_first(count)
             };
         }
-        // If a send fails they stay unsettled, and share the fate of the rest.
+        // If a send or the work fails, these records stay unsettled and are retried with the rest.
         let ack_state = Arc::clone(&self);
-        self.in_background(async move { drop(ack_state.settle_once_sent(count).await) });
+        self.in_background(async move { drop(ack_state.settle_after_work(count).await) });
     }
 
     fn decline(&self, how: Decline) {

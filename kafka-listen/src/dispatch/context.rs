@@ -59,7 +59,7 @@ pub(crate) struct ListenerFailure {
 pub(crate) struct Context {
     pub(crate) id: String,
     pub(crate) settings: ListenerSettings,
-    pub(crate) handler: Arc<dyn ErasedHandler>,
+    pub(crate) handler: ErasedHandler,
     pub(crate) filter: Option<RecordFilter>,
     pub(crate) recoverer: Option<Arc<dyn Recoverer>>,
     pub(crate) on_assigned: Option<PartitionHook>,

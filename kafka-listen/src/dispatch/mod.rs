@@ -4,8 +4,6 @@ mod ack_state;
 pub(crate) mod assigned_partition;
 pub(crate) mod caller;
 pub(crate) mod context;
-mod delivery;
-pub(crate) mod panic;
 mod stop;
 mod transaction;
 mod verdict;
@@ -24,6 +22,7 @@ use self::assigned_partition::AssignedPartition;
 use self::context::Context;
 use self::stop::StopSignal;
 use crate::handler::Failure;
+pub(crate) use crate::handler::panic;
 use crate::health::ProblemKind;
 use crate::policy::schedule::{AssignmentId, Job, Outcome, Scheduler};
 

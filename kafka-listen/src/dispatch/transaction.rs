@@ -1,7 +1,8 @@
-//! Stores the sends of a job and the offset after it together, or neither.
+//! Exactly-once: one Kafka transaction stores the sends of a job and the offset after it, or neither.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
+use std::time::{Duration, Instant};
 
 use super::assigned_partition::AssignedPartition;
 use super::{Dispatcher, Task};
@@ -13,83 +14,98 @@ use crate::policy::record_slice::RecordSlice;
 use crate::policy::schedule::Outcome;
 use crate::policy::window::Position;
 use crate::policy::work::{Fault, Retry};
-use crate::producer::{KafkaTemplate, SendScope, Transaction};
+use crate::producer::{KafkaTemplate, SendScope, Transaction, enclosing};
 use crate::record::{RawRecord, TopicPartition};
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 
+/// How long a transaction takes more records. Its output cannot be read until it commits.
+const TIME_SLICE: Duration = Duration::from_millis(100);
+
 /// The subject of the problem that transactions are failing.
 const SUBJECT: &str = "transactions";
 
-/// Has every record of the job come again, with no attempt lost.
+/// Every record of the job comes again, and none loses an attempt.
 const NOTHING_DONE: Outcome<Failure> = Outcome { done_below: i64::MIN, fault: None };
 
 /// The transaction that the handler calls of one job send in.
 pub(crate) struct JobTransaction {
-    transaction: Transaction,
-    pub(crate) template: KafkaTemplate,
+    /// No further call starts after this time.
+    pub(crate) until: Instant,
+    template: KafkaTemplate,
     sends: SendScope,
+    /// The offset of the last call that took the template, or -1.
+    last_sender: AtomicI64,
 }
 
 impl JobTransaction {
-    pub(crate) async fn begin(
-        dispatcher: &Arc<Dispatcher>,
-        assigned: &AssignedPartition,
-    ) -> Result<Self, Outcome<Failure>> {
-        match assigned.unless_abandoned(dispatcher.context.template.begin()).await.ok_or(NOTHING_DONE)? {
-            Ok(transaction) => {
-                let (template, sends) = transaction.template().scoped();
-                Ok(Self { transaction, template, sends })
-            }
-            Err(error) => {
-                report(dispatcher, assigned, &error).await;
-                Err(NOTHING_DONE)
-            }
-        }
+    /// The template for the call whose first record is at `offset`.
+    pub(crate) fn template_for(&self, offset: i64) -> KafkaTemplate {
+        self.last_sender.fetch_max(offset, SeqCst);
+        self.template.clone()
     }
+}
 
-    /// Commits the records that `outcome` calls done. If the call that ended the job may have sent something
-    /// (`tainted`), that cannot be taken out, so the transaction is aborted and they come again.
-    pub(crate) async fn end(
-        self,
-        dispatcher: &Arc<Dispatcher>,
-        Task { job, assigned, .. }: &Task,
-        outcome: Outcome<Failure>,
-        tainted: bool,
-    ) -> Outcome<Failure> {
-        let ending = async {
-            let done = || {
-                job.slices()
-                    .flat_map(RecordSlice::iter)
-                    .take_while(|record| record.offset() < outcome.done_below)
-            };
-            if let Err(error) = self.sends.confirmed().await
-                && let Some(first) = done().next()
-            {
-                // One failed send fails the others too, so only a record that stands alone can be blamed.
-                let alone = done().count() == 1 && !tainted;
-                let (cause, culprit) = (Arc::new(Failure::send_failed(error)), alone.then(|| first.offset()));
-                self.transaction.abort().await;
-                return Outcome {
-                    fault: Some(Fault { cause, culprit, retry: Retry::WithBackoff }),
-                    ..NOTHING_DONE
-                };
-            }
-            let Some(last) = done().last().filter(|_| !tainted) else {
-                self.transaction.abort().await;
-                return Outcome { fault: outcome.fault, ..NOTHING_DONE };
-            };
-            if !commit(dispatcher, assigned, self.transaction, last).await {
-                return NOTHING_DONE;
-            }
-            for slice in job.slices() {
-                (0..slice.count_below(outcome.done_below)).for_each(|index| assigned.settle(slice, index));
-            }
-            assigned.note_success();
-            outcome
-        };
-        assigned.unless_abandoned(ending).await.unwrap_or(NOTHING_DONE)
+/// Runs the handler calls of a job: in a transaction if the listener is transactional, and otherwise with none.
+pub(crate) async fn around<Calls: Future<Output = Outcome<Failure>>>(
+    dispatcher: &Arc<Dispatcher>,
+    task: &Task,
+    calls: impl FnOnce(Option<Arc<JobTransaction>>) -> Calls,
+) -> Outcome<Failure> {
+    let (context, assigned) = (&dispatcher.context, &task.assigned);
+    if !context.settings.transactional {
+        return calls(None).await;
     }
+    let transaction = match assigned.unless_abandoned(context.template.begin()).await {
+        Some(Ok(transaction)) => transaction,
+        Some(Err(error)) => {
+            report(dispatcher, assigned, &error).await;
+            return NOTHING_DONE;
+        }
+        None => return NOTHING_DONE,
+    };
+    let ((template, sends), until) = (transaction.template().scoped(), Instant::now() + TIME_SLICE);
+    let shared = Arc::new(JobTransaction { until, template, sends, last_sender: AtomicI64::new(-1) });
+    let outcome = enclosing(calls(Some(Arc::clone(&shared)))).await;
+    assigned
+        .unless_abandoned(end(dispatcher, task, transaction, &shared, outcome))
+        .await
+        .unwrap_or(NOTHING_DONE)
+}
+
+/// Commits the records that `outcome` calls done, or aborts so that they come again.
+async fn end(
+    dispatcher: &Arc<Dispatcher>,
+    Task { job, assigned, .. }: &Task,
+    transaction: Transaction,
+    shared: &JobTransaction,
+    outcome: Outcome<Failure>,
+) -> Outcome<Failure> {
+    // A call that is not done may have sent something, and only an abort takes that out of the transaction.
+    let must_abort = shared.last_sender.load(SeqCst) >= outcome.done_below;
+    let done =
+        || job.slices().flat_map(RecordSlice::iter).take_while(|record| record.offset() < outcome.done_below);
+    if let Err(error) = shared.sends.confirmed().await
+        && let Some(first) = done().next()
+    {
+        // One failed send fails the others too, so a record is blamed only if no other could have sent.
+        let alone = done().count() == 1 && !must_abort;
+        let (cause, culprit) = (Arc::new(Failure::send_failed(error)), alone.then(|| first.offset()));
+        transaction.abort().await;
+        return Outcome { fault: Some(Fault { cause, culprit, retry: Retry::WithBackoff }), ..NOTHING_DONE };
+    }
+    let Some(last) = done().last().filter(|_| !must_abort) else {
+        transaction.abort().await;
+        return Outcome { fault: outcome.fault, ..NOTHING_DONE };
+    };
+    if !commit(dispatcher, assigned, transaction, last).await {
+        return NOTHING_DONE;
+    }
+    for slice in job.slices() {
+        (0..slice.count_below(outcome.done_below)).for_each(|index| assigned.settle(slice, index));
+    }
+    assigned.note_success();
+    outcome
 }
 
 /// Commits a transaction with the offset after `last`, and says whether that is known to have worked.
@@ -125,7 +141,7 @@ pub(crate) async fn commit(
     }
 }
 
-/// Makes a failure known, and backs off. It is the cluster's failure, so it costs no record an attempt.
+/// Reports a failed transaction, and backs off. The cluster is at fault, so no record loses an attempt.
 async fn report(dispatcher: &Arc<Dispatcher>, assigned: &AssignedPartition, error: &Error) {
     let context = &dispatcher.context;
     if matches!(error, Error::Config(_) | Error::Transaction(TransactionError::Refused(_))) {

@@ -1,4 +1,4 @@
-//! Ends a record that the handler will not see again from its topic: a retry topic, a recoverer or `on_failure`.
+//! Settles a record that has used up its attempts, through a retry topic, a recoverer or `on_failure`.
 
 use std::pin::pin;
 use std::slice;
@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::context::Context;
-use super::panic::catch_async;
 use super::transaction;
 use super::{Dispatcher, Task};
 use crate::config::OnFailure;
+use crate::handler::panic::catch_async;
 use crate::handler::{Failure, Recoverer};
 use crate::health::ProblemKind;
 use crate::policy::record_slice::RecordSlice;
@@ -20,9 +20,9 @@ use crate::record::{RawRecord, TopicPartition};
 use crate::telemetry::GivenUp;
 
 /// A send may be retried for minutes before it fails. After this long, health says that it is waiting.
-const PATIENCE: Duration = Duration::from_secs(10);
+const REPORT_AFTER: Duration = Duration::from_secs(10);
 
-/// Carries out the verdict of a job, and hands the job in.
+/// Carries out the verdict of a job, and returns the job to the scheduler.
 pub(crate) async fn carry_out(dispatcher: Arc<Dispatcher>, task: Task) {
     let slice = task.job.slices().next().expect("a job has work");
     let verdict = task.job.verdict().expect("the dispatcher has checked");
@@ -31,7 +31,7 @@ pub(crate) async fn carry_out(dispatcher: Arc<Dispatcher>, task: Task) {
         () = task.assigned.interrupted(slice::from_ref(slice)) => None,
         fault = settle(&dispatcher, &task, slice, verdict) => fault,
     };
-    // Settled, the record is dropped from the job. Otherwise it comes again, with its verdict.
+    // The scheduler drops the record if it is settled. Otherwise it schedules the verdict again.
     let outcome = Outcome { done_below: i64::MIN, fault };
     dispatcher.schedule(|scheduler, now| scheduler.finish(task.job, outcome, now));
 }
@@ -60,10 +60,10 @@ async fn settle(
         let message = format!("offset {offset} of {name} cannot be {}: {why}", action.past_participle());
         context.problems.raise(ProblemKind::Recovery, &name, message);
     };
-    let result = match tokio::time::timeout(PATIENCE, &mut acting).await {
+    let result = match tokio::time::timeout(REPORT_AFTER, &mut acting).await {
         Ok(result) => result,
         Err(_) => {
-            complain(&format_args!("no answer after {PATIENCE:?}, and still waiting"));
+            complain(&format_args!("no answer after {REPORT_AFTER:?}, and still waiting"));
             acting.await
         }
     };

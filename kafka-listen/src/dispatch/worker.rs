@@ -1,34 +1,37 @@
 //! A worker: a long-lived task, or a thread for a plain `fn`, that makes one handler call at a time.
 
 use std::future::poll_fn;
-use std::sync::Arc;
-use std::task::{self, Poll};
+use std::sync::{Arc, OnceLock};
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
+use async_trait::async_trait;
+use parking_lot::Mutex;
 use tracing::Instrument;
 
-use super::caller;
-use super::delivery::Delivery;
-use super::panic::catch;
-use super::transaction::JobTransaction;
-use super::{Dispatcher, Task};
-use crate::handler::{Call, CallSource, Failure, Slot};
+use super::ack_state::AckState;
+use super::context::Context;
+use super::transaction::{self, JobTransaction};
+use super::{Dispatcher, Task, caller};
+use crate::ack::Acknowledgment;
+use crate::codec::States;
+use crate::config::Ordering;
+use crate::handler::panic::catch;
+use crate::handler::{AfterHandler, Call, CallSource, Failure, Slot};
 use crate::health::ProblemKind;
 use crate::policy::record_slice::{self, RecordSlice, RecordSlices};
 use crate::policy::schedule::{Job, Outcome};
 use crate::policy::work::{Fault, Retry};
-use crate::producer::{KafkaTemplate, enclosing};
+use crate::producer::KafkaTemplate;
+use crate::record::TopicName;
 
 /// How long a worker stays with one partition, and keeps its runtime thread, before others get a turn.
 const TIME_SLICE: Duration = Duration::from_millis(1);
 
-/// How long a transaction takes more records, and so keeps its output from being read.
-const TRANSACTION_SLICE: Duration = Duration::from_millis(100);
-
-/// Calls between looks at the clock, while they return without waiting.
+/// While calls return without waiting, the worker reads the clock once per this many.
 const CALLS_PER_CLOCK_CHECK: usize = 16;
 
-/// The most records of several lanes that a worker takes at once. It works up to that while its jobs are quick.
+/// The most records of several lanes that a worker takes at once. The number doubles after each quick job.
 const LONGEST_REACH: usize = 128;
 const QUICK_JOB: Duration = Duration::from_micros(100);
 
@@ -36,16 +39,8 @@ const ALL_DONE: Outcome<Failure> = Outcome { done_below: i64::MAX, fault: None }
 
 pub(crate) fn spawn(dispatcher: &Arc<Dispatcher>) {
     let context = &dispatcher.context;
-    let blocking = context.handler.needs().blocking;
-    let worker = Worker {
-        dispatcher: Arc::clone(dispatcher),
-        slot: context.handler.slot(),
-        blocking,
-        waited: false,
-        tainted: false,
-    };
-    let work = caller::within(dispatcher, worker.run());
-    if !blocking {
+    let work = caller::within(dispatcher, run(Arc::clone(dispatcher)));
+    if !context.handler.needs().blocking {
         context.runtime.spawn(work);
         return;
     }
@@ -61,84 +56,60 @@ pub(crate) fn spawn(dispatcher: &Arc<Dispatcher>) {
     }
 }
 
-struct Worker {
-    dispatcher: Arc<Dispatcher>,
-    slot: Box<dyn Slot + Send>,
+/// Takes jobs from the dispatcher until the listener stops.
+async fn run(dispatcher: Arc<Dispatcher>) {
+    let context = &dispatcher.context;
+    let (batch, blocking) = (context.handler.needs().batch, context.handler.needs().blocking);
+    let mut worker =
+        Worker { dispatcher: &dispatcher, slot: context.handler.slot(), blocking, waited: false };
+    let (mut finished, mut reach) = (None, 1);
+    let mut running_since = Instant::now();
+    while let Some(task) = dispatcher.next_job(finished.take(), reach).await {
+        if std::mem::take(&mut worker.waited) || blocking {
+            running_since = task.taken_at;
+        } else if task.taken_at - running_since > TIME_SLICE {
+            tokio::task::yield_now().await;
+            running_since = Instant::now();
+        }
+        let until = running_since.max(task.taken_at) + TIME_SLICE;
+        let outcome = if batch {
+            transaction::around(&dispatcher, &task, |transaction| worker.run_batch(&task, transaction)).await
+        } else {
+            transaction::around(&dispatcher, &task, |transaction| worker.run_each(&task, transaction, until))
+                .await
+        };
+        if let (Some(fault), Some(first)) = (&outcome.fault, task.job.slices().next()) {
+            context.log_fault(first, task.assigned.hops, task.job.tries(), fault);
+        }
+        // A blocked thread cannot return the rest of its job to the scheduler, so it takes one lane at a time.
+        let was_quick = !worker.waited && !blocking && task.taken_at.elapsed() < QUICK_JOB;
+        reach = if was_quick { LONGEST_REACH.min(2 * reach) } else { 1 };
+        finished = Some((task.job, outcome));
+    }
+}
+
+struct Worker<'a> {
+    dispatcher: &'a Arc<Dispatcher>,
+    slot: Box<dyn Slot>,
     blocking: bool,
     /// A call of the current job had to wait.
     waited: bool,
-    /// The call that ended the current job early had a template.
-    tainted: bool,
 }
 
-impl Worker {
-    async fn run(mut self) {
-        let (mut finished, mut reach) = (None, 1);
-        let mut running_since = Instant::now();
-        while let Some(task) = self.dispatcher.next_job(finished.take(), reach).await {
-            if std::mem::take(&mut self.waited) || self.blocking {
-                running_since = task.taken_at;
-            } else if task.taken_at - running_since > TIME_SLICE {
-                tokio::task::yield_now().await;
-                running_since = Instant::now();
-            }
-            let outcome = if self.dispatcher.context.settings.transactional {
-                self.run_in_transaction(&task).await
-            } else {
-                self.run_job(&task, None, running_since.max(task.taken_at) + TIME_SLICE).await
-            };
-            if let (Some(fault), Some(first)) = (&outcome.fault, task.job.slices().next()) {
-                self.dispatcher.context.log_fault(first, task.assigned.hops, task.job.tries(), fault);
-            }
-            // A thread that blocks could not give back the records that it holds up.
-            let was_quick = !self.waited && !self.blocking && task.taken_at.elapsed() < QUICK_JOB;
-            reach = if was_quick { LONGEST_REACH.min(2 * reach) } else { 1 };
-            finished = Some((task.job, outcome));
-        }
-    }
-
-    async fn run_in_transaction(&mut self, task: &Task) -> Outcome<Failure> {
-        let transaction = match JobTransaction::begin(&self.dispatcher, &task.assigned).await {
-            Ok(transaction) => transaction,
-            Err(outcome) => return outcome,
-        };
-        self.tainted = false;
-        let (template, until) = (transaction.template.clone(), Instant::now() + TRANSACTION_SLICE);
-        let outcome = enclosing(self.run_job(task, Some(template), until)).await;
-        transaction.end(&self.dispatcher, task, outcome, self.tainted).await
-    }
-
-    async fn run_job(
-        &mut self,
-        task: &Task,
-        transaction: Option<KafkaTemplate>,
-        until: Instant,
-    ) -> Outcome<Failure> {
-        if self.dispatcher.context.handler.needs().batch {
-            self.run_batch(task, transaction).await
-        } else {
-            self.run_each(task, transaction, until).await
-        }
-    }
-
-    /// The hot path: one call for each record of a run, with no lock and no allocation between them.
+impl Worker<'_> {
+    /// The hot path: one call for each record of a job, with no lock and no allocation between them.
     async fn run_each(
         &mut self,
         task: &Task,
-        transaction: Option<KafkaTemplate>,
+        transaction: Option<Arc<JobTransaction>>,
         until: Instant,
     ) -> Outcome<Failure> {
-        let Task { job, assigned, .. } = task;
+        let (context, job) = (&self.dispatcher.context, &task.job);
+        let until = transaction.as_ref().map_or(until, |transaction| transaction.until);
         let first = job.slices().next().expect("a job has work");
-        let mut delivery = Delivery::new(
-            &self.dispatcher.context,
-            assigned,
-            [first.one(0)].into(),
-            job.tries(),
-            transaction,
-        );
+        let mut live = LiveCall::new(context, task, [first.one(0)].into(), transaction);
         let records = job.slices().flat_map(|run| (0..run.len()).map(move |index| (run, index)));
-        let observed = self.dispatcher.context.telemetry.is_on();
+        let observed = context.telemetry.is_on();
         for (count, (run, index)) in records.enumerate() {
             let may_be_slow = self.waited || self.blocking || count % CALLS_PER_CLOCK_CHECK == 0;
             let time_is_up = count > 0 && may_be_slow && Instant::now() > until;
@@ -150,24 +121,22 @@ impl Worker {
                 Ok(false) => continue,
                 Err(fault) => return Outcome { done_below: run.get(index).offset(), fault: Some(fault) },
             }
-            delivery.move_to(run, index);
+            live.move_to(task, run, index);
             let outcome = if observed {
-                self.observed_call(&delivery, Some(job)).await
+                self.observed_call(&live, Some(job)).await
             } else {
-                self.call(&delivery, Some(job)).await
+                self.call(&live, Some(job)).await
             };
             if let Some(outcome) = outcome {
-                self.tainted = delivery.may_have_sent();
                 return outcome;
             }
         }
         ALL_DONE
     }
 
-    async fn run_batch(&mut self, task: &Task, transaction: Option<KafkaTemplate>) -> Outcome<Failure> {
-        let Task { job, assigned, .. } = task;
+    async fn run_batch(&mut self, task: &Task, transaction: Option<Arc<JobTransaction>>) -> Outcome<Failure> {
         let mut slices = RecordSlices::new();
-        for slice in job.slices() {
+        for slice in task.job.slices() {
             for index in 0..slice.len() {
                 match self.is_for_the_handler(task, slice, index) {
                     Ok(true) => record_slice::append(&mut slices, slice.one(index)),
@@ -179,10 +148,8 @@ impl Worker {
         if slices.is_empty() || self.dispatcher.is_interrupted(task) {
             return Outcome { done_below: i64::MIN, fault: None };
         }
-        let delivery = Delivery::new(&self.dispatcher.context, assigned, slices, job.tries(), transaction);
-        let outcome = self.observed_call(&delivery, None).await;
-        self.tainted = outcome.is_some() && delivery.may_have_sent();
-        outcome.unwrap_or(ALL_DONE)
+        let live = LiveCall::new(&self.dispatcher.context, task, slices, transaction);
+        self.observed_call(&live, None).await.unwrap_or(ALL_DONE)
     }
 
     /// Whether a record is still to be handled. One that the listener does not want is settled here.
@@ -215,19 +182,16 @@ impl Worker {
         Ok(wanted)
     }
 
-    /// [`Self::call`] in a span, and measured. It stands apart so that without telemetry a call pays for neither.
+    /// [`Self::call`] with a span and metrics. It is separate so that a call without telemetry pays for neither.
     async fn observed_call(
         &mut self,
-        delivery: &Arc<Delivery>,
-        run: Option<&Job<Failure>>,
+        live: &Arc<LiveCall>,
+        job: Option<&Job<Failure>>,
     ) -> Option<Outcome<Failure>> {
-        let (telemetry, ack_state) = (&self.dispatcher.context.telemetry, &delivery.ack_state);
-        let observation = telemetry.begin_call(
-            record_slice::records(&ack_state.slices),
-            ack_state.len(),
-            delivery.attempt(),
-        );
-        let outcome = self.call(delivery, run).instrument(observation.span.clone()).await?;
+        let (telemetry, ack_state) = (&self.dispatcher.context.telemetry, &live.ack_state);
+        let observation =
+            telemetry.begin_call(record_slice::records(&ack_state.slices), ack_state.len(), live.attempt());
+        let outcome = self.call(live, job).instrument(observation.span.clone()).await?;
         match &outcome.fault {
             Some(Fault { cause, .. }) => observation.fail(cause.type_name(), cause),
             None => observation.fail("kafka_listen::Cancelled", &"the call was cancelled"),
@@ -237,34 +201,27 @@ impl Worker {
 
     /// Makes one handler call. Returns an outcome if the job cannot go on to its next record.
     ///
-    /// If the call is one of a `run` and has to wait, other workers get the rest of that.
+    /// If the call has to wait, other workers get the other lanes of `job`.
     #[inline]
-    async fn call(
-        &mut self,
-        delivery: &Arc<Delivery>,
-        run: Option<&Job<Failure>>,
-    ) -> Option<Outcome<Failure>> {
-        let ack_state = &*delivery.ack_state;
-        let timeout = self.dispatcher.context.settings.timeout.map(|timeout| (timeout, Instant::now()));
-        self.slot.start(Call::new(delivery.clone()));
-        let first_poll = poll_fn(|cx| Poll::Ready(poll_handler(&mut *self.slot, cx))).await;
-        if matches!(first_poll, Poll::Ready(Ok(()))) && ack_state.succeed_at_once() {
+    async fn call(&mut self, live: &Arc<LiveCall>, job: Option<&Job<Failure>>) -> Option<Outcome<Failure>> {
+        let (settings, ack_state) = (&self.dispatcher.context.settings, &*live.ack_state);
+        let timeout = settings.timeout.map(|timeout| (timeout, Instant::now()));
+        self.slot.start(Call::of(live.clone()));
+        let first_poll = poll_fn(|cx| Poll::Ready(self.slot.poll(cx))).await;
+        if matches!(first_poll, Poll::Ready(Ok(())))
+            && ack_state.work.get().is_none()
+            && ack_state.succeed_at_once()
+        {
             return None;
         }
 
         self.waited = true;
-        if let Some(job) =
-            run.filter(|job| job.can_narrow() && !self.dispatcher.context.settings.transactional)
-        {
-            self.dispatcher
-                .schedule(|scheduler, now| scheduler.narrow(job, ack_state.slices[0].first_offset(), now));
+        let first_offset = ack_state.slices[0].first_offset();
+        if let Some(job) = job.filter(|job| job.can_narrow() && settings.ordering != Ordering::Partition) {
+            self.dispatcher.schedule(|scheduler, now| scheduler.narrow(job, first_offset, now));
         }
-        let slot = &mut *self.slot;
         let to_the_end = async {
-            let result = match first_poll {
-                Poll::Ready(result) => return ack_state.conclude(result).await,
-                Poll::Pending => run_to_completion(slot, timeout).await,
-            };
+            let result = complete(&mut *self.slot, Call::of(live.clone()), first_poll, timeout).await;
             if result.is_ok() && ack_state.succeed_at_once() {
                 None
             } else {
@@ -277,33 +234,122 @@ impl Worker {
             () = ack_state.assigned.interrupted(&ack_state.slices) => {}
         }
         ack_state.cancel();
-        cancel(&mut *self.slot);
-        Some(Outcome { done_below: ack_state.slices[0].first_offset(), fault: None })
+        self.slot.cancel();
+        Some(Outcome { done_below: first_offset, fault: None })
     }
 }
 
-async fn run_to_completion(
-    slot: &mut (dyn Slot + Send),
+/// Runs the rest of a handler and the work after it, within the timeout.
+async fn complete(
+    slot: &mut dyn Slot,
+    call: Call,
+    first_poll: Poll<Result<(), Failure>>,
     timeout: Option<(Duration, Instant)>,
 ) -> Result<(), Failure> {
-    let handler = poll_fn(|cx| poll_handler(slot, cx));
-    let Some((timeout, started)) = timeout else { return handler.await };
-    let result = tokio::time::timeout(timeout.saturating_sub(started.elapsed()), handler).await;
+    let completing = call.complete(async {
+        let Poll::Ready(result) = first_poll else { return poll_fn(|cx| slot.poll(cx)).await };
+        result
+    });
+    let Some((timeout, started)) = timeout else { return completing.await };
+    let result = tokio::time::timeout(timeout.saturating_sub(started.elapsed()), completing).await;
     result.unwrap_or_else(|_| {
-        cancel(slot);
+        slot.cancel();
         Err(Failure::timed_out(timeout))
     })
 }
 
-#[inline]
-fn poll_handler(slot: &mut (dyn Slot + Send), cx: &mut task::Context<'_>) -> Poll<Result<(), Failure>> {
-    catch(|| slot.poll(cx)).unwrap_or_else(|panic| {
-        cancel(slot);
-        Poll::Ready(Err(panic))
-    })
+/// The data of a worker's current [`Call`]. The worker reuses it for the next record, unless a handler has kept it.
+struct LiveCall {
+    context: Arc<Context>,
+    /// In an `Arc` of its own, so that an acknowledgment that is kept does not keep the app's state alive.
+    ack_state: Arc<AckState>,
+    transaction: Option<Arc<JobTransaction>>,
+    /// Set once the handler has asked for one.
+    template: OnceLock<KafkaTemplate>,
+    extensions: Mutex<States>,
 }
 
-/// Drops the handler's future. That runs the user's destructors, and the call has already failed if they panic.
-fn cancel(slot: &mut (dyn Slot + Send)) {
-    let _ = catch(|| slot.cancel());
+impl LiveCall {
+    fn new(
+        context: &Arc<Context>,
+        Task { job, assigned, .. }: &Task,
+        slices: RecordSlices,
+        transaction: Option<Arc<JobTransaction>>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            context: Arc::clone(context),
+            ack_state: Arc::new(AckState::new(
+                Arc::clone(assigned),
+                slices,
+                job.tries(),
+                transaction.is_none(),
+            )),
+            transaction,
+            template: OnceLock::new(),
+            extensions: Mutex::default(),
+        })
+    }
+
+    /// Becomes the call for another record of the job, in place if nobody else has a reference to it.
+    #[inline]
+    fn move_to(self: &mut Arc<Self>, task: &Task, run: &RecordSlice, index: usize) {
+        if let Some(live) = Arc::get_mut(self)
+            && let Some(ack_state) = Arc::get_mut(&mut live.ack_state)
+        {
+            ack_state.slices[0].point_at(run, index);
+            ack_state.reset();
+            live.template.take();
+            *live.extensions.get_mut() = States::default();
+        } else {
+            *self = Self::new(&self.context, task, [run.one(index)].into(), self.transaction.clone());
+        }
+    }
+}
+
+#[async_trait]
+impl CallSource for LiveCall {
+    fn slices(&self) -> &[RecordSlice] {
+        &self.ack_state.slices
+    }
+
+    fn attempt(&self) -> u32 {
+        let AckState { slices, assigned, tries, .. } = &*self.ack_state;
+        self.context.attempts_made(slices[0].get(0), assigned.hops, *tries).saturating_add(1)
+    }
+
+    fn states(&self) -> &States {
+        &self.context.states
+    }
+
+    fn template(&self) -> KafkaTemplate {
+        if let Some(transaction) = &self.transaction {
+            return transaction.template_for(self.slices()[0].first_offset());
+        }
+        let scoped = self.template.get_or_init(|| {
+            let (template, sends) = self.context.template.scoped();
+            self.ack_state.sends.get_or_init(|| sends);
+            template
+        });
+        scoped.clone()
+    }
+
+    fn send_to(&self) -> Option<&TopicName> {
+        self.context.settings.send_to.as_ref()
+    }
+
+    fn acknowledgment(&self) -> Acknowledgment {
+        Arc::clone(&self.ack_state).issue()
+    }
+
+    fn extensions(&self) -> &Mutex<States> {
+        &self.extensions
+    }
+
+    fn after_handler(&self) -> &OnceLock<AfterHandler> {
+        &self.ack_state.work
+    }
+
+    async fn confirmed(&self) -> Result<(), Failure> {
+        self.ack_state.confirmed().await
+    }
 }

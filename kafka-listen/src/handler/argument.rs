@@ -1,6 +1,7 @@
 //! The arguments of a handler, and the trait that gives each its meaning.
 
-use super::{Call, Failure};
+use super::call::Call;
+use super::failure::Failure;
 use crate::ack::Acknowledgment;
 use crate::codec::{Decode, DecodeError, StateType, derefs_to_inner};
 use crate::producer::KafkaTemplate;

@@ -4,7 +4,9 @@ use std::ops::Deref;
 
 use bytes::Bytes;
 
-use super::{ArgumentKind, Call, Failure, FromCall};
+use super::argument::{ArgumentKind, FromCall};
+use super::call::Call;
+use super::failure::Failure;
 use crate::codec::{Decode, DecodeContext, Part, StateType};
 use crate::record::ConsumerRecord;
 

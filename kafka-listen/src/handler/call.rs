@@ -1,11 +1,17 @@
 //! What one handler call is about.
 
+use std::any::Any;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use super::{Failure, FromCall};
+use async_trait::async_trait;
+use parking_lot::Mutex;
+
+use super::after_handler::AfterHandler;
+use super::argument::FromCall;
+use super::failure::{Failure, FailureKind};
 use crate::ack::Acknowledgment;
-use crate::codec::{Decode, DecodeContext, Part, StateType, States};
+use crate::codec::{BoxError, Decode, DecodeContext, Part, StateType, States};
 use crate::policy::record_slice::{self, RecordSlice};
 use crate::producer::KafkaTemplate;
 use crate::record::{RawRecord, TopicName};
@@ -14,8 +20,9 @@ use crate::record::{RawRecord, TopicName};
 #[derive(Clone)]
 pub struct Call(Arc<dyn CallSource>);
 
-/// The container's side of a [`Call`].
-pub(crate) trait CallSource: Send + Sync {
+/// What a [`Call`] reads from: a worker's current records, or those of a unit test.
+#[async_trait]
+pub(crate) trait CallSource: Any + Send + Sync {
     /// Never empty.
     fn slices(&self) -> &[RecordSlice];
     fn attempt(&self) -> u32;
@@ -23,11 +30,24 @@ pub(crate) trait CallSource: Send + Sync {
     fn template(&self) -> KafkaTemplate;
     fn send_to(&self) -> Option<&TopicName>;
     fn acknowledgment(&self) -> Acknowledgment;
+    fn extensions(&self) -> &Mutex<States>;
+    fn after_handler(&self) -> &OnceLock<AfterHandler>;
+
+    /// Waits for the call's sends. Fails if one of them failed, or if the handler declined its records.
+    async fn confirmed(&self) -> Result<(), Failure> {
+        Ok(())
+    }
 }
 
 impl Call {
-    pub(crate) fn new(source: Arc<dyn CallSource>) -> Self {
+    pub(crate) fn of(source: Arc<dyn CallSource>) -> Self {
         Self(source)
+    }
+
+    pub(super) fn change<S: CallSource>(mut self, change: impl FnOnce(&mut S)) -> Self {
+        let source = Arc::get_mut(&mut self.0).and_then(|source| (source as &mut dyn Any).downcast_mut());
+        change(source.expect("only a call from `Call::new` that has no clone can be changed"));
+        self
     }
 
     /// The record, or the first of a batch.
@@ -100,6 +120,51 @@ impl Call {
         self.states().get().ok_or_else(|| Failure::missing_state(StateType::of::<T>()))
     }
 
+    /// Attaches a value to this call, in place of any earlier one of its type. The next call starts with none.
+    pub fn set_extension<T: Clone + Send + Sync + 'static>(&self, value: T) {
+        self.0.extensions().lock().set(value);
+    }
+
+    /// A clone of the value of type `T` that an interceptor or an earlier argument has attached to this call.
+    pub fn extension<T: Clone + 'static>(&self) -> Option<T> {
+        self.0.extensions().lock().get().cloned()
+    }
+
+    /// Registers `work` to run after the handler, and before the records are settled. Call it from
+    /// [`FromCall::from_call`], for example to commit a database transaction that the argument has begun.
+    ///
+    /// - `work` gets `Ok` if the handler returned `Ok`, did not nack, and the broker has confirmed its sends.
+    ///   Otherwise it gets the failure. An error from `work` fails the attempt.
+    /// - It runs inside the interceptors and the `timeout`. Work that was registered last runs first.
+    /// - It is dropped on a timeout, a panic or a cancellation, possibly while it is running.
+    /// - Unless the handler and all the work succeed, neither an [`Acknowledgment`] nor a `failed_at` settles a record.
+    /// - A record can still come again after its work has run, so the work should be idempotent.
+    pub fn after_handler<F>(&self, work: impl FnOnce(Result<(), Failure>) -> F + Send + 'static)
+    where
+        F: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        self.0
+            .after_handler()
+            .get_or_init(AfterHandler::default)
+            .push(Box::new(|result| Box::pin(async { work(result).await.map_err(Failure::new) })));
+    }
+
+    /// Awaits `handler`, and then the work that the call has registered. Dropping the future drops that work.
+    pub(crate) async fn complete(
+        &self,
+        handler: impl Future<Output = Result<(), Failure>>,
+    ) -> Result<(), Failure> {
+        let work = AbandonOnDrop(self.0.after_handler());
+        let result = handler.await;
+        match (work.0.get().filter(|work| work.is_pending()), result) {
+            (Some(work), Ok(())) => work.run(self.0.confirmed().await).await,
+            (Some(work), Err(failure)) if failure.kind() != FailureKind::Panic => {
+                work.run(Err(failure)).await
+            }
+            (_, result) => result,
+        }
+    }
+
     pub(super) fn send_to(&self) -> Option<&TopicName> {
         self.0.send_to()
     }
@@ -116,6 +181,14 @@ impl Call {
     /// From now on only the acknowledgment settles the records.
     pub(crate) fn acknowledgment(&self) -> Acknowledgment {
         self.0.acknowledgment()
+    }
+}
+
+struct AbandonOnDrop<'a>(&'a OnceLock<AfterHandler>);
+
+impl Drop for AbandonOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.get().inspect(|work| work.abandon());
     }
 }
 

@@ -1,55 +1,61 @@
-//! Hides a handler's type from the container, without boxing the future of each call.
+//! Hides a handler's type from the workers, without boxing the future of each call.
 
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use super::{Call, Failure, HandlerOutput, Needs};
+use super::call::Call;
+use super::failure::Failure;
+use super::function::HandlerOutput;
+use super::needs::Needs;
+use super::panic::catch;
 
-pub(crate) trait ErasedHandler: Send + Sync {
-    fn needs(&self) -> &Needs;
-
-    fn slot(&self) -> Box<dyn Slot + Send>;
-}
-
-/// A place for the future of one call at a time. It is allocated once, and a worker keeps it.
-pub(crate) trait Slot {
-    /// Runs none of the user's code, so it cannot panic.
-    fn start(&mut self, call: Call);
-
-    /// By the time that this is ready, the slot has let go of the call.
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Failure>>;
-
-    fn cancel(&mut self);
-}
-
-pub(crate) fn erase<F, Running, Output>(needs: Needs, function: F) -> Arc<dyn ErasedHandler>
-where
-    F: Fn(Call) -> Running + Send + Sync + 'static,
-    Running: Future<Output = Result<Output, Failure>> + Send + 'static,
-    Output: HandlerOutput,
-{
-    Arc::new(Typed { needs, function: Arc::new(function) })
-}
-
-struct Typed<F> {
+#[derive(Clone)]
+pub(crate) struct ErasedHandler {
     needs: Needs,
-    function: Arc<F>,
+    new_slot: Arc<dyn Fn() -> Box<dyn Slot> + Send + Sync>,
 }
 
-impl<F, Running, Output> ErasedHandler for Typed<F>
-where
-    F: Fn(Call) -> Running + Send + Sync + 'static,
-    Running: Future<Output = Result<Output, Failure>> + Send + 'static,
-    Output: HandlerOutput,
-{
-    fn needs(&self) -> &Needs {
+impl ErasedHandler {
+    pub(crate) fn new<F, Running, Output>(needs: Needs, function: F) -> Self
+    where
+        F: Fn(Call) -> Running + Send + Sync + 'static,
+        Running: Future<Output = Result<Output, Failure>> + Send + 'static,
+        Output: HandlerOutput,
+    {
+        let function = Arc::new(function);
+        let new_slot = move || -> Box<dyn Slot> {
+            Box::new(TypedSlot { function: Arc::clone(&function), starting: None, running: Box::pin(None) })
+        };
+        Self { needs, new_slot: Arc::new(new_slot) }
+    }
+
+    pub(crate) fn needs(&self) -> &Needs {
         &self.needs
     }
 
-    fn slot(&self) -> Box<dyn Slot + Send> {
-        Box::new(TypedSlot { function: Arc::clone(&self.function), starting: None, running: Box::pin(None) })
+    pub(crate) fn slot(&self) -> Box<dyn Slot> {
+        (self.new_slot)()
     }
+
+    /// Makes one whole call, in a slot of its own.
+    pub(crate) async fn call(&self, call: &Call) -> Result<(), Failure> {
+        let mut slot = self.slot();
+        slot.start(call.clone());
+        call.complete(poll_fn(|cx| slot.poll(cx))).await
+    }
+}
+
+/// Holds the future of one call at a time. A worker allocates one slot and reuses it. No method lets a panic escape.
+pub(crate) trait Slot: Send {
+    fn start(&mut self, call: Call);
+
+    /// When this returns `Ready`, the slot has dropped the call.
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Failure>>;
+
+    /// Drops the handler's future.
+    fn cancel(&mut self);
 }
 
 struct TypedSlot<F, Running> {
@@ -60,8 +66,8 @@ struct TypedSlot<F, Running> {
 
 impl<F, Running, Output> Slot for TypedSlot<F, Running>
 where
-    F: Fn(Call) -> Running,
-    Running: Future<Output = Result<Output, Failure>>,
+    F: Fn(Call) -> Running + Send + Sync,
+    Running: Future<Output = Result<Output, Failure>> + Send,
     Output: HandlerOutput,
 {
     fn start(&mut self, call: Call) {
@@ -69,17 +75,25 @@ where
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Failure>> {
-        if let Some(call) = self.starting.take() {
-            self.running.set(Some((self.function)(call)));
-        }
-        let running = self.running.as_mut().as_pin_mut().expect("a slot is polled only while it has a call");
-        let result = ready!(running.poll(cx));
-        self.running.set(None);
-        Poll::Ready(result.and_then(Output::into_result))
+        let polled = catch(|| {
+            if let Some(call) = self.starting.take() {
+                self.running.set(Some((self.function)(call)));
+            }
+            let running =
+                self.running.as_mut().as_pin_mut().expect("a slot is polled only while it has a call");
+            let result = ready!(running.poll(cx));
+            self.running.set(None);
+            Poll::Ready(result.and_then(Output::into_result))
+        });
+        polled.unwrap_or_else(|panic| {
+            self.cancel();
+            Poll::Ready(Err(panic))
+        })
     }
 
     fn cancel(&mut self) {
         self.starting = None;
-        self.running.set(None);
+        // The call has already failed, so a panic in one of the user's destructors changes nothing.
+        let _ = catch(|| self.running.set(None));
     }
 }

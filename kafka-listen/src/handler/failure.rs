@@ -16,10 +16,10 @@ const MAX_CAUSES: usize = 64;
 ///
 /// It displays as the error and each of its causes, joined by `: `.
 #[derive(Debug, Clone)]
-pub struct Failure(Box<Details>);
+pub struct Failure(Box<FailureDetails>);
 
 #[derive(Debug, Clone)]
-struct Details {
+struct FailureDetails {
     kind: FailureKind,
     error: Arc<dyn Error + Send + Sync>,
     type_name: &'static str,
@@ -70,7 +70,14 @@ impl Failure {
 
     fn of(kind: FailureKind, type_name: &'static str, error: impl Into<BoxError>) -> Self {
         let error = error.into().into();
-        Self(Box::new(Details { kind, error, type_name, permanent: false, index: None, handler_ran: true }))
+        Self(Box::new(FailureDetails {
+            kind,
+            error,
+            type_name,
+            permanent: false,
+            index: None,
+            handler_ran: true,
+        }))
     }
 
     #[cold]

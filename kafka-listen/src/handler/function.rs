@@ -1,6 +1,9 @@
 //! Which functions are handlers, and what they may return.
 
-use super::{Call, Failure, FromCall, Needs};
+use super::argument::FromCall;
+use super::call::Call;
+use super::failure::Failure;
+use super::needs::Needs;
 use crate::codec::BoxError;
 
 /// What a handler may return: `()`, or `Result<(), E>` with an error that can be boxed.
@@ -41,10 +44,10 @@ pub trait Handler<Arguments>: Clone + Send + Sync + 'static {
     /// What it returns: a [`HandlerOutput`], or with `send_to` a [`Publish`](super::Publish).
     type Output;
 
-    /// What its arguments ask of the listener.
+    #[doc(hidden)]
     fn needs() -> Needs;
 
-    /// Makes the arguments, and calls it.
+    #[doc(hidden)]
     fn handle(self, call: Call) -> impl Future<Output = Result<Self::Output, Failure>> + Send + 'static;
 }
 
@@ -58,10 +61,10 @@ pub trait BlockingHandler<Arguments>: Clone + Send + Sync + 'static {
     /// What it returns: a [`HandlerOutput`], or with `send_to` a [`Publish`](super::Publish).
     type Output;
 
-    /// What its arguments ask of the listener.
+    #[doc(hidden)]
     fn needs() -> Needs;
 
-    /// Makes the arguments, and calls it.
+    #[doc(hidden)]
     fn handle(self, call: Call) -> impl Future<Output = Result<Self::Output, Failure>> + Send + 'static;
 }
 

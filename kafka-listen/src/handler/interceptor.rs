@@ -1,16 +1,15 @@
 //! Code that runs around a handler.
 
 use std::fmt;
-use std::future::poll_fn;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::task::Poll;
 
 use async_trait::async_trait;
 
-use super::{Call, ErasedHandler, Failure, erase};
+use super::call::Call;
+use super::erased::ErasedHandler;
+use super::failure::Failure;
 
-/// Runs round each call of a handler: to time it, to trace it, or to change how it ends.
+/// Runs around each call of a handler: to time it, to trace it, or to change how it ends.
 ///
 /// What it returns is the result of the attempt. If it returns `Ok` without running the handler,
 /// the records are settled, in manual mode too.
@@ -48,7 +47,7 @@ pub struct Next<'a> {
 struct Chain {
     listener: String,
     interceptors: Vec<Arc<dyn HandlerInterceptor>>,
-    handler: Arc<dyn ErasedHandler>,
+    handler: ErasedHandler,
 }
 
 impl<'a> Next<'a> {
@@ -62,13 +61,7 @@ impl<'a> Next<'a> {
         if let Some(interceptor) = self.chain.interceptors.get(self.depth) {
             return interceptor.intercept(self.call, Self { depth: self.depth + 1, ..self }).await;
         }
-        let mut slot = self.chain.handler.slot();
-        slot.start(self.call.clone());
-        poll_fn(|cx| {
-            let polled = catch_unwind(AssertUnwindSafe(|| slot.poll(cx)));
-            polled.unwrap_or_else(|panic| Poll::Ready(Err(Failure::panicked(panic))))
-        })
-        .await
+        self.chain.handler.call(self.call).await
     }
 }
 
@@ -84,15 +77,15 @@ impl fmt::Debug for Next<'_> {
 /// `handler` inside `interceptors`, of which the first is outermost. With none it is `handler` itself.
 pub(crate) fn intercept(
     listener: &str,
-    handler: Arc<dyn ErasedHandler>,
+    handler: ErasedHandler,
     interceptors: Vec<Arc<dyn HandlerInterceptor>>,
-) -> Arc<dyn ErasedHandler> {
+) -> ErasedHandler {
     if interceptors.is_empty() {
         return handler;
     }
     let needs = handler.needs().clone();
     let chain = Arc::new(Chain { listener: listener.to_owned(), interceptors, handler });
-    erase(needs, move |call| {
+    ErasedHandler::new(needs, move |call| {
         let chain = Arc::clone(&chain);
         async move { Next { chain: &chain, depth: 0, call: &call }.run().await }
     })

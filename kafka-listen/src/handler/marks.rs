@@ -100,7 +100,7 @@ impl fmt::Display for Mark {
 }
 
 impl Error for Mark {
-    /// Passes over the marked error, whose message the wrapper has already given.
+    /// Skips the marked error, whose message the wrapper has already given.
     fn source(&self) -> Option<&(dyn Error + 'static)> {
         self.error.source()
     }

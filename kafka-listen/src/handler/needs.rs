@@ -1,10 +1,9 @@
 //! What a handler's signature asks of its listener.
 
-use super::{ArgumentKind, FromCall};
+use super::argument::{ArgumentKind, FromCall};
 use crate::codec::StateType;
 
-/// What a handler's signature asks of its listener. Only [`call_handler`](crate::ListenerBuilder::call_handler)
-/// takes one: everywhere else it is read from the types of the arguments.
+/// What a handler's signature asks of its listener. It is public only because `#[kafka_listener]` builds one.
 #[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct Needs {

@@ -1,6 +1,9 @@
 //! Publishing what a handler returns.
 
-use super::{Call, Failure, Key, Permanent};
+use super::argument::Key;
+use super::call::Call;
+use super::failure::Failure;
+use super::marks::Permanent;
 use crate::codec::{BoxError, Encode};
 use crate::config::check_topic_name;
 use crate::record::{CORRELATION_ID, ProducerRecord, REPLY_PARTITION, REPLY_TOPIC, RawRecord, TopicName};
@@ -101,8 +104,8 @@ impl<'a> Outbox<'a> {
         let is_the_reply_topic = request.get_str(REPLY_TOPIC) == Some(topic.as_str());
         let partition = request.get(REPLY_PARTITION).filter(|_| is_the_reply_topic).map(reply_partition);
         let partition = partition.transpose().map_err(refusal)?;
-        // An acknowledgment made inside the handler waits for the output only if the call already has a template.
-        // Otherwise that is left to the first send: a call that fails with one costs a transactional listener an abort.
+        // An acknowledgment inside the handler waits for the output only if the call already has a template. Other
+        // calls take one at their first send, because a call that fails with a template aborts its Kafka transaction.
         if is_manual {
             drop(call.template());
         }
@@ -130,7 +133,7 @@ impl<'a> Outbox<'a> {
         if record.topic == self.topic {
             record.partition = record.partition.or(self.partition);
         }
-        // The template belongs to the call, so the container hears how the send ends.
+        // The template belongs to the call, so the worker learns whether the send succeeded.
         drop(self.call.template().send_record(record));
     }
 }

@@ -1,8 +1,9 @@
-//! The user's own end for a record that cannot be handled.
+//! User code that takes over a record after its last attempt.
 
 use async_trait::async_trait;
 
-use super::{Failure, HandlerOutput};
+use super::failure::Failure;
+use super::function::HandlerOutput;
 use crate::codec::BoxError;
 use crate::record::ConsumerRecord;
 

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use super::Listener;
 use crate::config::{ListenerOptions, OnFailure, Ordering, StartFrom, Topics};
-use crate::handler::{self, BlockingHandler, Call, Failure, Handler, HandlerOutput, Needs, Outbox, Publish};
+use crate::handler::{
+    BlockingHandler, Call, ErasedHandler, Failure, Handler, HandlerOutput, Needs, Outbox, Publish,
+};
 
 /// The options of a listener. Giving it the handler ends it.
 ///
@@ -130,7 +132,7 @@ impl<Returns> ListenerBuilder<Returns> {
         Listener {
             id: self.id,
             options: self.options,
-            handler: handler::erase(needs, handler),
+            handler: ErasedHandler::new(needs, handler),
             publishes,
             interceptors: Vec::new(),
             filter: None,
@@ -175,8 +177,8 @@ impl ListenerBuilder {
         self.call_handler(H::needs(), move |call| handler.clone().handle(call))
     }
 
-    /// Ends the builder with a handler that makes its own arguments from the [`Call`], and lists them in `needs`.
-    /// The attribute and the other two endings are built on this.
+    /// The attribute expands to this. The handler makes its own arguments from the call, and lists them in `needs`.
+    #[doc(hidden)]
     pub fn call_handler<F, Running, Output>(self, needs: Needs, handler: F) -> Listener
     where
         F: Fn(Call) -> Running + Send + Sync + 'static,
@@ -204,7 +206,7 @@ impl ListenerBuilder<Publishing> {
         self.call_handler(H::needs(), move |call| handler.clone().handle(call))
     }
 
-    /// Ends the builder with a handler that makes its own arguments from the [`Call`], and returns what is to be sent.
+    #[doc(hidden)]
     pub fn call_handler<F, Running, Output>(self, needs: Needs, handler: F) -> Listener
     where
         F: Fn(Call) -> Running + Send + Sync + 'static,

@@ -12,7 +12,7 @@ pub use self::builder::{ListenerBuilder, Publishing};
 use crate::codec::States;
 use crate::config::{KafkaConfig, ListenerOptions, ListenerSettings};
 use crate::error::Error;
-use crate::handler::{self, ErasedHandler, HandlerInterceptor, Recoverer};
+use crate::handler::{self, Call, ErasedHandler, Failure, HandlerInterceptor, Recoverer};
 use crate::record::{RawRecord, TopicPartition};
 
 pub(crate) const TRANSACTIONAL_AND_MANUAL: &str =
@@ -44,7 +44,7 @@ pub(crate) type PartitionHook =
 pub struct Listener {
     id: String,
     options: ListenerOptions,
-    handler: Arc<dyn ErasedHandler>,
+    handler: ErasedHandler,
     /// The handler returns what is to be sent: to `send_to`, or without that to the requester.
     publishes: bool,
     interceptors: Vec<Arc<dyn HandlerInterceptor>>,
@@ -114,6 +114,15 @@ impl Listener {
         self
     }
 
+    /// For a unit test: makes one attempt at a call from [`Call::new`], with no broker. It runs the listener's
+    /// interceptors, the handler and any [work after it](Call::after_handler). No filter or option but `send_to` applies.
+    pub async fn call(&self, mut call: Call) -> Result<(), Failure> {
+        if let Some(topic) = &self.options.send_to {
+            call = call.with_send_to(topic.into());
+        }
+        self.intercepted_handler(&[]).call(&call).await
+    }
+
     /// Merges the options with the configuration, and checks that the app can give the handler what it takes.
     pub(crate) fn resolve(&self, config: &KafkaConfig, states: &States) -> Result<ListenerSettings, Error> {
         let invalid =
@@ -147,11 +156,8 @@ impl Listener {
     }
 
     /// The handler inside the listener's own interceptors, and those inside the app's.
-    pub(crate) fn intercepted_handler(
-        &self,
-        app_wide: &[Arc<dyn HandlerInterceptor>],
-    ) -> Arc<dyn ErasedHandler> {
-        handler::intercept(&self.id, Arc::clone(&self.handler), [app_wide, &self.interceptors].concat())
+    pub(crate) fn intercepted_handler(&self, app_wide: &[Arc<dyn HandlerInterceptor>]) -> ErasedHandler {
+        handler::intercept(&self.id, self.handler.clone(), [app_wide, &self.interceptors].concat())
     }
 }
 

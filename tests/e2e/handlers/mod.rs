@@ -1,5 +1,6 @@
 //! What handlers take and return.
 
+mod after_handler;
 mod arguments;
 mod batches;
 mod codecs;

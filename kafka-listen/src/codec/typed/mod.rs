@@ -9,8 +9,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::name::Name;
+use super::common::{Part, derefs_to_inner};
+use super::decode::{Decode, DecodeContext, DecodeError};
+use super::encode::{Encode, EncodeContext, EncodeError};
 use super::json::json_text;
-use super::{Decode, DecodeContext, DecodeError, Encode, EncodeContext, EncodeError, Part, derefs_to_inner};
 
 /// JSON with its type in the `__TypeId__` header (for a key, `__Key_TypeId__`), as Spring writes and reads it.
 ///

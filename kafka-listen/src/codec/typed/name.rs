@@ -22,29 +22,29 @@ struct Probe;
 
 /// The probe's answer. It travels as an error, because that is what ends serialization.
 #[derive(Debug)]
-struct Stop(Option<Name>);
+struct Found(Option<Name>);
 
-impl fmt::Display for Stop {
+impl fmt::Display for Found {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("stopped at the type's name")
     }
 }
 
-impl std::error::Error for Stop {}
+impl std::error::Error for Found {}
 
-impl ser::Error for Stop {
+impl ser::Error for Found {
     fn custom<T>(_: T) -> Self {
         Self(None)
     }
 }
 
-type Never = Impossible<(), Stop>;
-type Text = &'static str;
+type Never = Impossible<(), Found>;
+type Str = &'static str;
 
 macro_rules! stops {
     ($($method:ident $(<$value:ident>)? ($($argument:tt: $type:ty),*) -> $returned:ty = $name:expr;)*) => {$(
-        fn $method $(<$value: Serialize + ?Sized>)? (self, $($argument: $type),*) -> Result<$returned, Stop> {
-            Err(Stop($name))
+        fn $method $(<$value: Serialize + ?Sized>)? (self, $($argument: $type),*) -> Result<$returned, Found> {
+            Err(Found($name))
         }
     )*};
 }
@@ -55,7 +55,7 @@ macro_rules! nameless {
 
 impl Serializer for Probe {
     type Ok = ();
-    type Error = Stop;
+    type Error = Found;
     type SerializeSeq = Never;
     type SerializeTuple = Never;
     type SerializeTupleStruct = Never;
@@ -65,13 +65,13 @@ impl Serializer for Probe {
     type SerializeStructVariant = Never;
 
     stops! {
-        serialize_struct(name: Text, _: usize) -> Never = Some(Name::Struct(name));
-        serialize_unit_variant(_: Text, _: u32, name: Text) -> () = Some(Name::UnitVariant(name));
-        serialize_newtype_variant<T>(_: Text, _: u32, name: Text, _: &T) -> () = Some(Name::Variant(name));
-        serialize_tuple_variant(_: Text, _: u32, name: Text, _: usize) -> Never = Some(Name::Variant(name));
-        serialize_struct_variant(_: Text, _: u32, name: Text, _: usize) -> Never = Some(Name::Variant(name));
-        serialize_newtype_struct<T>(_: Text, _: &T) -> () = None;
-        serialize_tuple_struct(_: Text, _: usize) -> Never = None;
+        serialize_struct(name: Str, _: usize) -> Never = Some(Name::Struct(name));
+        serialize_unit_variant(_: Str, _: u32, name: Str) -> () = Some(Name::UnitVariant(name));
+        serialize_newtype_variant<T>(_: Str, _: u32, name: Str, _: &T) -> () = Some(Name::Variant(name));
+        serialize_tuple_variant(_: Str, _: u32, name: Str, _: usize) -> Never = Some(Name::Variant(name));
+        serialize_struct_variant(_: Str, _: u32, name: Str, _: usize) -> Never = Some(Name::Variant(name));
+        serialize_newtype_struct<T>(_: Str, _: &T) -> () = None;
+        serialize_tuple_struct(_: Str, _: usize) -> Never = None;
         serialize_seq(_: Option<usize>) -> Never = None;
         serialize_map(_: Option<usize>) -> Never = None;
         serialize_tuple(_: usize) -> Never = None;
@@ -84,6 +84,6 @@ impl Serializer for Probe {
         serialize_bool: bool, serialize_char: char, serialize_str: &str, serialize_bytes: &[u8],
         serialize_i8: i8, serialize_i16: i16, serialize_i32: i32, serialize_i64: i64, serialize_f32: f32,
         serialize_u8: u8, serialize_u16: u16, serialize_u32: u32, serialize_u64: u64, serialize_f64: f64,
-        serialize_unit_struct: Text
+        serialize_unit_struct: Str
     }
 }

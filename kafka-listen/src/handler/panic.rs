@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::task::Poll;
 
-use crate::handler::Failure;
+use super::failure::Failure;
 
 #[inline]
 pub(crate) fn catch<T>(user_code: impl FnOnce() -> T) -> Result<T, Failure> {
