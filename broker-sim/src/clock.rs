@@ -35,7 +35,7 @@ impl Clock {
 
     /// Waits until the clock reads `deadline_ms`, whether time passes or is skipped.
     pub async fn sleep_until(&self, deadline_ms: i64) {
-        /// Far deadlines are approached in steps, which keeps them within the timer's range.
+        /// A long wait is split into sleeps of this length, which are within the timer's range.
         const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
         let mut skips = self.skipped_ms.subscribe();
         while let left_ms @ 1.. = deadline_ms.saturating_sub(self.now_ms()) {
@@ -44,7 +44,8 @@ impl Clock {
     }
 }
 
-/// The machine's time since the Unix epoch, for what clients measure with their own clocks.
+/// The machine's time since the Unix epoch, without skipped time. Use it for times that clients compare with
+/// their own clocks.
 pub(crate) fn real_time() -> Duration {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
 }
@@ -53,7 +54,7 @@ pub(crate) fn millis(duration: Duration) -> i64 {
     duration.as_millis().try_into().unwrap_or(i64::MAX)
 }
 
-/// A span given in milliseconds, as requests and settings give it. A negative one is empty.
+/// Converts milliseconds from a request or a setting. A negative value becomes zero.
 pub(crate) fn duration(ms: impl Into<i64>) -> Duration {
     Duration::from_millis(ms.into().try_into().unwrap_or(0))
 }

@@ -1,4 +1,4 @@
-//! Errors for the program that embeds a cluster, and refusals for its clients.
+//! Errors for the program that embeds a cluster, and Kafka errors for its clients.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -130,51 +130,51 @@ impl Error {
 
 /// A Kafka error code, with a message for the replies that carry one.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Refusal {
+pub(crate) struct ApiError {
     pub error: ResponseError,
     pub message: Option<String>,
 }
 
-impl Refusal {
+impl ApiError {
     pub fn new(error: ResponseError, message: impl Into<String>) -> Self {
-        /// Messages quote what clients sent, and must fit a string of the protocol.
+        /// A message can quote client input, and must still fit in a protocol string.
         const MAX_MESSAGE_CHARS: usize = 1000;
         let mut message = message.into();
         if let Some((end, _)) = message.char_indices().nth(MAX_MESSAGE_CHARS) {
             message.truncate(end);
         }
-        Refusal { error, message: Some(message) }
+        ApiError { error, message: Some(message) }
     }
 
     pub fn unknown_topic(name: &str) -> Self {
-        Refusal::new(ResponseError::UnknownTopicOrPartition, format!("No topic {name:?}."))
+        ApiError::new(ResponseError::UnknownTopicOrPartition, format!("No topic {name:?}."))
     }
 
     pub fn unknown_topic_id() -> Self {
-        Refusal::new(ResponseError::UnknownTopicId, "No topic has this id.")
+        ApiError::new(ResponseError::UnknownTopicId, "No topic has this id.")
     }
 }
 
-impl From<ResponseError> for Refusal {
+impl From<ResponseError> for ApiError {
     fn from(error: ResponseError) -> Self {
-        Refusal { error, message: None }
+        ApiError { error, message: None }
     }
 }
 
-impl From<Refusal> for ResponseError {
-    fn from(refusal: Refusal) -> Self {
-        refusal.error
+impl From<ApiError> for ResponseError {
+    fn from(api_error: ApiError) -> Self {
+        api_error.error
     }
 }
 
-impl From<Refusal> for Error {
-    fn from(Refusal { error, message }: Refusal) -> Self {
+impl From<ApiError> for Error {
+    fn from(ApiError { error, message }: ApiError) -> Self {
         Error::Refused { code: error.code(), reason: message.unwrap_or_else(|| error.to_string()) }
     }
 }
 
 impl From<ResponseError> for Error {
     fn from(error: ResponseError) -> Self {
-        Refusal::from(error).into()
+        ApiError::from(error).into()
     }
 }

@@ -1,4 +1,4 @@
-//! The faults in force. The cluster sets them; connections, links and disks consult them.
+//! The active faults. `Cluster` sets them, and connections, replica fetchers and logs check them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -45,15 +45,15 @@ pub(crate) struct Faults {
 
 impl Faults {
     pub fn of(&self, broker: i32) -> BrokerFaults {
-        self.look(broker, Clone::clone)
+        self.inspect(broker, Clone::clone)
     }
 
     /// Sleeps for one of a broker's delays, which may be changed or healed meanwhile.
-    pub async fn wait_out(&self, broker: i32, delay: fn(&BrokerFaults) -> Duration) {
+    pub async fn sleep_for_delay(&self, broker: i32, delay: fn(&BrokerFaults) -> Duration) {
         let mut since = None;
         loop {
             let changed = self.changed.notified();
-            let delay = self.look(broker, delay);
+            let delay = self.inspect(broker, delay);
             if delay.is_zero() {
                 return;
             }
@@ -65,15 +65,15 @@ impl Faults {
     }
 
     pub fn replication_delay(&self, broker: i32) -> Duration {
-        self.look(broker, |faults| faults.replication_delay)
+        self.inspect(broker, |faults| faults.replication_delay)
     }
 
     pub fn isolated_since_ms(&self, broker: i32) -> Option<i64> {
-        self.look(broker, |faults| faults.isolated_since_ms)
+        self.inspect(broker, |faults| faults.isolated_since_ms)
     }
 
-    fn look<R: Default>(&self, broker: i32, look: impl FnOnce(&BrokerFaults) -> R) -> R {
-        self.brokers.read().get(&broker).map(look).unwrap_or_default()
+    fn inspect<R: Default>(&self, broker: i32, inspect: impl FnOnce(&BrokerFaults) -> R) -> R {
+        self.brokers.read().get(&broker).map(inspect).unwrap_or_default()
     }
 
     pub fn change(&self, broker: i32, change: impl FnOnce(&mut BrokerFaults)) {
@@ -97,18 +97,18 @@ impl Faults {
 
     pub fn is_linked(&self, a: i32, b: i32) -> bool {
         let blocks =
-            |from, to| self.is_isolated(from) || self.look(from, |faults| faults.cut_from.contains(&to));
+            |from, to| self.is_isolated(from) || self.inspect(from, |faults| faults.cut_from.contains(&to));
         !blocks(a, b) && !blocks(b, a)
     }
 
-    /// Lines up `fault` for the next `count` requests of an API, after those already lined up for it.
+    /// Queues `fault` for the next `count` requests of an API, after the faults already queued for that API.
     pub fn script(&self, api_key: i16, count: usize, fault: RequestFault) {
         if count > 0 {
             self.script.lock().push(Scripted { api_key, left: count, fault });
         }
     }
 
-    /// Uses up the next fault lined up for an API.
+    /// Takes the next fault that is queued for an API.
     pub fn next_for(&self, api_key: i16) -> Option<RequestFault> {
         let mut script = self.script.lock();
         let position = script.iter().position(|entry| entry.api_key == api_key)?;

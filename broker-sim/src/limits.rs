@@ -26,14 +26,14 @@ pub(crate) const MAX_ARRAY_ITEMS: usize = MAX_PARTITIONS;
 /// Fields in one request, over all of its arrays. Decoded fields take far more memory than encoded ones.
 pub(crate) const MAX_REQUEST_FIELDS: usize = 2_000_000;
 
-/// How far the cluster's clock can be moved on, which keeps sums of times far from overflow.
+/// How far the cluster's clock can be advanced. The limit keeps arithmetic on times far from overflow.
 pub(crate) const MAX_SKIPPED_YEARS: i64 = 1000;
 
-/// From accepting a connection to the end of its TLS handshake and its SASL exchange.
+/// The time from accepting a connection to the end of its TLS handshake and its SASL exchange.
 pub(crate) const MAX_LOGIN_TIME: Duration = Duration::from_secs(30);
 
-/// A request before authentication, other than a message of the SASL mechanism.
-pub(crate) const MAX_GREETING_BYTES: usize = 8192;
+/// The size of a request before authentication, other than SaslAuthenticate.
+pub(crate) const MAX_PRE_AUTH_REQUEST_BYTES: usize = 8192;
 
 /// SCRAM credentials in a cluster, over all users and mechanisms.
 pub(crate) const MAX_CREDENTIALS: usize = 10_000;

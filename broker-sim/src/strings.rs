@@ -10,7 +10,7 @@ pub(crate) fn text<T: From<StrBytes>>(value: &str) -> T {
 
 /// Compiles a client's regex, which must match the whole of a name.
 pub(crate) fn whole_match(regex: &str) -> Result<Regex, regex_lite::Error> {
-    // On its own first, or unbalanced brackets could pair up with the ones added here.
+    // Compile the regex alone first, or its unbalanced parentheses could pair up with the ones added here.
     Regex::new(regex)?;
     Regex::new(&format!("^(?:{regex})$"))
 }

@@ -6,7 +6,7 @@ use super::entry::WILDCARD;
 use super::{Acl, Acls, Operation, PatternType, Permission, Resource, ResourceType};
 use crate::config::Settings;
 
-/// A broker's part of the rules. The ACLs are the cluster's.
+/// The authorization settings of one broker. The ACLs themselves are shared by the cluster.
 #[derive(Debug, Clone)]
 pub(crate) struct Authorizer {
     super_users: Vec<String>,
@@ -21,7 +21,7 @@ pub(crate) struct Requester<'a> {
 }
 
 impl Authorizer {
-    /// `None` for a broker that lets everyone do everything.
+    /// Returns `None` if no authorizer is configured, in which case the broker allows everything.
     pub fn new(settings: &Settings) -> Option<Self> {
         (!settings.text("authorizer.class.name").is_empty()).then(|| Authorizer {
             super_users: settings.super_users().into_iter().map(str::to_owned).collect(),
@@ -43,7 +43,7 @@ impl Authorizer {
         let (mut has_acls, mut is_allowed) = (false, false);
         for acl in acls.covering(resource_type, name) {
             has_acls = true;
-            match acl.verdict(who, operation) {
+            match acl.permission_for(who, operation) {
                 Some(Permission::Deny) => return false,
                 Some(Permission::Allow) => is_allowed = true,
                 None => {}
@@ -52,13 +52,15 @@ impl Authorizer {
         if has_acls { is_allowed } else { self.allows_where_no_acl }
     }
 
-    /// Whether there could be a topic that allows the operation.
+    /// Whether the ACLs allow the operation on at least one topic name, whether or not that topic exists.
     pub fn allows_on_some_topic(&self, acls: &Acls, who: Requester<'_>, operation: Operation) -> bool {
         let allows = |name: &str| self.allows(acls, who, operation, Resource::Topic(name));
         let mut granting = acls.iter().filter(|acl| {
-            acl.resource_type == ResourceType::Topic && acl.verdict(who, operation) == Some(Permission::Allow)
+            acl.resource_type == ResourceType::Topic
+                && acl.permission_for(who, operation) == Some(Permission::Allow)
         });
-        // No literal ACL has the empty name, or one that ends in a zero byte, so these stand for all the rest.
+        // No literal ACL has an empty name, or a name that ends in a zero byte. So these two names represent
+        // every topic that no literal ACL names.
         allows("")
             || granting.any(|acl| match acl.pattern {
                 PatternType::Literal => allows(&acl.name),
@@ -68,8 +70,8 @@ impl Authorizer {
 }
 
 impl Acl {
-    /// `None` if this ACL is about someone else, or another operation.
-    fn verdict(&self, who: Requester<'_>, operation: Operation) -> Option<Permission> {
+    /// Returns `None` if this ACL does not apply to the requester or to the operation.
+    fn permission_for(&self, who: Requester<'_>, operation: Operation) -> Option<Permission> {
         use Operation::*;
         let is_implied = matches!(
             (self.operation, operation),

@@ -1,4 +1,4 @@
-//! The words that an ACL is made of, with their numbers in the protocol.
+//! The enums that make up an ACL, with their codes in the protocol.
 
 use std::fmt;
 use std::str::FromStr;
@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 /// An enum that the protocol sends as a number.
-pub(crate) trait Coded: Copy + 'static {
+pub(crate) trait WireEnum: Copy + 'static {
     const ALL: &[Self];
 
     fn code(self) -> i8;
@@ -28,7 +28,7 @@ macro_rules! coded {
             $($(#[$variant_doc])* $variant = $code,)*
         }
 
-        impl Coded for $name {
+        impl WireEnum for $name {
             const ALL: &[Self] = &[$($name::$variant),*];
 
             fn code(self) -> i8 {
@@ -60,7 +60,7 @@ macro_rules! coded {
     };
 }
 
-fn parse<T: Coded + fmt::Display>(text: &str) -> Result<T, String> {
+fn parse<T: WireEnum + fmt::Display>(text: &str) -> Result<T, String> {
     let wanted = text.trim().replace(['_', '-'], "");
     T::ALL.iter().copied().find(|value| value.to_string().eq_ignore_ascii_case(&wanted)).ok_or_else(|| {
         let names: Vec<_> = T::ALL.iter().map(T::to_string).collect();
@@ -115,7 +115,7 @@ coded! {
         TransactionalId = 5,
         /// Stored and listed, but broker-sim has no delegation tokens.
         DelegationToken = 6,
-        /// The owner of delegation tokens; likewise.
+        /// The owner of delegation tokens. Stored and listed, but broker-sim has no delegation tokens.
         User = 7,
     }
 }
@@ -125,17 +125,17 @@ coded! {
     PatternType {
         /// The whole name, or `*` for every name.
         Literal = 3,
-        /// Every name that starts so.
+        /// Every name that starts with the ACL's name.
         Prefixed = 4,
     }
 }
 
 coded! {
-    /// What an [`Acl`](super::Acl) says of the requests that it matches.
+    /// Whether an [`Acl`](super::Acl) allows or denies the requests that it matches.
     Permission {
-        /// They fail, whatever other ACLs allow.
+        /// The requests fail, whatever other ACLs allow.
         Deny = 2,
-        /// They go ahead, unless another ACL denies them.
+        /// The requests are allowed, unless another ACL denies them.
         Allow = 3,
     }
 }

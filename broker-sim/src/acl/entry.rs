@@ -1,4 +1,4 @@
-//! One entry of an access control list, and what it can be about.
+//! One ACL, and the resources that it can apply to.
 
 use std::net::IpAddr;
 
@@ -6,9 +6,9 @@ use kafka_protocol::ResponseError;
 use serde::{Deserialize, Serialize};
 
 use super::{Operation, PatternType, Permission, ResourceType};
-use crate::error::Refusal;
+use crate::error::ApiError;
 
-/// As a name, a host or the name of a user: all of them.
+/// Matches every resource name, host or user name.
 pub(super) const WILDCARD: &str = "*";
 const CLUSTER_NAME: &str = "kafka-cluster";
 
@@ -36,7 +36,7 @@ impl<'a> Resource<'a> {
         }
     }
 
-    /// The operations that replies report a client's rights on.
+    /// The operations that a response's authorized-operations field covers for this resource.
     pub(crate) fn operations(self) -> &'static [Operation] {
         use Operation::*;
         match self {
@@ -51,7 +51,7 @@ impl<'a> Resource<'a> {
         }
     }
 
-    /// What a client is told when it may not act on this.
+    /// The error that a client gets when it is denied access to this resource.
     pub(crate) fn denial(self) -> ResponseError {
         match self {
             Resource::Cluster => ResponseError::ClusterAuthorizationFailed,
@@ -87,7 +87,7 @@ pub struct Acl {
     pub host: String,
     /// What is allowed or denied.
     pub operation: Operation,
-    /// Which of the two.
+    /// Whether the operation is allowed or denied.
     pub permission: Permission,
 }
 
@@ -106,7 +106,7 @@ impl Acl {
         }
     }
 
-    /// The same, but denies it.
+    /// Like [`allow`](Self::allow), but denies the operation.
     pub fn deny(user: &str, operation: Operation, resource: Resource<'_>) -> Self {
         Acl { permission: Permission::Deny, ..Acl::allow(user, operation, resource) }
     }
@@ -123,7 +123,7 @@ impl Acl {
         Acl { host: host.to_string(), ..self }
     }
 
-    /// Whether this is about the resource of its type that has this name.
+    /// Whether this ACL's pattern matches a resource name. The resource type is not compared.
     pub(crate) fn covers(&self, name: &str) -> bool {
         match self.pattern {
             PatternType::Literal => self.name == name || self.name == WILDCARD,
@@ -131,8 +131,8 @@ impl Acl {
         }
     }
 
-    pub(crate) fn check(&self) -> Result<(), Refusal> {
-        /// Far above any real name. It bounds what a full list of ACLs can take.
+    pub(crate) fn check(&self) -> Result<(), ApiError> {
+        /// Far longer than any real name. It bounds the memory that the maximum number of ACLs can take.
         const MAX_TEXT_BYTES: usize = 1024;
         let problem = match self.resource_type {
             ResourceType::Cluster if self.name != CLUSTER_NAME => {
@@ -147,6 +147,6 @@ impl Acl {
             }
             _ => return Ok(()),
         };
-        Err(Refusal::new(ResponseError::InvalidRequest, problem))
+        Err(ApiError::new(ResponseError::InvalidRequest, problem))
     }
 }

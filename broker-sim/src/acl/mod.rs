@@ -8,7 +8,7 @@ mod store;
 mod tests;
 
 pub(crate) use authorizer::{Authorizer, Requester};
-pub(crate) use codes::Coded;
+pub(crate) use codes::WireEnum;
 pub use codes::{Operation, PatternType, Permission, ResourceType};
 pub use entry::{Acl, Resource};
 pub(crate) use store::Acls;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::entry::WILDCARD;
 use super::{Acl, PatternType, ResourceType};
 
-/// Names are kept as bytes, so that they can be cut anywhere.
+/// Names are stored as bytes, so that a prefix search can cut them inside a UTF-8 character.
 type ByName = BTreeMap<Vec<u8>, BTreeSet<Acl>>;
 
 /// Cheap to clone.
@@ -44,12 +44,12 @@ impl Acls {
         names.and_then(|names| names.get(acl.name.as_bytes())).is_some_and(|entries| entries.contains(acl))
     }
 
-    /// Those with the same type, pattern and name come together.
+    /// Every ACL. Those with the same resource type, pattern type and name are adjacent.
     pub fn iter(&self) -> impl Iterator<Item = &Acl> {
         self.by_kind.values().flat_map(BTreeMap::values).flatten()
     }
 
-    /// Those that are about one resource: by its name, by the wildcard or by a prefix.
+    /// The ACLs that apply to one resource: by its literal name, by the wildcard or by a prefix.
     pub(super) fn covering<'a>(
         &'a self,
         resource_type: ResourceType,
@@ -65,7 +65,8 @@ impl Acls {
     }
 }
 
-/// Walks down from `name`, jumping over the keys that cannot be its prefixes.
+/// The ACLs of each key that is a prefix of `name`. The search goes backwards from `name`, and skips the keys
+/// that cannot be prefixes.
 fn with_prefixes_of<'a>(mut name: &'a [u8], names: &'a ByName) -> impl Iterator<Item = &'a BTreeSet<Acl>> {
     std::iter::from_fn(move || {
         loop {

@@ -2,24 +2,24 @@
 
 use kafka_protocol::ResponseError;
 
-use super::Call;
+use super::RequestContext;
 use super::admin_support::invalid;
-use crate::acl::{Acl, Coded, Operation, PatternType, Permission, Resource, ResourceType};
-use crate::error::Refusal;
+use crate::acl::{Acl, Operation, PatternType, Permission, Resource, ResourceType, WireEnum};
+use crate::error::ApiError;
 
-/// In a filter, any value.
+/// In a filter, matches any value.
 const ANY: i8 = 1;
-/// As a filter's pattern type: the ACLs that cover the name, whatever their own pattern.
+/// As a filter's pattern type, selects every ACL that applies to the name: literal, wildcard or prefixed.
 const MATCH: i8 = 2;
 
-/// Checks that the client may read or change ACLs, and that the broker would obey them.
-pub(super) fn check_access(operation: Operation, call: &Call) -> Result<(), Refusal> {
-    call.require(operation, Resource::Cluster)?;
-    let disabled = || Refusal::new(ResponseError::SecurityDisabled, "authorizer.class.name is not set.");
-    call.broker.authorizer.as_ref().map(drop).ok_or_else(disabled)
+/// Checks that the client may read or change ACLs, and that the broker has an authorizer.
+pub(super) fn check_access(operation: Operation, cx: &RequestContext) -> Result<(), ApiError> {
+    cx.require(operation, Resource::Cluster)?;
+    let disabled = || ApiError::new(ResponseError::SecurityDisabled, "authorizer.class.name is not set.");
+    cx.broker.authorizer.as_ref().map(drop).ok_or_else(disabled)
 }
 
-pub(super) fn decode<T: Coded>(code: i8, what: &str) -> Result<T, Refusal> {
+pub(super) fn decode<T: WireEnum>(code: i8, what: &str) -> Result<T, ApiError> {
     T::from_code(code).ok_or_else(|| invalid(format!("An ACL cannot have the {what} {code}.")))
 }
 
@@ -35,8 +35,8 @@ pub(super) struct Filter<'a> {
 }
 
 impl Filter<'_> {
-    pub fn check(&self) -> Result<(), Refusal> {
-        fn known<T: Coded>(code: i8, what: &str) -> Result<(), Refusal> {
+    pub fn check(&self) -> Result<(), ApiError> {
+        fn known<T: WireEnum>(code: i8, what: &str) -> Result<(), ApiError> {
             if code == ANY { Ok(()) } else { decode::<T>(code, what).map(drop) }
         }
         known::<ResourceType>(self.resource_type, "resource type")?;
@@ -59,7 +59,7 @@ impl Filter<'_> {
     }
 }
 
-/// DescribeAcls and DeleteAcls give a filter the same fields.
+/// Builds a filter from a DescribeAcls or DeleteAcls message, which have the same field names.
 macro_rules! filter_of {
     ($fields:expr) => {
         $crate::api::acl_support::Filter {

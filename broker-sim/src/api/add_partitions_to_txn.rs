@@ -1,6 +1,7 @@
 //! AddPartitionsToTxn: adds all of its partitions to a transaction, or none.
 //!
-//! Versions 4 and 5 are for brokers. They take many transactions, and may only verify the partitions.
+//! Versions 4 and 5 are for brokers. They carry several transactions, and can ask to verify partitions
+//! without adding them.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTransaction as Addition;
@@ -11,34 +12,34 @@ use kafka_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResp
 
 use super::reply::code;
 use super::txn_support::{for_version, producer};
-use super::{Call, Handler, text};
+use super::{Handler, RequestContext, text};
 use crate::acl::{Operation, Resource};
 use crate::controller::is_internal;
-use crate::txn::Partitions;
+use crate::txn::TxnPartitions;
 
-type Verdict = Result<(), ResponseError>;
+type AddResult = Result<(), ResponseError>;
 
 impl Handler for AddPartitionsToTxnRequest {
-    async fn handle(self, call: &Call) -> AddPartitionsToTxnResponse {
-        let allowed = match call.version {
+    async fn handle(self, cx: &RequestContext) -> AddPartitionsToTxnResponse {
+        let allowed = match cx.version {
             ..4 => {
-                call.require(Operation::Write, Resource::TransactionalId(&self.v3_and_below_transactional_id))
+                cx.require(Operation::Write, Resource::TransactionalId(&self.v3_and_below_transactional_id))
             }
-            _ => call.require(Operation::ClusterAction, Resource::Cluster),
+            _ => cx.require(Operation::ClusterAction, Resource::Cluster),
         };
         if let Err(error) = allowed {
-            return self.refuse(call.version, error);
+            return self.refuse(cx.version, error);
         }
         let mut results = Vec::new();
-        for addition in additions(&self, call.version) {
-            let topics = add(&addition, call).await;
+        for addition in additions(&self, cx.version) {
+            let topics = add(&addition, cx).await;
             results.push(
                 AddPartitionsToTxnResult::default()
                     .with_transactional_id(addition.transactional_id)
                     .with_topic_results(topics),
             );
         }
-        match results.pop_if(|_| call.version < 4) {
+        match results.pop_if(|_| cx.version < 4) {
             Some(only) => {
                 AddPartitionsToTxnResponse::default().with_results_by_topic_v3_and_below(only.topic_results)
             }
@@ -69,18 +70,18 @@ fn additions(request: &AddPartitionsToTxnRequest, version: i16) -> Vec<Addition>
     vec![addition]
 }
 
-fn partitions(addition: &Addition) -> Partitions {
-    let mut partitions = Partitions::new();
+fn partitions(addition: &Addition) -> TxnPartitions {
+    let mut partitions = TxnPartitions::new();
     for topic in addition.topics.iter().filter(|topic| !topic.partitions.is_empty()) {
         partitions.entry(topic.name.to_string()).or_default().extend(&topic.partitions);
     }
     partitions
 }
 
-async fn add(addition: &Addition, call: &Call) -> Vec<AddPartitionsToTxnTopicResult> {
-    let (wanted, metadata) = (partitions(addition), call.broker.metadata());
-    let check = |topic: &str, index| -> Verdict {
-        if call.version < 4 && (is_internal(topic) || !call.may(Operation::Write, Resource::Topic(topic))) {
+async fn add(addition: &Addition, cx: &RequestContext) -> Vec<AddPartitionsToTxnTopicResult> {
+    let (wanted, metadata) = (partitions(addition), cx.broker.metadata());
+    let check = |topic: &str, index| -> AddResult {
+        if cx.version < 4 && (is_internal(topic) || !cx.may(Operation::Write, Resource::Topic(topic))) {
             return Err(ResponseError::TopicAuthorizationFailed);
         }
         metadata.partition(topic, index).map(drop).ok_or(ResponseError::UnknownTopicOrPartition)
@@ -93,41 +94,42 @@ async fn add(addition: &Addition, call: &Call) -> Vec<AddPartitionsToTxnTopicRes
 
     let (producer, only_verify) =
         (producer(addition.producer_id, addition.producer_epoch), addition.verify_only);
-    let done = call.broker.transact(&addition.transactional_id, move |it, step, id| match only_verify {
-        true => Ok(Some(results(&wanted, |topic, index| it.verify(id, producer, topic, index)))),
-        false => it.add_partitions(step, id, producer, &wanted).map(|()| None),
-    });
+    let done =
+        cx.broker.update_transaction(&addition.transactional_id, move |it, step, id| match only_verify {
+            true => Ok(Some(results(&wanted, |topic, index| it.verify(id, producer, topic, index)))),
+            false => it.add_partitions(step, id, producer, &wanted).map(|()| None),
+        });
     match done.await {
         Ok(Some(verified)) => verified,
-        outcome => echo(addition, outcome.map(drop).map_err(|error| for_version(error, call.version, 2))),
+        outcome => echo(addition, outcome.map(drop).map_err(|error| for_version(error, cx.version, 2))),
     }
 }
 
-/// A verdict for each partition, which is named once.
+/// One result per distinct partition.
 fn results(
-    partitions: &Partitions,
-    verdict: impl Fn(&str, i32) -> Verdict,
+    partitions: &TxnPartitions,
+    outcome: impl Fn(&str, i32) -> AddResult,
 ) -> Vec<AddPartitionsToTxnTopicResult> {
     partitions
         .iter()
-        .map(|(topic, indexes)| topic_result(topic, indexes, |index| verdict(topic, index)))
+        .map(|(topic, indexes)| topic_result(topic, indexes, |index| outcome(topic, index)))
         .collect()
 }
 
-/// One verdict for the partitions as they were asked for, repeats and all.
-fn echo(addition: &Addition, verdict: Verdict) -> Vec<AddPartitionsToTxnTopicResult> {
-    addition.topics.iter().map(|topic| topic_result(&topic.name, &topic.partitions, |_| verdict)).collect()
+/// Gives the same result to every partition entry of the request, including duplicates.
+fn echo(addition: &Addition, outcome: AddResult) -> Vec<AddPartitionsToTxnTopicResult> {
+    addition.topics.iter().map(|topic| topic_result(&topic.name, &topic.partitions, |_| outcome)).collect()
 }
 
 fn topic_result<'a>(
     topic: &str,
     indexes: impl IntoIterator<Item = &'a i32>,
-    verdict: impl Fn(i32) -> Verdict,
+    outcome: impl Fn(i32) -> AddResult,
 ) -> AddPartitionsToTxnTopicResult {
     let results = indexes.into_iter().map(|&index| {
         AddPartitionsToTxnPartitionResult::default()
             .with_partition_index(index)
-            .with_partition_error_code(code(verdict(index)))
+            .with_partition_error_code(code(outcome(index)))
     });
     AddPartitionsToTxnTopicResult::default()
         .with_name(text(topic))

@@ -6,14 +6,14 @@ use kafka_protocol::messages::alter_configs_response::AlterConfigsResourceRespon
 use kafka_protocol::messages::{AlterConfigsRequest, AlterConfigsResponse};
 
 use super::admin_support::status;
-use super::config_support::{Alteration, alter, not_null};
-use super::{Call, Handler};
+use super::config_support::{ConfigAlteration, alter, not_null};
+use super::{Handler, RequestContext};
 use crate::config::{ConfigResource, Overrides, Settings};
-use crate::error::Refusal;
+use crate::error::ApiError;
 
 impl Handler for AlterConfigsRequest {
-    async fn handle(self, call: &Call) -> AlterConfigsResponse {
-        respond(&self, alter(&self.resources, self.validate_only, call))
+    async fn handle(self, cx: &RequestContext) -> AlterConfigsResponse {
+        respond(&self, alter(&self.resources, self.validate_only, cx))
     }
 
     fn refuse(&self, _version: i16, error: ResponseError) -> AlterConfigsResponse {
@@ -21,7 +21,7 @@ impl Handler for AlterConfigsRequest {
     }
 }
 
-impl Alteration for AlterConfigsResource {
+impl ConfigAlteration for AlterConfigsResource {
     fn target(&self) -> (i8, &str) {
         (self.resource_type, &self.resource_name)
     }
@@ -30,7 +30,7 @@ impl Alteration for AlterConfigsResource {
         self.configs.iter().map(|config| config.name.as_str())
     }
 
-    fn apply(&self, _: &ConfigResource, _: Overrides, _: &Settings) -> Result<Overrides, Refusal> {
+    fn apply(&self, _: &ConfigResource, _: Overrides, _: &Settings) -> Result<Overrides, ApiError> {
         let values = self.configs.iter().map(|config| {
             Ok((config.name.to_string(), not_null(&config.name, config.value.as_deref())?.to_owned()))
         });
@@ -38,7 +38,7 @@ impl Alteration for AlterConfigsResource {
     }
 }
 
-fn respond(request: &AlterConfigsRequest, results: Vec<Result<(), Refusal>>) -> AlterConfigsResponse {
+fn respond(request: &AlterConfigsRequest, results: Vec<Result<(), ApiError>>) -> AlterConfigsResponse {
     let responses =
         request.resources.iter().zip(results.iter().map(status)).map(|(resource, (code, message))| {
             AlterConfigsResourceResponse::default()

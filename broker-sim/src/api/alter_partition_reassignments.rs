@@ -8,17 +8,17 @@ use kafka_protocol::messages::alter_partition_reassignments_response::{
 use kafka_protocol::messages::{AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse};
 
 use super::admin_support::{from_wire, status};
-use super::{Call, Handler};
+use super::{Handler, RequestContext};
 use crate::acl::{Operation, Resource};
-use crate::error::Refusal;
+use crate::error::ApiError;
 
 impl Handler for AlterPartitionReassignmentsRequest {
-    async fn handle(self, call: &Call) -> AlterPartitionReassignmentsResponse {
-        if let Err(error) = call.require(Operation::Alter, Resource::Cluster) {
-            return self.refuse(call.version, error);
+    async fn handle(self, cx: &RequestContext) -> AlterPartitionReassignmentsResponse {
+        if let Err(error) = cx.require(Operation::Alter, Resource::Cluster) {
+            return self.refuse(cx.version, error);
         }
         let may_change_size = self.allow_replication_factor_change;
-        let altered = call.broker.control(|controller| {
+        let altered = cx.broker.control(|controller| {
             respond(&self, |topic, asked| match &asked.replicas {
                 Some(target) => {
                     controller.reassign(topic, asked.partition_index, &from_wire(target), may_change_size)
@@ -26,7 +26,7 @@ impl Handler for AlterPartitionReassignmentsRequest {
                 None => controller.cancel_reassignment(topic, asked.partition_index),
             })
         });
-        altered.unwrap_or_else(|refusal| self.refuse(call.version, refusal.error))
+        altered.unwrap_or_else(|api_error| self.refuse(cx.version, api_error.error))
     }
 
     fn refuse(&self, _version: i16, error: ResponseError) -> AlterPartitionReassignmentsResponse {
@@ -37,7 +37,7 @@ impl Handler for AlterPartitionReassignmentsRequest {
 
 fn respond(
     request: &AlterPartitionReassignmentsRequest,
-    mut alter: impl FnMut(&str, &ReassignablePartition) -> Result<(), Refusal>,
+    mut alter: impl FnMut(&str, &ReassignablePartition) -> Result<(), ApiError>,
 ) -> AlterPartitionReassignmentsResponse {
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|asked| {

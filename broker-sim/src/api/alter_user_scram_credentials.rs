@@ -10,34 +10,35 @@ use kafka_protocol::messages::alter_user_scram_credentials_response::AlterUserSc
 use kafka_protocol::messages::{AlterUserScramCredentialsRequest, AlterUserScramCredentialsResponse};
 
 use super::admin_support::{distinct, repeated, status};
-use super::{Call, Handler, text};
+use super::{Handler, RequestContext, text};
 use crate::acl::{Operation, Resource};
 use crate::controller::Controller;
-use crate::error::Refusal;
+use crate::error::ApiError;
 use crate::security::{Credential, ScramMechanism};
 
-/// Kafka's bounds.
+/// The iteration counts that Kafka accepts.
 const ITERATIONS: RangeInclusive<i32> = 4096..=16_384;
-/// For a name, a salt and a salted password. It bounds what a full list of users can take.
+/// The longest user name, salt or salted password. It bounds the memory that the maximum number of users can
+/// take.
 const MAX_FIELD_BYTES: usize = 1024;
 
-struct Alteration<'a> {
+struct ScramAlteration<'a> {
     user: &'a str,
     mechanism: i8,
-    /// `None` deletes.
+    /// `None` deletes the credential.
     upsertion: Option<&'a ScramCredentialUpsertion>,
 }
 
 impl Handler for AlterUserScramCredentialsRequest {
-    async fn handle(self, call: &Call) -> AlterUserScramCredentialsResponse {
+    async fn handle(self, cx: &RequestContext) -> AlterUserScramCredentialsResponse {
         let alterations = alterations(&self);
         let repeats = repeated(alterations.iter().map(|alteration| alteration.user));
-        let allowed = call.require(Operation::Alter, Resource::Cluster).map_err(Refusal::from);
+        let allowed = cx.require(Operation::Alter, Resource::Cluster).map_err(ApiError::from);
         let altered = allowed.and_then(|()| {
-            call.broker.control(|controller| {
+            cx.broker.control(|controller| {
                 respond(&alterations, |alteration| {
                     if repeats.contains(alteration.user) {
-                        return Err(Refusal::new(
+                        return Err(ApiError::new(
                             ResponseError::DuplicateResource,
                             "The request names the user twice.",
                         ));
@@ -46,7 +47,7 @@ impl Handler for AlterUserScramCredentialsRequest {
                 })
             })
         });
-        altered.unwrap_or_else(|refusal| respond(&alterations, |_| Err(refusal.clone())))
+        altered.unwrap_or_else(|api_error| respond(&alterations, |_| Err(api_error.clone())))
     }
 
     fn refuse(&self, _version: i16, error: ResponseError) -> AlterUserScramCredentialsResponse {
@@ -54,13 +55,13 @@ impl Handler for AlterUserScramCredentialsRequest {
     }
 }
 
-fn alterations(request: &AlterUserScramCredentialsRequest) -> Vec<Alteration<'_>> {
-    let deletions = request.deletions.iter().map(|it| Alteration {
+fn alterations(request: &AlterUserScramCredentialsRequest) -> Vec<ScramAlteration<'_>> {
+    let deletions = request.deletions.iter().map(|it| ScramAlteration {
         user: &it.name,
         mechanism: it.mechanism,
         upsertion: None,
     });
-    let upsertions = request.upsertions.iter().map(|it| Alteration {
+    let upsertions = request.upsertions.iter().map(|it| ScramAlteration {
         user: &it.name,
         mechanism: it.mechanism,
         upsertion: Some(it),
@@ -68,19 +69,19 @@ fn alterations(request: &AlterUserScramCredentialsRequest) -> Vec<Alteration<'_>
     deletions.chain(upsertions).collect()
 }
 
-impl Alteration<'_> {
-    fn apply(&self, controller: &mut Controller) -> Result<(), Refusal> {
+impl ScramAlteration<'_> {
+    fn apply(&self, controller: &mut Controller) -> Result<(), ApiError> {
         let unacceptable =
-            |message: String| Err(Refusal::new(ResponseError::UnacceptableCredential, message));
+            |message: String| Err(ApiError::new(ResponseError::UnacceptableCredential, message));
         if self.user.is_empty() {
             return unacceptable("A user needs a name.".to_owned());
         }
         let unknown =
-            || Refusal::new(ResponseError::UnsupportedSaslMechanism, "There is no such SCRAM mechanism.");
+            || ApiError::new(ResponseError::UnsupportedSaslMechanism, "There is no such SCRAM mechanism.");
         let mechanism = ScramMechanism::from_code(self.mechanism).ok_or_else(unknown)?;
         let Some(ScramCredentialUpsertion { salt, salted_password, iterations, .. }) = self.upsertion else {
             let missing =
-                || Refusal::new(ResponseError::ResourceNotFound, "The user has no such credential.");
+                || ApiError::new(ResponseError::ResourceNotFound, "The user has no such credential.");
             controller.metadata().credential(self.user, mechanism).ok_or_else(missing)?;
             return controller.set_credential(self.user, mechanism, None);
         };
@@ -106,8 +107,8 @@ impl Alteration<'_> {
 }
 
 fn respond(
-    alterations: &[Alteration<'_>],
-    mut alter: impl FnMut(&Alteration<'_>) -> Result<(), Refusal>,
+    alterations: &[ScramAlteration<'_>],
+    mut alter: impl FnMut(&ScramAlteration<'_>) -> Result<(), ApiError>,
 ) -> AlterUserScramCredentialsResponse {
     let results = distinct(alterations, |alteration| alteration.user).map(|alteration| {
         let (code, message) = status(&alter(alteration));

@@ -4,13 +4,13 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
-use super::{Call, Handler, Outcome, served};
+use super::{Handler, Outcome, RequestContext, served};
 
 impl Handler for ApiVersionsRequest {
-    async fn handle(self, call: &Call) -> ApiVersionsResponse {
+    async fn handle(self, cx: &RequestContext) -> ApiVersionsResponse {
         let software = [&self.client_software_name, &self.client_software_version];
-        if call.version >= 3 && !software.into_iter().all(|label| is_valid_label(label)) {
-            return self.refuse(call.version, ResponseError::InvalidRequest);
+        if cx.version >= 3 && !software.into_iter().all(|label| is_valid_label(label)) {
+            return self.refuse(cx.version, ResponseError::InvalidRequest);
         }
         ApiVersionsResponse::default().with_api_keys(advertised().collect())
     }
@@ -20,7 +20,8 @@ impl Handler for ApiVersionsRequest {
     }
 }
 
-/// Tells a client which versions it may ask in, using the one layout that every client can read.
+/// The response to an unsupported ApiVersions version. It lists the supported ones, in version 0, which every
+/// client can read.
 pub(super) fn too_new() -> Outcome {
     let own = advertised().filter(|api| api.api_key == ApiKey::ApiVersions as i16);
     let response = ApiVersionsResponse::default().with_error_code(ResponseError::UnsupportedVersion.code());
@@ -29,7 +30,7 @@ pub(super) fn too_new() -> Outcome {
 
 fn advertised() -> impl Iterator<Item = ApiVersion> {
     served().map(|(key, versions)| {
-        // As Kafka does: librdkafka before 2.11.1 stops compressing unless Produce 0 is on offer.
+        // Advertise Produce 0, as Kafka does. Without it, librdkafka before 2.11.1 turns compression off.
         let oldest = if key == ApiKey::Produce { 0 } else { *versions.start() };
         ApiVersion::default()
             .with_api_key(key as i16)

@@ -2,12 +2,12 @@
 
 use kafka_protocol::ResponseError;
 
-use super::Call;
+use super::RequestContext;
 use super::admin_support::{invalid, repeated};
 use crate::acl::{Operation, Resource};
 use crate::config::{ConfigResource, Overrides, Settings};
 use crate::controller::check_topic_name;
-use crate::error::Refusal;
+use crate::error::ApiError;
 
 // The protocol's resource types.
 pub(super) const TOPIC: i8 = 2;
@@ -16,19 +16,20 @@ pub(super) const BROKER_LOGGER: i8 = 8;
 pub(super) const CLIENT_METRICS: i8 = 16;
 pub(super) const GROUP: i8 = 32;
 
-/// The resource that a request names, if the client may do `operation` to it. A broker answers only for its own settings.
+/// Resolves the resource that a request names, and checks that the client may do `operation` to it. A broker
+/// refuses requests for another broker's settings.
 pub(super) fn resource(
     kind: i8,
     name: &str,
     operation: Operation,
-    call: &Call,
-) -> Result<ConfigResource, Refusal> {
+    cx: &RequestContext,
+) -> Result<ConfigResource, ApiError> {
     match kind {
-        TOPIC => call.require(operation, Resource::Topic(name))?,
-        GROUP => call.require(operation, Resource::Group(name))?,
-        _ => call.require(operation, Resource::Cluster)?,
+        TOPIC => cx.require(operation, Resource::Topic(name))?,
+        GROUP => cx.require(operation, Resource::Group(name))?,
+        _ => cx.require(operation, Resource::Cluster)?,
     }
-    let own_id = call.broker.id;
+    let own_id = cx.broker.id;
     match kind {
         TOPIC => check_topic_name(name).map(|()| ConfigResource::Topic(name.to_owned())),
         BROKER if name.is_empty() => Ok(ConfigResource::Cluster),
@@ -45,29 +46,29 @@ pub(super) fn resource(
 }
 
 /// One resource of a request that alters settings.
-pub(super) trait Alteration {
+pub(super) trait ConfigAlteration {
     /// The resource's type and name.
     fn target(&self) -> (i8, &str);
 
     fn names(&self) -> impl Iterator<Item = &str>;
 
-    /// All the values that the resource is to have, in place of `current`.
+    /// Returns the complete set of overrides that is to replace `current`.
     fn apply(
         &self,
         resource: &ConfigResource,
         current: Overrides,
         settings: &Settings,
-    ) -> Result<Overrides, Refusal>;
+    ) -> Result<Overrides, ApiError>;
 }
 
-/// Each resource changes in full or not at all. Returns one result for each, in order.
+/// Alters each resource atomically. Returns one result per resource, in request order.
 pub(super) fn alter(
-    alterations: &[impl Alteration],
+    alterations: &[impl ConfigAlteration],
     validate_only: bool,
-    call: &Call,
-) -> Vec<Result<(), Refusal>> {
-    let repeats = repeated(alterations.iter().map(Alteration::target));
-    let results = call.broker.control(|controller| {
+    cx: &RequestContext,
+) -> Vec<Result<(), ApiError>> {
+    let repeats = repeated(alterations.iter().map(ConfigAlteration::target));
+    let results = cx.broker.control(|controller| {
         let results = alterations.iter().map(|alteration| {
             let (kind, name) = alteration.target();
             if repeats.contains(&(kind, name)) {
@@ -79,18 +80,18 @@ pub(super) fn alter(
             if (kind, name) == (TOPIC, "") {
                 return Err(invalid("Topics take their defaults from the brokers' settings."));
             }
-            let resource = resource(kind, name, Operation::AlterConfigs, call)?;
+            let resource = resource(kind, name, Operation::AlterConfigs, cx)?;
             let current = controller.metadata().configs(&resource).cloned().unwrap_or_default();
             let values = alteration.apply(&resource, current, controller.settings())?;
             controller.set_configs(resource, values, validate_only)
         });
         results.collect()
     });
-    results.unwrap_or_else(|refusal| vec![Err(refusal); alterations.len()])
+    results.unwrap_or_else(|api_error| vec![Err(api_error); alterations.len()])
 }
 
-pub(super) fn not_null<'a>(name: &str, value: Option<&'a str>) -> Result<&'a str, Refusal> {
+pub(super) fn not_null<'a>(name: &str, value: Option<&'a str>) -> Result<&'a str, ApiError> {
     value.ok_or_else(|| {
-        Refusal::new(ResponseError::InvalidRequest, format!("The setting {name:?} cannot be null."))
+        ApiError::new(ResponseError::InvalidRequest, format!("The setting {name:?} cannot be null."))
     })
 }

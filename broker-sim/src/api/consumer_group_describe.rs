@@ -1,24 +1,25 @@
-//! ConsumerGroupDescribe: groups on the consumer protocol. Clients ask DescribeGroups about those not found.
+//! ConsumerGroupDescribe: describes groups that use the consumer protocol. For a group that is not found,
+//! clients fall back to DescribeGroups.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::consumer_group_describe_response::{Assignment, DescribedGroup};
 use kafka_protocol::messages::{ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, GroupId};
 
 use super::group_support::named;
-use super::{Call, Handler};
+use super::{Handler, RequestContext};
 use crate::acl::{Operation, Resource};
-use crate::error::Refusal;
+use crate::error::ApiError;
 
 impl Handler for ConsumerGroupDescribeRequest {
-    async fn handle(self, call: &Call) -> ConsumerGroupDescribeResponse {
+    async fn handle(self, cx: &RequestContext) -> ConsumerGroupDescribeResponse {
         let mut response = ConsumerGroupDescribeResponse::default();
         for group_id in self.group_ids {
-            let group = match describe(call, &group_id).await {
+            let group = match describe(cx, &group_id).await {
                 Ok(group) if self.include_authorized_operations => {
-                    group.with_authorized_operations(call.operations(Resource::Group(&group_id)))
+                    group.with_authorized_operations(cx.operations(Resource::Group(&group_id)))
                 }
                 Ok(group) => group,
-                Err(refusal) => refused(refusal),
+                Err(api_error) => refused(api_error),
             };
             response.groups.push(group.with_group_id(group_id));
         }
@@ -32,9 +33,9 @@ impl Handler for ConsumerGroupDescribeRequest {
     }
 }
 
-async fn describe(call: &Call, group_id: &GroupId) -> Result<DescribedGroup, Refusal> {
-    call.require(Operation::Describe, Resource::Group(group_id))?;
-    let (broker, wanted) = (&call.broker, named(group_id)?);
+async fn describe(cx: &RequestContext, group_id: &GroupId) -> Result<DescribedGroup, ApiError> {
+    cx.require(Operation::Describe, Resource::Group(group_id))?;
+    let (broker, wanted) = (&cx.broker, named(group_id)?);
     let group = broker
         .groups
         .read(broker, group_id, move |groups, step| groups.describe_consumer(step.catalog, &wanted))
@@ -43,14 +44,14 @@ async fn describe(call: &Call, group_id: &GroupId) -> Result<DescribedGroup, Ref
         assignment
             .topic_partitions
             .iter()
-            .any(|topic| !call.may(Operation::Describe, Resource::Topic(&topic.topic_name)))
+            .any(|topic| !cx.may(Operation::Describe, Resource::Topic(&topic.topic_name)))
     };
     if group
         .members
         .iter()
         .any(|member| is_hidden(&member.assignment) || is_hidden(&member.target_assignment))
     {
-        return Err(Refusal::new(
+        return Err(ApiError::new(
             ResponseError::TopicAuthorizationFailed,
             "The group reads a topic that you may not describe.",
         ));
@@ -58,8 +59,8 @@ async fn describe(call: &Call, group_id: &GroupId) -> Result<DescribedGroup, Ref
     Ok(group)
 }
 
-fn refused(refusal: Refusal) -> DescribedGroup {
+fn refused(api_error: ApiError) -> DescribedGroup {
     DescribedGroup::default()
-        .with_error_code(refusal.error.code())
-        .with_error_message(refusal.message.map(Into::into))
+        .with_error_code(api_error.error.code())
+        .with_error_message(api_error.message.map(Into::into))
 }

@@ -1,6 +1,6 @@
 //! ConsumerGroupHeartbeat: membership under the consumer protocol (KIP-848).
 //!
-//! From version 1 the member makes up its own id, and may subscribe by regex.
+//! From version 1 the member generates its own id, and may subscribe by regex.
 
 use std::collections::BTreeSet;
 
@@ -8,13 +8,13 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
 
 use super::group_support::client;
-use super::{Call, Handler};
+use super::{Handler, RequestContext};
 use crate::acl::{Operation, Resource};
-use crate::error::Refusal;
+use crate::error::ApiError;
 
 impl Handler for ConsumerGroupHeartbeatRequest {
-    async fn handle(self, call: &Call) -> ConsumerGroupHeartbeatResponse {
-        heartbeat(self, call).await.unwrap_or_else(refused)
+    async fn handle(self, cx: &RequestContext) -> ConsumerGroupHeartbeatResponse {
+        heartbeat(self, cx).await.unwrap_or_else(refused)
     }
 
     fn refuse(&self, _version: i16, error: ResponseError) -> ConsumerGroupHeartbeatResponse {
@@ -24,21 +24,21 @@ impl Handler for ConsumerGroupHeartbeatRequest {
 
 async fn heartbeat(
     request: ConsumerGroupHeartbeatRequest,
-    call: &Call,
-) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
-    call.require(Operation::Read, Resource::Group(&request.group_id))?;
+    cx: &RequestContext,
+) -> Result<ConsumerGroupHeartbeatResponse, ApiError> {
+    cx.require(Operation::Read, Resource::Group(&request.group_id))?;
     for topic in request.subscribed_topic_names.iter().flatten() {
-        call.require(Operation::Describe, Resource::Topic(topic))?;
+        cx.require(Operation::Describe, Resource::Topic(topic))?;
     }
-    if let Some(flaw) = flaw(&request, call.version) {
-        return Err(Refusal::new(ResponseError::InvalidRequest, flaw));
+    if let Some(validation_error) = validation_error(&request, cx.version) {
+        return Err(ApiError::new(ResponseError::InvalidRequest, validation_error));
     }
-    let (broker, group_id, client) = (&call.broker, request.group_id.clone(), client(call));
+    let (broker, group_id, client) = (&cx.broker, request.group_id.clone(), client(cx));
     let mut hidden = BTreeSet::new();
     if broker.authorizer.is_some() {
         let metadata = broker.metadata();
         let names = metadata.topics().map(|topic| &topic.name);
-        hidden.extend(names.filter(|name| !call.may(Operation::Describe, Resource::Topic(name))).cloned());
+        hidden.extend(names.filter(|name| !cx.may(Operation::Describe, Resource::Topic(name))).cloned());
     }
     broker
         .groups
@@ -48,7 +48,7 @@ async fn heartbeat(
         .await?
 }
 
-fn flaw(request: &ConsumerGroupHeartbeatRequest, version: i16) -> Option<&'static str> {
+fn validation_error(request: &ConsumerGroupHeartbeatRequest, version: i16) -> Option<&'static str> {
     let blank = |field: &str| field.trim().is_empty();
     let (epoch, joining) = (request.member_epoch, request.member_epoch == 0);
     let subscribes = request.subscribed_topic_names.is_some() || request.subscribed_topic_regex.is_some();
@@ -64,11 +64,11 @@ fn flaw(request: &ConsumerGroupHeartbeatRequest, version: i16) -> Option<&'stati
         (epoch == -2 && request.instance_id.is_none(), "Only a static member may leave with epoch -2."),
         (epoch < -2, "The member epoch is below -2."),
     ];
-    checks.into_iter().find_map(|(failed, flaw)| failed.then_some(flaw))
+    checks.into_iter().find_map(|(failed, validation_error)| failed.then_some(validation_error))
 }
 
-fn refused(refusal: Refusal) -> ConsumerGroupHeartbeatResponse {
+fn refused(api_error: ApiError) -> ConsumerGroupHeartbeatResponse {
     ConsumerGroupHeartbeatResponse::default()
-        .with_error_code(refusal.error.code())
-        .with_error_message(refusal.message.map(Into::into))
+        .with_error_code(api_error.error.code())
+        .with_error_message(api_error.message.map(Into::into))
 }

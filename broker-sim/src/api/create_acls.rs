@@ -1,4 +1,4 @@
-//! CreateAcls: adds ACLs, which every reachable broker obeys before the reply is sent.
+//! CreateAcls: adds ACLs. Every reachable broker enforces them before the response is sent.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_acls_request::AclCreation;
@@ -7,20 +7,21 @@ use kafka_protocol::messages::{CreateAclsRequest, CreateAclsResponse};
 
 use super::acl_support::{check_access, decode};
 use super::admin_support::status_with_text;
-use super::{Call, Handler};
+use super::{Handler, RequestContext};
 use crate::acl::{Acl, Operation};
-use crate::error::Refusal;
+use crate::error::ApiError;
 
 impl Handler for CreateAclsRequest {
-    async fn handle(self, call: &Call) -> CreateAclsResponse {
-        let created = check_access(Operation::Alter, call).and_then(|()| {
-            // A word that only a filter may use fails Kafka's whole request, with this code.
-            if let Some(refusal) = self.creations.iter().find_map(|creation| acl(creation).err()) {
-                return Err(Refusal { error: ResponseError::UnknownServerError, ..refusal });
+    async fn handle(self, cx: &RequestContext) -> CreateAclsResponse {
+        let created = check_access(Operation::Alter, cx).and_then(|()| {
+            // Kafka fails the whole request with this code if an ACL has a value that is valid only in a
+            // filter, such as ANY.
+            if let Some(api_error) = self.creations.iter().find_map(|creation| acl(creation).err()) {
+                return Err(ApiError { error: ResponseError::UnknownServerError, ..api_error });
             }
-            call.broker.control(|controller| respond(&self, |creation| controller.add_acl(acl(creation)?)))
+            cx.broker.control(|controller| respond(&self, |creation| controller.add_acl(acl(creation)?)))
         });
-        created.unwrap_or_else(|refusal| respond(&self, |_| Err(refusal.clone())))
+        created.unwrap_or_else(|api_error| respond(&self, |_| Err(api_error.clone())))
     }
 
     fn refuse(&self, _version: i16, error: ResponseError) -> CreateAclsResponse {
@@ -28,7 +29,7 @@ impl Handler for CreateAclsRequest {
     }
 }
 
-fn acl(creation: &AclCreation) -> Result<Acl, Refusal> {
+fn acl(creation: &AclCreation) -> Result<Acl, ApiError> {
     Ok(Acl {
         resource_type: decode(creation.resource_type, "resource type")?,
         name: creation.resource_name.to_string(),
@@ -42,7 +43,7 @@ fn acl(creation: &AclCreation) -> Result<Acl, Refusal> {
 
 fn respond(
     request: &CreateAclsRequest,
-    mut create: impl FnMut(&AclCreation) -> Result<(), Refusal>,
+    mut create: impl FnMut(&AclCreation) -> Result<(), ApiError>,
 ) -> CreateAclsResponse {
     let results = request.creations.iter().map(|creation| {
         let (code, message) = status_with_text(&create(creation));

@@ -6,18 +6,18 @@ use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicR
 use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
 
 use super::admin_support::{check_new_partitions, distinct, from_wire, invalid, repeated, status};
-use super::{Call, Handler};
+use super::{Handler, RequestContext};
 use crate::acl::{Operation, Resource};
-use crate::error::Refusal;
+use crate::error::ApiError;
 
 impl Handler for CreatePartitionsRequest {
-    async fn handle(self, call: &Call) -> CreatePartitionsResponse {
+    async fn handle(self, cx: &RequestContext) -> CreatePartitionsResponse {
         let repeats = repeated(self.topics.iter().map(|topic| &topic.name));
-        let grown = call.broker.control(|controller| {
+        let grown = cx.broker.control(|controller| {
             check_new_partitions(
                 self.topics
                     .iter()
-                    .filter(|topic| call.may(Operation::Alter, Resource::Topic(&topic.name)))
+                    .filter(|topic| cx.may(Operation::Alter, Resource::Topic(&topic.name)))
                     .filter_map(|topic| {
                         Some(
                             i64::from(topic.count)
@@ -29,14 +29,14 @@ impl Handler for CreatePartitionsRequest {
                 if repeats.contains(&topic.name) {
                     return Err(invalid("The request names the topic twice."));
                 }
-                call.require(Operation::Alter, Resource::Topic(&topic.name))?;
+                cx.require(Operation::Alter, Resource::Topic(&topic.name))?;
                 let assignments = topic.assignments.as_ref();
                 let assignments =
                     assignments.map(|all| all.iter().map(|one| from_wire(&one.broker_ids)).collect());
                 controller.create_partitions(&topic.name, topic.count, assignments, self.validate_only)
             }))
         });
-        grown.flatten().unwrap_or_else(|refusal| respond(&self, |_| Err(refusal.clone())))
+        grown.flatten().unwrap_or_else(|api_error| respond(&self, |_| Err(api_error.clone())))
     }
 
     fn refuse(&self, _version: i16, error: ResponseError) -> CreatePartitionsResponse {
@@ -46,7 +46,7 @@ impl Handler for CreatePartitionsRequest {
 
 fn respond(
     request: &CreatePartitionsRequest,
-    mut grow: impl FnMut(&CreatePartitionsTopic) -> Result<(), Refusal>,
+    mut grow: impl FnMut(&CreatePartitionsTopic) -> Result<(), ApiError>,
 ) -> CreatePartitionsResponse {
     let results = distinct(&request.topics, |topic| &topic.name).map(|topic| {
         let (code, message) = status(&grow(topic));

@@ -1,6 +1,7 @@
-//! CreateTopics: makes topics from counts, or from the replicas of each partition.
+//! CreateTopics: creates topics from a partition count and replication factor, or from a replica assignment.
 //!
-//! The reply comes once the brokers lead the new partitions. From version 5 it has each topic's settings.
+//! The response is sent once the new partitions have leaders. From version 5 it includes each topic's
+//! settings.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
@@ -8,19 +9,19 @@ use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, Cr
 use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 
 use super::admin_support::{check_new_partitions, distinct, from_wire, invalid, repeated, status};
-use super::{Call, Handler};
+use super::{Handler, RequestContext};
 use crate::acl::{Operation, Resource};
-use crate::config::{Overrides, View};
+use crate::config::{Overrides, SettingsView};
 use crate::controller::{Controller, Layout, NewTopic};
-use crate::error::Refusal;
+use crate::error::ApiError;
 
-/// KRaft's own log, whose name no topic may take.
+/// The name of KRaft's metadata log, which no topic may use.
 const METADATA_TOPIC: &str = "__cluster_metadata";
 
 impl Handler for CreateTopicsRequest {
-    async fn handle(self, call: &Call) -> CreateTopicsResponse {
+    async fn handle(self, cx: &RequestContext) -> CreateTopicsResponse {
         let repeats = repeated(self.topics.iter().map(|topic| &topic.name));
-        let results = call.broker.control(|controller| {
+        let results = cx.broker.control(|controller| {
             let default = controller.settings().long("num.partitions");
             check_new_partitions(self.topics.iter().map(|topic| match topic.num_partitions {
                 _ if !topic.assignments.is_empty() => topic.assignments.len() as i64,
@@ -31,11 +32,11 @@ impl Handler for CreateTopicsRequest {
                 if repeats.contains(&topic.name) {
                     return result(topic, Err(invalid("The request names the topic twice.")));
                 }
-                result(topic, create(controller, topic, self.validate_only, call))
+                result(topic, create(controller, topic, self.validate_only, cx))
             });
             Ok(CreateTopicsResponse::default().with_topics(results.collect()))
         });
-        results.flatten().unwrap_or_else(|refusal| refuse(&self, &refusal))
+        results.flatten().unwrap_or_else(|api_error| refuse(&self, &api_error))
     }
 
     fn refuse(&self, _version: i16, error: ResponseError) -> CreateTopicsResponse {
@@ -43,12 +44,12 @@ impl Handler for CreateTopicsRequest {
     }
 }
 
-fn refuse(request: &CreateTopicsRequest, refusal: &Refusal) -> CreateTopicsResponse {
-    let results = request.topics.iter().map(|topic| result(topic, Err(refusal.clone())));
+fn refuse(request: &CreateTopicsRequest, api_error: &ApiError) -> CreateTopicsResponse {
+    let results = request.topics.iter().map(|topic| result(topic, Err(api_error.clone())));
     CreateTopicsResponse::default().with_topics(results.collect())
 }
 
-fn result(topic: &CreatableTopic, created: Result<CreatableTopicResult, Refusal>) -> CreatableTopicResult {
+fn result(topic: &CreatableTopic, created: Result<CreatableTopicResult, ApiError>) -> CreatableTopicResult {
     let (code, message) = status(&created);
     created
         .unwrap_or_default()
@@ -61,21 +62,21 @@ fn create(
     controller: &mut Controller,
     topic: &CreatableTopic,
     validate_only: bool,
-    call: &Call,
-) -> Result<CreatableTopicResult, Refusal> {
+    cx: &RequestContext,
+) -> Result<CreatableTopicResult, ApiError> {
     if topic.name.as_str() == METADATA_TOPIC {
         return Err(invalid(format!("The name {METADATA_TOPIC} is reserved.")));
     }
     let resource = Resource::Topic(&topic.name);
-    if !call.may(Operation::Create, Resource::Cluster) {
-        call.require(Operation::Create, resource)?;
+    if !cx.may(Operation::Create, Resource::Cluster) {
+        cx.require(Operation::Create, resource)?;
     }
     let configs = configs(topic)?;
     let settings = controller.settings().topic(&configs);
     let new = NewTopic { name: topic.name.to_string(), layout: layout(topic)?, configs };
     let created = controller.create_topic(new, validate_only)?;
     let result = CreatableTopicResult::default().with_topic_id(created.id);
-    if !call.may(Operation::DescribeConfigs, resource) {
+    if !cx.may(Operation::DescribeConfigs, resource) {
         return Ok(result.with_topic_config_error_code(resource.denial().code()));
     }
     Ok(result
@@ -84,17 +85,17 @@ fn create(
         .with_configs(Some(report(&settings))))
 }
 
-fn configs(topic: &CreatableTopic) -> Result<Overrides, Refusal> {
+fn configs(topic: &CreatableTopic) -> Result<Overrides, ApiError> {
     let entries = topic.configs.iter().map(|config| {
         let name = config.name.as_str();
         let null =
-            || Refusal::new(ResponseError::InvalidConfig, format!("The setting {name:?} cannot be null."));
+            || ApiError::new(ResponseError::InvalidConfig, format!("The setting {name:?} cannot be null."));
         Ok((name.to_owned(), config.value.as_ref().ok_or_else(null)?.to_string()))
     });
     entries.collect()
 }
 
-fn layout(topic: &CreatableTopic) -> Result<Layout, Refusal> {
+fn layout(topic: &CreatableTopic) -> Result<Layout, ApiError> {
     let given = |count: i32| (count != -1).then_some(count);
     let (partitions, replicas) = (given(topic.num_partitions), given(topic.replication_factor.into()));
     if topic.assignments.is_empty() {
@@ -109,12 +110,12 @@ fn layout(topic: &CreatableTopic) -> Result<Layout, Refusal> {
     assignments.sort_by_key(|assignment| assignment.partition_index);
     if !(0..).zip(&assignments).all(|(index, assignment)| assignment.partition_index == index) {
         let message = "The assigned partitions must be numbered from 0, each once and with no gap.";
-        return Err(Refusal::new(ResponseError::InvalidReplicaAssignment, message));
+        return Err(ApiError::new(ResponseError::InvalidReplicaAssignment, message));
     }
     Ok(Layout::Assigned(assignments.iter().map(|assignment| from_wire(&assignment.broker_ids)).collect()))
 }
 
-fn report(settings: &View) -> Vec<CreatableTopicConfigs> {
+fn report(settings: &SettingsView) -> Vec<CreatableTopicConfigs> {
     let entries = settings.listed().map(|(definition, source)| {
         CreatableTopicConfigs::default()
             .with_name(definition.name.into())

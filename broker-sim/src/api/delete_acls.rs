@@ -6,21 +6,21 @@ use kafka_protocol::messages::{DeleteAclsRequest, DeleteAclsResponse};
 
 use super::acl_support::{check_access, filter_of};
 use super::admin_support::{invalid, status};
-use super::{Call, Handler, text};
-use crate::acl::{Acl, Coded, Operation};
+use super::{Handler, RequestContext, text};
+use crate::acl::{Acl, Operation, WireEnum};
 use crate::controller::Controller;
-use crate::error::Refusal;
+use crate::error::ApiError;
 
-/// Each filter is tried on every ACL while the controller waits.
+/// Limits how long a request holds the controller's lock, since each filter is matched against every ACL.
 const MAX_FILTERS: usize = 1000;
-/// Filters that overlap could otherwise multiply the reply.
+/// Limits the size of the response, which lists an ACL once for each filter that matches it.
 const MAX_MATCHES: usize = 20_000;
 
 impl Handler for DeleteAclsRequest {
-    async fn handle(self, call: &Call) -> DeleteAclsResponse {
-        let deleted = check_access(Operation::Alter, call)
-            .and_then(|()| call.broker.control(|controller| delete(controller, &self))?);
-        deleted.unwrap_or_else(|refusal| respond(self.filters.iter().map(|_| Err(refusal.clone()))))
+    async fn handle(self, cx: &RequestContext) -> DeleteAclsResponse {
+        let deleted = check_access(Operation::Alter, cx)
+            .and_then(|()| cx.broker.control(|controller| delete(controller, &self))?);
+        deleted.unwrap_or_else(|api_error| respond(self.filters.iter().map(|_| Err(api_error.clone()))))
     }
 
     fn refuse(&self, _version: i16, error: ResponseError) -> DeleteAclsResponse {
@@ -28,7 +28,7 @@ impl Handler for DeleteAclsRequest {
     }
 }
 
-fn delete(controller: &mut Controller, request: &DeleteAclsRequest) -> Result<DeleteAclsResponse, Refusal> {
+fn delete(controller: &mut Controller, request: &DeleteAclsRequest) -> Result<DeleteAclsResponse, ApiError> {
     if request.filters.len() > MAX_FILTERS {
         return Err(invalid(format!("One request can have at most {MAX_FILTERS} filters.")));
     }
@@ -52,7 +52,7 @@ fn delete(controller: &mut Controller, request: &DeleteAclsRequest) -> Result<De
     Ok(respond(results.into_iter()))
 }
 
-fn respond<'a>(results: impl Iterator<Item = Result<Vec<&'a Acl>, Refusal>>) -> DeleteAclsResponse {
+fn respond<'a>(results: impl Iterator<Item = Result<Vec<&'a Acl>, ApiError>>) -> DeleteAclsResponse {
     let results = results.map(|result| {
         let (code, message) = status(&result);
         let matching = result.into_iter().flatten().map(|acl| {

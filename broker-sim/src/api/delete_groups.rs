@@ -7,21 +7,21 @@ use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse, GroupId};
 
 use super::reply::code;
-use super::{Call, Handler};
+use super::{Handler, RequestContext};
 use crate::acl::{Operation, Resource};
 
 impl Handler for DeleteGroupsRequest {
-    async fn handle(self, call: &Call) -> DeleteGroupsResponse {
-        let broker = &call.broker;
+    async fn handle(self, cx: &RequestContext) -> DeleteGroupsResponse {
+        let broker = &cx.broker;
         let (mut seen, mut results) = (HashSet::new(), Vec::new());
         for group_id in &self.groups_names {
             if seen.insert(group_id.as_str()) {
-                let doomed = group_id.clone();
+                let to_delete = group_id.clone();
                 let deleted = async {
-                    call.require(Operation::Delete, Resource::Group(group_id))?;
+                    cx.require(Operation::Delete, Resource::Group(group_id))?;
                     broker
                         .groups
-                        .write(broker, group_id, move |groups, step| groups.delete(step, &doomed))
+                        .write(broker, group_id, move |groups, step| groups.delete(step, &to_delete))
                         .await?
                 };
                 results.push(result(group_id, deleted.await));

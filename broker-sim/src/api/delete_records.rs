@@ -1,4 +1,4 @@
-//! DeleteRecords: moves the start of logs up, and waits until the live followers have done so too.
+//! DeleteRecords: advances log start offsets, and waits until the live followers have done so too.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::delete_records_response::{
@@ -8,17 +8,17 @@ use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 use tokio::time::{Instant, timeout_at};
 
 use super::reply::code;
-use super::{Call, Handler};
+use super::{Handler, RequestContext};
 use crate::acl::{Operation, Resource};
 use crate::clock::duration;
 use crate::controller::is_internal;
 
 impl Handler for DeleteRecordsRequest {
-    async fn handle(self, call: &Call) -> DeleteRecordsResponse {
-        let (broker, deadline) = (&call.broker, Instant::now() + duration(self.timeout_ms));
+    async fn handle(self, cx: &RequestContext) -> DeleteRecordsResponse {
+        let (broker, deadline) = (&cx.broker, Instant::now() + duration(self.timeout_ms));
         let metadata = broker.metadata();
         let start = |topic: &str, index, offset| {
-            call.require(Operation::Delete, Resource::Topic(topic))?;
+            cx.require(Operation::Delete, Resource::Topic(topic))?;
             metadata.partition(topic, index).ok_or(ResponseError::UnknownTopicOrPartition)?;
             if is_internal(topic) {
                 return Err(ResponseError::InvalidTopicException);
@@ -26,7 +26,8 @@ impl Handler for DeleteRecordsRequest {
             let partition = broker.partition(topic, index)?;
             Ok((partition.delete_records(offset)?, partition))
         };
-        // Start them all before waiting for any, so that one slow follower does not hold back the rest.
+        // Start every deletion before waiting for any, so that one slow follower does not delay the other
+        // partitions.
         let mut started = Vec::new();
         for topic in &self.topics {
             started.extend(

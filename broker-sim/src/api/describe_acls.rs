@@ -6,17 +6,17 @@ use kafka_protocol::messages::{DescribeAclsRequest, DescribeAclsResponse};
 
 use super::acl_support::{check_access, filter_of};
 use super::admin_support::status;
-use super::{Call, Handler, text};
-use crate::acl::{Acl, Coded, Operation};
-use crate::error::Refusal;
+use super::{Handler, RequestContext, text};
+use crate::acl::{Acl, Operation, WireEnum};
+use crate::error::ApiError;
 
 impl Handler for DescribeAclsRequest {
-    async fn handle(self, call: &Call) -> DescribeAclsResponse {
+    async fn handle(self, cx: &RequestContext) -> DescribeAclsResponse {
         let filter = filter_of!(self);
-        if let Err(refusal) = check_access(Operation::Describe, call).and_then(|()| filter.check()) {
-            return refuse(refusal);
+        if let Err(api_error) = check_access(Operation::Describe, cx).and_then(|()| filter.check()) {
+            return refuse(api_error);
         }
-        let metadata = call.broker.metadata();
+        let metadata = cx.broker.metadata();
         let matching: Vec<_> = metadata.acls.iter().filter(|acl| filter.matches(acl)).collect();
         let same_resources = |a: &&Acl, b: &&Acl| {
             (a.resource_type, a.pattern, &a.name) == (b.resource_type, b.pattern, &b.name)
@@ -36,8 +36,8 @@ impl Handler for DescribeAclsRequest {
     }
 }
 
-fn refuse(refusal: Refusal) -> DescribeAclsResponse {
-    let (code, message) = status::<()>(&Err(refusal));
+fn refuse(api_error: ApiError) -> DescribeAclsResponse {
+    let (code, message) = status::<()>(&Err(api_error));
     DescribeAclsResponse::default().with_error_code(code).with_error_message(message)
 }
 

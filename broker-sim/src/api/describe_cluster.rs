@@ -4,27 +4,27 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
 
-use super::{Call, Handler, text};
+use super::{Handler, RequestContext, text};
 
 const BROKERS: i8 = 1;
 const CONTROLLERS: i8 = 2;
 
 impl Handler for DescribeClusterRequest {
-    async fn handle(self, call: &Call) -> DescribeClusterResponse {
+    async fn handle(self, cx: &RequestContext) -> DescribeClusterResponse {
         if self.endpoint_type != BROKERS {
             let error = match self.endpoint_type {
                 CONTROLLERS => ResponseError::MismatchedEndpointType,
                 _ => ResponseError::UnsupportedEndpointType,
             };
             return self
-                .refuse(call.version, error)
+                .refuse(cx.version, error)
                 .with_error_message(Some("This is a broker's endpoint.".into()));
         }
-        let metadata = call.broker.metadata();
+        let metadata = cx.broker.metadata();
         let listed =
             metadata.brokers.iter().filter(|(_, broker)| broker.alive || self.include_fenced_brokers);
         let brokers = listed.filter_map(|(&id, broker)| {
-            let endpoint = broker.endpoint(&call.listener)?;
+            let endpoint = broker.endpoint(&cx.listener)?;
             let entry = DescribeClusterBroker::default()
                 .with_broker_id(id.into())
                 .with_host(text(&endpoint.host))
@@ -38,7 +38,7 @@ impl Handler for DescribeClusterRequest {
             .with_controller_id(metadata.controller_id().into())
             .with_brokers(brokers.collect());
         if self.include_cluster_authorized_operations {
-            response.cluster_authorized_operations = call.cluster_operations();
+            response.cluster_authorized_operations = cx.cluster_operations();
         }
         response
     }

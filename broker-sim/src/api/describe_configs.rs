@@ -1,6 +1,7 @@
 //! DescribeConfigs: the settings of topics, brokers and groups, each with where its value comes from.
 //!
-//! A broker lists the settings in broker-sim's table, not all of Kafka's. No setting has documentation.
+//! A broker lists only the settings in broker-sim's table, not all of Kafka's. The documentation field is
+//! always null.
 
 use std::collections::HashSet;
 
@@ -13,28 +14,29 @@ use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 
 use super::admin_support::status_with_text;
 use super::config_support::resource;
-use super::{Call, Handler, text};
+use super::{Handler, RequestContext, text};
 use crate::acl::Operation;
 use crate::config::{ConfigResource, Kind, Level, Overrides, Source};
-use crate::error::Refusal;
+use crate::error::ApiError;
 
 type Entries = Vec<DescribeConfigsResourceResult>;
 
 impl Handler for DescribeConfigsRequest {
-    async fn handle(self, call: &Call) -> DescribeConfigsResponse {
+    async fn handle(self, cx: &RequestContext) -> DescribeConfigsResponse {
         let mut described = HashSet::new();
         let results = self.resources.iter().filter_map(|asked| {
             let keys: HashSet<&str> =
                 asked.configuration_keys.iter().flatten().map(|key| key.as_str()).collect();
             let resource =
-                resource(asked.resource_type, &asked.resource_name, Operation::DescribeConfigs, call);
-            // Were repeats answered, a small request could ask for a reply of gigabytes.
+                resource(asked.resource_type, &asked.resource_name, Operation::DescribeConfigs, cx);
+            // Describe a repeated resource only once. Otherwise a small request could ask for a response of
+            // gigabytes.
             if resource.as_ref().is_ok_and(|resource| !described.insert(resource.clone())) {
                 return None;
             }
             Some(result(
                 asked,
-                resource.and_then(|resource| describe(&resource, &keys, self.include_synonyms, call)),
+                resource.and_then(|resource| describe(&resource, &keys, self.include_synonyms, cx)),
             ))
         });
         DescribeConfigsResponse::default().with_results(results.collect())
@@ -46,7 +48,7 @@ impl Handler for DescribeConfigsRequest {
     }
 }
 
-fn result(asked: &DescribeConfigsResource, described: Result<Entries, Refusal>) -> DescribeConfigsResult {
+fn result(asked: &DescribeConfigsResource, described: Result<Entries, ApiError>) -> DescribeConfigsResult {
     let (code, message) = status_with_text(&described);
     DescribeConfigsResult::default()
         .with_resource_type(asked.resource_type)
@@ -56,20 +58,20 @@ fn result(asked: &DescribeConfigsResource, described: Result<Entries, Refusal>) 
         .with_configs(described.unwrap_or_default())
 }
 
-/// No `keys` stands for all of them.
+/// An empty `keys` selects every setting.
 fn describe(
     resource: &ConfigResource,
     keys: &HashSet<&str>,
     with_synonyms: bool,
-    call: &Call,
-) -> Result<Entries, Refusal> {
-    let (metadata, settings, none) = (call.broker.metadata(), call.broker.settings(), Overrides::new());
+    cx: &RequestContext,
+) -> Result<Entries, ApiError> {
+    let (metadata, settings, none) = (cx.broker.metadata(), cx.broker.settings(), Overrides::new());
     let values = match (resource, metadata.configs(resource)) {
         (ConfigResource::Topic(_), None) => return Err(ResponseError::UnknownTopicOrPartition.into()),
         (_, values) => values.unwrap_or(&none),
     };
     let view = settings.of_resource(resource, values);
-    // The cluster as a whole has only the values that were set for it.
+    // The cluster-wide resource lists only the values that were set on it at run time.
     let is_shown = |source| *resource != ConfigResource::Cluster || source == Source::DynamicCluster;
     let wanted = view.listed().filter(|&(definition, source)| {
         (keys.is_empty() || keys.contains(definition.name)) && is_shown(source)

@@ -9,13 +9,13 @@ use kafka_protocol::messages::describe_log_dirs_response::{
 };
 use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse};
 
-use super::{Call, Handler, text};
+use super::{Handler, RequestContext, text};
 use crate::acl::{Operation, Resource};
 
 impl Handler for DescribeLogDirsRequest {
-    async fn handle(self, call: &Call) -> DescribeLogDirsResponse {
-        if let Err(error) = call.require(Operation::Describe, Resource::Cluster) {
-            return self.refuse(call.version, error);
+    async fn handle(self, cx: &RequestContext) -> DescribeLogDirsResponse {
+        if let Err(error) = cx.require(Operation::Describe, Resource::Cluster) {
+            return self.refuse(cx.version, error);
         }
         let wanted: Option<HashSet<(&str, i32)>> = self.topics.as_ref().map(|topics| {
             topics
@@ -23,13 +23,13 @@ impl Handler for DescribeLogDirsRequest {
                 .flat_map(|topic| topic.partitions.iter().map(|&index| (topic.topic.as_str(), index)))
                 .collect()
         });
-        let mut replicas = call.broker.partitions();
+        let mut replicas = cx.broker.partitions();
         replicas.retain(|replica| {
             wanted.as_ref().is_none_or(|wanted| wanted.contains(&(&replica.topic, replica.id.index)))
         });
         replicas.sort_by_key(|replica| replica.id.index);
 
-        let results = call.broker.log_dirs().iter().map(|folder| {
+        let results = cx.broker.log_dirs().iter().map(|folder| {
             let mut topics: BTreeMap<&str, Vec<_>> = BTreeMap::new();
             for replica in replicas.iter().filter(|replica| replica.log_dir == *folder) {
                 let entry = DescribeLogDirsPartition::default().with_partition_index(replica.id.index);

@@ -1,4 +1,4 @@
-//! DescribeProducers: what a replica knows of each producer, which is how a hanging transaction is found.
+//! DescribeProducers: a replica's producer state, which tools use to find hanging transactions.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_producers_response::{
@@ -6,22 +6,22 @@ use kafka_protocol::messages::describe_producers_response::{
 };
 use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse};
 
-use super::{Call, Handler};
+use super::{Handler, RequestContext};
 use crate::acl::{Operation, Resource};
 use crate::controller::check_topic_name;
-use crate::error::Refusal;
-use crate::log::Producer;
+use crate::error::ApiError;
+use crate::log::ProducerStateEntry;
 
 impl Handler for DescribeProducersRequest {
-    async fn handle(self, call: &Call) -> DescribeProducersResponse {
-        let metadata = call.broker.metadata();
+    async fn handle(self, cx: &RequestContext) -> DescribeProducersResponse {
+        let metadata = cx.broker.metadata();
         respond(&self, |name, index| {
             check_topic_name(name)?;
-            let denied = |error| Refusal::new(error, format!("The client may not read topic {name:?}."));
-            call.require(Operation::Read, Resource::Topic(name)).map_err(denied)?;
-            let unknown = || Refusal::unknown_topic(name);
-            let partition = call.broker.partition_of(metadata.topic(name).ok_or_else(unknown)?, index)?;
-            Ok(partition.look(|_, log| log.producers().iter().map(describe).collect()))
+            let denied = |error| ApiError::new(error, format!("The client may not read topic {name:?}."));
+            cx.require(Operation::Read, Resource::Topic(name)).map_err(denied)?;
+            let unknown = || ApiError::unknown_topic(name);
+            let partition = cx.broker.partition_of(metadata.topic(name).ok_or_else(unknown)?, index)?;
+            Ok(partition.inspect(|_, log| log.producers().iter().map(describe).collect()))
         })
     }
 
@@ -30,7 +30,7 @@ impl Handler for DescribeProducersRequest {
     }
 }
 
-fn describe((id, producer): (i64, &Producer)) -> ProducerState {
+fn describe((id, producer): (i64, &ProducerStateEntry)) -> ProducerState {
     ProducerState::default()
         .with_producer_id(id.into())
         .with_producer_epoch(producer.epoch.into())
@@ -42,14 +42,14 @@ fn describe((id, producer): (i64, &Producer)) -> ProducerState {
 
 fn respond(
     request: &DescribeProducersRequest,
-    find: impl Fn(&str, i32) -> Result<Vec<ProducerState>, Refusal>,
+    find: impl Fn(&str, i32) -> Result<Vec<ProducerState>, ApiError>,
 ) -> DescribeProducersResponse {
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partition_indexes.iter().map(|&index| {
             let answer = PartitionResponse::default().with_partition_index(index);
             match find(&topic.name, index) {
                 Ok(producers) => answer.with_active_producers(producers),
-                Err(Refusal { error, message }) => {
+                Err(ApiError { error, message }) => {
                     answer.with_error_code(error.code()).with_error_message(message.map(Into::into))
                 }
             }

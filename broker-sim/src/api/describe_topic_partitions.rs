@@ -9,13 +9,13 @@ use kafka_protocol::messages::describe_topic_partitions_response::{
 use kafka_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse};
 
 use super::admin_support::to_wire;
-use super::{Call, Handler, text};
+use super::{Handler, RequestContext, text};
 use crate::acl::{Operation, Resource};
 use crate::controller::{Metadata, PartitionState, check_topic_name, is_internal};
 
 impl Handler for DescribeTopicPartitionsRequest {
-    async fn handle(self, call: &Call) -> DescribeTopicPartitionsResponse {
-        let metadata = call.broker.metadata();
+    async fn handle(self, cx: &RequestContext) -> DescribeTopicPartitionsResponse {
+        let metadata = cx.broker.metadata();
         let names: BTreeSet<&str> = match self.topics.as_slice() {
             [] => metadata.topics().map(|topic| topic.name.as_str()).collect(),
             topics => topics.iter().map(|topic| topic.name.as_str()).collect(),
@@ -26,14 +26,14 @@ impl Handler for DescribeTopicPartitionsRequest {
             .map_or(("", 0), |cursor| (cursor.topic_name.as_str(), cursor.partition_index));
         if first_index < 0 || self.cursor.is_some() && !self.topics.is_empty() && !names.contains(first_topic)
         {
-            return self.refuse(call.version, ResponseError::InvalidRequest);
+            return self.refuse(cx.version, ResponseError::InvalidRequest);
         }
-        let most = call.broker.settings().long("max.request.partition.size.limit");
+        let most = cx.broker.settings().long("max.request.partition.size.limit");
         let mut room = i64::from(self.response_partition_limit).clamp(1, most) as usize;
 
         let mut response = DescribeTopicPartitionsResponse::default();
         let (visible, hidden): (Vec<&str>, Vec<&str>) =
-            names.range(first_topic..).partition(|name| call.may(Operation::Describe, Resource::Topic(name)));
+            names.range(first_topic..).partition(|name| cx.may(Operation::Describe, Resource::Topic(name)));
         for name in hidden.into_iter().filter(|_| !self.topics.is_empty()) {
             let error = ResponseError::TopicAuthorizationFailed;
             response.topics.push(topic_entry(name).with_is_internal(false).with_error_code(error.code()));
@@ -45,7 +45,7 @@ impl Handler for DescribeTopicPartitionsRequest {
                 return response.with_next_cursor(resume_at(0));
             }
             let entry =
-                topic_entry(name).with_topic_authorized_operations(call.operations(Resource::Topic(name)));
+                topic_entry(name).with_topic_authorized_operations(cx.operations(Resource::Topic(name)));
             let Some(topic) = metadata.topic(name) else {
                 let error = check_topic_name(name)
                     .map_or_else(Into::into, |()| ResponseError::UnknownTopicOrPartition);
@@ -53,8 +53,7 @@ impl Handler for DescribeTopicPartitionsRequest {
                 continue;
             };
             let mut rest = topic.indexed().skip(if name == first_topic { first_index as usize } else { 0 });
-            let page =
-                rest.by_ref().take(room).map(|(index, state)| partition(index, state, &metadata, call));
+            let page = rest.by_ref().take(room).map(|(index, state)| partition(index, state, &metadata, cx));
             let page: Vec<_> = page.collect();
             room -= page.len();
             response.topics.push(entry.with_topic_id(topic.id).with_partitions(page));
@@ -81,9 +80,9 @@ fn partition(
     index: i32,
     state: &PartitionState,
     metadata: &Metadata,
-    call: &Call,
+    cx: &RequestContext,
 ) -> DescribeTopicPartitionsResponsePartition {
-    let is_reachable = |id: &i32| metadata.address_of(*id, &call.listener).is_some();
+    let is_reachable = |id: &i32| metadata.address_of(*id, &cx.listener).is_some();
     let offline: Vec<_> = state.replicas.iter().copied().filter(|id| !is_reachable(id)).collect();
     DescribeTopicPartitionsResponsePartition::default()
         .with_partition_index(index)

@@ -4,14 +4,14 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_transactions_response::TransactionState;
 use kafka_protocol::messages::{DescribeTransactionsRequest, DescribeTransactionsResponse, TransactionalId};
 
-use super::{Call, Handler};
+use super::{Handler, RequestContext};
 use crate::acl::{Operation, Resource};
 
 impl Handler for DescribeTransactionsRequest {
-    async fn handle(self, call: &Call) -> DescribeTransactionsResponse {
+    async fn handle(self, cx: &RequestContext) -> DescribeTransactionsResponse {
         let mut states = Vec::new();
         for id in &self.transactional_ids {
-            states.push(answer(id, describe(id, call).await));
+            states.push(answer(id, describe(id, cx).await));
         }
         DescribeTransactionsResponse::default().with_transaction_states(states)
     }
@@ -22,15 +22,15 @@ impl Handler for DescribeTransactionsRequest {
     }
 }
 
-async fn describe(id: &TransactionalId, call: &Call) -> Result<TransactionState, ResponseError> {
-    call.require(Operation::Describe, Resource::TransactionalId(id))?;
+async fn describe(id: &TransactionalId, cx: &RequestContext) -> Result<TransactionState, ResponseError> {
+    cx.require(Operation::Describe, Resource::TransactionalId(id))?;
     if id.is_empty() {
         return Err(ResponseError::InvalidRequest);
     }
-    let (broker, wanted) = (&call.broker, id.clone());
+    let (broker, wanted) = (&cx.broker, id.clone());
     let mut state =
         broker.transactions.read(broker, id, move |transactions, _| transactions.describe(&wanted)).await??;
-    state.topics.retain(|topic| call.may(Operation::Describe, Resource::Topic(&topic.topic)));
+    state.topics.retain(|topic| cx.may(Operation::Describe, Resource::Topic(&topic.topic)));
     Ok(state)
 }
 

@@ -7,18 +7,18 @@ use kafka_protocol::messages::describe_user_scram_credentials_response::{
 use kafka_protocol::messages::{DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse};
 
 use super::admin_support::{distinct, repeated, status_with_text};
-use super::{Call, Handler, text};
+use super::{Handler, RequestContext, text};
 use crate::acl::{Operation, Resource};
 use crate::controller::Metadata;
-use crate::error::Refusal;
+use crate::error::ApiError;
 use crate::security::ScramMechanism;
 
 impl Handler for DescribeUserScramCredentialsRequest {
-    async fn handle(self, call: &Call) -> DescribeUserScramCredentialsResponse {
-        if let Err(error) = call.require(Operation::Describe, Resource::Cluster) {
-            return self.refuse(call.version, error);
+    async fn handle(self, cx: &RequestContext) -> DescribeUserScramCredentialsResponse {
+        if let Err(error) = cx.require(Operation::Describe, Resource::Cluster) {
+            return self.refuse(cx.version, error);
         }
-        let metadata = call.broker.metadata();
+        let metadata = cx.broker.metadata();
         let mut users: Vec<&str> = self.users.iter().flatten().map(|user| user.name.as_str()).collect();
         let repeats = repeated(users.iter().copied());
         if users.is_empty() {
@@ -27,7 +27,7 @@ impl Handler for DescribeUserScramCredentialsRequest {
         let results = distinct(&users, |user| user).map(|user| match repeats.contains(user) {
             true => result(
                 user,
-                Err(Refusal::new(ResponseError::DuplicateResource, "The request names the user twice.")),
+                Err(ApiError::new(ResponseError::DuplicateResource, "The request names the user twice.")),
             ),
             false => result(user, describe(&metadata, user)),
         });
@@ -35,7 +35,7 @@ impl Handler for DescribeUserScramCredentialsRequest {
     }
 
     fn refuse(&self, _version: i16, error: ResponseError) -> DescribeUserScramCredentialsResponse {
-        // Kafka gives each user a result, but no name.
+        // Kafka returns one result per requested user, each with an empty user name.
         let results = self.users.iter().flatten().map(|_| result("", Err(error.into())));
         DescribeUserScramCredentialsResponse::default()
             .with_error_code(error.code())
@@ -44,17 +44,17 @@ impl Handler for DescribeUserScramCredentialsRequest {
     }
 }
 
-fn describe(metadata: &Metadata, user: &str) -> Result<Vec<CredentialInfo>, Refusal> {
+fn describe(metadata: &Metadata, user: &str) -> Result<Vec<CredentialInfo>, ApiError> {
     let infos = ScramMechanism::ALL.into_iter().filter_map(|mechanism| {
         let iterations = metadata.credential(user, mechanism)?.iterations;
         Some(CredentialInfo::default().with_mechanism(mechanism.code()).with_iterations(iterations as i32))
     });
     let none =
-        || Refusal::new(ResponseError::ResourceNotFound, format!("The user {user:?} has no credentials."));
+        || ApiError::new(ResponseError::ResourceNotFound, format!("The user {user:?} has no credentials."));
     Some(infos.collect::<Vec<_>>()).filter(|infos| !infos.is_empty()).ok_or_else(none)
 }
 
-fn result(user: &str, infos: Result<Vec<CredentialInfo>, Refusal>) -> DescribeUserScramCredentialsResult {
+fn result(user: &str, infos: Result<Vec<CredentialInfo>, ApiError>) -> DescribeUserScramCredentialsResult {
     let (code, message) = status_with_text(&infos);
     DescribeUserScramCredentialsResult::default()
         .with_user(text(user))

@@ -6,28 +6,28 @@ use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaE
 use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse};
 
 use super::admin_support::{invalid, status};
-use super::{Call, Handler, text};
+use super::{Handler, RequestContext, text};
 use crate::acl::{Operation, Resource};
 use crate::controller::{Controller, Election};
-use crate::error::Refusal;
+use crate::error::ApiError;
 
 impl Handler for ElectLeadersRequest {
-    async fn handle(self, call: &Call) -> ElectLeadersResponse {
-        if let Err(error) = call.require(Operation::Alter, Resource::Cluster) {
-            return self.refuse(call.version, error);
+    async fn handle(self, cx: &RequestContext) -> ElectLeadersResponse {
+        if let Err(error) = cx.require(Operation::Alter, Resource::Cluster) {
+            return self.refuse(cx.version, error);
         }
         let election = match self.election_type {
             0 => Election::Preferred,
             1 => Election::Unclean,
             other => {
-                return refuse(&self, call.version, &invalid(format!("There is no election type {other}.")));
+                return refuse(&self, cx.version, &invalid(format!("There is no election type {other}.")));
             }
         };
-        let elected = call.broker.control(|controller| match &self.topic_partitions {
+        let elected = cx.broker.control(|controller| match &self.topic_partitions {
             Some(topics) => respond(topics, |topic, index| controller.elect(topic, index, election)),
             None => elect_everywhere(controller, election),
         });
-        elected.unwrap_or_else(|refusal| refuse(&self, call.version, &refusal))
+        elected.unwrap_or_else(|api_error| refuse(&self, cx.version, &api_error))
     }
 
     fn refuse(&self, version: i16, error: ResponseError) -> ElectLeadersResponse {
@@ -35,10 +35,10 @@ impl Handler for ElectLeadersRequest {
     }
 }
 
-fn refuse(request: &ElectLeadersRequest, version: i16, refusal: &Refusal) -> ElectLeadersResponse {
+fn refuse(request: &ElectLeadersRequest, version: i16, api_error: &ApiError) -> ElectLeadersResponse {
     let response =
-        respond(request.topic_partitions.as_deref().unwrap_or_default(), |_, _| Err(refusal.clone()));
-    response.with_error_code(if version >= 1 { refusal.error.code() } else { 0 })
+        respond(request.topic_partitions.as_deref().unwrap_or_default(), |_, _| Err(api_error.clone()));
+    response.with_error_code(if version >= 1 { api_error.error.code() } else { 0 })
 }
 
 /// Reports every topic, but only the partitions that needed an election.
@@ -57,7 +57,7 @@ fn elect_everywhere(controller: &mut Controller, election: Election) -> ElectLea
 
 fn respond(
     topics: &[TopicPartitions],
-    mut elect: impl FnMut(&str, i32) -> Result<(), Refusal>,
+    mut elect: impl FnMut(&str, i32) -> Result<(), ApiError>,
 ) -> ElectLeadersResponse {
     let results = topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|&index| {

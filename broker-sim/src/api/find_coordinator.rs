@@ -1,25 +1,25 @@
 //! FindCoordinator: which broker leads a group's partition of `__consumer_offsets`, or a transactional id's
 //! partition of `__transaction_state`.
 //!
-//! The first request creates that topic. Version 4 takes many keys.
+//! The first request creates the internal topic. From version 4 a request can have several keys.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use super::{Call, Handler, text};
+use super::{Handler, RequestContext, text};
 use crate::acl::{Operation, Resource};
 use crate::controller::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic};
-use crate::error::Refusal;
+use crate::error::ApiError;
 use crate::shard::partition_for;
 
 const GROUP_KEY: i8 = 0;
 const TRANSACTION_KEY: i8 = 1;
 
 impl Handler for FindCoordinatorRequest {
-    async fn handle(self, call: &Call) -> FindCoordinatorResponse {
-        respond(&self, call.version, |key| find(call, self.key_type, key))
+    async fn handle(self, cx: &RequestContext) -> FindCoordinatorResponse {
+        respond(&self, cx.version, |key| find(cx, self.key_type, key))
     }
 
     fn refuse(&self, version: i16, error: ResponseError) -> FindCoordinatorResponse {
@@ -27,25 +27,25 @@ impl Handler for FindCoordinatorRequest {
     }
 }
 
-fn find(call: &Call, key_type: i8, key: &str) -> Result<Coordinator, Refusal> {
+fn find(cx: &RequestContext, key_type: i8, key: &str) -> Result<Coordinator, ApiError> {
     let (topic, resource) = match key_type {
         GROUP_KEY => (OFFSETS_TOPIC, Resource::Group(key)),
         TRANSACTION_KEY => (TRANSACTIONS_TOPIC, Resource::TransactionalId(key)),
         _ => {
-            return Err(Refusal::new(
+            return Err(ApiError::new(
                 ResponseError::InvalidRequest,
                 "Only groups and transactions have coordinators.",
             ));
         }
     };
-    call.require(Operation::Describe, resource)
-        .map_err(|error| Refusal::new(error, "You may not describe this key."))?;
-    let unavailable = |refusal| Refusal { error: ResponseError::CoordinatorNotAvailable, ..refusal };
-    call.broker.ensure_internal_topic(topic).map_err(unavailable)?;
-    let metadata = call.broker.metadata();
+    cx.require(Operation::Describe, resource)
+        .map_err(|error| ApiError::new(error, "You may not describe this key."))?;
+    let unavailable = |api_error| ApiError { error: ResponseError::CoordinatorNotAvailable, ..api_error };
+    cx.broker.ensure_internal_topic(topic).map_err(unavailable)?;
+    let metadata = cx.broker.metadata();
     let coordinator = metadata.topic(topic).and_then(|Topic { partitions, .. }| {
         let leader = partitions[partition_for(key, partitions.len() as i32) as usize].leader?;
-        let endpoint = metadata.address_of(leader, &call.listener)?;
+        let endpoint = metadata.address_of(leader, &cx.listener)?;
         let coordinator = Coordinator::default().with_node_id(leader.into());
         Some(coordinator.with_host(text(&endpoint.host)).with_port(endpoint.port.into()))
     });
@@ -55,15 +55,15 @@ fn find(call: &Call, key_type: i8, key: &str) -> Result<Coordinator, Refusal> {
 fn respond(
     request: &FindCoordinatorRequest,
     version: i16,
-    find: impl Fn(&str) -> Result<Coordinator, Refusal>,
+    find: impl Fn(&str) -> Result<Coordinator, ApiError>,
 ) -> FindCoordinatorResponse {
     let answer = |key: &StrBytes| {
-        let nobody = |refusal: Refusal| {
+        let nobody = |api_error: ApiError| {
             Coordinator::default()
                 .with_node_id((-1).into())
                 .with_port(-1)
-                .with_error_code(refusal.error.code())
-                .with_error_message(refusal.message.map(Into::into))
+                .with_error_code(api_error.error.code())
+                .with_error_message(api_error.message.map(Into::into))
         };
         find(key).unwrap_or_else(nobody).with_key(key.clone())
     };

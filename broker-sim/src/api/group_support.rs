@@ -3,21 +3,21 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::GroupId;
 
-use super::Call;
+use super::RequestContext;
 use crate::acl::{Operation, Resource};
-use crate::group::Client;
+use crate::group::ClientInfo;
 
-pub(super) fn client(call: &Call) -> Client {
-    Client { id: call.client_id.to_string(), host: format!("/{}", call.peer.ip()) }
+pub(super) fn client(cx: &RequestContext) -> ClientInfo {
+    ClientInfo { id: cx.client_id.to_string(), host: format!("/{}", cx.peer.ip()) }
 }
 
-/// A group with members needs a name. One that only stores offsets does not.
+/// Refuses an empty group id. Only a group that just stores offsets may have one.
 pub(super) fn named(group_id: &GroupId) -> Result<GroupId, ResponseError> {
     if group_id.is_empty() { Err(ResponseError::InvalidGroupId) } else { Ok(group_id.clone()) }
 }
 
-/// Members need the right to read their group.
-pub(super) fn as_member(call: &Call, group_id: &GroupId) -> Result<GroupId, ResponseError> {
-    call.require(Operation::Read, Resource::Group(group_id))?;
+/// Checks that the client may join the group, which needs `Read` on it and a group id that is not empty.
+pub(super) fn as_member(cx: &RequestContext, group_id: &GroupId) -> Result<GroupId, ResponseError> {
+    cx.require(Operation::Read, Resource::Group(group_id))?;
     named(group_id)
 }

@@ -5,11 +5,11 @@ use kafka_protocol::messages::{HeartbeatRequest, HeartbeatResponse};
 
 use super::group_support::as_member;
 use super::reply::code;
-use super::{Call, Handler};
+use super::{Handler, RequestContext};
 
 impl Handler for HeartbeatRequest {
-    async fn handle(self, call: &Call) -> HeartbeatResponse {
-        HeartbeatResponse::default().with_error_code(code(heartbeat(self, call).await))
+    async fn handle(self, cx: &RequestContext) -> HeartbeatResponse {
+        HeartbeatResponse::default().with_error_code(code(heartbeat(self, cx).await))
     }
 
     fn refuse(&self, _version: i16, error: ResponseError) -> HeartbeatResponse {
@@ -17,7 +17,7 @@ impl Handler for HeartbeatRequest {
     }
 }
 
-async fn heartbeat(request: HeartbeatRequest, call: &Call) -> Result<(), ResponseError> {
-    let (broker, group_id) = (&call.broker, as_member(call, &request.group_id)?);
+async fn heartbeat(request: HeartbeatRequest, cx: &RequestContext) -> Result<(), ResponseError> {
+    let (broker, group_id) = (&cx.broker, as_member(cx, &request.group_id)?);
     broker.groups.write(broker, &group_id, move |groups, step| groups.heartbeat(step, &request)).await?
 }

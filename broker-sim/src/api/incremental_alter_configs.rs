@@ -8,10 +8,10 @@ use kafka_protocol::messages::incremental_alter_configs_response::AlterConfigsRe
 use kafka_protocol::messages::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
 
 use super::admin_support::status;
-use super::config_support::{Alteration, alter, not_null};
-use super::{Call, Handler};
+use super::config_support::{ConfigAlteration, alter, not_null};
+use super::{Handler, RequestContext};
 use crate::config::{ConfigResource, Kind, Overrides, Settings, split_list};
-use crate::error::Refusal;
+use crate::error::ApiError;
 
 const SET: i8 = 0;
 const DELETE: i8 = 1;
@@ -19,8 +19,8 @@ const APPEND: i8 = 2;
 const SUBTRACT: i8 = 3;
 
 impl Handler for IncrementalAlterConfigsRequest {
-    async fn handle(self, call: &Call) -> IncrementalAlterConfigsResponse {
-        respond(&self, alter(&self.resources, self.validate_only, call))
+    async fn handle(self, cx: &RequestContext) -> IncrementalAlterConfigsResponse {
+        respond(&self, alter(&self.resources, self.validate_only, cx))
     }
 
     fn refuse(&self, _version: i16, error: ResponseError) -> IncrementalAlterConfigsResponse {
@@ -28,7 +28,7 @@ impl Handler for IncrementalAlterConfigsRequest {
     }
 }
 
-impl Alteration for AlterConfigsResource {
+impl ConfigAlteration for AlterConfigsResource {
     fn target(&self) -> (i8, &str) {
         (self.resource_type, &self.resource_name)
     }
@@ -42,7 +42,7 @@ impl Alteration for AlterConfigsResource {
         resource: &ConfigResource,
         mut values: Overrides,
         settings: &Settings,
-    ) -> Result<Overrides, Refusal> {
+    ) -> Result<Overrides, ApiError> {
         for config in &self.configs {
             let name = config.name.as_str();
             let operand = || not_null(name, config.value.as_deref());
@@ -54,7 +54,7 @@ impl Alteration for AlterConfigsResource {
                     values.insert(name.to_owned(), edit_list(&list, operation, operand))
                 }
                 other => {
-                    return Err(Refusal::new(
+                    return Err(ApiError::new(
                         ResponseError::UnknownServerError,
                         format!("There is no operation {other}."),
                     ));
@@ -65,15 +65,15 @@ impl Alteration for AlterConfigsResource {
     }
 }
 
-/// A list that the resource has not set starts from the value that it inherits.
+/// The current value of a list setting. If the resource has no override, this is the value that it inherits.
 fn current_list(
     resource: &ConfigResource,
     name: &str,
     values: &Overrides,
     settings: &Settings,
-) -> Result<String, Refusal> {
+) -> Result<String, ApiError> {
     if resource.level().find(name).is_none_or(|definition| definition.kind != Kind::List) {
-        return Err(Refusal::new(
+        return Err(ApiError::new(
             ResponseError::InvalidConfig,
             format!("The setting {name:?} is not a list."),
         ));
@@ -95,7 +95,7 @@ fn edit_list(list: &str, operation: i8, operand: &str) -> String {
 
 fn respond(
     request: &IncrementalAlterConfigsRequest,
-    results: Vec<Result<(), Refusal>>,
+    results: Vec<Result<(), ApiError>>,
 ) -> IncrementalAlterConfigsResponse {
     let responses =
         request.resources.iter().zip(results.iter().map(status)).map(|(resource, (code, message))| {

@@ -7,12 +7,12 @@ use kafka_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
 
 use super::group_support::as_member;
 use super::reply::code;
-use super::{Call, Handler};
-use crate::group::Identity;
+use super::{Handler, RequestContext};
+use crate::group::MemberRef;
 
 impl Handler for LeaveGroupRequest {
-    async fn handle(self, call: &Call) -> LeaveGroupResponse {
-        leave(&self, call).await.unwrap_or_else(|error| self.refuse(call.version, error))
+    async fn handle(self, cx: &RequestContext) -> LeaveGroupResponse {
+        leave(&self, cx).await.unwrap_or_else(|error| self.refuse(cx.version, error))
     }
 
     fn refuse(&self, _version: i16, error: ResponseError) -> LeaveGroupResponse {
@@ -20,19 +20,22 @@ impl Handler for LeaveGroupRequest {
     }
 }
 
-async fn leave(request: &LeaveGroupRequest, call: &Call) -> Result<LeaveGroupResponse, ResponseError> {
-    let (broker, group_id) = (&call.broker, as_member(call, &request.group_id)?);
-    let members = match call.version {
+async fn leave(
+    request: &LeaveGroupRequest,
+    cx: &RequestContext,
+) -> Result<LeaveGroupResponse, ResponseError> {
+    let (broker, group_id) = (&cx.broker, as_member(cx, &request.group_id)?);
+    let members = match cx.version {
         ..3 => vec![MemberIdentity::default().with_member_id(request.member_id.clone())],
         _ => request.members.clone(),
     };
     let results = broker.groups.write(broker, &request.group_id, move |groups, step| {
         let leavers: Vec<_> =
-            members.iter().map(|who| Identity::new(&who.member_id, &who.group_instance_id)).collect();
+            members.iter().map(|who| MemberRef::new(&who.member_id, &who.group_instance_id)).collect();
         groups.leave(step, &group_id, &leavers)
     });
     let results = results.await?;
-    if call.version < 3 {
+    if cx.version < 3 {
         results[0]?;
     }
     let members = request.members.iter().zip(results).map(|(who, result)| {

@@ -1,6 +1,6 @@
 //! ListConfigResources: the topics, the brokers, and the groups that have settings of their own.
 //!
-//! Version 0 lists only subscriptions to client metrics, of which there are none.
+//! Version 0 lists only client-metrics subscriptions, and broker-sim has none.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_config_resources_response::ConfigResource;
@@ -8,20 +8,20 @@ use kafka_protocol::messages::{ListConfigResourcesRequest, ListConfigResourcesRe
 
 use super::admin_support::distinct;
 use super::config_support::{BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP, TOPIC};
-use super::{Call, Handler};
+use super::{Handler, RequestContext};
 use crate::acl::{Operation, Resource};
 
 impl Handler for ListConfigResourcesRequest {
-    async fn handle(self, call: &Call) -> ListConfigResourcesResponse {
-        if let Err(error) = call.require(Operation::DescribeConfigs, Resource::Cluster) {
-            return self.refuse(call.version, error);
+    async fn handle(self, cx: &RequestContext) -> ListConfigResourcesResponse {
+        if let Err(error) = cx.require(Operation::DescribeConfigs, Resource::Cluster) {
+            return self.refuse(cx.version, error);
         }
         let kinds: &[i8] = match self.resource_types.as_slice() {
-            _ if call.version == 0 => &[CLIENT_METRICS],
+            _ if cx.version == 0 => &[CLIENT_METRICS],
             [] => &[GROUP, BROKER, TOPIC],
             kinds => kinds,
         };
-        let metadata = call.broker.metadata();
+        let metadata = cx.broker.metadata();
         let mut resources = Vec::new();
         for &kind in distinct(kinds, |kind| kind) {
             let names: Vec<String> = match kind {
@@ -29,7 +29,7 @@ impl Handler for ListConfigResourcesRequest {
                 BROKER => metadata.live_brokers().map(|(id, _)| id.to_string()).collect(),
                 GROUP => metadata.configured_groups().map(str::to_owned).collect(),
                 BROKER_LOGGER | CLIENT_METRICS => Vec::new(),
-                _ => return self.refuse(call.version, ResponseError::UnsupportedVersion),
+                _ => return self.refuse(cx.version, ResponseError::UnsupportedVersion),
             };
             let entry = |name: String| {
                 ConfigResource::default().with_resource_type(kind).with_resource_name(name.into())

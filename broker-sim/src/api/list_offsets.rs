@@ -9,8 +9,8 @@ use kafka_protocol::messages::list_offsets_response::{
 };
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse, TopicName};
 
-use super::partition_support::{CONSUMER, DEBUGGER, READ_COMMITTED, known_epoch};
-use super::{Call, Handler};
+use super::partition_support::{CONSUMER_REPLICA_ID, DEBUGGING_REPLICA_ID, READ_COMMITTED, known_epoch};
+use super::{Handler, RequestContext};
 use crate::acl::{Operation, Resource};
 use crate::log::{Log, TimedOffset};
 use crate::replica::Replica;
@@ -23,7 +23,7 @@ const LATEST_TIERED: i64 = -5;
 const EARLIEST_PENDING_UPLOAD: i64 = -6;
 
 impl Handler for ListOffsetsRequest {
-    async fn handle(mut self, call: &Call) -> ListOffsetsResponse {
+    async fn handle(mut self, cx: &RequestContext) -> ListOffsetsResponse {
         let mut mentions = HashMap::<_, usize>::new();
         for topic in &mut self.topics {
             topic.partitions.retain(|wanted| {
@@ -32,16 +32,16 @@ impl Handler for ListOffsetsRequest {
                 *count == 1
             });
         }
-        respond(&self, call.version, |topic, wanted| {
-            call.require(Operation::Describe, Resource::Topic(topic))?;
+        respond(&self, cx.version, |topic, wanted| {
+            cx.require(Operation::Describe, Resource::Topic(topic))?;
             if mentions[&(topic.clone(), wanted.partition_index)] > 1 {
                 return Err(ResponseError::InvalidRequest);
             }
-            if first_version_with(wanted.timestamp).is_none_or(|first| call.version < first) {
+            if first_version_with(wanted.timestamp).is_none_or(|first| cx.version < first) {
                 return Err(ResponseError::UnsupportedVersion);
             }
-            let partition = call.broker.partition(topic, wanted.partition_index)?;
-            partition.look(|replica, log| look_up(wanted, &self, replica, log))
+            let partition = cx.broker.partition(topic, wanted.partition_index)?;
+            partition.inspect(|replica, log| look_up(wanted, &self, replica, log))
         })
     }
 
@@ -69,19 +69,20 @@ fn look_up(
 ) -> Result<Option<TimedOffset>, ResponseError> {
     replica.check_epoch(known_epoch(wanted.current_leader_epoch))?;
     let reader = request.replica_id.0;
-    if reader != DEBUGGER {
+    if reader != DEBUGGING_REPLICA_ID {
         replica.check_leader(None)?;
     }
     let epoch = replica.state().map_or(-1, |state| state.leader_epoch);
     let end = match reader {
-        CONSUMER if request.isolation_level == READ_COMMITTED => {
+        CONSUMER_REPLICA_ID if request.isolation_level == READ_COMMITTED => {
             log.last_stable_offset(replica.high_watermark())
         }
-        CONSUMER => replica.high_watermark(),
+        CONSUMER_REPLICA_ID => replica.high_watermark(),
         _ => log.end_offset(),
     };
-    // Until then, the end could be lower than one that the last leader gave out.
-    let end_is_known = reader != CONSUMER || replica.has_current_high_watermark();
+    // Until a new leader's high watermark reaches its epoch's start offset, the latest offset could be lower
+    // than one that the previous leader returned.
+    let end_is_known = reader != CONSUMER_REPLICA_ID || replica.has_current_high_watermark();
     let untimed = |offset, leader_epoch| Ok(Some(TimedOffset { offset, timestamp: -1, leader_epoch }));
     let found = match wanted.timestamp {
         LATEST if end_is_known => return untimed(end, epoch),

@@ -1,4 +1,4 @@
-//! ListPartitionReassignments: the moves in progress, of the partitions named or of all.
+//! ListPartitionReassignments: the reassignments in progress, for the named partitions or for all.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_partition_reassignments_response::{
@@ -7,16 +7,16 @@ use kafka_protocol::messages::list_partition_reassignments_response::{
 use kafka_protocol::messages::{ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse};
 
 use super::admin_support::to_wire;
-use super::{Call, Handler, text};
+use super::{Handler, RequestContext, text};
 use crate::acl::{Operation, Resource};
 use crate::controller::Topic;
 
 impl Handler for ListPartitionReassignmentsRequest {
-    async fn handle(self, call: &Call) -> ListPartitionReassignmentsResponse {
-        if let Err(error) = call.require(Operation::Describe, Resource::Cluster) {
-            return self.refuse(call.version, error);
+    async fn handle(self, cx: &RequestContext) -> ListPartitionReassignmentsResponse {
+        if let Err(error) = cx.require(Operation::Describe, Resource::Cluster) {
+            return self.refuse(cx.version, error);
         }
-        let metadata = call.broker.metadata();
+        let metadata = cx.broker.metadata();
         let topics = match &self.topics {
             None => metadata
                 .topics()
@@ -39,7 +39,7 @@ impl Handler for ListPartitionReassignmentsRequest {
     }
 }
 
-/// `None` if none of these partitions is moving.
+/// Returns `None` if none of these partitions is being reassigned.
 fn ongoing(topic: &Topic, indexes: impl Iterator<Item = i32>) -> Option<OngoingTopicReassignment> {
     let moving = indexes
         .filter_map(|index| Some((index, topic.partition(index).filter(|state| state.is_reassigning())?)));

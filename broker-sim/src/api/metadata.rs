@@ -1,7 +1,7 @@
-//! Metadata: the brokers that a client can reach from its listener, and who leads what.
+//! Metadata: the brokers that a client can reach from its listener, and each partition's leader and replicas.
 //!
-//! A topic that is missing is created if both the request and the broker allow it. As in Kafka, that reply
-//! still says that it is unknown.
+//! A missing topic is created if both the request and the broker allow it. As in Kafka, the response to that
+//! request still reports the topic as unknown.
 
 use std::collections::HashSet;
 
@@ -13,37 +13,37 @@ use kafka_protocol::messages::metadata_response::{
 use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, TopicName};
 use uuid::Uuid;
 
-use super::{Call, Handler, text};
+use super::{Handler, RequestContext, text};
 use crate::acl::{Operation, Resource};
 use crate::controller::{Metadata, NewTopic, PartitionState, Topic, check_topic_name, is_internal};
 
 const DENIED: ResponseError = ResponseError::TopicAuthorizationFailed;
 
 impl Handler for MetadataRequest {
-    async fn handle(self, call: &Call) -> MetadataResponse {
-        let metadata = call.broker.metadata();
-        let wanted = self.topics.as_deref().filter(|topics| call.version > 0 || !topics.is_empty());
+    async fn handle(self, cx: &RequestContext) -> MetadataResponse {
+        let metadata = cx.broker.metadata();
+        let wanted = self.topics.as_deref().filter(|topics| cx.version > 0 || !topics.is_empty());
         let mut topics = match wanted {
             None => {
                 let visible =
-                    metadata.topics().filter(|it| call.may(Operation::Describe, Resource::Topic(&it.name)));
-                visible.map(|topic| describe(topic, &metadata, call)).collect()
+                    metadata.topics().filter(|it| cx.may(Operation::Describe, Resource::Topic(&it.name)));
+                visible.map(|topic| describe(topic, &metadata, cx)).collect()
             }
             Some(wanted) if wanted.iter().all(|topic| topic.name.is_some() && topic.topic_id.is_nil()) => {
-                by_name(wanted, self.allow_auto_topic_creation, &metadata, call)
+                by_name(wanted, self.allow_auto_topic_creation, &metadata, cx)
             }
-            Some(_) if call.version < 12 => return self.refuse(call.version, ResponseError::InvalidRequest),
-            Some(wanted) => by_id(wanted, &metadata, call),
+            Some(_) if cx.version < 12 => return self.refuse(cx.version, ResponseError::InvalidRequest),
+            Some(wanted) => by_id(wanted, &metadata, cx),
         };
         if self.include_topic_authorized_operations {
             for topic in topics.iter_mut().filter(|topic| topic.error_code != DENIED.code()) {
                 if let Some(name) = &topic.name {
-                    topic.topic_authorized_operations = call.operations(Resource::Topic(name));
+                    topic.topic_authorized_operations = cx.operations(Resource::Topic(name));
                 }
             }
         }
         let brokers = metadata.live_brokers().filter_map(|(id, broker)| {
-            let endpoint = broker.endpoint(&call.listener)?;
+            let endpoint = broker.endpoint(&cx.listener)?;
             let entry =
                 MetadataResponseBroker::default().with_node_id(id.into()).with_host(text(&endpoint.host));
             Some(entry.with_port(endpoint.port.into()).with_rack(broker.rack.as_deref().map(text)))
@@ -54,7 +54,7 @@ impl Handler for MetadataRequest {
             .with_controller_id(metadata.controller_id().into())
             .with_topics(topics);
         if self.include_cluster_authorized_operations {
-            response.cluster_authorized_operations = call.cluster_operations();
+            response.cluster_authorized_operations = cx.cluster_operations();
         }
         response
     }
@@ -71,14 +71,14 @@ fn by_name(
     wanted: &[MetadataRequestTopic],
     may_create: bool,
     metadata: &Metadata,
-    call: &Call,
+    cx: &RequestContext,
 ) -> Vec<MetadataResponseTopic> {
     let (mut topics, mut missing, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
-    let settings = call.broker.settings();
+    let settings = cx.broker.settings();
     let creates = may_create && settings.flag("auto.create.topics.enable");
-    let needs_own_right = creates && !call.may(Operation::Create, Resource::Cluster);
+    let needs_own_right = creates && !cx.may(Operation::Create, Resource::Cluster);
     for name in wanted.iter().filter_map(|topic| topic.name.as_ref()).filter(|&name| seen.insert(name)) {
-        let is_denied = |operation| call.require(operation, Resource::Topic(name)).is_err();
+        let is_denied = |operation| cx.require(operation, Resource::Topic(name)).is_err();
         match (metadata.topic(name), check_topic_name(name)) {
             (found, _)
                 if is_denied(Operation::Describe)
@@ -86,23 +86,23 @@ fn by_name(
             {
                 topics.push(failure(Some(name.clone()), DENIED));
             }
-            (Some(topic), _) => topics.push(describe(topic, metadata, call)),
-            (None, Err(refusal)) => topics.push(failure(Some(name.clone()), refusal.error)),
+            (Some(topic), _) => topics.push(describe(topic, metadata, cx)),
+            (None, Err(api_error)) => topics.push(failure(Some(name.clone()), api_error.error)),
             (None, Ok(())) => missing.push(name),
         }
     }
     if creates && !missing.is_empty() {
-        let created = call.broker.control(|controller| {
+        let created = cx.broker.control(|controller| {
             let create = |name: &&TopicName| {
                 controller.create_topic(NewTopic::automatic(name, &settings), false).err()
             };
             missing
                 .iter()
                 .filter_map(create)
-                .find(|refusal| refusal.error != ResponseError::TopicAlreadyExists)
+                .find(|api_error| api_error.error != ResponseError::TopicAlreadyExists)
         });
-        if let Some(refusal) = created.unwrap_or_else(Some) {
-            tracing::warn!(error = %refusal.error, reason = refusal.message, "a topic was not auto-created");
+        if let Some(api_error) = created.unwrap_or_else(Some) {
+            tracing::warn!(error = %api_error.error, reason = api_error.message, "a topic was not auto-created");
         }
     }
     topics.extend(missing.into_iter().map(|name| {
@@ -112,13 +112,17 @@ fn by_name(
     topics
 }
 
-/// Once a request names one topic by id, Kafka passes over those that it names otherwise.
-fn by_id(wanted: &[MetadataRequestTopic], metadata: &Metadata, call: &Call) -> Vec<MetadataResponseTopic> {
+/// If a request names any topic by id, Kafka ignores the topics that it gives by name.
+fn by_id(
+    wanted: &[MetadataRequestTopic],
+    metadata: &Metadata,
+    cx: &RequestContext,
+) -> Vec<MetadataResponseTopic> {
     let mut seen = HashSet::from([Uuid::nil()]);
     let ids = wanted.iter().map(|topic| topic.topic_id).filter(|&id| seen.insert(id));
     ids.map(|id| match metadata.topic_by_id(id) {
-        Some(topic) => match call.require(Operation::Describe, Resource::Topic(&topic.name)) {
-            Ok(()) => describe(topic, metadata, call),
+        Some(topic) => match cx.require(Operation::Describe, Resource::Topic(&topic.name)) {
+            Ok(()) => describe(topic, metadata, cx),
             Err(denial) => failure(None, denial).with_topic_id(id),
         },
         None => failure(None, ResponseError::UnknownTopicId).with_topic_id(id),
@@ -130,9 +134,9 @@ fn failure(name: Option<TopicName>, error: ResponseError) -> MetadataResponseTop
     MetadataResponseTopic::default().with_name(name).with_error_code(error.code())
 }
 
-fn describe(topic: &Topic, metadata: &Metadata, call: &Call) -> MetadataResponseTopic {
+fn describe(topic: &Topic, metadata: &Metadata, cx: &RequestContext) -> MetadataResponseTopic {
     let partitions =
-        topic.indexed().map(|(index, state)| partition(state, metadata, call).with_partition_index(index));
+        topic.indexed().map(|(index, state)| partition(state, metadata, cx).with_partition_index(index));
     MetadataResponseTopic::default()
         .with_name(Some(text(&topic.name)))
         .with_topic_id(topic.id)
@@ -140,15 +144,15 @@ fn describe(topic: &Topic, metadata: &Metadata, call: &Call) -> MetadataResponse
         .with_partitions(partitions.collect())
 }
 
-fn partition(state: &PartitionState, metadata: &Metadata, call: &Call) -> MetadataResponsePartition {
-    let is_reachable = |id: &i32| metadata.address_of(*id, &call.listener).is_some();
-    // Version 0 leaves out the replicas that cannot be reached, and says so.
+fn partition(state: &PartitionState, metadata: &Metadata, cx: &RequestContext) -> MetadataResponsePartition {
+    let is_reachable = |id: &i32| metadata.address_of(*id, &cx.listener).is_some();
+    // Version 0 omits the unreachable replicas, and reports REPLICA_NOT_AVAILABLE.
     let listed = |ids: &[i32]| -> Vec<BrokerId> {
-        ids.iter().filter(|id| call.version > 0 || is_reachable(id)).map(|&id| id.into()).collect()
+        ids.iter().filter(|id| cx.version > 0 || is_reachable(id)).map(|&id| id.into()).collect()
     };
     let (leader, replicas) = (state.leader.filter(is_reachable), listed(&state.replicas));
     let error = match leader {
-        None if state.leader.is_some() && call.version >= 6 => Some(ResponseError::ListenerNotFound),
+        None if state.leader.is_some() && cx.version >= 6 => Some(ResponseError::ListenerNotFound),
         None => Some(ResponseError::LeaderNotAvailable),
         Some(_) => (replicas.len() < state.replicas.len()).then_some(ResponseError::ReplicaNotAvailable),
     };

@@ -1,6 +1,5 @@
 //! One file for each Kafka API, and the table that feeds dispatch, ApiVersions and the docs.
 
-mod access;
 mod acl_support;
 mod add_offsets_to_txn;
 mod add_partitions_to_txn;
@@ -12,6 +11,7 @@ mod api_versions;
 mod config_support;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
+mod context;
 mod create_acls;
 mod create_partitions;
 mod create_topics;
@@ -60,53 +60,41 @@ mod txn_offset_commit;
 mod txn_support;
 mod write_txn_markers;
 
-use std::net::SocketAddr;
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{self, ApiKey};
-use kafka_protocol::protocol::{self, StrBytes};
+use kafka_protocol::protocol;
 
-pub(crate) use login::{Login, Verdict};
+pub(crate) use context::RequestContext;
+pub(crate) use login::{Login, SaslDecision};
 use reply::{Batches, Reply};
 pub(crate) use reply::{Outcome, Piece};
-use request::Fields;
-pub(crate) use request::{Request, Unreadable, parse};
+use request::BoundedBuf;
+pub(crate) use request::{InvalidRequestFrame, Request, parse};
 
-use crate::broker::Broker;
 pub(crate) use crate::strings::text;
 
-/// Who sent a request, and to which broker.
-pub(crate) struct Call {
-    pub broker: Arc<Broker>,
-    pub version: i16,
-    pub client_id: StrBytes,
-    pub peer: SocketAddr,
-    /// The name of the listener that the client came in on.
-    pub listener: Arc<str>,
-    /// Who the client is, such as `User:alice` or `User:ANONYMOUS`.
-    pub principal: Arc<str>,
-}
-
-/// An API that answers each request with one message. The handler is dropped if its client hangs up.
+/// An API that answers each request with one response. The handler's future is dropped if the client
+/// disconnects.
 trait Handler: protocol::Request + Send {
-    fn handle(self, call: &Call) -> impl Future<Output = Self::Response> + Send;
+    fn handle(self, cx: &RequestContext) -> impl Future<Output = Self::Response> + Send;
 
     /// The reply that fails the whole request with `error`.
     fn refuse(&self, version: i16, error: ResponseError) -> Self::Response;
 }
 
-/// What dispatch needs of an API. Only those that stay silent or attach batches implement it themselves.
+/// The interface that dispatch calls. Only an API that can send no response (Produce) or that attaches
+/// batches (Fetch) implements it directly. The others implement [`Handler`].
 trait Api {
-    fn serve(self, call: &Call) -> impl Future<Output = Outcome> + Send;
+    fn serve(self, cx: &RequestContext) -> impl Future<Output = Outcome> + Send;
 
     fn fail(&self, version: i16, error: ResponseError) -> Outcome;
 }
 
 impl<T: Handler> Api for T {
-    async fn serve(self, call: &Call) -> Outcome {
-        Outcome::reply(&self.handle(call).await, call.version)
+    async fn serve(self, cx: &RequestContext) -> Outcome {
+        Outcome::reply(&self.handle(cx).await, cx.version)
     }
 
     fn fail(&self, version: i16, error: ResponseError) -> Outcome {
@@ -122,36 +110,37 @@ macro_rules! served {
         }
 
         /// A request without its header.
-        pub(crate) enum Body {
+        pub(crate) enum RequestBody {
             $($key(messages::$request),)*
-            /// An ApiVersions request of a version that is not served, which has an answer of its own.
+            /// An ApiVersions request of an unsupported version. Unlike other unsupported requests, it gets a
+            /// response.
             NewerApiVersions,
         }
 
-        impl Body {
+        impl RequestBody {
             /// `None` if the API or the version is not served.
-            fn decode(key: ApiKey, version: i16, fields: &mut Fields) -> Option<Result<Body, Unreadable>> {
+            fn decode(key: ApiKey, version: i16, fields: &mut BoundedBuf) -> Option<Result<RequestBody, InvalidRequestFrame>> {
                 match key {
                     $(ApiKey::$key if ($versions).contains(&version) => {
-                        Some(fields.decode(version).map(Body::$key))
+                        Some(fields.decode(version).map(RequestBody::$key))
                     })*
-                    ApiKey::ApiVersions => Some(Ok(Body::NewerApiVersions)),
+                    ApiKey::ApiVersions => Some(Ok(RequestBody::NewerApiVersions)),
                     _ => None,
                 }
             }
 
-            pub async fn serve(self, call: &Call) -> Outcome {
+            pub async fn serve(self, cx: &RequestContext) -> Outcome {
                 match self {
-                    $(Body::$key(request) => request.serve(call).await,)*
-                    Body::NewerApiVersions => api_versions::too_new(),
+                    $(RequestBody::$key(request) => request.serve(cx).await,)*
+                    RequestBody::NewerApiVersions => api_versions::too_new(),
                 }
             }
 
             /// Answers with `error`, and does nothing that the request asks for.
             pub fn fail(&self, version: i16, error: ResponseError) -> Outcome {
                 match self {
-                    $(Body::$key(request) => request.fail(version, error),)*
-                    Body::NewerApiVersions => api_versions::too_new(),
+                    $(RequestBody::$key(request) => request.fail(version, error),)*
+                    RequestBody::NewerApiVersions => api_versions::too_new(),
                 }
             }
         }

@@ -1,4 +1,4 @@
-//! OffsetFetch: a group's committed offsets. One that was never committed is -1, and not an error.
+//! OffsetFetch: a group's committed offsets. A partition with no commit gets offset -1 and no error.
 //!
 //! Version 8 takes many groups, and version 10 names topics by id. Older versions are served as a
 //! version 8 request for one group.
@@ -11,18 +11,18 @@ use kafka_protocol::messages::offset_fetch_response::{
 };
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 
-use super::{Call, Handler, text};
+use super::{Handler, RequestContext, text};
 use crate::acl::{Operation, Resource};
 
-type Fetched = Result<Vec<OffsetFetchResponseTopics>, ResponseError>;
+type FetchedOffsets = Result<Vec<OffsetFetchResponseTopics>, ResponseError>;
 
 impl Handler for OffsetFetchRequest {
-    async fn handle(self, call: &Call) -> OffsetFetchResponse {
+    async fn handle(self, cx: &RequestContext) -> OffsetFetchResponse {
         let mut answers = Vec::new();
-        for group in groups(&self, call.version) {
-            answers.push(answer(&group, call.version, fetch(call, group.clone(), self.require_stable).await));
+        for group in groups(&self, cx.version) {
+            answers.push(answer(&group, cx.version, fetch(cx, group.clone(), self.require_stable).await));
         }
-        respond(answers, call.version)
+        respond(answers, cx.version)
     }
 
     fn refuse(&self, version: i16, error: ResponseError) -> OffsetFetchResponse {
@@ -50,16 +50,16 @@ fn groups(request: &OffsetFetchRequest, version: i16) -> Vec<OffsetFetchRequestG
     vec![OffsetFetchRequestGroup::default().with_group_id(request.group_id.clone()).with_topics(topics)]
 }
 
-async fn fetch(call: &Call, mut group: OffsetFetchRequestGroup, stable: bool) -> Fetched {
-    let (broker, group_id) = (&call.broker, group.group_id.clone());
-    call.require(Operation::Describe, Resource::Group(&group_id))?;
+async fn fetch(cx: &RequestContext, mut group: OffsetFetchRequestGroup, stable: bool) -> FetchedOffsets {
+    let (broker, group_id) = (&cx.broker, group.group_id.clone());
+    cx.require(Operation::Describe, Resource::Group(&group_id))?;
     let (metadata, mut refused) = (broker.metadata(), Vec::new());
     let admit = |topic: &mut OffsetFetchRequestTopics| {
-        if call.version >= 10 {
+        if cx.version >= 10 {
             topic.name =
                 text(&metadata.topic_by_id(topic.topic_id).ok_or(ResponseError::UnknownTopicId)?.name);
         }
-        call.require(Operation::Describe, Resource::Topic(&topic.name))
+        cx.require(Operation::Describe, Resource::Topic(&topic.name))
     };
     if let Some(topics) = &mut group.topics {
         topics.retain_mut(|topic| {
@@ -70,7 +70,8 @@ async fn fetch(call: &Call, mut group: OffsetFetchRequestGroup, stable: bool) ->
         let fetch = broker
             .groups
             .write(broker, &group_id, move |groups, step| groups.fetch_offsets(step.catalog, &group, true));
-        // Clients of this API take "not available" as fatal, so Kafka sends them to look for the coordinator.
+        // Clients treat COORDINATOR_NOT_AVAILABLE as fatal in this API, so Kafka returns NOT_COORDINATOR,
+        // which makes them look the coordinator up again.
         fetch.await.map_err(|_| ResponseError::NotCoordinator)??
     } else {
         let fetch = broker
@@ -78,13 +79,17 @@ async fn fetch(call: &Call, mut group: OffsetFetchRequestGroup, stable: bool) ->
             .read(broker, &group_id, move |groups, step| groups.fetch_offsets(step.catalog, &group, false));
         fetch.await.map_err(|_| ResponseError::NotCoordinator)??
     };
-    // Asked for all of its offsets, the group gives those of every topic.
-    topics.retain(|topic| call.may(Operation::Describe, Resource::Topic(&topic.name)));
+    // A request for all of the group's offsets can return topics that the client may not describe.
+    topics.retain(|topic| cx.may(Operation::Describe, Resource::Topic(&topic.name)));
     topics.append(&mut refused);
     Ok(topics)
 }
 
-fn answer(group: &OffsetFetchRequestGroup, version: i16, fetched: Fetched) -> OffsetFetchResponseGroup {
+fn answer(
+    group: &OffsetFetchRequestGroup,
+    version: i16,
+    fetched: FetchedOffsets,
+) -> OffsetFetchResponseGroup {
     let answer = OffsetFetchResponseGroup::default().with_group_id(group.group_id.clone());
     match fetched {
         Ok(topics) => answer.with_topics(topics),

@@ -1,4 +1,5 @@
-//! OffsetForLeaderEpoch: where an epoch ends in the leader's log, by which a consumer notices truncation.
+//! OffsetForLeaderEpoch: the end offset of an epoch in the leader's log. Consumers use it to detect
+//! truncation.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_for_leader_epoch_request::OffsetForLeaderPartition;
@@ -8,18 +9,18 @@ use kafka_protocol::messages::offset_for_leader_epoch_response::{
 use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
 
 use super::partition_support::known_epoch;
-use super::{Call, Handler};
+use super::{Handler, RequestContext};
 use crate::acl::{Operation, Resource};
 use crate::replica::EpochEnd;
 
 impl Handler for OffsetForLeaderEpochRequest {
-    async fn handle(self, call: &Call) -> OffsetForLeaderEpochResponse {
-        let sees_all = call.may(Operation::ClusterAction, Resource::Cluster);
+    async fn handle(self, cx: &RequestContext) -> OffsetForLeaderEpochResponse {
+        let sees_all = cx.may(Operation::ClusterAction, Resource::Cluster);
         respond(&self, |topic, wanted| {
             if !sees_all {
-                call.require(Operation::Describe, Resource::Topic(topic))?;
+                cx.require(Operation::Describe, Resource::Topic(topic))?;
             }
-            call.broker.partition(topic, wanted.partition)?.look(|replica, log| {
+            cx.broker.partition(topic, wanted.partition)?.inspect(|replica, log| {
                 replica.check_leader(known_epoch(wanted.current_leader_epoch))?;
                 Ok(replica.end_of_epoch(wanted.leader_epoch, log))
             })

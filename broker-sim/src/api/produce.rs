@@ -1,7 +1,9 @@
-//! Produce: appends one batch to each partition. With `acks=all` it parks until the ISR has them.
+//! Produce: appends one batch to each partition. With `acks=all` the request is parked until the ISR has the
+//! batches.
 //!
-//! With `acks=0` there is no reply, and an error closes the connection, which makes the client look again.
-//! A transaction's first batch in a partition waits until its coordinator has vouched for it.
+//! With `acks=0` there is no response, and an error closes the connection, which makes the client refresh its
+//! metadata. A transaction's first batch in a partition waits until the transaction coordinator has verified
+//! it.
 
 use std::sync::Arc;
 
@@ -15,32 +17,32 @@ use tokio::time::{Instant, timeout_at};
 
 use super::partition_support::{current_leader, find_allowed_topic, find_topic, leader_addresses};
 use super::reply::code;
-use super::{Api, Call, Outcome, text};
+use super::{Api, Outcome, RequestContext, text};
 use crate::acl::{Operation, Resource};
 use crate::batch::{self, Batch, FIRST_PRODUCE_WITH_ZSTD, Header, Rejection};
-use crate::broker::{Partition, Written};
+use crate::broker::{LeaderAppend, Partition};
 use crate::clock::duration;
 use crate::controller::Topic;
-use crate::error::Refusal;
+use crate::error::ApiError;
 use crate::log::Verification;
-use crate::shard::Producer;
+use crate::shard::ProducerIdAndEpoch;
 
 const ACKS_ALL: i16 = -1;
 
 impl Api for ProduceRequest {
-    async fn serve(self, call: &Call) -> Outcome {
+    async fn serve(self, cx: &RequestContext) -> Outcome {
         if !(ACKS_ALL..=1).contains(&self.acks) {
-            return self.fail(call.version, ResponseError::InvalidRequiredAcks);
+            return self.fail(cx.version, ResponseError::InvalidRequiredAcks);
         }
-        if let Err(refusal) = check_transactional_producer(&self, call) {
-            return refuse_all(&self, call.version, refusal);
+        if let Err(api_error) = check_transactional_producer(&self, cx) {
+            return refuse_all(&self, cx.version, api_error);
         }
-        let (metadata, acks) = (call.broker.metadata(), self.acks);
+        let (metadata, acks) = (cx.broker.metadata(), self.acks);
         let mut writes = Vec::new();
         for data in &self.topic_data {
-            let topic = find_allowed_topic(call, Operation::Write, &metadata, &data.name, data.topic_id);
+            let topic = find_allowed_topic(cx, Operation::Write, &metadata, &data.name, data.topic_id);
             for data in &data.partition_data {
-                writes.push(append(call, &self, topic, data).await);
+                writes.push(append(cx, &self, topic, data).await);
             }
         }
         let deadline = Instant::now() + duration(self.timeout_ms);
@@ -56,10 +58,10 @@ impl Api for ProduceRequest {
             });
         }
         let mut response = respond(&self, answers.into_iter());
-        if call.version >= 10 {
-            point_to_leaders(&mut response, call);
+        if cx.version >= 10 {
+            point_to_leaders(&mut response, cx);
         }
-        finish(&response, acks, call.version)
+        finish(&response, acks, cx.version)
     }
 
     fn fail(&self, version: i16, error: ResponseError) -> Outcome {
@@ -67,8 +69,8 @@ impl Api for ProduceRequest {
     }
 }
 
-fn refuse_all(request: &ProduceRequest, version: i16, refusal: Refusal) -> Outcome {
-    let answers = std::iter::repeat(failure(refusal.into(), version));
+fn refuse_all(request: &ProduceRequest, version: i16, api_error: ApiError) -> Outcome {
+    let answers = std::iter::repeat(failure(api_error.into(), version));
     finish(&respond(request, answers), request.acks, version)
 }
 
@@ -76,17 +78,18 @@ fn transactional_header(data: &PartitionProduceData) -> Option<Header> {
     Header::parse(data.records.as_ref()?).ok().filter(Header::is_transactional)
 }
 
-/// The transactional batches of a request must have a transactional id that the client may use, and one producer.
-fn check_transactional_producer(request: &ProduceRequest, call: &Call) -> Result<(), Refusal> {
+/// Checks that a request with transactional batches has a transactional id that the client may use, and that
+/// those batches all come from one producer.
+fn check_transactional_producer(request: &ProduceRequest, cx: &RequestContext) -> Result<(), ApiError> {
     let headers =
         request.topic_data.iter().flat_map(|topic| &topic.partition_data).filter_map(transactional_header);
     let mut producers = headers.map(|header| (header.producer_id, header.producer_epoch));
-    let is_allowed = |id: &TransactionalId| call.may(Operation::Write, Resource::TransactionalId(id));
+    let is_allowed = |id: &TransactionalId| cx.may(Operation::Write, Resource::TransactionalId(id));
     match producers.next() {
         Some(_) if !request.transactional_id.as_ref().is_some_and(is_allowed) => {
             Err(ResponseError::TransactionalIdAuthorizationFailed.into())
         }
-        Some(first) if producers.any(|other| other != first) => Err(Refusal::new(
+        Some(first) if producers.any(|other| other != first) => Err(ApiError::new(
             ResponseError::InvalidProducerIdMapping,
             "The transactional batches have more than one producer.",
         )),
@@ -94,112 +97,112 @@ fn check_transactional_producer(request: &ProduceRequest, call: &Call) -> Result
     }
 }
 
-/// Fails with the partition's answer.
+/// Appends to one partition. On failure, returns that partition's error response.
 async fn append(
-    call: &Call,
+    cx: &RequestContext,
     request: &ProduceRequest,
     topic: Result<&Topic, ResponseError>,
     data: &PartitionProduceData,
-) -> Result<(Arc<Partition>, Written), Box<PartitionProduceResponse>> {
-    let refused = |refusal: Refusal| failure(refusal.into(), call.version);
-    let partition = find_partition(call, topic, data.index).map_err(refused)?;
+) -> Result<(Arc<Partition>, LeaderAppend), Box<PartitionProduceResponse>> {
+    let refused = |api_error: ApiError| failure(api_error.into(), cx.version);
+    let partition = find_partition(cx, topic, data.index).map_err(refused)?;
     let verification = match transactional_header(data).zip(request.transactional_id.as_ref()) {
-        Some((header, id)) => Some(verify(call, id, &partition, &header).await.map_err(refused)?),
+        Some((header, id)) => Some(verify(cx, id, &partition, &header).await.map_err(refused)?),
         None => None,
     };
     let acks_all = request.acks == ACKS_ALL;
     let records = data.records.clone().unwrap_or_default();
-    let write = || -> Result<Written, Rejection> {
-        let rules = partition.look(|replica, log| replica.check_append(acks_all).map(|_| log.config().batch));
-        let batch = batch::validate(
-            &records,
-            call.version,
-            &rules.map_err(Refusal::from)?,
-            call.broker.clock.now_ms(),
-        )?;
+    let write = || -> Result<LeaderAppend, Rejection> {
+        let rules =
+            partition.inspect(|replica, log| replica.check_append(acks_all).map(|_| log.config().batch));
+        let batch =
+            batch::validate(&records, cx.version, &rules.map_err(ApiError::from)?, cx.broker.clock.now_ms())?;
         Ok(partition.append(batch, verification, acks_all)?)
     };
     let written = write().map_err(|rejection| {
-        let start_offset = if tells_start_offset(rejection.refusal.error, &records, call.version) {
+        let start_offset = if tells_start_offset(rejection.api_error.error, &records, cx.version) {
             partition.start_offset()
         } else {
             -1
         };
-        failure(rejection, call.version).with_log_start_offset(start_offset)
+        failure(rejection, cx.version).with_log_start_offset(start_offset)
     })?;
     Ok((partition, written))
 }
 
-/// Makes sure that the batch belongs to a transaction that will be ended in this partition.
+/// Checks with the coordinator that the batch's transaction includes this partition, which will therefore get
+/// a marker.
 async fn verify(
-    call: &Call,
+    cx: &RequestContext,
     id: &str,
     partition: &Partition,
     header: &Header,
-) -> Result<Verification, Refusal> {
+) -> Result<Verification, ApiError> {
     use ResponseError::*;
     const FIRST_VERSION_WITH_ABORTABLE: i16 = 11;
-    /// From here on a producer need not send AddPartitionsToTxn.
+    /// From this version on, Produce adds the partition to the transaction, so the producer need not send
+    /// AddPartitionsToTxn.
     const FIRST_VERSION_THAT_ADDS: i16 = 12;
     const NOT_ADDED: &str = "The partition was not added to the transaction.";
     let verification = partition.start_verification(header)?;
     if !verification.is_needed() {
         return Ok(verification);
     }
-    let producer = Producer { id: header.producer_id, epoch: header.producer_epoch };
+    let producer = ProducerIdAndEpoch { id: header.producer_id, epoch: header.producer_epoch };
     let (topic, index) = (&partition.topic, partition.id.index);
-    let verdict = match call.version {
-        ..FIRST_VERSION_THAT_ADDS => call.broker.verify_transaction(id, producer, topic, index).await,
-        _ => call.broker.join_transaction(id, producer, topic, index).await,
+    let outcome = match cx.version {
+        ..FIRST_VERSION_THAT_ADDS => cx.broker.verify_transaction(id, producer, topic, index).await,
+        _ => cx.broker.join_transaction(id, producer, topic, index).await,
     };
-    match verdict {
+    match outcome {
         Ok(()) => Ok(verification),
-        Err(TransactionAbortable) if call.version < FIRST_VERSION_WITH_ABORTABLE => {
-            Err(Refusal::new(InvalidTxnState, NOT_ADDED))
+        Err(TransactionAbortable) if cx.version < FIRST_VERSION_WITH_ABORTABLE => {
+            Err(ApiError::new(InvalidTxnState, NOT_ADDED))
         }
-        Err(TransactionAbortable) => Err(Refusal::new(TransactionAbortable, NOT_ADDED)),
-        // Producers know this as an error after which to try again, and they do not know those.
+        Err(TransactionAbortable) => Err(ApiError::new(TransactionAbortable, NOT_ADDED)),
+        // Producers do not expect coordinator errors from Produce. NOT_ENOUGH_REPLICAS makes them retry.
         Err(
             cause @ (ConcurrentTransactions
             | CoordinatorLoadInProgress
             | CoordinatorNotAvailable
             | NotCoordinator),
         ) => {
-            Err(Refusal::new(NotEnoughReplicas, format!("The transaction cannot be verified now: {cause}.")))
+            Err(ApiError::new(NotEnoughReplicas, format!("The transaction cannot be verified now: {cause}.")))
         }
         Err(error) => Err(error.into()),
     }
 }
 
 fn find_partition(
-    call: &Call,
+    cx: &RequestContext,
     topic: Result<&Topic, ResponseError>,
     index: i32,
-) -> Result<Arc<Partition>, Refusal> {
+) -> Result<Arc<Partition>, ApiError> {
     let topic = topic?;
     if topic.is_internal() && topic.partition(index).is_some() {
         let message = format!("Clients may not write to the internal topic {}.", topic.name);
-        return Err(Refusal::new(ResponseError::InvalidTopicException, message));
+        return Err(ApiError::new(ResponseError::InvalidTopicException, message));
     }
-    Ok(call.broker.partition_of(topic, index)?)
+    Ok(cx.broker.partition_of(topic, index)?)
 }
 
-/// Kafka gives the log's start with a refusal, by which a producer can tell that retention took its records.
-/// It does not where the fault is in the broker, or in the batch's frame, size or checksum.
+/// Whether an error response includes the log start offset, from which a producer can tell that retention
+/// deleted its records. Kafka omits it when the fault is the broker's, or is in the batch's framing, size or
+/// checksum.
 fn tells_start_offset(error: ResponseError, records: &[u8], version: i16) -> bool {
     use ResponseError::*;
     let is_of_the_broker = matches!(error, NotLeaderOrFollower | KafkaStorageError);
     let is_of_the_bytes =
         matches!(error, CorruptMessage | MessageTooLarge | RecordListTooLarge | UnsupportedCompressionType);
-    // Where zstd is not allowed, Kafka looks at the codec along with the frame.
+    // In the versions that do not allow zstd, Kafka checks the codec together with the framing.
     let is_framed = |batch: &Batch<'_>| version >= FIRST_PRODUCE_WITH_ZSTD || batch.header.codec().is_ok();
     !is_of_the_broker
         && !is_of_the_bytes
         && batch::batches(records).flatten().filter(is_framed).take(2).count() == 1
 }
 
-/// The batch is in the leader's log, whether or not it was then replicated.
-fn success(written: &Written, replicated: Result<(), ResponseError>) -> PartitionProduceResponse {
+/// The response for a batch that the leader has appended. It carries an error if replication then failed.
+fn success(written: &LeaderAppend, replicated: Result<(), ResponseError>) -> PartitionProduceResponse {
     PartitionProduceResponse::default()
         .with_error_code(code(replicated))
         .with_base_offset(written.appended.base_offset)
@@ -207,8 +210,8 @@ fn success(written: &Written, replicated: Result<(), ResponseError>) -> Partitio
         .with_log_start_offset(written.log_start_offset)
 }
 
-fn failure(Rejection { refusal, record_errors }: Rejection, version: i16) -> PartitionProduceResponse {
-    let error = match refusal.error {
+fn failure(Rejection { api_error, record_errors }: Rejection, version: i16) -> PartitionProduceResponse {
+    let error = match api_error.error {
         ResponseError::KafkaStorageError if version < 4 => ResponseError::NotLeaderOrFollower,
         error => error,
     };
@@ -221,10 +224,10 @@ fn failure(Rejection { refusal, record_errors }: Rejection, version: i16) -> Par
         .with_error_code(error.code())
         .with_base_offset(-1)
         .with_record_errors(record_errors.collect())
-        .with_error_message(refusal.message.map(Into::into))
+        .with_error_message(api_error.message.map(Into::into))
 }
 
-/// `answers` has one for each partition, in the order of the request.
+/// `answers` has one item per partition, in request order.
 fn respond(
     request: &ProduceRequest,
     mut answers: impl Iterator<Item = PartitionProduceResponse>,
@@ -242,12 +245,12 @@ fn respond(
         .with_responses(topics.filter(|topic| !topic.partition_responses.is_empty()).collect())
 }
 
-fn point_to_leaders(response: &mut ProduceResponse, call: &Call) {
-    let (metadata, mut leaders) = (call.broker.metadata(), Vec::new());
+fn point_to_leaders(response: &mut ProduceResponse, cx: &RequestContext) {
+    let (metadata, mut leaders) = (cx.broker.metadata(), Vec::new());
     for answers in &mut response.responses {
         for answer in &mut answers.partition_responses {
             if answer.error_code == ResponseError::NotLeaderOrFollower.code()
-                && let Ok(topic) = find_topic(&metadata, call.version, &answers.name, answers.topic_id)
+                && let Ok(topic) = find_topic(&metadata, cx.version, &answers.name, answers.topic_id)
             {
                 let (leader, epoch) = current_leader(topic, answer.index);
                 answer.current_leader =
@@ -256,7 +259,7 @@ fn point_to_leaders(response: &mut ProduceResponse, call: &Call) {
             }
         }
     }
-    let addresses = leader_addresses(&metadata, call, leaders.into_iter()).map(|(id, endpoint, rack)| {
+    let addresses = leader_addresses(&metadata, cx, leaders.into_iter()).map(|(id, endpoint, rack)| {
         let node = NodeEndpoint::default().with_node_id(id.into()).with_rack(rack.map(text));
         node.with_host(text(&endpoint.host)).with_port(endpoint.port.into())
     });
@@ -270,6 +273,6 @@ fn finish(response: &ProduceResponse, acks: i16, version: i16) -> Outcome {
     let mut answers = response.responses.iter().flat_map(|topic| &topic.partition_responses);
     match answers.find_map(|answer| ResponseError::try_from_code(answer.error_code)) {
         Some(error) => Outcome::Close(format!("a write with acks=0 failed with {error}")),
-        None => Outcome::Silence,
+        None => Outcome::NoResponse,
     }
 }

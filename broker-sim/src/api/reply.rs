@@ -6,11 +6,11 @@ use kafka_protocol::protocol::Encodable;
 
 use crate::log::FileRecords;
 
-/// What becomes of a request.
+/// What the connection does after a request has been handled.
 pub(crate) enum Outcome {
     Reply(Reply),
     /// The client expects no reply.
-    Silence,
+    NoResponse,
     /// The connection is closed, for this reason.
     Close(String),
 }
@@ -26,7 +26,7 @@ impl Outcome {
 #[derive(Default)]
 pub(crate) struct Reply {
     pub(super) fields: Vec<u8>,
-    /// Each with the place in `fields` where it belongs.
+    /// Each run of batches, with the position in `fields` at which it is inserted.
     attached: Vec<(usize, Batches)>,
 }
 
@@ -36,7 +36,7 @@ pub(super) enum Batches {
     OnDisk(FileRecords),
 }
 
-/// A run of a reply's bytes.
+/// A contiguous part of a response's bytes.
 pub(crate) enum Piece<'a> {
     InMemory(&'a [u8]),
     OnDisk(&'a FileRecords),
@@ -77,7 +77,7 @@ impl Reply {
     }
 }
 
-/// The error code that stands for a result.
+/// The result's error code, or 0 for success.
 pub(super) fn code<T>(result: Result<T, ResponseError>) -> i16 {
     result.err().map_or(0, |error| error.code())
 }

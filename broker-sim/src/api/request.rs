@@ -7,18 +7,18 @@ use kafka_protocol::messages::{ApiKey, RequestHeader};
 use kafka_protocol::protocol::Decodable;
 use kafka_protocol::protocol::buf::{ByteBuf, NotEnoughBytesError};
 
-use super::Body;
+use super::RequestBody;
 use crate::limits::{MAX_ARRAY_ITEMS, MAX_REQUEST_FIELDS};
 
 pub(crate) struct Request {
     pub key: ApiKey,
     pub header: RequestHeader,
-    pub body: Body,
+    pub body: RequestBody,
 }
 
-/// Why a frame is not a request that can be served. As in Kafka, it costs the client its connection.
+/// Why a frame is not a request that can be served. As in Kafka, the broker then closes the connection.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Unreadable {
+pub(crate) enum InvalidRequestFrame {
     #[error("the frame is too short for a request header")]
     NoHeader,
     #[error("version {version} of API {key} is not served")]
@@ -29,40 +29,41 @@ pub(crate) enum Unreadable {
     Malformed(String),
 }
 
-/// Reads a frame, which comes without its length.
-pub(crate) fn parse(frame: Bytes) -> Result<Request, Unreadable> {
+/// Parses a frame whose length prefix has been removed.
+pub(crate) fn parse(frame: Bytes) -> Result<Request, InvalidRequestFrame> {
     let mut start = &frame[..];
     let (Ok(code), Ok(version)) = (start.try_get_i16(), start.try_get_i16()) else {
-        return Err(Unreadable::NoHeader);
+        return Err(InvalidRequestFrame::NoHeader);
     };
-    let not_served = || Unreadable::NotServed { key: code, version };
+    let not_served = || InvalidRequestFrame::NotServed { key: code, version };
     let key = ApiKey::try_from(code).map_err(|_| not_served())?;
-    let mut fields = Fields { bytes: frame, budget: MAX_REQUEST_FIELDS };
+    let mut fields = BoundedBuf { bytes: frame, budget: MAX_REQUEST_FIELDS };
     let header = fields.decode(key.request_header_version(version))?;
-    let body = Body::decode(key, version, &mut fields).ok_or_else(not_served)??;
+    let body = RequestBody::decode(key, version, &mut fields).ok_or_else(not_served)??;
     Ok(Request { key, header, body })
 }
 
-/// A frame that holds the decoder to the limits.
+/// A buffer that limits how much memory the decoder can allocate for one frame.
 ///
-/// The decoder allocates for an array as soon as its count is within [`Buf::remaining`], and asks the same
-/// before it reads a number. So `remaining` never admits to more than an array may hold, and to nothing once
-/// the fields are used up. Strings and record batches are taken by `try_get_bytes`, which sees the true length.
-pub(super) struct Fields {
+/// The decoder allocates an array as soon as its count is within [`Buf::remaining`], and also calls
+/// `remaining` before it reads a number. So `remaining` reports at most `MAX_ARRAY_ITEMS`, and reports 0 once
+/// the budget of fields is spent. Strings and record batches are read through `try_get_bytes`, which uses the
+/// real length.
+pub(super) struct BoundedBuf {
     bytes: Bytes,
     budget: usize,
 }
 
-impl Fields {
-    pub fn decode<T: Decodable>(&mut self, version: i16) -> Result<T, Unreadable> {
+impl BoundedBuf {
+    pub fn decode<T: Decodable>(&mut self, version: i16) -> Result<T, InvalidRequestFrame> {
         T::decode(self, version).map_err(|error| match self.budget {
-            0 => Unreadable::TooManyFields,
-            _ => Unreadable::Malformed(error.to_string()),
+            0 => InvalidRequestFrame::TooManyFields,
+            _ => InvalidRequestFrame::Malformed(error.to_string()),
         })
     }
 }
 
-impl Buf for Fields {
+impl Buf for BoundedBuf {
     fn remaining(&self) -> usize {
         if self.budget == 0 { 0 } else { self.bytes.len().min(MAX_ARRAY_ITEMS) }
     }
@@ -77,7 +78,7 @@ impl Buf for Fields {
     }
 }
 
-impl ByteBuf for Fields {
+impl ByteBuf for BoundedBuf {
     fn peek_bytes(&mut self, range: Range<usize>) -> Bytes {
         self.bytes.slice(range)
     }

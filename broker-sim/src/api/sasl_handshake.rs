@@ -1,13 +1,14 @@
-//! SaslHandshake, where it is out of place: with no SASL, or with no session to renew. See [`Login`](super::Login).
+//! SaslHandshake on a listener without SASL, or with no session to renew, which is an error.
+//! [`Login`](super::Login) handles the valid requests.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{SaslHandshakeRequest, SaslHandshakeResponse};
 
-use super::{Call, Handler};
+use super::{Handler, RequestContext};
 
 impl Handler for SaslHandshakeRequest {
-    async fn handle(self, call: &Call) -> SaslHandshakeResponse {
-        self.refuse(call.version, ResponseError::IllegalSaslState)
+    async fn handle(self, cx: &RequestContext) -> SaslHandshakeResponse {
+        self.refuse(cx.version, ResponseError::IllegalSaslState)
     }
 
     fn refuse(&self, _version: i16, error: ResponseError) -> SaslHandshakeResponse {

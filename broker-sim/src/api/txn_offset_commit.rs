@@ -1,6 +1,6 @@
-//! TxnOffsetCommit: an OffsetCommit whose offsets count once the producer's transaction commits.
+//! TxnOffsetCommit: an OffsetCommit whose offsets take effect when the producer's transaction commits.
 //!
-//! Versions from 5, which add the group to the transaction by themselves, are not served.
+//! Version 5 and later, which add the group to the transaction implicitly, are not served.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_commit_request::{
@@ -13,21 +13,18 @@ use kafka_protocol::messages::{
     OffsetCommitRequest, OffsetCommitResponse, TxnOffsetCommitRequest, TxnOffsetCommitResponse,
 };
 
-use super::offset_commit::{Verdicts, commit_known_partitions};
+use super::offset_commit::{CommitResults, commit_known_partitions};
 use super::txn_support::producer;
-use super::{Call, Handler};
+use super::{Handler, RequestContext};
 use crate::acl::{Operation, Resource};
 use crate::controller::OFFSETS_TOPIC;
 
 impl Handler for TxnOffsetCommitRequest {
-    async fn handle(self, call: &Call) -> TxnOffsetCommitResponse {
-        if let Err(error) = call.require(Operation::Write, Resource::TransactionalId(&self.transactional_id))
-        {
-            return self.refuse(call.version, error);
+    async fn handle(self, cx: &RequestContext) -> TxnOffsetCommitResponse {
+        if let Err(error) = cx.require(Operation::Write, Resource::TransactionalId(&self.transactional_id)) {
+            return self.refuse(cx.version, error);
         }
-        response(
-            commit_known_partitions(&plain(&self), call, false, |known| commit(&self, known, call)).await,
-        )
+        response(commit_known_partitions(&plain(&self), cx, false, |known| commit(&self, known, cx)).await)
     }
 
     fn refuse(&self, version: i16, error: ResponseError) -> TxnOffsetCommitResponse {
@@ -35,15 +32,20 @@ impl Handler for TxnOffsetCommitRequest {
     }
 }
 
-async fn commit(request: &TxnOffsetCommitRequest, known: OffsetCommitRequest, call: &Call) -> Verdicts {
-    let (broker, group_id) = (&call.broker, &request.group_id);
+async fn commit(
+    request: &TxnOffsetCommitRequest,
+    known: OffsetCommitRequest,
+    cx: &RequestContext,
+) -> CommitResults {
+    let (broker, group_id) = (&cx.broker, &request.group_id);
     let producer = producer(request.producer_id, request.producer_epoch);
     let guard = broker.groups.read(broker, group_id, move |groups, _| groups.guard(producer)).await?;
     let index = broker.groups.partition_for(broker, group_id)?;
     let verified = broker.verify_transaction(&request.transactional_id, producer, OFFSETS_TOPIC, index).await;
     verified.map_err(|error| match error {
-        ResponseError::TransactionAbortable if call.version < 4 => ResponseError::InvalidTxnState,
-        // This is about the transaction's coordinator, and the client would take it to be about the group's.
+        ResponseError::TransactionAbortable if cx.version < 4 => ResponseError::InvalidTxnState,
+        // This error is about the transaction coordinator, but the client would apply it to the group
+        // coordinator.
         ResponseError::NotCoordinator => ResponseError::CoordinatorNotAvailable,
         other => other,
     })?;

@@ -1,6 +1,7 @@
 //! WriteTxnMarkers: ends a transaction in partitions that this broker leads.
 //!
-//! The coordinators here call the leaders directly. This serves tools that abort a hanging transaction.
+//! broker-sim's coordinators write markers in-process, so this API serves only the tools that abort a hanging
+//! transaction.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::write_txn_markers_response::{
@@ -10,7 +11,7 @@ use kafka_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
 use tokio::time::{Instant, timeout_at};
 
 use super::reply::code;
-use super::{Call, Handler};
+use super::{Handler, RequestContext};
 use crate::acl::{Operation, Resource};
 use crate::batch::Marker;
 
@@ -18,13 +19,13 @@ use crate::batch::Marker;
 const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(30);
 
 impl Handler for WriteTxnMarkersRequest {
-    async fn handle(self, call: &Call) -> WriteTxnMarkersResponse {
-        if !call.may(Operation::Alter, Resource::Cluster)
-            && !call.may(Operation::ClusterAction, Resource::Cluster)
+    async fn handle(self, cx: &RequestContext) -> WriteTxnMarkersResponse {
+        if !cx.may(Operation::Alter, Resource::Cluster)
+            && !cx.may(Operation::ClusterAction, Resource::Cluster)
         {
-            return self.refuse(call.version, ResponseError::ClusterAuthorizationFailed);
+            return self.refuse(cx.version, ResponseError::ClusterAuthorizationFailed);
         }
-        let (deadline, mut verdicts) = (Instant::now() + TIMEOUT, Vec::new());
+        let (deadline, mut outcomes) = (Instant::now() + TIMEOUT, Vec::new());
         for given in &self.markers {
             let marker = Marker {
                 producer_id: given.producer_id.0,
@@ -34,12 +35,12 @@ impl Handler for WriteTxnMarkersRequest {
             };
             for topic in &given.topics {
                 for &index in &topic.partition_indexes {
-                    let written = timeout_at(deadline, write(call, &topic.name, index, marker)).await;
-                    verdicts.push(written.unwrap_or(Err(ResponseError::RequestTimedOut)));
+                    let written = timeout_at(deadline, write(cx, &topic.name, index, marker)).await;
+                    outcomes.push(written.unwrap_or(Err(ResponseError::RequestTimedOut)));
                 }
             }
         }
-        respond(&self, verdicts.into_iter())
+        respond(&self, outcomes.into_iter())
     }
 
     fn refuse(&self, _version: i16, error: ResponseError) -> WriteTxnMarkersResponse {
@@ -47,22 +48,23 @@ impl Handler for WriteTxnMarkersRequest {
     }
 }
 
-async fn write(call: &Call, topic: &str, index: i32, marker: Marker) -> Result<(), ResponseError> {
-    // Here Kafka does not tell a partition that is elsewhere from one that does not exist.
-    call.broker.partition(topic, index).map_err(|_| ResponseError::UnknownTopicOrPartition)?;
-    call.broker.write_marker(topic, index, marker).await
+async fn write(cx: &RequestContext, topic: &str, index: i32, marker: Marker) -> Result<(), ResponseError> {
+    // In this API, Kafka gives the same error for a partition on another broker as for one that does not
+    // exist.
+    cx.broker.partition(topic, index).map_err(|_| ResponseError::UnknownTopicOrPartition)?;
+    cx.broker.write_marker(topic, index, marker).await
 }
 
-/// `verdicts` has one for each partition, in the order of the request.
+/// `outcomes` has one item per partition, in request order.
 fn respond(
     request: &WriteTxnMarkersRequest,
-    mut verdicts: impl Iterator<Item = Result<(), ResponseError>>,
+    mut outcomes: impl Iterator<Item = Result<(), ResponseError>>,
 ) -> WriteTxnMarkersResponse {
     let markers = request.markers.iter().map(|marker| {
         let topics = marker.topics.iter().map(|topic| {
-            let partitions = topic.partition_indexes.iter().zip(&mut verdicts).map(|(&index, verdict)| {
+            let partitions = topic.partition_indexes.iter().zip(&mut outcomes).map(|(&index, outcome)| {
                 let result = WritableTxnMarkerPartitionResult::default().with_partition_index(index);
-                result.with_error_code(code(verdict))
+                result.with_error_code(code(outcome))
             });
             WritableTxnMarkerTopicResult::default()
                 .with_name(topic.name.clone())

@@ -1,11 +1,11 @@
 //! Writes batches: new ones for coordinators, and changed ones for compaction and recompression.
 
-use super::{Codec, Header, NO_TIMESTAMP, NewBatch, Record, varint};
+use super::{Codec, Header, NO_TIMESTAMP, NewBatch, RawRecord, varint};
 
 pub(crate) struct BatchBuilder {
     header: Header,
     plain: Vec<u8>,
-    /// The record being written, whose length must go before it.
+    /// The record being encoded. It is buffered here because its length must be written before it.
     scratch: Vec<u8>,
 }
 
@@ -31,11 +31,11 @@ impl BatchBuilder {
     pub fn push(&mut self, timestamp: i64, key: Option<&[u8]>, value: Option<&[u8]>) {
         let offset = self.header.next_offset();
         self.header.last_offset_delta += 1;
-        self.keep(&Record { offset, timestamp, key, value, encoded_headers: &[0] });
+        self.keep(&RawRecord { offset, timestamp, key, value, encoded_headers: &[0] });
     }
 
     /// Adds a record of the batch that is being replaced.
-    pub fn keep(&mut self, record: &Record<'_>) {
+    pub fn keep(&mut self, record: &RawRecord<'_>) {
         let (header, out) = (&mut self.header, &mut self.scratch);
         if header.record_count == 0 {
             header.base_timestamp = header.delete_horizon().unwrap_or(record.timestamp);

@@ -12,8 +12,8 @@ use super::BadBatch;
 /// The most that the records of one batch may take once decompressed.
 const MAX_DECOMPRESSED_BYTES: usize = 128 << 20;
 
-/// Java wraps snappy blocks in a stream that starts with this: a name, then two version numbers.
-/// librdkafka sends one bare block.
+/// The header of the stream in which Java clients wrap snappy blocks: a magic string, then two version
+/// numbers. librdkafka sends one raw block instead.
 const JAVA_SNAPPY_HEADER: &[u8; 16] = b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01";
 const JAVA_SNAPPY_NAME: &[u8] = JAVA_SNAPPY_HEADER.split_at(8).0;
 const JAVA_SNAPPY_BLOCK_BYTES: usize = 32 * 1024;
@@ -37,7 +37,7 @@ impl Codec {
 
     pub(super) fn decompress_within(self, packed: &[u8], limit: usize) -> Result<Cow<'_, [u8]>, BadBatch> {
         thread_local! {
-            /// Making a context costs more than decompressing a small batch.
+            /// Reused, because creating a context costs more than decompressing a small batch.
             static ZSTD: RefCell<zstd::zstd_safe::DCtx<'static>> = RefCell::default();
         }
         let plain = match self {
@@ -117,7 +117,7 @@ fn unsnap(packed: &[u8], limit: usize) -> Result<Vec<u8>, BadBatch> {
 }
 
 fn unsnap_block(block: &[u8], plain: &mut Vec<u8>, limit: usize) -> Result<(), BadBatch> {
-    /// Snappy's densest element makes 64 bytes out of 3.
+    /// The highest possible compression ratio: snappy's densest element expands 3 bytes to 64.
     const BEST_RATIO: usize = 22;
     let (start, claimed) = (plain.len(), snap::raw::decompress_len(block).map_err(undecodable)?);
     if claimed > limit - start {

@@ -5,14 +5,15 @@ use bytes::{Buf, BufMut};
 use super::{BadBatch, Codec};
 
 pub(crate) const HEADER_BYTES: usize = 61;
-/// The checksum covers a batch from here on. That leaves out its offset, length, leader epoch and format.
+/// The CRC covers a batch from this byte on. It excludes the base offset, length, leader epoch and magic
+/// byte.
 pub(crate) const CHECKED_FROM: usize = 21;
 pub(crate) const NO_TIMESTAMP: i64 = -1;
 
-/// The length field counts the bytes after itself.
+/// Where the length field ends. The length counts the bytes after this position.
 const LENGTH_END: usize = 12;
 const FORMAT: i8 = 2;
-/// The least that the length field can say in any format.
+/// The smallest valid value of the length field in any message format.
 const SMALLEST_LENGTH: i32 = 14;
 
 const CODEC_BITS: i16 = 0b111;
@@ -24,7 +25,7 @@ const DELETE_HORIZON: i16 = 1 << 6;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Header {
     pub base_offset: i64,
-    /// Of the whole batch, in bytes.
+    /// The size of the whole batch, in bytes.
     pub size: usize,
     pub leader_epoch: i32,
     pub crc: u32,
@@ -117,7 +118,7 @@ impl Header {
         bytes
     }
 
-    /// Compaction keeps this, even when it removes the record that had it.
+    /// Compaction preserves the last offset, even when it removes the record at that offset.
     pub fn last_offset(&self) -> i64 {
         self.base_offset.saturating_add(self.last_offset_delta.into())
     }
@@ -130,7 +131,7 @@ impl Header {
         self.producer_id >= 0
     }
 
-    /// False for what a coordinator writes on a producer's behalf.
+    /// False for a batch that a coordinator writes on a producer's behalf.
     pub fn has_sequence(&self) -> bool {
         self.base_sequence >= 0
     }
@@ -149,7 +150,8 @@ impl Header {
         self.attributes = self.attributes & !CODEC_BITS | codec as i16;
     }
 
-    /// The time that the broker gave to all of the batch's records, if it gave one.
+    /// The timestamp that the broker gave to all of the batch's records, if the timestamp type is
+    /// `LogAppendTime`.
     pub fn log_append_time(&self) -> Option<i64> {
         (self.attributes & LOG_APPEND_TIME != 0).then_some(self.max_timestamp)
     }

@@ -2,9 +2,9 @@
 
 use bytes::Buf;
 
-use super::{BatchBuilder, Codec, Header, NewBatch, Record, Records};
+use super::{BatchBuilder, Codec, Header, NewBatch, RawRecord, RecordIter};
 
-/// The key is a version and one of these types. The value is a version and the coordinator's epoch.
+/// A marker's key is a version and one of these types. Its value is a version and the coordinator epoch.
 const ABORT: i16 = 0;
 const COMMIT: i16 = 1;
 const VERSION: [u8; 2] = [0, 0];
@@ -19,7 +19,7 @@ pub(crate) struct Marker {
 
 impl Marker {
     /// `None` if the record is not a marker.
-    pub fn read(header: &Header, record: &Record<'_>) -> Option<Marker> {
+    pub fn read(header: &Header, record: &RawRecord<'_>) -> Option<Marker> {
         let mut key = record.key.filter(|_| header.is_control())?.get(VERSION.len()..)?;
         let kind = key.try_get_i16().ok().filter(|kind| [ABORT, COMMIT].contains(kind))?;
         Some(Marker {
@@ -32,7 +32,7 @@ impl Marker {
 
     /// The marker in a batch, given the bytes after its header. Control batches are never compressed.
     pub fn in_batch(header: &Header, body: &[u8]) -> Option<Marker> {
-        let record = header.is_control().then(|| Records::new(header, body).next())??.ok()?;
+        let record = header.is_control().then(|| RecordIter::new(header, body).next())??.ok()?;
         Marker::read(header, &record)
     }
 }

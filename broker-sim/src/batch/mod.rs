@@ -21,7 +21,7 @@ pub(crate) use builder::BatchBuilder;
 pub(crate) use codec::Codec;
 pub(crate) use header::{CHECKED_FROM, HEADER_BYTES, Header, NO_TIMESTAMP};
 pub(crate) use marker::Marker;
-pub(crate) use record::{Record, Records};
+pub(crate) use record::{RawRecord, RecordIter};
 pub(crate) use validate::{BatchRules, FIRST_PRODUCE_WITH_ZSTD, Rejection, validate};
 pub(crate) use varint::{get_unsigned, put_unsigned};
 
@@ -50,7 +50,7 @@ pub(crate) enum BadBatch {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Batch<'a> {
     pub header: Header,
-    /// All of it, the header included.
+    /// The whole batch, including its header.
     pub bytes: &'a [u8],
 }
 
@@ -89,7 +89,7 @@ pub(crate) fn batches(mut bytes: &[u8]) -> impl Iterator<Item = Result<Batch<'_>
 /// Calls `visit` with each record of each batch in `bytes`.
 pub(crate) fn for_each_record(
     bytes: &[u8],
-    mut visit: impl FnMut(&Header, Record<'_>),
+    mut visit: impl FnMut(&Header, RawRecord<'_>),
 ) -> Result<(), BadBatch> {
     for batch in batches(bytes) {
         let unpacked = batch?.unpack()?;
@@ -100,20 +100,20 @@ pub(crate) fn for_each_record(
     Ok(())
 }
 
-/// A batch whose records can be read.
+/// A batch whose records have been decompressed.
 pub(crate) struct Unpacked<'a> {
     header: Header,
     plain: Cow<'a, [u8]>,
 }
 
 impl Unpacked<'_> {
-    pub fn records(&self) -> Records<'_> {
-        Records::new(&self.header, &self.plain)
+    pub fn records(&self) -> RecordIter<'_> {
+        RecordIter::new(&self.header, &self.plain)
     }
 }
 
-/// A batch that is fit to be stored. The header is kept apart, so that a log can fill in its offset and
-/// epoch without copying the records out of the request.
+/// A valid batch, ready to be appended. The header is separate from the body, so that a log can set the
+/// offset and epoch without copying the records out of the request.
 #[derive(Debug, Clone)]
 pub(crate) struct NewBatch {
     pub header: Header,
@@ -121,7 +121,7 @@ pub(crate) struct NewBatch {
 }
 
 impl NewBatch {
-    /// Makes the header's size and checksum agree with the rest.
+    /// Builds a batch, and computes the header's size and CRC.
     pub fn sealed(mut header: Header, body: Bytes) -> Self {
         header.size = HEADER_BYTES + body.len();
         let mut digest = crc_fast::Digest::new(crc_fast::CrcAlgorithm::Crc32Iscsi);

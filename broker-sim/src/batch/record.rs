@@ -3,17 +3,17 @@
 use super::{BadBatch, Header, varint};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Record<'a> {
+pub(crate) struct RawRecord<'a> {
     pub offset: i64,
-    /// As a consumer sees it: the broker's, if the batch has one.
+    /// The timestamp that a consumer sees: the log append time if the batch has one, or else the create time.
     pub timestamp: i64,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
-    /// The count and the headers, as they were sent.
+    /// The header count and the headers, still encoded.
     pub(super) encoded_headers: &'a [u8],
 }
 
-impl<'a> Record<'a> {
+impl<'a> RawRecord<'a> {
     /// Names and values, in order. A name may repeat.
     pub fn headers(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
         let mut rest = self.encoded_headers;
@@ -29,19 +29,19 @@ fn next_header<'a>(bytes: &mut &'a [u8]) -> Result<(&'a [u8], Option<&'a [u8]>),
 }
 
 /// Reads and checks one record after another. Ends after the first error.
-pub(crate) struct Records<'a> {
+pub(crate) struct RecordIter<'a> {
     header: &'a Header,
     rest: &'a [u8],
     left: i32,
 }
 
-impl<'a> Records<'a> {
+impl<'a> RecordIter<'a> {
     pub(super) fn new(header: &'a Header, plain: &'a [u8]) -> Self {
-        Records { header, rest: plain, left: header.record_count }
+        RecordIter { header, rest: plain, left: header.record_count }
     }
 
     #[inline(always)]
-    fn read(&mut self) -> Result<Record<'a>, BadBatch> {
+    fn read(&mut self) -> Result<RawRecord<'a>, BadBatch> {
         if self.left <= 0 {
             return Err(BadBatch::Record("there are more records than the batch says"));
         }
@@ -50,10 +50,10 @@ impl<'a> Records<'a> {
         }
         self.left -= 1;
         let body = varint::get_bytes(&mut self.rest)?;
-        // The first byte is for attributes, of which there are none yet.
+        // Skip the attributes byte, which Kafka does not use yet.
         let mut body = body.and_then(|body| body.get(1..)).ok_or(BadBatch::Record("it is empty"))?;
         let created = self.header.base_timestamp.wrapping_add(varint::get_i64(&mut body)?);
-        let record = Record {
+        let record = RawRecord {
             timestamp: self.header.log_append_time().unwrap_or(created),
             offset: self.header.base_offset.saturating_add(varint::get_i32(&mut body)?.into()),
             key: varint::get_bytes(&mut body)?,
@@ -71,8 +71,8 @@ impl<'a> Records<'a> {
     }
 }
 
-impl<'a> Iterator for Records<'a> {
-    type Item = Result<Record<'a>, BadBatch>;
+impl<'a> Iterator for RecordIter<'a> {
+    type Item = Result<RawRecord<'a>, BadBatch>;
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {

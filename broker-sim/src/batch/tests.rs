@@ -41,7 +41,7 @@ fn changed(change: impl FnOnce(&mut Header)) -> Bytes {
 fn records_of(bytes: &[u8]) -> Vec<Owned> {
     assert_eq!(Batch::parse(bytes).unwrap().check_crc(), Ok(()));
     let mut records = Vec::new();
-    let keep = |_: &Header, it: Record<'_>| {
+    let keep = |_: &Header, it: RawRecord<'_>| {
         records.push((it.offset, it.timestamp, it.key.map(Vec::from), it.value.map(Vec::from)));
     };
     for_each_record(bytes, keep).unwrap();
@@ -49,7 +49,7 @@ fn records_of(bytes: &[u8]) -> Vec<Owned> {
 }
 
 fn error_of(bytes: &Bytes, rules: &BatchRules) -> ResponseError {
-    validate(bytes, VERSION, rules, NOW).unwrap_err().refusal.error
+    validate(bytes, VERSION, rules, NOW).unwrap_err().api_error.error
 }
 
 #[test]
@@ -102,14 +102,14 @@ fn each_fault_gets_its_error() {
     assert_eq!(error_of(&good, &BatchRules { max_bytes: good.len() - 1, ..RULES }), MessageTooLarge);
     assert_eq!(error_of(&good, &BatchRules { timestamp_before_max_ms: 4, ..RULES }), InvalidTimestamp);
     let zstd = validate(&bytes_of(&three(Codec::Zstd)), 6, &RULES, NOW).unwrap_err();
-    assert_eq!(zstd.refusal.error, UnsupportedCompressionType);
+    assert_eq!(zstd.api_error.error, UnsupportedCompressionType);
 }
 
 #[test]
 fn a_compacted_topic_names_the_records_without_keys() {
     let rules = BatchRules { needs_keys: true, ..RULES };
     let rejection = validate(&bytes_of(&three(Codec::Lz4)), VERSION, &rules, NOW).unwrap_err();
-    assert_eq!(rejection.refusal.error, InvalidRecord);
+    assert_eq!(rejection.api_error.error, InvalidRecord);
     assert_eq!(rejection.record_errors.iter().map(|error| error.0).collect::<Vec<_>>(), [1]);
 }
 
@@ -131,7 +131,7 @@ fn a_wrong_max_timestamp_is_put_right() {
 fn recompression_keeps_repeated_headers() {
     let mut builder = BatchBuilder::replacing(&Header { last_offset_delta: 0, ..Header::EMPTY }, None);
     let encoded_headers = &[4, 2, b'h', 2, b'1', 2, b'h', 1];
-    builder.keep(&Record { offset: 0, timestamp: NOW, key: None, value: None, encoded_headers });
+    builder.keep(&RawRecord { offset: 0, timestamp: NOW, key: None, value: None, encoded_headers });
     let rules = BatchRules { codec: Some(Codec::Zstd), ..RULES };
     let kept = bytes_of(&validate(&bytes_of(&builder.finish(Codec::Gzip)), VERSION, &rules, NOW).unwrap());
     let batch = Batch::parse(&kept).unwrap();

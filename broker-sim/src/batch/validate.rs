@@ -8,16 +8,17 @@ use kafka_protocol::ResponseError::{
 };
 
 use super::{
-    BadBatch, Batch, BatchBuilder, Codec, HEADER_BYTES, Header, NO_TIMESTAMP, NewBatch, Record, Unpacked,
+    BadBatch, Batch, BatchBuilder, Codec, HEADER_BYTES, Header, NO_TIMESTAMP, NewBatch, RawRecord, Unpacked,
 };
-use crate::error::Refusal;
+use crate::error::ApiError;
 
 pub(crate) const FIRST_PRODUCE_WITH_ZSTD: i16 = 7;
 
-/// A reply names no more faulty records than this, however many a small compressed batch holds.
+/// The most record errors in one response. A small compressed batch can hold a huge number of invalid
+/// records.
 const MAX_RECORD_ERRORS: usize = 1000;
 
-/// What a topic demands of its batches.
+/// The topic settings against which a batch is validated.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct BatchRules {
     /// `max.message.bytes`.
@@ -36,14 +37,14 @@ pub(crate) struct BatchRules {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Rejection {
-    pub refusal: Refusal,
+    pub api_error: ApiError,
     /// The index in the batch of each record at fault, and why.
     pub record_errors: Vec<(i32, String)>,
 }
 
-impl From<Refusal> for Rejection {
-    fn from(refusal: Refusal) -> Self {
-        Rejection { refusal, record_errors: Vec::new() }
+impl From<ApiError> for Rejection {
+    fn from(api_error: ApiError) -> Self {
+        Rejection { api_error, record_errors: Vec::new() }
     }
 }
 
@@ -60,7 +61,7 @@ impl From<BadBatch> for Rejection {
 }
 
 fn reject(error: ResponseError, message: impl Into<String>) -> Rejection {
-    Refusal::new(error, message).into()
+    ApiError::new(error, message).into()
 }
 
 /// Checks the `records` of one partition in a Produce request of `version`.
@@ -100,7 +101,7 @@ pub(crate) fn validate(
         (rewritten.header, rewritten.body)
     };
     header.set_log_append_time(rules.log_append_time.then_some(now));
-    // Only compaction may say when tombstones go.
+    // Only compaction may set the delete horizon, so clear any that the producer sent.
     header.set_delete_horizon(None);
     Ok(if header == sent { NewBatch { header, body } } else { NewBatch::sealed(header, body) })
 }
@@ -113,7 +114,7 @@ fn sole_batch(records: &[u8], version: i16) -> Result<Batch<'_>, Rejection> {
             format!("Produce version {version} cannot carry zstd."),
         ));
     }
-    // Like Kafka, pass over a part of a second batch.
+    // Like Kafka, ignore an incomplete second batch.
     match Batch::parse(&records[batch.header.size..]) {
         Err(BadBatch::Incomplete) => Ok(batch),
         Err(bad) => Err(bad.into()),
@@ -167,7 +168,7 @@ fn check_records(
     let earliest = now.saturating_sub(rules.timestamp_before_max_ms);
     let latest = now.saturating_add(rules.timestamp_after_max_ms);
     for (record, index) in unpacked.records().zip(0..=i32::MAX) {
-        let Record { offset, timestamp, key, .. } = record?;
+        let RawRecord { offset, timestamp, key, .. } = record?;
         found.max_timestamp = found.max_timestamp.max(timestamp);
         found.numbered_in_order &= offset == i64::from(index);
         let has_own_time = !rules.log_append_time && timestamp != NO_TIMESTAMP;
@@ -189,16 +190,17 @@ fn check_records(
     }
     match record_errors.first() {
         None => Ok(found),
-        Some((index, fault)) => {
-            Err(Rejection { refusal: Refusal::new(error, format!("Record {index}: {fault}")), record_errors })
-        }
+        Some((index, fault)) => Err(Rejection {
+            api_error: ApiError::new(error, format!("Record {index}: {fault}")),
+            record_errors,
+        }),
     }
 }
 
 fn renumber(unpacked: &Unpacked<'_>, codec: Codec) -> Result<NewBatch, BadBatch> {
     let mut builder = BatchBuilder::replacing(&unpacked.header, None);
     for (record, offset) in unpacked.records().zip(0..) {
-        builder.keep(&Record { offset, ..record? });
+        builder.keep(&RawRecord { offset, ..record? });
     }
     Ok(builder.finish(codec))
 }

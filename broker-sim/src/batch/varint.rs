@@ -15,7 +15,7 @@ fn unsigned(bytes: &mut &[u8], max_bytes: usize) -> Result<u64, BadBatch> {
     Err(BadBatch::Record("a number does not end"))
 }
 
-/// Without the zigzag, as [`put_unsigned`] writes a length.
+/// Reads a varint without zigzag encoding, as [`put_unsigned`] writes it.
 #[inline]
 pub(crate) fn get_unsigned(bytes: &mut &[u8]) -> Result<u64, BadBatch> {
     unsigned(bytes, 5)
@@ -42,7 +42,7 @@ pub(super) fn put(out: &mut Vec<u8>, value: i64) {
     put_unsigned(out, ((value << 1) ^ (value >> 63)) as u64);
 }
 
-/// Without the zigzag, as the protocol's flexible versions write lengths.
+/// Writes a varint without zigzag encoding, as the protocol's flexible versions do for lengths.
 pub(crate) fn put_unsigned(out: &mut Vec<u8>, mut rest: u64) {
     while rest >= 0x80 {
         out.push(rest as u8 | 0x80);

@@ -1,7 +1,8 @@
 //! Which of a broker's followers are to fetch next.
 //!
-//! Followers do not poll. One that has everything is parked with its leader, which queues it again when
-//! there is news. One that cannot go on is stalled until the cluster changes or a back-off has passed.
+//! Followers do not poll. A follower that is caught up is parked at its leader, which queues it again when
+//! the log or the high watermark changes. A follower whose fetch failed is stalled until the cluster changes
+//! or a back-off has passed.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::Ordering;
@@ -17,7 +18,7 @@ use crate::controller::PartitionId;
 
 const BACKOFF: Duration = Duration::from_millis(500);
 
-/// The followers on one broker that have something to ask their leaders.
+/// The follower replicas on one broker that are due to fetch.
 #[derive(Default)]
 pub(super) struct FetchQueue {
     state: Mutex<QueueState>,
@@ -29,7 +30,7 @@ struct QueueState {
     ready: VecDeque<Weak<Partition>>,
     stalled: BTreeMap<PartitionId, Weak<Partition>>,
     retry_at: Option<Instant>,
-    /// The fetcher has run out of work, and has been given none since.
+    /// True if the fetcher has emptied the queue, and nothing has been queued since.
     is_idle: bool,
 }
 
@@ -50,7 +51,7 @@ impl FetchQueue {
         self.wake.notify_one();
     }
 
-    /// The links or the leaders have changed.
+    /// Retries the stalled followers at once. Call it when links or leaders have changed.
     pub fn retry_stalled(&self) {
         let mut state = self.state.lock();
         (state.retry_at, state.is_idle) = (Some(Instant::now()), false);

@@ -9,10 +9,11 @@ use uuid::Uuid;
 
 use crate::limits::{MAX_FETCH_SESSIONS, MAX_SESSION_PARTITIONS};
 
-/// A session that has been unused for this long gives way to a new one, as in Kafka.
+/// As in Kafka, a session that has been unused for this long can be evicted to make room for a new one.
 const STALE_AFTER_MS: i64 = 120_000;
 
-/// A partition of a fetch. The topic goes by name or by id, as the version has it, and the other is empty.
+/// Identifies a partition in a fetch. The request's version decides whether the topic's name or its id is
+/// set, and the other is empty.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct FetchKey {
     pub topic: TopicName,
@@ -20,16 +21,16 @@ pub(crate) struct FetchKey {
     pub partition: i32,
 }
 
-/// What a client wants of one partition.
+/// The fetch parameters of one partition.
 #[derive(Debug, Clone)]
-pub(crate) struct Wanted {
+pub(crate) struct PartitionFetch {
     pub key: FetchKey,
     pub offset: i64,
     pub max_bytes: usize,
     pub leader_epoch: Option<i32>,
     pub last_fetched_epoch: Option<i32>,
-    /// The high watermark and the start offset that the session last told the client.
-    pub told: Option<(i64, i64)>,
+    /// The high watermark and the log start offset that were last sent to the client in this session.
+    pub last_sent: Option<(i64, i64)>,
 }
 
 pub(crate) struct FetchSession {
@@ -37,30 +38,31 @@ pub(crate) struct FetchSession {
     /// The epoch that the next request must have.
     pub epoch: i32,
     pub by_topic_id: bool,
-    /// In the order in which they are read.
-    pub partitions: Vec<Wanted>,
+    /// The partitions, in the order in which they are read.
+    pub partitions: Vec<PartitionFetch>,
 }
 
-/// The sessions that are between two requests. A request takes its session out, and puts it back when it is done.
+/// The cache of fetch sessions. A request removes its session from the cache, and puts it back when it is
+/// done.
 #[derive(Default)]
-pub(crate) struct FetchSessions(Mutex<Shelf>);
+pub(crate) struct FetchSessions(Mutex<SessionCache>);
 
 #[derive(Default)]
-struct Shelf {
-    /// Each with the time of its last use.
+struct SessionCache {
+    /// The sessions by id, each with the time of its last use.
     sessions: HashMap<i32, (FetchSession, i64)>,
     partitions: usize,
 }
 
 impl FetchSessions {
     pub fn take(&self, id: i32, epoch: i32, by_topic_id: bool) -> Result<FetchSession, ResponseError> {
-        let mut shelf = self.0.lock();
-        match shelf.sessions.get(&id) {
+        let mut cache = self.0.lock();
+        match cache.sessions.get(&id) {
             Some((session, _)) if session.epoch != epoch => Err(ResponseError::InvalidFetchSessionEpoch),
             Some((session, _)) if session.by_topic_id != by_topic_id => {
                 Err(ResponseError::FetchSessionTopicIdError)
             }
-            _ => shelf.remove(id).ok_or(ResponseError::FetchSessionIdNotFound),
+            _ => cache.remove(id).ok_or(ResponseError::FetchSessionIdNotFound),
         }
     }
 
@@ -68,29 +70,31 @@ impl FetchSessions {
         self.0.lock().remove(id);
     }
 
-    /// Returns the session's id, which is chosen here if it is 0. Returns 0 if there is no room for it.
+    /// Caches a session, and returns its id. A session with id 0 gets a new id. Returns 0 if the cache has no
+    /// room.
     pub fn keep(&self, mut session: FetchSession, now: i64) -> i32 {
-        let mut shelf = self.0.lock();
-        while shelf.sessions.len() >= MAX_FETCH_SESSIONS
-            || shelf.partitions + session.partitions.len() > MAX_SESSION_PARTITIONS
+        let mut cache = self.0.lock();
+        while cache.sessions.len() >= MAX_FETCH_SESSIONS
+            || cache.partitions + session.partitions.len() > MAX_SESSION_PARTITIONS
         {
-            match shelf.sessions.iter().map(|(&id, &(_, used))| (used, id)).min() {
-                Some((used, id)) if now - used >= STALE_AFTER_MS => drop(shelf.remove(id)),
+            match cache.sessions.iter().map(|(&id, &(_, used))| (used, id)).min() {
+                Some((used, id)) if now - used >= STALE_AFTER_MS => drop(cache.remove(id)),
                 _ => return 0,
             }
         }
-        // At random, so that a client of the broker's last run does not come upon another's session.
-        while session.id == 0 || shelf.sessions.contains_key(&session.id) {
+        // Ids are random, so that a client with an id from before the broker restarted does not get another
+        // client's session.
+        while session.id == 0 || cache.sessions.contains_key(&session.id) {
             session.id = (Uuid::new_v4().as_fields().0 >> 1) as i32;
         }
         let id = session.id;
-        shelf.partitions += session.partitions.len();
-        shelf.sessions.insert(id, (session, now));
+        cache.partitions += session.partitions.len();
+        cache.sessions.insert(id, (session, now));
         id
     }
 }
 
-impl Shelf {
+impl SessionCache {
     fn remove(&mut self, id: i32) -> Option<FetchSession> {
         let (session, _) = self.sessions.remove(&id)?;
         self.partitions -= session.partitions.len();
@@ -103,7 +107,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_full_shelf_makes_room_only_by_dropping_a_stale_session() {
+    fn a_full_cache_makes_room_only_by_dropping_a_stale_session() {
         let sessions = FetchSessions::default();
         let open =
             |now| sessions.keep(FetchSession { id: 0, epoch: 1, by_topic_id: true, partitions: vec![] }, now);

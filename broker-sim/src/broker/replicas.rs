@@ -8,30 +8,30 @@ use kafka_protocol::ResponseError;
 use parking_lot::RwLock;
 use uuid::Uuid;
 
-use super::Hub;
+use super::SharedState;
 use super::fetch_queue::FetchQueue;
-use super::partition::{Host, Partition};
+use super::partition::{Partition, ReplicaHost};
 use super::topic_config::TopicConfig;
 use crate::config::{ConfigResource, Settings};
 use crate::controller::{Change, Metadata, PartitionId, Topic};
 use crate::error::{Error, Result};
 use crate::log::{LogStore, Shutdown};
 
-/// The partitions that some changes bear on.
+/// The partitions that a set of metadata changes affects.
 #[derive(Default)]
-pub(super) struct Scope {
+pub(super) struct ChangeScope {
     pub everything: bool,
     topics: BTreeSet<Uuid>,
     partitions: BTreeSet<PartitionId>,
 }
 
-impl Scope {
+impl ChangeScope {
     pub fn everything() -> Self {
-        Scope { everything: true, ..Scope::default() }
+        ChangeScope { everything: true, ..ChangeScope::default() }
     }
 
     pub fn of(changes: &[Change], metadata: &Metadata) -> Self {
-        let mut scope = Scope::default();
+        let mut scope = ChangeScope::default();
         for change in changes {
             match change {
                 Change::Partition { id, .. } => drop(scope.partitions.insert(*id)),
@@ -51,23 +51,25 @@ impl Scope {
 
 pub(super) struct Replicas {
     pub folders: Vec<PathBuf>,
-    host: Arc<Host>,
+    host: Arc<ReplicaHost>,
     store: LogStore,
     open: RwLock<BTreeMap<PartitionId, Arc<Partition>>>,
-    /// Assigned to this broker, but their logs could not be made. Each `reconcile` tries again.
+    /// The replicas that are assigned to this broker, but whose logs could not be opened. Each `reconcile`
+    /// tries again.
     offline: RwLock<BTreeSet<PartitionId>>,
 }
 
 impl Replicas {
-    /// Opens the logs that `metadata` puts on the broker, and removes those that it lost while it was down.
+    /// Opens the logs that `metadata` assigns to the broker, and deletes those that were taken from it while
+    /// it was down.
     pub fn recover(
         broker: i32,
         store: LogStore,
-        hub: &Hub,
+        shared: &SharedState,
         metadata: &Metadata,
         settings: &Settings,
     ) -> Result<Self> {
-        let host = Arc::new(Host::new(broker, hub.clock.clone()));
+        let host = Arc::new(ReplicaHost::new(broker, shared.clock.clone()));
         let replicas = Replicas {
             folders: store.folders(),
             host,
@@ -85,7 +87,7 @@ impl Replicas {
                 replicas.store.remove(&topic, index)?;
             }
         }
-        let cluster = hub.settings(metadata);
+        let cluster = shared.settings(metadata);
         for topic in metadata.topics() {
             let config = TopicConfig::new(topic, settings, &cluster);
             for (index, _) in topic.indexed().filter(|(_, state)| state.replicas.contains(&broker)) {
@@ -111,7 +113,7 @@ impl Replicas {
         !self.offline.read().is_empty()
     }
 
-    pub fn host(&self) -> &Host {
+    pub fn host(&self) -> &ReplicaHost {
         &self.host
     }
 
@@ -120,7 +122,13 @@ impl Replicas {
     }
 
     /// Opens, removes and gives roles to the replicas in `scope`. Called under the controller's lock.
-    pub fn reconcile(&self, metadata: &Metadata, settings: &Settings, cluster: &Settings, scope: &Scope) {
+    pub fn reconcile(
+        &self,
+        metadata: &Metadata,
+        settings: &Settings,
+        cluster: &Settings,
+        scope: &ChangeScope,
+    ) {
         let assigned =
             |id| metadata.partition_by_id(id).filter(|state| state.replicas.contains(&self.host.broker));
         let (kept, gone): (Vec<_>, Vec<_>) =
@@ -149,7 +157,7 @@ impl Replicas {
         self.store.release();
     }
 
-    fn within(&self, scope: &Scope, metadata: &Metadata) -> BTreeSet<PartitionId> {
+    fn within(&self, scope: &ChangeScope, metadata: &Metadata) -> BTreeSet<PartitionId> {
         let open = self.open.read();
         let mut ids = &scope.partitions | &self.offline.read();
         if scope.everything {

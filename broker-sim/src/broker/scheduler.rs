@@ -1,11 +1,11 @@
-//! What a broker does unasked: ISR changes, flushing, retention and compaction.
+//! A broker's background tasks: ISR changes, flushing, retention and compaction.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Broker, Scope};
+use super::{Broker, ChangeScope};
 
-/// Takes the leaders' proposals to the controller, many to one decision.
+/// Sends the leaders' ISR proposals to the controller, in batches.
 pub(super) async fn propose_isr_changes(broker: Arc<Broker>) {
     let host = broker.replicas.host();
     loop {
@@ -23,12 +23,12 @@ pub(super) async fn propose_isr_changes(broker: Arc<Broker>) {
                 partition.proposal_refused(proposal);
             }
         }
-        // Each decision costs a write and a copy of the metadata, so let the next ones gather.
+        // Each batch costs a write and a copy of the metadata, so wait for more proposals to accumulate.
         tokio::time::sleep(Duration::from_millis(1 + proposals.len() as u64 / 100)).await;
     }
 }
 
-/// Visits every replica at short intervals, and at once when time is skipped.
+/// Maintains every replica at short intervals, and at once when the cluster's clock is advanced.
 pub(super) async fn maintain_replicas(broker: Arc<Broker>) {
     const SHORTEST_INTERVAL_MS: i64 = 200;
     const LONGEST_INTERVAL_MS: i64 = 10_000;
@@ -44,22 +44,23 @@ pub(super) async fn maintain_replicas(broker: Arc<Broker>) {
         let partitions = broker.partitions();
         let interval_ms =
             (partitions.len() as i64 / VISITS_PER_MS).clamp(SHORTEST_INTERVAL_MS, LONGEST_INTERVAL_MS);
-        // A skip in mid-round starts a new round.
-        let chores: Vec<_> = partitions
+        // If the clock is advanced during a round, abandon the round and start a new one.
+        let tasks: Vec<_> = partitions
             .into_iter()
             .take_while(|_| broker.clock.skipped_ms() == skipped_ms)
             .filter_map(|it| Some((it.maintain()?, it)))
             .collect();
-        if !chores.is_empty() {
+        if !tasks.is_empty() {
             let owner = broker.clone();
             broker.tasks.spawn_blocking(move || {
-                let chores = chores.into_iter().take_while(|_| !owner.tasks.have_ended());
-                chores.for_each(|(chore, partition)| partition.do_chore(chore));
+                let tasks = tasks.into_iter().take_while(|_| !owner.tasks.have_ended());
+                tasks.for_each(|(task, partition)| partition.run_maintenance(task));
             });
         }
         if broker.replicas.has_offline() {
-            // An isolated broker tries again when it is healed.
-            let _ = broker.control(|controller| broker.obey(controller.metadata(), &Scope::default()));
+            // This fails on an isolated broker, which tries again once it is healed.
+            let _ = broker
+                .control(|controller| broker.apply_metadata(controller.metadata(), &ChangeScope::default()));
         }
         if broker.clock.skipped_ms() == skipped_ms {
             broker.clock.sleep_until(started_ms.saturating_add(interval_ms)).await;
@@ -67,12 +68,14 @@ pub(super) async fn maintain_replicas(broker: Arc<Broker>) {
     }
 }
 
-/// Skipped time is not lag for a follower whose fetch was merely about to happen.
+/// Lets pending fetches finish after the clock is advanced, so that the skipped time does not count as
+/// follower lag.
 async fn let_followers_fetch(broker: &Broker) {
-    /// Under steady writes the fetchers may never all rest, but by then each has had its turns.
+    /// Under steady writes the fetchers may never be idle at the same time. After this many pauses, each has
+    /// had time to fetch.
     const MOST_PAUSES: usize = 200;
     for _ in 0..MOST_PAUSES {
-        if !broker.hub.is_copying() {
+        if !broker.shared.is_replicating() {
             return;
         }
         tokio::time::sleep(Duration::from_millis(1)).await;

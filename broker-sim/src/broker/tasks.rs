@@ -19,7 +19,7 @@ impl Tasks {
         self.add(|running| drop(running.spawn_on(task, &self.runtime)));
     }
 
-    /// For work that would hold up the other tasks.
+    /// Runs blocking work, which would otherwise hold up the other tasks.
     pub fn spawn_blocking(&self, work: impl FnOnce() + Send + 'static) {
         self.add(|running| drop(running.spawn_blocking_on(work, &self.runtime)));
     }

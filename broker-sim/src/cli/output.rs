@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use crate::control::escape_controls;
 
-/// Prints to standard output. A reader that has seen enough, such as `head`, is not an error.
+/// Prints to standard output. A broken pipe, as from `head`, is not an error.
 pub(super) fn print(lines: impl IntoIterator<Item = String>) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     let printed = lines.into_iter().try_for_each(|line| writeln!(out, "{}", escape_controls(&line)));
@@ -16,15 +16,15 @@ pub(super) fn print(lines: impl IntoIterator<Item = String>) -> Result<()> {
     }
 }
 
-/// Prints to standard error, if that is still there.
+/// Prints to standard error, and ignores a failure.
 pub(super) fn log_line(line: &str) {
     let _ = io::stderr().write_all((escape_controls(line) + "\n").as_bytes());
 }
 
-/// Where the cluster's log goes. The subscriber writes each event whole, in one call.
-pub(super) struct Log;
+/// The writer for the cluster's log. The tracing subscriber writes each event in one call.
+pub(super) struct LogWriter;
 
-impl Write for Log {
+impl Write for LogWriter {
     fn write(&mut self, event: &[u8]) -> io::Result<usize> {
         log_line(String::from_utf8_lossy(event).trim_end());
         Ok(event.len())
@@ -35,9 +35,9 @@ impl Write for Log {
     }
 }
 
-/// Lines up cells under a heading whose words name the columns.
+/// Formats rows as aligned columns. Each word of `heading` names one column.
 pub(super) fn table(heading: &str, rows: impl IntoIterator<Item = Vec<String>>) -> Vec<String> {
-    /// One long name does not push every other row wide.
+    /// The most that a column is padded to, so that one long name does not widen every row.
     const MAX_WIDTH: usize = 60;
     let mut cells = vec![heading.split(' ').map(str::to_owned).collect::<Vec<_>>()];
     cells.extend(rows.into_iter().map(|row| row.iter().map(|cell| escape_controls(cell)).collect()));

@@ -13,7 +13,7 @@ use crate::control::Call;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Deserialize)]
-struct Failure {
+struct ErrorBody {
     error: String,
 }
 
@@ -35,7 +35,7 @@ impl Remote {
 fn send(url: &str, call: &Call) -> Result<String> {
     let named: Map<String, Value> = serde_json::from_value(serde_json::to_value(call)?)?;
     let (name, arguments) = named.into_iter().next().context("a call has a name")?;
-    // The endpoint is on this machine, so a proxy that the environment names is not for it.
+    // The endpoint is on this machine, so ignore any proxy in the environment.
     let agent = ureq::Agent::config_builder()
         .proxy(None)
         .max_redirects(0)
@@ -57,7 +57,9 @@ fn send(url: &str, call: &Call) -> Result<String> {
         .read_to_string(&mut reply)
         .with_context(|| format!("cannot read the reply of {url}"))?;
     if !response.status().is_success() {
-        bail!(serde_json::from_str(&reply).map_or_else(|_| not_ours(url), |failure: Failure| failure.error));
+        bail!(
+            serde_json::from_str(&reply).map_or_else(|_| not_ours(url), |failure: ErrorBody| failure.error)
+        );
     }
     Ok(reply)
 }

@@ -10,7 +10,7 @@ use super::output::table;
 use crate::control::{Call, Data, ShownRecord, Status};
 use crate::{Acl, BrokerInfo, GroupInfo, PartitionInfo, ReplicaInfo, TopicInfo, TransactionInfo};
 
-/// Faults and waits print nothing.
+/// The lines to print for a call's reply. Faults and waits print nothing.
 pub(super) fn lines(call: &Call, reply: &str) -> serde_json::Result<Vec<String>> {
     Ok(match call {
         Call::Status {} => status(&from_str(reply)?),

@@ -90,18 +90,19 @@ impl Start {
         tracing_subscriber::fmt()
             .with_max_level(self.log_level)
             .with_target(false)
-            .with_writer(|| output::Log)
+            .with_writer(|| output::LogWriter)
             .init();
         raise_open_file_limit();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-        // From here on a signal waits its turn, so even one that comes during recovery stops things cleanly.
+        // From here on signals are queued, so that even one that arrives during recovery leads to a clean
+        // stop.
         let mut signals =
             runtime.block_on(async { StopSignals::listen() }).context("cannot listen for signals")?;
 
         let cluster = Arc::new(self.start_cluster()?);
         let control = self.start_control(&cluster)?;
         tracing::info!("the dashboard is at {}", control.url());
-        // The control line comes last, so that a script which has read it has read them all.
+        // The `control=` line comes last, so that a script can stop reading when it sees that line.
         #[cfg(feature = "tls")]
         if self.security.tls || self.security.mutual_tls {
             output::print([format!("ssl.ca.location={}", cluster.ca_file()?.display())])?;
@@ -131,7 +132,8 @@ impl Start {
             builder = builder.brokers(count);
         }
         if !self.ephemeral {
-            // Paths that the cluster reports must also work from a client's folder.
+            // Use an absolute path, so that the paths that the cluster reports are valid in any working
+            // directory.
             builder = builder.data_dir(std::path::absolute(&self.data_dir).context("--data-dir")?);
         }
         builder = self.files.iter().fold(builder, |builder, file| builder.properties_file(file));
@@ -151,7 +153,8 @@ impl Start {
     }
 }
 
-/// With the usual limit of 1,024, a busy topic of many partitions has its files opened anew for each write.
+/// With the usual limit of 1,024, a busy topic with many partitions would have to reopen its files for each
+/// write.
 fn raise_open_file_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {

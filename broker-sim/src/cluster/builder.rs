@@ -9,11 +9,11 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use parking_lot::Mutex;
 
 use super::partitions::new_topic;
-use super::{Cluster, Demands, Node, Threads};
-use crate::broker::Hub;
-use crate::config::{Given, Resolved};
+use super::{Cluster, Node, SecurityOptions, Threads};
+use crate::broker::SharedState;
+use crate::config::{ResolvedSettings, StartupSettings};
 use crate::controller::{Controller, Metadata, NewTopic, Store};
-use crate::error::{Error, Refusal, Result};
+use crate::error::{ApiError, Error, Result};
 use crate::log::Folder;
 use crate::security::Password;
 
@@ -23,28 +23,29 @@ use crate::security::Password;
 pub struct ClusterBuilder {
     brokers: Option<usize>,
     topics: Vec<NewTopic>,
-    settings: Given,
+    settings: StartupSettings,
     has_files: bool,
     data_dir: Option<PathBuf>,
     first_port: u16,
-    pub(super) demands: Demands,
+    pub(super) security: SecurityOptions,
     pub(super) users: Vec<(String, Password)>,
 }
 
 impl ClusterBuilder {
-    /// How many brokers to start, with ids from 0. The default is one for each properties file; failing that,
-    /// those that the data folder has had before; failing that, one.
+    /// How many brokers to start, with ids from 0. The default is one per properties file. With no files, it
+    /// is as many as the data folder has had, or one for a new folder.
     pub fn brokers(mut self, count: usize) -> Self {
         self.brokers = Some(count);
         self
     }
 
-    /// Creates a topic at the start. One of that name in the data folder is left as it is. A count of -1 is the default.
+    /// Creates a topic at start-up, unless the data folder already has a topic of that name. A count of -1
+    /// means the cluster's default.
     pub fn topic(self, name: impl Into<String>, partitions: i32, replicas: i32) -> Self {
         self.topic_with(name, partitions, replicas, std::iter::empty::<(&str, &str)>())
     }
 
-    /// The same, with topic settings by Kafka's names, such as `cleanup.policy`.
+    /// Like [`topic`](Self::topic), with topic settings by Kafka's names, such as `cleanup.policy`.
     pub fn topic_with(
         mut self,
         name: impl Into<String>,
@@ -62,7 +63,7 @@ impl ClusterBuilder {
         self
     }
 
-    /// Sets one for a single broker, such as its `broker.rack` or `listeners`.
+    /// Sets a broker setting for a single broker, such as its `broker.rack` or `listeners`.
     pub fn broker_config(mut self, broker: i32, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.settings.set_for(broker, name, value);
         self
@@ -75,15 +76,15 @@ impl ClusterBuilder {
         self
     }
 
-    /// Keeps the data in this folder, and carries on from what an earlier cluster left there. By default the
-    /// data is in a temporary folder, which goes when the cluster does.
+    /// Keeps the data in this folder, and resumes from what an earlier cluster left there. By default the
+    /// data is in a temporary folder, which is deleted when the cluster stops.
     pub fn data_dir(mut self, path: impl Into<PathBuf>) -> Self {
         self.data_dir = Some(path.into());
         self
     }
 
-    /// Gives the first broker this port, the next broker the next, and so on, unless they have `listeners`.
-    /// The default, 0, takes free ports.
+    /// Gives the brokers consecutive ports, starting with this one, unless they have `listeners`. The
+    /// default, 0, takes free ports.
     pub fn port(mut self, first: u16) -> Self {
         self.first_port = first;
         self
@@ -111,12 +112,13 @@ impl ClusterBuilder {
         }
         let settings = self.with_secured_listeners(settings)?;
         let threads = Threads::start(settings.brokers.len())?;
-        let hub = Arc::new(Hub::new(store, metadata, settings.cluster.clone(), threads.handle().clone()));
+        let shared =
+            Arc::new(SharedState::new(store, metadata, settings.cluster.clone(), threads.handle().clone()));
         let cluster = Cluster {
-            hub,
+            shared,
             nodes: Mutex::default(),
             settings,
-            demands: self.demands,
+            security: self.security,
             passwords: Default::default(),
             #[cfg(feature = "tls")]
             authority: Mutex::default(),
@@ -125,13 +127,14 @@ impl ClusterBuilder {
             temporary,
         };
         self.start_brokers(&cluster)?;
-        cluster.runtime().spawn(cluster.hub.clone().run(cluster.hub.clock.now_ms()));
+        cluster.runtime().spawn(cluster.shared.clone().run(cluster.shared.clock.now_ms()));
         Ok(cluster)
     }
 
-    /// Gives each broker that has no `listeners` the one that the demands call for.
-    fn with_secured_listeners(&mut self, settings: Resolved) -> Result<Resolved> {
-        let Some(name) = self.demands.listener_name() else { return Ok(settings) };
+    /// Gives each broker that has no `listeners` a listener with the security protocol that the builder asked
+    /// for.
+    fn with_secured_listeners(&mut self, settings: ResolvedSettings) -> Result<ResolvedSettings> {
+        let Some(name) = self.security.listener_name() else { return Ok(settings) };
         for (nth, (&id, own)) in (0..).zip(&settings.brokers) {
             if own.list("listeners").is_empty() {
                 let listener = format!("{name}://:{}", self.port_of(nth)?);
@@ -151,27 +154,27 @@ impl ClusterBuilder {
         for (nth, (&id, settings)) in (0..).zip(&cluster.settings.brokers) {
             nodes.insert(id, Node::new(id, settings.clone(), self.port_of(nth)?, cluster)?);
         }
-        let ready = nodes.values_mut().map(|node| node.prepare(cluster)).collect::<Result<Vec<_>>>()?;
-        let brokers: Vec<_> = ready.iter().map(|ready| ready.broker.clone()).collect();
+        let prepared = nodes.values_mut().map(|node| node.prepare(cluster)).collect::<Result<Vec<_>>>()?;
+        let brokers: Vec<_> = prepared.iter().map(|prepared| prepared.broker.clone()).collect();
         let log_ends: BTreeMap<_, _> = brokers.iter().map(|broker| (broker.id, broker.log_ends())).collect();
-        cluster.hub.join(&brokers, |controller| {
+        cluster.shared.join(&brokers, |controller| {
             let starting = nodes.values().map(|node| (node.id, node.rack(), node.endpoints()));
             controller
                 .start_cluster(starting.collect(), |broker, id| log_ends.get(&broker)?.get(&id).copied());
             create_missing(controller, self.topics)
         })??;
         self.users.iter().try_for_each(|(user, Password(password))| cluster.set_password(user, password))?;
-        ready.into_iter().for_each(|ready| ready.serve());
+        prepared.into_iter().for_each(|prepared| prepared.serve());
         Ok(())
     }
 }
 
-fn create_missing(controller: &mut Controller, mut topics: Vec<NewTopic>) -> Result<(), Refusal> {
+fn create_missing(controller: &mut Controller, mut topics: Vec<NewTopic>) -> Result<(), ApiError> {
     topics.retain(|topic| controller.metadata().topic(&topic.name).is_none());
     topics.into_iter().try_for_each(|topic| {
         let name = topic.name.clone();
-        controller.create_topic(topic, false).map(drop).map_err(|Refusal { error, message }| {
-            Refusal::new(error, format!("cannot create topic {name:?}: {}", message.unwrap_or_default()))
+        controller.create_topic(topic, false).map(drop).map_err(|ApiError { error, message }| {
+            ApiError::new(error, format!("cannot create topic {name:?}: {}", message.unwrap_or_default()))
         })
     })
 }

@@ -1,4 +1,4 @@
-//! Making things go wrong.
+//! Injecting faults.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use kafka_protocol::ResponseError;
 
 use super::Cluster;
 use crate::api;
-use crate::broker::End;
+use crate::broker::StopKind;
 use crate::error::{Error, Result};
 use crate::faults::{BrokerFaults, RequestFault};
 
@@ -14,18 +14,19 @@ impl Cluster {
     /// Ends a broker as `kill -9` would: its connections drop, and what it has written stays in its files,
     /// flushed or not. Its partitions have their new leaders when this returns.
     pub fn kill(&self, broker: i32) -> Result<()> {
-        self.end(broker, End::Killed)
+        self.end(broker, StopKind::Killed)
     }
 
-    /// Shuts a broker down in order: it hands over its partitions, then flushes and closes its logs.
+    /// Shuts a broker down cleanly: it hands over the leadership of its partitions, then flushes and closes
+    /// its logs.
     pub fn stop(&self, broker: i32) -> Result<()> {
-        self.end(broker, End::Clean)
+        self.end(broker, StopKind::Clean)
     }
 
     /// Kills a broker and drops every byte that it had not flushed. With Kafka's default settings, that is
     /// everything in each log's newest segment.
     pub fn power_loss(&self, broker: i32) -> Result<()> {
-        self.end(broker, End::PowerLoss)
+        self.end(broker, StopKind::PowerLoss)
     }
 
     /// Starts a broker again, on the same ports and from its own files. One that is running is
@@ -35,10 +36,10 @@ impl Cluster {
     pub fn restart(&self, broker: i32) -> Result<()> {
         let mut nodes = self.nodes.lock();
         let node = nodes.get_mut(&broker).ok_or(Error::UnknownBroker(broker))?;
-        if self.hub.broker(broker).is_some() {
-            self.end_running(node, End::Clean)?;
+        if self.shared.broker(broker).is_some() {
+            self.end_running(node, StopKind::Clean)?;
         }
-        self.hub.faults.change(broker, |faults| faults.isolated_since_ms = None);
+        self.shared.faults.change(broker, |faults| faults.isolated_since_ms = None);
         self.start_node(node).inspect_err(|_| node.hold_ports())
     }
 
@@ -46,8 +47,8 @@ impl Cluster {
     /// that it leads its partitions. They get other leaders after `broker.session.timeout.ms` (9 s), which
     /// [`advance_time`](Cluster::advance_time) can skip.
     pub fn isolate(&self, broker: i32) -> Result<()> {
-        let now = self.hub.clock.now_ms();
-        self.afflict(broker, |faults| faults.isolated_since_ms = faults.isolated_since_ms.or(Some(now)))
+        let now = self.shared.clock.now_ms();
+        self.change_faults(broker, |faults| faults.isolated_since_ms = faults.isolated_since_ms.or(Some(now)))
     }
 
     /// Stops two brokers from copying from each other. Both still reach the controller and their clients.
@@ -56,87 +57,91 @@ impl Cluster {
         if a == b {
             return Err(Error::Invalid(format!("a link needs two brokers, not broker {a} twice")));
         }
-        self.afflict(a, |faults| faults.cut_from.extend([b]))?;
-        self.afflict(b, |faults| faults.cut_from.extend([a]))
+        self.change_faults(a, |faults| faults.cut_from.extend([b]))?;
+        self.change_faults(b, |faults| faults.cut_from.extend([a]))
     }
 
-    /// Makes batches take `delay` to reach this broker from their leaders. Zero ends it.
+    /// Delays the batches that this broker replicates from their leaders by `delay`. Zero ends the fault.
     pub fn slow_follower(&self, broker: i32, delay: Duration) -> Result<()> {
-        self.afflict(broker, |faults| faults.replication_delay = delay)
+        self.change_faults(broker, |faults| faults.replication_delay = delay)
     }
 
-    /// Holds back each of a broker's replies to its clients for `delay`. Zero ends it.
+    /// Delays each of a broker's replies to its clients by `delay`. Zero ends the fault.
     pub fn latency(&self, broker: i32, delay: Duration) -> Result<()> {
-        self.afflict(broker, |faults| faults.latency = delay)
+        self.change_faults(broker, |faults| faults.latency = delay)
     }
 
     /// While a broker's disk is full, its leaders refuse writes with `KAFKA_STORAGE_ERROR`, and its followers
     /// fall behind. Reads go on.
     pub fn disk_full(&self, broker: i32, full: bool) -> Result<()> {
-        self.afflict(broker, |faults| faults.disk_full = full)
+        self.change_faults(broker, |faults| faults.disk_full = full)
     }
 
     /// Ends a broker's isolation, cut links, slowness, latency and full disk. It does not restart it.
     pub fn heal(&self, broker: i32) -> Result<()> {
         self.check_known(broker)?;
-        self.hub.faults.heal(broker);
-        self.hub.faults_changed()
+        self.shared.faults.heal(broker);
+        self.shared.faults_changed()
     }
 
     /// Answers the next `count` requests of an API, at any broker, with an error, and does not apply them.
     ///
-    /// `api` is a name such as `"Produce"`, and `error` one such as `"NOT_LEADER_OR_FOLLOWER"`. Numbers do too.
+    /// `api` is a name such as `"Produce"`, or the API's key. `error` is a name such as
+    /// `"NOT_LEADER_OR_FOLLOWER"`, or any 16-bit error code other than 0, even one that Kafka does not
+    /// define.
     pub fn fail_next(&self, api: &str, count: usize, error: &str) -> Result<()> {
-        self.hub.faults.script(api_key(api)?, count, RequestFault::Fail(kafka_error(error)?));
+        self.shared.faults.script(api_key(api)?, count, RequestFault::Fail(kafka_error(error)?));
         Ok(())
     }
 
     /// Applies the next `count` requests of an API, and closes each one's connection in place of the reply.
     pub fn lose_next_replies(&self, api: &str, count: usize) -> Result<()> {
-        self.hub.faults.script(api_key(api)?, count, RequestFault::LoseReply);
+        self.shared.faults.script(api_key(api)?, count, RequestFault::LoseReply);
         Ok(())
     }
 
     /// How many requests have yet to meet a fault from [`fail_next`](Cluster::fail_next) or
     /// [`lose_next_replies`](Cluster::lose_next_replies).
     pub fn pending_request_faults(&self) -> usize {
-        self.hub.faults.scripted()
+        self.shared.faults.scripted()
     }
 
-    /// Takes those faults back.
+    /// Cancels the remaining faults from [`fail_next`](Cluster::fail_next) and
+    /// [`lose_next_replies`](Cluster::lose_next_replies).
     pub fn clear_request_faults(&self) {
-        self.hub.faults.clear_script();
+        self.shared.faults.clear_script();
     }
 
-    /// Moves the cluster's clock on, for retention, compaction, follower lag, sessions and offset expiry.
-    /// What has fallen due follows within moments; [`wait_until`](Cluster::wait_until) waits for it.
+    /// Advances the cluster's clock, for retention, compaction, follower lag, sessions and offset expiry. The
+    /// work that becomes due runs shortly after this returns; use [`wait_until`](Cluster::wait_until) to wait
+    /// for it.
     ///
     /// The clients' clocks do not move, nor do the timeouts that they put in their requests.
     pub fn advance_time(&self, by: Duration) -> Result<()> {
-        self.hub.clock.advance(by)?;
-        self.hub.review_sessions().map(drop)
+        self.shared.clock.advance(by)?;
+        self.shared.check_sessions().map(drop)
     }
 
-    fn end(&self, broker: i32, end: End) -> Result<()> {
+    fn end(&self, broker: i32, end: StopKind) -> Result<()> {
         self.end_running(self.nodes.lock().get_mut(&broker).ok_or(Error::UnknownBroker(broker))?, end)
     }
 
-    fn end_running(&self, node: &mut super::Node, end: End) -> Result<()> {
+    fn end_running(&self, node: &mut super::Node, end: StopKind) -> Result<()> {
         let broker = self.running(node.id)?;
-        let hands_over = end == End::Clean && node.settings.flag("controlled.shutdown.enable");
-        let fenced = self.hub.leave(node.id, hands_over);
+        let is_controlled = end == StopKind::Clean && node.settings.flag("controlled.shutdown.enable");
+        let fenced = self.shared.leave(node.id, is_controlled);
         let halting = broker.clone();
         self.block_on(async move { halting.halt().await });
         node.hold_ports();
-        node.stopped_at = (end == End::Clean && fenced.is_ok()).then(|| broker.log_ends());
+        node.stopped_at = (end == StopKind::Clean && fenced.is_ok()).then(|| broker.log_ends());
         broker.close(end);
         fenced
     }
 
-    fn afflict(&self, broker: i32, change: impl FnOnce(&mut BrokerFaults)) -> Result<()> {
+    fn change_faults(&self, broker: i32, change: impl FnOnce(&mut BrokerFaults)) -> Result<()> {
         self.check_known(broker)?;
-        self.hub.faults.change(broker, change);
-        self.hub.faults_changed()
+        self.shared.faults.change(broker, change);
+        self.shared.faults_changed()
     }
 
     fn check_known(&self, broker: i32) -> Result<()> {
@@ -144,7 +149,8 @@ impl Cluster {
     }
 }
 
-/// Kafka writes `NOT_LEADER_OR_FOLLOWER` where Rust writes `NotLeaderOrFollower`.
+/// Matches a number or a name. Case, `_` and `-` are ignored, since Kafka writes `NOT_LEADER_OR_FOLLOWER`
+/// where Rust writes `NotLeaderOrFollower`.
 fn is_named(given: &str, name: &str, number: i16) -> bool {
     given.trim().parse() == Ok(number) || given.trim().replace(['_', '-'], "").eq_ignore_ascii_case(name)
 }

@@ -2,11 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Cluster;
-use super::coordinators::no_coordinator;
+use super::{Cluster, no_coordinator};
 use crate::controller::OFFSETS_TOPIC;
 use crate::error::{Error, Result};
-use crate::group::{GroupCoordinator, GroupProtocol, GroupState, Identity, MemberSummary};
+use crate::group::{GroupCoordinator, GroupProtocol, GroupState, MemberRef, MemberSummary};
 
 /// A consumer group, as its coordinator sees it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,7 +23,7 @@ pub struct GroupInfo {
     pub generation: i32,
     /// The assignor in use, such as `cooperative-sticky` or `uniform`.
     pub assignor: Option<String>,
-    /// In order of id.
+    /// The members, in order of id.
     pub members: Vec<GroupMember>,
     /// The replicated commits, in order of topic and partition.
     pub offsets: Vec<GroupOffset>,
@@ -72,7 +71,7 @@ pub struct GroupOffset {
     pub leader_epoch: Option<i32>,
     /// The text that the client stored with the offset.
     pub metadata: String,
-    /// The high watermark less the offset. `None` while the partition has no leader.
+    /// The high watermark minus the offset. `None` while the partition has no leader.
     pub lag: Option<i64>,
 }
 
@@ -108,7 +107,7 @@ impl Cluster {
         let (key, group, member) = (group_id.to_owned(), group_id.to_owned(), member_id.to_owned());
         let results = self.block_on(async move {
             let evict = broker.groups.write(&broker, &key, move |groups, step| {
-                let who = Identity { member_id: &member, instance_id: None };
+                let who = MemberRef { member_id: &member, instance_id: None };
                 groups.has_group(&group).then(|| groups.leave(step, &group, &[who]))
             });
             evict.await

@@ -1,8 +1,8 @@
-//! Looking at brokers, topics and replicas.
+//! Inspecting brokers, topics and replicas, and waiting for them to reach a state.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
@@ -48,9 +48,9 @@ pub struct TopicInfo {
     pub name: String,
     /// Whether it is one of Kafka's own, such as `__consumer_offsets`.
     pub internal: bool,
-    /// The settings that it does not take from the brokers.
+    /// The settings that override the brokers' defaults.
     pub configs: BTreeMap<String, String>,
-    /// In order of number.
+    /// The partitions, in order of number.
     pub partitions: Vec<PartitionInfo>,
 }
 
@@ -72,7 +72,7 @@ pub struct PartitionInfo {
     pub eligible: Vec<i32>,
     /// The replicas that a reassignment is bringing in.
     pub adding: Vec<i32>,
-    /// The replicas that it will then drop.
+    /// The replicas that the reassignment will remove when it completes.
     pub removing: Vec<i32>,
     /// The first offset that can be read.
     pub start_offset: i64,
@@ -114,14 +114,14 @@ impl Cluster {
         let nodes = self.nodes.lock();
         let metadata = self.metadata();
         let brokers = nodes.iter().map(|(&id, node)| {
-            let faults = self.hub.faults.of(id);
+            let faults = self.shared.faults.of(id);
             BrokerInfo {
                 id,
                 address: node.address().to_string(),
                 listeners: node.endpoints().into_iter().map(|(name, at)| (name, at.to_string())).collect(),
                 rack: node.rack(),
                 log_dirs: node.log_dirs.clone(),
-                running: self.hub.broker(id).is_some(),
+                running: self.shared.broker(id).is_some(),
                 fenced: !metadata.is_alive(id),
                 isolated: faults.isolated_since_ms.is_some(),
                 cut_from: faults.cut_from.into_iter().collect(),
@@ -155,7 +155,7 @@ impl Cluster {
 
     /// The copy of a partition that a running broker holds.
     pub fn replica(&self, topic: &str, partition: i32, broker: i32) -> Result<ReplicaInfo> {
-        Ok(self.copy_on(topic, partition, broker)?.look(|replica, log| ReplicaInfo {
+        Ok(self.copy_on(topic, partition, broker)?.inspect(|replica, log| ReplicaInfo {
             broker,
             leads: replica.leader_epoch().is_some(),
             leader_epoch: replica.state().map_or(-1, |state| state.leader_epoch),
@@ -182,9 +182,10 @@ impl Cluster {
     }
 
     fn describe_partition(&self, topic: &str, partition: i32, state: &PartitionState) -> PartitionInfo {
-        let led = state.leader.and_then(|leader| self.hub.broker(leader)?.partition(topic, partition).ok());
+        let led =
+            state.leader.and_then(|leader| self.shared.broker(leader)?.partition(topic, partition).ok());
         let offsets = led.map(|led| {
-            led.look(|replica, log| [log.start_offset(), replica.high_watermark(), log.end_offset()])
+            led.inspect(|replica, log| [log.start_offset(), replica.high_watermark(), log.end_offset()])
         });
         let [start_offset, high_watermark, end_offset] = offsets.unwrap_or([-1; 3]);
         let PartitionState { leader, leader_epoch, replicas, adding, removing, .. } = state.clone();
@@ -202,5 +203,40 @@ impl Cluster {
             high_watermark,
             end_offset,
         }
+    }
+
+    /// Blocks until `condition` holds, or fails with [`Error::Timeout`].
+    ///
+    /// ```
+    /// # fn main() -> broker_sim::Result<()> {
+    /// # use std::time::Duration;
+    /// let cluster = broker_sim::Cluster::builder().brokers(3).topic("orders", 1, 3).start()?;
+    /// cluster.restart(2)?;
+    /// cluster.wait_until(Duration::from_secs(30), |cluster| {
+    ///     cluster.partition("orders", 0).is_ok_and(|partition| partition.isr.len() == 3)
+    /// })?;
+    /// # Ok(()) }
+    /// ```
+    pub fn wait_until(&self, timeout: Duration, mut condition: impl FnMut(&Cluster) -> bool) -> Result<()> {
+        let pauses = Duration::from_millis(1)..Duration::from_millis(50);
+        let started = Instant::now();
+        while !condition(self) {
+            let left = timeout.checked_sub(started.elapsed()).ok_or(Error::Timeout(timeout))?;
+            // The pause grows with the time waited, so a short wait ends promptly and a long one costs
+            // little.
+            std::thread::sleep((started.elapsed() / 10).clamp(pauses.start, pauses.end).min(left));
+        }
+        Ok(())
+    }
+
+    /// Blocks until every partition has a leader, all of its replicas are in sync, and all of its records are
+    /// committed.
+    pub fn wait_in_sync(&self, timeout: Duration) -> Result<()> {
+        let is_in_sync = |it: &PartitionInfo| {
+            it.end_offset >= 0 && it.isr.len() == it.replicas.len() && it.high_watermark == it.end_offset
+        };
+        self.wait_until(timeout, |cluster| {
+            cluster.topics().iter().flat_map(|topic| &topic.partitions).all(is_in_sync)
+        })
     }
 }

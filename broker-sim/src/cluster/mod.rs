@@ -1,8 +1,6 @@
 //! The handle on a running cluster, and its builder.
 
-mod acls;
 mod builder;
-mod coordinators;
 mod faults;
 mod groups;
 mod inspect;
@@ -12,13 +10,13 @@ mod records;
 mod security;
 mod threads;
 mod transactions;
-mod wait;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
@@ -27,17 +25,18 @@ pub use groups::{GroupInfo, GroupMember, GroupOffset};
 pub use inspect::{BrokerInfo, PartitionInfo, ReplicaInfo, TopicInfo};
 use node::Node;
 pub use records::Record;
-use security::Demands;
+use security::SecurityOptions;
 use threads::Threads;
 pub use transactions::TransactionInfo;
 
-use crate::broker::{Broker, End, Hub};
-use crate::config::Resolved;
-use crate::controller::{Controller, Metadata, PartitionState, Topic};
+use crate::broker::{Broker, SharedState, StopKind};
+use crate::config::ResolvedSettings;
+use crate::controller::{Controller, Metadata, OFFSETS_TOPIC, PartitionState, Topic};
 use crate::error::{Error, Result};
 use crate::limits::MAX_BROKERS;
 use crate::log::Folder;
 use crate::security::Passwords;
+use crate::shard::partition_for;
 
 /// A running Kafka cluster.
 ///
@@ -55,16 +54,16 @@ use crate::security::Passwords;
 /// # Ok(()) }
 /// ```
 pub struct Cluster {
-    hub: Arc<Hub>,
-    /// Held for the whole of a start or an end, so that those come one at a time.
+    shared: Arc<SharedState>,
+    /// The lock is held throughout a broker's start or stop, so that those happen one at a time.
     nodes: Mutex<BTreeMap<i32, Node>>,
-    settings: Resolved,
-    demands: Demands,
-    /// For SASL PLAIN, on every listener.
+    settings: ResolvedSettings,
+    security: SecurityOptions,
+    /// The passwords for SASL PLAIN, which every listener shares.
     passwords: Passwords,
     #[cfg(feature = "tls")]
-    authority: Mutex<Option<Arc<crate::security::Authority>>>,
-    // Dropped in this order: nothing runs once the folder is unlocked, or deleted.
+    authority: Mutex<Option<Arc<crate::security::CertificateAuthority>>>,
+    // Fields are dropped in this order, so the threads have stopped before the folder is unlocked or deleted.
     threads: Threads,
     folder: Folder,
     temporary: Option<TempDir>,
@@ -81,7 +80,8 @@ impl Cluster {
         self.nodes.lock().values().map(|node| node.address().to_string()).collect::<Vec<_>>().join(",")
     }
 
-    /// Holds the controller's metadata, and `broker-<id>` for each broker that has no `log.dirs`.
+    /// The data folder. It holds the controller's metadata, and `broker-<id>` for each broker that has no
+    /// `log.dirs`.
     pub fn data_dir(&self) -> &Path {
         self.folder.path()
     }
@@ -103,15 +103,15 @@ impl Cluster {
     pub fn shutdown(self) {}
 
     fn start_node(&self, node: &mut Node) -> Result<()> {
-        let ready = node.prepare(self)?;
+        let prepared = node.prepare(self)?;
         let is_intact = node.stopped_at.take().is_some_and(|before| {
-            ready.broker.log_ends().iter().all(|(id, end)| before.get(id).is_none_or(|ended| ended == end))
+            prepared.broker.log_ends().iter().all(|(id, end)| before.get(id).is_none_or(|ended| ended == end))
         });
         let register = if is_intact { Controller::register_intact } else { Controller::register };
-        let joined = self.hub.join(std::slice::from_ref(&ready.broker), |controller| {
+        let joined = self.shared.join(std::slice::from_ref(&prepared.broker), |controller| {
             register(controller, node.id, node.rack(), node.endpoints());
         });
-        joined.map(|()| ready.serve())
+        joined.map(|()| prepared.serve())
     }
 
     /// Whether the files are meant to outlast the process.
@@ -120,11 +120,11 @@ impl Cluster {
     }
 
     pub(crate) fn metadata(&self) -> Arc<Metadata> {
-        self.hub.metadata()
+        self.shared.metadata()
     }
 
     pub(crate) fn runtime(&self) -> &tokio::runtime::Handle {
-        &self.hub.runtime
+        &self.shared.runtime
     }
 
     /// Runs `future` on the cluster's threads, and so must not be called from one of its tasks.
@@ -133,7 +133,7 @@ impl Cluster {
     }
 
     fn running(&self, broker: i32) -> Result<Arc<Broker>> {
-        self.hub.broker(broker).ok_or_else(|| match self.metadata().brokers.contains_key(&broker) {
+        self.shared.broker(broker).ok_or_else(|| match self.metadata().brokers.contains_key(&broker) {
             true => Error::BrokerDown(broker),
             false => Error::UnknownBroker(broker),
         })
@@ -142,16 +142,38 @@ impl Cluster {
     /// The broker that the controller has made the partition's leader.
     fn leader(&self, topic: &str, partition: i32) -> Result<Arc<Broker>> {
         let leader =
-            find_partition(&self.metadata(), topic, partition)?.leader.and_then(|id| self.hub.broker(id));
+            find_partition(&self.metadata(), topic, partition)?.leader.and_then(|id| self.shared.broker(id));
         leader.ok_or_else(|| Error::NoLeader { topic: topic.to_owned(), partition })
+    }
+
+    /// Returns `None` until a client's request has created `__consumer_offsets`.
+    fn group_coordinator(&self, group_id: &str) -> Result<Option<Arc<Broker>>> {
+        match self.metadata().partitions_in(OFFSETS_TOPIC) {
+            0 => Ok(None),
+            count => self.coordinator_of(OFFSETS_TOPIC, partition_for(group_id, count)).map(Some),
+        }
+    }
+
+    /// The brokers that lead the partitions of an internal topic.
+    fn coordinators(&self, topic: &str) -> Result<Vec<Arc<Broker>>> {
+        let indexes = 0..self.metadata().partitions_in(topic);
+        let mut brokers =
+            indexes.map(|index| self.coordinator_of(topic, index)).collect::<Result<Vec<_>>>()?;
+        brokers.sort_by_key(|broker| broker.id);
+        brokers.dedup_by_key(|broker| broker.id);
+        Ok(brokers)
+    }
+
+    fn coordinator_of(&self, topic: &str, index: i32) -> Result<Arc<Broker>> {
+        self.leader(topic, index).map_err(|error| Error::NoCoordinator(error.to_string()))
     }
 }
 
 impl Drop for Cluster {
     fn drop(&mut self) {
         // The controller is not told, so that the next start finds the leaders and ISRs as they were.
-        let end = if self.is_durable() { End::Clean } else { End::Killed };
-        let brokers = self.hub.disband();
+        let end = if self.is_durable() { StopKind::Clean } else { StopKind::Killed };
+        let brokers = self.shared.remove_all_brokers();
         let halting = brokers.clone();
         self.block_on(async move {
             for broker in halting {
@@ -179,4 +201,8 @@ fn find_topic<'a>(metadata: &'a Metadata, topic: &str) -> Result<&'a Topic> {
 fn find_partition<'a>(metadata: &'a Metadata, topic: &str, partition: i32) -> Result<&'a PartitionState> {
     let found = find_topic(metadata, topic)?.partition(partition);
     found.ok_or_else(|| Error::UnknownPartition { topic: topic.to_owned(), partition })
+}
+
+fn no_coordinator(error: ResponseError) -> Error {
+    Error::NoCoordinator(error.to_string())
 }

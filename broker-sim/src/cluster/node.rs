@@ -17,26 +17,26 @@ pub(super) struct Node {
     pub id: i32,
     pub settings: Settings,
     pub log_dirs: Vec<PathBuf>,
-    /// Where its logs ended, if it was last stopped in order.
+    /// The end of each of its logs, if its last stop was clean.
     pub stopped_at: Option<LogEnds>,
     /// Never empty.
     listeners: Vec<(Listener, Port)>,
 }
 
 /// A broker that has its logs and its sockets, and has yet to join the cluster.
-pub(super) struct Ready {
+pub(super) struct PreparedBroker {
     pub broker: Arc<Broker>,
     listeners: Vec<(Arc<ListenerSecurity>, TcpListener)>,
 }
 
 impl Node {
-    /// `default_port` serves if the settings name no listeners.
+    /// `default_port` is used if the settings have no `listeners`.
     pub fn new(id: i32, settings: Settings, default_port: u16, cluster: &Cluster) -> Result<Node> {
         let take = |listener: Listener| {
             Port::take(&listener.bind.host, listener.bind.port).map(|port| (listener, port))
         };
         let listeners = settings.listeners(default_port);
-        cluster.demands.check(&listeners)?;
+        cluster.security.check(&listeners)?;
         let listeners = listeners.into_iter().map(take).collect::<Result<_>>()?;
         let mut log_dirs = settings.log_dirs();
         if log_dirs.is_empty() {
@@ -45,7 +45,7 @@ impl Node {
         Ok(Node { id, settings, log_dirs, stopped_at: None, listeners })
     }
 
-    /// Where clients of the first listener are told to go.
+    /// The advertised address of the first listener.
     pub fn address(&self) -> Endpoint {
         let (listener, port) = &self.listeners[0];
         listener.advertised(port.number())
@@ -59,16 +59,17 @@ impl Node {
         self.settings.optional("broker.rack").map(str::to_owned)
     }
 
-    pub fn prepare(&mut self, cluster: &Cluster) -> Result<Ready> {
+    pub fn prepare(&mut self, cluster: &Cluster) -> Result<PreparedBroker> {
         let store = LogStore::open(StoreOptions {
             broker: self.id,
             cluster_id: cluster.folder.cluster_id(),
             folders: self.log_dirs.clone(),
-            // Folders that were named outlast a temporary data folder, but are of no use without it.
+            // Explicit `log.dirs` outlast a temporary data folder, but are useless without its metadata, so
+            // they need not be durable either.
             durable: cluster.is_durable(),
-            faults: cluster.hub.faults.clone(),
+            faults: cluster.shared.faults.clone(),
         })?;
-        let broker = Broker::open(self.id, &cluster.hub, &self.settings, store)?;
+        let broker = Broker::open(self.id, &cluster.shared, &self.settings, store)?;
         let _in_runtime = cluster.runtime().enter();
         let listeners = self.listeners.iter_mut().map(|(listener, port)| {
             let listener_security = cluster.listener_security(
@@ -78,7 +79,7 @@ impl Node {
             )?;
             Ok((Arc::new(listener_security), port.listen()?))
         });
-        Ok(Ready { broker, listeners: listeners.collect::<Result<_>>()? })
+        Ok(PreparedBroker { broker, listeners: listeners.collect::<Result<_>>()? })
     }
 
     pub fn hold_ports(&mut self) {
@@ -86,7 +87,7 @@ impl Node {
     }
 }
 
-impl Ready {
+impl PreparedBroker {
     pub fn serve(self) {
         self.broker.run();
         net::serve(&self.broker, self.listeners);

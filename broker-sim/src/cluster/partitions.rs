@@ -12,7 +12,8 @@ impl Cluster {
         self.create_topic_with(name, partitions, replicas, std::iter::empty::<(&str, &str)>())
     }
 
-    /// The same, with topic settings by Kafka's names, such as `retention.ms`.
+    /// Like [`create_topic`](Cluster::create_topic), with topic settings by Kafka's names, such as
+    /// `retention.ms`.
     pub fn create_topic_with(
         &self,
         name: &str,
@@ -21,13 +22,13 @@ impl Cluster {
         settings: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
     ) -> Result<()> {
         let topic = new_topic(name.to_owned(), partitions, replicas, settings);
-        Ok(self.hub.control(|controller| controller.create_topic(topic, false).map(drop))??)
+        Ok(self.shared.control(|controller| controller.create_topic(topic, false).map(drop))??)
     }
 
     /// Deletes a topic and its files. A broker that is down deletes its own when it restarts.
     pub fn delete_topic(&self, name: &str) -> Result<()> {
         let id = find_topic(&self.metadata(), name)?.id;
-        Ok(self.hub.control(|controller| controller.delete_topic(id))??)
+        Ok(self.shared.control(|controller| controller.delete_topic(id))??)
     }
 
     /// Makes `broker` the partition's leader, if it is not already. It must be alive and in sync.
@@ -38,7 +39,7 @@ impl Cluster {
 
     /// Gives each partition back to its first replica, where that one is in sync.
     pub fn elect_preferred_leaders(&self) -> Result<()> {
-        self.hub.control(Controller::elect_preferred_leaders)
+        self.shared.control(Controller::elect_preferred_leaders)
     }
 
     /// Gives a partition that has no leader to its first live replica, in sync or not. The records which that
@@ -51,13 +52,13 @@ impl Cluster {
     /// [`PartitionInfo::replicas`](super::PartitionInfo::replicas) is the new list.
     pub fn reassign(&self, topic: &str, partition: i32, replicas: &[i32]) -> Result<()> {
         find_partition(&self.metadata(), topic, partition)?;
-        Ok(self.hub.control(|controller| controller.reassign(topic, partition, replicas, true))??)
+        Ok(self.shared.control(|controller| controller.reassign(topic, partition, replicas, true))??)
     }
 
     fn elect(&self, topic: &str, partition: i32, election: Election) -> Result<()> {
         find_partition(&self.metadata(), topic, partition)?;
-        match self.hub.control(|controller| controller.elect(topic, partition, election))? {
-            Err(refusal) if refusal.error != ResponseError::ElectionNotNeeded => Err(refusal.into()),
+        match self.shared.control(|controller| controller.elect(topic, partition, election))? {
+            Err(api_error) if api_error.error != ResponseError::ElectionNotNeeded => Err(api_error.into()),
             _ => Ok(()),
         }
     }

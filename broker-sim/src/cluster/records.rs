@@ -21,7 +21,7 @@ pub struct Record {
     pub offset: i64,
     /// Milliseconds since the Unix epoch.
     pub timestamp: i64,
-    /// Whether the broker set the timestamp, in place of the producer.
+    /// Whether the broker set the timestamp, instead of the producer.
     pub log_append_time: bool,
     /// The epoch of the leader that appended it.
     pub leader_epoch: i32,
@@ -29,7 +29,7 @@ pub struct Record {
     pub key: Option<Vec<u8>>,
     /// `None` for a tombstone.
     pub value: Option<Vec<u8>>,
-    /// In order. A name may come more than once.
+    /// The headers, in order. A name may occur more than once.
     pub headers: Vec<(String, Option<Vec<u8>>)>,
 }
 
@@ -53,8 +53,8 @@ impl Record {
 impl Cluster {
     /// A topic's committed records, in order of partition and offset. Every partition must have a leader.
     ///
-    /// They are what a `read_committed` consumer gets: none of an aborted transaction, and none from the start
-    /// of an open one on.
+    /// These are the records that a `read_committed` consumer gets: none from an aborted transaction, and
+    /// none at or after the first offset of an open transaction.
     pub fn records(&self, topic: &str) -> Result<Vec<Record>> {
         self.read_topic(topic, Isolation::Committed)
     }
@@ -88,7 +88,7 @@ impl Cluster {
     pub fn last_stable_offset(&self, topic: &str, partition: i32) -> Result<i64> {
         Ok(self
             .leading_copy(topic, partition)?
-            .look(|replica, log| log.last_stable_offset(replica.high_watermark())))
+            .inspect(|replica, log| log.last_stable_offset(replica.high_watermark())))
     }
 
     fn leading_copy(&self, topic: &str, partition: i32) -> Result<Arc<Partition>> {
@@ -114,7 +114,7 @@ enum Isolation {
     Uncommitted,
 }
 
-/// Leaves out the markers that end transactions.
+/// Reads the records in `offsets`, without the transaction markers.
 fn read(
     partition: &Partition,
     mut offsets: Range<i64>,
@@ -124,8 +124,8 @@ fn read(
     const STEP_BYTES: usize = 1 << 20;
     let mut records = Vec::new();
     while !offsets.is_empty() && records.len() < max_records {
-        // Retention may move the start, and truncation the end, between two steps.
-        let (fetched, aborted) = partition.look(|replica, log| {
+        // Between two reads, retention may advance the log's start, and truncation may lower its end.
+        let (fetched, aborted) = partition.inspect(|replica, log| {
             offsets.start = offsets.start.max(log.start_offset());
             offsets.end = offsets.end.min(log.end_offset());
             if isolation == Isolation::Committed {
@@ -159,8 +159,9 @@ fn read(
                 });
             }
         });
-        visited
-            .map_err(|bad| Error::folder(&partition.look(|_, log| log.path().to_owned()), bad.to_string()))?;
+        visited.map_err(|bad| {
+            Error::folder(&partition.inspect(|_, log| log.path().to_owned()), bad.to_string())
+        })?;
         offsets.start = fetched.next_offset;
     }
     Ok(records)

@@ -1,28 +1,30 @@
-//! TLS listeners, SASL users, and what a test's clients need to connect to them.
+//! TLS listeners, SASL users, ACLs, and what a test's clients need to connect.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Cluster, ClusterBuilder};
+use crate::acl::{Acl, Authorizer};
 use crate::clock::real_time;
-use crate::config::{Listener, Settings};
+use crate::config::{Listener, STANDARD_AUTHORIZER, Settings};
 use crate::error::{Error, Result};
 use crate::net::ListenerSecurity;
 #[cfg(feature = "tls")]
-use crate::security::{Authority, ClientCertificate};
+use crate::security::{CertificateAuthority, ClientCertificate};
 use crate::security::{Credential, Password, SaslConfig, ScramMechanism, unsecured_token};
 
-/// What the builder has asked for.
+/// The security that the builder was asked for.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Demands {
+pub(super) struct SecurityOptions {
     tls: bool,
     #[cfg(feature = "tls")]
     client_certificates: bool,
     sasl: bool,
 }
 
-impl Demands {
-    /// The listener that meets them, for a broker whose settings name none. `None` is the usual one.
+impl SecurityOptions {
+    /// The listener name for a broker that has no `listeners` setting. `None` means the default plaintext
+    /// listener.
     pub fn listener_name(self) -> Option<&'static str> {
         match (self.tls, self.sasl) {
             (false, false) => None,
@@ -32,7 +34,8 @@ impl Demands {
         }
     }
 
-    /// Whoever asks for security must not be left with plain text alone.
+    /// Fails if TLS or SASL was asked for but no listener has it, so that a test cannot run on plaintext by
+    /// mistake.
     pub fn check(self, listeners: &[Listener]) -> Result<()> {
         if self.tls && !listeners.iter().any(|listener| listener.protocol.has_tls()) {
             return Err(Error::config("listeners", "has no SSL or SASL_SSL listener, but TLS was asked for"));
@@ -49,21 +52,22 @@ impl ClusterBuilder {
     /// through [`Cluster::ca_file`]. Needs the cargo feature `tls`.
     #[cfg(feature = "tls")]
     pub fn tls(mut self) -> Self {
-        self.demands.tls = true;
+        self.security.tls = true;
         self
     }
 
-    /// The same, and each TLS listener demands a certificate, such as one from [`Cluster::client_certificate`].
+    /// Like [`tls`](Self::tls), and each TLS listener also requires a client certificate, such as one from
+    /// [`Cluster::client_certificate`].
     #[cfg(feature = "tls")]
     pub fn mutual_tls(mut self) -> Self {
-        self.demands.client_certificates = true;
+        self.security.client_certificates = true;
         self.tls()
     }
 
     /// Makes clients authenticate, with PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER.
     /// `sasl.enabled.mechanisms` narrows that down.
     pub fn sasl(mut self) -> Self {
-        self.demands.sasl = true;
+        self.security.sasl = true;
         self
     }
 
@@ -78,6 +82,24 @@ impl ClusterBuilder {
     pub fn user(mut self, name: impl Into<String>, password: impl Into<String>) -> Self {
         self.users.push((name.into(), Password(password.into())));
         self.sasl()
+    }
+
+    /// Denies every client operation that no [`Acl`] allows. Calls on the [`Cluster`] itself are never
+    /// denied.
+    ///
+    /// This sets `authorizer.class.name`. The settings `super.users` and `allow.everyone.if.no.acl.found`
+    /// make exceptions.
+    ///
+    /// ```
+    /// # fn main() -> broker_sim::Result<()> {
+    /// use broker_sim::{Acl, Cluster, Operation, Resource};
+    ///
+    /// let cluster = Cluster::builder().topic("orders", 1, 1).enforce_acls().start()?;
+    /// cluster.add_acl(Acl::allow("ANONYMOUS", Operation::Write, Resource::Topic("orders")))?;
+    /// # Ok(()) }
+    /// ```
+    pub fn enforce_acls(self) -> Self {
+        self.config("authorizer.class.name", STANDARD_AUTHORIZER)
     }
 }
 
@@ -106,7 +128,8 @@ impl Cluster {
         Ok(())
     }
 
-    /// Takes back what [`set_password`](Cluster::set_password) or [`ClusterBuilder::user`] gave a user.
+    /// Removes the password and SCRAM credentials that [`set_password`](Cluster::set_password) or
+    /// [`ClusterBuilder::user`] gave a user.
     pub fn remove_user(&self, user: &str) -> Result<()> {
         let had_credentials = self.metadata().credentials().any(|(name, ..)| name == user);
         self.set_credentials(user, |_| None)?;
@@ -133,7 +156,7 @@ impl Cluster {
         self.authority()?.issue_to_client(name)
     }
 
-    /// `host` is the one that the listener advertises.
+    /// `host` is the listener's advertised host.
     pub(super) fn listener_security(
         &self,
         settings: &Settings,
@@ -158,16 +181,17 @@ impl Cluster {
     fn acceptor(&self, settings: &Settings, listener: &str, host: &str) -> Result<tokio_rustls::TlsAcceptor> {
         let settings = settings.of_listener(listener);
         let client_auth =
-            if self.demands.client_certificates { "required" } else { settings.text("ssl.client.auth") };
+            if self.security.client_certificates { "required" } else { settings.text("ssl.client.auth") };
         crate::security::acceptor(&settings, client_auth, host, || self.authority())
     }
 
-    /// Made at first need.
+    /// The test certificate authority, which is opened or created on first use.
     #[cfg(feature = "tls")]
-    fn authority(&self) -> Result<Arc<Authority>> {
+    fn authority(&self) -> Result<Arc<CertificateAuthority>> {
         let mut held = self.authority.lock();
-        let authority =
-            held.take().map_or_else(|| Authority::open(self.data_dir().join("tls")).map(Arc::new), Ok)?;
+        let authority = held
+            .take()
+            .map_or_else(|| CertificateAuthority::open(self.data_dir().join("tls")).map(Arc::new), Ok)?;
         Ok(held.insert(authority).clone())
     }
 
@@ -176,12 +200,34 @@ impl Cluster {
         user: &str,
         credential: impl Fn(ScramMechanism) -> Option<Credential>,
     ) -> Result<()> {
-        // Hashing is slow, so it is done before the controller is held.
+        // Hashing is slow, so do it before taking the controller's lock.
         let credentials = ScramMechanism::ALL.map(|mechanism| (mechanism, credential(mechanism)));
-        Ok(self.hub.control(|controller| {
+        Ok(self.shared.control(|controller| {
             credentials
                 .into_iter()
                 .try_for_each(|(mechanism, it)| controller.set_credential(user, mechanism, it))
         })??)
+    }
+
+    /// Every ACL.
+    pub fn acls(&self) -> Vec<Acl> {
+        self.metadata().acls.iter().cloned().collect()
+    }
+
+    /// Adds an ACL, which holds from the next request on. Fails unless ACLs are
+    /// [enforced](ClusterBuilder::enforce_acls), so that no test relies on a denial that would not happen.
+    pub fn add_acl(&self, acl: Acl) -> Result<()> {
+        if Authorizer::new(&self.settings.cluster).is_none() {
+            return Err(Error::Invalid(
+                "ACLs are not enforced: start with enforce_acls() or --enforce-acls".to_owned(),
+            ));
+        }
+        Ok(self.shared.control(|controller| controller.add_acl(acl))??)
+    }
+
+    /// Removes the ACL that equals this one. Fails if there is none.
+    pub fn remove_acl(&self, acl: &Acl) -> Result<()> {
+        let was_there = self.shared.control(|controller| controller.remove_acl(acl))?;
+        was_there.then_some(()).ok_or_else(|| Error::Invalid(format!("there is no such ACL as {acl:?}")))
     }
 }

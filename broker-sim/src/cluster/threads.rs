@@ -15,7 +15,8 @@ pub(super) struct Threads {
 
 impl Threads {
     pub fn start(brokers: usize) -> Result<Threads> {
-        // Handing a batch from thread to thread costs more than writing it, and the clients need cores too.
+        // Use few threads: passing a batch between threads costs more than writing it, and the clients need
+        // cores too.
         let workers = (thread::available_parallelism().map_or(1, NonZero::get) / 2).clamp(1, brokers + 1);
         let mut builder = runtime::Builder::new_multi_thread();
         let runtime = builder.worker_threads(workers).thread_name("broker-sim").enable_all().build();
@@ -27,7 +28,7 @@ impl Threads {
         &self.handle
     }
 
-    /// Unlike tokio's own, this may be called from an async context.
+    /// Unlike tokio's `block_on`, this may be called from an async context.
     pub fn block_on<T: Send + 'static>(&self, future: impl Future<Output = T> + Send + 'static) -> T {
         let (finish, finished) = mpsc::channel();
         self.handle.spawn(async move { drop(finish.send(future.await)) });
@@ -37,7 +38,7 @@ impl Threads {
 
 impl Drop for Threads {
     fn drop(&mut self) {
-        // tokio refuses to wait for its threads on a thread that is inside another runtime.
+        // tokio panics if a runtime is dropped inside another runtime, so drop it on a new thread.
         let runtime = self.runtime.take();
         let _ = thread::spawn(move || drop(runtime)).join();
     }

@@ -2,8 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Cluster;
-use super::coordinators::no_coordinator;
+use super::{Cluster, no_coordinator};
 use crate::controller::TRANSACTIONS_TOPIC;
 use crate::error::Result;
 use crate::txn::TxnCoordinator;

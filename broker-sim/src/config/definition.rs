@@ -1,4 +1,4 @@
-//! One row of the table, and the check of a value against it.
+//! The definition of one setting, and the validation of a value against it.
 
 use super::split_list;
 
@@ -16,13 +16,13 @@ pub(crate) enum Kind {
     Password = 9,
 }
 
-/// The values that Kafka accepts, beyond those of the right type.
+/// Which values of the right type Kafka accepts.
 #[derive(Debug, Clone, Copy)]
-enum Rule {
+enum Validator {
     Any,
     Between(i64, i64),
     Ratio,
-    /// For a list, each item.
+    /// For a list, each item must be one of these.
     OneOf(&'static [&'static str]),
     OneOfAnyCase(&'static [&'static str]),
     /// `*`, or items of the form `partition:broker`.
@@ -32,8 +32,9 @@ enum Rule {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Support {
     Honoured,
-    /// It tunes something that broker-sim does not have, and no client could tell.
-    PassedOver,
+    /// The setting is accepted and has no effect. It tunes something that broker-sim lacks, and that no
+    /// client can observe.
+    Ignored,
     /// Only the default is accepted, for this reason.
     DefaultOnly(&'static str),
 }
@@ -43,16 +44,17 @@ pub(crate) struct Definition {
     pub name: &'static str,
     pub kind: Kind,
     pub default: Option<&'static str>,
-    /// Whether a broker's setting can change while it runs. Those of topics and groups all can.
+    /// Whether a broker setting can change at run time. Topic and group settings always can.
     pub is_dynamic: bool,
-    /// It can change for one broker, but not for the whole cluster at once.
+    /// Whether it can be changed only for one broker at a time, and not for the whole cluster.
     pub(super) is_per_broker: bool,
-    /// Kafka accepts it, but lists it only where it is set.
+    /// Whether DescribeConfigs lists it only when it is set, as Kafka does for internal settings.
     pub is_hidden: bool,
-    /// The broker setting that stands in while this one is not set, and the factor between their units.
+    /// The broker setting that applies while this one is not set, and the factor that converts its unit to
+    /// this one's.
     pub(super) fallback: Option<(&'static str, i64)>,
     pub(super) support: Support,
-    rule: Rule,
+    validator: Validator,
 }
 
 impl Definition {
@@ -66,7 +68,7 @@ impl Definition {
             is_hidden: false,
             fallback: None,
             support: Support::Honoured,
-            rule: Rule::Any,
+            validator: Validator::Any,
         }
     }
 
@@ -75,23 +77,23 @@ impl Definition {
     }
 
     pub(super) const fn between(self, least: i64, most: i64) -> Self {
-        Definition { rule: Rule::Between(least, most), ..self }
+        Definition { validator: Validator::Between(least, most), ..self }
     }
 
     pub(super) const fn ratio(self) -> Self {
-        Definition { rule: Rule::Ratio, ..self }
+        Definition { validator: Validator::Ratio, ..self }
     }
 
     pub(super) const fn one_of(self, choices: &'static [&'static str]) -> Self {
-        Definition { rule: Rule::OneOf(choices), ..self }
+        Definition { validator: Validator::OneOf(choices), ..self }
     }
 
     pub(super) const fn one_of_any_case(self, choices: &'static [&'static str]) -> Self {
-        Definition { rule: Rule::OneOfAnyCase(choices), ..self }
+        Definition { validator: Validator::OneOfAnyCase(choices), ..self }
     }
 
     pub(super) const fn replicas(self) -> Self {
-        Definition { rule: Rule::Replicas, ..self }
+        Definition { validator: Validator::Replicas, ..self }
     }
 
     pub(super) const fn dynamic(self) -> Self {
@@ -114,17 +116,18 @@ impl Definition {
         Definition { fallback: Some((broker_setting, factor)), ..self }
     }
 
-    pub(super) const fn passed_over(self) -> Self {
-        Definition { support: Support::PassedOver, ..self }
+    pub(super) const fn ignored(self) -> Self {
+        Definition { support: Support::Ignored, ..self }
     }
 
     pub(super) const fn default_only(self, reason: &'static str) -> Self {
         Definition { support: Support::DefaultOnly(reason), ..self }
     }
 
-    /// Says what is wrong with `value`, in words that follow the setting's name.
+    /// Validates `value`. The error is a phrase that follows the setting's name, such as "must be at least
+    /// 1".
     pub(super) fn check(&self, value: &str) -> Result<(), String> {
-        /// What a string of the protocol can hold.
+        /// The longest string that the protocol can carry.
         const MAX_VALUE_BYTES: usize = i16::MAX as usize;
         if value.len() > MAX_VALUE_BYTES {
             return Err(format!("cannot be longer than {MAX_VALUE_BYTES} bytes"));
@@ -164,20 +167,20 @@ impl Definition {
             let how_many = if self.kind == Kind::List { "any" } else { "one" };
             unless(items.iter().all(is_choice), &format!("{how_many} of {}", choices.join(", ")))
         };
-        match (self.kind, self.rule) {
+        match (self.kind, self.validator) {
             (Kind::Boolean, _) => {
                 unless(["true", "false"].iter().any(|word| word.eq_ignore_ascii_case(value)), "true or false")
             }
             (Kind::Short, _) => self.unmet_range(value, i16::MIN.into(), i16::MAX.into()),
             (Kind::Int, _) => self.unmet_range(value, i32::MIN.into(), i32::MAX.into()),
             (Kind::Long, _) => self.unmet_range(value, i64::MIN, i64::MAX),
-            (Kind::Double, Rule::Ratio) => {
+            (Kind::Double, Validator::Ratio) => {
                 unless(value.parse().is_ok_and(|ratio| (0.0..=1.0).contains(&ratio)), "a number from 0 to 1")
             }
             (Kind::Double, _) => unless(value.parse::<f64>().is_ok(), "a number"),
-            (_, Rule::OneOf(choices)) => listed(choices, |a, b| a == b),
-            (_, Rule::OneOfAnyCase(choices)) => listed(choices, str::eq_ignore_ascii_case),
-            (_, Rule::Replicas) => {
+            (_, Validator::OneOf(choices)) => listed(choices, |a, b| a == b),
+            (_, Validator::OneOfAnyCase(choices)) => listed(choices, str::eq_ignore_ascii_case),
+            (_, Validator::Replicas) => {
                 let is_number = |text: &str| text.parse::<u32>().is_ok();
                 let is_pair =
                     |item: &&str| item.split_once(':').is_some_and(|(a, b)| is_number(a) && is_number(b));
@@ -188,8 +191,8 @@ impl Definition {
     }
 
     fn unmet_range(&self, value: &str, least: i64, most: i64) -> Option<String> {
-        let (least, most) = match self.rule {
-            Rule::Between(low, high) => (low, high.min(most)),
+        let (least, most) = match self.validator {
+            Validator::Between(low, high) => (low, high.min(most)),
             _ => (least, most),
         };
         let expected = match value.parse::<i64>() {

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::overrides::Problem;
+use super::overrides::SettingError;
 use super::security::SecurityProtocol;
 use super::settings::Settings;
 
@@ -36,7 +36,7 @@ impl fmt::Display for Endpoint {
 /// An address that a broker serves clients on.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Listener {
-    /// In upper case.
+    /// The listener's name, in upper case.
     pub name: String,
     /// Port 0 stands for any free port.
     pub bind: Endpoint,
@@ -58,24 +58,24 @@ impl Listener {
 impl Settings {
     /// The listeners for clients, in the order given. Without `listeners`, one on loopback at `default_port`.
     pub fn listeners(&self, default_port: u16) -> Vec<Listener> {
-        // `Given::resolve` has refused the settings for which this fails.
+        // This cannot fail, because `StartupSettings::resolve` has already validated the listeners.
         self.read_listeners(default_port).unwrap_or_default()
     }
 
-    pub(super) fn read_listeners(&self, default_port: u16) -> Result<Vec<Listener>, Problem> {
+    pub(super) fn read_listeners(&self, default_port: u16) -> Result<Vec<Listener>, SettingError> {
         let mut bound = self.client_endpoints("listeners")?;
         if self.list("listeners").is_empty() {
             bound.push((PLAINTEXT.to_owned(), Endpoint { host: LOOPBACK.to_owned(), port: default_port }));
         }
         if bound.is_empty() {
-            return Err(Problem::new(
+            return Err(SettingError::new(
                 "listeners",
                 "has only the controller's listeners, and none for clients",
             ));
         }
         let advertised = self.client_endpoints("advertised.listeners")?;
         for (name, endpoint) in &advertised {
-            let wrong = |reason| Err(Problem::new("advertised.listeners", reason));
+            let wrong = |reason| Err(SettingError::new("advertised.listeners", reason));
             if !bound.iter().any(|(other, _)| other == name) {
                 return wrong(format!("has {name}, which is not in listeners"));
             }
@@ -89,7 +89,7 @@ impl Settings {
         if let Some(name) = self.optional("inter.broker.listener.name")
             && !bound.iter().any(|(other, _)| other.eq_ignore_ascii_case(name))
         {
-            return Err(Problem::new(
+            return Err(SettingError::new(
                 "inter.broker.listener.name",
                 format!("is {name:?}, which is not in listeners"),
             ));
@@ -104,15 +104,16 @@ impl Settings {
         bound.into_iter().map(listener).collect()
     }
 
-    /// The entries of a list of listeners, but for those of a KRaft controller.
-    fn client_endpoints(&self, setting: &str) -> Result<Vec<(String, Endpoint)>, Problem> {
+    /// Parses a list of listeners, and leaves out those in `controller.listener.names`.
+    fn client_endpoints(&self, setting: &str) -> Result<Vec<(String, Endpoint)>, SettingError> {
         let controllers = self.list("controller.listener.names");
         let mut endpoints: Vec<(String, Endpoint)> = Vec::new();
         for entry in self.list(setting) {
-            let malformed = || Problem::new(setting, format!("has {entry:?}, which is not NAME://HOST:PORT"));
+            let malformed =
+                || SettingError::new(setting, format!("has {entry:?}, which is not NAME://HOST:PORT"));
             let (name, endpoint) = parse(entry).ok_or_else(malformed)?;
             if endpoints.iter().any(|(other, _)| *other == name) {
-                return Err(Problem::new(setting, format!("has {name} twice")));
+                return Err(SettingError::new(setting, format!("has {name} twice")));
             }
             if !controllers.iter().any(|controller| controller.eq_ignore_ascii_case(&name)) {
                 endpoints.push((name, endpoint));
@@ -121,12 +122,13 @@ impl Settings {
         Ok(endpoints)
     }
 
-    /// A listener that the map leaves out, and that is not named after a protocol, speaks plain text.
-    pub(super) fn protocol_of(&self, listener: &str) -> Result<SecurityProtocol, Problem> {
+    /// A listener that is not in `listener.security.protocol.map`, and is not named after a protocol, uses
+    /// PLAINTEXT.
+    pub(super) fn protocol_of(&self, listener: &str) -> Result<SecurityProtocol, SettingError> {
         let mut protocol = SecurityProtocol::from_name(listener).unwrap_or(SecurityProtocol::Plaintext);
         for entry in self.list(PROTOCOL_MAP) {
             let malformed =
-                || Problem::new(PROTOCOL_MAP, format!("has {entry:?}, which is not NAME:PROTOCOL"));
+                || SettingError::new(PROTOCOL_MAP, format!("has {entry:?}, which is not NAME:PROTOCOL"));
             let (name, mapped) = entry.split_once(':').ok_or_else(malformed)?;
             let mapped = SecurityProtocol::from_name(mapped.trim()).ok_or_else(malformed)?;
             if name.trim().eq_ignore_ascii_case(listener) {
@@ -137,7 +139,7 @@ impl Settings {
     }
 }
 
-/// An empty host means loopback, where Kafka takes it to mean every interface.
+/// Parses `NAME://HOST:PORT`. An empty host means loopback, whereas in Kafka it means every interface.
 fn parse(entry: &str) -> Option<(String, Endpoint)> {
     let (name, address) = entry.split_once("://")?;
     let (host, port) = address.rsplit_once(':')?;

@@ -1,15 +1,16 @@
 //! Kafka's settings: what each is, where its value comes from, and which values are accepted.
 //!
-//! One [`table`] defines them. [`Given`] checks what a cluster is started with, [`check_overrides`] what
-//! clients change later, and [`Settings`] finds the value in force.
+//! The [`table`] defines the settings. [`StartupSettings`] validates the values that a cluster is started
+//! with, [`check_overrides`] validates those that clients set later, and [`Settings`] finds the effective
+//! value.
 
 mod definition;
-mod given;
 mod listeners;
 mod overrides;
 mod properties;
 mod security;
 mod settings;
+mod startup;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -19,11 +20,11 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use definition::Kind;
-pub(crate) use given::{Given, Resolved};
 pub(crate) use listeners::{Endpoint, Listener};
 pub(crate) use overrides::check_overrides;
 pub(crate) use security::STANDARD_AUTHORIZER;
-pub(crate) use settings::{Settings, Source, View};
+pub(crate) use settings::{Settings, SettingsView, Source};
+pub(crate) use startup::{ResolvedSettings, StartupSettings};
 pub(crate) use table::Level;
 
 /// Values by the name of their setting.

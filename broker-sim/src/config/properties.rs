@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 
 const MAX_FILE_BYTES: u64 = 1024 * 1024;
 
-/// Of two values for one name the later one counts, as in Java.
+/// If a name occurs twice, the later value wins, as in Java.
 pub(super) fn read(path: &Path) -> Result<Overrides> {
     let invalid = |reason: String| Error::Invalid(format!("{}: {reason}", path.display()));
     let mut bytes = Vec::new();

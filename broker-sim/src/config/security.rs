@@ -1,11 +1,11 @@
-//! The settings of TLS, SASL and access control. Those of a listener can be set for it alone.
+//! The settings of TLS, SASL and access control, including the overrides for a single listener.
 
 use std::sync::LazyLock;
 
 use regex_lite::Regex;
 
-use super::overrides::Problem;
-use super::settings::{Settings, View};
+use super::overrides::SettingError;
+use super::settings::{Settings, SettingsView};
 use super::table::Level;
 
 pub(crate) const STANDARD_AUTHORIZER: &str = "org.apache.kafka.metadata.authorizer.StandardAuthorizer";
@@ -72,10 +72,11 @@ impl<'a> ListenerKey<'a> {
 }
 
 impl Settings {
-    /// The broker's settings, under those that are given for one listener.
-    pub fn of_listener(&self, listener: &str) -> View {
+    /// The broker's settings, with the listener's `listener.name.*` overrides applied.
+    pub fn of_listener(&self, listener: &str) -> SettingsView {
         let mut statics = self.statics().clone();
-        // Kafka's rule: a listener with SASL asks for certificates only if its own setting says so.
+        // As in Kafka, a SASL_SSL listener asks for client certificates only if its own `ssl.client.auth`
+        // says so.
         if self.protocol_of(listener).is_ok_and(|protocol| protocol == SecurityProtocol::SaslSsl) {
             statics.remove("ssl.client.auth");
         }
@@ -108,10 +109,16 @@ impl Settings {
         users.collect()
     }
 
-    /// Refuses what a listener with this protocol would not honour. Other listeners have no use for it.
-    pub(super) fn check_security(&self, listener: &str, protocol: SecurityProtocol) -> Result<(), Problem> {
+    /// Refuses the TLS or SASL settings that broker-sim cannot honour, but only if this listener's protocol
+    /// would use them.
+    pub(super) fn check_security(
+        &self,
+        listener: &str,
+        protocol: SecurityProtocol,
+    ) -> Result<(), SettingError> {
         let view = self.of_listener(listener);
-        let refuse = |name, reason: &str| Err(Problem::new(name, format!("{reason} (listener {listener})")));
+        let refuse =
+            |name, reason: &str| Err(SettingError::new(name, format!("{reason} (listener {listener})")));
         let first_set =
             |names: &[&'static str]| names.iter().copied().find(|name| !view.text(name).is_empty());
         if protocol.has_tls() {
@@ -161,8 +168,8 @@ impl Settings {
     }
 }
 
-impl View {
-    /// They are separated by `;`, since the name in a certificate has commas.
+impl SettingsView {
+    /// `super.users` is separated by `;`, because a certificate's subject contains commas.
     pub fn super_users(&self) -> Vec<&str> {
         self.text("super.users").split(';').map(str::trim).filter(|user| !user.is_empty()).collect()
     }

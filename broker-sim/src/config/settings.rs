@@ -1,4 +1,4 @@
-//! Finding the value in force for a broker, a topic or a group.
+//! Finding the effective value of a setting for a broker, a topic or a group.
 
 use std::ops::Deref;
 use std::path::PathBuf;
@@ -21,13 +21,13 @@ pub(crate) enum Source {
     Group = 8,
 }
 
-/// A value that a setting takes unless an earlier candidate overrules it.
+/// One possible source of a setting's value. The first candidate in order of precedence wins.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Candidate<'a> {
     pub definition: &'static Definition,
     pub value: &'a str,
     pub source: Source,
-    /// From this candidate's unit to that of the setting that was asked for.
+    /// Converts this candidate's unit to the unit of the setting that was asked for.
     factor: i64,
 }
 
@@ -41,16 +41,16 @@ impl Candidate<'_> {
 
 /// The settings of one broker, or of the controller. Every value in it has been checked.
 ///
-/// It dereferences to a [`View`] of the broker's own level, which has the getters.
+/// It dereferences to a [`SettingsView`] of the broker's own level, which has the getters.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Settings(View);
+pub(crate) struct Settings(SettingsView);
 
 /// The settings of a broker, a topic or a group.
 ///
-/// The getters panic on a name that is not in the table, since names come from this crate and never from
-/// a client. Each call searches and parses, so hot paths keep what they need.
+/// The getters panic on a name that is not in the table, since names come from this crate and never from a
+/// client. Each call searches and parses, so hot paths cache the values that they need.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct View {
+pub(crate) struct SettingsView {
     level: Level,
     /// The topic's or the group's own values.
     own: Arc<Overrides>,
@@ -63,7 +63,7 @@ pub(crate) struct View {
 
 impl Settings {
     pub(super) fn new(statics: Overrides, brokers: usize) -> Self {
-        Settings(View {
+        Settings(SettingsView {
             level: Level::Broker,
             own: Arc::default(),
             dynamic_broker: Arc::default(),
@@ -82,32 +82,35 @@ impl Settings {
     /// Replaces what was set at run time for the whole cluster, and for this broker.
     pub fn with_dynamic(&self, cluster: Option<&Overrides>, broker: Option<&Overrides>) -> Self {
         let mut cluster = cluster.cloned().unwrap_or_default();
-        // Kafka's controller publishes this one at the start, since every broker must go by the same value.
+        // Kafka's controller publishes `min.insync.replicas` as a cluster-wide setting at start-up, because
+        // every broker must use the same value.
         let at_start = self.statics.get(MIN_ISR).map(String::as_str).or(find(Level::Broker, MIN_ISR).default);
         cluster.entry(MIN_ISR.to_owned()).or_insert_with(|| at_start.unwrap_or_default().to_owned());
         let broker = broker.cloned().unwrap_or_default();
-        Settings(View {
+        Settings(SettingsView {
             dynamic_cluster: Arc::new(cluster),
             dynamic_broker: Arc::new(broker),
             ..self.0.clone()
         })
     }
 
-    pub fn topic(&self, overrides: &Overrides) -> View {
-        View { level: Level::Topic, own: Arc::new(overrides.clone()), ..self.0.clone() }
+    pub fn topic(&self, overrides: &Overrides) -> SettingsView {
+        SettingsView { level: Level::Topic, own: Arc::new(overrides.clone()), ..self.0.clone() }
     }
 
-    pub fn group(&self, overrides: &Overrides) -> View {
-        View { level: Level::Group, own: Arc::new(overrides.clone()), ..self.0.clone() }
+    pub fn group(&self, overrides: &Overrides) -> SettingsView {
+        SettingsView { level: Level::Group, own: Arc::new(overrides.clone()), ..self.0.clone() }
     }
 
-    /// What `resource` sees if it has `values` as its own.
-    pub fn of_resource(&self, resource: &ConfigResource, values: &Overrides) -> View {
+    /// The effective settings of `resource`, if `values` are its overrides.
+    pub fn of_resource(&self, resource: &ConfigResource, values: &Overrides) -> SettingsView {
         match resource {
             ConfigResource::Topic(_) => self.topic(values),
             ConfigResource::Group(_) => self.group(values),
             ConfigResource::Cluster => self.with_dynamic(Some(values), None).0,
-            ConfigResource::Broker(_) => View { dynamic_broker: Arc::new(values.clone()), ..self.0.clone() },
+            ConfigResource::Broker(_) => {
+                SettingsView { dynamic_broker: Arc::new(values.clone()), ..self.0.clone() }
+            }
         }
     }
 
@@ -115,8 +118,8 @@ impl Settings {
         &self.0.statics
     }
 
-    pub(super) fn with_statics(&self, statics: Overrides) -> View {
-        View { statics: Arc::new(statics), ..self.0.clone() }
+    pub(super) fn with_statics(&self, statics: Overrides) -> SettingsView {
+        SettingsView { statics: Arc::new(statics), ..self.0.clone() }
     }
 
     /// Empty unless `log.dirs` or `log.dir` is set.
@@ -132,14 +135,14 @@ impl Default for Settings {
 }
 
 impl Deref for Settings {
-    type Target = View;
+    type Target = SettingsView;
 
-    fn deref(&self) -> &View {
+    fn deref(&self) -> &SettingsView {
         &self.0
     }
 }
 
-impl View {
+impl SettingsView {
     /// `None` if the setting is not set and has no default.
     pub fn optional(&self, name: &str) -> Option<&str> {
         self.in_force(name).map(|candidate| candidate.value.trim())
@@ -161,11 +164,11 @@ impl View {
         self.text(name).parse().unwrap_or_default()
     }
 
-    /// Any whole number, in the unit that `name` says.
+    /// The value of a short, int or long setting, converted to the unit of `name`.
     pub fn long(&self, name: &str) -> i64 {
         let small_segments = || self.in_force("internal.segment.bytes");
-        let overruling = (name == "segment.bytes").then(small_segments).flatten();
-        overruling.or_else(|| self.in_force(name)).map_or(0, |candidate| candidate.number())
+        let internal = (name == "segment.bytes").then(small_segments).flatten();
+        internal.or_else(|| self.in_force(name)).map_or(0, |candidate| candidate.number())
     }
 
     /// The settings that are reported, each with where its value comes from.
@@ -176,7 +179,8 @@ impl View {
         })
     }
 
-    /// The value as DescribeConfigs gives it. A broker's setting does not show what it falls back on.
+    /// The value that DescribeConfigs reports. A broker setting that is not set reports its own default, not
+    /// the value of its fallback.
     pub fn reported(&self, definition: &'static Definition) -> Option<String> {
         let first = self.candidates(definition).into_iter().next();
         match first.filter(|first| self.level != Level::Broker || first.definition.name == definition.name) {
@@ -189,8 +193,8 @@ impl View {
         }
     }
 
-    /// The candidates that DescribeConfigs shows. Kafka shows none in other units, such as
-    /// `log.retention.hours`, unless one in the setting's own unit comes before them.
+    /// The synonyms that DescribeConfigs reports. Kafka omits those in other units, such as
+    /// `log.retention.hours`, unless a synonym in the setting's own unit precedes them.
     pub fn synonyms(&self, definition: &'static Definition) -> Vec<Candidate<'_>> {
         let broker_name = match (self.level, definition.fallback) {
             (Level::Topic | Level::Group, Some((name, _))) => name,
@@ -203,7 +207,8 @@ impl View {
         own.into_iter().chain(inherited).collect()
     }
 
-    /// Every value that was set for a setting or one that it falls back on, and then their defaults.
+    /// The candidates in order of precedence: every value that was set for the setting or its fallbacks, and
+    /// then their defaults.
     pub(super) fn candidates(&self, definition: &'static Definition) -> Vec<Candidate<'_>> {
         let mut found = Vec::new();
         let mut chain = Vec::new();

@@ -8,8 +8,8 @@ fn overrides(values: &[(&str, &str)]) -> Overrides {
     values.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect()
 }
 
-fn given(values: &[(&str, &str)]) -> Given {
-    let mut given = Given::default();
+fn given(values: &[(&str, &str)]) -> StartupSettings {
+    let mut given = StartupSettings::default();
     for &(name, value) in values {
         given.set(name, value);
     }
@@ -26,8 +26,8 @@ fn assert_refused(values: &[(&str, &str)], words: &[&str]) {
     assert!(words.iter().all(|word| message.contains(word)), "{message}");
 }
 
-fn with_files(texts: &[&[u8]], brokers: Option<usize>) -> Result<Resolved, String> {
-    let (folder, mut given) = (tempfile::tempdir().unwrap(), Given::default());
+fn with_files(texts: &[&[u8]], brokers: Option<usize>) -> Result<ResolvedSettings, String> {
+    let (folder, mut given) = (tempfile::tempdir().unwrap(), StartupSettings::default());
     for (number, text) in texts.iter().enumerate() {
         let path = folder.path().join(format!("server-{number}.properties"));
         std::fs::write(&path, text).unwrap();
@@ -88,7 +88,7 @@ fn the_nearest_value_wins() {
 #[test]
 fn replication_factors_follow_the_size_of_the_cluster() {
     for (brokers, factor) in [(1, 1), (2, 2), (3, 3), (5, 3)] {
-        let cluster = Given::default().resolve(Some(brokers)).unwrap().cluster;
+        let cluster = StartupSettings::default().resolve(Some(brokers)).unwrap().cluster;
         assert_eq!(cluster.long("default.replication.factor"), factor);
         assert_eq!(cluster.long("offsets.topic.replication.factor"), factor);
     }
@@ -127,11 +127,11 @@ fn what_would_not_be_honoured_is_refused() {
         &["SCRAM-SHA-512"],
     );
     assert_refused(&[("super.users", "alice")], &["super.users", "User:alice"]);
-    // No listener has a use for these.
+    // No listener uses these settings, so they are accepted.
     broker(&[("ssl.keystore.type", "JKS"), handler]);
     assert_refused(&[("group.coordinator.rebalance.protocols", "classic")], &["leave out consumer"]);
     assert_refused(&[("listener.name.out.max.connections", "5")], &["listener.name.out.max.connections"]);
-    // The values that turn them off are what broker-sim does anyway.
+    // Values that turn an unsupported feature off are accepted.
     broker(&[("authorizer.class.name", ""), ("remote.log.storage.system.enable", "FALSE")]);
 }
 
@@ -209,7 +209,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
-fn keys_for_the_jvm_kraft_and_zookeeper_are_passed_over() {
+fn keys_for_the_jvm_kraft_and_zookeeper_are_ignored() {
     let combined = b"process.roles=broker,controller\nnode.id=1\ncontroller.quorum.voters=1@localhost:9093\n\
         listeners=PLAINTEXT://:9092,CONTROLLER://:9093\ncontroller.listener.names=CONTROLLER\nnum.io.threads=8\n\
         zookeeper.connect=localhost:2181\ntransaction.state.log.min.isr=1\nsocket.send.buffer.bytes=102400";
@@ -221,14 +221,14 @@ fn keys_for_the_jvm_kraft_and_zookeeper_are_passed_over() {
 
 #[test]
 fn files_that_do_not_fit_together_are_named() {
-    let refusal = |texts: &[&[u8]], brokers| with_files(texts, brokers).unwrap_err();
-    let message = refusal(&[b"broker.id=1", b"broker.id=2\nlog.retention.huors=1"], None);
+    let api_error = |texts: &[&[u8]], brokers| with_files(texts, brokers).unwrap_err();
+    let message = api_error(&[b"broker.id=1", b"broker.id=2\nlog.retention.huors=1"], None);
     assert!(message.contains("log.retention.huors") && message.contains("server-1.properties"), "{message}");
-    assert!(refusal(&[b"broker.id=1", b"node.id=1"], None).contains("two brokers"));
-    assert!(refusal(&[b"log.dir=/a", b"log.dirs=/b,/a"], None).contains("folders of its own"));
-    assert!(refusal(&[b"min.insync.replicas=2", b""], None).contains("must agree"));
-    assert!(refusal(&[b"broker.id=1"], Some(3)).contains("3 broker(s)"));
-    assert!(refusal(&[&vec![b'#'; 2 << 20]], None).contains("at most"));
+    assert!(api_error(&[b"broker.id=1", b"node.id=1"], None).contains("two brokers"));
+    assert!(api_error(&[b"log.dir=/a", b"log.dirs=/b,/a"], None).contains("folders of its own"));
+    assert!(api_error(&[b"min.insync.replicas=2", b""], None).contains("must agree"));
+    assert!(api_error(&[b"broker.id=1"], Some(3)).contains("3 broker(s)"));
+    assert!(api_error(&[&vec![b'#'; 2 << 20]], None).contains("at most"));
 
     let shared = with_files(&[b"num.partitions=5"], Some(3)).unwrap();
     assert_eq!(
@@ -241,7 +241,7 @@ fn files_that_do_not_fit_together_are_named() {
 fn changes_at_run_time_fail_with_kafkas_codes() {
     let check = |resource: &ConfigResource, name, value| {
         check_overrides(resource, &overrides(&[(name, value)]), &Settings::default())
-            .map_err(|refusal| refusal.error)
+            .map_err(|api_error| api_error.error)
     };
     let (topic, group) = (ConfigResource::Topic("t".into()), ConfigResource::Group("g".into()));
     assert_eq!(check(&topic, "cleanup.policy", "compact, delete"), Ok(()));

@@ -8,19 +8,19 @@ use serde::{Deserialize, Serialize};
 /// A duration, written with its unit.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub(crate) struct Span(pub Duration);
+pub(crate) struct DurationArg(pub Duration);
 
-impl FromStr for Span {
+impl FromStr for DurationArg {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         humantime::parse_duration(text)
-            .map(Span)
+            .map(DurationArg)
             .map_err(|_| format!("{text:?} is not a duration such as 500ms or 2h"))
     }
 }
 
-impl TryFrom<String> for Span {
+impl TryFrom<String> for DurationArg {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
@@ -28,8 +28,8 @@ impl TryFrom<String> for Span {
     }
 }
 
-impl From<Span> for String {
-    fn from(span: Span) -> Self {
+impl From<DurationArg> for String {
+    fn from(span: DurationArg) -> Self {
         humantime::format_duration(span.0).to_string()
     }
 }

@@ -3,7 +3,7 @@
 use clap::{Args, Subcommand};
 use serde::{Deserialize, Serialize};
 
-use super::arguments::{Brokers, Span};
+use super::arguments::{Brokers, DurationArg};
 use super::security::Rule;
 
 #[derive(Debug, Subcommand, Serialize, Deserialize)]
@@ -49,13 +49,13 @@ pub(crate) enum Call {
     SlowFollower {
         broker: i32,
         /// Such as 500ms or 1m
-        delay: Span,
+        delay: DurationArg,
     },
     /// Delay each of a broker's replies to clients
     Latency {
         broker: i32,
         /// Such as 500ms or 1m
-        delay: Span,
+        delay: DurationArg,
     },
     /// Make a broker's writes fail for lack of space
     DiskFull { broker: i32 },
@@ -82,7 +82,7 @@ pub(crate) enum Call {
     /// Move the cluster's clock on, for retention and expiry
     AdvanceTime {
         /// Such as 90s or 8days
-        by: Span,
+        by: DurationArg,
     },
 
     /// Make an in-sync replica the leader of a partition
@@ -119,7 +119,7 @@ pub(crate) enum Call {
     BearerToken {
         user: String,
         /// Such as 1h
-        lifetime: Span,
+        lifetime: DurationArg,
     },
     /// Make a key and a certificate with this common name, and print where they are
     #[cfg(feature = "tls")]
@@ -170,7 +170,7 @@ pub(crate) struct WaitTopic {
     pub in_sync: bool,
     /// Give up after this long [default: 30s]
     #[arg(long)]
-    pub timeout: Option<Span>,
+    pub timeout: Option<DurationArg>,
 }
 
 #[derive(Debug, Args, Serialize, Deserialize)]
@@ -189,7 +189,7 @@ pub(crate) struct WaitPartition {
     pub high_watermark: Option<i64>,
     /// Give up after this long [default: 30s]
     #[arg(long)]
-    pub timeout: Option<Span>,
+    pub timeout: Option<DurationArg>,
 }
 
 #[derive(Debug, Args, Serialize, Deserialize)]
@@ -204,5 +204,5 @@ pub(crate) struct WaitGroup {
     pub consumed: Option<String>,
     /// Give up after this long [default: 30s]
     #[arg(long)]
-    pub timeout: Option<Span>,
+    pub timeout: Option<DurationArg>,
 }

@@ -37,7 +37,8 @@ pub(crate) use self::{
 };
 use crate::{Cluster, Error, Result};
 
-/// A cluster's control endpoint, on loopback. Dropping it frees the port and lets go of the cluster.
+/// A cluster's control endpoint, on loopback. Dropping it frees the port and releases its reference to the
+/// cluster.
 #[derive(Debug)]
 #[must_use = "the endpoint closes when this is dropped"]
 pub struct Control {

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use serde::Serialize;
 
-/// Spells out each character that a terminal would obey, or that reorders a line, as JSON does: `\u001b`.
+/// Escapes control characters, and characters that reorder a line, in JSON's style: `\u001b`.
 pub(crate) fn escape_controls(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {
@@ -17,7 +17,7 @@ pub(crate) fn escape_controls(text: &str) -> String {
     escaped
 }
 
-/// One line of JSON. JSON itself lets some control characters through.
+/// Serializes to one line of JSON, and escapes the control characters that JSON itself allows.
 pub(super) fn to_json(value: &impl Serialize) -> serde_json::Result<String> {
     Ok(escape_controls(&serde_json::to_string(value)?))
 }

@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::call::Records;
 use crate::{Cluster, Error, Record, Result};
 
-/// A reply is built in memory, so a topic of any size cannot go in one.
+/// A reply is built in memory, so its size must be limited.
 const MAX_REPLY_BYTES: usize = 64 << 20;
-/// About what a record takes in a reply beside its key, value and headers.
+/// The approximate size of a record in a reply, not counting its key, value and headers.
 const FRAME_BYTES: usize = 80;
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -1,4 +1,4 @@
-//! What a request is answered with: JSON, or why it failed, with the HTTP status for that.
+//! The endpoint's responses: JSON, or an error message with an HTTP status.
 
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
@@ -11,52 +11,52 @@ use super::printable::to_json;
 use crate::Error;
 
 /// One line of JSON.
-pub(super) struct Reply(String);
+pub(super) struct JsonReply(String);
 
-/// Fails only for a path that is not Unicode.
-pub(super) fn reply(value: impl Serialize) -> Result<Reply, Failure> {
-    let json = to_json(&value).map(Reply);
-    json.map_err(|error| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
+/// Serializes a reply. This fails only if the value has a file path that is not Unicode.
+pub(super) fn reply(value: impl Serialize) -> Result<JsonReply, HttpError> {
+    let json = to_json(&value).map(JsonReply);
+    json.map_err(|error| HttpError::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
 }
 
-impl IntoResponse for Reply {
+impl IntoResponse for JsonReply {
     fn into_response(self) -> Response {
         ([(CONTENT_TYPE, "application/json")], self.0 + "\n").into_response()
     }
 }
 
-/// Runs `answer` where it may block, as a cluster's calls do. Its argument says whether the client has hung up or
-/// the endpoint has closed.
+/// Runs `answer` on a blocking thread, because a cluster's calls block. `answer` gets a function that tells
+/// whether the client has disconnected or the endpoint has closed.
 pub(super) async fn off_thread(
-    answer: impl FnOnce(&dyn Fn() -> bool) -> Result<Reply, Failure> + Send + 'static,
-) -> Result<Reply, Failure> {
+    answer: impl FnOnce(&dyn Fn() -> bool) -> Result<JsonReply, HttpError> + Send + 'static,
+) -> Result<JsonReply, HttpError> {
     let (finish, finished) = oneshot::channel();
     tokio::task::spawn_blocking(move || {
         let result = answer(&|| finish.is_closed());
         let _ = finish.send(result);
     });
-    finished.await.map_err(|_| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "the call panicked"))?
+    finished.await.map_err(|_| HttpError::new(StatusCode::INTERNAL_SERVER_ERROR, "the call panicked"))?
 }
 
-pub(super) struct Failure {
+pub(super) struct HttpError {
     status: StatusCode,
     message: String,
 }
 
-impl Failure {
+impl HttpError {
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Failure { status, message: message.into() }
+        HttpError { status, message: message.into() }
     }
 }
 
-impl IntoResponse for Failure {
+impl IntoResponse for HttpError {
     fn into_response(self) -> Response {
         let body = to_json(&json!({ "error": self.message })).unwrap_or_default();
-        (self.status, Reply(body)).into_response()
+        (self.status, JsonReply(body)).into_response()
     }
 }
 
-impl From<Error> for Failure {
+impl From<Error> for HttpError {
     fn from(error: Error) -> Self {
         let status = match error {
             Error::Config { .. } | Error::Invalid(_) => StatusCode::BAD_REQUEST,
@@ -72,6 +72,6 @@ impl From<Error> for Failure {
             | Error::Refused { .. } => StatusCode::CONFLICT,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        Failure::new(status, error.to_string())
+        HttpError::new(status, error.to_string())
     }
 }

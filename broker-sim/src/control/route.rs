@@ -13,7 +13,7 @@ use serde::de::{self, IntoDeserializer};
 use serde_json::{Value, json};
 
 use super::call::Call;
-use super::reply::{Failure, Reply, off_thread};
+use super::reply::{HttpError, JsonReply, off_thread};
 use super::{dashboard, guard};
 use crate::Cluster;
 
@@ -26,17 +26,20 @@ pub(super) fn router(cluster: Arc<Cluster>) -> Router {
         .layer(middleware::from_fn(guard::protect))
 }
 
-async fn serve(State(cluster): State<Arc<Cluster>>, request: Request) -> Result<Reply, Failure> {
+async fn serve(State(cluster): State<Arc<Cluster>>, request: Request) -> Result<JsonReply, HttpError> {
     let (head, body) = request.into_parts();
     let too_large = |_| {
-        Failure::new(StatusCode::PAYLOAD_TOO_LARGE, format!("a body can have at most {MAX_BODY_BYTES} bytes"))
+        HttpError::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("a body can have at most {MAX_BODY_BYTES} bytes"),
+        )
     };
     let body = to_bytes(body, MAX_BODY_BYTES).await.map_err(too_large)?;
     let name = head.uri.path().trim_matches('/');
     let call = parse(name, head.uri.query().unwrap_or_default(), &body)
-        .map_err(|reason| Failure::new(StatusCode::BAD_REQUEST, reason))?;
+        .map_err(|reason| HttpError::new(StatusCode::BAD_REQUEST, reason))?;
     if head.method != Method::POST && !(head.method == Method::GET && call.only_reads()) {
-        return Err(Failure::new(
+        return Err(HttpError::new(
             StatusCode::METHOD_NOT_ALLOWED,
             format!("/{name} takes POST, not {}", head.method),
         ));

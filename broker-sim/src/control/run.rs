@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::call::Call;
-use super::reply::{Failure, Reply, reply};
+use super::reply::{HttpError, JsonReply, reply};
 use super::{records, wait};
 use crate::{BrokerInfo, Cluster, Permission, Result, TopicInfo};
 
@@ -17,8 +17,12 @@ pub(crate) struct Status {
 }
 
 impl Call {
-    /// Blocks, though a wait ends early once `is_abandoned`.
-    pub(super) fn run(self, cluster: &Cluster, is_abandoned: &dyn Fn() -> bool) -> Result<Reply, Failure> {
+    /// Runs the call, and blocks until it is done. A wait ends early once `is_abandoned` returns true.
+    pub(super) fn run(
+        self,
+        cluster: &Cluster,
+        is_abandoned: &dyn Fn() -> bool,
+    ) -> Result<JsonReply, HttpError> {
         match self {
             Call::Status {} => reply(Status {
                 bootstrap_servers: cluster.bootstrap_servers(),
@@ -35,13 +39,13 @@ impl Call {
             Call::Group { group } => reply(cluster.group(&group)?),
 
             Call::WaitTopic(it) => {
-                reply(wait::until(cluster, it.timeout, is_abandoned, || it.look(cluster))?)
+                reply(wait::until(cluster, it.timeout, is_abandoned, || it.check(cluster))?)
             }
             Call::WaitPartition(it) => {
-                reply(wait::until(cluster, it.timeout, is_abandoned, || it.look(cluster))?)
+                reply(wait::until(cluster, it.timeout, is_abandoned, || it.check(cluster))?)
             }
             Call::WaitGroup(it) => {
-                reply(wait::until(cluster, it.timeout, is_abandoned, || it.look(cluster))?)
+                reply(wait::until(cluster, it.timeout, is_abandoned, || it.check(cluster))?)
             }
 
             Call::Kill { broker } => done(cluster.kill(broker)),
@@ -91,7 +95,7 @@ impl Call {
     }
 }
 
-fn done(result: Result<()>) -> Result<Reply, Failure> {
+fn done(result: Result<()>) -> Result<JsonReply, HttpError> {
     result?;
     reply(json!({}))
 }

@@ -5,33 +5,33 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 
-use super::arguments::Span;
+use super::arguments::DurationArg;
 use super::call::{WaitGroup, WaitPartition, WaitTopic};
-use super::reply::Failure;
+use super::reply::HttpError;
 use crate::{Cluster, GroupInfo, GroupState, PartitionInfo, TopicInfo};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// What was seen if the condition holds, or else the first part of it that does not.
-type Look<T> = Result<T, Box<dyn std::error::Error>>;
+/// The observed state if the condition holds, or else the first part of the condition that does not.
+type CheckResult<T> = Result<T, Box<dyn std::error::Error>>;
 
-/// Looks until the condition holds, the time is up or the caller has gone.
+/// Polls `check` until the condition holds, the timeout passes or the caller disconnects.
 pub(super) fn until<T>(
     cluster: &Cluster,
-    timeout: Option<Span>,
+    timeout: Option<DurationArg>,
     is_abandoned: &dyn Fn() -> bool,
-    look: impl Fn() -> Look<T>,
-) -> Result<T, Failure> {
+    check: impl Fn() -> CheckResult<T>,
+) -> Result<T, HttpError> {
     let timeout = timeout.map_or(DEFAULT_TIMEOUT, |span| span.0);
     let mut latest = Err("nothing was seen".into());
-    // A timeout shows in `latest`, with its cause.
+    // The timeout error is not needed: `latest` then holds the unmet condition.
     let _ = cluster.wait_until(timeout, |_| {
-        latest = look();
+        latest = check();
         latest.is_ok() || is_abandoned()
     });
     let waited = humantime::format_duration(timeout);
     latest.map_err(|unmet| {
-        Failure::new(StatusCode::GATEWAY_TIMEOUT, format!("timed out after {waited}: {unmet}"))
+        HttpError::new(StatusCode::GATEWAY_TIMEOUT, format!("timed out after {waited}: {unmet}"))
     })
 }
 
@@ -44,7 +44,7 @@ macro_rules! require {
 }
 
 impl WaitTopic {
-    pub(super) fn look(&self, cluster: &Cluster) -> Look<TopicInfo> {
+    pub(super) fn check(&self, cluster: &Cluster) -> CheckResult<TopicInfo> {
         let topic = cluster.topic(&self.topic)?;
         for PartitionInfo { partition, leader, replicas, isr, .. } in &topic.partitions {
             require!(leader.is_some(), "partition {partition} has no leader");
@@ -64,7 +64,7 @@ impl WaitTopic {
 }
 
 impl WaitPartition {
-    pub(super) fn look(&self, cluster: &Cluster) -> Look<PartitionInfo> {
+    pub(super) fn check(&self, cluster: &Cluster) -> CheckResult<PartitionInfo> {
         let partition = cluster.partition(&self.topic, self.partition)?;
         let leader = partition.leader.ok_or("the partition has no leader")?;
         let (isr, committed) = (BTreeSet::from_iter(&partition.isr), partition.high_watermark);
@@ -82,7 +82,7 @@ impl WaitPartition {
 }
 
 impl WaitGroup {
-    pub(super) fn look(&self, cluster: &Cluster) -> Look<GroupInfo> {
+    pub(super) fn check(&self, cluster: &Cluster) -> CheckResult<GroupInfo> {
         let group = cluster.group(&self.group)?;
         let (state, members) = (group.state, group.members.len());
         require!(matches!(state, GroupState::Stable | GroupState::Empty), "the group is in state {state}");
@@ -92,11 +92,12 @@ impl WaitGroup {
             cluster.topic(topic)?.partitions
         {
             require!(leader.is_some(), "partition {partition} has no leader");
-            // Without a commit a partition adds nothing to the group's lag, but its records are unread.
+            // A partition with no commit adds nothing to the group's lag, but its records are still unread.
             let next = group
                 .committed(topic, partition)
                 .map_or(start_offset, |commit| commit.offset.max(start_offset));
-            // Markers and aborted records take offsets too, and no handler commits past them.
+            // Markers and aborted records have offsets too, but a consumer never gets them, so its commit may
+            // stay below the high watermark.
             require!(
                 next >= high_watermark || cluster.read(topic, partition, next, 1)?.is_empty(),
                 "the group is at {next} of {high_watermark} in partition {partition}"

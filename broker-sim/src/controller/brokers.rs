@@ -1,4 +1,4 @@
-//! Brokers coming and going.
+//! Registering, fencing and unfencing brokers.
 
 use std::collections::BTreeMap;
 
@@ -6,27 +6,29 @@ use super::{Change, Controller, PartitionId, PartitionState, Registration};
 use crate::config::Endpoint;
 
 impl Controller {
-    /// A broker has started, and may have lost bytes. Returns its new epoch.
+    /// Registers a broker that has started and may have lost records. Returns its new broker epoch.
     pub fn register(&mut self, id: i32, rack: Option<String>, endpoints: BTreeMap<String, Endpoint>) -> i64 {
-        // If its end went unnoticed, it still counts as in sync.
+        // If the controller did not notice the broker stop, the broker is still in its ISRs.
         self.fence(id);
-        self.disqualify(|broker| broker == id);
+        self.remove_eligible(|broker| broker == id);
         self.register_intact(id, rack, endpoints)
     }
 
-    /// A broker has started with all that it had when it was stopped.
+    /// Registers a broker that has started with every record that it had at its clean stop. Returns its new
+    /// broker epoch.
     pub fn register_intact(
         &mut self,
         id: i32,
         rack: Option<String>,
         endpoints: BTreeMap<String, Endpoint>,
     ) -> i64 {
-        let epoch = self.enrol(id, rack, endpoints);
+        let epoch = self.add_registration(id, rack, endpoints);
         self.elect_where_leaderless();
         epoch
     }
 
-    /// A broker has died, is stopping, or has not been heard from. Its partitions get other leaders.
+    /// Fences a broker that has died, is stopping, or has missed its heartbeats. Its partitions get other
+    /// leaders.
     pub fn fence(&mut self, broker: i32) {
         if self.set_alive(broker, false) {
             for (id, mut state) in self.select(|state| state.isr.contains(&broker)) {
@@ -38,17 +40,17 @@ impl Controller {
         }
     }
 
-    /// A fenced broker, which has been running all along, is heard from again.
+    /// Unfences a broker that is reachable again and has not restarted.
     pub fn unfence(&mut self, broker: i32) {
         if self.set_alive(broker, true) {
             self.elect_where_leaderless();
         }
     }
 
-    /// The whole cluster starts, with the `starting` brokers, after an end that the controller did not see.
+    /// Starts the whole cluster with the `starting` brokers, after a stop that the controller did not record.
     ///
-    /// Any of them may have lost bytes, so of each ISR only the members with the longest log stay.
-    /// `log_end` gives the last leader epoch and the end offset of a broker's copy of a partition.
+    /// Any broker may have lost records, so each ISR keeps only the members with the longest log. `log_end`
+    /// gives the last leader epoch and the end offset of a broker's replica.
     pub fn start_cluster(
         &mut self,
         starting: Vec<(i32, Option<String>, BTreeMap<String, Endpoint>)>,
@@ -58,7 +60,7 @@ impl Controller {
             self.set_alive(broker, false);
         }
         for (id, rack, endpoints) in starting {
-            self.enrol(id, rack, endpoints);
+            self.add_registration(id, rack, endpoints);
         }
         for (id, mut state) in self.select(|_| true) {
             let ends: Vec<_> =
@@ -68,13 +70,18 @@ impl Controller {
             }
             state.leader = state.leader.filter(|leader| ends.iter().any(|(_, member)| member == leader));
             state.eligible.clear();
-            // Whatever the old leader lost must not be written again under the same epoch.
+            // Bump the epoch, so that offsets that the old leader lost are not reused in the same epoch.
             state.leader_epoch += 1;
             self.update(id, state);
         }
     }
 
-    fn enrol(&mut self, id: i32, rack: Option<String>, endpoints: BTreeMap<String, Endpoint>) -> i64 {
+    fn add_registration(
+        &mut self,
+        id: i32,
+        rack: Option<String>,
+        endpoints: BTreeMap<String, Endpoint>,
+    ) -> i64 {
         let epoch = self.metadata.brokers.get(&id).map_or(0, |earlier| earlier.epoch + 1);
         self.record(Change::Broker {
             id,
@@ -83,7 +90,7 @@ impl Controller {
         epoch
     }
 
-    /// Returns whether that was news.
+    /// Returns whether the broker's state changed.
     fn set_alive(&mut self, id: i32, alive: bool) -> bool {
         let Some(broker) = self.metadata.brokers.get(&id).filter(|broker| broker.alive != alive) else {
             return false;

@@ -3,10 +3,10 @@
 use kafka_protocol::ResponseError;
 
 use super::{Change, Controller, PartitionId, PartitionState};
-use crate::error::Refusal;
+use crate::error::ApiError;
 use crate::replica::IsrProposal;
 
-/// Who is to lead.
+/// Which replica an election is to choose.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Election {
     /// The first replica, which must be in sync.
@@ -18,7 +18,7 @@ pub(crate) enum Election {
 }
 
 impl Controller {
-    pub fn elect(&mut self, topic: &str, index: i32, election: Election) -> Result<(), Refusal> {
+    pub fn elect(&mut self, topic: &str, index: i32, election: Election) -> Result<(), ApiError> {
         let (id, state) = self.find(topic, index)?;
         self.hold_election(id, state, election)
     }
@@ -39,7 +39,7 @@ impl Controller {
         if state.partition_epoch != proposal.partition_epoch {
             return Err(ResponseError::InvalidUpdateVersion);
         }
-        // A broker that has restarted since the leader saw it catch up may have lost those bytes.
+        // A broker that has restarted since the leader saw it catch up may have lost those records.
         let is_current = |&(broker, epoch): &(i32, i64)| {
             self.metadata.brokers.get(&broker).is_some_and(|found| found.alive && found.epoch == epoch)
         };
@@ -57,20 +57,21 @@ impl Controller {
         }
     }
 
-    /// The one way in which a partition changes: finishes a reassignment that is ready, replaces a leader
-    /// that cannot go on, and moves the epochs.
+    /// Every change to a partition's state goes through here. It finishes a reassignment that is ready,
+    /// replaces a leader that can no longer lead, and bumps the epochs.
     pub(super) fn update(&mut self, id: PartitionId, mut state: PartitionState) {
         state.finish_reassignment_if_ready();
         if !state.leader.is_some_and(|leader| self.can_lead(&state, leader)) {
             state.leader = state.replicas.iter().copied().find(|&replica| self.can_lead(&state, replica));
         }
         state.eligible.retain(|replica| state.replicas.contains(replica));
-        let mut stand_ins = state.replicas.iter().copied().filter(|replica| state.eligible.contains(replica));
-        if let (None, Some(stand_in)) =
-            (state.leader, stand_ins.find(|&replica| self.metadata.is_alive(replica)))
+        let mut eligible_replicas =
+            state.replicas.iter().copied().filter(|replica| state.eligible.contains(replica));
+        if let (None, Some(eligible_leader)) =
+            (state.leader, eligible_replicas.find(|&replica| self.metadata.is_alive(replica)))
         {
-            state.set_isr(vec![stand_in]);
-            state.leader = Some(stand_in);
+            state.set_isr(vec![eligible_leader]);
+            state.leader = Some(eligible_leader);
         }
         if state.leader.is_none() && self.allows_unclean_election(id) {
             self.elect_uncleanly(&mut state);
@@ -95,8 +96,8 @@ impl Controller {
             .is_some_and(|topic| self.settings.topic(&topic.configs).flag("unclean.leader.election.enable"))
     }
 
-    /// Takes the brokers that `pick` picks off each partition's list of eligible replicas.
-    pub(super) fn disqualify(&mut self, pick: impl Fn(i32) -> bool) {
+    /// Removes the brokers for which `pick` is true from each partition's eligible leader replicas.
+    pub(super) fn remove_eligible(&mut self, pick: impl Fn(i32) -> bool) {
         for (id, mut state) in self.select(|state| state.eligible.iter().any(|&replica| pick(replica))) {
             state.eligible.retain(|&replica| !pick(replica));
             self.update(id, state);
@@ -112,26 +113,26 @@ impl Controller {
         id: PartitionId,
         mut state: PartitionState,
         election: Election,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ApiError> {
         let (candidate, unavailable) = match election {
             Election::Preferred => (state.replicas[0], ResponseError::PreferredLeaderNotAvailable),
             Election::Broker(broker) => (broker, ResponseError::EligibleLeadersNotAvailable),
             Election::Unclean if state.leader.is_some() => {
-                return Err(Refusal::new(ResponseError::ElectionNotNeeded, "The partition has a leader."));
+                return Err(ApiError::new(ResponseError::ElectionNotNeeded, "The partition has a leader."));
             }
             Election::Unclean => {
                 self.elect_uncleanly(&mut state);
-                let none = Refusal::new(ResponseError::EligibleLeadersNotAvailable, "No replica is alive.");
+                let none = ApiError::new(ResponseError::EligibleLeadersNotAvailable, "No replica is alive.");
                 return state.leader.map(|_| self.update(id, state)).ok_or(none);
             }
         };
         if state.leader == Some(candidate) {
             let message = format!("Broker {candidate} already leads the partition.");
-            return Err(Refusal::new(ResponseError::ElectionNotNeeded, message));
+            return Err(ApiError::new(ResponseError::ElectionNotNeeded, message));
         }
         if !self.can_lead(&state, candidate) {
             let message = format!("Broker {candidate} is not a live, in-sync replica of the partition.");
-            return Err(Refusal::new(unavailable, message));
+            return Err(ApiError::new(unavailable, message));
         }
         state.leader = Some(candidate);
         self.update(id, state);

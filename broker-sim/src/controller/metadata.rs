@@ -16,7 +16,7 @@ use crate::security::{Credential, ScramMechanism};
 
 /// The topic that holds groups and their offsets.
 pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
-/// Kafka's topic for transactions, which clients may not write to either.
+/// The topic that holds transaction state. Clients may not write to it, nor to the offsets topic.
 pub(crate) const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 
 pub(crate) fn is_internal(topic: &str) -> bool {
@@ -53,7 +53,8 @@ impl Topic {
         is_internal(&self.name)
     }
 
-    /// As in Kafka, a single broker's own setting does not count: the controller and the leader must agree.
+    /// The topic's `min.insync.replicas`. As in Kafka, a single broker's own setting is ignored, because the
+    /// controller and the leader must agree.
     pub fn min_isr(&self, cluster: &Settings) -> usize {
         cluster.topic(&self.configs).long("min.insync.replicas") as usize
     }
@@ -116,13 +117,14 @@ pub(crate) struct Metadata {
     pub cluster_id: String,
     pub brokers: BTreeMap<i32, Registration>,
     pub acls: Acls,
-    // Each decision makes a new `Metadata`. These maps share what it has not changed with the old one.
+    // Each decision makes a new `Metadata`. These persistent maps share their unchanged entries with the
+    // previous one.
     topics: SharedMap<Uuid, Arc<Topic>>,
     topic_ids: SharedMap<String, Uuid>,
-    /// The same, with each `.` turned into `_`.
-    lookalikes: SharedMap<String, Uuid>,
+    /// Topic ids by name, with each `.` in the name replaced by `_`.
+    by_collision_name: SharedMap<String, Uuid>,
     credentials: SharedMap<(String, ScramMechanism), Credential>,
-    /// Those of brokers, of groups and of the cluster.
+    /// The dynamic settings of brokers, of groups and of the cluster.
     other_configs: BTreeMap<ConfigResource, Overrides>,
     pub(super) partition_count: usize,
     pub(super) producer_ids_reserved: i64,
@@ -159,9 +161,9 @@ impl Metadata {
         self.topics.get(&id).map(Arc::as_ref)
     }
 
-    /// The topic whose name differs from `name` at most in using `.` for `_`, which Kafka forbids.
-    pub(super) fn lookalike(&self, name: &str) -> Option<&str> {
-        Some(&self.topic_by_id(*self.lookalikes.get(&name.replace('.', "_"))?)?.name)
+    /// The existing topic that `name` collides with. Kafka forbids two names that differ only in `.` and `_`.
+    pub(super) fn colliding_topic(&self, name: &str) -> Option<&str> {
+        Some(&self.topic_by_id(*self.by_collision_name.get(&name.replace('.', "_"))?)?.name)
     }
 
     /// In order of name.
@@ -227,13 +229,13 @@ impl Metadata {
                     Topic { name: name.clone(), id: *id, partitions: Vec::new(), configs: Overrides::new() };
                 self.topics.insert_mut(*id, Arc::new(topic));
                 self.topic_ids.insert_mut(name.clone(), *id);
-                self.lookalikes.insert_mut(name.replace('.', "_"), *id);
+                self.by_collision_name.insert_mut(name.replace('.', "_"), *id);
             }
             Change::TopicDeleted { id } => {
                 if let Some(topic) = self.topics.get(id).cloned() {
                     self.topics.remove_mut(id);
                     self.topic_ids.remove_mut(&topic.name);
-                    self.lookalikes.remove_mut(&topic.name.replace('.', "_"));
+                    self.by_collision_name.remove_mut(&topic.name.replace('.', "_"));
                     self.partition_count -= topic.partitions.len();
                 }
             }

@@ -5,14 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use kafka_protocol::ResponseError;
 
 use super::Controller;
-use crate::error::Refusal;
+use crate::error::ApiError;
 
 impl Controller {
     /// Replica lists for `partitions` new partitions.
     ///
-    /// Leaders take turns, carrying on from the topics before. Second replicas shift with each round, so
-    /// that a dead broker's load spreads out. Racks not yet used come first, and dead brokers last.
-    pub(super) fn place(&self, partitions: usize, replicas: usize) -> Result<Vec<Vec<i32>>, Refusal> {
+    /// Leaders are assigned round-robin, continuing from the existing partitions. The second replica shifts
+    /// with each round, so that a dead broker's load is spread out. Brokers in racks that the partition does
+    /// not use yet come first, and dead brokers last.
+    pub(super) fn place(&self, partitions: usize, replicas: usize) -> Result<Vec<Vec<i32>>, ApiError> {
         let brokers = &self.metadata.brokers;
         let live = self.live_brokers_across_racks();
         if live.is_empty() || replicas > brokers.len() {
@@ -21,7 +22,7 @@ impl Controller {
                 brokers.len(),
                 live.len()
             );
-            return Err(Refusal::new(ResponseError::InvalidReplicationFactor, message));
+            return Err(ApiError::new(ResponseError::InvalidReplicationFactor, message));
         }
         let dead = brokers.iter().filter(|(_, broker)| !broker.alive).map(|(&id, _)| id);
         let place_one = |nth: usize| {
@@ -37,8 +38,8 @@ impl Controller {
     }
 
     /// Checks a replica list that a client chose.
-    pub(super) fn check_replicas(&self, replicas: &[i32]) -> Result<(), Refusal> {
-        let refuse = |message: String| Err(Refusal::new(ResponseError::InvalidReplicaAssignment, message));
+    pub(super) fn check_replicas(&self, replicas: &[i32]) -> Result<(), ApiError> {
+        let refuse = |message: String| Err(ApiError::new(ResponseError::InvalidReplicaAssignment, message));
         if replicas.is_empty() {
             return refuse("A partition needs at least one replica.".to_owned());
         }

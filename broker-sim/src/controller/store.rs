@@ -8,13 +8,13 @@ use super::{Change, Metadata};
 use crate::error::{Error, Result};
 
 const FILE_NAME: &str = "metadata.log";
-/// The file is rewritten once its history is this much longer than twice the last snapshot.
+/// The file is rewritten as a snapshot once it exceeds twice the last snapshot's size by this many bytes.
 const SLACK_BYTES: u64 = 1 << 20;
 
 pub(crate) struct Store {
     path: PathBuf,
     file: File,
-    /// Whether the file must outlast the machine's own power, and not just the process.
+    /// Whether writes are synced, so that the file survives a real power loss.
     durable: bool,
     length: u64,
     snapshot_length: u64,
@@ -37,12 +37,13 @@ impl Store {
         Store::rewrite(&path, durable, metadata).map_err(Error::at(&path))
     }
 
-    /// Stores all of `changes` or none. `metadata` has them applied.
+    /// Stores `changes` atomically. They must already be applied to `metadata`.
     pub fn append(&mut self, changes: &[Change], metadata: &Metadata) -> Result<()> {
         let stored = if self.length > 2 * self.snapshot_length + SLACK_BYTES {
             Store::rewrite(&self.path, self.durable, metadata).map(|store| *self = store)
         } else {
-            // Nothing may follow half a line, so after a failure the next call starts a new file.
+            // A failed write can leave a partial line, which nothing may follow. Setting the length makes the
+            // next call rewrite the file.
             self.write(changes).inspect_err(|_| self.length = u64::MAX)
         };
         stored.map_err(Error::at(&self.path))
@@ -51,7 +52,7 @@ impl Store {
     fn rewrite(path: &Path, durable: bool, metadata: &Metadata) -> io::Result<Store> {
         let draft = path.with_extension("new");
         let mut options = File::options();
-        // It holds SCRAM credentials.
+        // Only the owner may read the file, because it holds SCRAM credentials.
         #[cfg(unix)]
         std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
         let file = options.write(true).create(true).truncate(true).open(&draft)?;

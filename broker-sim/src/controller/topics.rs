@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use super::{Change, Controller, OFFSETS_TOPIC, PartitionId, PartitionState, TRANSACTIONS_TOPIC};
 use crate::config::{self, ConfigResource, Overrides, Settings};
-use crate::error::Refusal;
+use crate::error::ApiError;
 use crate::limits::{MAX_PARTITIONS, MAX_TOPIC_NAME_BYTES};
 use crate::random::seeded_id;
 
@@ -33,7 +33,7 @@ pub(crate) struct Created {
 }
 
 impl NewTopic {
-    /// The topic that a broker makes when `name` is first needed.
+    /// The layout and settings of an auto-created topic, which may be an internal one.
     pub fn automatic(name: &str, settings: &Settings) -> Self {
         let mut configs = Overrides::new();
         let (partitions, replicas) = if name == OFFSETS_TOPIC {
@@ -60,7 +60,7 @@ impl NewTopic {
 }
 
 impl Controller {
-    pub fn create_topic(&mut self, topic: NewTopic, validate_only: bool) -> Result<Created, Refusal> {
+    pub fn create_topic(&mut self, topic: NewTopic, validate_only: bool) -> Result<Created, ApiError> {
         let NewTopic { name, layout, configs } = topic;
         self.check_name_is_free(&name)?;
         config::check_overrides(&ConfigResource::Topic(name.clone()), &configs, &self.settings)?;
@@ -73,7 +73,7 @@ impl Controller {
                 let count = |given: Option<i32>, default, error, what| {
                     let count = given.map_or_else(|| self.settings.long(default), i64::from);
                     let too_few =
-                        || Refusal::new(error, format!("The {what} must be at least 1, not {count}."));
+                        || ApiError::new(error, format!("The {what} must be at least 1, not {count}."));
                     usize::try_from(count).ok().filter(|&count| count > 0).ok_or_else(too_few)
                 };
                 let error = ResponseError::InvalidReplicationFactor;
@@ -101,20 +101,20 @@ impl Controller {
         total: i32,
         assignments: Option<Vec<Vec<i32>>>,
         validate_only: bool,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ApiError> {
         let topic = self.topic(name)?;
         let (id, existing) = (topic.id, topic.partitions.len());
         let replicas = topic.partitions[0].replicas.len() - topic.partitions[0].removing.len();
         let added = usize::try_from(total).unwrap_or(0).saturating_sub(existing);
         if added == 0 {
             let message = format!("The topic has {existing} partition(s), so {total} would not be more.");
-            return Err(Refusal::new(ResponseError::InvalidPartitions, message));
+            return Err(ApiError::new(ResponseError::InvalidPartitions, message));
         }
         self.check_room_for(added)?;
         let assignments = match assignments {
             Some(given) if given.len() != added => {
                 let message = format!("{added} partition(s) are added, but {} assigned.", given.len());
-                return Err(Refusal::new(ResponseError::InvalidReplicaAssignment, message));
+                return Err(ApiError::new(ResponseError::InvalidReplicaAssignment, message));
             }
             Some(given) => self.check_assignments(&given, replicas).map(|()| given)?,
             None => self.place(added, replicas)?,
@@ -125,8 +125,8 @@ impl Controller {
         Ok(())
     }
 
-    pub fn delete_topic(&mut self, id: Uuid) -> Result<(), Refusal> {
-        self.metadata.topic_by_id(id).ok_or_else(Refusal::unknown_topic_id)?;
+    pub fn delete_topic(&mut self, id: Uuid) -> Result<(), ApiError> {
+        self.metadata.topic_by_id(id).ok_or_else(ApiError::unknown_topic_id)?;
         self.record(Change::TopicDeleted { id });
         Ok(())
     }
@@ -137,7 +137,7 @@ impl Controller {
         resource: ConfigResource,
         values: Overrides,
         validate_only: bool,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ApiError> {
         if let ConfigResource::Topic(name) = &resource {
             self.topic(name)?;
         }
@@ -152,8 +152,9 @@ impl Controller {
                 (changes("min.insync.replicas"), changes("unclean.leader.election.enable"));
             self.record(Change::Configs { resource, values });
             if new_minimum {
-                // Under a lower minimum, records may be committed that these replicas lack.
-                self.disqualify(|_| true);
+                // With a lower `min.insync.replicas`, records can be committed that the eligible replicas
+                // lack.
+                self.remove_eligible(|_| true);
             }
             if new_elections {
                 self.elect_where_leaderless();
@@ -179,35 +180,35 @@ impl Controller {
         }
     }
 
-    fn check_name_is_free(&self, name: &str) -> Result<(), Refusal> {
+    fn check_name_is_free(&self, name: &str) -> Result<(), ApiError> {
         check_topic_name(name)?;
         if self.metadata.topic(name).is_some() {
             let message = format!("Topic '{name}' already exists.");
-            return Err(Refusal::new(ResponseError::TopicAlreadyExists, message));
+            return Err(ApiError::new(ResponseError::TopicAlreadyExists, message));
         }
-        match self.metadata.lookalike(name) {
+        match self.metadata.colliding_topic(name) {
             Some(other) => {
                 let message =
                     format!("Topic '{name}' collides with '{other}': '.' and '_' count as the same.");
-                Err(Refusal::new(ResponseError::InvalidTopicException, message))
+                Err(ApiError::new(ResponseError::InvalidTopicException, message))
             }
             None => Ok(()),
         }
     }
 
-    fn check_room_for(&self, partitions: usize) -> Result<(), Refusal> {
+    fn check_room_for(&self, partitions: usize) -> Result<(), ApiError> {
         let existing = self.metadata.partition_count;
         if existing + partitions > MAX_PARTITIONS {
             let message = format!(
                 "The cluster holds at most {MAX_PARTITIONS} partitions. It has {existing}, so {partitions} more do not fit."
             );
-            return Err(Refusal::new(ResponseError::PolicyViolation, message));
+            return Err(ApiError::new(ResponseError::PolicyViolation, message));
         }
         Ok(())
     }
 
-    fn check_assignments(&self, assignments: &[Vec<i32>], size: usize) -> Result<(), Refusal> {
-        let refuse = |message: String| Err(Refusal::new(ResponseError::InvalidReplicaAssignment, message));
+    fn check_assignments(&self, assignments: &[Vec<i32>], size: usize) -> Result<(), ApiError> {
+        let refuse = |message: String| Err(ApiError::new(ResponseError::InvalidReplicaAssignment, message));
         self.check_room_for(assignments.len())?;
         for replicas in assignments {
             self.check_replicas(replicas)?;
@@ -222,8 +223,9 @@ impl Controller {
     }
 }
 
-/// Kafka's rule, which also keeps a partition's folder inside its log folder.
-pub(crate) fn check_topic_name(name: &str) -> Result<(), Refusal> {
+/// Applies Kafka's rules for topic names. They also ensure that a partition's folder cannot escape its log
+/// folder.
+pub(crate) fn check_topic_name(name: &str) -> Result<(), ApiError> {
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
     let problem = match name {
         "" => "is empty".to_owned(),
@@ -234,5 +236,5 @@ pub(crate) fn check_topic_name(name: &str) -> Result<(), Refusal> {
         }
         _ => return Ok(()),
     };
-    Err(Refusal::new(ResponseError::InvalidTopicException, format!("The topic name {problem}.")))
+    Err(ApiError::new(ResponseError::InvalidTopicException, format!("The topic name {problem}.")))
 }

@@ -15,7 +15,7 @@ pub fn run(input: &[u8]) -> bool {
         codec: (flags & 8 != 0).then_some(Codec::Snappy),
     };
     let mut bytes = bytes.to_vec();
-    mend_checksums(&mut bytes);
+    fix_checksums(&mut bytes);
     let Ok(accepted) = batch::validate(&bytes.into(), 13, &rules, NOW) else { return false };
 
     let (stored, mut count) = (accepted.to_vec(), 0);
@@ -29,8 +29,8 @@ pub fn run(input: &[u8]) -> bool {
     true
 }
 
-/// A fuzzer cannot guess a checksum, and would never get past it.
-pub(super) fn mend_checksums(mut bytes: &mut [u8]) {
+/// Sets each batch's CRC to match its bytes. A fuzzer cannot guess a CRC, and would never get past the check.
+pub(super) fn fix_checksums(mut bytes: &mut [u8]) {
     while let Ok(size) = Batch::parse(bytes).map(|batch| batch.header.size) {
         let crc = crc_fast::crc32_iscsi(&bytes[CHECKED_FROM..size]);
         bytes[CHECKED_FROM - size_of::<u32>()..CHECKED_FROM].copy_from_slice(&crc.to_be_bytes());

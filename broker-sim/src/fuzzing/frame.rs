@@ -1,4 +1,4 @@
-//! A request is parsed, and then refused, which quotes parts of it back.
+//! Parses a request, and then builds its error response, which echoes parts of the request.
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
@@ -13,8 +13,8 @@ pub fn run(frame: &[u8]) -> bool {
     true
 }
 
-/// A few requests for each version of each API. Bodies of small random numbers are tried until they parse,
-/// which gives arrays with items in them without a list of every message's fields.
+/// A few requests for each version of each API. Bodies of small random numbers are tried until some parse.
+/// That yields non-empty arrays without listing every message's fields here.
 pub fn seeds() -> Vec<Vec<u8>> {
     const EACH: usize = 3;
     let (mut seeds, mut rng) = (Vec::new(), fastrand::Rng::with_seed(1));

@@ -9,14 +9,15 @@ use std::sync::{Arc, LazyLock};
 use tempfile::TempDir;
 use uuid::Uuid;
 
-use super::batch::{mend_checksums, samples};
+use super::batch::{fix_checksums, samples};
 use crate::batch::{self, BatchBuilder, Codec, Marker, NewBatch};
 use crate::config::{Overrides, Settings};
 use crate::log::{Log, LogConfig, LogStore, Shutdown, StoreOptions};
 
-/// The input takes the place of a sealed segment, whose indexes recovery trusts, and not of the active one.
+/// With this flag the input replaces a sealed segment, whose indexes recovery trusts. Without it, it replaces
+/// the active segment.
 const SEALED: u8 = 1;
-const MEND_CHECKSUMS: u8 = 2;
+const FIX_CHECKSUMS: u8 = 2;
 const EXTENSIONS: [&str; 3] = ["index", "timeindex", "log"];
 
 static CONFIG: LazyLock<LogConfig> = LazyLock::new(|| LogConfig {
@@ -54,8 +55,8 @@ pub fn run(input: &[u8]) -> bool {
     let Some((index, rest)) = rest.split_at_checked(index_len.into()) else { return false };
     let Some((time_index, batches)) = rest.split_at_checked(time_index_len.into()) else { return false };
     let mut batches = batches.to_vec();
-    if flags & MEND_CHECKSUMS != 0 {
-        mend_checksums(&mut batches);
+    if flags & FIX_CHECKSUMS != 0 {
+        fix_checksums(&mut batches);
     }
     let folder = TempDir::new().expect("there is a place for temporary files");
     let store = open_store(folder.path());
@@ -66,7 +67,7 @@ pub fn run(input: &[u8]) -> bool {
     store.open_log("t", 0, Uuid::nil(), *CONFIG, 0).is_ok_and(exercise)
 }
 
-/// Damage may fail any call, but whatever is served must be sound.
+/// Any call may fail on a damaged log, but the batches that a read returns must be valid.
 fn exercise(mut log: Log) -> bool {
     let end = log.end_offset();
     let mut is_whole = true;
@@ -81,8 +82,8 @@ fn exercise(mut log: Log) -> bool {
     }
     is_whole &= log.aborted_between(0, log.last_stable_offset(end)).is_ok();
     is_whole &= log.find_timestamp(0).is_ok() && log.find_max_timestamp().is_ok();
-    if let Some(chore) = log.maintain(end, 60_000) {
-        log.finish(chore.run());
+    if let Some(task) = log.maintain(end, 60_000) {
+        log.finish(task.run());
     }
     is_whole && log.truncate_to(end / 2, 0).is_ok()
 }
@@ -93,5 +94,5 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let files =
         EXTENSIONS.map(|it| fs::read(first_segment.with_extension(it)).expect("the log has the file"));
     let seed = |flags| [vec![flags, files[0].len() as u8, files[1].len() as u8], files.concat()].concat();
-    (0..=SEALED | MEND_CHECKSUMS).map(seed).collect()
+    (0..=SEALED | FIX_CHECKSUMS).map(seed).collect()
 }

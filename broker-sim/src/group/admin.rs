@@ -5,29 +5,29 @@ use kafka_protocol::messages::consumer_group_describe_response as consumer_descr
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use kafka_protocol::messages::list_groups_response::ListedGroup;
 
-use super::committed::Committed;
-use super::context::Client;
-use super::{Group, GroupCoordinator, GroupProtocol, GroupState, Step, embedded};
-use crate::error::Refusal;
+use super::committed::CommittedOffset;
+use super::context::ClientInfo;
+use super::{Group, GroupCoordinator, GroupProtocol, GroupState, GroupStep, embedded};
+use crate::error::ApiError;
 use crate::shard::Catalog;
 use crate::strings::text;
 
 /// A group of either kind, with its replicated offsets.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Summary {
+pub(crate) struct GroupDescription {
     pub protocol: GroupProtocol,
     pub state: GroupState,
     pub generation: i32,
     pub assignor: Option<String>,
     pub members: Vec<MemberSummary>,
-    pub offsets: Vec<(String, i32, Committed)>,
+    pub offsets: Vec<(String, i32, CommittedOffset)>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct MemberSummary {
     pub member_id: String,
     pub instance_id: Option<String>,
-    pub client: Client,
+    pub client: ClientInfo,
     pub partitions: Vec<(String, i32)>,
 }
 
@@ -60,7 +60,7 @@ impl GroupCoordinator {
         listed.collect()
     }
 
-    pub fn describe_classic(&self, group_id: &str) -> Result<DescribedGroup, Refusal> {
+    pub fn describe_classic(&self, group_id: &str) -> Result<DescribedGroup, ApiError> {
         let Some(Group::Classic(group)) = self.groups.get(group_id) else {
             return Err(self.not_found(group_id, GroupProtocol::Classic));
         };
@@ -85,14 +85,14 @@ impl GroupCoordinator {
         &self,
         catalog: &dyn Catalog,
         group_id: &str,
-    ) -> Result<consumer_describe::DescribedGroup, Refusal> {
+    ) -> Result<consumer_describe::DescribedGroup, ApiError> {
         match self.groups.get(group_id) {
             Some(Group::Consumer(group)) => Ok(group.describe(&self.config, catalog)),
             _ => Err(self.not_found(group_id, GroupProtocol::Consumer)),
         }
     }
 
-    pub fn summary(&self, catalog: &dyn Catalog, group_id: &str) -> Option<Summary> {
+    pub fn summary(&self, catalog: &dyn Catalog, group_id: &str) -> Option<GroupDescription> {
         let group = self.groups.get(group_id)?;
         let (generation, assignor, members) = match group {
             Group::Consumer(group) => {
@@ -117,11 +117,11 @@ impl GroupCoordinator {
         let offsets = offsets.filter(|((topic, _), committed)| committed.topic_exists(topic, catalog));
         let offsets = offsets.map(|((topic, index), committed)| (topic.to_owned(), index, committed.clone()));
         let (protocol, state) = (group.protocol(), group.state());
-        Some(Summary { protocol, state, generation, assignor, members, offsets: offsets.collect() })
+        Some(GroupDescription { protocol, state, generation, assignor, members, offsets: offsets.collect() })
     }
 
     /// Deletes an empty group with its offsets.
-    pub fn delete(&mut self, step: &mut Step<'_>, group_id: &str) -> Result<(), ResponseError> {
+    pub fn delete(&mut self, step: &mut GroupStep<'_>, group_id: &str) -> Result<(), ResponseError> {
         self.update(step, group_id, |cx, slot, offsets| {
             slot.as_ref().ok_or(ResponseError::GroupIdNotFound)?;
             let group = slot.take_if(|group| group.is_empty()).ok_or(ResponseError::NonEmptyGroup)?;
@@ -131,11 +131,11 @@ impl GroupCoordinator {
         })
     }
 
-    fn not_found(&self, group_id: &str, wanted: GroupProtocol) -> Refusal {
+    fn not_found(&self, group_id: &str, wanted: GroupProtocol) -> ApiError {
         let message = match self.has_group(group_id) {
             true => format!("Group {group_id} is not a {wanted} group."),
             false => format!("Group {group_id} not found."),
         };
-        Refusal::new(ResponseError::GroupIdNotFound, message)
+        ApiError::new(ResponseError::GroupIdNotFound, message)
     }
 }

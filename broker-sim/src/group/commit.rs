@@ -10,15 +10,15 @@ use kafka_protocol::messages::offset_fetch_response::{
 };
 
 use super::classic::ClassicGroup;
-use super::committed::Committed;
+use super::committed::CommittedOffset;
 use super::context::Context;
 use super::offsets::Offsets;
-use super::{Group, GroupCoordinator, Identity, MarkerGuard, Step};
+use super::{Group, GroupCoordinator, GroupStep, MarkerGuard, MemberRef};
 use crate::batch::Marker;
-use crate::shard::{Catalog, Producer};
+use crate::shard::{Catalog, ProducerIdAndEpoch};
 use crate::strings::text;
 
-type Verdict = Result<(), ResponseError>;
+type PartitionResult = Result<(), ResponseError>;
 
 impl Group {
     fn is_subscribed(&self, topic: &str) -> bool {
@@ -33,16 +33,16 @@ impl GroupCoordinator {
     /// Gives a result for each partition, in request order. Topics must be named, and must exist.
     pub fn commit(
         &mut self,
-        step: &mut Step<'_>,
+        step: &mut GroupStep<'_>,
         request: &OffsetCommitRequest,
         version: i16,
-    ) -> Result<Vec<Verdict>, ResponseError> {
-        let who = Identity::new(&request.member_id, &request.group_instance_id);
+    ) -> Result<Vec<PartitionResult>, ResponseError> {
+        let who = MemberRef::new(&request.member_id, &request.group_instance_id);
         let generation = request.generation_id_or_member_epoch;
         self.update(step, &request.group_id, |cx, slot, offsets| {
             match slot {
-                Some(Group::Classic(group)) => group.admit_commit(cx, who, generation)?,
-                Some(Group::Consumer(group)) => group.admit_commit(cx, request, version)?,
+                Some(Group::Classic(group)) => group.validate_commit(cx, who, generation)?,
+                Some(Group::Consumer(group)) => group.validate_commit(cx, request, version)?,
                 None if generation < 0 => *slot = Some(Group::Classic(ClassicGroup::default())),
                 None if version >= 9 => return Err(ResponseError::GroupIdNotFound),
                 None => return Err(ResponseError::IllegalGeneration),
@@ -53,26 +53,26 @@ impl GroupCoordinator {
         })
     }
 
-    /// To be taken before the transaction's coordinator is asked about it.
-    pub fn guard(&self, producer: Producer) -> MarkerGuard {
+    /// Take the guard before asking the transaction coordinator to verify the producer's transaction.
+    pub fn guard(&self, producer: ProducerIdAndEpoch) -> MarkerGuard {
         self.offsets.pending.guard(producer.id)
     }
 
     /// As [`GroupCoordinator::commit`], but the offsets are pending until the producer's next marker.
     pub fn commit_in_transaction(
         &mut self,
-        step: &mut Step<'_>,
+        step: &mut GroupStep<'_>,
         request: &OffsetCommitRequest,
-        producer: Producer,
+        producer: ProducerIdAndEpoch,
         guard: MarkerGuard,
-    ) -> Result<Vec<Verdict>, ResponseError> {
+    ) -> Result<Vec<PartitionResult>, ResponseError> {
         if guard != self.guard(producer) {
-            // The next attempt is verified afresh.
+            // A marker may have ended the transaction. The client retries, and the retry is verified again.
             return Err(ResponseError::CoordinatorNotAvailable);
         }
-        let who = Identity::new(&request.member_id, &request.group_instance_id);
+        let who = MemberRef::new(&request.member_id, &request.group_instance_id);
         let generation = request.generation_id_or_member_epoch;
-        // Old producers do not know the member for which they commit.
+        // Older producers do not send the member id or generation with their commits.
         let is_anonymous = generation < 0 && who.member_id.is_empty() && who.instance_id.is_none();
         step.effects.transaction = Some(producer);
         self.update(step, &request.group_id, |cx, slot, offsets| {
@@ -81,7 +81,7 @@ impl GroupCoordinator {
                 None => return Err(ResponseError::IllegalGeneration),
                 Some(group) if is_anonymous || generation < 0 && group.is_empty() => {}
                 Some(Group::Classic(group)) => _ = group.current_member(who, generation)?,
-                Some(Group::Consumer(group)) => match group.admit_commit(cx, request, i16::MAX) {
+                Some(Group::Consumer(group)) => match group.validate_commit(cx, request, i16::MAX) {
                     Err(ResponseError::StaleMemberEpoch) => return Err(ResponseError::IllegalGeneration),
                     admitted => admitted?,
                 },
@@ -92,14 +92,16 @@ impl GroupCoordinator {
         })
     }
 
-    /// Writes a transaction's marker, which settles its offsets in every group of this partition.
-    pub fn end_transaction(&mut self, step: &mut Step<'_>, marker: Marker) {
+    /// Writes a transaction's marker, which commits or aborts its pending offsets in every group of this
+    /// partition.
+    pub fn end_transaction(&mut self, step: &mut GroupStep<'_>, marker: Marker) {
         step.effects.marker = Some(marker);
         self.offsets.store_marker(marker);
     }
 
-    /// Topics must be named. A `stable` fetch sees every commit, so its reply must wait for their replication,
-    /// and it refuses to give an offset that an open transaction may replace.
+    /// Topics must be given by name. A `stable` fetch sees unreplicated commits too, so its response must
+    /// wait for their replication. It returns UNSTABLE_OFFSET_COMMIT for an offset that an open transaction
+    /// may replace.
     pub fn fetch_offsets(
         &self,
         catalog: &dyn Catalog,
@@ -107,7 +109,7 @@ impl GroupCoordinator {
         stable: bool,
     ) -> Result<Vec<OffsetFetchResponseTopics>, ResponseError> {
         if let Some(Group::Consumer(group)) = self.groups.get(request.group_id.as_str()) {
-            group.admit_fetch(request.member_id.as_deref(), request.member_epoch)?;
+            group.validate_fetch(request.member_id.as_deref(), request.member_epoch)?;
         }
         let mut view = self.offsets.view(&request.group_id, stable);
         view.retain(|(topic, _), committed| committed.topic_exists(topic, catalog));
@@ -128,7 +130,9 @@ impl GroupCoordinator {
             });
             OffsetFetchResponseTopics::default()
                 .with_name(text(topic))
-                .with_topic_id(catalog.shape(topic).map(|shape| shape.id).unwrap_or_default())
+                .with_topic_id(
+                    catalog.topic_metadata(topic).map(|topic_metadata| topic_metadata.id).unwrap_or_default(),
+                )
                 .with_partitions(partitions.collect())
         };
         Ok(match &request.topics {
@@ -147,17 +151,21 @@ impl GroupCoordinator {
     /// Gives a result for each partition.
     pub fn delete_offsets(
         &mut self,
-        step: &mut Step<'_>,
+        step: &mut GroupStep<'_>,
         group_id: &str,
         partitions: &[(&str, i32)],
-    ) -> Result<Vec<Verdict>, ResponseError> {
+    ) -> Result<Vec<PartitionResult>, ResponseError> {
         self.update(step, group_id, |cx, slot, offsets| {
             let group = slot.as_ref().ok_or(ResponseError::GroupIdNotFound)?;
             if !group.is_empty() && matches!(group, Group::Classic(group) if !group.has_consumers()) {
                 return Err(ResponseError::NonEmptyGroup);
             }
-            let verdict = |&(topic, index): &(&str, i32)| {
-                if cx.catalog.shape(topic).is_none_or(|shape| !(0..shape.partitions).contains(&index)) {
+            let outcome = |&(topic, index): &(&str, i32)| {
+                if cx
+                    .catalog
+                    .topic_metadata(topic)
+                    .is_none_or(|topic_metadata| !(0..topic_metadata.partitions).contains(&index))
+                {
                     return Err(ResponseError::UnknownTopicOrPartition);
                 }
                 if group.is_subscribed(topic) {
@@ -166,45 +174,46 @@ impl GroupCoordinator {
                 offsets.store(cx, topic, index, None);
                 Ok(())
             };
-            Ok(partitions.iter().map(verdict).collect())
+            Ok(partitions.iter().map(outcome).collect())
         })
     }
 }
 
-/// Gives `store` each of the request's offsets that may be stored.
+/// Validates each of the request's offsets, and calls `store` with the valid ones.
 fn store_each(
     cx: &mut Context<'_>,
     request: &OffsetCommitRequest,
-    mut store: impl FnMut(&mut Context<'_>, &str, i32, Committed),
-) -> Vec<Verdict> {
+    mut store: impl FnMut(&mut Context<'_>, &str, i32, CommittedOffset),
+) -> Vec<PartitionResult> {
     let retention = Some(request.retention_time_ms).filter(|retention| *retention != -1);
-    let mut verdicts = Vec::new();
+    let mut outcomes = Vec::new();
     for topic in &request.topics {
-        let shape = cx.catalog.shape(&topic.name);
-        verdicts.extend(topic.partitions.iter().map(|partition| {
-            let shape = shape.ok_or(ResponseError::UnknownTopicOrPartition)?;
+        let topic_metadata = cx.catalog.topic_metadata(&topic.name);
+        outcomes.extend(topic.partitions.iter().map(|partition| {
+            let topic_metadata = topic_metadata.ok_or(ResponseError::UnknownTopicOrPartition)?;
             let metadata = partition.committed_metadata.as_deref().unwrap_or_default();
-            // Kafka measures it as a Java string.
+            // Kafka measures the metadata as a Java string, in UTF-16 code units.
             if metadata.encode_utf16().count() > cx.config.offset_metadata_max_bytes {
                 return Err(ResponseError::OffsetMetadataTooLarge);
             }
-            let committed = Committed {
+            let committed = CommittedOffset {
                 offset: partition.committed_offset,
                 leader_epoch: partition.committed_leader_epoch.max(-1),
                 metadata: metadata.to_owned(),
                 committed_at: cx.now,
                 expires_at: retention.map(|retention| cx.now.saturating_add(retention)),
-                topic_id: shape.id,
+                topic_id: topic_metadata.id,
                 position: 0,
             };
             store(cx, &topic.name, partition.partition_index, committed);
             Ok(())
         }));
     }
-    verdicts
+    outcomes
 }
 
-/// Deletes the offsets that nobody has needed for the retention time, then the group if nothing is left of it.
+/// Deletes the offsets whose retention period has passed, and then the group if it has no members or offsets
+/// left.
 pub(super) fn expire(cx: &mut Context<'_>, slot: &mut Option<Group>, offsets: &mut Offsets) {
     let Some(group) = slot else { return };
     let (now, retention_ms) = (cx.now, cx.config.offsets_retention_ms);

@@ -7,7 +7,7 @@ use crate::shard::Catalog;
 use crate::shard::schema::{Malformed, Reader, Writer};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Committed {
+pub(crate) struct CommittedOffset {
     pub offset: i64,
     /// -1 if the client gave none.
     pub leader_epoch: i32,
@@ -15,16 +15,16 @@ pub(crate) struct Committed {
     pub committed_at: i64,
     /// Set only by old clients, which choose their own retention.
     pub expires_at: Option<i64>,
-    /// Nil when the record's version has no room for it.
+    /// Nil if the record's version has no topic id.
     pub topic_id: Uuid,
-    /// Its place among the commits that this coordinator has seen, which is their order in the log.
+    /// A sequence number among the commits that this coordinator has seen. It follows their order in the log.
     pub position: u64,
 }
 
-impl Committed {
-    /// False once the topic is deleted, even if another has taken its name.
+impl CommittedOffset {
+    /// False once the topic is deleted, even if it has been recreated.
     pub(super) fn topic_exists(&self, name: &str, catalog: &dyn Catalog) -> bool {
-        catalog.shape(name).is_some_and(|topic| self.topic_id.is_nil() || self.topic_id == topic.id)
+        catalog.topic_metadata(name).is_some_and(|topic| self.topic_id.is_nil() || self.topic_id == topic.id)
     }
 
     pub(super) fn encode(&self) -> Value {
@@ -45,7 +45,7 @@ impl Committed {
 
     pub(super) fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
         let (version, mut value) = Reader::open(bytes, 4)?;
-        Ok(Committed {
+        Ok(CommittedOffset {
             offset: value.i64()?,
             leader_epoch: if version >= 3 { value.i32()? } else { -1 },
             metadata: value.string()?,

@@ -23,7 +23,7 @@ pub(crate) struct GroupConfig {
     pub offset_metadata_max_bytes: usize,
     pub offsets_retention_ms: i64,
     pub offsets_retention_check_interval_ms: i64,
-    /// What a group's own settings fall back on.
+    /// The broker's settings, which a group's own settings fall back on.
     pub settings: Settings,
 }
 

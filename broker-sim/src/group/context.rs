@@ -1,4 +1,4 @@
-//! What one group sees of a step.
+//! The context of one group during a step of the state machine.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{JoinGroupResponse, SyncGroupResponse};
@@ -9,20 +9,20 @@ use super::config::ConsumerTiming;
 use super::record::{Key, Value};
 use crate::config::ConfigResource;
 use crate::random::seeded_id;
-use crate::shard::{Catalog, Effects, Ticket};
+use crate::shard::{Catalog, Effects, RequestId};
 use crate::strings::text;
 
 /// Who sent a request.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Client {
+pub(crate) struct ClientInfo {
     pub id: String,
     /// As Java prints an address: `/127.0.0.1`.
     pub host: String,
 }
 
-/// The answer to a request that can wait for other members.
+/// The response to a request that may be parked until other members act.
 #[derive(Debug)]
-pub(crate) enum Reply {
+pub(crate) enum GroupReply {
     Join(JoinGroupResponse),
     Sync(SyncGroupResponse),
 }
@@ -32,10 +32,10 @@ pub(super) struct Context<'a> {
     pub now: i64,
     pub config: &'a GroupConfig,
     pub catalog: &'a dyn Catalog,
-    pub(super) effects: &'a mut Effects<Reply>,
+    pub(super) effects: &'a mut Effects<GroupReply>,
     pub(super) rng: &'a mut fastrand::Rng,
     /// The earliest deadline set during this step.
-    pub(super) alarm: i64,
+    pub(super) timer: i64,
 }
 
 impl Context<'_> {
@@ -47,7 +47,7 @@ impl Context<'_> {
     }
 
     pub fn wake_at(&mut self, deadline: i64) {
-        self.alarm = self.alarm.min(deadline);
+        self.timer = self.timer.min(deadline);
     }
 
     pub fn write(&mut self, key: Key<'_>, value: Value) {
@@ -58,18 +58,19 @@ impl Context<'_> {
         self.effects.records.push(key.record(self.group_id, None));
     }
 
-    pub fn answer_join(&mut self, ticket: Ticket, response: JoinGroupResponse) {
-        self.effects.replies.push((ticket, Reply::Join(response)));
+    pub fn answer_join(&mut self, request_id: RequestId, response: JoinGroupResponse) {
+        self.effects.replies.push((request_id, GroupReply::Join(response)));
     }
 
-    pub fn refuse_join(&mut self, ticket: Ticket, member_id: &str, error: ResponseError) {
+    pub fn refuse_join(&mut self, request_id: RequestId, member_id: &str, error: ResponseError) {
         let response = JoinGroupResponse::default().with_member_id(text(member_id));
-        self.answer_join(ticket, response.with_error_code(error.code()));
+        self.answer_join(request_id, response.with_error_code(error.code()));
     }
 
-    pub fn answer_sync(&mut self, ticket: Ticket, response: Result<SyncGroupResponse, ResponseError>) {
-        let refusal = |error: ResponseError| SyncGroupResponse::default().with_error_code(error.code());
-        self.effects.replies.push((ticket, Reply::Sync(response.unwrap_or_else(refusal))));
+    pub fn answer_sync(&mut self, request_id: RequestId, response: Result<SyncGroupResponse, ResponseError>) {
+        let error_response =
+            |error: ResponseError| SyncGroupResponse::default().with_error_code(error.code());
+        self.effects.replies.push((request_id, GroupReply::Sync(response.unwrap_or_else(error_response))));
     }
 
     /// The broker's timing for consumer groups, unless this group has settings of its own.

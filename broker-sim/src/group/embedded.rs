@@ -1,4 +1,4 @@
-//! The protocols that classic members offer, and the one among them that a coordinator can read.
+//! The embedded protocols that classic members offer. The coordinator can parse only the consumer protocol.
 
 use std::collections::BTreeSet;
 
@@ -17,7 +17,8 @@ pub(super) struct Protocol {
     pub metadata: Bytes,
 }
 
-/// The protocols of a join, most preferred first, copied so that they do not pin its frame.
+/// The protocols of a JoinGroup request, most preferred first. They are copied so that they do not keep the
+/// request's frame in memory.
 pub(super) fn offered(request: &JoinGroupRequest) -> Vec<Protocol> {
     let offers = request.protocols.iter();
     offers
@@ -35,7 +36,7 @@ pub(super) fn common<'a>(lists: impl Iterator<Item = &'a [Protocol]>) -> BTreeSe
 }
 
 pub(super) fn subscription(metadata: &Bytes) -> Option<ConsumerProtocolSubscription> {
-    // Like Kafka, settle for the fields of version 0 when a client's later ones cannot be read.
+    // Like Kafka, fall back to the fields of version 0 if the later fields cannot be parsed.
     decode(metadata, ConsumerProtocolSubscription::VERSIONS.max).or_else(|| decode(metadata, 0))
 }
 

@@ -1,4 +1,4 @@
-//! How a request names a member, and how a static member fences its old self.
+//! How a request identifies a member, and how a static member's old id is fenced.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Identity<'a> {
+pub(crate) struct MemberRef<'a> {
     pub member_id: &'a str,
     pub instance_id: Option<&'a str>,
 }
@@ -14,9 +14,9 @@ pub(crate) struct Identity<'a> {
 /// Gives a member's instance id.
 type InstanceOf<M> = fn(&M) -> &Option<String>;
 
-impl<'a> Identity<'a> {
+impl<'a> MemberRef<'a> {
     pub fn new(member_id: &'a str, instance_id: &'a Option<StrBytes>) -> Self {
-        Identity { member_id, instance_id: instance_id.as_deref() }
+        MemberRef { member_id, instance_id: instance_id.as_deref() }
     }
 
     pub(super) fn find<M>(
@@ -39,7 +39,7 @@ impl<'a> Identity<'a> {
         holder.map(|(member_id, _)| member_id.clone())
     }
 
-    /// The id of a member that leaves. An operator may name a static one by its instance id alone.
+    /// The member id of a leaving member. An admin client may name a static member by its instance id alone.
     pub(super) fn resolve_leaver<M>(
         self,
         members: &BTreeMap<String, M>,

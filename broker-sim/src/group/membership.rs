@@ -1,4 +1,5 @@
-//! Takes each membership request to the right kind of group, changing the kind where the protocols meet.
+//! Routes each membership request to a classic or a consumer group, and converts the group when a member of
+//! the other protocol requires it.
 
 use std::collections::BTreeSet;
 
@@ -10,38 +11,43 @@ use kafka_protocol::messages::{
 
 use super::classic::ClassicGroup;
 use super::consumer::{self, ConsumerGroup};
-use super::context::{Client, Context};
+use super::context::{ClientInfo, Context};
 use super::record::Key;
-use super::{Group, GroupCoordinator, Identity, Step};
-use crate::error::Refusal;
-use crate::shard::Ticket;
+use super::{Group, GroupCoordinator, GroupStep, MemberRef};
+use crate::error::ApiError;
+use crate::shard::RequestId;
 
 /// A JoinGroup request, with what its connection knows about it.
 pub(crate) struct Join<'a> {
     pub request: &'a JoinGroupRequest,
     pub version: i16,
-    pub client: &'a Client,
-    pub ticket: Ticket,
+    pub client: &'a ClientInfo,
+    pub request_id: RequestId,
 }
 
 impl Join<'_> {
-    pub(super) fn identity(&self) -> Identity<'_> {
-        Identity::new(&self.request.member_id, &self.request.group_instance_id)
+    pub(super) fn identity(&self) -> MemberRef<'_> {
+        MemberRef::new(&self.request.member_id, &self.request.group_instance_id)
     }
 
-    /// A client that retries a join without an id would add a member each time, so it is given one first.
+    /// Whether the client must get MEMBER_ID_REQUIRED first. Otherwise each retry of a join without an id
+    /// would add another member.
     pub(super) fn must_learn_id_first(&self) -> bool {
         self.version >= 4 && self.request.member_id.is_empty() && self.request.group_instance_id.is_none()
     }
 }
 
 impl GroupCoordinator {
-    /// The ticket is answered when the group has gathered its members.
-    pub fn join(&mut self, step: &mut Step<'_>, join: &Join<'_>) {
+    /// The request is answered when the join phase completes.
+    pub fn join(&mut self, step: &mut GroupStep<'_>, join: &Join<'_>) {
         let request = join.request;
         self.update(step, &request.group_id, |cx, slot, _| {
             if !cx.config.classic_session_timeout_ms.contains(&request.session_timeout_ms.into()) {
-                return cx.refuse_join(join.ticket, &request.member_id, ResponseError::InvalidSessionTimeout);
+                return cx.refuse_join(
+                    join.request_id,
+                    &request.member_id,
+                    ResponseError::InvalidSessionTimeout,
+                );
             }
             match slot {
                 Some(Group::Classic(group)) => group.join(cx, join),
@@ -49,11 +55,11 @@ impl GroupCoordinator {
                     match group.classic_join(cx, join) {
                         Ok(replaced_a_member) if replaced_a_member => downgrade_if_all_classic(cx, slot),
                         Ok(_) => {}
-                        Err(error) => cx.refuse_join(join.ticket, "", error),
+                        Err(error) => cx.refuse_join(join.request_id, "", error),
                     }
                 }
                 _ if !request.member_id.is_empty() => {
-                    cx.refuse_join(join.ticket, &request.member_id, ResponseError::UnknownMemberId);
+                    cx.refuse_join(join.request_id, &request.member_id, ResponseError::UnknownMemberId);
                 }
                 _ => {
                     if let Some(empty) = slot.take() {
@@ -68,26 +74,26 @@ impl GroupCoordinator {
         });
     }
 
-    /// The ticket is answered when the member's assignment is known.
-    pub fn sync(&mut self, step: &mut Step<'_>, request: &SyncGroupRequest, ticket: Ticket) {
+    /// The request is answered when the member's assignment is known.
+    pub fn sync(&mut self, step: &mut GroupStep<'_>, request: &SyncGroupRequest, request_id: RequestId) {
         self.update(step, &request.group_id, |cx, slot, _| {
             let accepted = match slot {
-                Some(Group::Classic(group)) => group.sync(cx, request, ticket),
-                Some(Group::Consumer(group)) => group.classic_sync(cx, request, ticket),
+                Some(Group::Classic(group)) => group.sync(cx, request, request_id),
+                Some(Group::Consumer(group)) => group.classic_sync(cx, request, request_id),
                 None => Err(ResponseError::UnknownMemberId),
             };
             if let Err(error) = accepted {
-                cx.answer_sync(ticket, Err(error));
+                cx.answer_sync(request_id, Err(error));
             }
         });
     }
 
     pub fn heartbeat(
         &mut self,
-        step: &mut Step<'_>,
+        step: &mut GroupStep<'_>,
         request: &HeartbeatRequest,
     ) -> Result<(), ResponseError> {
-        let who = Identity::new(&request.member_id, &request.group_instance_id);
+        let who = MemberRef::new(&request.member_id, &request.group_instance_id);
         self.update(step, &request.group_id, |cx, slot, _| match slot {
             Some(Group::Classic(group)) => group.heartbeat(cx, who, request.generation_id),
             Some(Group::Consumer(group)) => group.classic_heartbeat(cx, who, request.generation_id),
@@ -98,9 +104,9 @@ impl GroupCoordinator {
     /// Removes members of either protocol, and gives a result for each.
     pub fn leave(
         &mut self,
-        step: &mut Step<'_>,
+        step: &mut GroupStep<'_>,
         group_id: &str,
-        leavers: &[Identity<'_>],
+        leavers: &[MemberRef<'_>],
     ) -> Vec<Result<(), ResponseError>> {
         self.update(step, group_id, |cx, slot, _| match slot {
             Some(Group::Classic(group)) => group.leave(cx, leavers),
@@ -115,20 +121,21 @@ impl GroupCoordinator {
         })
     }
 
-    /// A regex that this heartbeat causes to be matched passes over the topics that are `hidden` from the client.
+    /// If this heartbeat causes a regex to be resolved, the `hidden` topics, which the client may not
+    /// describe, are excluded.
     pub fn consumer_heartbeat(
         &mut self,
-        step: &mut Step<'_>,
+        step: &mut GroupStep<'_>,
         request: &ConsumerGroupHeartbeatRequest,
-        client: &Client,
+        client: &ClientInfo,
         hidden: &BTreeSet<String>,
-    ) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
+    ) -> Result<ConsumerGroupHeartbeatResponse, ApiError> {
         self.update(step, &request.group_id, |cx, slot, _| {
             consumer::check_subscription(cx, request)?;
-            if request.member_epoch == consumer::JOINING {
+            if request.member_epoch == consumer::JOIN_EPOCH {
                 make_consumer_group(cx, slot)?;
             }
-            let not_found = |message: String| Err(Refusal::new(ResponseError::GroupIdNotFound, message));
+            let not_found = |message: String| Err(ApiError::new(ResponseError::GroupIdNotFound, message));
             let response = match slot {
                 Some(Group::Consumer(group)) => group.heartbeat(cx, request, client, hidden),
                 Some(Group::Classic(_)) => {
@@ -158,8 +165,9 @@ pub(super) fn on_timer(cx: &mut Context<'_>, slot: &mut Option<Group>) {
     }
 }
 
-/// Offsets are kept whichever way a group changes its kind.
-fn make_consumer_group(cx: &mut Context<'_>, slot: &mut Option<Group>) -> Result<(), Refusal> {
+/// Creates a consumer group, or converts a classic one. A conversion in either direction keeps the group's
+/// offsets.
+fn make_consumer_group(cx: &mut Context<'_>, slot: &mut Option<Group>) -> Result<(), ApiError> {
     let group = match slot {
         Some(Group::Consumer(_)) => return Ok(()),
         None => ConsumerGroup::new(),
@@ -169,7 +177,7 @@ fn make_consumer_group(cx: &mut Context<'_>, slot: &mut Option<Group>) -> Result
             } else {
                 consumer::upgrade(cx, classic)?
             };
-            classic.dismiss_parked(cx);
+            classic.refuse_all_parked(cx);
             cx.erase(Key::ClassicGroup);
             group
         }

@@ -24,8 +24,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) use admin::MemberSummary;
 pub(crate) use config::GroupConfig;
-pub(crate) use context::{Client, Reply};
-pub(crate) use identity::Identity;
+pub(crate) use context::{ClientInfo, GroupReply};
+pub(crate) use identity::MemberRef;
 pub(crate) use membership::Join;
 pub(crate) use pending::MarkerGuard;
 pub use state::{GroupProtocol, GroupState};
@@ -33,15 +33,15 @@ pub use state::{GroupProtocol, GroupState};
 use crate::batch::Marker;
 use crate::config::Settings;
 use crate::shard::schema::Malformed;
-use crate::shard::{self, Machine, NEVER, StateRecord};
+use crate::shard::{self, NEVER, StateMachine, StateRecord};
 use classic::ClassicGroup;
-use committed::Committed;
+use committed::CommittedOffset;
 use consumer::ConsumerGroup;
 use context::Context;
 use offsets::Offsets;
 use record::Key;
 
-type Step<'a> = shard::Step<'a, Reply>;
+type GroupStep<'a> = shard::Step<'a, GroupReply>;
 
 #[derive(Debug)]
 enum Group {
@@ -76,23 +76,24 @@ pub(crate) struct GroupCoordinator {
     rng: fastrand::Rng,
     groups: BTreeMap<String, Group>,
     offsets: Offsets,
-    /// When each group is next woken. That is never later than its earliest deadline, but may be sooner:
-    /// a heartbeat only moves a deadline in its member, and the group looks through those when it wakes.
-    alarms: BTreeMap<String, i64>,
-    alarms_by_time: BTreeSet<(i64, String)>,
+    /// When each group's timer next fires. That is never later than the group's earliest deadline, but may be
+    /// sooner: a heartbeat only extends its member's deadline, and the group checks all deadlines when the
+    /// timer fires.
+    timers: BTreeMap<String, i64>,
+    timers_by_time: BTreeSet<(i64, String)>,
     next_expiry_check: i64,
 }
 
 impl GroupCoordinator {
-    /// `seed` feeds member ids, so no two coordinators may share one.
+    /// Member ids are generated from `seed`, so no two coordinators may use the same one.
     pub fn new(config: GroupConfig, seed: u64) -> Self {
         GroupCoordinator {
             config,
             rng: fastrand::Rng::with_seed(seed),
             groups: BTreeMap::new(),
             offsets: Offsets::default(),
-            alarms: BTreeMap::new(),
-            alarms_by_time: BTreeSet::new(),
+            timers: BTreeMap::new(),
+            timers_by_time: BTreeSet::new(),
             next_expiry_check: NEVER,
         }
     }
@@ -106,7 +107,7 @@ impl GroupCoordinator {
     /// Lets `change` create, alter, replace or delete one group.
     fn update<R>(
         &mut self,
-        step: &mut Step<'_>,
+        step: &mut GroupStep<'_>,
         group_id: &str,
         change: impl FnOnce(&mut Context<'_>, &mut Option<Group>, &mut Offsets) -> R,
     ) -> R {
@@ -118,13 +119,13 @@ impl GroupCoordinator {
             catalog: step.catalog,
             effects: &mut step.effects,
             rng: &mut self.rng,
-            alarm: NEVER,
+            timer: NEVER,
         };
         let result = change(&mut cx, &mut slot, &mut self.offsets);
-        let alarm = cx.alarm;
+        let timer = cx.timer;
         if let Some(group) = slot {
             self.groups.insert(key.unwrap_or_else(|| group_id.to_owned()), group);
-            self.set_alarm(group_id, alarm);
+            self.set_timer(group_id, timer);
             let next_check = step.now.saturating_add(self.config.offsets_retention_check_interval_ms);
             self.next_expiry_check = self.next_expiry_check.min(next_check);
         }
@@ -133,7 +134,7 @@ impl GroupCoordinator {
 
     fn update_all(
         &mut self,
-        step: &mut Step<'_>,
+        step: &mut GroupStep<'_>,
         change: impl Fn(&mut Context<'_>, &mut Option<Group>, &mut Offsets),
     ) {
         for group_id in self.groups.keys().cloned().collect::<Vec<_>>() {
@@ -141,12 +142,12 @@ impl GroupCoordinator {
         }
     }
 
-    fn set_alarm(&mut self, group_id: &str, time: i64) {
-        let previous = self.alarms.get(group_id).copied().unwrap_or(NEVER);
+    fn set_timer(&mut self, group_id: &str, time: i64) {
+        let previous = self.timers.get(group_id).copied().unwrap_or(NEVER);
         if time < previous {
-            self.alarms_by_time.remove(&(previous, group_id.to_owned()));
-            self.alarms_by_time.insert((time, group_id.to_owned()));
-            self.alarms.insert(group_id.to_owned(), time);
+            self.timers_by_time.remove(&(previous, group_id.to_owned()));
+            self.timers_by_time.insert((time, group_id.to_owned()));
+            self.timers.insert(group_id.to_owned(), time);
         }
     }
 
@@ -159,7 +160,7 @@ impl GroupCoordinator {
         match (self.groups.get_mut(&group_id), &key, value) {
             (Some(Group::Consumer(_)), Key::GroupEpoch, None) => drop(self.groups.remove(&group_id)),
             (Some(Group::Consumer(group)), ..) => group.replay(key, value)?,
-            // Compaction has removed what this tombstone was for.
+            // Compaction has already removed the record that this tombstone deletes.
             (_, _, None) => {}
             (_, _, Some(_)) => {
                 let mut group = ConsumerGroup::new();
@@ -171,14 +172,14 @@ impl GroupCoordinator {
     }
 }
 
-impl Machine for GroupCoordinator {
-    type Reply = Reply;
+impl StateMachine for GroupCoordinator {
+    type Reply = GroupReply;
 
     fn replay(&mut self, record: StateRecord, transaction: Option<i64>) -> Result<(), Malformed> {
         let Some((group_id, key)) = Key::decode(&record.key)? else { return Ok(()) };
         match (key, record.value.as_deref()) {
             (Key::Offset { topic, partition }, value) => {
-                let value = value.map(Committed::decode).transpose()?;
+                let value = value.map(CommittedOffset::decode).transpose()?;
                 self.offsets.replay((group_id, topic.into_owned(), partition), value, transaction);
             }
             (Key::ClassicGroup, Some(value)) => {
@@ -198,8 +199,8 @@ impl Machine for GroupCoordinator {
         self.offsets.replay_marker(marker);
     }
 
-    fn loaded(&mut self, step: &mut Step<'_>, _end_offset: i64) {
-        self.offsets.pending.begin_era(self.rng.u64(..));
+    fn loaded(&mut self, step: &mut GroupStep<'_>, _end_offset: i64) {
+        self.offsets.pending.invalidate_guards(self.rng.u64(..));
         // A group that has only ever stored offsets has no record of its own.
         for group_id in self.offsets.group_ids() {
             self.groups.entry(group_id.to_owned()).or_insert_with(|| Group::Classic(ClassicGroup::default()));
@@ -212,7 +213,7 @@ impl Machine for GroupCoordinator {
         self.topics_changed(step);
     }
 
-    fn topics_changed(&mut self, step: &mut Step<'_>) {
+    fn topics_changed(&mut self, step: &mut GroupStep<'_>) {
         self.update_all(step, |cx, slot, offsets| {
             let catalog = cx.catalog;
             offsets.delete_where(cx, |topic, committed| !committed.topic_exists(topic, catalog));
@@ -223,18 +224,18 @@ impl Machine for GroupCoordinator {
     }
 
     fn next_deadline(&self) -> i64 {
-        self.alarms_by_time.first().map_or(NEVER, |(time, _)| *time).min(self.next_expiry_check)
+        self.timers_by_time.first().map_or(NEVER, |(time, _)| *time).min(self.next_expiry_check)
     }
 
-    fn on_timer(&mut self, step: &mut Step<'_>) {
-        let later = self.alarms_by_time.split_off(&(step.now + 1, String::new()));
-        for (_, group_id) in std::mem::replace(&mut self.alarms_by_time, later) {
-            self.alarms.remove(&group_id);
+    fn on_timer(&mut self, step: &mut GroupStep<'_>) {
+        let later = self.timers_by_time.split_off(&(step.now + 1, String::new()));
+        for (_, group_id) in std::mem::replace(&mut self.timers_by_time, later) {
+            self.timers.remove(&group_id);
             self.update(step, &group_id, |cx, slot, _| membership::on_timer(cx, slot));
         }
         if self.next_expiry_check <= step.now {
             self.next_expiry_check = NEVER;
-            self.offsets.pending.begin_era(self.rng.u64(..));
+            self.offsets.pending.invalidate_guards(self.rng.u64(..));
             self.update_all(step, commit::expire);
         }
     }

@@ -2,30 +2,30 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use super::committed::Committed;
+use super::committed::CommittedOffset;
 use super::context::Context;
-use super::pending::{Pending, Slot};
+use super::pending::{OffsetKey, Pending};
 use super::record::Key;
 use crate::batch::Marker;
 use crate::shard::NEVER;
 
 /// One group's offsets, by topic and partition.
-type GroupOffsets = BTreeMap<String, BTreeMap<i32, Committed>>;
+type GroupOffsets = BTreeMap<String, BTreeMap<i32, CommittedOffset>>;
 
-/// What a change that is not yet replicated replaced.
+/// The value that an unreplicated change replaced.
 struct Replaced {
     group_id: String,
     topic: String,
     partition: i32,
-    previous: Option<Committed>,
+    previous: Option<CommittedOffset>,
     /// [`NEVER`] until the change is appended.
     end_offset: i64,
 }
 
 /// A change to [`Pending`], which is made once its record is appended.
 enum Staged {
-    Commit(i64, Slot, Committed),
-    Deletion(Slot),
+    Commit(i64, OffsetKey, CommittedOffset),
+    Deletion(OffsetKey),
     Marker(Marker),
 }
 
@@ -40,15 +40,18 @@ pub(super) struct Offsets {
 
 impl Offsets {
     pub fn group_ids(&self) -> impl Iterator<Item = &str> {
-        self.latest.keys().chain(self.pending.slots().map(|(group_id, ..)| group_id)).map(String::as_str)
+        self.latest
+            .keys()
+            .chain(self.pending.offset_keys().map(|(group_id, ..)| group_id))
+            .map(String::as_str)
     }
 
     pub fn has_any(&self, group_id: &str) -> bool {
         self.latest.contains_key(group_id) || self.pending.of(group_id).next().is_some()
     }
 
-    /// A group's offsets, with or without the changes that a failover could still take back.
-    pub fn view(&self, group_id: &str, with_unreplicated: bool) -> BTreeMap<(&str, i32), &Committed> {
+    /// A group's offsets, with or without the unreplicated changes, which a failover could still lose.
+    pub fn view(&self, group_id: &str, with_unreplicated: bool) -> BTreeMap<(&str, i32), &CommittedOffset> {
         let mut view = BTreeMap::new();
         for (topic, partitions) in self.latest.get(group_id).into_iter().flatten() {
             view.extend(partitions.iter().map(|(index, committed)| ((topic.as_str(), *index), committed)));
@@ -66,7 +69,13 @@ impl Offsets {
     }
 
     /// Commits an offset, or deletes it.
-    pub fn store(&mut self, cx: &mut Context<'_>, topic: &str, partition: i32, value: Option<Committed>) {
+    pub fn store(
+        &mut self,
+        cx: &mut Context<'_>,
+        topic: &str,
+        partition: i32,
+        value: Option<CommittedOffset>,
+    ) {
         let key = Key::Offset { topic: topic.into(), partition };
         match &value {
             Some(committed) => cx.write(key, committed.encode()),
@@ -83,26 +92,32 @@ impl Offsets {
         producer_id: i64,
         topic: &str,
         partition: i32,
-        value: Committed,
+        value: CommittedOffset,
     ) {
         cx.write(Key::Offset { topic: topic.into(), partition }, value.encode());
-        let (slot, value) = ((cx.group_id.to_owned(), topic.to_owned(), partition), self.positioned(value));
-        self.staged.push(Staged::Commit(producer_id, slot, value));
+        let (offset_key, value) =
+            ((cx.group_id.to_owned(), topic.to_owned(), partition), self.positioned(value));
+        self.staged.push(Staged::Commit(producer_id, offset_key, value));
     }
 
-    /// The step's marker ends a transaction.
+    /// Ends a transaction, once the step's marker has been appended.
     pub fn store_marker(&mut self, marker: Marker) {
         self.staged.push(Staged::Marker(marker));
     }
 
-    pub fn replay(&mut self, slot: Slot, value: Option<Committed>, transaction: Option<i64>) {
+    pub fn replay(
+        &mut self,
+        offset_key: OffsetKey,
+        value: Option<CommittedOffset>,
+        transaction: Option<i64>,
+    ) {
         match (value.map(|committed| self.positioned(committed)), transaction) {
-            (Some(committed), Some(producer_id)) => self.pending.insert(producer_id, slot, committed),
+            (Some(committed), Some(producer_id)) => self.pending.insert(producer_id, offset_key, committed),
             (value, _) => {
                 if value.is_none() {
-                    self.pending.forget(&slot);
+                    self.pending.forget(&offset_key);
                 }
-                self.set(&slot.0, &slot.1, slot.2, value);
+                self.set(&offset_key.0, &offset_key.1, offset_key.2, value);
             }
         }
     }
@@ -113,40 +128,46 @@ impl Offsets {
         }
     }
 
-    /// The offsets that now count. One that was committed while the transaction was open stays the latest.
-    fn end_transaction(&mut self, marker: Marker) -> BTreeMap<Slot, Committed> {
+    /// Returns the transaction's offsets that now take effect. A plain commit that was written after a
+    /// pending offset wins over it.
+    fn end_transaction(&mut self, marker: Marker) -> BTreeMap<OffsetKey, CommittedOffset> {
         let mut offsets = self.pending.end(marker.producer_id);
-        offsets.retain(|slot, pending| {
-            marker.committed && self.get(slot).is_none_or(|latest| latest.position < pending.position)
+        offsets.retain(|offset_key, pending| {
+            marker.committed && self.get(offset_key).is_none_or(|latest| latest.position < pending.position)
         });
         offsets
     }
 
-    fn get(&self, (group_id, topic, index): &Slot) -> Option<&Committed> {
+    fn get(&self, (group_id, topic, index): &OffsetKey) -> Option<&CommittedOffset> {
         self.latest.get(group_id)?.get(topic)?.get(index)
     }
 
-    fn positioned(&mut self, committed: Committed) -> Committed {
+    fn positioned(&mut self, committed: CommittedOffset) -> CommittedOffset {
         self.last_position += 1;
-        Committed { position: self.last_position, ..committed }
+        CommittedOffset { position: self.last_position, ..committed }
     }
 
-    fn replace(&mut self, slot: Slot, value: Option<Committed>) {
+    fn replace(&mut self, offset_key: OffsetKey, value: Option<CommittedOffset>) {
         if value.is_none() {
-            self.staged.push(Staged::Deletion(slot.clone()));
+            self.staged.push(Staged::Deletion(offset_key.clone()));
         }
-        let (group_id, topic, partition) = slot;
+        let (group_id, topic, partition) = offset_key;
         let previous = self.set(&group_id, &topic, partition, value);
         self.unreplicated.push_back(Replaced { group_id, topic, partition, previous, end_offset: NEVER });
     }
 
-    /// Spares the partitions that have an offset pending.
-    pub fn delete_where(&mut self, cx: &mut Context<'_>, doomed: impl Fn(&str, &Committed) -> bool) {
+    /// Deletes the offsets for which `should_delete` is true, except those of partitions that have a pending
+    /// transactional offset.
+    pub fn delete_where(
+        &mut self,
+        cx: &mut Context<'_>,
+        should_delete: impl Fn(&str, &CommittedOffset) -> bool,
+    ) {
         let pending: BTreeSet<_> = self.pending.of(cx.group_id).collect();
         let mut keys = Vec::new();
         for (topic, partitions) in self.latest.get(cx.group_id).into_iter().flatten() {
             let partitions = partitions.iter().filter(|(index, committed)| {
-                doomed(topic, committed) && !pending.contains(&(topic.as_str(), **index))
+                should_delete(topic, committed) && !pending.contains(&(topic.as_str(), **index))
             });
             keys.extend(partitions.map(|(index, _)| (topic.clone(), *index)));
         }
@@ -169,8 +190,8 @@ impl Offsets {
         group_id: &str,
         topic: &str,
         index: i32,
-        value: Option<Committed>,
-    ) -> Option<Committed> {
+        value: Option<CommittedOffset>,
+    ) -> Option<CommittedOffset> {
         let topics = self.latest.entry(group_id.to_owned()).or_default();
         let partitions = topics.entry(topic.to_owned()).or_default();
         let previous = match value {
@@ -189,13 +210,13 @@ impl Offsets {
     pub fn appended(&mut self, end_offset: i64) {
         for staged in std::mem::take(&mut self.staged) {
             match staged {
-                Staged::Commit(producer_id, slot, committed) => {
-                    self.pending.insert(producer_id, slot, committed)
+                Staged::Commit(producer_id, offset_key, committed) => {
+                    self.pending.insert(producer_id, offset_key, committed)
                 }
-                Staged::Deletion(slot) => self.pending.forget(&slot),
+                Staged::Deletion(offset_key) => self.pending.forget(&offset_key),
                 Staged::Marker(marker) => {
-                    for (slot, committed) in self.end_transaction(marker) {
-                        self.replace(slot, Some(committed));
+                    for (offset_key, committed) in self.end_transaction(marker) {
+                        self.replace(offset_key, Some(committed));
                     }
                 }
             }
@@ -204,7 +225,7 @@ impl Offsets {
         fresh.for_each(|change| change.end_offset = end_offset);
     }
 
-    /// Takes back the changes that were not appended, and counts them.
+    /// Reverts the changes that were not appended, and returns how many there were.
     pub fn undo(&mut self) -> usize {
         let appended = self.unreplicated.partition_point(|change| change.end_offset != NEVER);
         let refused = self.unreplicated.split_off(appended);

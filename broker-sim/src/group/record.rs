@@ -45,7 +45,7 @@ impl Key<'_> {
         Ok(StateRecord { key: key.finish()?, value: value.transpose()? })
     }
 
-    /// The group id and the rest of a key. Like Kafka, it passes over record types that it does not know.
+    /// Decodes the group id and the rest of a key. Like Kafka, it ignores unknown record types.
     pub fn decode(bytes: &[u8]) -> Result<Option<(String, Key<'static>)>, Malformed> {
         let (record_type, mut key) = Reader::open(bytes, i16::MAX)?;
         let group_id = key.string();

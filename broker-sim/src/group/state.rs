@@ -1,8 +1,8 @@
-//! The words by which users see what a group is, and what it is doing.
+//! The public enums for a group's state and protocol.
 
 use std::fmt;
 
-/// Where a group stands, by Kafka's names.
+/// A group's state, by Kafka's names.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum GroupState {

@@ -4,21 +4,21 @@ use kafka_protocol::ResponseError::{
     CorruptMessage, FencedLeaderEpoch, OffsetOutOfRange, RecordListTooLarge,
 };
 
-use super::error::{LogError, Result};
+use super::error::{LogError, LogResult};
 use super::{Log, Segment};
 use crate::batch::{self, Header, Marker, NewBatch};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Appended {
     pub base_offset: i64,
-    /// One past the batch's last offset. A retry's batch may lie before the end of the log.
+    /// One past the batch's last offset. For a duplicate batch, this may be below the log end offset.
     pub end_offset: i64,
     pub log_append_time: Option<i64>,
 }
 
 impl Log {
     /// Gives a batch its offsets and stores it, unless it repeats one that is already stored.
-    pub fn append(&mut self, batch: NewBatch, leader_epoch: i32, now: i64) -> Result<Appended> {
+    pub fn append(&mut self, batch: NewBatch, leader_epoch: i32, now: i64) -> LogResult<Appended> {
         self.attempt(|log| {
             let header = Header { base_offset: log.end_offset(), leader_epoch, ..batch.header };
             if header.size as u64 > log.config.segment_bytes {
@@ -48,7 +48,7 @@ impl Log {
     }
 
     /// Stores batches as they came from the leader's [`Log::read`], which has checked them.
-    pub fn append_copied(&mut self, bytes: &[u8], now: i64) -> Result<()> {
+    pub fn append_copied(&mut self, bytes: &[u8], now: i64) -> LogResult<()> {
         self.attempt(|log| {
             for batch in batch::batches(bytes) {
                 let batch = batch.map_err(|bad| LogError::refused(CorruptMessage, bad.to_string()))?;
@@ -59,19 +59,20 @@ impl Log {
     }
 
     /// Stores a batch that the leader still has in memory. Its header has the leader's offset and epoch.
-    pub fn append_copied_batch(&mut self, batch: &NewBatch, now: i64) -> Result<()> {
+    pub fn append_copied_batch(&mut self, batch: &NewBatch, now: i64) -> LogResult<()> {
         self.attempt(|log| {
             log.store_copy(&batch.header, &batch.body, now)?;
             log.flush_if_enough()
         })
     }
 
-    fn store_copy(&mut self, header: &Header, body: &[u8], now: i64) -> Result<()> {
+    fn store_copy(&mut self, header: &Header, body: &[u8], now: i64) -> LogResult<()> {
         let (start, end) = (self.start_offset(), self.end_offset());
         if header.base_offset >= end {
             return self.store(header, body, now);
         }
-        // DeleteRecords can leave the start of the leader's log, and so of an empty copy, inside a batch.
+        // DeleteRecords can put the leader's log start offset, and so that of an empty follower, in the
+        // middle of a batch.
         if start == end && header.last_offset() >= end {
             self.restart_at(header.base_offset)?;
             self.store(header, body, now)?;
@@ -82,7 +83,7 @@ impl Log {
         Err(LogError::refused(OffsetOutOfRange, message))
     }
 
-    fn store(&mut self, header: &Header, body: &[u8], now: i64) -> Result<()> {
+    fn store(&mut self, header: &Header, body: &[u8], now: i64) -> LogResult<()> {
         self.disk.check_space()?;
         if self.last_epoch() > Some(header.leader_epoch) {
             return Err(LogError::refused(FencedLeaderEpoch, "The log has records of a later leader epoch."));
@@ -111,14 +112,15 @@ impl Log {
     }
 
     /// Seals the active segment, which must not be empty, and starts another.
-    pub(super) fn roll(&mut self) -> Result<()> {
+    pub(super) fn roll(&mut self) -> LogResult<()> {
         let offset = self.end_offset();
         let first_open = self.history.producers.first_open();
         self.active_mut().seal(first_open)?;
         self.history.save(&self.folder, offset)?;
         self.segments.push(Segment::open(&self.folder, offset, self.config.index_interval_bytes)?);
         (self.active_since, self.has_new_files) = (None, true);
-        // The real flush follows as a chore. What a simulated power loss takes must not depend on its timing.
+        // The real flush runs later, as a maintenance task. Count the segment as flushed now, so that what a
+        // simulated power loss drops does not depend on that task's timing.
         self.flushed_offset = offset;
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::error::{LogError, Result};
+use super::error::{LogError, LogResult};
 
 fn checksum_line(json: &str) -> String {
     format!("{:08x}", crc_fast::crc32_iscsi(json.as_bytes()))
@@ -18,7 +18,7 @@ pub(super) fn encode(value: &impl Serialize) -> String {
 }
 
 /// `None` if the file is missing or damaged.
-pub(super) fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+pub(super) fn load<T: DeserializeOwned>(path: &Path) -> LogResult<Option<T>> {
     let bytes = match fs::read(path) {
         Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => return Ok(None),
         read => read.map_err(LogError::at(path))?,

@@ -6,28 +6,31 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::error::{LogError, Result};
+use super::error::{LogError, LogResult};
 use super::{checked_json, file, names};
 
-/// A checkpoint is overwritten in place. Its text fits one disk sector, so that a crash leaves the old or the new.
-/// Spaces fill the rest of a block, since writing a part of one can mean waiting for the disk to read it.
+/// A checkpoint is overwritten in place. Its text fits in one disk sector, so a crash leaves either the old
+/// or the new version. It is padded with spaces to a full block, because a partial write can make the kernel
+/// read the block first.
 const CHECKPOINT_BYTES: usize = 4096;
 
-/// What is known of a log that its batches do not say.
+/// The state of a log that cannot be rebuilt from its batches.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Checkpoint {
     pub topic_id: Uuid,
     pub start_offset: i64,
     pub high_watermark: i64,
-    /// The batches below this have reached the disk, so no crash can explain a flaw in them.
+    /// The batches below this offset are synced to disk, so corruption in them cannot be the result of a
+    /// crash.
     pub synced_below: i64,
-    /// The segments below this have reached the disk, so recovery need not read those whose indexes fit them.
+    /// The segments below this offset are synced to disk, so recovery need not scan those whose indexes are
+    /// consistent.
     pub sealed_below: i64,
-    /// The segments that start below this may leave offsets out.
+    /// The segments that start below this offset may have gaps in their offsets.
     pub gaps_below: i64,
     /// No key occurs twice below this.
     pub compacted_below: i64,
-    /// When the first of the tombstones that compaction has seen may go.
+    /// The earliest delete horizon of the tombstones that compaction has kept.
     pub tombstones_due: Option<i64>,
 }
 
@@ -46,17 +49,17 @@ impl Checkpoint {
         }
     }
 
-    pub fn load(folder: &Path) -> Result<Option<Self>> {
+    pub fn load(folder: &Path) -> LogResult<Option<Self>> {
         checked_json::load(&folder.join(names::CHECKPOINT))
     }
 
-    pub fn save(&self, folder: &Path) -> Result<()> {
+    pub fn save(&self, folder: &Path) -> LogResult<()> {
         let (path, mut text) = (folder.join(names::CHECKPOINT), checked_json::encode(self).into_bytes());
         text.resize(CHECKPOINT_BYTES, b' ');
         file::open(&path, true)?.write_all(&text).map_err(LogError::at(&path))
     }
 
-    /// Takes back all that it says of `offset` and later ones.
+    /// Lowers the checkpoint's offsets to at most `offset`, after a truncation.
     pub fn cut_at(&mut self, offset: i64) {
         let Checkpoint { start_offset, high_watermark, synced_below, sealed_below, compacted_below, .. } =
             self;

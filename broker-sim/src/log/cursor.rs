@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::Epochs;
-use super::error::{Flaw, LogError, Result};
+use super::error::{Corruption, LogError, LogResult};
 use super::file::LazyFile;
 use crate::batch::{BadBatch, Batch, HEADER_BYTES, Header};
 
@@ -11,7 +11,7 @@ use crate::batch::{BadBatch, Batch, HEADER_BYTES, Header};
 pub(super) const SEEK_WINDOW: usize = 4096 + HEADER_BYTES;
 pub(super) const SCAN_WINDOW: usize = 256 * 1024;
 
-/// What it takes to read a segment. A copy can be read while the log is in other hands.
+/// A segment's file and its bounds. A clone can be read without holding the partition's lock.
 #[derive(Debug, Clone)]
 pub(super) struct Extent {
     pub file: LazyFile,
@@ -19,7 +19,7 @@ pub(super) struct Extent {
     /// One past the last batch's last offset, and so the next segment's base offset.
     pub end_offset: i64,
     pub size: u64,
-    /// True if compaction, here or on a leader, may have left offsets out between batches.
+    /// True if compaction, on this replica or on a leader, may have left offset gaps between batches.
     pub has_gaps: bool,
 }
 
@@ -40,13 +40,13 @@ impl Extent {
         }
     }
 
-    /// The end of the offsets that index entries, of 31 bits, can name.
+    /// One past the highest offset that an index entry can hold, since its relative offset has 31 bits.
     pub fn offset_limit(&self) -> i64 {
         self.base_offset.saturating_add(1 << 31)
     }
 
-    pub fn damage(&self, position: u64, flaw: impl Into<Flaw>) -> LogError {
-        LogError::Damaged { path: self.file.path().to_owned(), position, flaw: flaw.into() }
+    pub fn damage(&self, position: u64, corruption: impl Into<Corruption>) -> LogError {
+        LogError::Damaged { path: self.file.path().to_owned(), position, corruption: corruption.into() }
     }
 }
 
@@ -70,12 +70,12 @@ impl Cursor {
         self.offset
     }
 
-    pub fn damage(&self, flaw: impl Into<Flaw>) -> LogError {
-        self.extent.damage(self.position, flaw)
+    pub fn damage(&self, corruption: impl Into<Corruption>) -> LogError {
+        self.extent.damage(self.position, corruption)
     }
 
     /// The `len` bytes at the cursor, or as many as there are.
-    fn peek(&mut self, len: usize) -> Result<&[u8]> {
+    fn peek(&mut self, len: usize) -> LogResult<&[u8]> {
         let left = self.extent.size.saturating_sub(self.position) as usize;
         let mut start = (self.position - self.buffer_position) as usize;
         if start + len.min(left) > self.buffer.len() {
@@ -86,7 +86,7 @@ impl Cursor {
     }
 
     /// The header at the cursor, or `None` at the end. It checks the fields that the checksum leaves out.
-    pub fn header(&mut self) -> Result<Option<Header>> {
+    pub fn header(&mut self) -> LogResult<Option<Header>> {
         if self.position >= self.extent.size {
             return Ok(None);
         }
@@ -94,7 +94,7 @@ impl Cursor {
         let (first, last, expected) = (header.base_offset, header.last_offset(), self.offset);
         let follows = first == expected || (first > expected && self.extent.has_gaps);
         if !follows || last < first || last >= self.extent.end_offset {
-            return Err(self.damage(Flaw::Offsets { first, last, expected }));
+            return Err(self.damage(Corruption::Offsets { first, last, expected }));
         }
         if header.size as u64 > self.extent.size - self.position {
             return Err(self.damage(BadBatch::Incomplete));
@@ -103,7 +103,7 @@ impl Cursor {
     }
 
     /// The whole batch at the cursor, with its checksum checked, or `None` at the end.
-    pub fn batch(&mut self) -> Result<Option<Batch<'_>>> {
+    pub fn batch(&mut self) -> LogResult<Option<Batch<'_>>> {
         let Some(header) = self.header()? else { return Ok(None) };
         let checked = Batch::parse(self.peek(header.size)?).and_then(|batch| batch.check_crc());
         checked.map_err(|bad| self.damage(bad))?;
@@ -117,7 +117,7 @@ impl Cursor {
     }
 
     /// Moves to the first batch for which `stop` is true, given its position, and returns its header.
-    pub fn skip_until(&mut self, mut stop: impl FnMut(u64, &Header) -> bool) -> Result<Option<Header>> {
+    pub fn skip_until(&mut self, mut stop: impl FnMut(u64, &Header) -> bool) -> LogResult<Option<Header>> {
         while let Some(header) = self.header()? {
             if stop(self.position, &header) {
                 return Ok(Some(header));
@@ -127,9 +127,9 @@ impl Cursor {
         Ok(None)
     }
 
-    /// Reads up to position `end` in one go, and returns the sound batches `below` an offset, and the offset
-    /// after them. Damage is an error only for the read that starts at it.
-    pub fn take_until(mut self, end: u64, below: i64, epochs: &Epochs) -> Result<(Bytes, i64)> {
+    /// Reads up to file position `end` in one read. Returns the valid batches below offset `below`, and the
+    /// offset after them. Damage is an error only if it is in the first batch.
+    pub fn take_until(mut self, end: u64, below: i64, epochs: &Epochs) -> LogResult<(Bytes, i64)> {
         let start = self.position;
         (self.extent.size, self.window) = (end, (end - start) as usize);
         (self.buffer, self.buffer_position) = (self.extent.file.read(start, self.window)?, start);
@@ -140,7 +140,7 @@ impl Cursor {
             match self.batch().map(|batch| batch.map(|batch| batch.header)) {
                 Ok(Some(header)) if header.last_offset() < below => {
                     if epochs.at(header.last_offset()).is_some_and(|epoch| epoch != header.leader_epoch) {
-                        break Some(self.damage(Flaw::Epoch(header.leader_epoch)));
+                        break Some(self.damage(Corruption::Epoch(header.leader_epoch)));
                     }
                     self.skip(&header);
                 }

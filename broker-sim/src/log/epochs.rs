@@ -1,4 +1,5 @@
-//! Where each leader epoch starts in a log. Followers and consumers find out from it where their copy diverges.
+//! The start offset of each leader epoch in a log. Followers and consumers use it to find where they diverge
+//! from the leader.
 
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +18,7 @@ impl Epochs {
         self.0.last().map(|start| start.epoch)
     }
 
-    /// A batch of `epoch` has been appended at `offset`.
+    /// Records that a batch of `epoch` has been appended at `offset`.
     pub fn note(&mut self, epoch: i32, offset: i64) {
         if self.last() < Some(epoch) {
             self.0.push(EpochStart { epoch, offset });

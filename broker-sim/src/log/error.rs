@@ -6,23 +6,23 @@ use std::path::{Path, PathBuf};
 use kafka_protocol::ResponseError;
 
 use crate::batch::BadBatch;
-use crate::error::{Error, Refusal};
+use crate::error::{ApiError, Error};
 
-pub(super) type Result<T, E = LogError> = std::result::Result<T, E>;
+pub(super) type LogResult<T> = Result<T, LogError>;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum LogError {
-    /// The request is at fault, or a simulated fault stands in its way.
+    /// The request is invalid, or an injected fault prevents it.
     #[error("{}", Error::from(.0.clone()))]
-    Refused(Refusal),
+    Refused(ApiError),
     #[error("{}: {cause}", path.display())]
     Io { path: PathBuf, cause: io::Error },
-    #[error("{}: damaged at byte {position}: {flaw}", path.display())]
-    Damaged { path: PathBuf, position: u64, flaw: Flaw },
+    #[error("{}: damaged at byte {position}: {corruption}", path.display())]
+    Damaged { path: PathBuf, position: u64, corruption: Corruption },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Flaw {
+pub(crate) enum Corruption {
     #[error(transparent)]
     Batch(#[from] BadBatch),
     #[error("the batch has offsets {first} to {last}, where offset {expected} should come")]
@@ -30,7 +30,7 @@ pub(crate) enum Flaw {
     #[error("the batch has leader epoch {0}, which does not belong there")]
     Epoch(i32),
     #[error("the segment ends before offset {end}, but the next one starts at {next}")]
-    Seam { end: i64, next: i64 },
+    Discontinuity { end: i64, next: i64 },
     #[error("the checkpoint cannot be read")]
     Checkpoint,
     #[error(
@@ -41,7 +41,7 @@ pub(crate) enum Flaw {
 
 impl LogError {
     pub(super) fn refused(error: ResponseError, message: impl Into<String>) -> Self {
-        LogError::Refused(Refusal::new(error, message))
+        LogError::Refused(ApiError::new(error, message))
     }
 
     /// For `map_err` on a file operation.
@@ -50,29 +50,29 @@ impl LogError {
     }
 }
 
-impl From<LogError> for Refusal {
+impl From<LogError> for ApiError {
     fn from(error: LogError) -> Self {
         match error {
-            LogError::Refused(refusal) => refusal,
-            LogError::Io { .. } => Refusal::new(ResponseError::KafkaStorageError, error.to_string()),
-            LogError::Damaged { .. } => Refusal::new(ResponseError::CorruptMessage, error.to_string()),
+            LogError::Refused(api_error) => api_error,
+            LogError::Io { .. } => ApiError::new(ResponseError::KafkaStorageError, error.to_string()),
+            LogError::Damaged { .. } => ApiError::new(ResponseError::CorruptMessage, error.to_string()),
         }
     }
 }
 
 impl From<LogError> for ResponseError {
     fn from(error: LogError) -> Self {
-        Refusal::from(error).error
+        ApiError::from(error).error
     }
 }
 
 impl From<LogError> for Error {
     fn from(error: LogError) -> Self {
         match error {
-            LogError::Refused(refusal) => refusal.into(),
+            LogError::Refused(api_error) => api_error.into(),
             LogError::Io { path, cause } => Error::Io { path, cause },
-            LogError::Damaged { path, position, flaw } => {
-                Error::Folder { path, reason: format!("damaged at byte {position}: {flaw}") }
+            LogError::Damaged { path, position, corruption } => {
+                Error::Folder { path, reason: format!("damaged at byte {position}: {corruption}") }
             }
         }
     }

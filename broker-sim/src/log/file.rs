@@ -1,4 +1,5 @@
-//! Files that are open only while they are in use, so that any number of partitions fits a limit on open files.
+//! Files that are opened on demand and closed when unused, so that any number of partitions fits the limit on
+//! open files.
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
@@ -10,7 +11,7 @@ use std::sync::{Arc, LazyLock, Weak};
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 
-use super::error::{LogError, Result};
+use super::error::{LogError, LogResult};
 
 /// A quarter of the process's limit, shared by all of its clusters. The rest is for sockets and the host program.
 static MAX_OPEN_FILES: LazyLock<usize> = LazyLock::new(|| {
@@ -19,15 +20,15 @@ static MAX_OPEN_FILES: LazyLock<usize> = LazyLock::new(|| {
 });
 
 /// The open files, in the order in which they will be considered for closing.
-static OPEN: Mutex<VecDeque<Weak<Slot>>> = Mutex::new(VecDeque::new());
+static OPEN: Mutex<VecDeque<Weak<LazyFileInner>>> = Mutex::new(VecDeque::new());
 
 #[derive(Debug, Clone)]
-pub(super) struct LazyFile(Arc<Slot>);
+pub(super) struct LazyFile(Arc<LazyFileInner>);
 
 #[derive(Debug)]
-struct Slot {
+struct LazyFileInner {
     path: PathBuf,
-    /// Whether it counts as empty while it is missing, and is made when it is opened.
+    /// If true, a missing file counts as empty, and is created when it is first opened.
     is_optional: bool,
     file: Mutex<Option<Arc<File>>>,
     used: AtomicBool,
@@ -35,7 +36,7 @@ struct Slot {
 
 impl LazyFile {
     /// A file that is made now if it does not exist. It is left closed, since many are never used.
-    pub fn create(path: PathBuf) -> Result<Self> {
+    pub fn create(path: PathBuf) -> LogResult<Self> {
         open(&path, true)?;
         Ok(Self::new(path, false))
     }
@@ -46,20 +47,25 @@ impl LazyFile {
     }
 
     fn new(path: PathBuf, is_optional: bool) -> Self {
-        LazyFile(Arc::new(Slot { path, is_optional, file: Mutex::new(None), used: AtomicBool::new(false) }))
+        LazyFile(Arc::new(LazyFileInner {
+            path,
+            is_optional,
+            file: Mutex::new(None),
+            used: AtomicBool::new(false),
+        }))
     }
 
     pub fn path(&self) -> &Path {
         &self.0.path
     }
 
-    pub fn handle(&self) -> Result<Arc<File>> {
+    pub fn handle(&self) -> LogResult<Arc<File>> {
         self.0.used.store(true, Relaxed);
         let held = self.0.file.lock().clone();
         held.map_or_else(|| self.hold(), Ok)
     }
 
-    fn hold(&self) -> Result<Arc<File>> {
+    fn hold(&self) -> LogResult<Arc<File>> {
         let file = Arc::new(open(self.path(), self.0.is_optional)?);
         if self.0.file.lock().replace(file.clone()).is_none() {
             admit(&self.0);
@@ -67,7 +73,7 @@ impl LazyFile {
         Ok(file)
     }
 
-    pub fn len(&self) -> Result<u64> {
+    pub fn len(&self) -> LogResult<u64> {
         match self.metadata() {
             Err(LogError::Io { cause, .. })
                 if self.0.is_optional && cause.kind() == io::ErrorKind::NotFound =>
@@ -78,16 +84,16 @@ impl LazyFile {
         }
     }
 
-    pub fn metadata(&self) -> Result<fs::Metadata> {
+    pub fn metadata(&self) -> LogResult<fs::Metadata> {
         fs::metadata(self.path()).map_err(LogError::at(self.path()))
     }
 
-    pub fn set_len(&self, len: u64) -> Result<()> {
+    pub fn set_len(&self, len: u64) -> LogResult<()> {
         self.handle()?.set_len(len).map_err(LogError::at(self.path()))
     }
 
     /// Returns fewer than `len` bytes only if the file ends first.
-    pub fn read(&self, position: u64, len: usize) -> Result<Vec<u8>> {
+    pub fn read(&self, position: u64, len: usize) -> LogResult<Vec<u8>> {
         let (file, mut bytes) = (self.handle()?, Vec::with_capacity(len));
         while bytes.len() < len {
             let at = position + bytes.len() as u64;
@@ -103,7 +109,7 @@ impl LazyFile {
         Ok(bytes)
     }
 
-    pub fn write<const N: usize>(&self, mut position: u64, parts: [&[u8]; N]) -> Result<()> {
+    pub fn write<const N: usize>(&self, mut position: u64, parts: [&[u8]; N]) -> LogResult<()> {
         let (file, mut slices) = (self.handle()?, parts.map(IoSlice::new));
         #[cfg(target_os = "linux")]
         allocate(&file, position, parts.iter().map(|part| part.len()).sum());
@@ -118,19 +124,20 @@ impl LazyFile {
     }
 }
 
-/// Finds room for a large write in one go, where ext4 would account for each block of it in turn. The file's
-/// length stays as it is, so recovery sees no difference.
+/// Preallocates the blocks of a large write in one call. Otherwise ext4 would reserve each block separately.
+/// The file's length does not change, so recovery sees no difference.
 #[cfg(target_os = "linux")]
 fn allocate(file: &File, position: u64, len: usize) {
-    /// For less, the call costs more than it saves.
+    /// For a smaller write, the call costs more than it saves.
     const LEAST_BYTES: usize = 128 << 10;
     if len >= LEAST_BYTES {
-        // Not every file system can, and the write itself reports a lack of space.
+        // Ignore a failure: not every file system supports this, and the write itself reports a lack of
+        // space.
         let _ = rustix::fs::fallocate(file, rustix::fs::FallocateFlags::KEEP_SIZE, position, len as u64);
     }
 }
 
-pub(super) fn open(path: &Path, create: bool) -> Result<File> {
+pub(super) fn open(path: &Path, create: bool) -> LogResult<File> {
     File::options()
         .read(true)
         .write(true)
@@ -140,8 +147,9 @@ pub(super) fn open(path: &Path, create: bool) -> Result<File> {
         .map_err(LogError::at(path))
 }
 
-/// Closes a file that has not been used lately, if room is needed for `slot`.
-fn admit(slot: &Arc<Slot>) {
+/// Adds `slot` to the open files. If the limit is reached, it first closes a file that has not been used
+/// recently.
+fn admit(slot: &Arc<LazyFileInner>) {
     let mut open = OPEN.lock();
     for second_chances in (0..=*MAX_OPEN_FILES).rev() {
         if open.len() < *MAX_OPEN_FILES {
@@ -158,23 +166,23 @@ fn admit(slot: &Arc<Slot>) {
 }
 
 /// Waits until a file, or the names in a folder, are on the disk.
-pub(super) fn sync(path: &Path) -> Result<()> {
+pub(super) fn sync(path: &Path) -> LogResult<()> {
     File::open(path).and_then(|file| file.sync_data()).map_err(LogError::at(path))
 }
 
-pub(super) fn rename(from: &Path, to: &Path) -> Result<()> {
+pub(super) fn rename(from: &Path, to: &Path) -> LogResult<()> {
     fs::rename(from, to).map_err(LogError::at(from))
 }
 
 /// A file that is already gone is no error.
-pub(super) fn remove(path: &Path) -> Result<()> {
+pub(super) fn remove(path: &Path) -> LogResult<()> {
     match fs::remove_file(path) {
         Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(LogError::at(path)(cause)),
         _ => Ok(()),
     }
 }
 
-pub(super) fn names_in(folder: &Path) -> Result<Vec<String>> {
+pub(super) fn names_in(folder: &Path) -> LogResult<Vec<String>> {
     let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
     fs::read_dir(folder).and_then(|entries| entries.map(name).collect()).map_err(LogError::at(folder))
 }

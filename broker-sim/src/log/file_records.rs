@@ -2,10 +2,10 @@
 
 use std::io;
 
-use super::error::{LogError, Result};
+use super::error::{LogError, LogResult};
 use super::file::LazyFile;
 
-/// It can be read while the log is in other hands.
+/// A range of a segment's file. It can be read without holding the partition's lock.
 #[derive(Debug, Clone)]
 pub(crate) struct FileRecords {
     file: LazyFile,
@@ -24,8 +24,8 @@ impl FileRecords {
         self.len
     }
 
-    /// The same bytes again, or an error if the log has been cut or rewritten there.
-    pub fn read(&self) -> Result<Vec<u8>> {
+    /// Reads the same bytes again. Fails if that part of the log has been truncated or rewritten since.
+    pub fn read(&self) -> LogResult<Vec<u8>> {
         let bytes = self.file.read(self.position, self.len)?;
         if bytes.len() == self.len && crc_fast::crc32_iscsi(&bytes) == self.checksum {
             return Ok(bytes);

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use super::error::Result;
+use super::error::LogResult;
 use super::{Log, file, names};
 
-/// The files to sync, and what that will prove.
+/// The files to sync, and the offsets that are durable once that is done.
 pub(super) struct Flush {
     paths: Vec<PathBuf>,
     sealed_below: i64,
@@ -18,20 +18,20 @@ impl Flush {
         !self.paths.is_empty()
     }
 
-    pub fn run(&self) -> Result<()> {
+    pub fn run(&self) -> LogResult<()> {
         self.paths.iter().try_for_each(|path| file::sync(path))
     }
 }
 
 impl Log {
-    pub(super) fn flush(&mut self) -> Result<()> {
+    pub(super) fn flush(&mut self) -> LogResult<()> {
         let flush = self.plan_flush(true)?;
         flush.run()?;
         self.flushed(&flush);
         Ok(())
     }
 
-    pub(super) fn flush_if_enough(&mut self) -> Result<()> {
+    pub(super) fn flush_if_enough(&mut self) -> LogResult<()> {
         if self.end_offset() - self.flushed_offset >= self.config.flush_messages {
             self.flush()
         } else {
@@ -39,19 +39,19 @@ impl Log {
         }
     }
 
-    /// Covers the sealed segments, and the active one too if asked.
-    pub(super) fn plan_flush(&mut self, with_active: bool) -> Result<Flush> {
+    /// Plans a flush of the sealed segments, and of the active segment too if `with_active` is set.
+    pub(super) fn plan_flush(&mut self, with_active: bool) -> LogResult<Flush> {
         self.active_mut().write_indexes()?;
         let active = &self.active().extent;
         let synced_below = if with_active { active.end_offset } else { active.base_offset };
         let mut paths = Vec::new();
         if self.disk.durable {
             let last = self.segments.len() - 1;
-            for (place, segment) in
+            for (index, segment) in
                 self.segments.iter().enumerate().skip(self.segment_of(self.checkpoint.sealed_below))
             {
-                if place < last {
-                    paths.extend(segment.vital_paths());
+                if index < last {
+                    paths.extend(segment.paths_to_sync());
                 } else if synced_below > self.checkpoint.synced_below {
                     paths.push(active.file.path().to_owned());
                 }

@@ -1,4 +1,5 @@
-//! Claiming a folder: a marker file says whose it is and in which format, and a lock on it keeps others out.
+//! Claiming a data or log folder. A marker file records the folder's owner and format, and a lock on that
+//! file keeps other clusters out.
 
 use std::collections::HashMap;
 use std::fs::{self, File, TryLockError};
@@ -13,10 +14,10 @@ use crate::error::{Error, Result};
 const MARKER: &str = "broker-sim.properties";
 /// Goes up with each change that an older broker-sim would misread.
 const FORMAT_VERSION: &str = "1";
-/// What file systems, file browsers and Git users put in a folder that is otherwise empty.
-const CLUTTER: [&str; 5] = [MARKER, "lost+found", ".DS_Store", ".gitkeep", ".gitignore"];
+/// Files that do not make a folder count as non-empty. File systems, file browsers and Git users create them.
+const IGNORED_FILES: [&str; 5] = [MARKER, "lost+found", ".DS_Store", ".gitkeep", ".gitignore"];
 
-/// Locked until dropped.
+/// A claimed folder, which stays locked until this is dropped.
 #[derive(Debug)]
 pub(crate) struct Folder {
     path: PathBuf,
@@ -38,7 +39,7 @@ impl Folder {
         fs::create_dir_all(path).map_err(Error::at(path))?;
         let marker_path = path.join(MARKER);
         let names = file::names_in(path)?;
-        let content = names.iter().filter(|name| !CLUTTER.contains(&name.as_str())).min();
+        let content = names.iter().filter(|name| !IGNORED_FILES.contains(&name.as_str())).min();
         let foreign = |name| {
             Error::folder(
                 path,
@@ -80,7 +81,7 @@ impl Folder {
         self.cluster_id
     }
 
-    /// Makes the claim outlast a real power loss.
+    /// Syncs the marker file, so that it survives a real power loss.
     pub fn sync(&self) -> Result<()> {
         file::sync(&self.path.join(MARKER))?;
         Ok(file::sync(&self.path)?)
@@ -115,7 +116,8 @@ fn check_marker(
 
 impl Drop for Folder {
     fn drop(&mut self) {
-        // Closing is not enough while another thread is starting a child process, which shares the lock.
+        // Unlock explicitly. Closing the file is not enough if another thread is spawning a child process,
+        // which inherits the lock.
         let _ = self.marker.unlock();
     }
 }

@@ -3,15 +3,16 @@
 
 use bytes::{Buf, BufMut};
 
-use super::error::Result;
+use super::error::LogResult;
 use super::file::LazyFile;
 
-/// Entries go to the file in runs of this many, which saves two writes for each batch. Recovery rebuilds the
-/// indexes of an open segment, so none depends on them.
+/// Entries are written to the file in runs of this many, which saves two writes per batch. Recovery rebuilds
+/// the active segment's indexes, so a crash may lose the unwritten entries.
 const RUN: usize = 64;
-/// How many stay in memory once they are written, for readers at the end of the log. Every replica pays for them.
+/// How many entries stay in memory after they are written, for readers at the end of the log. It is small
+/// because every replica keeps them.
 const KEPT: usize = 8;
-/// Reading this many entries costs about as much as reading one.
+/// A search reads its last this many entries in one call, which costs about as much as reading one entry.
 const SEARCHED_IN_MEMORY: usize = 512;
 
 pub(super) trait Entry: Copy {
@@ -22,7 +23,7 @@ pub(super) trait Entry: Copy {
     fn encode(&self, out: &mut Vec<u8>);
 }
 
-/// The batch at `position` ends with `offset`, which counts from the segment's base offset.
+/// The batch at `position` ends with `offset`, which is relative to the segment's base offset.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct OffsetEntry {
     pub offset: u32,
@@ -42,7 +43,8 @@ impl Entry for OffsetEntry {
     }
 }
 
-/// The batch that ends with `offset` has `timestamp`, and all before it in the segment are older.
+/// The batch that ends with `offset` has the maximum timestamp `timestamp`, and every earlier batch in the
+/// segment is older.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct TimeEntry {
     pub timestamp: i64,
@@ -72,7 +74,7 @@ pub(super) struct Index<E> {
 
 impl<E: Entry> Index<E> {
     /// An index with the entries that are in `file`.
-    pub fn open(file: LazyFile) -> Result<Self> {
+    pub fn open(file: LazyFile) -> LogResult<Self> {
         let bytes = file.len()? as usize;
         let len = bytes / E::BYTES;
         let mut index = Index { file, len, written: len, recent: Vec::new() };
@@ -90,7 +92,7 @@ impl<E: Entry> Index<E> {
         self.recent.last().copied()
     }
 
-    /// True if `spare` entries would fill a file of `max_bytes`.
+    /// True if the index would fill a file of `max_bytes` after `spare` more entries.
     pub fn is_full(&self, max_bytes: u64, spare: usize) -> bool {
         self.len + spare >= max_bytes as usize / E::BYTES
     }
@@ -100,7 +102,7 @@ impl<E: Entry> Index<E> {
         self.len += 1;
     }
 
-    fn get(&self, at: usize) -> Result<E> {
+    fn get(&self, at: usize) -> LogResult<E> {
         match at.checked_sub(self.len - self.recent.len()) {
             Some(at) => Ok(self.recent[at]),
             None => Ok(self.read(at, 1)?[0]),
@@ -108,7 +110,7 @@ impl<E: Entry> Index<E> {
     }
 
     /// Some of the entries from `at` on. Empty at the end.
-    pub fn run_from(&self, at: usize) -> Result<Vec<E>> {
+    pub fn run_from(&self, at: usize) -> LogResult<Vec<E>> {
         let first_recent = self.len - self.recent.len();
         match at.checked_sub(first_recent) {
             Some(at) => Ok(self.recent[at..].to_vec()),
@@ -116,15 +118,16 @@ impl<E: Entry> Index<E> {
         }
     }
 
-    fn read(&self, at: usize, count: usize) -> Result<Vec<E>> {
+    fn read(&self, at: usize, count: usize) -> LogResult<Vec<E>> {
         let mut bytes = self.file.read((at * E::BYTES) as u64, count * E::BYTES)?;
-        // An entry that is missing reads as a wrong one, which its user finds out.
+        // If the file is too short, the missing entries read as zeros, and the caller detects that they are
+        // wrong.
         bytes.resize(count * E::BYTES, 0);
         Ok(bytes.chunks_exact(E::BYTES).map(E::decode).collect())
     }
 
     /// How many entries come before the first for which `is_before` is false, by binary search.
-    pub fn count_where(&self, is_before: impl Fn(E) -> bool) -> Result<usize> {
+    pub fn count_where(&self, is_before: impl Fn(E) -> bool) -> LogResult<usize> {
         let first_recent = self.len - self.recent.len();
         let (mut low, mut high) = match self.recent.first() {
             Some(&entry) if is_before(entry) => (first_recent + 1, self.len),
@@ -140,20 +143,20 @@ impl<E: Entry> Index<E> {
         Ok(low)
     }
 
-    pub fn last_where(&self, is_before: impl Fn(E) -> bool) -> Result<Option<E>> {
+    pub fn last_where(&self, is_before: impl Fn(E) -> bool) -> LogResult<Option<E>> {
         self.count_where(is_before)?.checked_sub(1).map(|at| self.get(at)).transpose()
     }
 
-    pub fn keep_while(&mut self, is_before: impl Fn(E) -> bool) -> Result<()> {
+    pub fn keep_while(&mut self, is_before: impl Fn(E) -> bool) -> LogResult<()> {
         self.write_out()?;
         self.truncate(self.count_where(is_before)?)
     }
 
-    pub fn clear(&mut self) -> Result<()> {
+    pub fn clear(&mut self) -> LogResult<()> {
         if self.len > 0 { self.truncate(0) } else { Ok(()) }
     }
 
-    fn truncate(&mut self, len: usize) -> Result<()> {
+    fn truncate(&mut self, len: usize) -> LogResult<()> {
         let last = len.checked_sub(1).map(|at| self.get(at)).transpose()?;
         let bytes = (len * E::BYTES) as u64;
         if self.file.len()? != bytes {
@@ -163,11 +166,11 @@ impl<E: Entry> Index<E> {
         Ok(())
     }
 
-    pub fn write_if_due(&mut self) -> Result<()> {
+    pub fn write_if_due(&mut self) -> LogResult<()> {
         if self.len - self.written >= RUN { self.write_out() } else { Ok(()) }
     }
 
-    pub fn write_out(&mut self) -> Result<()> {
+    pub fn write_out(&mut self) -> LogResult<()> {
         if self.written < self.len {
             let unwritten = &self.recent[self.recent.len() - (self.len - self.written)..];
             let mut bytes = Vec::with_capacity(unwritten.len() * E::BYTES);
@@ -180,7 +183,7 @@ impl<E: Entry> Index<E> {
     }
 
     /// Writes the entries, and frees their memory.
-    pub fn seal(&mut self) -> Result<()> {
+    pub fn seal(&mut self) -> LogResult<()> {
         self.write_out()?;
         self.recent = self.last().into_iter().collect();
         Ok(())

@@ -4,21 +4,21 @@ use std::sync::{Arc, Weak};
 
 use super::Log;
 use super::compaction::{Compacted, Compaction};
-use super::error::Result;
+use super::error::LogResult;
 use super::flush::Flush;
 
 /// Kafka's default for `replica.high.watermark.checkpoint.interval.ms`.
 const CHECKPOINT_INTERVAL_MS: i64 = 5000;
 
-/// When each duty was last done, and the chore that is under way.
+/// When each periodic job last ran, and whether a maintenance task is running.
 pub(super) struct Schedule {
     flushed_at: i64,
     checkpointed_at: i64,
     expired_producers_at: i64,
     retention_at: i64,
     compaction_at: i64,
-    /// A chore holds a [`Permit`] from this. Replacing it voids the chore.
-    permits: Arc<()>,
+    /// A running task holds a [`TaskToken`] that points here. Replacing this `Arc` cancels the task.
+    token_source: Arc<()>,
 }
 
 impl Schedule {
@@ -29,18 +29,18 @@ impl Schedule {
             expired_producers_at: now,
             retention_at: now,
             compaction_at: now,
-            permits: Arc::default(),
+            token_source: Arc::default(),
         }
     }
 
-    fn has_chore(&self) -> bool {
-        Arc::weak_count(&self.permits) > 0
+    fn has_task(&self) -> bool {
+        Arc::weak_count(&self.token_source) > 0
     }
 
-    /// The segments are about to change under any chore that is running.
-    pub fn cancel_chore(&mut self) {
-        if self.has_chore() {
-            self.permits = Arc::default();
+    /// Cancels the running task, if any. Call it before changing the segments.
+    pub fn cancel_task(&mut self) {
+        if self.has_task() {
+            self.token_source = Arc::default();
         }
     }
 }
@@ -53,19 +53,20 @@ fn is_due(last: &mut i64, interval_ms: i64, now: i64) -> bool {
     is_due
 }
 
-/// Valid for as long as the segments that a chore works on stay as they are.
-pub(super) struct Permit(Weak<()>);
+/// Stays valid for as long as the segments that a maintenance task works on are unchanged.
+pub(super) struct TaskToken(Weak<()>);
 
-impl Permit {
+impl TaskToken {
     pub fn is_valid(&self) -> bool {
         self.0.strong_count() > 0
     }
 }
 
-/// Slow work that needs no access to the log. The log hands out no other until this one is finished or dropped.
-pub(crate) struct Chore {
+/// A flush or a compaction, which runs without access to the log. The log starts no other task until this one
+/// is finished or dropped.
+pub(crate) struct MaintenanceTask {
     work: Work,
-    permit: Permit,
+    token: TaskToken,
 }
 
 enum Work {
@@ -73,31 +74,31 @@ enum Work {
     Compaction(Box<Compaction>),
 }
 
-/// The outcome of a [`Chore`], for [`Log::finish`].
-pub(crate) struct Done {
-    outcome: Result<Outcome>,
-    permit: Permit,
+/// The result of a [`MaintenanceTask`], to be passed to [`Log::finish`].
+pub(crate) struct MaintenanceResult {
+    outcome: LogResult<TaskOutput>,
+    token: TaskToken,
 }
 
-enum Outcome {
+enum TaskOutput {
     Flushed(Flush),
     Compacted(Compacted),
 }
 
-impl Chore {
-    /// Blocks for as long as the disk takes.
-    pub fn run(self) -> Done {
+impl MaintenanceTask {
+    /// Does the work. This blocks on disk I/O.
+    pub fn run(self) -> MaintenanceResult {
         let outcome = match self.work {
-            Work::Flush(flush) => flush.run().map(|()| Outcome::Flushed(flush)),
-            Work::Compaction(compaction) => compaction.run(&self.permit).map(Outcome::Compacted),
+            Work::Flush(flush) => flush.run().map(|()| TaskOutput::Flushed(flush)),
+            Work::Compaction(compaction) => compaction.run(&self.token).map(TaskOutput::Compacted),
         };
-        Done { outcome, permit: self.permit }
+        MaintenanceResult { outcome, token: self.token }
     }
 }
 
 impl Log {
-    /// Does the quick duties that are due, and returns a slow one if that is. Failures are logged.
-    pub fn maintain(&mut self, high_watermark: i64, now: i64) -> Option<Chore> {
+    /// Runs the quick periodic jobs that are due, and returns a slow task if one is due. Failures are logged.
+    pub fn maintain(&mut self, high_watermark: i64, now: i64) -> Option<MaintenanceTask> {
         if self.closed {
             return None;
         }
@@ -110,17 +111,17 @@ impl Log {
         if is_due(&mut self.schedule.expired_producers_at, self.config.producer_id_check_interval_ms, now) {
             self.history.producers.expire(now.saturating_sub(self.config.producer_id_expiration_ms));
         }
-        if self.schedule.has_chore() {
+        if self.schedule.has_task() {
             return None;
         }
         if is_due(&mut self.schedule.retention_at, self.config.retention_check_interval_ms, now) {
             let _ = self.attempt(|log| log.apply_retention(high_watermark, now));
         }
         let work = self.attempt(|log| log.next_work(high_watermark, now)).ok()??;
-        Some(Chore { work, permit: Permit(Arc::downgrade(&self.schedule.permits)) })
+        Some(MaintenanceTask { work, token: TaskToken(Arc::downgrade(&self.schedule.token_source)) })
     }
 
-    fn next_work(&mut self, high_watermark: i64, now: i64) -> Result<Option<Work>> {
+    fn next_work(&mut self, high_watermark: i64, now: i64) -> LogResult<Option<Work>> {
         let is_overdue = self.flushed_offset < self.end_offset()
             && is_due(&mut self.schedule.flushed_at, self.config.flush_ms, now);
         if is_overdue || self.checkpoint.sealed_below < self.active().extent.base_offset {
@@ -138,17 +139,17 @@ impl Log {
         Ok(None)
     }
 
-    /// Takes in what a chore has done, unless the log has changed under it. Failures are logged.
-    pub fn finish(&mut self, done: Done) {
-        if !done.permit.is_valid() {
+    /// Applies the result of a maintenance task, unless the task was cancelled. Failures are logged.
+    pub fn finish(&mut self, done: MaintenanceResult) {
+        if !done.token.is_valid() {
             return;
         }
         let _ = self.attempt(|log| match done.outcome? {
-            Outcome::Flushed(flush) => {
+            TaskOutput::Flushed(flush) => {
                 log.flushed(&flush);
                 Ok(())
             }
-            Outcome::Compacted(compacted) => log.or_close(|log| log.swap_in(compacted)),
+            TaskOutput::Compacted(compacted) => log.or_close(|log| log.swap_in(compacted)),
         });
     }
 }

@@ -1,9 +1,10 @@
 //! One replica's records on disk, and the folders that hold them.
 //!
-//! A [`Log`] is a run of segments, each starting at the offset where the one before ends. Only the last, the
-//! active one, is written to. The `.log` files are the truth: indexes, epochs, producers and transactions can all be
-//! made again from them. A log has no clock and no thread. Its owner passes in the time, calls
-//! [`Log::maintain`] now and then, and runs the slow [`Chore`]s that this returns.
+//! A [`Log`] is a sequence of segments, each starting at the offset where the previous one ends. Only the
+//! last, the active segment, is written to. The `.log` files are the source of truth: indexes, epochs,
+//! producer state and transactions can all be rebuilt from them. A log has no clock and no thread. Its owner
+//! passes in the time, calls [`Log::maintain`] periodically, and runs the [`MaintenanceTask`]s that it
+//! returns.
 
 mod aborted;
 mod append;
@@ -18,7 +19,6 @@ mod file;
 mod file_records;
 mod flush;
 mod folder;
-mod from_settings;
 mod history;
 mod index;
 mod maintenance;
@@ -31,7 +31,6 @@ mod store;
 mod tail;
 #[cfg(test)]
 mod tests;
-mod transactions;
 mod trash;
 mod trim;
 
@@ -45,18 +44,17 @@ use checkpoint::Checkpoint;
 pub(crate) use config::LogConfig;
 pub(crate) use epochs::Epochs;
 pub(crate) use error::LogError;
-use error::Result;
+use error::LogResult;
 pub(crate) use file_records::FileRecords;
 pub(crate) use folder::Folder;
-use history::History;
-pub(crate) use maintenance::Chore;
+use history::LogHistory;
+pub(crate) use maintenance::MaintenanceTask;
 use maintenance::Schedule;
-pub(crate) use producers::{Aborted, Producer, Producers, Verification};
-pub(crate) use read::TimedOffset;
+pub(crate) use producers::{AbortedTxn, ProducerStateEntry, ProducerStates, Verification};
+pub(crate) use read::{AbortFilter, TimedOffset};
 use segment::Segment;
 use store::Disk;
 pub(crate) use store::{LogStore, StoreOptions};
-pub(crate) use transactions::AbortFilter;
 
 /// How a log's broker goes down.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -75,18 +73,19 @@ pub(crate) struct Log {
     disk: Arc<Disk>,
     /// Never empty.
     segments: Vec<Segment>,
-    history: History,
+    history: LogHistory,
     checkpoint: Checkpoint,
-    /// What the checkpoint's file says.
+    /// The checkpoint as it was last written to its file.
     saved: Checkpoint,
     /// The records below this survive a simulated power loss.
     flushed_offset: i64,
-    /// True while the folder has files whose names may not have reached the disk.
+    /// True while the folder has new files whose directory entries may not be synced yet.
     has_new_files: bool,
     /// When the active segment got its first batch, and that batch's timestamp.
     active_since: Option<(i64, i64)>,
     schedule: Schedule,
-    /// The last failure that was logged. Clients that retry meet the same one many times a second.
+    /// The last failure that was logged. It is not logged again, since retrying clients can hit it many times
+    /// a second.
     reported: String,
     closed: bool,
 }
@@ -97,7 +96,7 @@ impl Log {
         &self.folder
     }
 
-    /// The one of the broker's `log.dirs` that the partition is in.
+    /// The entry of the broker's `log.dirs` that holds this partition.
     pub fn log_folder(&self) -> &Path {
         self.folder.parent().unwrap_or(&self.folder)
     }
@@ -150,10 +149,10 @@ impl Log {
         self.history.epochs.end_of(epoch, self.end_offset())
     }
 
-    /// Lets go of the files. Every later call that needs them fails.
+    /// Closes the log. Every later call that needs its files fails.
     pub fn close(&mut self, how: Shutdown) {
-        self.schedule.cancel_chore();
-        // A failure is logged, and recovery deals with what it leaves.
+        self.schedule.cancel_task();
+        // A failure is logged, and the next recovery repairs the files.
         let _ = self.attempt(|log| match how {
             Shutdown::Clean { high_watermark } => {
                 log.checkpoint.high_watermark = high_watermark;
@@ -176,13 +175,14 @@ impl Log {
         &mut self.segments[last]
     }
 
-    /// The place in `segments` of the one that holds `offset`, or of the nearest.
+    /// The index in `segments` of the segment that holds `offset`, or of the nearest segment.
     fn segment_of(&self, offset: i64) -> usize {
         self.segments.partition_point(|segment| segment.extent.base_offset <= offset).saturating_sub(1)
     }
 
-    /// Does something with the files, unless the log is closed, and logs any failure that is not the caller's.
-    fn attempt<T>(&mut self, action: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    /// Runs a file operation, or fails if the log is closed. I/O errors and corruption are logged, but
+    /// refused requests are not.
+    fn attempt<T>(&mut self, action: impl FnOnce(&mut Self) -> LogResult<T>) -> LogResult<T> {
         if self.closed {
             return Err(LogError::refused(ResponseError::KafkaStorageError, "The replica's log is closed."));
         }
@@ -194,13 +194,14 @@ impl Log {
         })
     }
 
-    /// For a change in several steps. If it fails part-way, only recovery can tell what the files now hold.
-    fn or_close(&mut self, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        self.schedule.cancel_chore();
+    /// Runs a change of several steps, and closes the log if it fails. After a partial change, only recovery
+    /// can tell what the files hold.
+    fn or_close(&mut self, change: impl FnOnce(&mut Self) -> LogResult<()>) -> LogResult<()> {
+        self.schedule.cancel_task();
         change(self).inspect_err(|_| self.closed = true)
     }
 
-    fn save_checkpoint(&mut self) -> Result<()> {
+    fn save_checkpoint(&mut self) -> LogResult<()> {
         if self.checkpoint != self.saved {
             self.checkpoint.save(&self.folder)?;
             self.saved = self.checkpoint;
@@ -208,8 +209,9 @@ impl Log {
         Ok(())
     }
 
-    /// Saves the checkpoint ahead of a change to the segments that recovery could not understand without it.
-    fn commit_checkpoint(&mut self) -> Result<()> {
+    /// Saves and syncs the checkpoint. Call it before a change to the segments that recovery could not
+    /// interpret with the old checkpoint.
+    fn commit_checkpoint(&mut self) -> LogResult<()> {
         self.save_checkpoint()?;
         self.disk.sync(&self.folder.join(names::CHECKPOINT))
     }

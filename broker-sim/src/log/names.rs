@@ -8,13 +8,15 @@ pub(super) const TIME_INDEX: &str = "timeindex";
 pub(super) const ABORTED: &str = "aborted";
 /// The epochs and producers as they stood at the start of the segment.
 pub(super) const HISTORY: &str = "history";
-/// A compacted segment that is about to take the place of those from its offset up to the one in its extension.
+/// Marks a compacted segment that is about to replace the segments from its base offset up to the offset
+/// after this prefix.
 pub(super) const SWAP_PREFIX: &str = "swap-";
-/// The start of the name of a folder in which compaction works.
-pub(super) const WORKSHOP_PREFIX: &str = "compacting-";
+/// The name prefix of compaction's temporary folder.
+pub(super) const WORK_DIR_PREFIX: &str = "compacting-";
 pub(super) const CHECKPOINT: &str = "partition.checkpoint";
 
-/// The log comes first, because the others count for nothing once it is deleted.
+/// A segment's files, in order of deletion. The `.log` file comes first, because recovery ignores the others
+/// once it is gone.
 pub(super) const SEGMENT_FILES: [&str; 5] = [LOG, OFFSET_INDEX, TIME_INDEX, ABORTED, HISTORY];
 pub(super) const INDEXES: [&str; 3] = [OFFSET_INDEX, TIME_INDEX, ABORTED];
 
@@ -22,7 +24,7 @@ pub(super) fn segment_file(folder: &Path, base_offset: i64, extension: &str) -> 
     folder.join(format!("{base_offset:020}.{extension}"))
 }
 
-/// The base offset and the extension.
+/// Splits a segment's file name into its base offset and its extension.
 pub(super) fn parse_segment_file(name: &str) -> Option<(i64, &str)> {
     let (digits, extension) = name.split_once('.')?;
     let base_offset =
@@ -30,7 +32,7 @@ pub(super) fn parse_segment_file(name: &str) -> Option<(i64, &str)> {
     Some((base_offset, extension))
 }
 
-/// `None` if the name could be taken for a path.
+/// The name of a partition's folder, or `None` if the topic name is not safe to use in a path.
 pub(super) fn partition_folder(topic: &str, index: i32) -> Option<String> {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
     (index >= 0 && !topic.is_empty() && topic.bytes().all(is_plain)).then(|| format!("{topic}-{index}"))

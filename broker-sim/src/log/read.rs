@@ -1,15 +1,15 @@
-//! Finding batches by offset and records by time.
+//! Finding batches by offset, records by time, and the aborted transactions in a range.
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError::OffsetOutOfRange;
 
-use super::error::{LogError, Result};
+use super::error::{LogError, LogResult};
 use super::file::LazyFile;
-use super::{FileRecords, Log, Segment};
+use super::{AbortedTxn, FileRecords, Log, ProducerStates, Segment, Verification};
 use crate::batch::{BadBatch, Batch, Header};
 
 #[derive(Debug)]
-pub(crate) struct Fetched {
+pub(crate) struct ReadResult {
     /// Whole batches of one segment. The first may start before the offset that was asked for.
     pub bytes: Bytes,
     /// Where the next read should start.
@@ -18,8 +18,8 @@ pub(crate) struct Fetched {
     source: Option<(LazyFile, u64)>,
 }
 
-impl Fetched {
-    /// A way to get the bytes again, for a reader that cannot afford to keep them.
+impl ReadResult {
+    /// A handle for reading the same bytes from disk again, for a caller that cannot keep them in memory.
     pub fn file_records(&self) -> Option<FileRecords> {
         self.source.clone().map(|(file, position)| FileRecords::new(file, position, &self.bytes))
     }
@@ -33,9 +33,15 @@ pub(crate) struct TimedOffset {
 }
 
 impl Log {
-    /// The batches from `offset` on that lie wholly `below` another offset, and fit in `max_bytes`.
-    /// With `at_least_one`, the first need not fit. Each one's checksum is checked.
-    pub fn read(&mut self, offset: i64, below: i64, max_bytes: usize, at_least_one: bool) -> Result<Fetched> {
+    /// Reads whole batches from `offset` on, which end below `below` and fit in `max_bytes`. With
+    /// `at_least_one`, the first batch is returned even if it does not fit. Each batch's CRC is checked.
+    pub fn read(
+        &mut self,
+        offset: i64,
+        below: i64,
+        max_bytes: usize,
+        at_least_one: bool,
+    ) -> LogResult<ReadResult> {
         self.attempt(|log| {
             let (start, end) = (log.start_offset(), log.end_offset());
             if !(start..=end).contains(&offset) {
@@ -43,12 +49,12 @@ impl Log {
                     format!("Offset {offset} is outside the log, which runs from {start} to {end}.");
                 return Err(LogError::refused(OffsetOutOfRange, message));
             }
-            let nothing = Fetched { bytes: Bytes::new(), next_offset: offset, source: None };
+            let nothing = ReadResult { bytes: Bytes::new(), next_offset: offset, source: None };
             if offset >= below.min(end) || (max_bytes == 0 && !at_least_one) {
                 return Ok(nothing);
             }
-            let place = log.segment_of(offset);
-            let segment = &mut log.segments[place];
+            let index = log.segment_of(offset);
+            let segment = &mut log.segments[index];
             let mut cursor = segment.seek(offset)?;
             let first = cursor.header()?.ok_or_else(|| cursor.damage(BadBatch::Incomplete))?;
             if first.last_offset() >= below || (first.size > max_bytes && !at_least_one) {
@@ -58,22 +64,22 @@ impl Log {
             let until = segment.boundary(below, limit(max_bytes))?.max(limit(first.size));
             let source = Some((segment.extent.file.clone(), cursor.position()));
             let (bytes, next_offset) = cursor.take_until(until, below, &log.history.epochs)?;
-            Ok(Fetched { bytes, next_offset, source })
+            Ok(ReadResult { bytes, next_offset, source })
         })
     }
 
     /// The first record whose timestamp is `timestamp` or later.
-    pub fn find_timestamp(&mut self, timestamp: i64) -> Result<Option<TimedOffset>> {
+    pub fn find_timestamp(&mut self, timestamp: i64) -> LogResult<Option<TimedOffset>> {
         self.attempt(|log| log.first_since(timestamp, log.start_offset()))
     }
 
     /// The first record with the latest timestamp. As in Kafka, it may be one that DeleteRecords has hidden.
-    pub fn find_max_timestamp(&mut self) -> Result<Option<TimedOffset>> {
+    pub fn find_max_timestamp(&mut self) -> LogResult<Option<TimedOffset>> {
         let latest = self.segments.iter().filter_map(Segment::max_timestamp).max();
         self.attempt(|log| latest.map_or(Ok(None), |timestamp| log.first_since(timestamp, 0)))
     }
 
-    fn first_since(&mut self, timestamp: i64, from_offset: i64) -> Result<Option<TimedOffset>> {
+    fn first_since(&mut self, timestamp: i64, from_offset: i64) -> LogResult<Option<TimedOffset>> {
         let may_match =
             |_, header: &Header| header.max_timestamp >= timestamp && header.last_offset() >= from_offset;
         for segment in self.segments.iter_mut().filter(|segment| segment.max_timestamp() >= Some(timestamp)) {
@@ -88,6 +94,34 @@ impl Log {
             }
         }
         Ok(None)
+    }
+
+    pub fn producers(&self) -> &ProducerStates {
+        &self.history.producers
+    }
+
+    pub fn start_verification(&mut self, header: &Header, now: i64) -> Verification {
+        self.history.producers.start_verification(header, now)
+    }
+
+    /// How far a `read_committed` reader may go.
+    pub fn last_stable_offset(&self, high_watermark: i64) -> i64 {
+        self.producers().last_stable_offset(high_watermark).max(self.start_offset())
+    }
+
+    /// The aborted transactions that overlap the offsets, in the order of their markers.
+    pub fn aborted_between(&mut self, from: i64, below: i64) -> LogResult<Vec<AbortedTxn>> {
+        self.attempt(|log| log.find_aborted(from, below))
+    }
+
+    pub(super) fn find_aborted(&self, from: i64, below: i64) -> LogResult<Vec<AbortedTxn>> {
+        let mut found = Vec::new();
+        for segment in &self.segments[self.segment_of(from)..] {
+            if segment.aborted.collect(from, below, &mut found)? {
+                break;
+            }
+        }
+        Ok(found)
     }
 }
 
@@ -104,4 +138,21 @@ fn first_in(batch: &Batch<'_>, timestamp: i64, from_offset: i64) -> Result<Optio
         }
     }
     Ok(None)
+}
+
+/// Tells which batches belong to aborted transactions.
+pub(crate) struct AbortFilter(Vec<AbortedTxn>);
+
+impl AbortFilter {
+    pub fn new(mut aborted: Vec<AbortedTxn>) -> Self {
+        aborted.sort_unstable_by_key(|it| (it.producer_id, it.marker_offset));
+        AbortFilter(aborted)
+    }
+
+    pub fn hides(&self, header: &Header) -> bool {
+        let (id, offset) = (header.producer_id, header.base_offset);
+        let next =
+            self.0.get(self.0.partition_point(|it| (it.producer_id, it.marker_offset) <= (id, offset)));
+        header.is_transactional() && next.is_some_and(|it| it.producer_id == id && it.first_offset <= offset)
+    }
 }

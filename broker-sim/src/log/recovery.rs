@@ -8,8 +8,8 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::cursor::SEEK_WINDOW;
-use super::error::{Flaw, LogError, Result};
-use super::{Checkpoint, Disk, History, Log, LogConfig, Schedule, Segment, compaction, file, names, tail};
+use super::error::{Corruption, LogError, LogResult};
+use super::{Checkpoint, Disk, Log, LogConfig, LogHistory, Schedule, Segment, compaction, file, names, tail};
 
 impl Log {
     pub(super) fn create(
@@ -18,7 +18,7 @@ impl Log {
         config: LogConfig,
         disk: Arc<Disk>,
         now: i64,
-    ) -> Result<Log> {
+    ) -> LogResult<Log> {
         fs::create_dir(&folder).map_err(LogError::at(&folder))?;
         let checkpoint = Checkpoint::empty_at(0, topic_id);
         let made =
@@ -28,14 +28,14 @@ impl Log {
     }
 
     /// The checkpoint in a partition's folder, or `None` if a crash came before the log was fully made.
-    pub(super) fn find_checkpoint(folder: &Path) -> Result<Option<Checkpoint>> {
+    pub(super) fn find_checkpoint(folder: &Path) -> LogResult<Option<Checkpoint>> {
         let checkpoint = Checkpoint::load(folder)?;
         if checkpoint.is_none() {
             for name in file::names_in(folder)? {
                 let path = folder.join(name);
                 if fs::metadata(&path).map_err(LogError::at(&path))?.len() > 0 {
                     let path = folder.join(names::CHECKPOINT);
-                    return Err(LogError::Damaged { path, position: 0, flaw: Flaw::Checkpoint });
+                    return Err(LogError::Damaged { path, position: 0, corruption: Corruption::Checkpoint });
                 }
             }
         }
@@ -48,9 +48,9 @@ impl Log {
         config: LogConfig,
         disk: Arc<Disk>,
         now: i64,
-    ) -> Result<Log> {
+    ) -> LogResult<Log> {
         let mut segments = Vec::new();
-        for base_offset in tidy(&folder, checkpoint.start_offset)? {
+        for base_offset in clean_up_files(&folder, checkpoint.start_offset)? {
             let mut segment = Segment::open(&folder, base_offset, config.index_interval_bytes)?;
             segment.extent.has_gaps = base_offset < checkpoint.gaps_below;
             segments.push(segment);
@@ -74,7 +74,7 @@ impl Log {
             config,
             disk,
             segments,
-            history: History::default(),
+            history: LogHistory::default(),
             checkpoint,
             saved: checkpoint,
             flushed_offset: 0,
@@ -86,48 +86,50 @@ impl Log {
         }
     }
 
-    /// Reads in full each segment that a crash could have touched, and each whose indexes are wrong.
-    fn check_segments(&mut self) -> Result<()> {
+    /// Scans each segment that a crash could have affected, and each segment whose indexes are inconsistent.
+    fn check_segments(&mut self) -> LogResult<()> {
         let suspect_from = self.segment_of(self.checkpoint.sealed_below);
-        // The history is that of the segments before this place.
-        let mut learnt = None;
-        for place in 0..self.segments.len() {
-            let next = self.segments.get(place + 1).map(|next| next.extent.base_offset);
-            let segment = &mut self.segments[place];
-            let is_sound = |next| segment.aborted.is_closed_at(next) && segment.trust_indexes(next);
-            if place < suspect_from && next.is_some_and(is_sound) {
+        // `self.history` covers the segments before this index.
+        let mut replayed_below = None;
+        for index in 0..self.segments.len() {
+            let next = self.segments.get(index + 1).map(|next| next.extent.base_offset);
+            let segment = &mut self.segments[index];
+            let is_valid = |next| segment.aborted.is_closed_at(next) && segment.trust_indexes(next);
+            if index < suspect_from && next.is_some_and(is_valid) {
                 continue;
             }
-            if learnt.replace(place + 1) != Some(place) {
-                self.history = replay(&self.folder, &self.segments, place)?;
+            if replayed_below.replace(index + 1) != Some(index) {
+                self.history = replay(&self.folder, &self.segments, index)?;
             }
-            let segment = &mut self.segments[place];
+            let segment = &mut self.segments[index];
             let scanned = segment.scan(Some(&mut self.history));
             let Some(next) = next else { return scanned.or_else(|error| self.cut_torn_tail(error)) };
             scanned?;
             let extent = &segment.extent;
             if extent.end_offset != next {
-                return Err(extent.damage(extent.size, Flaw::Seam { end: extent.end_offset, next }));
+                return Err(
+                    extent.damage(extent.size, Corruption::Discontinuity { end: extent.end_offset, next })
+                );
             }
             segment.seal(self.history.producers.first_open())?;
         }
         Ok(())
     }
 
-    fn cut_torn_tail(&mut self, error: LogError) -> Result<()> {
-        let sound = &self.active().extent;
-        let LogError::Damaged { flaw, .. } = &error else { return Err(error) };
-        if !tail::is_torn(sound, flaw, self.checkpoint.synced_below)? {
+    fn cut_torn_tail(&mut self, error: LogError) -> LogResult<()> {
+        let valid = &self.active().extent;
+        let LogError::Damaged { corruption, .. } = &error else { return Err(error) };
+        if !tail::is_torn(valid, corruption, self.checkpoint.synced_below)? {
             return Err(error);
         }
         let (file, position, bytes) =
-            (sound.file.path().display(), sound.size, sound.file.len()? - sound.size);
-        tracing::warn!(broker = self.disk.broker, %file, position, bytes, "cutting a torn tail: {flaw}");
-        sound.file.set_len(sound.size)
+            (valid.file.path().display(), valid.size, valid.file.len()? - valid.size);
+        tracing::warn!(broker = self.disk.broker, %file, position, bytes, "cutting a torn tail: {corruption}");
+        valid.file.set_len(valid.size)
     }
 
     /// Brings the checkpoint into line with the records that were found.
-    fn reconcile_checkpoint(&mut self, now: i64) -> Result<()> {
+    fn reconcile_checkpoint(&mut self, now: i64) -> LogResult<()> {
         let (first, end) = (self.segments[0].extent.base_offset, self.end_offset());
         let Checkpoint { start_offset, synced_below, .. } = self.checkpoint;
         for missing in [start_offset..first, end.max(start_offset)..synced_below] {
@@ -149,29 +151,29 @@ impl Log {
         self.save_checkpoint()
     }
 
-    /// That of the active segment's first batch.
-    pub(super) fn first_timestamp(&self) -> Result<Option<i64>> {
+    /// The maximum timestamp of the active segment's first batch.
+    pub(super) fn first_timestamp(&self) -> LogResult<Option<i64>> {
         Ok(self.active().extent.cursor(SEEK_WINDOW).header()?.map(|header| header.max_timestamp))
     }
 }
 
-/// The history of the first `count` segments: the nearest that was saved, and the batches since.
-pub(super) fn replay(folder: &Path, segments: &[Segment], count: usize) -> Result<History> {
-    let (mut history, mut from) = (History::default(), 0);
-    for (place, segment) in segments.iter().enumerate().take(count + 1).rev() {
-        if let Some(saved) = History::load(folder, segment.extent.base_offset)? {
-            (history, from) = (saved, place);
+/// Rebuilds the history of the first `count` segments, from the nearest snapshot and the batches after it.
+pub(super) fn replay(folder: &Path, segments: &[Segment], count: usize) -> LogResult<LogHistory> {
+    let (mut history, mut from) = (LogHistory::default(), 0);
+    for (index, segment) in segments.iter().enumerate().take(count + 1).rev() {
+        if let Some(saved) = LogHistory::load(folder, segment.extent.base_offset)? {
+            (history, from) = (saved, index);
             break;
         }
     }
     for segment in &segments[from..count] {
-        history.learn(&segment.extent, |_| Ok(()))?;
+        history.replay_segment(&segment.extent, |_| Ok(()))?;
     }
     Ok(history)
 }
 
 /// Finishes whatever a crash interrupted, and returns the base offsets of the segments. There is at least one.
-fn tidy(folder: &Path, start_offset: i64) -> Result<BTreeSet<i64>> {
+fn clean_up_files(folder: &Path, start_offset: i64) -> LogResult<BTreeSet<i64>> {
     let names = file::names_in(folder)?;
     let files = || names.iter().filter_map(|name| names::parse_segment_file(name));
     let mut segments: BTreeSet<_> = files().filter(|file| file.1 == names::LOG).map(|file| file.0).collect();
@@ -190,8 +192,9 @@ fn tidy(folder: &Path, start_offset: i64) -> Result<BTreeSet<i64>> {
             file::remove(&names::segment_file(folder, base_offset, extension))?;
         }
     }
-    for name in names.iter().filter(|name| name.starts_with(names::WORKSHOP_PREFIX)) {
-        // The chore of a broker that was just killed may be deleting it too.
+    for name in names.iter().filter(|name| name.starts_with(names::WORK_DIR_PREFIX)) {
+        // Ignore a failure: the compaction task of a broker that was just killed may be deleting this folder
+        // too.
         let _ = fs::remove_dir_all(folder.join(name));
     }
     if segments.is_empty() {

@@ -5,10 +5,10 @@ use std::time::UNIX_EPOCH;
 
 use super::aborted::AbortedList;
 use super::cursor::{Cursor, Extent, SCAN_WINDOW, SEEK_WINDOW};
-use super::error::{Flaw, LogError, Result};
+use super::error::{Corruption, LogError, LogResult};
 use super::file::{self, LazyFile};
 use super::index::{Index, OffsetEntry, TimeEntry};
-use super::{History, LogConfig, names};
+use super::{LogConfig, LogHistory, names};
 use crate::batch::{HEADER_BYTES, Header, NO_TIMESTAMP};
 
 pub(super) struct Segment {
@@ -23,11 +23,11 @@ pub(super) struct Segment {
 }
 
 impl Segment {
-    /// Opens the files, and makes those that are missing. If the log is not empty, the segment is fit for use
-    /// only after [`Self::trust_indexes`] or [`Self::scan`].
-    pub fn open(folder: &Path, base_offset: i64, index_interval: u64) -> Result<Self> {
+    /// Opens the segment's files, and creates those that are missing. If the `.log` file is not empty, call
+    /// [`Self::trust_indexes`] or [`Self::scan`] before using the segment.
+    pub fn open(folder: &Path, base_offset: i64, index_interval: u64) -> LogResult<Self> {
         let create = |extension| LazyFile::create(names::segment_file(folder, base_offset, extension));
-        // Recovery takes the log for the sign that a segment exists, so it comes last.
+        // Create the `.log` file last, because recovery takes it as the sign that a segment exists.
         let offsets = Index::open(create(names::OFFSET_INDEX)?)?;
         let times = Index::open(create(names::TIME_INDEX)?)?;
         let aborted = AbortedList::open(names::segment_file(folder, base_offset, names::ABORTED))?;
@@ -37,13 +37,14 @@ impl Segment {
         Ok(Segment { extent, index_interval, aborted, offsets, times, newest: None })
     }
 
-    pub fn delete_files(folder: &Path, base_offset: i64) -> Result<()> {
+    pub fn delete_files(folder: &Path, base_offset: i64) -> LogResult<()> {
         let remove = |extension| file::remove(&names::segment_file(folder, base_offset, extension));
         names::SEGMENT_FILES.into_iter().try_for_each(remove)
     }
 
-    /// The files of a sealed segment that must reach the disk. An index that did not is found out, and made again.
-    pub fn vital_paths(&self) -> [PathBuf; 2] {
+    /// The files of a sealed segment that must be synced. The indexes need not be: a bad one is detected and
+    /// rebuilt.
+    pub fn paths_to_sync(&self) -> [PathBuf; 2] {
         [self.extent.file.path(), self.aborted.path()].map(PathBuf::from)
     }
 
@@ -51,8 +52,9 @@ impl Segment {
         self.newest.map(|newest| newest.timestamp)
     }
 
-    /// What retention goes by: the latest timestamp, or the time of the last write if no record has one.
-    pub fn age_mark(&self) -> Result<i64> {
+    /// The timestamp that retention uses: the latest record timestamp, or the file's modification time if no
+    /// record has one.
+    pub fn retention_timestamp(&self) -> LogResult<i64> {
         if let Some(timestamp) = self.max_timestamp() {
             return Ok(timestamp);
         }
@@ -65,26 +67,26 @@ impl Segment {
         self.extent.size + header.size as u64 <= config.segment_bytes
             && header.last_offset() < self.extent.offset_limit()
             && !self.offsets.is_full(config.segment_index_bytes, 0)
-            // Sealing adds one.
+            // Sealing the segment adds one more time index entry.
             && !self.times.is_full(config.segment_index_bytes, 1)
     }
 
-    pub fn append(&mut self, header: &Header, body: &[u8]) -> Result<()> {
+    pub fn append(&mut self, header: &Header, body: &[u8]) -> LogResult<()> {
         self.write_indexes_if_due()?;
         let Extent { file, size, .. } = &self.extent;
-        // If a part of a batch stays behind, the next write covers it or recovery cuts it.
+        // If the truncation fails too, the next write overwrites the partial batch, or recovery removes it.
         file.write(*size, [&header.encode(), body]).inspect_err(|_| drop(file.set_len(*size)))?;
         self.note(header);
         Ok(())
     }
 
-    fn write_indexes_if_due(&mut self) -> Result<()> {
+    fn write_indexes_if_due(&mut self) -> LogResult<()> {
         self.aborted.write_if_due()?;
         self.offsets.write_if_due()?;
         self.times.write_if_due()
     }
 
-    /// Takes in the batch that lies at the end of what the segment knows of its file.
+    /// Indexes the batch at the segment's current end, and moves the end past it.
     fn note(&mut self, header: &Header) {
         let position = self.extent.size;
         self.note_time(header);
@@ -116,28 +118,28 @@ impl Segment {
         self.extent.base_offset.saturating_add(offset.into())
     }
 
-    pub fn write_indexes(&mut self) -> Result<()> {
+    pub fn write_indexes(&mut self) -> LogResult<()> {
         self.aborted.write_out()?;
         self.offsets.write_out()?;
         self.times.write_out()
     }
 
     /// Finishes a segment that takes no more batches. `first_open` is where the oldest open transaction starts.
-    pub fn seal(&mut self, first_open: Option<i64>) -> Result<()> {
+    pub fn seal(&mut self, first_open: Option<i64>) -> LogResult<()> {
         self.aborted.close(self.extent.end_offset, first_open)?;
         self.seal_indexes()
     }
 
-    pub fn seal_indexes(&mut self) -> Result<()> {
+    pub fn seal_indexes(&mut self) -> LogResult<()> {
         self.index_newest();
         self.offsets.seal()?;
         self.times.seal()
     }
 
-    /// Checks every batch in the file, and builds the indexes anew. Given the history up to the segment, it
-    /// carries that on, and lists the aborted transactions too. After an error the segment holds the batches
-    /// before it.
-    pub fn scan(&mut self, mut history: Option<&mut History>) -> Result<()> {
+    /// Validates every batch in the file, and rebuilds the indexes. If `history` is given, as of the
+    /// segment's start, it is advanced too, and the list of aborted transactions is rebuilt. After an error,
+    /// the segment holds the batches before the bad one.
+    pub fn scan(&mut self, mut history: Option<&mut LogHistory>) -> LogResult<()> {
         let whole = Extent { end_offset: self.extent.offset_limit(), ..self.extent.clone() };
         self.offsets.clear()?;
         self.times.clear()?;
@@ -150,7 +152,7 @@ impl Segment {
             let header = batch.header;
             if let Some(history) = &mut history {
                 if history.epochs.last() > Some(header.leader_epoch) {
-                    return Err(cursor.damage(Flaw::Epoch(header.leader_epoch)));
+                    return Err(cursor.damage(Corruption::Epoch(header.leader_epoch)));
                 }
                 self.aborted.push(history.note(&header, batch.body()));
             }
@@ -161,17 +163,17 @@ impl Segment {
         Ok(())
     }
 
-    /// Carries the history up to the segment on to its end, and lists the aborted transactions anew.
-    pub fn relearn(&mut self, history: &mut History) -> Result<()> {
+    /// Advances `history` from the segment's start to its end, and rebuilds the list of aborted transactions.
+    pub fn rebuild_history(&mut self, history: &mut LogHistory) -> LogResult<()> {
         self.aborted.clear()?;
-        history.learn(&self.extent, |aborted| {
+        history.replay_segment(&self.extent, |aborted| {
             self.aborted.push(aborted);
             self.aborted.write_if_due()
         })
     }
 
-    /// Takes a sealed segment at the word of its indexes, if their ends agree with the log, and the log ends
-    /// where it should.
+    /// Accepts a sealed segment's indexes without a full scan, if their last entries match the `.log` file
+    /// and the file ends at `end_offset`. Returns whether it did.
     pub fn trust_indexes(&mut self, end_offset: i64) -> bool {
         self.extent.end_offset = end_offset;
         let sealed_with = self.times.last();
@@ -181,9 +183,9 @@ impl Segment {
             && self.newest.is_some()
     }
 
-    /// Finds the end offset and the latest timestamp from the last index entries. False if they are wrong,
-    /// or later ones are missing.
-    fn read_tail(&mut self) -> Result<bool> {
+    /// Finds the end offset and the latest timestamp, starting from the last index entries. Returns false if
+    /// those entries are wrong, or if later entries are missing.
+    fn read_tail(&mut self) -> LogResult<bool> {
         self.newest = self.times.last();
         let Some(mut cursor) = self.cursor_at(self.offsets.last())? else { return Ok(false) };
         if self.cursor_at_time(self.newest)?.is_none() {
@@ -202,7 +204,7 @@ impl Segment {
     }
 
     /// Drops the batch that holds `offset`, and all after it. The list of aborted transactions is then stale.
-    pub fn truncate(&mut self, offset: i64) -> Result<()> {
+    pub fn truncate(&mut self, offset: i64) -> LogResult<()> {
         let cut = self.seek(offset)?;
         let base_offset = self.extent.base_offset;
         self.extent.file.set_len(cut.position())?;
@@ -213,7 +215,7 @@ impl Segment {
     }
 
     /// A cursor at the batch that an entry names, or at the start for no entry. `None` if the entry is wrong.
-    fn cursor_at(&self, entry: Option<OffsetEntry>) -> Result<Option<Cursor>> {
+    fn cursor_at(&self, entry: Option<OffsetEntry>) -> LogResult<Option<Cursor>> {
         let Some(entry) = entry else { return Ok(Some(self.extent.cursor(SEEK_WINDOW))) };
         let position = u64::from(entry.position);
         let header = Header::parse(&self.extent.file.read(position, HEADER_BYTES)?).ok();
@@ -225,14 +227,14 @@ impl Segment {
         Ok(header.filter(fits).map(|header| self.extent.cursor_at(position, header.base_offset, SEEK_WINDOW)))
     }
 
-    fn cursor_at_offset(&self, offset: i64) -> Result<Option<Cursor>> {
+    fn cursor_at_offset(&self, offset: i64) -> LogResult<Option<Cursor>> {
         let entry = self.offsets.last_where(|entry| self.absolute(entry.offset) <= offset)?;
         let Some(mut cursor) = self.cursor_at(entry)? else { return Ok(None) };
         cursor.skip_until(|_, header| header.last_offset() >= offset)?;
         Ok(Some(cursor))
     }
 
-    fn cursor_at_time(&self, entry: Option<TimeEntry>) -> Result<Option<Cursor>> {
+    fn cursor_at_time(&self, entry: Option<TimeEntry>) -> LogResult<Option<Cursor>> {
         let Some(entry) = entry else { return self.cursor_at(None) };
         let offset = self.absolute(entry.offset);
         let Some(mut cursor) = self.cursor_at_offset(offset)? else { return Ok(None) };
@@ -240,12 +242,14 @@ impl Segment {
         Ok(cursor.header()?.is_some_and(fits).then_some(cursor))
     }
 
-    /// Runs a lookup, and if an index misleads it, runs it again with new indexes.
-    fn look_up(&mut self, lookup: impl Fn(&Self) -> Result<Option<Cursor>>) -> Result<Cursor> {
+    /// Runs an index lookup. If an index entry turns out to be wrong, it rebuilds the indexes and runs the
+    /// lookup again.
+    fn look_up(&mut self, lookup: impl Fn(&Self) -> LogResult<Option<Cursor>>) -> LogResult<Cursor> {
         if let Some(cursor) = lookup(self)? {
             return Ok(cursor);
         }
-        // It may be the log that is wrong. Then the old indexes are the only way to what lies past the damage.
+        // Validate the `.log` file first. If it is the one that is damaged, keep the old indexes, which are
+        // the only way to reach the batches after the damage.
         let mut cursor = self.extent.cursor(SCAN_WINDOW);
         while let Some(header) = cursor.batch()?.map(|batch| batch.header) {
             cursor.skip(&header);
@@ -260,20 +264,20 @@ impl Segment {
     }
 
     /// A cursor at the first batch that ends at or after `offset`.
-    pub fn seek(&mut self, offset: i64) -> Result<Cursor> {
+    pub fn seek(&mut self, offset: i64) -> LogResult<Cursor> {
         self.look_up(|segment| segment.cursor_at_offset(offset))
     }
 
-    /// A cursor that has no record as late as `timestamp` before it.
-    pub fn seek_time(&mut self, timestamp: i64) -> Result<Cursor> {
+    /// A cursor before which every record is older than `timestamp`.
+    pub fn seek_time(&mut self, timestamp: i64) -> LogResult<Cursor> {
         self.look_up(|segment| {
             segment.cursor_at_time(segment.times.last_where(|entry| entry.timestamp < timestamp)?)
         })
     }
 
-    /// Where the last batch ends that lies wholly below both an offset and a position. If damage hides that,
-    /// it is the position itself, and the read will find the damage.
-    pub fn boundary(&self, offset: i64, position: u64) -> Result<u64> {
+    /// The file position after the last batch that is wholly below both `offset` and `position`. If damage
+    /// prevents finding it, this returns `position`, and the read then reports the damage.
+    pub fn boundary(&self, offset: i64, position: u64) -> LogResult<u64> {
         if offset >= self.extent.end_offset && position >= self.extent.size {
             return Ok(self.extent.size);
         }

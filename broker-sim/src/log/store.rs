@@ -49,10 +49,10 @@ pub(crate) struct LogStore {
 }
 
 struct Contents {
-    /// Empty once the store is released.
+    /// The locked folders. Empty once the store is released.
     claims: Vec<Folder>,
-    /// The place in `paths` of each partition.
-    places: BTreeMap<(String, i32), usize>,
+    /// For each partition, the index in `paths` of its log folder.
+    folder_indexes: BTreeMap<(String, i32), usize>,
     /// How many partitions each folder has.
     counts: Vec<usize>,
 }
@@ -61,22 +61,22 @@ impl LogStore {
     pub fn open(options: StoreOptions) -> Result<LogStore> {
         let StoreOptions { broker, cluster_id, folders: paths, durable, faults } = options;
         let mut contents =
-            Contents { claims: Vec::new(), places: BTreeMap::new(), counts: vec![0; paths.len()] };
+            Contents { claims: Vec::new(), folder_indexes: BTreeMap::new(), counts: vec![0; paths.len()] };
         let trash = Trash::default();
-        for (place, path) in paths.iter().enumerate() {
+        for (folder_index, path) in paths.iter().enumerate() {
             let claim = Folder::claim_log(path, broker, cluster_id)?;
             if durable {
                 claim.sync()?;
             }
             contents.claims.push(claim);
             for name in file::names_in(path)? {
-                trash.adopt(path, &name)?;
+                trash.resume_deletion(path, &name)?;
                 if let Some(partition) = names::parse_partition_folder(&name) {
-                    if let Some(other) = contents.places.insert(partition, place) {
+                    if let Some(other) = contents.folder_indexes.insert(partition, folder_index) {
                         let reason = format!("the same partition is in {}", paths[other].display());
                         return Err(Error::folder(&path.join(name), reason));
                     }
-                    contents.counts[place] += 1;
+                    contents.counts[folder_index] += 1;
                 }
             }
         }
@@ -93,11 +93,11 @@ impl LogStore {
 
     /// The partitions that have a folder.
     pub fn stored(&self) -> Vec<(String, i32)> {
-        self.contents.lock().places.keys().cloned().collect()
+        self.contents.lock().folder_indexes.keys().cloned().collect()
     }
 
-    /// Recovers a partition's log, or makes one in the folder that has the fewest. The log of an earlier topic
-    /// of the same name is deleted.
+    /// Recovers a partition's log, or creates it in the log folder with the fewest partitions. The log of an
+    /// earlier topic of the same name is deleted.
     pub fn open_log(
         &self,
         topic: &str,
@@ -108,11 +108,12 @@ impl LogStore {
     ) -> Result<Log> {
         let name = folder_name(topic, index)?;
         let (mut contents, key) = (self.contents.lock(), (topic.to_owned(), index));
-        let emptiest =
-            |contents: &Contents| (0..contents.claims.len()).min_by_key(|&place| contents.counts[place]);
+        let emptiest = |contents: &Contents| {
+            (0..contents.claims.len()).min_by_key(|&folder_index| contents.counts[folder_index])
+        };
         emptiest(&contents).ok_or(Error::BrokerDown(self.disk.broker))?;
-        if let Some(&place) = contents.places.get(&key) {
-            let folder = self.paths[place].join(&name);
+        if let Some(&folder_index) = contents.folder_indexes.get(&key) {
+            let folder = self.paths[folder_index].join(&name);
             match Log::find_checkpoint(&folder)?.filter(|checkpoint| checkpoint.topic_id == topic_id) {
                 Some(checkpoint) => {
                     return Ok(Log::recover(folder, checkpoint, config, self.disk.clone(), now)?);
@@ -120,10 +121,10 @@ impl LogStore {
                 None => self.discard(&mut contents, topic, index)?,
             }
         }
-        let place = emptiest(&contents).unwrap_or_default();
-        let log = Log::create(self.paths[place].join(name), topic_id, config, self.disk.clone(), now)?;
-        contents.places.insert(key, place);
-        contents.counts[place] += 1;
+        let folder_index = emptiest(&contents).unwrap_or_default();
+        let log = Log::create(self.paths[folder_index].join(name), topic_id, config, self.disk.clone(), now)?;
+        contents.folder_indexes.insert(key, folder_index);
+        contents.counts[folder_index] += 1;
         Ok(log)
     }
 
@@ -134,10 +135,12 @@ impl LogStore {
 
     fn discard(&self, contents: &mut Contents, topic: &str, index: i32) -> Result<()> {
         let key = (topic.to_owned(), index);
-        let Some(&place) = contents.places.get(&key) else { return Ok(()) };
-        self.disk.trash.throw(&self.paths[place].join(folder_name(topic, index)?), &self.paths[place])?;
-        contents.places.remove(&key);
-        contents.counts[place] -= 1;
+        let Some(&folder_index) = contents.folder_indexes.get(&key) else { return Ok(()) };
+        self.disk
+            .trash
+            .discard(&self.paths[folder_index].join(folder_name(topic, index)?), &self.paths[folder_index])?;
+        contents.folder_indexes.remove(&key);
+        contents.counts[folder_index] -= 1;
         Ok(())
     }
 
@@ -146,7 +149,7 @@ impl LogStore {
         let mut contents = self.contents.lock();
         self.disk.trash.stop();
         contents.claims.clear();
-        contents.places.clear();
+        contents.folder_indexes.clear();
     }
 }
 

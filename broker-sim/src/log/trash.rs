@@ -1,5 +1,5 @@
-//! Deleting a large file or thousands of folders takes seconds. So they are renamed, which is quick and atomic,
-//! and a thread deletes them.
+//! Deletes files in the background. Deleting a large file or thousands of folders takes seconds, so they are
+//! first renamed, which is quick and atomic.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,36 +9,37 @@ use std::{fs, mem};
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-use super::error::{LogError, Result};
+use super::error::{LogError, LogResult};
 use super::file;
 
 const SUFFIX: &str = ".deleted";
 
 #[derive(Default)]
-pub(super) struct Trash(Arc<Mutex<State>>);
+pub(super) struct Trash(Arc<Mutex<TrashState>>);
 
 #[derive(Default)]
-struct State {
+struct TrashState {
     waiting: Vec<PathBuf>,
-    /// Runs for as long as anything is waiting.
+    /// The deleting thread, which runs for as long as `waiting` is not empty.
     thread: Option<JoinHandle<()>>,
 }
 
 impl Trash {
-    /// Moves a file or folder to the top of its `log_folder`, where the next start will find it if need be.
-    pub fn throw(&self, path: &Path, log_folder: &Path) -> Result<()> {
+    /// Renames a file or folder into the top of its `log_folder`, and queues its deletion. If that does not
+    /// happen, the next start finds it there.
+    pub fn discard(&self, path: &Path, log_folder: &Path) -> LogResult<()> {
         let renamed = log_folder.join(format!("{}{SUFFIX}", Uuid::new_v4()));
         file::rename(path, &renamed)?;
         self.delete_soon(renamed)
     }
 
-    /// Takes on what an earlier run threw away, and passes over anything else.
-    pub fn adopt(&self, log_folder: &Path, name: &str) -> Result<()> {
+    /// Queues the deletion of `name` if an earlier run discarded it. Any other name is ignored.
+    pub fn resume_deletion(&self, log_folder: &Path, name: &str) -> LogResult<()> {
         let is_ours = name.strip_suffix(SUFFIX).is_some_and(|stem| Uuid::try_parse(stem).is_ok());
         if is_ours { self.delete_soon(log_folder.join(name)) } else { Ok(()) }
     }
 
-    fn delete_soon(&self, path: PathBuf) -> Result<()> {
+    fn delete_soon(&self, path: PathBuf) -> LogResult<()> {
         let mut state = self.0.lock();
         if state.thread.is_none() {
             let shared = self.0.clone();
@@ -52,7 +53,7 @@ impl Trash {
 
     /// Waits for the deletion that is under way, and leaves the rest to the next start.
     pub fn stop(&self) {
-        let State { thread, .. } = mem::take(&mut *self.0.lock());
+        let TrashState { thread, .. } = mem::take(&mut *self.0.lock());
         if let Some(thread) = thread {
             let _ = thread.join();
         }
@@ -65,7 +66,7 @@ impl Drop for Trash {
     }
 }
 
-fn empty(shared: &Mutex<State>) {
+fn empty(shared: &Mutex<TrashState>) {
     loop {
         let mut state = shared.lock();
         let Some(path) = state.waiting.pop() else {

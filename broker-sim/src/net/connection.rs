@@ -12,11 +12,11 @@ use tokio::time::timeout;
 
 use super::frames::{Frames, write_frame};
 use super::listener_security::{ListenerSecurity, Stream};
-use crate::api::{self, Call, Login, Outcome, Piece, Request, Verdict};
+use crate::api::{self, Login, Outcome, Piece, Request, RequestContext, SaslDecision};
 use crate::broker::Broker;
 use crate::clock::duration;
 use crate::faults::RequestFault;
-use crate::limits::{MAX_GREETING_BYTES, MAX_LOGIN_TIME};
+use crate::limits::{MAX_LOGIN_TIME, MAX_PRE_AUTH_REQUEST_BYTES};
 use crate::security::{Denial, principal};
 
 pub(super) async fn serve(
@@ -26,7 +26,7 @@ pub(super) async fn serve(
     peer: SocketAddr,
 ) {
     let id = broker.id;
-    match converse(broker, &listener_security, socket, peer).await {
+    match run_connection(broker, &listener_security, socket, peer).await {
         Err(error) if error.kind() == io::ErrorKind::InvalidData => {
             tracing::warn!(broker = id, %peer, "closed a connection: {error}");
         }
@@ -35,7 +35,7 @@ pub(super) async fn serve(
     }
 }
 
-async fn converse(
+async fn run_connection(
     broker: Arc<Broker>,
     listener_security: &ListenerSecurity,
     socket: TcpStream,
@@ -53,7 +53,7 @@ async fn converse(
         let mut connection = Connection {
             stream,
             frames: Frames::default(),
-            call: Call {
+            cx: RequestContext {
                 broker,
                 version: 0,
                 client_id: Default::default(),
@@ -71,7 +71,7 @@ async fn converse(
         Ok::<_, io::Error>(connection)
     };
     let too_slow = |_| invalid(format!("the client did not authenticate within {MAX_LOGIN_TIME:?}"));
-    // Boxed, so that a connection keeps no room for a stage that is over.
+    // The future is boxed, so that its memory is freed once the client has authenticated.
     let mut connection = Box::pin(timeout(MAX_LOGIN_TIME, log_in)).await.map_err(too_slow)??;
     loop {
         match connection.serve_next().await {
@@ -84,7 +84,7 @@ async fn converse(
 struct Connection {
     stream: Box<dyn Stream>,
     frames: Frames,
-    call: Call,
+    cx: RequestContext,
     /// `None` on a listener without SASL.
     login: Option<Login>,
     max_idle: Duration,
@@ -93,7 +93,7 @@ struct Connection {
 
 impl Connection {
     fn pending_login(&self) -> Option<&Login> {
-        self.login.as_ref().filter(|login| !login.is_admitted())
+        self.login.as_ref().filter(|login| !login.is_authenticated())
     }
 
     /// Fails when the connection is to be closed, or the client has closed it.
@@ -104,16 +104,17 @@ impl Connection {
         };
         let frame = timeout(self.max_idle, self.frames.next(&mut self.stream, limit)).await??;
         if let Some(login) = self.login.as_mut().filter(|login| login.expects_bare_message()) {
-            return match login.take_message(&frame, &mut self.call) {
+            return match login.take_message(&frame, &mut self.cx) {
                 Ok((answer, _)) => self.send([Piece::InMemory(answer.as_bytes())]).await,
                 Err(denial) => Err(self.deny(denial).await),
             };
         }
-        // A decoded request can take many times the room of its frame.
+        // Limit unauthenticated requests, because a decoded request can take many times the memory of its
+        // frame.
         let carries_sasl = frame.starts_with(&(ApiKey::SaslAuthenticate as i16).to_be_bytes());
-        if self.pending_login().is_some() && frame.len() > MAX_GREETING_BYTES && !carries_sasl {
+        if self.pending_login().is_some() && frame.len() > MAX_PRE_AUTH_REQUEST_BYTES && !carries_sasl {
             return Err(invalid(format!(
-                "a request of more than {MAX_GREETING_BYTES} bytes came before authentication"
+                "a request of more than {MAX_PRE_AUTH_REQUEST_BYTES} bytes came before authentication"
             )));
         }
         self.serve_request(frame).await
@@ -121,35 +122,37 @@ impl Connection {
 
     async fn serve_request(&mut self, frame: Bytes) -> io::Result<()> {
         let Request { key, header, body } = api::parse(frame).map_err(invalid)?;
-        let call = &mut self.call;
-        call.version = header.request_api_version;
-        call.client_id = api::text(header.client_id.as_deref().unwrap_or_default());
+        let cx = &mut self.cx;
+        cx.version = header.request_api_version;
+        cx.client_id = api::text(header.client_id.as_deref().unwrap_or_default());
         let correlation_id = header.correlation_id.to_be_bytes();
-        // It shares the frame's buffer, which is reused once nothing else holds it.
+        // The header shares the frame's buffer, which can be reused only once nothing else holds it.
         drop(header);
 
         let (mut ending, mut fault) = (None, None);
-        let outcome = match self.login.as_mut().map_or(Verdict::Pass, |login| login.screen(&body, call)) {
-            Verdict::Deny(outcome, denial) => {
+        let outcome = match self.login.as_mut().map_or(SaslDecision::Pass, |login| login.intercept(&body, cx))
+        {
+            SaslDecision::Deny(outcome, denial) => {
                 drop(body);
                 ending = Some(self.deny(denial).await);
                 outcome
             }
-            verdict => {
-                fault = call.broker.faults().next_for(key as i16);
-                match (fault, verdict) {
-                    (Some(RequestFault::Fail(error)), verdict) => {
-                        // The login has moved on, but the client has been told that it failed.
-                        ending = matches!(verdict, Verdict::Answer(_))
+            decision => {
+                fault = cx.broker.faults().next_for(key as i16);
+                match (fault, decision) {
+                    (Some(RequestFault::Fail(error)), decision) => {
+                        // The SASL state has advanced, but the client is told that its request failed, so
+                        // close the connection.
+                        ending = matches!(decision, SaslDecision::Answer(_))
                             .then(|| io::ErrorKind::ConnectionAborted.into());
-                        body.fail(call.version, error)
+                        body.fail(cx.version, error)
                     }
-                    (_, Verdict::Answer(outcome)) => outcome,
+                    (_, SaslDecision::Answer(outcome)) => outcome,
                     _ => tokio::select! {
                         biased;
-                        outcome = body.serve(call) => outcome,
-                        // The client's parked request need not be kept.
-                        error = self.frames.hang_up(&mut self.stream) => return Err(error),
+                        outcome = body.serve(cx) => outcome,
+                        // If the client disconnects, its parked request is dropped.
+                        error = self.frames.wait_for_disconnect(&mut self.stream) => return Err(error),
                     },
                 }
             }
@@ -158,10 +161,10 @@ impl Connection {
             _ if fault == Some(RequestFault::LoseReply) => {
                 return Err(io::ErrorKind::ConnectionAborted.into());
             }
-            Outcome::Silence => {}
+            Outcome::NoResponse => {}
             Outcome::Close(reason) => return Err(ending.unwrap_or_else(|| invalid(reason))),
             Outcome::Reply(reply) => {
-                let no_tags = &[0][..usize::from(key.response_header_version(self.call.version) > 0)];
+                let no_tags = &[0][..usize::from(key.response_header_version(self.cx.version) > 0)];
                 self.send(
                     [&correlation_id[..], no_tags].map(Piece::InMemory).into_iter().chain(reply.pieces()),
                 )
@@ -171,7 +174,8 @@ impl Connection {
         ending.map_or(Ok(()), Err)
     }
 
-    /// Waits as long as a failed login must, and returns the error that closes the connection.
+    /// Waits for `connection.failed.authentication.delay.ms`, and returns the error that closes the
+    /// connection.
     async fn deny(&mut self, denial: Denial) -> io::Error {
         tokio::time::sleep(self.login.as_ref().map(|login| login.config.failure_delay).unwrap_or_default())
             .await;
@@ -185,8 +189,8 @@ impl Connection {
     ) -> impl Future<Output = io::Result<()>> + Send + 'a {
         let pieces: Vec<_> = pieces.into_iter().collect();
         async move {
-            let broker = &self.call.broker;
-            broker.faults().wait_out(broker.id, |faults| faults.latency).await;
+            let broker = &self.cx.broker;
+            broker.faults().sleep_for_delay(broker.id, |faults| faults.latency).await;
             timeout(self.max_idle, write_frame(&mut self.stream, &pieces)).await?
         }
     }

@@ -16,7 +16,7 @@ pub(super) struct ConnectionQuotas {
     by_address: HashMap<IpAddr, i64>,
 }
 
-/// One connection's place within the limits.
+/// Counts one connection against the limits until it is dropped.
 pub(super) struct ConnectionPermit {
     quotas: Arc<Mutex<ConnectionQuotas>>,
     address: IpAddr,

@@ -8,9 +8,10 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use crate::api::Piece;
 
 const LENGTH_BYTES: usize = 4;
-/// What is asked for while the length of the next frame is unknown.
+/// How much is read while the next frame's length is unknown.
 const READ_AHEAD_BYTES: usize = 4096;
-/// The most room that is made on a client's word alone. Beyond it, room grows with what has arrived.
+/// The most memory that is reserved on the strength of a frame's claimed length. Beyond this, the buffer
+/// grows in proportion to the bytes received.
 const TRUSTED_BYTES: usize = 2 << 20;
 
 /// The most bytes that a frame may have, and the setting that says so.
@@ -22,9 +23,10 @@ pub(super) struct Frames {
 }
 
 impl Frames {
-    /// Ends if the client goes without sending more.
-    pub async fn hang_up(&mut self, stream: &mut (impl AsyncRead + Unpin)) -> io::Error {
-        // Not read into the buffer, which would have to be replaced while the last frame still shares it.
+    /// Completes if the client disconnects without sending more bytes.
+    pub async fn wait_for_disconnect(&mut self, stream: &mut (impl AsyncRead + Unpin)) -> io::Error {
+        // Read into a separate array. The last frame still shares the buffer, so reading into that would
+        // reallocate it.
         let mut start = [0; LENGTH_BYTES];
         if self.buffer.is_empty() {
             match stream.read(&mut start).await {
@@ -73,7 +75,7 @@ impl Frames {
     }
 }
 
-/// Of the pieces that are on disk, only one is in memory at a time.
+/// Writes the pieces as one frame. Pieces that are on disk are read into memory one at a time.
 pub(super) async fn write_frame(
     stream: &mut (impl AsyncWrite + Unpin),
     pieces: &[Piece<'_>],

@@ -1,4 +1,4 @@
-//! What a listener demands of its clients before it serves them.
+//! A listener's TLS and SASL configuration, and the TLS handshake.
 
 use std::io;
 use std::sync::Arc;
@@ -25,14 +25,14 @@ impl ListenerSecurity {
     pub(super) async fn secure(&self, socket: TcpStream) -> io::Result<(Box<dyn Stream>, String)> {
         #[cfg(feature = "tls")]
         if let Some(acceptor) = &self.tls {
-            return shake_hands(acceptor, socket).await;
+            return handshake(acceptor, socket).await;
         }
         Ok((Box::new(socket), ANONYMOUS.to_owned()))
     }
 }
 
 #[cfg(feature = "tls")]
-async fn shake_hands(
+async fn handshake(
     acceptor: &tokio_rustls::TlsAcceptor,
     socket: TcpStream,
 ) -> io::Result<(Box<dyn Stream>, String)> {

@@ -32,7 +32,7 @@ async fn accept(
     listener: TcpListener,
     quotas: Arc<Mutex<ConnectionQuotas>>,
 ) {
-    /// The usual cause of a failure is that the process has no file descriptor left, which takes time to pass.
+    /// `accept` usually fails because the process is out of file descriptors, and that takes time to clear.
     const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
     loop {
         match listener.accept().await {

@@ -1,4 +1,4 @@
-//! An address that stays a broker's own while it is down.
+//! A listener's port, which stays reserved while its broker is down.
 
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
@@ -9,7 +9,8 @@ use crate::error::{Error, Result};
 
 pub(crate) struct Port {
     address: SocketAddr,
-    /// Bound but not listening: clients are refused, and the system hands the port to nobody else.
+    /// A socket that is bound but not listening. Clients get a refused connection, and the system gives the
+    /// port to nobody else.
     held: Option<TcpSocket>,
 }
 
@@ -32,13 +33,15 @@ impl Port {
     /// Must be called within the cluster's runtime.
     pub fn listen(&mut self) -> Result<TcpListener> {
         const BACKLOG: u32 = 1024;
-        // Linux lets the holder stay beside the listener, so the port is not free for a moment when that closes.
+        // Linux lets the reserving socket stay bound beside the listener, so the port is never free when the
+        // listener closes. Elsewhere, the reserving socket becomes the listener.
         let socket = bind(self.address).or_else(|cause| self.held.take().ok_or(cause));
         let listener = socket.and_then(|socket| socket.listen(BACKLOG));
         listener.map_err(|cause| Error::Listen { address: self.address.to_string(), cause })
     }
 
-    /// The listener has been closed. If the port cannot be held, the next `listen` tries again and says why.
+    /// Reserves the port after its listener has closed. If that fails, the next `listen` tries again and
+    /// reports the error.
     pub fn hold(&mut self) {
         self.held = self.held.take().or_else(|| bind(self.address).ok());
     }
@@ -46,7 +49,8 @@ impl Port {
 
 fn bind(address: SocketAddr) -> io::Result<TcpSocket> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    // So that connections still closing do not block a restart. On Windows it would let others share the port.
+    // SO_REUSEADDR keeps connections that are still closing from blocking a restart. On Windows it would let
+    // other programs share the port.
     socket.set_reuseaddr(cfg!(unix))?;
     socket.bind(address)?;
     Ok(socket)

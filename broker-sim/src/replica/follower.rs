@@ -28,7 +28,8 @@ impl Replica {
         })
     }
 
-    /// Returns `None` if the log or the leader has changed since `fetch` was sent.
+    /// Decides what to do with the leader's answer. Returns `None` if the log or the leader has changed since
+    /// `fetch` was sent.
     pub fn on_answer(
         &self,
         fetch: &FollowerFetch,
@@ -52,7 +53,8 @@ impl Replica {
         })
     }
 
-    /// The step for `answer` is done. Returns the offset below which the follower may now delete records.
+    /// Call this after carrying out the step for `answer`. It updates the high watermark, and returns the
+    /// offset below which the follower may delete records.
     pub fn followed(&mut self, answer: FetchAnswer, log: &impl LogView) -> i64 {
         let (high_watermark, start_offset) = match answer {
             FetchAnswer::Records { high_watermark, start_offset } => (high_watermark, start_offset),

@@ -1,4 +1,4 @@
-//! The leader's side: who has what, what is committed, and who belongs in the ISR.
+//! The leader's side of replication: the followers' positions, the high watermark, and ISR membership.
 
 use std::collections::BTreeMap;
 
@@ -18,11 +18,11 @@ pub(crate) struct IsrProposal {
 }
 
 pub(super) struct Leadership {
-    /// The first epoch of this unbroken spell as leader.
+    /// The first of the consecutive epochs in which this replica has been the leader.
     since_epoch: i32,
     epoch_start_offset: i64,
     followers: BTreeMap<i32, Follower>,
-    /// Stands until the controller refuses it or sends a new state.
+    /// The pending ISR change. It stays until the controller refuses it or sends a new state.
     proposal: Option<IsrProposal>,
     proposal_is_new: bool,
 }
@@ -30,7 +30,7 @@ pub(super) struct Leadership {
 #[derive(Clone, Copy)]
 struct Follower {
     last_fetch: Option<SeenFetch>,
-    /// When it last had all that the leader had.
+    /// When the follower was last caught up with the leader's log end.
     caught_up_ms: i64,
 }
 
@@ -48,7 +48,7 @@ impl Follower {
 }
 
 impl Leadership {
-    /// `earlier` is the leadership that this one continues, with the state that it had.
+    /// `earlier` is the previous leadership and partition state, if this replica was already the leader.
     pub(super) fn new(
         earlier: Option<(Leadership, PartitionState)>,
         state: &PartitionState,
@@ -59,7 +59,7 @@ impl Leadership {
         let same_epoch = earlier.filter(|(_, before)| before.leader_epoch == state.leader_epoch);
         let follower = |id: i32| {
             let is_in_sync = state.isr.contains(&id);
-            // One that has just left the ISR must fetch again before it can return.
+            // A follower that has just left the ISR must fetch again before it can rejoin.
             let known = same_epoch.as_ref().filter(|(_, before)| is_in_sync || !before.isr.contains(&id));
             let known = known.and_then(|(earlier, before)| Some((*earlier.followers.get(&id)?, before)));
             match known {
@@ -87,9 +87,10 @@ impl Replica {
         if acks_all && self.is_under_min_isr() { Err(ResponseError::NotEnoughReplicas) } else { Ok(epoch) }
     }
 
-    /// The leader has appended to its log, which ended at `previous_end` before.
+    /// Called after the leader has appended to its log. `previous_end` is the log end offset before the
+    /// append.
     pub fn appended(&mut self, previous_end: i64, log: &impl LogView, now: i64) {
-        // Followers do not poll, so one that had everything was caught up until this moment.
+        // Followers do not poll, so a follower at the previous log end was caught up until now.
         let followers = self.leadership.iter_mut().flat_map(|leadership| leadership.followers.values_mut());
         for follower in followers.filter(|follower| follower.end_offset() == Some(previous_end)) {
             follower.caught_up_ms = now;
@@ -97,7 +98,8 @@ impl Replica {
         self.advance_high_watermark(log);
     }
 
-    /// How an `acks=all` write in `epoch` that ends at `end_offset` has turned out, or `None` while it waits.
+    /// The outcome of an `acks=all` write that was made in `epoch` and ends at `end_offset`, or `None` if it
+    /// must still wait.
     pub fn append_outcome(&self, epoch: i32, end_offset: i64) -> Option<Result<(), ResponseError>> {
         if self.leadership.as_ref().is_none_or(|leadership| leadership.since_epoch > epoch) {
             Some(Err(ResponseError::NotLeaderOrFollower))
@@ -110,14 +112,15 @@ impl Replica {
         }
     }
 
-    /// Whether the high watermark is sure to be no lower than one that an earlier leader gave out.
+    /// Whether the high watermark is certain to be at least as high as any that an earlier leader reported.
     pub fn has_current_high_watermark(&self) -> bool {
         self.leadership
             .as_ref()
             .is_some_and(|leadership| self.high_watermark >= leadership.epoch_start_offset)
     }
 
-    /// Where the log ends for `epoch`, or `None` for an epoch that is yet to come.
+    /// The end offset of `epoch` in this log, or `None` if the epoch is negative or later than the current
+    /// one.
     pub fn end_of_epoch(&self, epoch: i32, log: &impl LogView) -> Option<EpochEnd> {
         let current =
             Some(self.state.as_ref()?.leader_epoch).filter(|current| (0..=*current).contains(&epoch))?;
@@ -128,7 +131,8 @@ impl Replica {
         })
     }
 
-    /// Where a reader at `offset`, whose last record was of `last_epoch`, parted ways with the leader's log.
+    /// Where a reader diverges from the leader's log, if it does. The reader is at `offset`, and its last
+    /// record had `last_epoch`.
     pub fn divergence(&self, offset: i64, last_epoch: i32, log: &impl LogView) -> Option<EpochEnd> {
         self.end_of_epoch(last_epoch, log).filter(|end| end.epoch < last_epoch || end.end_offset < offset)
     }
@@ -153,7 +157,8 @@ impl Replica {
             return Err(ResponseError::StaleBrokerEpoch);
         }
         let seen = SeenFetch { fetch: *fetch, at_ms: now, leader_end_offset: end_offset };
-        // Under steady writes a follower never has everything, but it has what there was a fetch ago.
+        // Under steady writes a follower never reaches the log end. If it has reached the log end as of its
+        // previous fetch, it was caught up at that time.
         let fetches = [Some(seen), follower.last_fetch.replace(seen)];
         if let Some(met) = fetches.iter().flatten().find(|seen| fetch.offset >= seen.leader_end_offset) {
             follower.caught_up_ms = follower.caught_up_ms.max(met.at_ms);
@@ -162,7 +167,7 @@ impl Replica {
         Ok(FetchAnswer::Records { high_watermark: self.high_watermark, start_offset })
     }
 
-    /// Time has passed: proposes to drop the followers that have lagged for too long.
+    /// The periodic check, which proposes to remove the followers that have lagged for too long from the ISR.
     pub fn tick(&mut self, log: &impl LogView, now: i64) {
         let (Some(leadership), Some(state)) = (&self.leadership, &self.state) else { return };
         let keeps_up = |member: &i32| {
@@ -177,13 +182,14 @@ impl Replica {
         self.advance_high_watermark(log);
     }
 
-    /// The proposal that is to go to the controller. Each is handed out once.
+    /// Takes the proposal that must be sent to the controller. Each proposal is returned only once.
     pub fn take_proposal(&mut self) -> Option<IsrProposal> {
         let leadership = self.leadership.as_mut()?;
         std::mem::take(&mut leadership.proposal_is_new).then(|| leadership.proposal.clone()).flatten()
     }
 
-    /// The controller has certainly not applied `proposal`. An accepted one comes back through `assign`.
+    /// Call this only if the controller has certainly not applied `proposal`. An accepted proposal comes back
+    /// through `assign`.
     pub fn proposal_refused(&mut self, proposal: &IsrProposal, log: &impl LogView) {
         let Some(leadership) = &mut self.leadership else { return };
         if leadership.proposal.take_if(|pending| pending == proposal).is_some() {
@@ -199,7 +205,8 @@ impl Replica {
         Some(self.leadership.as_ref()?.followers.get(&follower)?.last_fetch?.fetch.start_offset)
     }
 
-    /// Of the in-sync followers that are `near` a consumer and have its `offset`, the one that is furthest on.
+    /// Among the in-sync followers that are `near` a consumer and hold `offset`, the one with the highest log
+    /// end offset.
     pub fn follower_to_read(&self, offset: i64, near: impl Fn(i32) -> bool) -> Option<i32> {
         let (leadership, state) = (self.leadership.as_ref()?, self.state.as_ref()?);
         let able = leadership.followers.iter().filter_map(|(&id, follower)| {
@@ -219,11 +226,13 @@ impl Replica {
             .fold(log.start_offset(), i64::min)
     }
 
-    /// Commits what the whole ISR has, and proposes to let in a follower that has all of it.
+    /// Advances the high watermark to the lowest log end offset in the ISR, and proposes to add a follower
+    /// that has caught up to it.
     pub(super) fn advance_high_watermark(&mut self, log: &impl LogView) {
         let (Some(leadership), Some(state)) = (&self.leadership, &self.state) else { return };
         if !self.is_under_min_isr() {
-            // The controller may already have let a proposed member in, and could elect it.
+            // Include the proposed members: the controller may already have added one to the ISR, and could
+            // elect it.
             let proposed = leadership.proposal.iter().flat_map(|proposal| &proposal.isr);
             let members = state.isr.iter().chain(proposed).filter_map(|id| leadership.followers.get(id));
             let shared =

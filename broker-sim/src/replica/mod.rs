@@ -47,7 +47,7 @@ pub(crate) struct ReplicaConfig {
     pub max_lag_ms: i64,
 }
 
-/// A follower asks for what comes after its log, and so tells the leader what it has.
+/// A follower's request for the records after its log end. It also tells the leader the follower's position.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct FollowerFetch {
     pub follower: i32,
@@ -63,7 +63,8 @@ pub(crate) struct FollowerFetch {
 pub(crate) enum FetchAnswer {
     /// The logs agree so far. The leader's batches from the fetch offset on travel with this answer.
     Records { high_watermark: i64, start_offset: i64 },
-    /// The follower has records that the leader lacks. This is where the leader's copy of its epoch ends.
+    /// The follower has records that the leader lacks. This is where the follower's last epoch ends in the
+    /// leader's log.
     Diverged(EpochEnd),
     /// The leader no longer has the offset. Its log starts here.
     StartsAt(i64),
@@ -72,7 +73,7 @@ pub(crate) enum FetchAnswer {
 pub(crate) struct Replica {
     broker: i32,
     config: ReplicaConfig,
-    /// The controller's latest word, once there is one.
+    /// The latest state from the controller, or `None` until the first one arrives.
     state: Option<PartitionState>,
     high_watermark: i64,
     leadership: Option<Leadership>,
@@ -98,7 +99,8 @@ impl Replica {
         self.leadership.as_ref().and(self.state.as_ref()).map(|state| state.leader_epoch)
     }
 
-    /// Takes the role that the controller gives it. Old news is ignored.
+    /// Applies the role that the controller has given this replica. A state with an old partition epoch is
+    /// ignored.
     pub fn assign(&mut self, state: &PartitionState, config: ReplicaConfig, log: &impl LogView, now: i64) {
         self.config = config;
         if self.state.as_ref().is_none_or(|known| state.partition_epoch > known.partition_epoch) {
@@ -116,7 +118,8 @@ impl Replica {
         (self.state, self.leadership) = (None, None);
     }
 
-    /// Checks that this replica leads, in the epoch that the caller knows, if it knows one.
+    /// Checks that this replica is the leader and, if `epoch` is given, that it is the current leader epoch.
+    /// Returns the current epoch.
     pub fn check_leader(&self, epoch: Option<i32>) -> Result<i32, ResponseError> {
         self.check_epoch(epoch)?;
         self.leader_epoch().ok_or(ResponseError::NotLeaderOrFollower)

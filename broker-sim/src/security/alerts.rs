@@ -1,4 +1,4 @@
-//! Gives a TLS 1.2 client that shows no certificate an alert that TLS 1.2 has.
+//! Sends a TLS 1.2 client that presents no certificate an alert that is valid in TLS 1.2.
 //!
 //! rustls always sends `certificate_required`, which came with TLS 1.3, and offers no way to choose another.
 //! Kafka on Java 17 sends `bad_certificate`.
@@ -10,11 +10,11 @@ use std::task::{Context, Poll};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-// Whole records. Only TLS 1.2 sends them unencrypted.
+// The two alerts as complete TLS records. Only TLS 1.2 sends them unencrypted, so TLS 1.3 is not affected.
 const CERTIFICATE_REQUIRED: [u8; 7] = [21, 3, 3, 0, 2, 2, 116];
 const BAD_CERTIFICATE: [u8; 7] = [21, 3, 3, 0, 2, 2, 42];
 
-/// A socket that sends the second of those in place of the first.
+/// A socket that replaces `CERTIFICATE_REQUIRED` with `BAD_CERTIFICATE` in what it sends.
 pub(crate) struct Tls12Alerts(pub TcpStream);
 
 impl AsyncWrite for Tls12Alerts {

@@ -25,16 +25,16 @@ pub struct ClientCertificate {
     pub principal: String,
 }
 
-pub(crate) struct Authority {
-    /// Holds its certificate.
+pub(crate) struct CertificateAuthority {
+    /// The file that holds the authority's certificate.
     pub file: PathBuf,
     folder: PathBuf,
     issuer: Issuer<'static, KeyPair>,
 }
 
-impl Authority {
+impl CertificateAuthority {
     /// Makes the authority, unless `folder` has one.
-    pub fn open(folder: PathBuf) -> Result<Authority> {
+    pub fn open(folder: PathBuf) -> Result<CertificateAuthority> {
         let (file, key_file) = (folder.join("ca.pem"), folder.join("ca.key"));
         let mut params = named("broker-sim test authority");
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
@@ -48,7 +48,7 @@ impl Authority {
         }
         let key = KeyPair::from_pem(&fs::read_to_string(&key_file).map_err(Error::at(&key_file))?);
         let key = key.map_err(|_| Error::folder(&key_file, "is not a PEM private key"))?;
-        Ok(Authority { file, folder, issuer: Issuer::new(params, key) })
+        Ok(CertificateAuthority { file, folder, issuer: Issuer::new(params, key) })
     }
 
     /// A key and a certificate in one PEM text, good for `host` and for loopback.
@@ -66,7 +66,7 @@ impl Authority {
         let principal = super::subject(certificate.der()).filter(|_| !name.is_empty());
         let principal =
             principal.ok_or_else(|| Error::Invalid(format!("{name:?} cannot be a certificate's name")))?;
-        // The name may be any text, so it has no part in the files' names.
+        // The name may be any text, so it is not used in the file names.
         let stem = self.folder.join(format!("client-{}", uuid::Uuid::new_v4().simple()));
         let write = |extension, pem: &str| {
             let path = stem.with_extension(extension);

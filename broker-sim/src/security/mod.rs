@@ -18,7 +18,7 @@ use std::time::Duration;
 #[cfg(feature = "tls")]
 pub(crate) use alerts::Tls12Alerts;
 #[cfg(feature = "tls")]
-pub(crate) use certificates::Authority;
+pub(crate) use certificates::CertificateAuthority;
 #[cfg(feature = "tls")]
 pub use certificates::ClientCertificate;
 pub(crate) use oauth::unsecured_token;
@@ -30,7 +30,7 @@ pub(crate) use tls::{acceptor, subject};
 use crate::clock::duration;
 use crate::config::Settings;
 
-/// The user of a connection that has not said who it is.
+/// The user of a connection that has not authenticated.
 pub(crate) const ANONYMOUS: &str = "ANONYMOUS";
 
 /// A user's name as ACLs have it.
@@ -45,9 +45,9 @@ pub(crate) struct SaslConfig {
     /// `connections.max.reauth.ms`.
     pub max_session: Option<Duration>,
     pub max_frame_bytes: usize,
-    /// Slows down the guessing of passwords.
+    /// The delay after a failed authentication, which slows down password guessing.
     pub failure_delay: Duration,
-    /// For PLAIN: those that the cluster was given, then the listener's own.
+    /// The PLAIN passwords: first the cluster's, then those in the listener's JAAS entry.
     passwords: [Passwords; 2],
 }
 
@@ -98,27 +98,27 @@ impl Mechanism {
 pub(crate) enum Exchange {
     Opening(Mechanism),
     ScramProof(Box<scram::Challenge>),
-    /// OAUTHBEARER has the client acknowledge a refusal before it is final.
+    /// OAUTHBEARER has refused the token. The client must acknowledge that before authentication fails.
     TokenRefused(Denial),
 }
 
-/// Why a client is not let in. It is sent to the client and logged, so it never quotes a secret.
+/// Why authentication failed. It is sent to the client and logged, so it never quotes a secret.
 pub(crate) type Denial = &'static str;
 
-/// Whom a finished exchange has identified.
+/// The user that a finished exchange has authenticated.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Identity {
+pub(crate) struct AuthenticatedUser {
     pub user: String,
-    /// For how much longer the proof holds.
+    /// How much longer the credential is valid, if it expires.
     pub valid_for: Option<Duration>,
 }
 
-pub(crate) enum Progress {
+pub(crate) enum SaslProgress {
     Continue(Exchange),
-    Done(Identity),
+    Done(AuthenticatedUser),
 }
 
-/// The same words for both, so that nobody learns from them which users exist.
+/// One message for an unknown user and for a wrong password, so that it does not reveal which users exist.
 const WRONG_CREDENTIALS: Denial = "the user name or the password is wrong";
 
 impl Exchange {
@@ -129,9 +129,9 @@ impl Exchange {
         config: &SaslConfig,
         credential: impl FnOnce(&str, ScramMechanism) -> Option<Credential>,
         now: Duration,
-    ) -> Result<(String, Progress), Denial> {
+    ) -> Result<(String, SaslProgress), Denial> {
         let message = str::from_utf8(message).map_err(|_| "the message is not UTF-8")?;
-        let done = |user| Progress::Done(Identity { user, valid_for: None });
+        let done = |user| SaslProgress::Done(AuthenticatedUser { user, valid_for: None });
         match self {
             Exchange::Opening(Mechanism::Plain) => {
                 Ok((String::new(), done(plain::check(message, &config.passwords)?)))
@@ -139,7 +139,10 @@ impl Exchange {
             Exchange::Opening(Mechanism::Scram(mechanism)) => {
                 let challenge =
                     scram::Challenge::new(mechanism, message, credential, &uuid::Uuid::new_v4().to_string())?;
-                Ok((challenge.message.clone(), Progress::Continue(Exchange::ScramProof(Box::new(challenge)))))
+                Ok((
+                    challenge.message.clone(),
+                    SaslProgress::Continue(Exchange::ScramProof(Box::new(challenge))),
+                ))
             }
             Exchange::ScramProof(challenge) => Ok((challenge.check_proof(message)?, done(challenge.user))),
             Exchange::Opening(Mechanism::OAuthBearer) => oauth::check(message, now),
@@ -148,11 +151,16 @@ impl Exchange {
     }
 }
 
-/// Splits off the header that SCRAM and OAUTHBEARER start with. Returns whom the client asks to act as, and the rest.
+/// Splits off the GS2 header that starts a SCRAM or OAUTHBEARER message. Returns the authorization id, which
+/// may be empty, and the rest of the message.
 fn split_gs2_header(message: &str) -> Option<(String, &str)> {
-    let (acting_as, rest) = message.strip_prefix("n,")?.split_once(',')?;
+    let (authorization_id, rest) = message.strip_prefix("n,")?.split_once(',')?;
     Some((
-        if acting_as.is_empty() { String::new() } else { unescape_name(acting_as.strip_prefix("a=")?) },
+        if authorization_id.is_empty() {
+            String::new()
+        } else {
+            unescape_name(authorization_id.strip_prefix("a=")?)
+        },
         rest,
     ))
 }
@@ -161,6 +169,10 @@ fn unescape_name(name: &str) -> String {
     name.replace("=2C", ",").replace("=3D", "=")
 }
 
-fn check_acts_as_itself(acting_as: &str, user: &str) -> Result<(), Denial> {
-    if acting_as.is_empty() || acting_as == user { Ok(()) } else { Err("a user may not act as another") }
+fn check_acts_as_itself(authorization_id: &str, user: &str) -> Result<(), Denial> {
+    if authorization_id.is_empty() || authorization_id == user {
+        Ok(())
+    } else {
+        Err("a user may not act as another")
+    }
 }

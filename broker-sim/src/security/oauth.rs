@@ -9,12 +9,12 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::{Denial, Exchange, Identity, Progress, check_acts_as_itself, split_gs2_header};
+use super::{AuthenticatedUser, Denial, Exchange, SaslProgress, check_acts_as_itself, split_gs2_header};
 
 const SEPARATOR: char = '\u{1}';
 
 #[derive(Deserialize)]
-struct Header {
+struct JwtHeader {
     alg: String,
 }
 
@@ -33,39 +33,39 @@ pub(crate) fn unsecured_token(user: &str, expiry: Duration) -> String {
     parts.map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string()) + ".").concat()
 }
 
-pub(super) fn check(message: &str, now: Duration) -> Result<(String, Progress), Denial> {
-    let (acting_as, token) = parse(message).ok_or("the OAUTHBEARER message is malformed")?;
+pub(super) fn check(message: &str, now: Duration) -> Result<(String, SaslProgress), Denial> {
+    let (authorization_id, token) = parse(message).ok_or("the OAUTHBEARER message is malformed")?;
     match validate(token, now) {
-        Ok(identity) => check_acts_as_itself(&acting_as, &identity.user)
-            .map(|()| (String::new(), Progress::Done(identity))),
+        Ok(identity) => check_acts_as_itself(&authorization_id, &identity.user)
+            .map(|()| (String::new(), SaslProgress::Done(identity))),
         Err(denial) => Ok((
             r#"{"status":"invalid_token"}"#.to_owned(),
-            Progress::Continue(Exchange::TokenRefused(denial)),
+            SaslProgress::Continue(Exchange::TokenRefused(denial)),
         )),
     }
 }
 
 /// Extensions are ignored.
 fn parse(message: &str) -> Option<(String, &str)> {
-    let (acting_as, pairs) = split_gs2_header(message)?;
+    let (authorization_id, pairs) = split_gs2_header(message)?;
     let mut pairs = pairs.strip_prefix(SEPARATOR)?.strip_suffix(SEPARATOR)?.split(SEPARATOR);
     let (scheme, token) = pairs.find_map(|pair| pair.strip_prefix("auth="))?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then_some((acting_as, token.trim()))
+    scheme.eq_ignore_ascii_case("bearer").then_some((authorization_id, token.trim()))
 }
 
-/// Kafka's last word repeats the status, and clients look for it there.
+/// Kafka's final error message repeats the JSON status, and clients look for it there.
 macro_rules! invalid_token {
     ($reason:literal) => {
         concat!($reason, r#" {"status":"invalid_token"}"#)
     };
 }
 
-fn validate(token: &str, now: Duration) -> Result<Identity, Denial> {
+fn validate(token: &str, now: Duration) -> Result<AuthenticatedUser, Denial> {
     let parts: Vec<_> = token.splitn(4, '.').collect();
     let [header, claims, signature] = parts[..] else {
         return Err(invalid_token!("the token is not a JSON Web Token"));
     };
-    if !signature.is_empty() || decode(header).is_none_or(|Header { alg }| alg != "none") {
+    if !signature.is_empty() || decode(header).is_none_or(|JwtHeader { alg }| alg != "none") {
         return Err(invalid_token!(
             "only unsecured tokens, with \"alg\":\"none\" and no signature, are accepted"
         ));
@@ -78,7 +78,7 @@ fn validate(token: &str, now: Duration) -> Result<Identity, Denial> {
             Err(invalid_token!("the token was issued in the future"))
         }
         ..=0.0 => Err(invalid_token!("the token has expired")),
-        left => Ok(Identity { user: sub, valid_for: Duration::try_from_secs_f64(left).ok() }),
+        left => Ok(AuthenticatedUser { user: sub, valid_for: Duration::try_from_secs_f64(left).ok() }),
     }
 }
 

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::{Denial, WRONG_CREDENTIALS, check_acts_as_itself};
 
-/// Keeps itself out of `Debug` output.
+/// A password that is hidden in `Debug` output.
 #[derive(Clone)]
 pub(crate) struct Password(pub String);
 
@@ -19,12 +19,12 @@ impl fmt::Debug for Password {
     }
 }
 
-/// By user. Clones share one table.
+/// The passwords by user name. Clones share one table.
 #[derive(Clone, Default)]
 pub(crate) struct Passwords(Arc<RwLock<HashMap<String, Password>>>);
 
 impl Passwords {
-    /// Returns whether the user had one before.
+    /// Sets or removes a password. Returns whether the user had one before.
     pub fn set(&self, user: &str, password: Option<Password>) -> bool {
         let mut table = self.0.write();
         match password {
@@ -34,10 +34,10 @@ impl Passwords {
     }
 }
 
-/// Returns the user. The first table that has the user decides.
+/// Checks a PLAIN message, and returns the user. The password comes from the first table that has the user.
 pub(super) fn check(message: &str, tables: &[Passwords]) -> Result<String, Denial> {
     let parts: Vec<_> = message.splitn(4, '\0').collect();
-    let [acting_as, user, password] = parts[..] else {
+    let [authorization_id, user, password] = parts[..] else {
         return Err("the PLAIN message does not have three parts");
     };
     // Digests are compared, so that the time taken says nothing of how much of the password was right.
@@ -45,5 +45,5 @@ pub(super) fn check(message: &str, tables: &[Passwords]) -> Result<String, Denia
     if password.is_empty() || expected != Some(Sha256::digest(password)) {
         return Err(WRONG_CREDENTIALS);
     }
-    check_acts_as_itself(acting_as, user).map(|()| user.to_owned())
+    check_acts_as_itself(authorization_id, user).map(|()| user.to_owned())
 }

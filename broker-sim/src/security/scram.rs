@@ -1,4 +1,4 @@
-//! SASL SCRAM (RFC 5802 and 7677) as Kafka has it: no channel binding, and passwords as they are typed.
+//! SASL SCRAM (RFC 5802 and 7677) as in Kafka: no channel binding, and no normalization of passwords.
 
 use std::fmt;
 
@@ -104,7 +104,7 @@ impl fmt::Debug for Credential {
     }
 }
 
-/// The answer to a client's first message, and what it takes to check the second.
+/// The server's first SCRAM message, and the state that is needed to check the client's final message.
 pub(crate) struct Challenge {
     pub(super) user: String,
     pub(super) message: String,
@@ -121,10 +121,11 @@ impl Challenge {
         credential: impl FnOnce(&str, ScramMechanism) -> Option<Credential>,
         own_nonce: &str,
     ) -> Result<Self, Denial> {
-        /// The message is kept until the proof comes, for a client that is still unknown.
+        /// Limits the memory held for an unauthenticated client, since the message is kept until the proof
+        /// arrives.
         const MAX_MESSAGE_BYTES: usize = 4096;
         let header = split_gs2_header(message).filter(|_| message.len() <= MAX_MESSAGE_BYTES);
-        let (acting_as, client_first) = header.ok_or(MALFORMED)?;
+        let (authorization_id, client_first) = header.ok_or(MALFORMED)?;
         let mut fields = client_first.split(',');
         let mut field = |name| fields.next()?.strip_prefix(name).filter(|value| !value.is_empty());
         let (user, client_nonce) =
@@ -133,20 +134,20 @@ impl Challenge {
             return Err("there are no delegation tokens");
         }
         let credential = credential(&user, mechanism).ok_or(WRONG_CREDENTIALS)?;
-        check_acts_as_itself(&acting_as, &user)?;
+        check_acts_as_itself(&authorization_id, &user)?;
         let nonce = format!("{client_nonce}{own_nonce}");
         let message =
             format!("r={nonce},s={},i={}", BASE64_STANDARD.encode(&credential.salt), credential.iterations);
         Ok(Challenge { user, message, mechanism, credential, client_first: client_first.to_owned(), nonce })
     }
 
-    /// Returns the server's own proof.
+    /// Checks the client's proof, and returns the server's final message with its signature.
     pub(super) fn check_proof(&self, message: &str) -> Result<String, Denial> {
         let Challenge { mechanism, credential, .. } = self;
         let (unproven, proof) = message.rsplit_once(",p=").ok_or(MALFORMED)?;
         let proof = BASE64_STANDARD.decode(proof).map_err(|_| MALFORMED)?;
         let nonce = unproven.strip_prefix("c=").and_then(|rest| rest.split(',').nth(1)?.strip_prefix("r="));
-        // Not equality: librdkafka before 2.6.1 repeats its own nonce in front, and Kafka lets it.
+        // Compare only the end: librdkafka before 2.6.1 prepends its own nonce again, and Kafka accepts that.
         if !nonce.ok_or(MALFORMED)?.ends_with(&self.nonce) {
             return Err("the SCRAM nonce is not the one that was given out");
         }

@@ -11,11 +11,11 @@ fn config() -> SaslConfig {
     SaslConfig::new(&Settings::default(), "SASL_PLAINTEXT", &passwords)
 }
 
-/// Follows a refusal that takes two steps to its end.
-fn log_in(mechanism: Mechanism, message: &str) -> Result<Identity, Denial> {
+/// Authenticates, including the second step that an OAUTHBEARER refusal takes.
+fn log_in(mechanism: Mechanism, message: &str) -> Result<AuthenticatedUser, Denial> {
     match Exchange::Opening(mechanism).step(message.as_bytes(), &config(), |_, _| None, NOW)?.1 {
-        Progress::Done(identity) => Ok(identity),
-        Progress::Continue(next) => Err(next.step(b"\x01", &config(), |_, _| None, NOW).err().unwrap()),
+        SaslProgress::Done(identity) => Ok(identity),
+        SaslProgress::Continue(next) => Err(next.step(b"\x01", &config(), |_, _| None, NOW).err().unwrap()),
     }
 }
 
@@ -39,11 +39,14 @@ fn plain_takes_only_the_users_own_password() {
 
 #[test]
 fn a_bearer_token_must_be_unsecured_current_and_the_users_own() {
-    let send = |acting_as: &str, token: &str| {
-        log_in(Mechanism::OAuthBearer, &format!("n,{acting_as},\x01auth=Bearer {token}\x01x=y\x01\x01"))
+    let send = |authorization_id: &str, token: &str| {
+        log_in(
+            Mechanism::OAuthBearer,
+            &format!("n,{authorization_id},\x01auth=Bearer {token}\x01x=y\x01\x01"),
+        )
     };
     let token = unsecured_token("a,b", NOW * 2);
-    assert_eq!(send("a=a=2Cb", &token), Ok(Identity { user: "a,b".into(), valid_for: Some(NOW) }));
+    assert_eq!(send("a=a=2Cb", &token), Ok(AuthenticatedUser { user: "a,b".into(), valid_for: Some(NOW) }));
     assert!(send("a=other", &token).is_err());
     assert_eq!(
         send("", &unsecured_token("a", NOW)),

@@ -12,16 +12,17 @@ use tokio_rustls::rustls::version::{TLS12, TLS13};
 use tokio_rustls::rustls::{RootCertStore, ServerConfig, crypto};
 use x509_cert::der::Decode;
 
-use super::Authority;
-use crate::config::View;
+use super::CertificateAuthority;
+use crate::config::SettingsView;
 use crate::error::{Error, Result};
 
-/// `settings` are one listener's. What they do not give comes from `authority`, for the advertised `host`.
+/// Builds a listener's TLS acceptor from its `settings`. If they have no key store or trust store,
+/// `authority` supplies it, with a certificate for the advertised `host`.
 pub(crate) fn acceptor(
-    settings: &View,
+    settings: &SettingsView,
     client_auth: &str,
     host: &str,
-    authority: impl Fn() -> Result<Arc<Authority>>,
+    authority: impl Fn() -> Result<Arc<CertificateAuthority>>,
 ) -> Result<TlsAcceptor> {
     #[allow(
         deprecated,
@@ -83,7 +84,11 @@ impl Pem {
     }
 
     /// From the `inline` settings, or else from the file that `location` names.
-    fn given(settings: &View, inline: &[&'static str], location: &'static str) -> Result<Option<Pem>> {
+    fn given(
+        settings: &SettingsView,
+        inline: &[&'static str],
+        location: &'static str,
+    ) -> Result<Option<Pem>> {
         let text: String = inline.iter().map(|name| settings.text(name)).collect();
         match settings.text(location) {
             _ if !text.is_empty() => Ok(Some(Pem::new(inline[0], &text))),
@@ -110,7 +115,8 @@ impl Pem {
     }
 }
 
-/// A file that is not text, such as a Java key store, then simply has no PEM in it.
+/// Reads a file as lossy UTF-8, so that a binary file, such as a Java key store, is reported as having no PEM
+/// in it.
 fn read(path: &Path) -> Result<String> {
     Ok(String::from_utf8_lossy(&fs::read(path).map_err(Error::at(path))?).into_owned())
 }

@@ -10,9 +10,9 @@ use crate::config::{ConfigResource, Overrides};
 /// A deadline that never comes.
 pub(crate) const NEVER: i64 = i64::MAX;
 
-/// Names one request until it is answered.
+/// Identifies a request until it is answered.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Ticket(pub(super) u64);
+pub(crate) struct RequestId(pub(super) u64);
 
 /// A record of an internal topic. No value makes it a tombstone.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -23,21 +23,21 @@ pub(crate) struct StateRecord {
 
 /// One incarnation of a transactional producer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Producer {
+pub(crate) struct ProducerIdAndEpoch {
     pub id: i64,
     pub epoch: i16,
 }
 
-/// As much of a topic as a coordinator needs.
+/// The metadata that a coordinator needs about a topic.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct TopicShape {
+pub(crate) struct TopicMetadata {
     pub id: Uuid,
     pub partitions: i32,
 }
 
 /// The cluster's topics and run-time settings, as the coordinator's broker knows them.
 pub(crate) trait Catalog {
-    fn shape(&self, name: &str) -> Option<TopicShape>;
+    fn topic_metadata(&self, name: &str) -> Option<TopicMetadata>;
     fn name_of(&self, id: Uuid) -> Option<&str>;
     fn names(&self) -> Box<dyn Iterator<Item = &str> + '_>;
     fn overrides(&self, resource: &ConfigResource) -> Option<&Overrides>;
@@ -47,13 +47,13 @@ pub(crate) trait Catalog {
 pub(crate) struct Effects<Reply> {
     pub records: Vec<Result<StateRecord, Oversized>>,
     /// The producer to whose transaction the records belong.
-    pub transaction: Option<Producer>,
-    /// Ends a transaction. A step that has one has no records.
+    pub transaction: Option<ProducerIdAndEpoch>,
+    /// A marker that ends a transaction. A step with a marker has no records.
     pub marker: Option<Marker>,
-    pub replies: Vec<(Ticket, Reply)>,
+    pub replies: Vec<(RequestId, Reply)>,
 }
 
-/// One event's view of the world, and the place for its effects.
+/// The inputs of one event, and the effects that it produces.
 pub(crate) struct Step<'a, Reply> {
     /// Milliseconds since the Unix epoch, by the cluster's clock.
     pub now: i64,
@@ -62,34 +62,35 @@ pub(crate) struct Step<'a, Reply> {
 }
 
 /// The state that one partition of an internal topic describes.
-pub(crate) trait Machine {
+pub(crate) trait StateMachine {
     /// The answer to a request that the machine parks and answers in a later step.
     type Reply;
 
-    /// Applies a record that an earlier coordinator wrote, perhaps in the `transaction` of a producer id.
+    /// Applies a record that an earlier coordinator wrote. `transaction` is the producer id if the record is
+    /// transactional.
     fn replay(&mut self, record: StateRecord, transaction: Option<i64>) -> Result<(), Malformed>;
 
-    /// Only a machine that writes in transactions meets their markers.
+    /// Applies a transaction marker. Only a machine that writes transactional records gets any.
     fn replay_marker(&mut self, _marker: Marker) {}
 
-    /// Every record below `end_offset` has been replayed.
+    /// Called once every record below `end_offset` has been replayed.
     fn loaded(&mut self, step: &mut Step<'_, Self::Reply>, end_offset: i64);
 
-    /// A topic was created, deleted or given more partitions.
+    /// Called when a topic was created, deleted or given more partitions.
     fn topics_changed(&mut self, _step: &mut Step<'_, Self::Reply>) {}
 
-    /// When [`Machine::on_timer`] is next due, or [`NEVER`].
+    /// When [`StateMachine::on_timer`] is next due, or [`NEVER`].
     fn next_deadline(&self) -> i64;
 
     fn on_timer(&mut self, step: &mut Step<'_, Self::Reply>);
 
-    /// The last step's records are in the log, which now ends at `end_offset`.
+    /// Called when the last step's records have been appended. The log now ends at `end_offset`.
     fn appended(&mut self, end_offset: i64);
 
-    /// The last step's records were refused. Returns whether the machine has undone the step; if it has
-    /// not, it is thrown away and loaded again.
+    /// Called when the log refused the last step's records. Returns whether the machine has undone the step.
+    /// If not, it is discarded and loaded again.
     fn undo(&mut self, record_count: usize) -> bool;
 
-    /// Everything below `high_watermark` will survive a failover.
+    /// Called when the high watermark advances. Everything below it will survive a failover.
     fn replicated(&mut self, high_watermark: i64);
 }

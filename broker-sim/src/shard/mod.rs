@@ -1,6 +1,6 @@
 //! What every coordinator does: decide, append, wait for replication, reply.
 //!
-//! A [`Shard`] drives one [`Machine`] for one partition of an internal topic, for as long as its broker
+//! A [`Shard`] drives one [`StateMachine`] for one partition of an internal topic, for as long as its broker
 //! leads that partition. It has no I/O and no clock, so the broker and the simulation run the same code.
 
 mod machine;
@@ -10,66 +10,69 @@ use std::collections::VecDeque;
 
 use kafka_protocol::ResponseError;
 
-pub(crate) use machine::{Catalog, Effects, Machine, NEVER, Producer, StateRecord, Step, Ticket, TopicShape};
+pub(crate) use machine::{
+    Catalog, Effects, NEVER, ProducerIdAndEpoch, RequestId, StateMachine, StateRecord, Step, TopicMetadata,
+};
 
 use crate::batch::Marker;
 
 /// One batch of a shard's partition.
 #[derive(Debug, Clone)]
 pub(crate) enum Write {
-    Records { records: Vec<StateRecord>, transaction: Option<Producer> },
+    Records { records: Vec<StateRecord>, transaction: Option<ProducerIdAndEpoch> },
     Marker(Marker),
 }
 
 /// The partition that a shard writes to.
-pub(crate) trait Journal {
+pub(crate) trait PartitionWriter {
     /// Returns the new end offset.
     fn append(&mut self, write: Write, now: i64) -> Result<i64, ResponseError>;
 }
 
-/// The world outside a shard, lent to it for one event.
+/// The time, metadata and log that a shard is given for one event.
 pub(crate) struct Env<'a> {
     pub now: i64,
     pub catalog: &'a dyn Catalog,
-    pub journal: &'a mut dyn Journal,
+    pub writer: &'a mut dyn PartitionWriter,
 }
 
 /// What must happen before a request may be answered.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Wait {
-    /// What the shard loaded is replicated. For reads, which must not miss an earlier leader's writes.
+    /// The records that the shard loaded are replicated. Reads wait for this, so that they do not miss an
+    /// earlier leader's writes.
     Loaded,
     /// All that the shard has written so far is replicated.
     Written,
-    /// The machine has replied to the ticket, and all that was written by then is replicated.
+    /// The machine has replied to the request, and everything written by then is replicated.
     Parked,
 }
 
 /// How a request ended. Only parked requests carry a reply.
-pub(crate) type Outcome<Reply> = Result<Option<Reply>, ResponseError>;
+pub(crate) type Completion<Reply> = Result<Option<Reply>, ResponseError>;
 
-struct Held<Reply> {
-    ticket: Ticket,
+struct DeferredReply<Reply> {
+    request_id: RequestId,
     reply: Option<Reply>,
     deadline: i64,
     needs_offset: i64,
 }
 
-pub(crate) struct Shard<M: Machine> {
+pub(crate) struct Shard<M: StateMachine> {
     machine: M,
     write_timeout_ms: i64,
     loaded_offset: i64,
     written_offset: i64,
     high_watermark: i64,
-    next_ticket: u64,
+    next_request_id: u64,
     /// Each queue is in order of both offset and deadline.
-    reads: VecDeque<Held<M::Reply>>,
-    writes: VecDeque<Held<M::Reply>>,
-    finished: Vec<(Ticket, Outcome<M::Reply>)>,
+    reads: VecDeque<DeferredReply<M::Reply>>,
+    writes: VecDeque<DeferredReply<M::Reply>>,
+    finished: Vec<(RequestId, Completion<M::Reply>)>,
     diverged: bool,
 }
 
-impl<M: Machine> Shard<M> {
+impl<M: StateMachine> Shard<M> {
     /// Takes over a machine that has replayed the log up to `end_offset`.
     pub fn new(machine: M, end_offset: i64, write_timeout_ms: i64, env: &mut Env<'_>) -> Self {
         let mut shard = Shard {
@@ -78,7 +81,7 @@ impl<M: Machine> Shard<M> {
             loaded_offset: end_offset,
             written_offset: end_offset,
             high_watermark: 0,
-            next_ticket: 0,
+            next_request_id: 0,
             reads: VecDeque::new(),
             writes: VecDeque::new(),
             finished: Vec::new(),
@@ -88,25 +91,26 @@ impl<M: Machine> Shard<M> {
         shard
     }
 
-    /// Runs one request. Its result may go to the client once its ticket has finished without an error.
+    /// Runs one request. Its result may be sent to the client once [`Shard::take_finished`] reports its id
+    /// without an error.
     pub fn submit<R>(
         &mut self,
         env: &mut Env<'_>,
         wait: Wait,
-        decide: impl FnOnce(&mut M, &mut Step<'_, M::Reply>, Ticket) -> R,
-    ) -> (Ticket, R) {
-        let ticket = Ticket(self.next_ticket);
-        self.next_ticket += 1;
-        let (result, appended) = self.step(env, |machine, step| decide(machine, step, ticket));
+        decide: impl FnOnce(&mut M, &mut Step<'_, M::Reply>, RequestId) -> R,
+    ) -> (RequestId, R) {
+        let request_id = RequestId(self.next_request_id);
+        self.next_request_id += 1;
+        let (result, appended) = self.step(env, |machine, step| decide(machine, step, request_id));
         match (appended, wait) {
-            (Err(error), _) => self.finished.push((ticket, Err(error))),
+            (Err(error), _) => self.finished.push((request_id, Err(error))),
             (Ok(()), Wait::Parked) => {}
-            (Ok(()), wait) => self.hold(env.now, wait, ticket, None),
+            (Ok(()), wait) => self.defer(env.now, wait, request_id, None),
         }
-        (ticket, result)
+        (request_id, result)
     }
 
-    /// For what a machine hands out between steps, and that the log has no part in.
+    /// Direct access to the machine between steps, for state that is not stored in the log.
     pub fn machine(&mut self) -> &mut M {
         &mut self.machine
     }
@@ -119,22 +123,23 @@ impl<M: Machine> Shard<M> {
         self.high_watermark = high_watermark;
         self.machine.replicated(high_watermark);
         for queue in [&mut self.reads, &mut self.writes] {
-            let ready = queue.partition_point(|held| held.needs_offset <= high_watermark);
-            self.finished.extend(queue.drain(..ready).map(|held| (held.ticket, Ok(held.reply))));
+            let ready = queue.partition_point(|deferred| deferred.needs_offset <= high_watermark);
+            self.finished
+                .extend(queue.drain(..ready).map(|deferred| (deferred.request_id, Ok(deferred.reply))));
         }
     }
 
     /// When [`Shard::on_timer`] is next due, or [`NEVER`].
     pub fn next_deadline(&self) -> i64 {
         let oldest = self.reads.front().into_iter().chain(self.writes.front());
-        oldest.map(|held| held.deadline).fold(self.machine.next_deadline(), i64::min)
+        oldest.map(|deferred| deferred.deadline).fold(self.machine.next_deadline(), i64::min)
     }
 
     pub fn on_timer(&mut self, env: &mut Env<'_>) {
         for queue in [&mut self.reads, &mut self.writes] {
-            let late = queue.partition_point(|held| held.deadline <= env.now);
+            let late = queue.partition_point(|deferred| deferred.deadline <= env.now);
             let error = client_error(ResponseError::RequestTimedOut);
-            self.finished.extend(queue.drain(..late).map(|held| (held.ticket, Err(error))));
+            self.finished.extend(queue.drain(..late).map(|deferred| (deferred.request_id, Err(error))));
         }
         if self.machine.next_deadline() <= env.now {
             self.background(env, M::on_timer);
@@ -142,7 +147,7 @@ impl<M: Machine> Shard<M> {
     }
 
     /// The requests that have ended since the last call.
-    pub fn take_finished(&mut self) -> Vec<(Ticket, Outcome<M::Reply>)> {
+    pub fn take_finished(&mut self) -> Vec<(RequestId, Completion<M::Reply>)> {
         std::mem::take(&mut self.finished)
     }
 
@@ -167,10 +172,10 @@ impl<M: Machine> Shard<M> {
         let mut step = Step { now: env.now, catalog: env.catalog, effects };
         let result = decide(&mut self.machine, &mut step);
         let appended = self.append(env, &mut step.effects).map_err(client_error);
-        for (ticket, reply) in step.effects.replies {
+        for (request_id, reply) in step.effects.replies {
             match appended {
-                Ok(()) => self.hold(env.now, Wait::Written, ticket, Some(reply)),
-                Err(error) => self.finished.push((ticket, Err(error))),
+                Ok(()) => self.defer(env.now, Wait::Written, request_id, Some(reply)),
+                Err(error) => self.finished.push((request_id, Err(error))),
             }
         }
         (result, appended)
@@ -191,21 +196,26 @@ impl<M: Machine> Shard<M> {
         };
         self.written_offset = write
             .map_err(|schema::Oversized| ResponseError::MessageTooLarge)
-            .and_then(|write| env.journal.append(write, env.now))
+            .and_then(|write| env.writer.append(write, env.now))
             .inspect_err(|_| self.diverged = !self.machine.undo(count))?;
         self.machine.appended(self.written_offset);
         Ok(())
     }
 
-    fn hold(&mut self, now: i64, wait: Wait, ticket: Ticket, reply: Option<M::Reply>) {
+    fn defer(&mut self, now: i64, wait: Wait, request_id: RequestId, reply: Option<M::Reply>) {
         let (queue, needs_offset) = match wait {
             Wait::Loaded => (&mut self.reads, self.loaded_offset),
             Wait::Written | Wait::Parked => (&mut self.writes, self.written_offset),
         };
         if needs_offset <= self.high_watermark {
-            self.finished.push((ticket, Ok(reply)));
+            self.finished.push((request_id, Ok(reply)));
         } else {
-            queue.push_back(Held { ticket, reply, deadline: now + self.write_timeout_ms, needs_offset });
+            queue.push_back(DeferredReply {
+                request_id,
+                reply,
+                deadline: now + self.write_timeout_ms,
+                needs_offset,
+            });
         }
     }
 }
@@ -216,7 +226,8 @@ pub(crate) fn partition_for(key: &str, partitions: i32) -> i32 {
     hash.checked_abs().unwrap_or(0) % partitions
 }
 
-/// Turns a failed write into the error that makes a client do the right thing about it.
+/// Maps a failed write to the coordinator error that makes the client retry, find the coordinator again, or
+/// give up.
 fn client_error(error: ResponseError) -> ResponseError {
     use ResponseError::*;
     match error {

@@ -140,7 +140,8 @@ pub(crate) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    /// Returns the prefix too. Prefixes from `first_flexible` up are flexible.
+    /// Reads the prefix, which is a key's record type or a value's version, and returns it with a reader for
+    /// the rest. Prefixes from `first_flexible` up use the flexible encoding.
     pub fn open(mut bytes: &'a [u8], first_flexible: i16) -> Result<(i16, Self), Malformed> {
         let prefix = bytes.try_get_i16()?;
         Ok((prefix, Reader { rest: bytes, flexible: prefix >= first_flexible }))

@@ -1,25 +1,26 @@
-//! The controller's surroundings: its stored changes, and the heartbeats by which it knows who is alive.
+//! The simulated controller: its stored changes, and the heartbeats from which it knows which brokers are
+//! alive.
 
 use std::collections::BTreeMap;
 
 use super::message::{Address, Message, Snapshot};
-use super::{Part, Surroundings};
+use super::{SimContext, SimPartitionId};
 use crate::config::Settings;
 use crate::controller::{Change, Controller, Metadata, PartitionId};
 
 const BROKER_SESSION_MS: i64 = 700;
 
-pub(super) struct Control {
+pub(super) struct SimController {
     pub controller: Controller,
     stored: Vec<Change>,
     /// When each broker was last heard from, unless it is known to be dead.
     heard_at: BTreeMap<i32, i64>,
 }
 
-impl Control {
+impl SimController {
     pub fn new(settings: &Settings, seed: u64) -> Self {
         let controller = Controller::new(Metadata::default(), settings, seed);
-        Control { controller, stored: Vec::new(), heard_at: BTreeMap::new() }
+        SimController { controller, stored: Vec::new(), heard_at: BTreeMap::new() }
     }
 
     pub fn metadata(&self) -> &Metadata {
@@ -30,12 +31,12 @@ impl Control {
         Snapshot { version: self.stored.len(), metadata: self.controller.metadata().clone() }
     }
 
-    pub fn id_of(&self, part: Part) -> PartitionId {
+    pub fn id_of(&self, part: SimPartitionId) -> PartitionId {
         let (topic, index) = part.name();
         PartitionId { topic: self.metadata().topic(topic).expect("the topics are created first").id, index }
     }
 
-    /// Goes on from nothing but the stored changes.
+    /// Restarts the controller from the stored changes alone.
     pub fn reload(&mut self, seed: u64) {
         let mut metadata = Metadata::default();
         self.stored.iter().for_each(|change| metadata.apply(change));
@@ -60,7 +61,7 @@ impl Control {
         }
     }
 
-    pub fn receive(&mut self, broker: i32, message: Message, world: &mut Surroundings) {
+    pub fn receive(&mut self, broker: i32, message: Message, world: &mut SimContext) {
         let (me, sender) = (Address::Controller, Address::Broker(broker));
         match message {
             Message::Heartbeat { broker_epoch, known_version } => {
@@ -93,7 +94,7 @@ impl Control {
     }
 
     /// Stores what has changed, and tells the brokers. Returns the changes.
-    pub fn publish(&mut self, world: &mut Surroundings) -> &[Change] {
+    pub fn publish(&mut self, world: &mut SimContext) -> &[Change] {
         let known = self.stored.len();
         self.stored.append(&mut self.controller.take_changes());
         if self.stored.len() > known {

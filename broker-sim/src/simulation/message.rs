@@ -10,15 +10,15 @@ use kafka_protocol::messages::{
 
 use kafka_protocol::protocol::StrBytes;
 
-use super::Part;
-use super::checker::Sighting;
-use super::node::{Entry, Stamp};
+use super::SimPartitionId;
+use super::checker::ObservedRecord;
+use super::node::{ProducerFields, SimEntry};
 use crate::batch::Marker;
 use crate::controller::Metadata;
 use crate::group::MarkerGuard;
 use crate::replica::{EpochEnd, FetchAnswer, FollowerFetch, IsrProposal};
-use crate::shard::{NEVER, Producer};
-use crate::txn::Init;
+use crate::shard::{NEVER, ProducerIdAndEpoch};
+use crate::txn::InitProducer;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Address {
@@ -39,43 +39,44 @@ pub(super) struct Snapshot {
 pub(super) enum Message {
     Heartbeat { broker_epoch: i64, known_version: usize },
     Metadata(Snapshot),
-    Propose(Part, IsrProposal),
-    Refused(Part, IsrProposal),
-    Fetch(Part, FollowerFetch),
-    Fetched(Part, FollowerFetch, Result<(FetchAnswer, Vec<Entry>), ResponseError>),
-    Request(Call, Part, Request),
-    Response(Call, Result<Response, ResponseError>),
+    Propose(SimPartitionId, IsrProposal),
+    Refused(SimPartitionId, IsrProposal),
+    Fetch(SimPartitionId, FollowerFetch),
+    Fetched(SimPartitionId, FollowerFetch, Result<(FetchAnswer, Vec<SimEntry>), ResponseError>),
+    Request(SimCall, SimPartitionId, SimRequest),
+    Response(SimCall, Result<SimResponse, ResponseError>),
 }
 
 /// One attempt at a request.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Call {
+pub(super) struct SimCall {
     pub caller: Address,
-    /// The partition of a broker that is asking.
-    pub asker: Option<Part>,
+    /// If a broker sent the request, the partition on whose behalf it did.
+    pub asker: Option<SimPartitionId>,
     pub serial: u64,
-    /// When the caller gives up and closes the connection, with whatever is still in it.
+    /// When the caller times out and closes the connection. A request that is still in transit is then lost.
     pub deadline: i64,
 }
 
-impl Call {
-    pub const UNANSWERED: Call = Call { caller: Address::Operator, asker: None, serial: 0, deadline: NEVER };
+impl SimCall {
+    pub const UNANSWERED: SimCall =
+        SimCall { caller: Address::Operator, asker: None, serial: 0, deadline: NEVER };
 }
 
-pub(super) enum Request {
-    Produce { value: u64, stamp: Stamp, acks_all: bool, transactional_id: Option<String> },
+pub(super) enum SimRequest {
+    Produce { value: u64, stamp: ProducerFields, acks_all: bool, transactional_id: Option<String> },
     Read { leader_epoch: i32, offset: i64, last_epoch: Option<i32> },
     Group(Box<GroupRequest>),
     Transaction(String, TxnRequest),
-    CommitInTransaction { id: String, producer: Producer, request: Box<OffsetCommitRequest> },
+    CommitInTransaction { id: String, producer: ProducerIdAndEpoch, request: Box<OffsetCommitRequest> },
     Mark(Marker),
 }
 
 pub(super) enum TxnRequest {
-    Init(Init),
-    Add(Producer, Vec<Part>),
-    Verify(Producer, Part),
-    End { producer: Producer, commit: bool },
+    Init(InitProducer),
+    Add(ProducerIdAndEpoch, Vec<SimPartitionId>),
+    Verify(ProducerIdAndEpoch, SimPartitionId),
+    End { producer: ProducerIdAndEpoch, commit: bool },
 }
 
 pub(super) enum GroupRequest {
@@ -86,7 +87,7 @@ pub(super) enum GroupRequest {
     Commit(OffsetCommitRequest),
     CommitInTransaction {
         request: OffsetCommitRequest,
-        producer: Producer,
+        producer: ProducerIdAndEpoch,
         guard: MarkerGuard,
     },
     Mark(Marker),
@@ -101,15 +102,15 @@ pub(super) enum GroupRequest {
 }
 
 #[derive(Debug)]
-pub(super) enum Response {
+pub(super) enum SimResponse {
     Done,
-    Written(Sighting),
-    /// `next` is where to read on, with the leader epoch of what lies before that.
+    Written(ObservedRecord),
+    /// `next` is the offset to read next, with the leader epoch of the record before it.
     Records {
-        records: Vec<Sighting>,
+        records: Vec<ObservedRecord>,
         next: Option<(i64, i32)>,
     },
-    Initialised(Producer),
+    Initialised(ProducerIdAndEpoch),
     Diverged(EpochEnd),
     Joined(Box<JoinGroupResponse>),
     Synced(Box<SyncGroupResponse>),
@@ -117,7 +118,7 @@ pub(super) enum Response {
     /// `record` holds the commit in `__consumer_offsets`.
     Committed {
         leader_epoch: i32,
-        record: Sighting,
+        record: ObservedRecord,
     },
     Offsets {
         leader_epoch: i32,

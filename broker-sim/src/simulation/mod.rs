@@ -1,9 +1,9 @@
 //! Runs the state machines of the controller, the replicas and both coordinators under random faults, and
 //! checks what clients saw.
 //!
-//! Every decision is made by the code that a real broker runs. Only the surroundings are imitated: the clock,
-//! the network, the disks and the clients. They are harsher than a real cluster's, in that any message may
-//! be late, lost or overtaken, news from the controller included. One seed decides a whole run.
+//! Every decision is made by the code that a real broker runs. Only the clock, the network, the disks and the
+//! clients are simulated. They are harsher than a real cluster's: any message may be late, lost or reordered,
+//! including the controller's metadata. One seed decides a whole run.
 //!
 //! ```text
 //! cargo test -p broker-sim --lib simulation                             # 300 schedules
@@ -24,7 +24,7 @@ mod world;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use checker::{Anomaly, History, Ledger};
+use checker::{Anomaly, History, ReplicaChecker};
 use network::Network;
 
 use crate::controller::{Metadata, OFFSETS_TOPIC, PartitionState, TRANSACTIONS_TOPIC};
@@ -35,7 +35,7 @@ const GROUP: &str = "lottery";
 
 /// One of the cluster's partitions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Part {
+enum SimPartitionId {
     Data(i32),
     /// The only partition of `__consumer_offsets`.
     Offsets,
@@ -43,16 +43,18 @@ enum Part {
     Transactions,
 }
 
-impl Part {
-    fn all() -> impl Iterator<Item = Part> {
-        (0..TOPIC_PARTITIONS).map(Part::Data).chain([Part::Offsets, Part::Transactions])
+impl SimPartitionId {
+    fn all() -> impl Iterator<Item = SimPartitionId> {
+        (0..TOPIC_PARTITIONS)
+            .map(SimPartitionId::Data)
+            .chain([SimPartitionId::Offsets, SimPartitionId::Transactions])
     }
 
     fn name(self) -> (&'static str, i32) {
         match self {
-            Part::Data(index) => (TOPIC, index),
-            Part::Offsets => (OFFSETS_TOPIC, 0),
-            Part::Transactions => (TRANSACTIONS_TOPIC, 0),
+            SimPartitionId::Data(index) => (TOPIC, index),
+            SimPartitionId::Offsets => (OFFSETS_TOPIC, 0),
+            SimPartitionId::Transactions => (TRANSACTIONS_TOPIC, 0),
         }
     }
 
@@ -70,20 +72,20 @@ struct Risks {
 }
 
 /// What every actor shares.
-struct Surroundings {
+struct SimContext {
     now: i64,
     rng: fastrand::Rng,
     network: Network,
     history: History,
-    ledger: Ledger,
+    replica_checker: ReplicaChecker,
     last_serial: u64,
-    tally: Tally,
+    counts: EventCounts,
 }
 
 /// How often each thing worth testing has happened.
-type Tally = BTreeMap<&'static str, u64>;
+type EventCounts = BTreeMap<&'static str, u64>;
 
-impl Surroundings {
+impl SimContext {
     /// A number that is greater than any before it.
     fn serial(&mut self) -> u64 {
         self.last_serial += 1;
@@ -91,7 +93,7 @@ impl Surroundings {
     }
 
     fn count(&mut self, what: &'static str) {
-        *self.tally.entry(what).or_default() += 1;
+        *self.counts.entry(what).or_default() += 1;
     }
 
     fn chance(&mut self, percent: u8) -> bool {
@@ -103,17 +105,17 @@ impl Surroundings {
 struct Report {
     anomalies: Vec<Anomaly>,
     /// The faults and the controller's decisions, each with its time.
-    story: Vec<(i64, String)>,
+    trace: Vec<(i64, String)>,
     history: History,
-    tally: Tally,
+    counts: EventCounts,
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (time, event) in &self.story {
+        for (time, event) in &self.trace {
             writeln!(formatter, "{time:>6} ms  {event}")?;
         }
-        writeln!(formatter, "{:?}", self.tally)?;
+        writeln!(formatter, "{:?}", self.counts)?;
         self.anomalies.iter().take(10).try_for_each(|anomaly| writeln!(formatter, "{anomaly:?}"))
     }
 }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kafka_protocol::ResponseError;
 
-use super::Surroundings;
-use super::message::{Address, Call, Message, Response};
+use super::SimContext;
+use super::message::{Address, Message, SimCall, SimResponse};
 
 pub(super) struct Envelope {
     pub from: Address,
@@ -49,11 +49,12 @@ impl Network {
     }
 }
 
-impl Surroundings {
+impl SimContext {
     pub fn send(&mut self, from: Address, to: Address, message: Message) {
         let faults = &self.network.faults;
         let lost_percent = match message {
-            // A leader must learn what became of a proposal, so that exchange is only ever late or refused.
+            // A leader must learn the outcome of its ISR proposal, so these messages can be late or refused,
+            // but never lost.
             Message::Propose(..) | Message::Refused(..) => 0,
             _ if faults.is_cut(from, to) => 100,
             Message::Fetch(..) | Message::Fetched(..) if faults.is_copying_stalled => 100,
@@ -67,7 +68,7 @@ impl Surroundings {
         }
     }
 
-    pub fn respond(&mut self, broker: i32, call: Call, result: Result<Response, ResponseError>) {
+    pub fn respond(&mut self, broker: i32, call: SimCall, result: Result<SimResponse, ResponseError>) {
         self.send(Address::Broker(broker), call.caller, Message::Response(call, result));
     }
 }

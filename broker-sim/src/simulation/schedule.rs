@@ -2,12 +2,13 @@
 
 use fastrand::Rng;
 
-use super::Part;
+use super::SimPartitionId;
 use super::message::Address;
 
 #[derive(Debug, Clone)]
 pub(super) enum Fault {
-    /// The process dies, and its disk keeps what was written. Unless that is `noticed`, its session runs out.
+    /// The process dies, and its disk keeps what was written. Unless `noticed` is set, the controller learns
+    /// of it only when the broker's session expires.
     Kill {
         broker: i32,
         noticed: bool,
@@ -17,7 +18,7 @@ pub(super) enum Fault {
     Stop(i32),
     Restart(i32),
     /// Every broker and the controller die at once, and start again.
-    Blackout {
+    ClusterCrash {
         power_loss: bool,
     },
     Isolate(i32),
@@ -38,11 +39,11 @@ pub(super) enum Fault {
         percent: u8,
     },
     ElectPreferred,
-    MoveLeader(Part, i32),
-    Reassign(Part, Vec<i32>),
-    CancelReassignment(Part),
+    MoveLeader(SimPartitionId, i32),
+    Reassign(SimPartitionId, Vec<i32>),
+    CancelReassignment(SimPartitionId),
     /// Retention deletes what has been acknowledged and read.
-    Trim(Part),
+    Trim(SimPartitionId),
     Evict {
         nth: usize,
     },
@@ -51,7 +52,7 @@ pub(super) enum Fault {
         client: usize,
         for_ms: i64,
     },
-    Reincarnate {
+    RestartClient {
         client: usize,
     },
 }
@@ -59,8 +60,8 @@ pub(super) enum Fault {
 const KINDS: usize = 17;
 const CHURN: usize = KINDS - 1;
 
-/// The faults with their times, latest first. Each run has its own mix and pace, since one even mix of
-/// everything rarely lets any one kind of fault run deep.
+/// Draws the faults and their times, latest first. Each run has its own mix and rate, because a uniform mix
+/// rarely repeats one kind of fault often enough to find its bugs.
 pub(super) fn draw(rng: &mut Rng, brokers: i32, clients: usize, until: i64) -> Vec<(i64, Fault)> {
     let mut kinds = vec![0];
     kinds.extend((0..KINDS).flat_map(|kind| vec![kind; rng.usize(..3)]));
@@ -72,11 +73,12 @@ pub(super) fn draw(rng: &mut Rng, brokers: i32, clients: usize, until: i64) -> V
         if kind == CHURN {
             time = churn(rng, brokers, time, &mut schedule);
         } else {
-            let (fault, remedy) = pick(rng, kind, brokers, clients);
+            let (fault, undo) = pick(rng, kind, brokers, clients);
             schedule.push((time, fault));
-            schedule.extend(remedy.map(|remedy| (time + rng.i64(1..3 * longest_gap), remedy)));
+            schedule.extend(undo.map(|undo| (time + rng.i64(1..3 * longest_gap), undo)));
         }
-        // The faults that matter most are those that come before the last one has been dealt with.
+        // Often schedule the next fault at once. The faults that matter most come while the cluster is still
+        // handling the previous one.
         time += if rng.u8(..3) == 0 { rng.i64(0..20) } else { rng.i64(0..longest_gap) };
     }
     schedule.retain(|(time, _)| *time < until);
@@ -84,12 +86,14 @@ pub(super) fn draw(rng: &mut Rng, brokers: i32, clients: usize, until: i64) -> V
     schedule
 }
 
-/// Leaders change while nothing is copied, so that each has records of its own. Returns when that ends.
+/// Moves leaders while replication is stalled, so that each leader gets records that the others lack. Returns
+/// the time at which the stall ends.
 fn churn(rng: &mut Rng, brokers: i32, mut time: i64, schedule: &mut Vec<(i64, Fault)>) -> i64 {
     schedule.push((time, Fault::StallCopying(true)));
     for _ in 0..rng.usize(2..6) {
         time += rng.i64(50..350);
-        schedule.extend(Part::all().map(|part| (time, Fault::MoveLeader(part, rng.i32(0..brokers)))));
+        schedule
+            .extend(SimPartitionId::all().map(|part| (time, Fault::MoveLeader(part, rng.i32(0..brokers)))));
     }
     schedule.push((time + 1, Fault::StallCopying(false)));
     time + 1
@@ -99,13 +103,13 @@ fn churn(rng: &mut Rng, brokers: i32, mut time: i64, schedule: &mut Vec<(i64, Fa
 fn pick(rng: &mut Rng, kind: usize, brokers: i32, clients: usize) -> (Fault, Option<Fault>) {
     use Fault::*;
     let broker = rng.i32(0..brokers);
-    let part = rng.choice(Part::all().collect::<Vec<_>>()).expect("there are partitions");
+    let part = rng.choice(SimPartitionId::all().collect::<Vec<_>>()).expect("there are partitions");
     let client = rng.usize(..clients);
     match kind {
         0 if rng.u8(..3) == 0 => (Stop(broker), Some(Restart(broker))),
         0 => (Kill { broker, noticed: rng.bool() }, Some(Restart(broker))),
         1 => (PowerLoss(broker), Some(Restart(broker))),
-        2 if rng.u8(..3) == 0 => (Blackout { power_loss: rng.bool() }, None),
+        2 if rng.u8(..3) == 0 => (ClusterCrash { power_loss: rng.bool() }, None),
         2 | 3 => (Isolate(broker), Some(Heal(broker))),
         4 => {
             let mut ends = [Address::Broker(broker), Address::Broker(rng.i32(0..brokers))];
@@ -130,6 +134,6 @@ fn pick(rng: &mut Rng, kind: usize, brokers: i32, clients: usize) -> (Fault, Opt
         12 => (Trim(part), None),
         13 => (Evict { nth: rng.usize(..3) }, None),
         14 => (Freeze { client, for_ms: rng.i64(100..4000) }, None),
-        _ => (Reincarnate { client }, None),
+        _ => (RestartClient { client }, None),
     }
 }

@@ -3,7 +3,7 @@ use std::{panic, thread};
 
 use super::checker::Anomaly;
 use super::world::run;
-use super::{Risks, Tally};
+use super::{EventCounts, Risks};
 
 /// A run of schedules in which one of these never happens has not tested what it claims to.
 const MUST_HAPPEN: &[&str] = &[
@@ -40,10 +40,12 @@ fn assert_no_anomalies(seeds: Range<u64>) {
         let shares: Vec<_> = (0..threads).map(share).collect();
         shares.into_iter().flat_map(|share| share.join().unwrap()).collect()
     });
-    let (mut total, mut failures) = (Tally::new(), Vec::new());
+    let (mut total, mut failures) = (EventCounts::new(), Vec::new());
     for outcome in outcomes {
         match outcome {
-            Ok(tally) => tally.into_iter().for_each(|(what, count)| *total.entry(what).or_default() += count),
+            Ok(counts) => {
+                counts.into_iter().for_each(|(what, count)| *total.entry(what).or_default() += count)
+            }
             Err(failure) => failures.push(failure),
         }
     }
@@ -54,9 +56,9 @@ fn assert_no_anomalies(seeds: Range<u64>) {
     }
 }
 
-fn outcome(seed: u64) -> Result<Tally, String> {
+fn outcome(seed: u64) -> Result<EventCounts, String> {
     match panic::catch_unwind(|| run(seed, Risks::default())) {
-        Ok(report) if report.anomalies.is_empty() => Ok(report.tally),
+        Ok(report) if report.anomalies.is_empty() => Ok(report.counts),
         Ok(report) => Err(format!("SIMULATION_SEED={seed}: {:?}", report.anomalies[0])),
         Err(_) => Err(format!("SIMULATION_SEED={seed}: panicked")),
     }
@@ -64,7 +66,7 @@ fn outcome(seed: u64) -> Result<Tally, String> {
 
 /// Finds a schedule in which clients lose an acknowledged send, and only because of `risks`.
 fn assert_loss_is_caught(risks: Risks) {
-    let is_loss = |anomaly: &Anomaly| matches!(anomaly, Anomaly::LostWrite(record) if record.part != super::Part::Offsets);
+    let is_loss = |anomaly: &Anomaly| matches!(anomaly, Anomaly::LostWrite(record) if record.part != super::SimPartitionId::Offsets);
     let seed = (0..100).find(|seed| run(*seed, risks).anomalies.iter().any(is_loss));
     let seed = seed.expect("the checker saw no loss in 100 schedules");
     assert_eq!(run(seed, Risks::default()).anomalies, []);

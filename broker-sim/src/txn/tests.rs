@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError::{self, *};
 
 use super::*;
 use crate::controller::Metadata;
-use crate::shard::{Env, Journal, Producer, Shard, Wait, Write};
+use crate::shard::{Env, PartitionWriter, ProducerIdAndEpoch, Shard, Wait, Write};
 
 const ID: &str = "payments";
 const TIMEOUT_MS: i32 = 60_000;
@@ -16,7 +16,7 @@ struct MemoryLog {
     refuses: bool,
 }
 
-impl Journal for MemoryLog {
+impl PartitionWriter for MemoryLog {
     fn append(&mut self, write: Write, _now: i64) -> Result<i64, ResponseError> {
         let (Write::Records { records, .. }, false) = (write, self.refuses) else {
             return Err(NotEnoughReplicas);
@@ -41,7 +41,7 @@ fn load(log: &mut MemoryLog, now: i64) -> Shard<TxnCoordinator> {
         machine,
         log.records.len() as i64,
         DAY_MS,
-        &mut Env { now, catalog: &Metadata::default(), journal: log },
+        &mut Env { now, catalog: &Metadata::default(), writer: log },
     )
 }
 
@@ -52,7 +52,7 @@ impl Rig {
     }
 
     /// With a transaction that is open on one partition.
-    fn begun() -> (Self, Producer) {
+    fn begun() -> (Self, ProducerIdAndEpoch) {
         let mut rig = Rig::new();
         let producer = rig.init(None).unwrap();
         rig.add(producer, 0).unwrap();
@@ -62,7 +62,7 @@ impl Rig {
     fn drive<R>(&mut self, event: impl FnOnce(&mut Shard<TxnCoordinator>, &mut Env<'_>) -> R) -> R {
         let result = event(
             &mut self.shard,
-            &mut Env { now: self.now, catalog: &Metadata::default(), journal: &mut self.log },
+            &mut Env { now: self.now, catalog: &Metadata::default(), writer: &mut self.log },
         );
         if self.replicating {
             self.shard.advance_high_watermark(self.log.records.len() as i64);
@@ -70,7 +70,7 @@ impl Rig {
         result
     }
 
-    fn call<R>(&mut self, decide: impl FnOnce(&mut TxnCoordinator, &mut Step<'_>) -> R) -> R {
+    fn call<R>(&mut self, decide: impl FnOnce(&mut TxnCoordinator, &mut TxnStep<'_>) -> R) -> R {
         self.drive(|shard, env| shard.submit(env, Wait::Written, |machine, step, _| decide(machine, step))).1
     }
 
@@ -84,25 +84,25 @@ impl Rig {
         self.drive(Shard::on_timer);
     }
 
-    fn init(&mut self, current: Option<Producer>) -> Result<Producer, ResponseError> {
-        let init = Init { timeout_ms: TIMEOUT_MS, current, spare_id: self.producer_ids.next() };
+    fn init(&mut self, current: Option<ProducerIdAndEpoch>) -> Result<ProducerIdAndEpoch, ResponseError> {
+        let init = InitProducer { timeout_ms: TIMEOUT_MS, current, spare_id: self.producer_ids.next() };
         self.call(|machine, step| machine.init(step, ID, init))
     }
 
-    fn add(&mut self, producer: Producer, index: i32) -> Result<(), ResponseError> {
+    fn add(&mut self, producer: ProducerIdAndEpoch, index: i32) -> Result<(), ResponseError> {
         self.call(|machine, step| {
             machine.add_partitions(step, ID, producer, &[("out".into(), [index].into())].into())
         })
     }
 
-    fn end(&mut self, producer: Producer, commit: bool) -> Result<(), ResponseError> {
+    fn end(&mut self, producer: ProducerIdAndEpoch, commit: bool) -> Result<(), ResponseError> {
         self.call(|machine, step| machine.end(step, ID, producer, commit))
     }
 
-    /// The producer epoch and the verdict of each marker that is due.
+    /// The producer epoch of each marker that is due, and whether it is a commit.
     fn markers(&mut self) -> Vec<(i16, bool)> {
-        let endings = self.shard.machine().take_endings(0);
-        endings.iter().map(|ending| (ending.marker.producer_epoch, ending.marker.committed)).collect()
+        let completions = self.shard.machine().take_pending_markers(0);
+        completions.iter().map(|ending| (ending.marker.producer_epoch, ending.marker.committed)).collect()
     }
 
     fn complete(&mut self) {
@@ -161,16 +161,16 @@ fn a_new_producer_aborts_the_open_transaction_and_fences_the_old_one() {
     assert_eq!((rig.init(None), rig.markers()), (Err(ConcurrentTransactions), vec![(1, false)]));
     assert_eq!(rig.end(old, true), Err(ProducerFenced));
     rig.complete();
-    assert_eq!(rig.init(None), Ok(Producer { epoch: 2, ..old }));
+    assert_eq!(rig.init(None), Ok(ProducerIdAndEpoch { epoch: 2, ..old }));
     assert_eq!((rig.add(old, 0), rig.init(Some(old))), (Err(ProducerFenced), Err(ProducerFenced)));
-    assert_eq!(rig.add(Producer { id: 99, epoch: 2 }, 0), Err(InvalidProducerIdMapping));
+    assert_eq!(rig.add(ProducerIdAndEpoch { id: 99, epoch: 2 }, 0), Err(InvalidProducerIdMapping));
 }
 
 #[test]
 fn a_producer_that_missed_its_next_epoch_is_given_the_same_again() {
     let mut rig = Rig::new();
     let first = rig.init(None).unwrap();
-    let next = Ok(Producer { epoch: 1, ..first });
+    let next = Ok(ProducerIdAndEpoch { epoch: 1, ..first });
     assert_eq!((rig.init(Some(first)), rig.init(Some(first))), (next, next));
 }
 
@@ -178,7 +178,7 @@ fn a_producer_that_missed_its_next_epoch_is_given_the_same_again() {
 fn a_producer_id_is_replaced_when_its_epochs_run_out() {
     let mut rig = Rig::new();
     let last = (0..i16::MAX).map(|_| rig.init(None).unwrap()).last().unwrap();
-    assert_eq!(last, Producer { id: 0, epoch: i16::MAX - 1 });
+    assert_eq!(last, ProducerIdAndEpoch { id: 0, epoch: i16::MAX - 1 });
     let next = rig.init(Some(last)).unwrap();
     assert!(next.id > 0 && next.epoch == 0);
     assert_eq!(rig.init(Some(last)), Ok(next));
@@ -230,11 +230,11 @@ fn a_request_waits_a_short_while_for_the_last_transaction_to_complete() {
     rig.end(producer, true).unwrap();
     let park = |rig: &mut Rig| {
         rig.shard.take_finished();
-        let (ticket, ()) = rig.drive(|shard, env| {
-            shard.submit(env, Wait::Parked, |it, step, ticket| it.await_completion(step, ID, ticket))
+        let (request_id, ()) = rig.drive(|shard, env| {
+            shard.submit(env, Wait::Parked, |it, step, request_id| it.await_completion(step, ID, request_id))
         });
         assert_eq!(rig.shard.take_finished(), []);
-        (ticket, Ok(Some(())))
+        (request_id, Ok(Some(())))
     };
     let timed_out = park(&mut rig);
     rig.wait(100);

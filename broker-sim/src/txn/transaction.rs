@@ -3,16 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::shard::schema::{Malformed, Oversized, Reader, Writer};
-use crate::shard::{Producer, StateRecord};
+use crate::shard::{ProducerIdAndEpoch, StateRecord};
 
 const VERSION: i16 = 0;
 
 /// Partition numbers, by topic.
-pub(crate) type Partitions = BTreeMap<String, BTreeSet<i32>>;
+pub(crate) type TxnPartitions = BTreeMap<String, BTreeSet<i32>>;
 
 /// The names and numbers are Kafka's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum State {
+pub(super) enum TxnState {
     /// The producer has begun no transaction in this epoch.
     Empty = 0,
     Ongoing = 1,
@@ -24,25 +24,26 @@ pub(super) enum State {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Transaction {
-    pub producer: Producer,
-    /// Who asked for this epoch, and may ask again if it missed the reply. Not stored.
-    pub bumped_from: Option<Producer>,
+    pub producer: ProducerIdAndEpoch,
+    /// The id and epoch of the producer that asked for this epoch bump, which may retry if it missed the
+    /// response. It is not stored.
+    pub bumped_from: Option<ProducerIdAndEpoch>,
     pub timeout_ms: i32,
-    pub state: State,
-    pub partitions: Partitions,
+    pub state: TxnState,
+    pub partitions: TxnPartitions,
     pub updated_at: i64,
-    /// -1 while the state is [`State::Empty`].
+    /// -1 while the state is [`TxnState::Empty`].
     pub started_at: i64,
 }
 
 impl Transaction {
-    /// It is decided, and waits for its markers.
-    pub fn is_ending(&self) -> bool {
-        matches!(self.state, State::PrepareCommit | State::PrepareAbort)
+    /// Whether the commit or abort is decided, and the transaction waits for its markers.
+    pub fn is_prepared(&self) -> bool {
+        matches!(self.state, TxnState::PrepareCommit | TxnState::PrepareAbort)
     }
 
     pub fn is_idle(&self) -> bool {
-        self.state != State::Ongoing && !self.is_ending()
+        self.state != TxnState::Ongoing && !self.is_prepared()
     }
 
     pub fn partition_list(&self) -> Vec<(String, i32)> {
@@ -52,10 +53,11 @@ impl Transaction {
             .collect()
     }
 
-    /// Aborted under the next epoch, whose markers shut the producer out of every partition.
+    /// Aborts the transaction with a bumped epoch, so that its markers fence the producer in each of its
+    /// partitions.
     pub fn fenced(self) -> Self {
-        let producer = Producer { epoch: self.producer.epoch.saturating_add(1), ..self.producer };
-        Transaction { producer, bumped_from: None, state: State::PrepareAbort, ..self }
+        let producer = ProducerIdAndEpoch { epoch: self.producer.epoch.saturating_add(1), ..self.producer };
+        Transaction { producer, bumped_from: None, state: TxnState::PrepareAbort, ..self }
     }
 
     fn encode(&self) -> Result<bytes::Bytes, Oversized> {
@@ -68,11 +70,11 @@ impl Transaction {
     }
 
     fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
-        use State::*;
+        use TxnState::*;
         let (VERSION, mut value) = Reader::open(bytes, VERSION + 1)? else { return Err(Malformed) };
         let states = [Empty, Ongoing, PrepareCommit, PrepareAbort, CompleteCommit, CompleteAbort];
         Ok(Transaction {
-            producer: Producer { id: value.i64()?, epoch: value.i16()? },
+            producer: ProducerIdAndEpoch { id: value.i64()?, epoch: value.i16()? },
             bumped_from: None,
             timeout_ms: value.i32()?,
             state: *states.get(value.i8()? as usize).ok_or(Malformed)?,

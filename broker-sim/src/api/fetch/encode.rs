@@ -1,18 +1,23 @@
 //! Encodes a reply to Fetch without copying its batches.
 //!
-//! Each message is encoded with its one long field empty, and then given that field's true length and content.
+//! Each message is first encoded with its one large field (an array, or the records) empty. The empty length
+//! is then replaced by the real one, and the content is appended.
 
 use bytes::BufMut;
 use kafka_protocol::messages::FetchResponse;
 use kafka_protocol::messages::fetch_response::FetchableTopicResponse;
 use kafka_protocol::protocol::Encodable;
 
-use super::Part;
+use super::PartitionRead;
 use crate::api::Reply;
 use crate::batch::put_unsigned;
 
-/// `response` has no topics. They come from `parts`.
-pub(super) fn encode(response: &FetchResponse, parts: &[Part], version: i16) -> Result<Reply, String> {
+/// `response` must have no topics. They are encoded from `parts`.
+pub(super) fn encode(
+    response: &FetchResponse,
+    parts: &[PartitionRead],
+    version: i16,
+) -> Result<Reply, String> {
     let mut encoder = Encoder { reply: Reply::default(), version };
     let topics = parts.chunk_by(|a, b| {
         let (a, b) = (&a.wanted.key, &b.wanted.key);
@@ -56,7 +61,8 @@ impl Encoder {
         if self.is_flexible() { 1 } else { 4 }
     }
 
-    /// Starts a message that has no tagged fields, and whose last field, now empty, is to have `length`.
+    /// Encodes a message whose last field is empty, and sets that field's length to `length`. The message
+    /// must have no tagged fields.
     fn open(&mut self, message: &impl Encodable, length: usize) -> Result<(), String> {
         self.reply.put(message, self.version)?;
         if self.is_flexible() {

@@ -1,9 +1,11 @@
-//! Fetch: committed batches, parked until there are enough bytes, an error, or no more time.
+//! Fetch: reads committed batches. The request is parked until it has `min_bytes`, meets an error, or times
+//! out.
 //!
-//! A `read_committed` fetch stops at the last stable offset. It gets aborted batches too, and a list by which
-//! the client drops them.
+//! A `read_committed` fetch stops at the last stable offset. The response includes aborted batches, and a
+//! list of aborted transactions that the client uses to drop them.
 //!
-//! From version 11 a consumer may also read a follower, and the leader may send it to one in its rack.
+//! From version 11 a consumer may fetch from a follower, and the leader may redirect it to a follower in its
+//! rack.
 
 mod encode;
 mod session;
@@ -17,56 +19,56 @@ use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use tokio::time::{Instant, timeout_at};
 
 use super::partition_support::{
-    DEBUGGER, READ_COMMITTED, current_leader, find_allowed_topic, leader_addresses,
+    DEBUGGING_REPLICA_ID, READ_COMMITTED, current_leader, find_allowed_topic, leader_addresses,
 };
-use super::{Api, Batches, Call, Outcome, text};
+use super::{Api, Batches, Outcome, RequestContext, text};
 use crate::acl::{Operation, Resource};
 use crate::batch::Codec;
-use crate::broker::{Wanted, Watcher};
+use crate::broker::{PartitionFetch, Watcher};
 use crate::clock::duration;
 use crate::controller::Topic;
-use crate::log::{Aborted, Log};
+use crate::log::{AbortedTxn, Log};
 use crate::replica::Replica;
 use encode::encode;
 
-/// A reply may have 50 MiB. Past this much of it, batches are read a second time as they are sent, which costs
-/// less than fresh memory for all of them.
-const HELD_BYTES: usize = 4 << 20;
-/// A shorter run of batches is not worth a read and a write of its own.
-const LEAST_LEFT_ON_DISK: usize = 32 << 10;
+/// How much of a response is kept in memory. A response can reach 50 MiB, and reading the remaining batches
+/// from disk again while sending costs less than allocating memory for them all.
+const MAX_IN_MEMORY_BYTES: usize = 4 << 20;
+/// A run of batches smaller than this stays in memory, because it is not worth a separate read and write.
+const MIN_ON_DISK_BYTES: usize = 32 << 10;
 
 impl Api for FetchRequest {
-    async fn serve(self, call: &Call) -> Outcome {
-        if reader_of(&self, call.version) >= 0 && !call.may(Operation::ClusterAction, Resource::Cluster) {
-            return self.fail(call.version, ResponseError::TopicAuthorizationFailed);
+    async fn serve(self, cx: &RequestContext) -> Outcome {
+        if reader_of(&self, cx.version) >= 0 && !cx.may(Operation::ClusterAction, Resource::Cluster) {
+            return self.fail(cx.version, ResponseError::TopicAuthorizationFailed);
         }
-        let mut session = match session::resume(&self, call) {
+        let mut session = match session::resume(&self, cx) {
             Ok(session) => session,
-            Err(error) => return self.fail(call.version, error),
+            Err(error) => return self.fail(cx.version, error),
         };
-        let max_bytes = usize::try_from(self.max_bytes).unwrap_or(0).min(call.broker.fetch_max_bytes);
+        let max_bytes = usize::try_from(self.max_bytes).unwrap_or(0).min(cx.broker.fetch_max_bytes);
         let min_bytes = usize::try_from(self.min_bytes).unwrap_or(0).min(max_bytes);
         let deadline = Instant::now() + duration(self.max_wait_ms);
-        let mut fetch = Fetch { request: &self, call, max_bytes, bytes: 0, is_urgent: false };
-        let mut parts: Vec<_> = session.partitions.drain(..).map(Part::new).collect();
+        let mut fetch = Fetch { request: &self, cx, max_bytes, bytes: 0, is_urgent: false };
+        let mut parts: Vec<_> = session.partitions.drain(..).map(PartitionRead::new).collect();
         loop {
             let watcher = Watcher::default();
-            fetch.read_on(&mut parts, &watcher);
+            fetch.read_more(&mut parts, &watcher);
             let is_done =
                 fetch.is_urgent || fetch.bytes >= min_bytes || parts.is_empty() || self.max_wait_ms <= 0;
             if is_done || timeout_at(deadline, watcher.changed()).await.is_err() {
                 break;
             }
         }
-        let metadata = call.broker.metadata();
+        let metadata = cx.broker.metadata();
         let leaders = parts.iter().map(|part| part.data.current_leader.leader_id.0);
-        let addresses = leader_addresses(&metadata, call, leaders).map(|(id, endpoint, rack)| {
+        let addresses = leader_addresses(&metadata, cx, leaders).map(|(id, endpoint, rack)| {
             let node = NodeEndpoint::default().with_node_id(id.into()).with_rack(rack.map(text));
             node.with_host(text(&endpoint.host)).with_port(endpoint.port.into())
         });
         let mut response = FetchResponse::default().with_node_endpoints(addresses.collect());
-        response.session_id = session::suspend(session, &mut parts, &self, call);
-        encode(&response, &parts, call.version).map_or_else(Outcome::Close, Outcome::Reply)
+        response.session_id = session::suspend(session, &mut parts, &self, cx);
+        encode(&response, &parts, cx.version).map_or_else(Outcome::Close, Outcome::Reply)
     }
 
     fn fail(&self, version: i16, error: ResponseError) -> Outcome {
@@ -74,16 +76,16 @@ impl Api for FetchRequest {
         if matches!(error, FetchSessionIdNotFound | FetchSessionTopicIdError | InvalidFetchSessionEpoch) {
             return Outcome::reply(&FetchResponse::default().with_error_code(error.code()), version);
         }
-        // The reply has no session id, so a client that had a session starts a new one.
+        // The response has no session id, so a client that had a session starts a new one.
         let mut named = Vec::new();
         session::merge(&mut named, self);
-        let mut parts: Vec<_> = named.into_iter().map(Part::new).collect();
+        let mut parts: Vec<_> = named.into_iter().map(PartitionRead::new).collect();
         parts.iter_mut().for_each(|part| part.fail(error, version));
         encode(&FetchResponse::default(), &parts, version).map_or_else(Outcome::Close, Outcome::Reply)
     }
 }
 
-/// The replica id that the client gives for itself.
+/// The replica id in the request. It is negative for a consumer.
 fn reader_of(request: &FetchRequest, version: i16) -> i32 {
     if version >= 15 { request.replica_state.replica_id.0 } else { request.replica_id.0 }
 }
@@ -91,29 +93,31 @@ fn reader_of(request: &FetchRequest, version: i16) -> i32 {
 /// A request in progress.
 struct Fetch<'a> {
     request: &'a FetchRequest,
-    call: &'a Call,
+    cx: &'a RequestContext,
     max_bytes: usize,
-    /// What has been read so far.
+    /// The bytes read so far, over all partitions.
     bytes: usize,
-    /// Whether there is an error or a follower to name, or more to read than this reply will take.
+    /// Whether to respond without waiting for `min_bytes`: there is an error, a diverging epoch or a
+    /// preferred read replica to report, or there are more records than this response can take.
     is_urgent: bool,
 }
 
-/// One partition's part of the reply. It grows while the request is parked, so nothing is read twice.
-struct Part {
-    wanted: Wanted,
+/// What has been read from one partition. It accumulates while the request is parked, so that nothing is read
+/// twice.
+struct PartitionRead {
+    wanted: PartitionFetch,
     data: PartitionData,
     batches: Vec<Batches>,
     /// The aborted transactions that overlap the batches.
-    aborted: Vec<Aborted>,
+    aborted: Vec<AbortedTxn>,
     bytes: usize,
     next_offset: i64,
 }
 
-impl Part {
-    fn new(wanted: Wanted) -> Part {
+impl PartitionRead {
+    fn new(wanted: PartitionFetch) -> PartitionRead {
         let data = PartitionData::default().with_partition_index(wanted.key.partition);
-        Part {
+        PartitionRead {
             data: data.with_records(Some(Bytes::new())),
             batches: Vec::new(),
             aborted: Vec::new(),
@@ -142,13 +146,13 @@ impl Part {
 }
 
 impl Fetch<'_> {
-    /// Adds what is new in each partition.
-    fn read_on(&mut self, parts: &mut [Part], watcher: &Watcher) {
-        let (metadata, version) = (self.call.broker.metadata(), self.call.version);
+    /// Reads the records that each partition has gained since the last call.
+    fn read_more(&mut self, parts: &mut [PartitionRead], watcher: &Watcher) {
+        let (metadata, version) = (self.cx.broker.metadata(), self.cx.version);
         for part in parts {
             let key = &part.wanted.key;
             let (topic, index) = (
-                find_allowed_topic(self.call, Operation::Read, &metadata, &key.topic, key.topic_id),
+                find_allowed_topic(self.cx, Operation::Read, &metadata, &key.topic, key.topic_id),
                 key.partition,
             );
             let Err(error) = topic.and_then(|topic| self.read_partition(topic, part, watcher)) else {
@@ -169,17 +173,17 @@ impl Fetch<'_> {
     fn read_partition(
         &mut self,
         topic: &Topic,
-        part: &mut Part,
+        part: &mut PartitionRead,
         watcher: &Watcher,
     ) -> Result<(), ResponseError> {
         let index = part.wanted.key.partition;
         topic.partition(index).ok_or(ResponseError::UnknownTopicOrPartition)?;
         part.data.aborted_transactions = None;
-        let partition = self.call.broker.partition_of(topic, index)?;
-        partition.look_and_watch(watcher, |replica, log| self.read(part, replica, log))?;
+        let partition = self.cx.broker.partition_of(topic, index)?;
+        partition.inspect_and_watch(watcher, |replica, log| self.read(part, replica, log))?;
         let lists_aborted = self.request.isolation_level == READ_COMMITTED && !part.is_redirected();
         part.data.aborted_transactions = lists_aborted.then(|| {
-            let describe = |it: &Aborted| {
+            let describe = |it: &AbortedTxn| {
                 AbortedTransaction::default()
                     .with_producer_id(it.producer_id.into())
                     .with_first_offset(it.first_offset)
@@ -189,17 +193,23 @@ impl Fetch<'_> {
         Ok(())
     }
 
-    fn read(&mut self, part: &mut Part, replica: &Replica, log: &mut Log) -> Result<(), ResponseError> {
-        let (version, wanted, epoch) = (self.call.version, &part.wanted, part.wanted.leader_epoch);
+    fn read(
+        &mut self,
+        part: &mut PartitionRead,
+        replica: &Replica,
+        log: &mut Log,
+    ) -> Result<(), ResponseError> {
+        let (version, wanted, epoch) = (self.cx.version, &part.wanted, part.wanted.leader_epoch);
         replica.check_epoch(epoch)?;
         let reader = reader_of(self.request, version);
         match reader {
-            // Followers copy within the process, so whoever claims to be one is not.
+            // broker-sim's followers replicate in-process, so a client that sends a replica id is not a real
+            // follower.
             0.. if epoch.is_some() && replica.leader_epoch().is_some() => {
                 return Err(ResponseError::UnknownLeaderEpoch);
             }
             0.. => return Err(ResponseError::NotLeaderOrFollower),
-            _ if version < 11 && reader != DEBUGGER => drop(replica.check_leader(None)?),
+            _ if version < 11 && reader != DEBUGGING_REPLICA_ID => drop(replica.check_leader(None)?),
             _ => {}
         }
         if version < 10 && log.config().batch.codec == Some(Codec::Zstd) {
@@ -212,7 +222,7 @@ impl Fetch<'_> {
         let data = &mut part.data;
         (data.high_watermark, data.last_stable_offset, data.log_start_offset) =
             (high_watermark, stable_offset, log.start_offset());
-        let (Call { broker, listener, .. }, rack) = (self.call, &self.request.rack_id);
+        let (RequestContext { broker, listener, .. }, rack) = (self.cx, &self.request.rack_id);
         if part.batches.is_empty()
             && let Some(follower) = broker.read_replica(replica, wanted.offset, rack, listener)
         {
@@ -234,16 +244,18 @@ impl Fetch<'_> {
 
         let room = wanted.max_bytes.saturating_sub(part.bytes);
         let room = room.min(self.max_bytes.saturating_sub(self.bytes));
-        // The first batch goes out whatever its size, so that no consumer is stuck before a large one.
+        // The first batch is returned even if it exceeds the limits, so that a large batch cannot block a
+        // consumer.
         let fetched = log.read(part.next_offset, end, room, self.bytes == 0)?;
         if !fetched.bytes.is_empty() {
             if is_read_committed {
-                // One that started before this read was listed by an earlier read of the same request.
-                let is_new = |it: &Aborted| part.batches.is_empty() || it.first_offset >= part.next_offset;
+                // An aborted transaction that began before this read was listed by an earlier read of the
+                // same request.
+                let is_new = |it: &AbortedTxn| part.batches.is_empty() || it.first_offset >= part.next_offset;
                 let aborted = log.aborted_between(part.next_offset, fetched.next_offset)?;
                 part.aborted.extend(aborted.into_iter().filter(is_new));
             }
-            let is_surplus = self.bytes >= HELD_BYTES && fetched.bytes.len() >= LEAST_LEFT_ON_DISK;
+            let is_surplus = self.bytes >= MAX_IN_MEMORY_BYTES && fetched.bytes.len() >= MIN_ON_DISK_BYTES;
             let on_disk = is_surplus.then(|| fetched.file_records()).flatten();
             self.bytes += fetched.bytes.len();
             part.bytes += fetched.bytes.len();

@@ -1,4 +1,5 @@
-//! Which partitions a fetch is for, and which of them its reply need mention.
+//! Applies a fetch session to a request: which partitions to read, and which of them the response must
+//! include.
 
 use std::collections::{HashMap, HashSet};
 
@@ -6,20 +7,20 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::EpochEndOffset;
 use kafka_protocol::messages::{FetchRequest, TopicName};
 
-use super::Part;
+use super::PartitionRead;
 use crate::api::partition_support::{BY_ID_FROM, known_epoch};
-use crate::api::{Call, text};
-use crate::broker::{FetchKey, FetchSession, Wanted};
+use crate::api::{RequestContext, text};
+use crate::broker::{FetchKey, FetchSession, PartitionFetch};
 use crate::limits::MAX_TOPIC_NAME_BYTES;
 
 /// The epoch of a full fetch that wants no session.
 const FINAL: i32 = -1;
-/// The epoch of a full fetch that asks for one.
+/// The epoch of a full fetch that asks for a new session.
 const INITIAL: i32 = 0;
 
 /// The session of a request, with the request's changes applied. A full fetch starts from an empty one.
-pub(super) fn resume(request: &FetchRequest, call: &Call) -> Result<FetchSession, ResponseError> {
-    let (sessions, by_topic_id) = (&call.broker.fetch_sessions, call.version >= BY_ID_FROM);
+pub(super) fn resume(request: &FetchRequest, cx: &RequestContext) -> Result<FetchSession, ResponseError> {
+    let (sessions, by_topic_id) = (&cx.broker.fetch_sessions, cx.version >= BY_ID_FROM);
     let mut session = if is_full(request) {
         sessions.close(request.session_id);
         FetchSession { id: 0, epoch: request.session_epoch, by_topic_id, partitions: Vec::new() }
@@ -39,24 +40,26 @@ pub(super) fn resume(request: &FetchRequest, call: &Call) -> Result<FetchSession
     Ok(session)
 }
 
-/// Adds the request's partitions. One that is there already keeps its place.
-pub(super) fn merge(partitions: &mut Vec<Wanted>, request: &FetchRequest) {
-    let mut places: HashMap<_, _> = partitions.iter().map(|wanted| wanted.key.clone()).zip(0..).collect();
+/// Adds the request's partitions to the list. A partition that is already listed is updated, and keeps its
+/// position.
+pub(super) fn merge(partitions: &mut Vec<PartitionFetch>, request: &FetchRequest) {
+    let mut positions: HashMap<_, _> = partitions.iter().map(|wanted| wanted.key.clone()).zip(0..).collect();
     for topic in &request.topics {
-        // A copy, since the name in the request would keep its whole frame in the session.
+        // Copy the name. The request's own string would keep the whole request frame in memory for as long as
+        // the session lasts.
         let name: TopicName = text(&topic.topic);
         for given in &topic.partitions {
             let key = FetchKey { topic: name.clone(), topic_id: topic.topic_id, partition: given.partition };
-            let place = *places.entry(key.clone()).or_insert(partitions.len());
-            let wanted = Wanted {
+            let position = *positions.entry(key.clone()).or_insert(partitions.len());
+            let wanted = PartitionFetch {
                 key,
                 offset: given.fetch_offset,
                 max_bytes: given.partition_max_bytes.try_into().unwrap_or(0),
                 leader_epoch: known_epoch(given.current_leader_epoch),
                 last_fetched_epoch: known_epoch(given.last_fetched_epoch),
-                told: partitions.get(place).and_then(|earlier| earlier.told),
+                last_sent: partitions.get(position).and_then(|earlier| earlier.last_sent),
             };
-            match partitions.get_mut(place) {
+            match partitions.get_mut(position) {
                 Some(earlier) => *earlier = wanted,
                 None => partitions.push(wanted),
             }
@@ -64,12 +67,13 @@ pub(super) fn merge(partitions: &mut Vec<Wanted>, request: &FetchRequest) {
     }
 }
 
-/// Leaves in `parts` only what is news to the client, and keeps the session. Returns the id for the reply.
+/// Removes from `parts` the partitions that have nothing new for the client, and caches the session. Returns
+/// the session id for the response.
 pub(super) fn suspend(
     mut session: FetchSession,
-    parts: &mut Vec<Part>,
+    parts: &mut Vec<PartitionRead>,
     request: &FetchRequest,
-    call: &Call,
+    cx: &RequestContext,
 ) -> i32 {
     let is_emptied = parts.is_empty() && !is_full(request);
     if session.epoch == FINAL
@@ -78,20 +82,22 @@ pub(super) fn suspend(
     {
         return 0;
     }
-    // Those that got records go to the back, so that a limit on bytes starves none.
+    // Partitions that returned records move to the end of the session, so that `max_bytes` cannot starve the
+    // others.
     let mut served = Vec::new();
     parts.retain_mut(|part| {
         let is_redirected = part.is_redirected();
-        let Part { wanted, data, bytes, .. } = part;
-        let told = (data.error_code == 0).then_some((data.high_watermark, data.log_start_offset));
-        let has_changed = std::mem::replace(&mut wanted.told, told) != told || told.is_none();
+        let PartitionRead { wanted, data, bytes, .. } = part;
+        let last_sent = (data.error_code == 0).then_some((data.high_watermark, data.log_start_offset));
+        let has_changed =
+            std::mem::replace(&mut wanted.last_sent, last_sent) != last_sent || last_sent.is_none();
         let goes_back = *bytes > 0 && !is_full(request);
         if goes_back { &mut served } else { &mut session.partitions }.push(wanted.clone());
         has_changed || is_redirected || *bytes > 0 || data.diverging_epoch != EpochEndOffset::default()
     });
     session.partitions.extend(served);
     session.epoch = session.epoch.checked_add(1).unwrap_or(1);
-    call.broker.fetch_sessions.keep(session, call.broker.clock.now_ms())
+    cx.broker.fetch_sessions.keep(session, cx.broker.clock.now_ms())
 }
 
 fn is_full(request: &FetchRequest) -> bool {

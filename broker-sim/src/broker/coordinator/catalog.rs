@@ -4,11 +4,11 @@ use uuid::Uuid;
 
 use crate::config::{ConfigResource, Overrides};
 use crate::controller::{Metadata, Topic};
-use crate::shard::{Catalog, TopicShape};
+use crate::shard::{Catalog, TopicMetadata};
 
 impl Catalog for Metadata {
-    fn shape(&self, name: &str) -> Option<TopicShape> {
-        self.topic(name).map(shape)
+    fn topic_metadata(&self, name: &str) -> Option<TopicMetadata> {
+        self.topic(name).map(topic_metadata)
     }
 
     fn name_of(&self, id: Uuid) -> Option<&str> {
@@ -24,11 +24,12 @@ impl Catalog for Metadata {
     }
 }
 
-/// Most changes move only leaders and in-sync replicas, which no coordinator cares about.
+/// Whether a topic was created, deleted or given more partitions. Most metadata changes affect only leaders
+/// and ISRs, which coordinators ignore.
 pub(super) fn topics_differ(before: &Metadata, after: &Metadata) -> bool {
-    before.topics().map(shape).ne(after.topics().map(shape))
+    before.topics().map(topic_metadata).ne(after.topics().map(topic_metadata))
 }
 
-fn shape(topic: &Topic) -> TopicShape {
-    TopicShape { id: topic.id, partitions: topic.partitions.len() as i32 }
+fn topic_metadata(topic: &Topic) -> TopicMetadata {
+    TopicMetadata { id: topic.id, partitions: topic.partitions.len() as i32 }
 }

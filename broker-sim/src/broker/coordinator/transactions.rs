@@ -1,17 +1,20 @@
-//! The transaction coordinator as a broker hosts it, and how requests at any broker reach it.
+//! The transaction coordinator on a broker: how requests at any broker reach it, and how its markers reach
+//! the leaders of a transaction's partitions.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 
-use super::{Errands, Hosted};
+use super::{BackgroundWork, HostedMachine};
+use crate::batch::Marker;
 use crate::broker::Broker;
 use crate::config::Settings;
-use crate::controller::TRANSACTIONS_TOPIC;
-use crate::shard::{Producer, Step};
-use crate::txn::{self, Ending, TxnConfig, TxnCoordinator};
+use crate::controller::{Metadata, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use crate::shard::{ProducerIdAndEpoch, Step};
+use crate::txn::{self, PendingMarkers, TxnConfig, TxnCoordinator};
 
-impl Hosted for TxnCoordinator {
+impl HostedMachine for TxnCoordinator {
     const TOPIC: &'static str = TRANSACTIONS_TOPIC;
     const WRITE_TIMEOUT_SETTING: &'static str = "transaction.max.timeout.ms";
 
@@ -19,10 +22,10 @@ impl Hosted for TxnCoordinator {
         TxnCoordinator::new(TxnConfig::new(settings))
     }
 
-    fn start_errands(&mut self, errands: &Errands<Self>) {
-        for Ending { id, marker, partitions } in self.take_endings(errands.leader_epoch) {
-            let broker = errands.broker.clone();
-            errands.start(
+    fn start_background_work(&mut self, background: &BackgroundWork<Self>) {
+        for PendingMarkers { id, marker, partitions } in self.take_pending_markers(background.leader_epoch) {
+            let broker = background.broker.clone();
+            background.start(
                 async move { broker.write_markers(partitions, marker).await },
                 move |transactions, step| transactions.markers_written(step, &id),
             );
@@ -31,8 +34,9 @@ impl Hosted for TxnCoordinator {
 }
 
 impl Broker {
-    /// Changes a transactional id's state, after a short wait for its last transaction if that is still ending.
-    pub async fn transact<R: Send + 'static>(
+    /// Changes a transactional id's state. If the id's last transaction is still completing, it first waits
+    /// briefly for that.
+    pub async fn update_transaction<R: Send + 'static>(
         self: &Arc<Self>,
         id: &str,
         decide: impl FnOnce(&mut TxnCoordinator, &mut Step<'_, ()>, &str) -> Result<R, ResponseError>
@@ -44,16 +48,17 @@ impl Broker {
         }
         let (awaited, owned) = (id.to_owned(), id.to_owned());
         self.transactions
-            .park(self, id, move |it, step, ticket| it.await_completion(step, &awaited, ticket))
+            .park(self, id, move |it, step, request_id| it.await_completion(step, &awaited, request_id))
             .await?;
         self.transactions.write(self, id, move |it, step| decide(it, step, &owned)).await?
     }
 
-    /// Asks the id's coordinator, wherever it is, whether the partition is in the producer's open transaction.
+    /// Asks the transaction coordinator, on whichever broker it runs, whether the partition is in the
+    /// producer's open transaction.
     pub async fn verify_transaction(
         self: &Arc<Self>,
         id: &str,
-        producer: Producer,
+        producer: ProducerIdAndEpoch,
         topic: &str,
         index: i32,
     ) -> Result<(), ResponseError> {
@@ -65,22 +70,23 @@ impl Broker {
         let verified = coordinator
             .transactions
             .read(&coordinator, id, move |it, _| it.verify(&owned, producer, &topic, index));
-        verified.await?.map_err(for_a_writer)
+        verified.await?.map_err(to_produce_error)
     }
 
-    /// Has the id's coordinator, wherever it is, add the partition to the producer's transaction.
+    /// Asks the transaction coordinator, on whichever broker it runs, to add the partition to the producer's
+    /// transaction.
     pub async fn join_transaction(
         self: &Arc<Self>,
         id: &str,
-        producer: Producer,
+        producer: ProducerIdAndEpoch,
         topic: &str,
         index: i32,
     ) -> Result<(), ResponseError> {
         let coordinator = self.reach_coordinator(id)?;
-        let wanted = txn::Partitions::from([(topic.to_owned(), [index].into())]);
-        let added =
-            coordinator.transact(id, move |it, step, id| it.add_partitions(step, id, producer, &wanted));
-        added.await.map_err(for_a_writer)
+        let wanted = txn::TxnPartitions::from([(topic.to_owned(), [index].into())]);
+        let added = coordinator
+            .update_transaction(id, move |it, step, id| it.add_partitions(step, id, producer, &wanted));
+        added.await.map_err(to_produce_error)
     }
 
     fn reach_coordinator(self: &Arc<Self>, id: &str) -> Result<Arc<Broker>, ResponseError> {
@@ -89,13 +95,62 @@ impl Broker {
         coordinator.ok_or(ResponseError::CoordinatorNotAvailable)
     }
 
-    pub(super) fn reach_leader(&self, topic: &str, index: i32) -> Option<Arc<Broker>> {
+    fn reach_leader(&self, topic: &str, index: i32) -> Option<Arc<Broker>> {
         let leader = self.metadata().partition(topic, index)?.leader?;
-        self.hub.broker(leader).filter(|_| leader == self.id || self.faults().is_linked(self.id, leader))
+        self.shared.broker(leader).filter(|_| leader == self.id || self.faults().is_linked(self.id, leader))
+    }
+
+    /// Writes a marker to a partition that this broker leads, and waits until it is replicated.
+    pub async fn write_marker(
+        self: &Arc<Self>,
+        topic: &str,
+        index: i32,
+        marker: Marker,
+    ) -> Result<(), ResponseError> {
+        let partition = self.partition(topic, index)?;
+        if topic == OFFSETS_TOPIC {
+            return self
+                .groups
+                .write_to(self, index, move |groups, step| groups.end_transaction(step, marker))
+                .await;
+        }
+        partition.replicated(&partition.append_marker(marker)?).await
+    }
+
+    /// Retries each partition until it has the marker or is deleted. The partitions are written concurrently.
+    async fn write_markers(self: Arc<Self>, partitions: Vec<(String, i32)>, marker: Marker) {
+        let mut writes = tokio::task::JoinSet::new();
+        for (topic, index) in partitions {
+            let broker = self.clone();
+            writes.spawn(async move {
+                while broker.metadata().partition(&topic, index).is_some()
+                    && !broker.send_marker(&topic, index, marker).await
+                {
+                    tokio::time::sleep(MARKER_RETRY).await;
+                }
+            });
+        }
+        writes.join_all().await;
+    }
+
+    /// Returns true if the partition needs no further attempt.
+    async fn send_marker(self: &Arc<Self>, topic: &str, index: i32, marker: Marker) -> bool {
+        let mut changes = self.metadata_changes();
+        let leader_of = |metadata: &Metadata| metadata.partition(topic, index).and_then(|state| state.leader);
+        let Some(leader) = self.reach_leader(topic, index) else { return false };
+        tokio::select! {
+            biased;
+            attempt = leader.write_marker(topic, index, marker) => txn::is_marker_settled(attempt),
+            // Give up when the leader changes. An isolated leader does not know that it has been replaced,
+            // and would keep the write waiting.
+            _ = changes.wait_for(|metadata| leader_of(metadata) != Some(leader.id)) => false,
+        }
     }
 }
 
-/// The APIs that write records have another name for a fenced producer than the coordinator's own.
-fn for_a_writer(error: ResponseError) -> ResponseError {
+/// The APIs that write records report the coordinator's PRODUCER_FENCED as INVALID_PRODUCER_EPOCH.
+fn to_produce_error(error: ResponseError) -> ResponseError {
     if error == ResponseError::ProducerFenced { ResponseError::InvalidProducerEpoch } else { error }
 }
+
+const MARKER_RETRY: Duration = Duration::from_millis(20);

@@ -1,4 +1,4 @@
-//! The settings of a broker that broker-sim acts on or reports. The rest are in `inert` and `others`.
+//! The broker settings that broker-sim acts on or reports. The rest are in `dynamic_ignored` and `others`.
 
 use super::*;
 use crate::config::STANDARD_AUTHORIZER;
@@ -6,7 +6,7 @@ use crate::config::STANDARD_AUTHORIZER;
 const MINUTE_MS: i64 = 60_000;
 const HOUR_MS: i64 = 60 * MINUTE_MS;
 const PROTOCOL_MAP: &str = "SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT";
-/// The second is the same rules in the days of ZooKeeper.
+/// `AclAuthorizer` is the ZooKeeper-era authorizer, which has the same rules.
 const AUTHORIZERS: &[&str] = &[STANDARD_AUTHORIZER, "kafka.security.authorizer.AclAuthorizer", ""];
 const RACK_AWARE_SELECTOR: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
 const MIGRATION_POLICIES: &[&str] = &["bidirectional", "upgrade", "downgrade", "disabled"];
@@ -22,7 +22,7 @@ pub(super) const SETTINGS: &[Definition] = &[
     text("listener.security.protocol.map", PROTOCOL_MAP),
     unset("inter.broker.listener.name", Kind::String),
     unset("controller.listener.names", Kind::List),
-    unset("process.roles", Kind::List).one_of(&["broker", "controller"]).passed_over(),
+    unset("process.roles", Kind::List).one_of(&["broker", "controller"]).ignored(),
     unset("log.dirs", Kind::List).or("log.dir"),
     unset("log.dir", Kind::List),
 
@@ -51,17 +51,17 @@ pub(super) const SETTINGS: &[Definition] = &[
     flag("auto.leader.rebalance.enable", true),
     long("leader.imbalance.check.interval.seconds", "300").min(1),
     flag("controlled.shutdown.enable", true),
-    long("leader.replication.throttled.rate", LONG_MAX).min(0).dynamic().hidden().passed_over(),
-    long("follower.replication.throttled.rate", LONG_MAX).min(0).dynamic().hidden().passed_over(),
-    long("replica.alter.log.dirs.io.max.bytes.per.second", LONG_MAX).min(0).dynamic().hidden().passed_over(),
+    long("leader.replication.throttled.rate", LONG_MAX).min(0).dynamic().hidden().ignored(),
+    long("follower.replication.throttled.rate", LONG_MAX).min(0).dynamic().hidden().ignored(),
+    long("replica.alter.log.dirs.io.max.bytes.per.second", LONG_MAX).min(0).dynamic().hidden().ignored(),
 
     // Records
     int("message.max.bytes", "1048588").min(0).dynamic(),
     int("max.decompressed.message.bytes", "2147483639").dynamic().default_only(FIXED_DECOMPRESSION_LIMIT),
     text("compression.type", "producer").one_of(CODECS).dynamic(),
-    int("compression.gzip.level", "-1").between(-1, 9).dynamic().passed_over(),
-    int("compression.lz4.level", "9").between(1, 17).dynamic().passed_over(),
-    int("compression.zstd.level", "3").between(-131_072, 22).dynamic().passed_over(),
+    int("compression.gzip.level", "-1").between(-1, 9).dynamic().ignored(),
+    int("compression.lz4.level", "9").between(1, 17).dynamic().ignored(),
+    int("compression.zstd.level", "3").between(-131_072, 22).dynamic().ignored(),
     text("log.message.timestamp.type", "CreateTime").one_of(TIMESTAMP_TYPES).dynamic(),
     long("log.message.timestamp.after.max.ms", "3600000").min(0).dynamic(),
     long("log.message.timestamp.before.max.ms", LONG_MAX).min(0).dynamic(),
@@ -72,15 +72,15 @@ pub(super) const SETTINGS: &[Definition] = &[
     int("log.segment.bytes", "1073741824").min(MIN_SEGMENT_BYTES).dynamic(),
     unset("log.roll.ms", Kind::Long).min(1).or_scaled("log.roll.hours", HOUR_MS).dynamic(),
     int("log.roll.hours", "168").min(1),
-    unset("log.roll.jitter.ms", Kind::Long).min(0).or_scaled("log.roll.jitter.hours", HOUR_MS).dynamic().passed_over(),
-    int("log.roll.jitter.hours", "0").min(0).passed_over(),
+    unset("log.roll.jitter.ms", Kind::Long).min(0).or_scaled("log.roll.jitter.hours", HOUR_MS).dynamic().ignored(),
+    int("log.roll.jitter.hours", "0").min(0).ignored(),
     int("log.index.interval.bytes", "4096").min(0).dynamic(),
     int("log.index.size.max.bytes", "10485760").min(4).dynamic(),
     long("log.flush.interval.messages", LONG_MAX).min(1).dynamic(),
     unset("log.flush.interval.ms", Kind::Long).min(0).or("log.flush.scheduler.interval.ms").dynamic(),
     long("log.flush.scheduler.interval.ms", LONG_MAX).min(0),
-    flag("log.preallocate", false).dynamic().passed_over(),
-    long("log.segment.delete.delay.ms", "60000").min(0).dynamic().passed_over(),
+    flag("log.preallocate", false).dynamic().ignored(),
+    long("log.segment.delete.delay.ms", "60000").min(0).dynamic().ignored(),
 
     // Retention and compaction
     list("log.cleanup.policy", "delete").one_of(CLEANUP_POLICIES).dynamic(),
@@ -96,10 +96,10 @@ pub(super) const SETTINGS: &[Definition] = &[
     long("log.cleaner.min.compaction.lag.ms", "0").min(0).dynamic(),
     long("log.cleaner.max.compaction.lag.ms", LONG_MAX).min(1).dynamic(),
     flag("remote.log.storage.system.enable", false).default_only(NO_TIERS),
-    long("log.local.retention.bytes", "-2").min(-2).dynamic().passed_over(),
-    long("log.local.retention.ms", "-2").min(-2).dynamic().passed_over(),
-    long("log.remote.copy.lag.bytes", "-1").min(-1).dynamic().passed_over(),
-    long("log.remote.copy.lag.ms", "0").min(-1).dynamic().passed_over(),
+    long("log.local.retention.bytes", "-2").min(-2).dynamic().ignored(),
+    long("log.local.retention.ms", "-2").min(-2).dynamic().ignored(),
+    long("log.remote.copy.lag.bytes", "-1").min(-1).dynamic().ignored(),
+    long("log.remote.copy.lag.ms", "0").min(-1).dynamic().ignored(),
 
     // Classic groups
     int("group.initial.rebalance.delay.ms", "0").min(0),
@@ -144,7 +144,7 @@ pub(super) const SETTINGS: &[Definition] = &[
     int("transaction.state.log.min.isr", "2").min(1),
     int("transaction.state.log.segment.bytes", "104857600").min(MIN_SEGMENT_BYTES),
 
-    // TLS. `Settings::check_security` refuses those that a listener would need and not get.
+    // TLS. `Settings::check_security` refuses the ignored ones if a TLS listener would depend on them.
     text("ssl.client.auth", "none").one_of(&["required", "requested", "none"]),
     list("ssl.enabled.protocols", "TLSv1.2,TLSv1.3"),
     text("ssl.keystore.type", "PEM"),
@@ -154,20 +154,20 @@ pub(super) const SETTINGS: &[Definition] = &[
     text("ssl.truststore.type", "PEM"),
     unset("ssl.truststore.location", Kind::String),
     unset("ssl.truststore.certificates", Kind::Password),
-    unset("ssl.key.password", Kind::Password).passed_over(),
-    unset("ssl.keystore.password", Kind::Password).passed_over(),
-    unset("ssl.truststore.password", Kind::Password).passed_over(),
-    list("ssl.cipher.suites", "").passed_over(),
-    text("ssl.principal.mapping.rules", "DEFAULT").passed_over(),
+    unset("ssl.key.password", Kind::Password).ignored(),
+    unset("ssl.keystore.password", Kind::Password).ignored(),
+    unset("ssl.truststore.password", Kind::Password).ignored(),
+    list("ssl.cipher.suites", "").ignored(),
+    text("ssl.principal.mapping.rules", "DEFAULT").ignored(),
 
-    // SASL, likewise
+    // SASL. `Settings::check_security` refuses the ignored ones if a SASL listener would depend on them.
     list("sasl.enabled.mechanisms", "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER"),
     unset("sasl.jaas.config", Kind::Password),
     int("sasl.server.max.receive.size", "524288").min(1),
     long("connections.max.reauth.ms", "0").min(0),
     int("connection.failed.authentication.delay.ms", "100").min(0),
-    unset("sasl.server.callback.handler.class", Kind::String).passed_over(),
-    unset("sasl.oauthbearer.jwks.endpoint.url", Kind::String).passed_over(),
+    unset("sasl.server.callback.handler.class", Kind::String).ignored(),
+    unset("sasl.oauthbearer.jwks.endpoint.url", Kind::String).ignored(),
 
     // Access control
     text("authorizer.class.name", "").one_of(AUTHORIZERS),

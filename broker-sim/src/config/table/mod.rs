@@ -1,8 +1,8 @@
 //! Every setting that broker-sim knows, with the type, default and bounds that Kafka gives it.
 
 mod broker;
+mod dynamic_ignored;
 mod group;
-mod inert;
 mod others;
 mod topic;
 
@@ -33,8 +33,8 @@ pub(crate) enum Level {
 impl Level {
     pub fn definitions(self) -> &'static [Definition] {
         static OF_A_BROKER: LazyLock<Vec<Definition>> = LazyLock::new(|| {
-            let inert = inert::SETTINGS.iter().map(|row| row.dynamic().passed_over());
-            broker::SETTINGS.iter().copied().chain(inert).collect()
+            let ignored = dynamic_ignored::SETTINGS.iter().map(|row| row.dynamic().ignored());
+            broker::SETTINGS.iter().copied().chain(ignored).collect()
         });
         match self {
             Level::Broker => &OF_A_BROKER,
@@ -53,14 +53,15 @@ impl Level {
 
     /// Why `name` is not a setting of this level, with the name that was probably meant.
     pub(super) fn explain_unknown(self, name: &str) -> String {
-        /// No name in the table is near this long, and comparing costs the product of the lengths.
+        /// Longer names get no suggestion. No real name is nearly this long, and an edit distance costs the
+        /// product of the two lengths.
         const MAX_COMPARED_BYTES: usize = 100;
         const MAX_TYPOS: usize = 3;
         let topic_settings = Level::Topic.definitions().iter();
-        let mut twins = topic_settings.filter_map(|row| Some((row.name, row.fallback?.0)));
-        let twin = match self {
-            Level::Broker => twins.find(|&(topic, _)| topic == name).map(|(_, broker)| broker),
-            Level::Topic => twins.find(|&(_, broker)| broker == name).map(|(topic, _)| topic),
+        let mut counterparts = topic_settings.filter_map(|row| Some((row.name, row.fallback?.0)));
+        let counterpart = match self {
+            Level::Broker => counterparts.find(|&(topic, _)| topic == name).map(|(_, broker)| broker),
+            Level::Topic => counterparts.find(|&(_, broker)| broker == name).map(|(topic, _)| topic),
             Level::Group => None,
         };
         let nearest = || {
@@ -69,7 +70,7 @@ impl Level {
             (typos <= MAX_TYPOS).then_some(nearest)
         };
         let level = format!("{self:?}").to_lowercase();
-        match twin.or_else(nearest) {
+        match counterpart.or_else(nearest) {
             Some(meant) => format!("is not a {level} setting of Kafka; did you mean {meant}?"),
             None => format!("is not a {level} setting of Kafka"),
         }

@@ -2,7 +2,7 @@
 
 use crate::config::definition::Support;
 
-/// Each setting would change what clients see.
+/// Settings that are refused, each with its reason, because ignoring them would change what clients see.
 const REFUSED: &[(&str, &str)] = &[
     ("principal.builder.class", "which cannot run Java classes"),
     ("delegation.token.secret.key", "which has no delegation tokens"),
@@ -17,9 +17,9 @@ const REFUSED: &[(&str, &str)] = &[
     ("log.message.timestamp.difference.max.ms", "or in Kafka 4: use log.message.timestamp.before.max.ms"),
 ];
 
-/// The families of settings for what broker-sim lacks: ZooKeeper, KRaft, JMX, tiered storage, share and
-/// streams groups, and the Java libraries behind TLS and SASL.
-const PASSED_OVER_FAMILIES: &[&str] = &[
+/// The prefixes of ignored settings, for features that broker-sim lacks: ZooKeeper, KRaft, JMX, tiered
+/// storage, share and streams groups, and the Java libraries behind TLS and SASL.
+const IGNORED_PREFIXES: &[&str] = &[
     "config.providers.",
     "controller.",
     "delegation.token.",
@@ -40,7 +40,7 @@ const PASSED_OVER_FAMILIES: &[&str] = &[
     "zookeeper.",
 ];
 
-const PASSED_OVER: &str = "
+const IGNORED: &str = "
     add.partitions.to.txn.retry.backoff.max.ms add.partitions.to.txn.retry.backoff.ms
     alter.log.dirs.replication.quota.window.num alter.log.dirs.replication.quota.window.size.seconds
     auto.include.jmx.reporter broker.heartbeat.interval.ms broker.id.generation.enable
@@ -64,12 +64,13 @@ const PASSED_OVER: &str = "
     unstable.feature.versions.enable
 ";
 
-/// What becomes of a broker setting that has no row in the table. `None` if Kafka has no such setting.
+/// How broker-sim treats a broker setting that has no row in the table. Returns `None` if Kafka has no such
+/// setting.
 pub(in crate::config) fn support_of_other(name: &str) -> Option<Support> {
     if let Some((_, reason)) = REFUSED.iter().find(|(refused, _)| *refused == name) {
         return Some(Support::DefaultOnly(reason));
     }
-    let is_known = PASSED_OVER_FAMILIES.iter().any(|family| name.starts_with(family))
-        || PASSED_OVER.split_whitespace().any(|known| known == name);
-    is_known.then_some(Support::PassedOver)
+    let is_known = IGNORED_PREFIXES.iter().any(|family| name.starts_with(family))
+        || IGNORED.split_whitespace().any(|known| known == name);
+    is_known.then_some(Support::Ignored)
 }

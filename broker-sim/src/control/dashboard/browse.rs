@@ -11,9 +11,9 @@ use crate::{Cluster, Record, Result};
 const PAGE_RECORDS: usize = 20;
 const PREVIEW_BYTES: usize = 200;
 
-/// With neither `from` nor `before`, the newest page.
+/// Selects a page of records. With neither `from` nor `before`, it selects the newest page.
 #[derive(Deserialize)]
-pub(super) struct Wanted {
+pub(super) struct PageQuery {
     topic: String,
     partition: i32,
     from: Option<i64>,
@@ -43,11 +43,11 @@ struct Row {
 #[derive(Serialize)]
 struct Preview {
     start: Data,
-    /// Of the whole.
+    /// The size of the whole key or value.
     bytes: usize,
 }
 
-pub(super) fn page(cluster: &Cluster, wanted: &Wanted) -> Result<Page> {
+pub(super) fn page(cluster: &Cluster, wanted: &PageQuery) -> Result<Page> {
     let first_from =
         |offset| wanted.rows(cluster, offset..i64::MAX, 1).map(|rows| rows.front().map(|it| it.offset));
     let oldest = first_from(0)?;
@@ -68,8 +68,9 @@ pub(super) fn page(cluster: &Cluster, wanted: &Wanted) -> Result<Page> {
     })
 }
 
-impl Wanted {
-    /// Compaction and transactions leave gaps, so this looks further back each time until it has a page.
+impl PageQuery {
+    /// The last page of records in `offsets`. Compaction and transactions leave gaps, so the range that is
+    /// read doubles until the page is full.
     fn last_page(&self, cluster: &Cluster, mut offsets: Range<i64>) -> Result<VecDeque<Row>> {
         let (mut page, mut span) = (VecDeque::new(), PAGE_RECORDS as i64);
         while page.len() < PAGE_RECORDS && !offsets.is_empty() {

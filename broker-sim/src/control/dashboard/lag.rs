@@ -34,7 +34,7 @@ struct Tracked {
 #[derive(Serialize)]
 pub(super) struct Groups {
     rows: Vec<GroupSummary>,
-    /// Why the rows are out of date.
+    /// The error of the latest sample, if it failed. The rows are then out of date.
     failure: Option<String>,
 }
 
@@ -58,7 +58,7 @@ impl LagHistory {
         };
         let mut before = std::mem::take(groups);
         for group in found {
-            // A sum without the partitions that have no leader would look like progress.
+            // A sum that omits the leaderless partitions would look like a drop in lag.
             let is_known = !group.offsets.is_empty() && group.offsets.iter().all(|it| it.lag.is_some());
             let mut samples = before.remove(&group.id).map(|it| it.samples).unwrap_or_default();
             add(&mut samples, Sample { at_ms, lag: is_known.then(|| group.lag()) });

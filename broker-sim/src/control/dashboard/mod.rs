@@ -15,7 +15,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
 use serde::Deserialize;
 
-use super::reply::{Failure, Reply, off_thread, reply};
+use super::reply::{HttpError, JsonReply, off_thread, reply};
 use crate::Cluster;
 use watch::Watch;
 
@@ -48,14 +48,14 @@ pub(super) fn router<S: Clone + Send + Sync + 'static>(cluster: Arc<Cluster>) ->
 
 type Arguments<T> = Result<Query<T>, QueryRejection>;
 
-impl From<QueryRejection> for Failure {
+impl From<QueryRejection> for HttpError {
     fn from(rejection: QueryRejection) -> Self {
-        Failure::new(rejection.status(), rejection.body_text())
+        HttpError::new(rejection.status(), rejection.body_text())
     }
 }
 
-async fn overview(State(watch): State<Arc<Watch>>) -> Result<Reply, Failure> {
-    watch.keep_going();
+async fn overview(State(watch): State<Arc<Watch>>) -> Result<JsonReply, HttpError> {
+    watch.note_visit();
     off_thread(move |_| reply(watch.overview())).await
 }
 
@@ -64,14 +64,14 @@ struct OfGroup {
     group: String,
 }
 
-async fn lag(State(watch): State<Arc<Watch>>, wanted: Arguments<OfGroup>) -> Result<Reply, Failure> {
+async fn lag(State(watch): State<Arc<Watch>>, wanted: Arguments<OfGroup>) -> Result<JsonReply, HttpError> {
     reply(watch.lag_of(&wanted?.group))
 }
 
 async fn records(
     State(watch): State<Arc<Watch>>,
-    wanted: Arguments<browse::Wanted>,
-) -> Result<Reply, Failure> {
+    wanted: Arguments<browse::PageQuery>,
+) -> Result<JsonReply, HttpError> {
     let Query(wanted) = wanted?;
     off_thread(move |_| reply(browse::page(&watch.cluster, &wanted)?)).await
 }

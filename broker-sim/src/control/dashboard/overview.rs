@@ -1,10 +1,10 @@
-//! The cluster in brief. Its size does not depend on the number of partitions.
+//! A summary of the cluster. Its size does not depend on the number of partitions.
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::changes::Change;
+use super::changes::ClusterEvent;
 use super::lag::Groups;
 use crate::{BrokerInfo, PartitionInfo, TopicInfo};
 
@@ -15,7 +15,7 @@ pub(super) struct Overview {
     pub topics: Vec<TopicSummary>,
     /// `None` until the first sample.
     pub groups: Option<Groups>,
-    pub changes: Vec<Change>,
+    pub changes: Vec<ClusterEvent>,
 }
 
 #[derive(Serialize)]
@@ -40,7 +40,8 @@ pub(super) struct TopicSummary {
     internal: bool,
     partitions: usize,
     replicas: usize,
-    /// Between the start offsets and the high watermarks. `None` while a partition has no leader.
+    /// The sum of each partition's high watermark minus its start offset. `None` while a partition has no
+    /// leader.
     offsets: Option<i64>,
     leaderless: usize,
     under_replicated: usize,

@@ -1,4 +1,4 @@
-//! Keeps the history that the page shows. It looks at the cluster only while someone has the page open.
+//! Keeps the history that the dashboard shows. It samples the cluster only while the page is in use.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,7 +13,8 @@ use crate::clock::real_time;
 
 const LEAST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-/// A large cluster is looked at less often, so that watching takes about this fraction of a core at most.
+/// The pause after a sample is this many times as long as the sample took, so that sampling a large cluster
+/// uses about a tenth of a core at most.
 const PAUSE_TO_WORK: u32 = 10;
 
 pub(super) struct Watch {
@@ -29,16 +30,18 @@ impl Watch {
         Watch { cluster, last_visit: Mutex::default(), changes: Mutex::default(), lag: Mutex::default() }
     }
 
-    /// Samples from now until the history would be out of date, so that a reload or a hidden tab leaves no gap.
-    pub fn keep_going(self: &Arc<Self>) {
+    /// Notes a visit, and starts sampling if needed. Sampling continues for [`lag::KEPT_FOR`] after the last
+    /// visit, so that a reload or a hidden tab leaves no gap.
+    pub fn note_visit(self: &Arc<Self>) {
         if self.last_visit.lock().replace(Instant::now()).is_none() {
             tokio::spawn(self.clone().sample_while_visited());
         }
     }
 
-    /// Blocks. The groups are those of the latest sample, since a coordinator in trouble can take seconds to answer.
+    /// This call blocks. It reports the groups of the latest sample, because an unhealthy coordinator can
+    /// take seconds to answer.
     pub fn overview(&self) -> Overview {
-        // Held while looking, or two looks could be noted in the wrong order.
+        // Hold the lock while taking the snapshot, or two snapshots could be recorded in the wrong order.
         let mut changes = self.changes.lock();
         let (brokers, topics) = (self.cluster.brokers(), self.cluster.topics());
         changes.note(now_ms(), &brokers, &topics);
@@ -62,7 +65,8 @@ impl Watch {
             tokio::time::sleep((started.elapsed() * PAUSE_TO_WORK).clamp(LEAST_PAUSE, LONGEST_PAUSE)).await;
         }
         *self.lag.lock() = LagHistory::default();
-        // Changes from here on would get the time of the next visit.
+        // Drop the last snapshot too. Otherwise the changes made while sampling is off would be dated to the
+        // next visit.
         let _ = tokio::task::spawn_blocking(move || *self.changes.lock() = ChangeLog::default()).await;
     }
 
@@ -74,7 +78,7 @@ impl Watch {
     }
 }
 
-/// By the browser's clock, not by the cluster's, which `advance_time` moves.
+/// The real time, which matches the browser's clock. The cluster's clock would not, after `advance_time`.
 fn now_ms() -> u64 {
     real_time().as_millis() as u64
 }

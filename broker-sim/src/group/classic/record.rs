@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{ClassicGroup, Member, Phase, Session};
-use crate::group::context::{Client, Context};
+use super::{ClassicGroup, ClassicMember, ClassicState, Session};
+use crate::group::context::{ClientInfo, Context};
 use crate::group::embedded::Protocol;
 use crate::group::record::Key;
 use crate::shard::schema::{Malformed, Reader, Writer};
@@ -11,7 +11,8 @@ use crate::shard::schema::{Malformed, Reader, Writer};
 const VERSION: i16 = 3;
 
 impl ClassicGroup {
-    /// Only a group that is empty or stable is stored, so a new coordinator resumes from the last of those.
+    /// Only an empty or stable group is stored, so a new coordinator resumes from the last empty or stable
+    /// state.
     pub fn store(&self, cx: &mut Context<'_>) {
         let mut value = Writer::new(VERSION, false);
         value
@@ -42,9 +43,9 @@ impl ClassicGroup {
         let changed_at = Some(value.i64()?);
         let members: BTreeMap<_, _> = value.array(|value| {
             let member_id = value.string()?;
-            let member = Member {
+            let member = ClassicMember {
                 instance_id: value.nullable_string()?,
-                client: Client { id: value.string()?, host: value.string()? },
+                client: ClientInfo { id: value.string()?, host: value.string()? },
                 rebalance_timeout_ms: value.i32()?,
                 session_timeout_ms: value.i32()?,
                 protocols: vec![Protocol {
@@ -56,9 +57,9 @@ impl ClassicGroup {
             };
             Ok((member_id, member))
         })?;
-        let phase = if members.is_empty() { Phase::Empty } else { Phase::Stable };
+        let state = if members.is_empty() { ClassicState::Empty } else { ClassicState::Stable };
         Ok(ClassicGroup {
-            phase,
+            state,
             changed_at,
             generation,
             protocol_type,

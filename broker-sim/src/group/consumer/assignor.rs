@@ -4,22 +4,23 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use uuid::Uuid;
 
-use super::{Partition, Partitions};
+use super::{PartitionSet, TopicIdPartition};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Assignor {
-    /// Evens out the members' partition counts, and moves as few as it can.
+    /// Balances the members' partition counts, and moves as few partitions as it can.
     Uniform,
-    /// Cuts each topic into runs, so members of the same topics get the same partition numbers of each.
+    /// Splits each topic into ranges, so that members with the same subscription get the same partition
+    /// numbers of each topic.
     Range,
 }
 
 /// A member, as an assignor sees it.
-pub(super) struct Candidate<'a> {
+pub(super) struct MemberSpec<'a> {
     pub instance_id: Option<&'a str>,
     /// The partition count of each subscribed topic.
     pub topics: BTreeMap<Uuid, i32>,
-    pub current: &'a Partitions,
+    pub current: &'a PartitionSet,
 }
 
 impl Assignor {
@@ -34,8 +35,8 @@ impl Assignor {
         [Assignor::Uniform, Assignor::Range].into_iter().find(|assignor| assignor.name() == name)
     }
 
-    /// One target for each member. They must come in order of member id.
-    pub(super) fn assign(self, members: &[Candidate<'_>]) -> Vec<Partitions> {
+    /// Returns one target assignment per member. `members` must be in order of member id.
+    pub(super) fn assign(self, members: &[MemberSpec<'_>]) -> Vec<PartitionSet> {
         let mut subscribers = Subscribers::new();
         for (member, candidate) in members.iter().enumerate() {
             for (topic, count) in &candidate.topics {
@@ -49,13 +50,13 @@ impl Assignor {
     }
 }
 
-/// The positions of the members of each topic, by its id and partition count.
+/// For each topic id and partition count, the indexes of the members that subscribe to the topic.
 type Subscribers = BTreeMap<(Uuid, i32), Vec<usize>>;
 
-fn range(members: &[Candidate<'_>], subscribers: Subscribers) -> Vec<Partitions> {
-    let mut targets = vec![Partitions::new(); members.len()];
+fn range(members: &[MemberSpec<'_>], subscribers: Subscribers) -> Vec<PartitionSet> {
+    let mut targets = vec![PartitionSet::new(); members.len()];
     for ((topic, count), mut subscribers) in subscribers {
-        // Static members go first and by instance id, so that a restart does not move their runs.
+        // Static members come first, in order of instance id, so that a restart does not move their ranges.
         subscribers
             .sort_by_key(|member| (members[*member].instance_id.is_none(), members[*member].instance_id));
         let (share, extra) = (count as usize / subscribers.len(), count as usize % subscribers.len());
@@ -67,10 +68,11 @@ fn range(members: &[Candidate<'_>], subscribers: Subscribers) -> Vec<Partitions>
     targets
 }
 
-fn uniform(members: &[Candidate<'_>], subscribers: Subscribers) -> Vec<Partitions> {
-    let mut taken = Partitions::new();
+fn uniform(members: &[MemberSpec<'_>], subscribers: Subscribers) -> Vec<PartitionSet> {
+    let mut taken = PartitionSet::new();
     let kept = members.iter().map(|member| {
-        let wanted = |(topic, index): &Partition| member.topics.get(topic).is_some_and(|count| index < count);
+        let wanted =
+            |(topic, index): &TopicIdPartition| member.topics.get(topic).is_some_and(|count| index < count);
         member
             .current
             .iter()
@@ -100,25 +102,26 @@ fn uniform(members: &[Candidate<'_>], subscribers: Subscribers) -> Vec<Partition
     loads.targets
 }
 
-/// Targets in the making, with their members in order of partition count.
+/// The target assignments being built, and the members ordered by their partition counts.
 struct Loads {
-    targets: Vec<Partitions>,
+    targets: Vec<PartitionSet>,
     order: BTreeSet<(usize, usize)>,
 }
 
 impl Loads {
-    fn new(targets: Vec<Partitions>) -> Self {
-        Loads { order: targets.iter().map(Partitions::len).zip(0..).collect(), targets }
+    fn new(targets: Vec<PartitionSet>) -> Self {
+        Loads { order: targets.iter().map(PartitionSet::len).zip(0..).collect(), targets }
     }
 
-    fn change(&mut self, member: usize, change: impl FnOnce(&mut Partitions) -> bool) {
+    fn change(&mut self, member: usize, change: impl FnOnce(&mut PartitionSet) -> bool) {
         self.order.remove(&(self.targets[member].len(), member));
         change(&mut self.targets[member]);
         self.order.insert((self.targets[member].len(), member));
     }
 
-    /// A partition that the busiest possible member can pass to one that has at least two fewer.
-    fn next_move(&self, members: &[Candidate<'_>]) -> Option<(usize, usize, Partition)> {
+    /// Finds a partition to move, from the most loaded member that can give one to a member with at least two
+    /// fewer.
+    fn next_move(&self, members: &[MemberSpec<'_>]) -> Option<(usize, usize, TopicIdPartition)> {
         self.order.iter().rev().find_map(|&(load, giver)| {
             self.order.iter().take_while(|(lighter, _)| lighter + 1 < load).find_map(|&(_, taker)| {
                 let wanted =
@@ -135,9 +138,13 @@ mod tests {
 
     use super::*;
 
-    fn assign(assignor: Assignor, topics: &[BTreeMap<Uuid, i32>], current: &[Partitions]) -> Vec<Partitions> {
-        let none = Partitions::new();
-        let members = topics.iter().enumerate().map(|(member, topics)| Candidate {
+    fn assign(
+        assignor: Assignor,
+        topics: &[BTreeMap<Uuid, i32>],
+        current: &[PartitionSet],
+    ) -> Vec<PartitionSet> {
+        let none = PartitionSet::new();
+        let members = topics.iter().enumerate().map(|(member, topics)| MemberSpec {
             instance_id: None,
             topics: topics.clone(),
             current: current.get(member).unwrap_or(&none),
@@ -153,7 +160,7 @@ mod tests {
     #[test]
     fn range_gives_each_member_the_same_numbers_of_each_topic() {
         let targets = assign(Assignor::Range, &vec![topics(&[3, 3], 0b11); 2], &[]);
-        let indexes = |target: &Partitions| target.iter().map(|(_, index)| *index).collect::<Vec<_>>();
+        let indexes = |target: &PartitionSet| target.iter().map(|(_, index)| *index).collect::<Vec<_>>();
         assert_eq!((indexes(&targets[0]), indexes(&targets[1])), (vec![0, 1, 0, 1], vec![2, 2]));
     }
 
@@ -170,7 +177,7 @@ mod tests {
             let wanted = subscriptions(&after);
             let targets = assign(assignor, &wanted, &current);
 
-            let mut given: Vec<Partition> = targets.iter().flatten().copied().collect();
+            let mut given: Vec<TopicIdPartition> = targets.iter().flatten().copied().collect();
             given.sort();
             let all = topics(&counts, after.iter().fold(0, |all, mask| all | mask));
             let all: Vec<_> = all.into_iter().flat_map(|(topic, count)| (0..count).map(move |i| (topic, i))).collect();

@@ -6,36 +6,37 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
 use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
 
-use super::member::{Member, Progress, Subscription};
-use super::{Assignor, ConsumerGroup, Partitions, by_topic};
-use crate::error::Refusal;
-use crate::group::Identity;
-use crate::group::context::{Client, Context};
+use super::member::{ConsumerMember, Progress, Subscription};
+use super::{Assignor, ConsumerGroup, PartitionSet, by_topic};
+use crate::error::ApiError;
+use crate::group::MemberRef;
+use crate::group::context::{ClientInfo, Context};
 use crate::strings::{text, whole_match};
 
 /// The member epoch of a first heartbeat.
-pub(in crate::group) const JOINING: i32 = 0;
-/// The member epoch of a static member that will be back. It keeps its partitions until its session ends.
-const AWAY: i32 = -2;
+pub(in crate::group) const JOIN_EPOCH: i32 = 0;
+/// The member epoch of a static member that has left temporarily. It keeps its partitions until its session
+/// expires.
+const STATIC_LEAVE_EPOCH: i32 = -2;
 
 /// Refuses an assignor or a regex that cannot be used, before the request has changed anything.
 pub(in crate::group) fn check_subscription(
     cx: &Context<'_>,
     request: &ConsumerGroupHeartbeatRequest,
-) -> Result<(), Refusal> {
+) -> Result<(), ApiError> {
     let supported = || cx.config.assignors.iter().map(|assignor| assignor.name());
     if let Some(name) =
         request.server_assignor.as_deref().filter(|name| supported().all(|known| known != *name))
     {
         let supported = supported().collect::<Vec<_>>().join(", ");
         let message = format!("The assignor {name} is not supported. Use one of: {supported}.");
-        return Err(Refusal::new(ResponseError::UnsupportedAssignor, message));
+        return Err(ApiError::new(ResponseError::UnsupportedAssignor, message));
     }
     if let Some(regex) = request.subscribed_topic_regex.as_deref().filter(|regex| !regex.is_empty())
         && let Err(error) = whole_match(regex)
     {
         let message = format!("SubscribedTopicRegex `{regex}` is not a valid regular expression: {error}.");
-        return Err(Refusal::new(ResponseError::InvalidRegularExpression, message));
+        return Err(ApiError::new(ResponseError::InvalidRegularExpression, message));
     }
     Ok(())
 }
@@ -45,40 +46,44 @@ impl ConsumerGroup {
         &mut self,
         cx: &mut Context<'_>,
         request: &ConsumerGroupHeartbeatRequest,
-        client: &Client,
+        client: &ClientInfo,
         hidden: &BTreeSet<String>,
-    ) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
+    ) -> Result<ConsumerGroupHeartbeatResponse, ApiError> {
         let member_id = match request.member_id.as_str() {
             "" => cx.random_id().to_string(),
             chosen => chosen.to_owned(),
         };
-        let who = Identity::new(&member_id, &request.instance_id);
+        let who = MemberRef::new(&member_id, &request.instance_id);
         let response = ConsumerGroupHeartbeatResponse::default().with_member_id(Some(text(&member_id)));
-        let owned: Option<Partitions> = request.topic_partitions.as_ref().map(|topics| {
+        let owned: Option<PartitionSet> = request.topic_partitions.as_ref().map(|topics| {
             topics
                 .iter()
                 .flat_map(|topic| topic.partitions.iter().map(|index| (topic.topic_id, *index)))
                 .collect()
         });
         match request.member_epoch {
-            JOINING => self.admit(cx, who)?,
+            JOIN_EPOCH => self.admit(cx, who)?,
             epoch if epoch > 0 => check_epoch(&self.find(cx, who)?.progress, epoch, owned.as_ref())?,
             epoch => {
-                self.depart(cx, who, epoch)?;
+                self.handle_leave(cx, who, epoch)?;
                 return Ok(response.with_member_epoch(epoch));
             }
         }
 
         let known = self.members.get(&member_id);
-        let before: Partitions =
+        let before: PartitionSet =
             known.into_iter().flat_map(|known| known.progress.assigned.keys().copied()).collect();
-        let subscription =
-            amend(known.map(|known| known.subscription.clone()).unwrap_or_default(), request, client);
+        let subscription = merge_subscription(
+            known.map(|known| known.subscription.clone()).unwrap_or_default(),
+            request,
+            client,
+        );
         let regex = subscription.regex.clone();
         let member = self.advance(cx, &member_id, subscription, owned.as_ref());
         let progress = &member.progress;
 
-        // A member that has met an error sends every field again, and must be told everything again.
+        // After an error, a member sends a full request with every field, and must get its full assignment
+        // back.
         let is_full = request.rebalance_timeout_ms != -1
             && (request.subscribed_topic_names.is_some() || request.subscribed_topic_regex.is_some())
             && owned.is_some();
@@ -96,27 +101,28 @@ impl ConsumerGroup {
             .with_assignment(assignment))
     }
 
-    fn admit(&mut self, cx: &mut Context<'_>, who: Identity<'_>) -> Result<(), Refusal> {
+    fn admit(&mut self, cx: &mut Context<'_>, who: MemberRef<'_>) -> Result<(), ApiError> {
         if !self.has_room_for(cx, who) {
             let message = format!("The group is at its limit of {} members.", cx.config.consumer_max_size);
-            return Err(Refusal::new(ResponseError::GroupMaxSizeReached, message));
+            return Err(ApiError::new(ResponseError::GroupMaxSizeReached, message));
         }
-        if let Some(old_id) = who.holder(&self.members, Member::instance_id) {
+        if let Some(old_id) = who.holder(&self.members, ConsumerMember::instance_id) {
             let old = &self.members[&old_id];
-            if old.progress.epoch != AWAY && old.subscription.classic.is_none() {
+            if old.progress.epoch != STATIC_LEAVE_EPOCH && old.subscription.classic.is_none() {
                 let message = format!("The instance id is in use by member {old_id}, which has not left.");
-                return Err(Refusal::new(ResponseError::UnreleasedInstanceId, message));
+                return Err(ApiError::new(ResponseError::UnreleasedInstanceId, message));
             }
             self.rename(cx, &old_id, who.member_id);
         }
         Ok(())
     }
 
-    fn depart(&mut self, cx: &mut Context<'_>, who: Identity<'_>, epoch: i32) -> Result<(), Refusal> {
+    fn handle_leave(&mut self, cx: &mut Context<'_>, who: MemberRef<'_>, epoch: i32) -> Result<(), ApiError> {
         let progress = &self.find(cx, who)?.progress;
-        if epoch == AWAY {
-            // Its next incarnation starts again from epoch 0, and must be able to commit.
-            let assigned = progress.assigned.keys().map(|partition| (*partition, JOINING)).collect();
+        if epoch == STATIC_LEAVE_EPOCH {
+            // The member that replaces it starts again from epoch 0, and must be able to commit for these
+            // partitions.
+            let assigned = progress.assigned.keys().map(|partition| (*partition, JOIN_EPOCH)).collect();
             let away = Progress { epoch, assigned, revoking: BTreeMap::new(), ..*progress };
             self.set_progress(cx, who.member_id, away);
         } else {
@@ -125,21 +131,22 @@ impl ConsumerGroup {
         Ok(())
     }
 
-    fn find(&mut self, cx: &Context<'_>, who: Identity<'_>) -> Result<&mut Member, Refusal> {
-        who.find(&mut self.members, Member::instance_id).map_err(|error| {
+    fn find(&mut self, cx: &Context<'_>, who: MemberRef<'_>) -> Result<&mut ConsumerMember, ApiError> {
+        who.find(&mut self.members, ConsumerMember::instance_id).map_err(|error| {
             let message = match error {
                 ResponseError::FencedInstanceId => {
                     format!("Another member has the instance id of {}.", who.member_id)
                 }
                 _ => format!("Member {} is not a member of group {}.", who.member_id, cx.group_id),
             };
-            Refusal::new(error, message)
+            ApiError::new(error, message)
         })
     }
 }
 
-/// The previous epoch is good enough from a member that owns nothing more than it should.
-fn check_epoch(progress: &Progress, epoch: i32, owned: Option<&Partitions>) -> Result<(), Refusal> {
+/// Checks the epoch of a heartbeat. The previous epoch is accepted too, if the member owns only partitions
+/// that are assigned to it.
+fn check_epoch(progress: &Progress, epoch: i32, owned: Option<&PartitionSet>) -> Result<(), ApiError> {
     let owns_no_more =
         || owned.is_some_and(|owned| owned.iter().all(|key| progress.assigned.contains_key(key)));
     if epoch == progress.epoch || epoch < progress.epoch && epoch == progress.previous_epoch && owns_no_more()
@@ -150,11 +157,15 @@ fn check_epoch(progress: &Progress, epoch: i32, owned: Option<&Partitions>) -> R
         "The member is at epoch {}, not {epoch}. It must give up its partitions and join again.",
         progress.epoch
     );
-    Err(Refusal::new(ResponseError::FencedMemberEpoch, message))
+    Err(ApiError::new(ResponseError::FencedMemberEpoch, message))
 }
 
-/// A heartbeat leaves out the fields that have not changed.
-fn amend(known: Subscription, request: &ConsumerGroupHeartbeatRequest, client: &Client) -> Subscription {
+/// Merges a heartbeat into the known subscription. A heartbeat omits the fields that have not changed.
+fn merge_subscription(
+    known: Subscription,
+    request: &ConsumerGroupHeartbeatRequest,
+    client: &ClientInfo,
+) -> Subscription {
     let topics = request.subscribed_topic_names.as_ref();
     Subscription {
         instance_id: request.instance_id.as_deref().map(str::to_owned).or(known.instance_id),

@@ -4,28 +4,28 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kafka_protocol::ResponseError;
 
-use super::{Assignor, Partition, Partitions};
-use crate::group::context::{Client, Context};
+use super::{Assignor, PartitionSet, TopicIdPartition};
+use crate::group::context::{ClientInfo, Context};
 use crate::group::embedded::Protocol;
 use crate::shard::NEVER;
 
 #[derive(Debug)]
-pub(in crate::group) struct Member {
+pub(in crate::group) struct ConsumerMember {
     pub(super) subscription: Subscription,
-    pub(super) target: Partitions,
+    pub(super) target: PartitionSet,
     pub(super) progress: Progress,
     pub(super) expires_at: i64,
-    /// By when it must have given up partitions or, under the classic protocol, joined again.
+    /// The deadline for the member to revoke its partitions or, under the classic protocol, to rejoin.
     pub(super) rebalance_deadline: i64,
-    /// By when a classic member must follow its join with a sync.
+    /// The deadline for a classic member to send SyncGroup after its join.
     pub(super) sync_deadline: i64,
 }
 
-impl Default for Member {
+impl Default for ConsumerMember {
     fn default() -> Self {
-        Member {
+        ConsumerMember {
             subscription: Subscription::default(),
-            target: Partitions::new(),
+            target: PartitionSet::new(),
             progress: Progress::default(),
             expires_at: NEVER,
             rebalance_deadline: NEVER,
@@ -34,7 +34,7 @@ impl Default for Member {
     }
 }
 
-impl Member {
+impl ConsumerMember {
     pub(super) fn instance_id(&self) -> &Option<String> {
         &self.subscription.instance_id
     }
@@ -52,23 +52,23 @@ impl Member {
     }
 }
 
-/// What a member has said about itself.
+/// The subscription and the other details that a member has sent.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) struct Subscription {
     pub instance_id: Option<String>,
     pub rack_id: Option<String>,
-    pub client: Client,
+    pub client: ClientInfo,
     pub topics: BTreeSet<String>,
-    /// Empty for none.
+    /// Empty if the member has no regex.
     pub regex: String,
     pub rebalance_timeout_ms: i32,
     pub assignor: Option<Assignor>,
     /// Set for a member that speaks the classic protocol.
-    pub classic: Option<ClassicTerms>,
+    pub classic: Option<ClassicMemberMetadata>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct ClassicTerms {
+pub(super) struct ClassicMemberMetadata {
     pub session_timeout_ms: i32,
     /// Never empty.
     pub protocols: Vec<Protocol>,
@@ -76,50 +76,51 @@ pub(super) struct ClassicTerms {
 
 /// The numbers are those of Kafka's record.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Stage {
+pub(super) enum MemberState {
     #[default]
     Stable = 0,
-    /// It stays at its old epoch until it confirms that it has given up `revoking`.
+    /// The member stays at its old epoch until it confirms that it has revoked the partitions in `revoking`.
     Revoking = 1,
-    /// It is at the target's epoch, but others still hold part of its target.
+    /// The member is at the target epoch, but other members still hold some of its target partitions.
     Waiting = 2,
 }
 
-/// How far a member has come towards its target.
+/// A member's current assignment, and how far it has been reconciled with the target assignment.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) struct Progress {
     pub epoch: i32,
-    /// Still accepted from the member, which may have missed a reply.
+    /// This epoch is still accepted, because the member may have missed a response.
     pub previous_epoch: i32,
-    pub stage: Stage,
+    pub state: MemberState,
     /// Each partition has the epoch at which the member was given it.
-    pub assigned: BTreeMap<Partition, i32>,
-    pub revoking: BTreeMap<Partition, i32>,
+    pub assigned: BTreeMap<TopicIdPartition, i32>,
+    pub revoking: BTreeMap<TopicIdPartition, i32>,
 }
 
 impl Progress {
     pub fn has_reached(&self, target_epoch: i32) -> bool {
-        self.stage == Stage::Stable && self.epoch == target_epoch
+        self.state == MemberState::Stable && self.epoch == target_epoch
     }
 
-    pub fn held(&self) -> impl Iterator<Item = Partition> {
+    pub fn held(&self) -> impl Iterator<Item = TopicIdPartition> {
         self.assigned.keys().chain(self.revoking.keys()).copied()
     }
 
-    pub fn held_since(&self, partition: Partition) -> Option<i32> {
+    pub fn held_since(&self, partition: TopicIdPartition) -> Option<i32> {
         self.assigned.get(&partition).or_else(|| self.revoking.get(&partition)).copied()
     }
 
-    /// The next step towards `target`. A member gains nothing until it has given up what it must, and gains
-    /// no partition that another still holds. If it does not say what it owns, it may own all that it held.
+    /// The next reconciliation step towards `target`. A member gets no new partitions until it has revoked
+    /// those that it must, and never gets a partition that another member still holds. If `owned` is `None`,
+    /// the member is assumed to own everything that it held.
     pub fn towards(
         &self,
-        target: &Partitions,
+        target: &PartitionSet,
         target_epoch: i32,
-        owned: Option<&Partitions>,
-        held: &Partitions,
+        owned: Option<&PartitionSet>,
+        held: &PartitionSet,
     ) -> Self {
-        let owns_any = |partitions: &BTreeMap<Partition, i32>| {
+        let owns_any = |partitions: &BTreeMap<TopicIdPartition, i32>| {
             !partitions.is_empty()
                 && owned.is_none_or(|owned| partitions.keys().any(|key| owned.contains(key)))
         };
@@ -131,16 +132,16 @@ impl Progress {
         if owns_any(&revoking) {
             return Progress {
                 previous_epoch: self.epoch,
-                stage: Stage::Revoking,
+                state: MemberState::Revoking,
                 assigned,
                 revoking,
                 ..*self
             };
         }
-        let mut stage = Stage::Stable;
+        let mut state = MemberState::Stable;
         for partition in target {
             if held.contains(partition) && self.held_since(*partition).is_none() {
-                stage = Stage::Waiting;
+                state = MemberState::Waiting;
             } else {
                 assigned.entry(*partition).or_insert(target_epoch);
             }
@@ -148,7 +149,7 @@ impl Progress {
         Progress {
             epoch: target_epoch,
             previous_epoch: self.epoch,
-            stage,
+            state,
             assigned,
             revoking: BTreeMap::new(),
         }

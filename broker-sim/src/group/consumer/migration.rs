@@ -7,22 +7,22 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ConsumerProtocolSubscription;
 use kafka_protocol::messages::consumer_protocol_assignment::TopicPartition;
 
-use super::member::{ClassicTerms, Member, Progress, Subscription};
-use super::{ConsumerGroup, Partitions, by_topic};
-use crate::error::Refusal;
+use super::member::{ClassicMemberMetadata, ConsumerMember, Progress, Subscription};
+use super::{ConsumerGroup, PartitionSet, by_topic};
+use crate::error::ApiError;
 use crate::group::GroupState;
 use crate::group::classic::{self, ClassicGroup};
-use crate::group::context::{Client, Context};
+use crate::group::context::{ClientInfo, Context};
 use crate::group::embedded::{self, Protocol};
 use crate::shard::Catalog;
 use crate::strings::text;
 
-/// The consumer group that `old` would be. Nothing is written.
-pub(in crate::group) fn upgrade(cx: &mut Context<'_>, old: &ClassicGroup) -> Result<ConsumerGroup, Refusal> {
+/// Builds the consumer group that replaces `old`. It writes no records.
+pub(in crate::group) fn upgrade(cx: &mut Context<'_>, old: &ClassicGroup) -> Result<ConsumerGroup, ApiError> {
     let group_id = cx.group_id;
     let refuse = |reason: &str| {
         let message = format!("The classic group {group_id} cannot become a consumer group: {reason}.");
-        Refusal::new(ResponseError::GroupIdNotFound, message)
+        ApiError::new(ResponseError::GroupIdNotFound, message)
     };
     if !cx.config.allow_upgrade {
         return Err(refuse("group.consumer.migration.policy forbids it"));
@@ -46,22 +46,22 @@ pub(in crate::group) fn upgrade(cx: &mut Context<'_>, old: &ClassicGroup) -> Res
             assignment.assigned_partitions.iter().map(|topic| (&**topic.topic, &topic.partitions[..]));
         let target = by_id(cx.catalog, assigned);
         let assigned = target.iter().map(|partition| (*partition, epoch)).collect();
-        let terms = ClassicTerms {
+        let classic_metadata = ClassicMemberMetadata {
             session_timeout_ms: member.session_timeout_ms,
             protocols: member.protocols.clone(),
         };
         let instance_id = member.instance_id.as_deref();
-        let member = Member {
+        let member = ConsumerMember {
             subscription: subscription(
                 &offer,
-                terms,
+                classic_metadata,
                 instance_id,
                 &member.client,
                 member.rebalance_timeout_ms,
             ),
             progress: Progress { epoch, previous_epoch: epoch, assigned, ..Progress::default() },
             target,
-            ..Member::default()
+            ..ConsumerMember::default()
         };
         group.members.insert(member_id.clone(), member);
     }
@@ -75,29 +75,29 @@ pub(in crate::group) fn downgrade(cx: &mut Context<'_>, old: &ConsumerGroup) -> 
         return None;
     }
     let members = old.members.iter().map(|(member_id, member)| {
-        let (subscription, terms) = (&member.subscription, member.subscription.classic.as_ref()?);
-        let member = classic::Member {
+        let (subscription, classic_metadata) = (&member.subscription, member.subscription.classic.as_ref()?);
+        let member = classic::ClassicMember {
             instance_id: subscription.instance_id.clone(),
             client: subscription.client.clone(),
             rebalance_timeout_ms: subscription.rebalance_timeout_ms,
-            session_timeout_ms: terms.session_timeout_ms,
-            protocols: terms.protocols.clone(),
-            assignment: classic_assignment(cx.catalog, member, terms.protocols.first()?),
+            session_timeout_ms: classic_metadata.session_timeout_ms,
+            protocols: classic_metadata.protocols.clone(),
+            assignment: classic_assignment(cx.catalog, member, classic_metadata.protocols.first()?),
             session: classic::Session::default(),
         };
         Some((member_id.clone(), member))
     });
     let members: BTreeMap<_, _> = members.collect::<Option<_>>()?;
     old.erase(cx);
-    // The members know the epoch of the last target as their generation.
+    // The members use the last target epoch as their generation.
     Some(ClassicGroup::adopt(cx, old.target_epoch, members, old.state() == GroupState::Stable))
 }
 
 pub(super) fn subscription(
     offer: &ConsumerProtocolSubscription,
-    terms: ClassicTerms,
+    classic_metadata: ClassicMemberMetadata,
     instance_id: Option<&str>,
-    client: &Client,
+    client: &ClientInfo,
     rebalance_timeout_ms: i32,
 ) -> Subscription {
     Subscription {
@@ -106,7 +106,7 @@ pub(super) fn subscription(
         client: client.clone(),
         topics: offer.topics.iter().map(ToString::to_string).collect(),
         rebalance_timeout_ms,
-        classic: Some(terms),
+        classic: Some(classic_metadata),
         ..Subscription::default()
     }
 }
@@ -115,12 +115,16 @@ pub(super) fn subscription(
 pub(super) fn by_id<'a>(
     catalog: &dyn Catalog,
     named: impl Iterator<Item = (&'a str, &'a [i32])>,
-) -> Partitions {
-    let known = named.filter_map(|(name, indexes)| Some((catalog.shape(name)?.id, indexes)));
+) -> PartitionSet {
+    let known = named.filter_map(|(name, indexes)| Some((catalog.topic_metadata(name)?.id, indexes)));
     known.flat_map(|(id, indexes)| indexes.iter().map(move |index| (id, *index))).collect()
 }
 
-pub(super) fn classic_assignment(catalog: &dyn Catalog, member: &Member, protocol: &Protocol) -> Bytes {
+pub(super) fn classic_assignment(
+    catalog: &dyn Catalog,
+    member: &ConsumerMember,
+    protocol: &Protocol,
+) -> Bytes {
     let named = by_topic(member.progress.assigned.keys()).into_iter().filter_map(|(id, indexes)| {
         Some(TopicPartition::default().with_topic(text(catalog.name_of(id)?)).with_partitions(indexes))
     });

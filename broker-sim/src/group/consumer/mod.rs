@@ -3,32 +3,31 @@
 
 mod assignor;
 mod classic_members;
-mod describe;
 mod heartbeat;
 mod member;
 mod migration;
 mod record;
-mod regexes;
 mod target;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::OffsetCommitRequest;
+use kafka_protocol::messages::{OffsetCommitRequest, consumer_group_describe_response as wire};
 use uuid::Uuid;
 
 pub(crate) use assignor::Assignor;
-pub(super) use heartbeat::{JOINING, check_subscription};
+pub(super) use heartbeat::{JOIN_EPOCH, check_subscription};
 pub(super) use migration::{downgrade, upgrade};
 
 use super::context::Context;
-use super::{GroupState, Identity};
-use crate::shard::NEVER;
-use member::{Member, Progress, Stage, Subscription};
+use super::{GroupConfig, GroupState, MemberRef, MemberSummary};
+use crate::shard::{Catalog, NEVER};
+use crate::strings::text;
+use member::{ConsumerMember, MemberState, Progress, Subscription};
 
 /// A topic id and a partition index.
-type Partition = (Uuid, i32);
-type Partitions = BTreeSet<Partition>;
+type TopicIdPartition = (Uuid, i32);
+type PartitionSet = BTreeSet<TopicIdPartition>;
 
 #[derive(Debug, Default)]
 pub(super) struct ConsumerGroup {
@@ -38,17 +37,18 @@ pub(super) struct ConsumerGroup {
     topics_hash: i64,
     /// Whether the hash has been checked since the cluster's topics last changed.
     topics_checked: bool,
-    /// When the regexes are to be matched again, since ACLs may have changed. 0 once topics have.
+    /// When the regexes must be matched again, since ACLs may have changed. It is set to 0 when topics
+    /// change.
     regexes_due_at: i64,
     /// The group epoch for which the members' targets were computed.
     target_epoch: i32,
-    /// When that was, or 0 to allow the next computation at once.
+    /// When the targets were computed, or 0 to allow the next computation at once.
     target_computed_at: i64,
-    pub members: BTreeMap<String, Member>,
+    pub members: BTreeMap<String, ConsumerMember>,
     /// The topics that each subscribed regex matches.
     regexes: BTreeMap<String, BTreeSet<String>>,
     /// Partitions that some member may still be reading.
-    held: Partitions,
+    held: PartitionSet,
 }
 
 impl ConsumerGroup {
@@ -58,7 +58,7 @@ impl ConsumerGroup {
     }
 
     pub fn state(&self) -> GroupState {
-        let reconciled = |member: &Member| member.progress.has_reached(self.target_epoch);
+        let reconciled = |member: &ConsumerMember| member.progress.has_reached(self.target_epoch);
         if self.members.is_empty() {
             GroupState::Empty
         } else if self.epoch > self.target_epoch {
@@ -83,7 +83,7 @@ impl ConsumerGroup {
         for member in self.members.values_mut() {
             self.held.extend(member.progress.held());
             member.renew_session(cx);
-            if member.progress.stage == Stage::Revoking {
+            if member.progress.state == MemberState::Revoking {
                 member.rebalance_deadline = cx.after(member.subscription.rebalance_timeout_ms);
             }
         }
@@ -108,16 +108,16 @@ impl ConsumerGroup {
     pub fn leave(
         &mut self,
         cx: &mut Context<'_>,
-        leavers: &[Identity<'_>],
+        leavers: &[MemberRef<'_>],
     ) -> Vec<Result<(), ResponseError>> {
-        let resolve = |who: &Identity<'_>| who.resolve_leaver(&self.members, Member::instance_id);
+        let resolve = |who: &MemberRef<'_>| who.resolve_leaver(&self.members, ConsumerMember::instance_id);
         let resolved: Vec<_> = leavers.iter().map(resolve).collect();
         self.remove(cx, &resolved.iter().flatten().cloned().collect::<Vec<_>>());
         resolved.into_iter().map(|member_id| member_id.map(drop)).collect()
     }
 
     /// A member may commit at an older epoch for partitions that it has held ever since (KIP-1251).
-    pub fn admit_commit(
+    pub fn validate_commit(
         &self,
         cx: &Context<'_>,
         request: &OffsetCommitRequest,
@@ -134,7 +134,11 @@ impl ConsumerGroup {
         let progress = &member.progress;
         let held_since_then = || {
             request.topics.iter().all(|topic| {
-                let id = cx.catalog.shape(&topic.name).map(|shape| shape.id).unwrap_or_default();
+                let id = cx
+                    .catalog
+                    .topic_metadata(&topic.name)
+                    .map(|topic_metadata| topic_metadata.id)
+                    .unwrap_or_default();
                 let mut since =
                     topic.partitions.iter().map(|entry| progress.held_since((id, entry.partition_index)));
                 since.all(|since| since.is_some_and(|since| since <= epoch))
@@ -145,7 +149,7 @@ impl ConsumerGroup {
     }
 
     /// Tools fetch offsets without naming a member.
-    pub fn admit_fetch(&self, member_id: Option<&str>, epoch: i32) -> Result<(), ResponseError> {
+    pub fn validate_fetch(&self, member_id: Option<&str>, epoch: i32) -> Result<(), ResponseError> {
         if member_id.is_none() && epoch < 0 {
             return Ok(());
         }
@@ -153,34 +157,35 @@ impl ConsumerGroup {
         if epoch == member.progress.epoch { Ok(()) } else { Err(member.wrong_epoch()) }
     }
 
-    fn has_room_for(&self, cx: &Context<'_>, who: Identity<'_>) -> bool {
+    fn has_room_for(&self, cx: &Context<'_>, who: MemberRef<'_>) -> bool {
         self.members.len() < cx.config.consumer_max_size
             || self.members.contains_key(who.member_id)
-            || who.holder(&self.members, Member::instance_id).is_some()
+            || who.holder(&self.members, ConsumerMember::instance_id).is_some()
     }
 
-    /// Gives a static member's place, assignment and all, to its next incarnation.
+    /// Moves a static member's state, including its assignment, to its new member id.
     fn rename(&mut self, cx: &mut Context<'_>, old_id: &str, member_id: &str) {
         if old_id != member_id && self.members.contains_key(member_id) {
             self.remove(cx, &[member_id.to_owned()]);
         }
         let Some(mut member) = self.members.remove(old_id) else { return };
         record::erase_member(cx, old_id);
-        (member.progress.epoch, member.progress.previous_epoch) = (JOINING, JOINING);
+        (member.progress.epoch, member.progress.previous_epoch) = (JOIN_EPOCH, JOIN_EPOCH);
         (member.rebalance_deadline, member.sync_deadline) = (NEVER, NEVER);
         member.store(cx, member_id);
         self.members.insert(member_id.to_owned(), member);
     }
 
-    /// The step that every heartbeat and every classic join shares: takes in a member's subscription, brings
-    /// the target up to date and moves the member towards it. `owned` is what the member says that it reads.
+    /// The common part of a heartbeat and a classic join: records the member's subscription, updates the
+    /// target assignment, and reconciles the member with it. `owned` is the set of partitions that the member
+    /// reports owning.
     fn advance(
         &mut self,
         cx: &mut Context<'_>,
         member_id: &str,
         subscription: Subscription,
-        owned: Option<&Partitions>,
-    ) -> &mut Member {
+        owned: Option<&PartitionSet>,
+    ) -> &mut ConsumerMember {
         let resubscribed = self.subscribe(cx, member_id, subscription);
         self.update_target(cx);
 
@@ -188,7 +193,7 @@ impl ConsumerGroup {
         if resubscribed || !member.progress.has_reached(self.target_epoch) {
             // The target may be older than the subscription.
             let wanted: BTreeSet<Uuid> =
-                self.topics_of(member).filter_map(|name| Some(cx.catalog.shape(name)?.id)).collect();
+                self.topics_of(member).filter_map(|name| Some(cx.catalog.topic_metadata(name)?.id)).collect();
             let target = member.target.iter().filter(|(topic, _)| wanted.contains(topic)).copied().collect();
             let next = member.progress.towards(&target, self.target_epoch, owned, &self.held);
             self.set_progress(cx, member_id, next);
@@ -233,13 +238,61 @@ impl ConsumerGroup {
             self.store_target_epoch(cx);
         }
     }
+
+    pub fn describe(&self, config: &GroupConfig, catalog: &dyn Catalog) -> wire::DescribedGroup {
+        let members = self.members.iter().map(|(member_id, member)| {
+            let subscription = &member.subscription;
+            wire::Member::default()
+                .with_member_id(text(member_id))
+                .with_instance_id(subscription.instance_id.as_deref().map(text))
+                .with_rack_id(subscription.rack_id.as_deref().map(text))
+                .with_member_epoch(member.progress.epoch)
+                .with_client_id(text(&subscription.client.id))
+                .with_client_host(text(&subscription.client.host))
+                .with_subscribed_topic_names(subscription.topics.iter().map(|name| text(name)).collect())
+                .with_subscribed_topic_regex(Some(text(&subscription.regex)))
+                .with_assignment(assignment(catalog, &member.progress.held().collect()))
+                .with_target_assignment(assignment(catalog, &member.target))
+                .with_member_type(subscription.classic.is_none().into())
+        });
+        wire::DescribedGroup::default()
+            .with_group_state(self.state().to_string().into())
+            .with_group_epoch(self.epoch)
+            .with_assignment_epoch(self.target_epoch)
+            .with_assignor_name(self.assignor(config).name().into())
+            .with_members(members.collect())
+    }
+
+    pub fn member_summaries(&self, catalog: &dyn Catalog) -> Vec<MemberSummary> {
+        let members = self.members.iter().map(|(member_id, member)| {
+            let named = member
+                .progress
+                .held()
+                .filter_map(|(id, index)| Some((catalog.name_of(id)?.to_owned(), index)));
+            MemberSummary {
+                member_id: member_id.clone(),
+                instance_id: member.instance_id().clone(),
+                client: member.subscription.client.clone(),
+                partitions: named.collect(),
+            }
+        });
+        members.collect()
+    }
 }
 
-/// Gathers partitions, which must be in order, into one entry a topic.
-fn by_topic<'a>(partitions: impl IntoIterator<Item = &'a Partition>) -> BTreeMap<Uuid, Vec<i32>> {
+/// Groups sorted partitions by topic.
+fn by_topic<'a>(partitions: impl IntoIterator<Item = &'a TopicIdPartition>) -> BTreeMap<Uuid, Vec<i32>> {
     let mut topics = BTreeMap::<Uuid, Vec<i32>>::new();
     for (topic, index) in partitions {
         topics.entry(*topic).or_default().push(*index);
     }
     topics
+}
+
+fn assignment(catalog: &dyn Catalog, partitions: &PartitionSet) -> wire::Assignment {
+    let named = by_topic(partitions).into_iter().filter_map(|(id, indexes)| {
+        let topic = wire::TopicPartitions::default().with_topic_id(id).with_partitions(indexes);
+        Some(topic.with_topic_name(text(catalog.name_of(id)?)))
+    });
+    wire::Assignment::default().with_topic_partitions(named.collect())
 }

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::member::{ClassicTerms, Member, Progress, Stage, Subscription};
-use super::{Assignor, ConsumerGroup, Partition, Partitions, by_topic};
-use crate::group::context::{Client, Context};
+use super::member::{ClassicMemberMetadata, ConsumerMember, MemberState, Progress, Subscription};
+use super::{Assignor, ConsumerGroup, PartitionSet, TopicIdPartition, by_topic};
+use crate::group::context::{ClientInfo, Context};
 use crate::group::embedded::Protocol;
 use crate::group::record::Key;
 use crate::shard::schema::{Malformed, Reader, Writer};
@@ -16,14 +16,15 @@ fn writer() -> Writer {
 }
 
 impl ConsumerGroup {
-    /// Writes the whole of a group that has no regexes yet.
+    /// Writes all of the group's records. The group must have no regexes yet.
     pub fn store(&self, cx: &mut Context<'_>) {
         self.store_epoch(cx);
         self.store_target_epoch(cx);
         self.members.iter().for_each(|(member_id, member)| member.store(cx, member_id));
     }
 
-    /// The epoch goes last: its tombstone ends the group.
+    /// Writes a tombstone for each record. The group epoch's comes last, because it deletes the group on
+    /// replay.
     pub fn erase(&self, cx: &mut Context<'_>) {
         self.members.keys().for_each(|member_id| erase_member(cx, member_id));
         self.regexes.keys().for_each(|regex| cx.erase(Key::Regex { regex: regex.into() }));
@@ -76,12 +77,12 @@ impl ConsumerGroup {
         Ok(())
     }
 
-    fn replayed(&mut self, member_id: &str) -> &mut Member {
+    fn replayed(&mut self, member_id: &str) -> &mut ConsumerMember {
         self.members.entry(member_id.to_owned()).or_default()
     }
 }
 
-impl Member {
+impl ConsumerMember {
     pub(super) fn store(&self, cx: &mut Context<'_>, member_id: &str) {
         self.subscription.store(cx, member_id);
         store_target(cx, member_id, &self.target);
@@ -95,7 +96,7 @@ pub(super) fn erase_member(cx: &mut Context<'_>, member_id: &str) {
     cx.erase(Key::Subscription { member_id: member_id.into() });
 }
 
-pub(super) fn store_target(cx: &mut Context<'_>, member_id: &str, target: &Partitions) {
+pub(super) fn store_target(cx: &mut Context<'_>, member_id: &str, target: &PartitionSet) {
     let mut value = writer();
     value.array(by_topic(target), |value, (topic, indexes)| {
         value.uuid(topic).array(indexes, Writer::i32).end()
@@ -104,7 +105,8 @@ pub(super) fn store_target(cx: &mut Context<'_>, member_id: &str, target: &Parti
 }
 
 pub(super) fn store_regex(cx: &mut Context<'_>, regex: &str, topics: &BTreeSet<String>) {
-    // The version of the metadata that was matched stays 0: a new coordinator always matches again.
+    // The metadata version is always written as 0, because a new coordinator matches the regexes again
+    // anyway.
     let value = writer().array(topics, |value, name| value.string(name)).i64(0).i64(cx.now).end().finish();
     cx.write(Key::Regex { regex: regex.into() }, value);
 }
@@ -124,9 +126,9 @@ impl Subscription {
         match &self.classic {
             None => value.end(),
             // A nullable struct starts with 1 if it is there.
-            Some(terms) => value.end_with_tag(|tag| {
-                tag.varint(1).i32(terms.session_timeout_ms);
-                tag.array(&terms.protocols, |tag, protocol| {
+            Some(classic_metadata) => value.end_with_tag(|tag| {
+                tag.varint(1).i32(classic_metadata.session_timeout_ms);
+                tag.array(&classic_metadata.protocols, |tag, protocol| {
                     tag.string(&protocol.name).bytes(&protocol.metadata).end()
                 })
                 .end()
@@ -136,7 +138,7 @@ impl Subscription {
     }
 
     fn decode(value: &mut Reader<'_>) -> Result<Self, Malformed> {
-        let read_terms = |mut tag: Reader<'_>| {
+        let read_classic_metadata = |mut tag: Reader<'_>| {
             if tag.varint()? == 0 {
                 return Ok(None);
             }
@@ -145,17 +147,17 @@ impl Subscription {
                 let protocol = Protocol { name: tag.string()?, metadata: tag.bytes()? };
                 tag.end().map(|_| protocol)
             })?;
-            Ok(Some(ClassicTerms { session_timeout_ms, protocols }))
+            Ok(Some(ClassicMemberMetadata { session_timeout_ms, protocols }))
         };
         Ok(Subscription {
             instance_id: value.nullable_string()?,
             rack_id: value.nullable_string()?,
-            client: Client { id: value.string()?, host: value.string()? },
+            client: ClientInfo { id: value.string()?, host: value.string()? },
             topics: value.array(Reader::string)?,
             regex: value.nullable_string()?.unwrap_or_default(),
             rebalance_timeout_ms: value.i32()?,
             assignor: value.nullable_string()?.as_deref().and_then(Assignor::from_name),
-            classic: value.end()?.map_or(Ok::<_, Malformed>(None), read_terms)?,
+            classic: value.end()?.map_or(Ok::<_, Malformed>(None), read_classic_metadata)?,
         })
     }
 }
@@ -163,7 +165,7 @@ impl Subscription {
 impl Progress {
     pub(super) fn store(&self, cx: &mut Context<'_>, member_id: &str) {
         let mut value = writer();
-        value.i32(self.epoch).i32(self.previous_epoch).i8(self.stage as i8);
+        value.i32(self.epoch).i32(self.previous_epoch).i8(self.state as i8);
         for partitions in [&self.assigned, &self.revoking] {
             value.array(by_topic(partitions.keys()), |value, (topic, indexes)| {
                 let epochs = indexes.iter().map(|index| partitions[&(topic, *index)]);
@@ -175,11 +177,11 @@ impl Progress {
     }
 
     fn decode(value: &mut Reader<'_>) -> Result<Self, Malformed> {
-        let (epoch, previous_epoch, stage) = (value.i32()?, value.i32()?, value.i8()?);
-        let stages = [Stage::Stable, Stage::Revoking, Stage::Waiting];
-        let stage = stages.into_iter().find(|known| *known as i8 == stage).ok_or(Malformed)?;
+        let (epoch, previous_epoch, state) = (value.i32()?, value.i32()?, value.i8()?);
+        let states = [MemberState::Stable, MemberState::Revoking, MemberState::Waiting];
+        let state = states.into_iter().find(|known| *known as i8 == state).ok_or(Malformed)?;
         let (assigned, revoking) = (read_partitions(value, epoch)?, read_partitions(value, epoch)?);
-        Ok(Progress { epoch, previous_epoch, stage, assigned, revoking })
+        Ok(Progress { epoch, previous_epoch, state, assigned, revoking })
     }
 }
 
@@ -187,7 +189,7 @@ impl Progress {
 fn read_partitions(
     value: &mut Reader<'_>,
     default_epoch: i32,
-) -> Result<BTreeMap<Partition, i32>, Malformed> {
+) -> Result<BTreeMap<TopicIdPartition, i32>, Malformed> {
     let mut partitions = BTreeMap::new();
     value.array::<(), ()>(|value| {
         let (topic, indexes): (_, Vec<i32>) = (value.uuid()?, value.array(Reader::i32)?);

@@ -61,8 +61,8 @@ fn a_follower_starts_a_rebalance_only_with_new_metadata() {
 fn a_rebalance_waits_for_an_id_that_was_handed_out_until_its_session_ends() {
     let mut rig = Rig::new();
     let first = rig.lone_member(&newcomer());
-    let ticket = rig.send_join(&newcomer(), 4);
-    assert_eq!(rig.joined(ticket).error_code, MemberIdRequired.code());
+    let request_id = rig.send_join(&newcomer(), 4);
+    assert_eq!(rig.joined(request_id).error_code, MemberIdRequired.code());
     let parked = rig.send_join(&rejoin(&first, &[]), 4);
     rig.wait(SESSION_MS - 1);
     assert_eq!(rig.state(), (Classic, PreparingRebalance, 1));
@@ -133,8 +133,8 @@ fn a_restarted_static_leader_does_not_assign_again() {
     let mut rig = Rig::new();
     let old = rig.lone_member(&static_newcomer());
     assert_eq!(rig.join(&static_newcomer()).leader, old.member_id);
-    let ticket = rig.send_join(&static_newcomer(), 9);
-    let new = rig.joined(ticket);
+    let request_id = rig.send_join(&static_newcomer(), 9);
+    let new = rig.joined(request_id);
     assert_eq!((&new.leader, new.skip_assignment, new.generation_id), (&new.member_id, true, 1));
 }
 
@@ -195,7 +195,7 @@ fn an_assignment_that_cannot_be_stored_is_given_to_nobody() {
     let mut rig = Rig::new();
     let (leader, follower) = pair(&mut rig, &newcomer());
     let parked = rig.send_sync(&follower, &[]);
-    rig.log.refusal = Some(NotEnoughReplicas);
+    rig.log.api_error = Some(NotEnoughReplicas);
     assert_eq!(rig.sync(&leader, &[(&follower, &[0])]), Err(CoordinatorNotAvailable));
     assert_eq!(rig.synced(parked), Err(CoordinatorNotAvailable));
     assert!(rig.shard.has_diverged());

@@ -110,7 +110,7 @@ fn a_regex_finds_a_topic_that_is_no_longer_hidden_at_its_next_refresh() {
     let request = Consumer::new("a").0.with_subscribed_topic_names(None);
     let request = request.with_subscribed_topic_regex(Some(text(".*")));
     let hidden = BTreeSet::from([TOPIC.to_owned()]);
-    let reply = rig.call(|m, step| m.consumer_heartbeat(step, &request, &Client::default(), &hidden));
+    let reply = rig.call(|m, step| m.consumer_heartbeat(step, &request, &ClientInfo::default(), &hidden));
     let mut a = Consumer(request.with_member_epoch(reply.unwrap().member_epoch));
     for (wait_ms, owned) in [(9_999, 0), (0, 0), (1, 0), (0, 4)] {
         rig.wait(wait_ms);

@@ -22,10 +22,10 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Encodable;
 use uuid::Uuid;
 
-use super::admin::Summary;
+use super::admin::GroupDescription;
 use super::*;
 use crate::config::{ConfigResource, Overrides, Settings};
-use crate::shard::{Catalog, Env, Journal, Outcome, Shard, Ticket, TopicShape, Wait, Write};
+use crate::shard::{Catalog, Completion, Env, PartitionWriter, RequestId, Shard, TopicMetadata, Wait, Write};
 use crate::strings::text;
 
 const GROUP: &str = "lottery";
@@ -41,13 +41,13 @@ fn config() -> GroupConfig {
     GroupConfig::new(&Settings::of(&[("group.consumer.assignment.interval.ms", "0")]))
 }
 
-impl Catalog for BTreeMap<&'static str, TopicShape> {
-    fn shape(&self, name: &str) -> Option<TopicShape> {
+impl Catalog for BTreeMap<&'static str, TopicMetadata> {
+    fn topic_metadata(&self, name: &str) -> Option<TopicMetadata> {
         self.get(name).copied()
     }
 
     fn name_of(&self, id: Uuid) -> Option<&str> {
-        self.iter().find(|(_, shape)| shape.id == id).map(|(name, _)| *name)
+        self.iter().find(|(_, topic_metadata)| topic_metadata.id == id).map(|(name, _)| *name)
     }
 
     fn names(&self) -> Box<dyn Iterator<Item = &str> + '_> {
@@ -63,12 +63,12 @@ impl Catalog for BTreeMap<&'static str, TopicShape> {
 struct MemoryLog {
     /// Each record or marker, on its own.
     records: Vec<Write>,
-    refusal: Option<ResponseError>,
+    api_error: Option<ResponseError>,
 }
 
-impl Journal for MemoryLog {
+impl PartitionWriter for MemoryLog {
     fn append(&mut self, write: Write, _now: i64) -> Result<i64, ResponseError> {
-        self.refusal.map_or(Ok(()), Err)?;
+        self.api_error.map_or(Ok(()), Err)?;
         match write {
             Write::Records { records, transaction } => self.records.extend(
                 records.into_iter().map(|record| Write::Records { records: vec![record], transaction }),
@@ -82,11 +82,11 @@ impl Journal for MemoryLog {
 struct Rig {
     config: GroupConfig,
     shard: Shard<GroupCoordinator>,
-    topics: BTreeMap<&'static str, TopicShape>,
+    topics: BTreeMap<&'static str, TopicMetadata>,
     log: MemoryLog,
     now: i64,
     replicating: bool,
-    outcomes: BTreeMap<Ticket, Outcome<Reply>>,
+    outcomes: BTreeMap<RequestId, Completion<GroupReply>>,
 }
 
 impl Rig {
@@ -95,17 +95,17 @@ impl Rig {
     }
 
     fn with(config: GroupConfig) -> Self {
-        let topics = BTreeMap::from([(TOPIC, TopicShape { id: TOPIC_ID, partitions: 4 })]);
+        let topics = BTreeMap::from([(TOPIC, TopicMetadata { id: TOPIC_ID, partitions: 4 })]);
         let (mut log, now) = (MemoryLog::default(), 1_000_000);
         let machine = GroupCoordinator::new(config.clone(), 0);
         let shard =
-            Shard::new(machine, 0, WRITE_TIMEOUT_MS, &mut Env { now, catalog: &topics, journal: &mut log });
+            Shard::new(machine, 0, WRITE_TIMEOUT_MS, &mut Env { now, catalog: &topics, writer: &mut log });
         Rig { config, shard, topics, log, now, replicating: true, outcomes: BTreeMap::new() }
     }
 
     fn drive<R>(&mut self, event: impl FnOnce(&mut Shard<GroupCoordinator>, &mut Env<'_>) -> R) -> R {
         let result =
-            event(&mut self.shard, &mut Env { now: self.now, catalog: &self.topics, journal: &mut self.log });
+            event(&mut self.shard, &mut Env { now: self.now, catalog: &self.topics, writer: &mut self.log });
         if self.replicating {
             self.shard.advance_high_watermark(self.log.records.len() as i64);
         }
@@ -113,7 +113,7 @@ impl Rig {
         result
     }
 
-    /// Replaces the coordinator with one that has only the log, compacted, to go by.
+    /// Replaces the coordinator with one that is loaded from the compacted log.
     fn fail_over(&mut self) {
         let records = &mut self.log.records;
         let mut latest = BTreeMap::new();
@@ -147,19 +147,19 @@ impl Rig {
     }
 
     fn set_topic(&mut self, name: &'static str, id: u128, partitions: i32) {
-        self.topics.insert(name, TopicShape { id: Uuid::from_u128(id), partitions });
+        self.topics.insert(name, TopicMetadata { id: Uuid::from_u128(id), partitions });
         self.drive(Shard::topics_changed);
     }
 
     /// Runs a request that must end at once.
-    fn call<R>(&mut self, decide: impl FnOnce(&mut GroupCoordinator, &mut Step<'_>) -> R) -> R {
-        let (ticket, result) =
+    fn call<R>(&mut self, decide: impl FnOnce(&mut GroupCoordinator, &mut GroupStep<'_>) -> R) -> R {
+        let (request_id, result) =
             self.drive(|shard, env| shard.submit(env, Wait::Written, |m, step, _| decide(m, step)));
-        assert!(matches!(self.outcomes.remove(&ticket), Some(Ok(None))));
+        assert!(matches!(self.outcomes.remove(&request_id), Some(Ok(None))));
         result
     }
 
-    fn summary(&mut self) -> Option<Summary> {
+    fn summary(&mut self) -> Option<GroupDescription> {
         self.drive(|shard, env| shard.submit(env, Wait::Loaded, |m, step, _| m.summary(step.catalog, GROUP)))
             .1
     }
@@ -169,28 +169,32 @@ impl Rig {
         (summary.protocol, summary.state, summary.members.len())
     }
 
-    fn send_join(&mut self, request: &JoinGroupRequest, version: i16) -> Ticket {
-        let client = &Client { id: "client".into(), host: "/127.0.0.1".into() };
-        let join = |m: &mut GroupCoordinator, step: &mut Step<'_>, ticket| {
-            m.join(step, &Join { request, version, client, ticket });
+    fn send_join(&mut self, request: &JoinGroupRequest, version: i16) -> RequestId {
+        let client = &ClientInfo { id: "client".into(), host: "/127.0.0.1".into() };
+        let join = |m: &mut GroupCoordinator, step: &mut GroupStep<'_>, request_id| {
+            m.join(step, &Join { request, version, client, request_id });
         };
         self.drive(|shard, env| shard.submit(env, Wait::Parked, join)).0
     }
 
-    fn joined(&mut self, ticket: Ticket) -> JoinGroupResponse {
-        match self.outcomes.remove(&ticket) {
-            Some(Ok(Some(Reply::Join(response)))) => response,
+    fn joined(&mut self, request_id: RequestId) -> JoinGroupResponse {
+        match self.outcomes.remove(&request_id) {
+            Some(Ok(Some(GroupReply::Join(response)))) => response,
             other => panic!("expected a reply to the join, not {other:?}"),
         }
     }
 
     /// Joins at the last version that needs no member id.
     fn join(&mut self, request: &JoinGroupRequest) -> JoinGroupResponse {
-        let ticket = self.send_join(request, 3);
-        self.joined(ticket)
+        let request_id = self.send_join(request, 3);
+        self.joined(request_id)
     }
 
-    fn send_sync(&mut self, member: &JoinGroupResponse, shares: &[(&JoinGroupResponse, &[i32])]) -> Ticket {
+    fn send_sync(
+        &mut self,
+        member: &JoinGroupResponse,
+        shares: &[(&JoinGroupResponse, &[i32])],
+    ) -> RequestId {
         let shares = shares.iter().map(|(member, indexes)| {
             let topic = Assigned::default().with_topic(text(TOPIC)).with_partitions(indexes.to_vec());
             SyncGroupRequestAssignment::default()
@@ -203,13 +207,14 @@ impl Rig {
             .with_generation_id(member.generation_id)
             .with_assignments(shares.collect());
         self.drive(|shard, env| {
-            shard.submit(env, Wait::Parked, |m, step, ticket| m.sync(step, &request, ticket))
+            shard.submit(env, Wait::Parked, |m, step, request_id| m.sync(step, &request, request_id))
         })
         .0
     }
 
-    fn synced(&mut self, ticket: Ticket) -> Result<Vec<i32>, ResponseError> {
-        let Some(Reply::Sync(response)) = self.outcomes.remove(&ticket).expect("the sync is still parked")?
+    fn synced(&mut self, request_id: RequestId) -> Result<Vec<i32>, ResponseError> {
+        let Some(GroupReply::Sync(response)) =
+            self.outcomes.remove(&request_id).expect("the sync is still parked")?
         else {
             panic!("expected a reply to the sync");
         };
@@ -223,8 +228,8 @@ impl Rig {
         member: &JoinGroupResponse,
         shares: &[(&JoinGroupResponse, &[i32])],
     ) -> Result<Vec<i32>, ResponseError> {
-        let ticket = self.send_sync(member, shares);
-        self.synced(ticket)
+        let request_id = self.send_sync(member, shares);
+        self.synced(request_id)
     }
 
     /// A stable classic group whose one member has every partition.
@@ -243,7 +248,7 @@ impl Rig {
     }
 
     fn leave(&mut self, member_id: &str, instance_id: Option<&str>) -> Result<(), ResponseError> {
-        self.call(|m, step| m.leave(step, GROUP, &[Identity { member_id, instance_id }]))[0]
+        self.call(|m, step| m.leave(step, GROUP, &[MemberRef { member_id, instance_id }]))[0]
     }
 
     fn commit(
@@ -266,8 +271,9 @@ impl Rig {
 
     /// One heartbeat of a client that takes on and gives up partitions as soon as it is told to.
     fn beat(&mut self, consumer: &mut Consumer) -> Result<(), ResponseError> {
-        let response = self
-            .call(|m, step| m.consumer_heartbeat(step, &consumer.0, &Client::default(), &BTreeSet::new()))?;
+        let response = self.call(|m, step| {
+            m.consumer_heartbeat(step, &consumer.0, &ClientInfo::default(), &BTreeSet::new())
+        })?;
         consumer.0.member_epoch = response.member_epoch;
         if let Some(assignment) = response.assignment {
             let topics = assignment.topic_partitions.into_iter();

@@ -2,7 +2,7 @@ use ResponseError::*;
 
 use super::*;
 
-fn send_commit(rig: &mut Rig, request: &OffsetCommitRequest) -> Ticket {
+fn send_commit(rig: &mut Rig, request: &OffsetCommitRequest) -> RequestId {
     rig.drive(|shard, env| shard.submit(env, Wait::Written, |m, step, _| m.commit(step, request, 9))).0
 }
 
@@ -38,10 +38,10 @@ fn a_new_coordinator_answers_no_read_until_what_it_loaded_is_replicated() {
 fn a_commit_that_the_log_refuses_leaves_no_trace() {
     let mut rig = Rig::new();
     rig.commit("", -1, 0, 1).unwrap();
-    rig.log.refusal = Some(NotEnoughReplicas);
-    let ticket = send_commit(&mut rig, &commit_request(0, 2));
-    assert!(matches!(rig.outcomes[&ticket], Err(CoordinatorNotAvailable)));
-    rig.log.refusal = None;
+    rig.log.api_error = Some(NotEnoughReplicas);
+    let request_id = send_commit(&mut rig, &commit_request(0, 2));
+    assert!(matches!(rig.outcomes[&request_id], Err(CoordinatorNotAvailable)));
+    rig.log.api_error = None;
     rig.commit("", -1, 1, 7).unwrap();
     assert_eq!(rig.offsets(), [(0, 1), (1, 7)]);
 }

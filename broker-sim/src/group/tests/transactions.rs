@@ -2,9 +2,9 @@ use ResponseError::*;
 use kafka_protocol::messages::offset_fetch_request::{OffsetFetchRequestGroup, OffsetFetchRequestTopics};
 
 use super::*;
-use crate::shard::Producer;
+use crate::shard::ProducerIdAndEpoch;
 
-const PRODUCER: Producer = Producer { id: 7, epoch: 0 };
+const PRODUCER: ProducerIdAndEpoch = ProducerIdAndEpoch { id: 7, epoch: 0 };
 
 fn commit(rig: &mut Rig, request: &OffsetCommitRequest) -> Result<(), ResponseError> {
     rig.call(|m, step| m.commit_in_transaction(step, request, PRODUCER, m.guard(PRODUCER)))?[0]
@@ -73,11 +73,11 @@ fn a_marker_counts_once_it_is_appended_and_shows_once_it_is_replicated() {
             shard.submit(env, Wait::Written, |m, step, _| m.end_transaction(step, marker(true)))
         })
     };
-    rig.log.refusal = Some(NotEnoughReplicas);
+    rig.log.api_error = Some(NotEnoughReplicas);
     send(&mut rig);
     assert_eq!(stable_offset(&mut rig), Err(UnstableOffsetCommit));
 
-    (rig.log.refusal, rig.replicating) = (None, false);
+    (rig.log.api_error, rig.replicating) = (None, false);
     send(&mut rig);
     assert_eq!(rig.offsets(), []);
     rig.drive(|shard, _| shard.advance_high_watermark(2));

@@ -1,7 +1,7 @@
 //! Keeps only the last record of each key in the sealed segments.
 //!
-//! The work is done in a folder of its own. Each new segment then takes the place of one or more old ones, and
-//! covers the same offsets, because it keeps their last batch even when that is left with no records.
+//! The new segments are written in a temporary folder. Each then replaces one or more old segments. It covers
+//! the same offsets, because their last batch is kept even if it has no records left.
 //!
 //! A pass stays below the last stable offset, and always starts at the start of the log. It drops every aborted
 //! record that it meets, so a compacted segment has no aborted transactions to list.
@@ -15,16 +15,16 @@ use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
 use super::cursor::{Extent, SEEK_WINDOW};
-use super::error::Result;
+use super::error::LogResult;
 use super::{AbortFilter, Log, LogConfig, Segment, file, names};
 
 /// A pass over the segments from the start of a log.
 pub(super) struct Compaction {
     folder: PathBuf,
     sources: Vec<Extent>,
-    /// Where the records start that no pass has seen.
+    /// The first offset that has not been compacted yet.
     dirty_from: i64,
-    /// The base offsets of the batches that producer state rests on.
+    /// The base offsets of the batches from which producer state is rebuilt.
     producer_batches: HashSet<i64>,
     aborted: AbortFilter,
     config: LogConfig,
@@ -33,7 +33,7 @@ pub(super) struct Compaction {
 }
 
 pub(super) struct Compacted {
-    workshop: TempDir,
+    work_dir: TempDir,
     /// The offsets that each new segment covers.
     segments: Vec<Range<i64>>,
     compacted_below: i64,
@@ -41,7 +41,7 @@ pub(super) struct Compacted {
 }
 
 impl Log {
-    pub(super) fn plan_compaction(&self, high_watermark: i64, now: i64) -> Result<Option<Compaction>> {
+    pub(super) fn plan_compaction(&self, high_watermark: i64, now: i64) -> LogResult<Option<Compaction>> {
         let dirty_from = self.checkpoint.compacted_below.max(self.start_offset());
         let (mut sources, mut dirty_bytes, mut is_overdue) = (Vec::new(), 0, false);
         let limit = self.last_stable_offset(high_watermark).min(self.checkpoint.sealed_below);
@@ -52,7 +52,7 @@ impl Log {
             }
             if extent.end_offset > dirty_from {
                 let min_lag = self.config.min_compaction_lag_ms;
-                if min_lag > 0 && now.saturating_sub(segment.age_mark()?) < min_lag {
+                if min_lag > 0 && now.saturating_sub(segment.retention_timestamp()?) < min_lag {
                     break;
                 }
                 let is_late = |since: i64| now.saturating_sub(since) > self.config.max_compaction_lag_ms;
@@ -82,16 +82,17 @@ impl Log {
         }))
     }
 
-    /// Oldest first, so that a crash on the way never leaves a value without the tombstone that hides it.
-    pub(super) fn swap_in(&mut self, compacted: Compacted) -> Result<()> {
+    /// Replaces the old segments, oldest first, so that a crash part-way never leaves a value whose tombstone
+    /// is gone.
+    pub(super) fn swap_in(&mut self, compacted: Compacted) -> LogResult<()> {
         let end = compacted.segments.last().map_or(0, |offsets| offsets.end);
         self.checkpoint.gaps_below = self.checkpoint.gaps_below.max(end);
         self.commit_checkpoint()?;
-        let place_of = |offset| self.segments.partition_point(|segment| segment.extent.base_offset < offset);
+        let index_of = |offset| self.segments.partition_point(|segment| segment.extent.base_offset < offset);
         let mut segments = Vec::new();
         for offsets in &compacted.segments {
-            let made = |extension| names::segment_file(compacted.workshop.path(), offsets.start, extension);
-            let old = &self.segments[place_of(offsets.start)..place_of(offsets.end)];
+            let made = |extension| names::segment_file(compacted.work_dir.path(), offsets.start, extension);
+            let old = &self.segments[index_of(offsets.start)..index_of(offsets.end)];
             file::rename(&made(names::LOG), &swap_file(&self.folder, offsets))?;
             self.disk.sync(&self.folder)?;
             finish_swap(&self.folder, offsets, old.iter().map(|segment| segment.extent.base_offset))?;
@@ -106,7 +107,7 @@ impl Log {
             }
             segments.push(segment);
         }
-        let replaced = place_of(end);
+        let replaced = index_of(end);
         self.segments.splice(..replaced, segments);
         self.checkpoint.compacted_below = self.checkpoint.compacted_below.max(compacted.compacted_below);
         self.checkpoint.tombstones_due = compacted.tombstones_due;
@@ -123,11 +124,11 @@ pub(super) fn finish_swap(
     folder: &Path,
     offsets: &Range<i64>,
     segments: impl Iterator<Item = i64>,
-) -> Result<()> {
+) -> LogResult<()> {
     for base_offset in segments.filter(|offset| (offsets.start + 1..offsets.end).contains(offset)) {
         Segment::delete_files(folder, base_offset)?;
     }
-    // The history goes too, since it may show a transaction as open whose marker is now gone.
+    // Delete the history file too, since it may show a transaction as open whose marker has now been removed.
     for extension in names::INDEXES.into_iter().chain([names::HISTORY]) {
         file::remove(&names::segment_file(folder, offsets.start, extension))?;
     }

@@ -91,7 +91,7 @@ fn any_wrong_byte_in_an_old_segment_is_reported_and_not_served() {
 }
 
 #[test]
-fn a_stretch_gives_the_same_bytes_again_or_fails() {
+fn file_records_give_the_same_bytes_again_or_fail() {
     let mut rig = Rig::filled(defaults(), 3);
     let fetched = rig.log.read(1, 3, 1 << 20, true).unwrap();
     let file_records = fetched.file_records().unwrap();

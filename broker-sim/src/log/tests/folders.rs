@@ -38,12 +38,12 @@ fn a_foreign_folder_is_refused_untouched() {
 fn another_version_broker_or_cluster_is_refused_by_name() {
     let (root, id) = (TempDir::new().unwrap(), Uuid::new_v4());
     drop(Folder::claim_log(root.path(), 1, id).unwrap());
-    let refusal = |broker, id| Folder::claim_log(root.path(), broker, id).unwrap_err().to_string();
-    assert!(refusal(2, id).ends_with("holds the logs of broker 1, not the logs of broker 2"));
-    assert!(refusal(1, Uuid::new_v4()).contains("another cluster"));
+    let api_error = |broker, id| Folder::claim_log(root.path(), broker, id).unwrap_err().to_string();
+    assert!(api_error(2, id).ends_with("holds the logs of broker 1, not the logs of broker 2"));
+    assert!(api_error(1, Uuid::new_v4()).contains("another cluster"));
     let marker = root.path().join("broker-sim.properties");
     fs::write(&marker, fs::read_to_string(&marker).unwrap().replace("version=1", "version=2")).unwrap();
-    assert!(refusal(1, id).contains("format version 2"));
+    assert!(api_error(1, id).contains("format version 2"));
 }
 
 #[test]
@@ -106,7 +106,7 @@ fn no_topic_name_leads_out_of_the_folder() {
 }
 
 #[test]
-fn a_durable_log_flushes_a_rolled_segment_as_a_chore() {
+fn a_durable_log_flushes_a_rolled_segment_in_a_maintenance_task() {
     let root = TempDir::new().unwrap();
     let (cluster_id, folders) = (Uuid::nil(), vec![root.path().to_owned()]);
     let options = StoreOptions { broker: 0, cluster_id, folders, durable: true, faults: Arc::default() };
@@ -114,9 +114,9 @@ fn a_durable_log_flushes_a_rolled_segment_as_a_chore() {
     rig.store = LogStore::open(options).unwrap();
     rig.reopen().unwrap();
     rig.fill(4);
-    let chore = rig.log.maintain(4, rig.now).unwrap();
+    let task = rig.log.maintain(4, rig.now).unwrap();
     assert!(rig.log.maintain(4, rig.now).is_none());
     assert_eq!(rig.log.checkpoint.sealed_below, 0);
-    rig.log.finish(chore.run());
+    rig.log.finish(task.run());
     assert_eq!((rig.log.checkpoint.sealed_below, rig.log.checkpoint.synced_below), (3, 3));
 }

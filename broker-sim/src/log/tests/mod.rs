@@ -117,8 +117,8 @@ impl Rig {
     /// Lets time pass, and does all that is then due, with every record replicated.
     fn pass(&mut self, ms: i64) {
         self.now += ms;
-        while let Some(chore) = self.log.maintain(self.log.end_offset(), self.now) {
-            self.log.finish(chore.run());
+        while let Some(task) = self.log.maintain(self.log.end_offset(), self.now) {
+            self.log.finish(task.run());
         }
     }
 
@@ -165,7 +165,7 @@ impl Rig {
                 Err(error) => return (records, Some(error)),
             };
             assert!(fetched.next_offset > offset, "a read at {offset} got nowhere");
-            let keep = |header: &batch::Header, it: batch::Record<'_>| {
+            let keep = |header: &batch::Header, it: batch::RawRecord<'_>| {
                 let (epoch, key, value) = (header.leader_epoch, text(it.key), text(it.value));
                 let (transaction, marker) =
                     (header.is_transactional().then_some(header.producer_id), Marker::read(header, &it));

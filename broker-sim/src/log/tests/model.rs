@@ -125,12 +125,12 @@ impl Run {
         (committed, stable.max(start))
     }
 
-    /// Other steps may come between a chore's start and its end.
+    /// Other steps may come between the start and the end of a maintenance task.
     fn maintain(&mut self) {
         self.high_watermark = self.rig.log.end_offset();
         self.rig.now += self.rng.i64(0..HOUR);
-        if let Some(chore) = self.rig.log.maintain(self.high_watermark, self.rig.now) {
-            let done = chore.run();
+        if let Some(task) = self.rig.log.maintain(self.high_watermark, self.rig.now) {
+            let done = task.run();
             if self.rng.bool() {
                 self.step();
             }

@@ -1,22 +1,22 @@
-//! Finds what must never happen. [`History`] judges by what clients saw, after the run, and knows the
-//! anomalies by the names that Jepsen's Kafka tests use. [`Ledger`] looks inside the replicas at every step.
+//! Checks the safety properties. [`History`] checks what clients saw, after the run, and names the anomalies
+//! as Jepsen's Kafka tests do. [`ReplicaChecker`] inspects the replicas at every step.
 
 mod commits;
-mod ledger;
 mod records;
+mod replicas;
 mod tests;
 mod transactions;
 
 use std::collections::BTreeSet;
 
-pub(super) use ledger::Ledger;
+pub(super) use replicas::ReplicaChecker;
 
-use super::Part;
+use super::SimPartitionId;
 
 /// A value at an offset.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Sighting {
-    pub part: Part,
+pub(super) struct ObservedRecord {
+    pub part: SimPartitionId,
     pub offset: i64,
     pub value: u64,
 }
@@ -32,30 +32,30 @@ pub(super) struct Commit {
 ///
 /// `began` is the length of the history when the request was sent, and `leader_epoch` is the coordinator's.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Operation {
+pub(super) enum ClientOperation {
     Acknowledged {
         process: i64,
-        record: Sighting,
+        record: ObservedRecord,
     },
     /// A send has certainly failed.
     Refused {
         value: u64,
     },
-    /// By the partition's one reader.
+    /// The partition's only consumer has read these records.
     Polled {
-        records: Vec<Sighting>,
+        records: Vec<ObservedRecord>,
     },
-    /// All that the partition holds in the end.
+    /// Everything that the partition holds at the end of the run.
     Drained {
-        part: Part,
+        part: SimPartitionId,
         start_offset: i64,
-        records: Vec<Sighting>,
+        records: Vec<ObservedRecord>,
     },
     Committed {
         began: usize,
         leader_epoch: i32,
         commit: Commit,
-        record: Sighting,
+        record: ObservedRecord,
     },
     CommitRefused {
         commit: Commit,
@@ -65,46 +65,49 @@ pub(super) enum Operation {
         leader_epoch: i32,
         commits: Vec<Commit>,
     },
-    /// A transaction will write `values` and commit its own number as an offset. `resumed` is the offset so far.
+    /// A transaction has begun. It will write `values`, and commit its own number as an offset. `resumed` is
+    /// the offset that was committed before it.
     Begun {
         id: String,
         transaction: u64,
         values: Vec<u64>,
         resumed: Option<u64>,
     },
-    /// Its producer is about to ask for a commit. One that never does has certainly been aborted.
+    /// The producer is about to ask for a commit. A transaction without this operation has certainly been
+    /// aborted.
     Committing {
         transaction: u64,
     },
     TransactionCommitted {
         transaction: u64,
     },
-    /// Every in-sync replica of `__consumer_offsets` has lost some of it.
+    /// Every in-sync replica of `__consumer_offsets` has lost some of its records.
     GroupStateLost,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Anomaly {
     /// One offset was seen with two values.
-    InconsistentOffsets(Sighting, Sighting),
+    InconsistentOffsets(ObservedRecord, ObservedRecord),
     /// One value was seen at two offsets.
-    Duplicate(Sighting, Sighting),
+    Duplicate(ObservedRecord, ObservedRecord),
     /// An acknowledged send or commit is gone, though later records are there.
-    LostWrite(Sighting),
+    LostWrite(ObservedRecord),
     /// An acknowledged send or commit is beyond all that can be read in the end.
-    Unseen(Sighting),
+    Unseen(ObservedRecord),
     /// A send that certainly failed, or was aborted, was read (G1a).
-    AbortedRead(Sighting),
-    /// A record was read before its transaction was to commit. Without this there is no cycle of reads (G1c).
-    PrecommittedRead(Sighting),
+    AbortedRead(ObservedRecord),
+    /// A record was read before its producer asked to commit. If this never happens, there can be no cycle of
+    /// reads (G1c).
+    PrecommittedRead(ObservedRecord),
     /// Only part of a transaction took effect, or none of one whose commit was acknowledged.
     TornTransaction(u64),
-    /// A reader ignored this record.
-    PollSkip(Sighting),
+    /// A consumer skipped this record.
+    PollSkip(ObservedRecord),
     /// A reader went back to this record.
-    NonmonotonicPoll(Sighting),
+    NonmonotonicPoll(ObservedRecord),
     /// A send landed before an earlier one of its producer.
-    NonmonotonicSend(Sighting),
+    NonmonotonicSend(ObservedRecord),
     /// A commit was accepted from a member after one from the partition's next owner.
     ZombieCommit {
         accepted: Commit,
@@ -116,15 +119,15 @@ pub(super) enum Anomaly {
         fetched: Option<Commit>,
     },
     RefusedCommitFetched(Commit),
-    /// A broker has this below its high watermark, where another had something else.
+    /// A broker has this record below its high watermark, where another broker had a different one.
     ReplicasDisagree {
         broker: i32,
-        record: Sighting,
+        record: ObservedRecord,
     },
     /// The controller could elect a broker that lacks a committed record.
     IsrLacksRecord {
         broker: i32,
-        record: Sighting,
+        record: ObservedRecord,
     },
     /// The cluster did not recover once the faults had ended.
     Stuck {
@@ -133,10 +136,10 @@ pub(super) enum Anomaly {
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(super) struct History(Vec<Operation>);
+pub(super) struct History(Vec<ClientOperation>);
 
 impl History {
-    pub fn record(&mut self, operation: Operation) {
+    pub fn record(&mut self, operation: ClientOperation) {
         self.0.push(operation);
     }
 
@@ -146,31 +149,33 @@ impl History {
 
     pub fn has_commit_since(&self, position: usize, partition: i32) -> bool {
         self.0[position..].iter().any(|operation| {
-            matches!(operation, Operation::Committed { began, commit, .. } if *began >= position && commit.partition == partition)
+            matches!(operation, ClientOperation::Committed { began, commit, .. } if *began >= position && commit.partition == partition)
         })
     }
 
-    pub fn acknowledged_and_polled(&self) -> BTreeSet<Sighting> {
+    pub fn acknowledged_and_polled(&self) -> BTreeSet<ObservedRecord> {
         &self.acknowledged().collect::<BTreeSet<_>>() & &self.polled().collect()
     }
 
     /// What clients saw of the `excused` records is ignored.
-    pub fn check(&self, excused: &BTreeSet<Sighting>) -> Vec<Anomaly> {
+    pub fn check(&self, excused: &BTreeSet<ObservedRecord>) -> Vec<Anomaly> {
         [records::check(self, excused), commits::check(&self.0), transactions::check(&self.0)].concat()
     }
 
-    fn acknowledged(&self) -> impl Iterator<Item = Sighting> {
+    fn acknowledged(&self) -> impl Iterator<Item = ObservedRecord> {
         self.0.iter().filter_map(|operation| match operation {
-            Operation::Acknowledged { record, .. } | Operation::Committed { record, .. } => Some(*record),
+            ClientOperation::Acknowledged { record, .. } | ClientOperation::Committed { record, .. } => {
+                Some(*record)
+            }
             _ => None,
         })
     }
 
-    fn polled(&self) -> impl Iterator<Item = Sighting> {
+    fn polled(&self) -> impl Iterator<Item = ObservedRecord> {
         self.0
             .iter()
             .flat_map(|operation| match operation {
-                Operation::Polled { records } => &records[..],
+                ClientOperation::Polled { records } => &records[..],
                 _ => &[],
             })
             .copied()

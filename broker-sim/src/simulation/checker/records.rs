@@ -2,25 +2,25 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Anomaly, History, Operation, Sighting};
-use crate::simulation::Part;
+use super::{Anomaly, ClientOperation, History, ObservedRecord};
+use crate::simulation::SimPartitionId;
 
-pub(super) fn check(history: &History, excused: &BTreeSet<Sighting>) -> Vec<Anomaly> {
-    let counts = |record: &Sighting| !excused.contains(record);
-    let acknowledged: Vec<Sighting> = history.acknowledged().filter(counts).collect();
-    let polled: Vec<Sighting> = history.polled().filter(counts).collect();
+pub(super) fn check(history: &History, excused: &BTreeSet<ObservedRecord>) -> Vec<Anomaly> {
+    let counts = |record: &ObservedRecord| !excused.contains(record);
+    let acknowledged: Vec<ObservedRecord> = history.acknowledged().filter(counts).collect();
+    let polled: Vec<ObservedRecord> = history.polled().filter(counts).collect();
 
     let mut anomalies = Vec::new();
     let (mut drained, mut start_offsets) = (BTreeSet::new(), BTreeMap::new());
     let (mut refused, mut last_sent) = (BTreeSet::new(), BTreeMap::new());
     for operation in &history.0 {
         match operation {
-            Operation::Drained { part, start_offset, records } => {
+            ClientOperation::Drained { part, start_offset, records } => {
                 start_offsets.insert(*part, *start_offset);
                 drained.extend(records);
             }
-            Operation::Refused { value } => _ = refused.insert(*value),
-            Operation::Acknowledged { process, record } if counts(record) => {
+            ClientOperation::Refused { value } => _ = refused.insert(*value),
+            ClientOperation::Acknowledged { process, record } if counts(record) => {
                 let last = last_sent.insert((*process, record.part), record.offset);
                 anomalies.extend((last >= Some(record.offset)).then_some(Anomaly::NonmonotonicSend(*record)));
             }
@@ -29,8 +29,8 @@ pub(super) fn check(history: &History, excused: &BTreeSet<Sighting>) -> Vec<Anom
     }
 
     // In order of partition and offset.
-    let read: BTreeSet<Sighting> = polled.iter().chain(&drained).copied().collect();
-    let seen: BTreeSet<Sighting> = read.iter().chain(&acknowledged).copied().collect();
+    let read: BTreeSet<ObservedRecord> = polled.iter().chain(&drained).copied().collect();
+    let seen: BTreeSet<ObservedRecord> = read.iter().chain(&acknowledged).copied().collect();
     let (mut by_offset, mut by_value) = (BTreeMap::new(), BTreeMap::new());
     for &record in &seen {
         let clash = by_offset.insert((record.part, record.offset), record);
@@ -45,13 +45,14 @@ pub(super) fn check(history: &History, excused: &BTreeSet<Sighting>) -> Vec<Anom
     for record in acknowledged {
         let was_deleted = start_offsets.get(&record.part).is_some_and(|start| record.offset < *start);
         if !if was_deleted { &read } else { &drained }.contains(&record) {
-            let next_read = read.range(Sighting { offset: record.offset + 1, value: 0, ..record }..).next();
+            let next_read =
+                read.range(ObservedRecord { offset: record.offset + 1, value: 0, ..record }..).next();
             let is_passed = next_read.is_some_and(|later| later.part == record.part);
             anomalies.push(if is_passed { Anomaly::LostWrite(record) } else { Anomaly::Unseen(record) });
         }
     }
 
-    let mut positions = BTreeMap::<Part, i64>::new();
+    let mut positions = BTreeMap::<SimPartitionId, i64>::new();
     for record in polled {
         let position = positions.insert(record.part, record.offset + 1).unwrap_or(0);
         if record.offset < position {

@@ -1,29 +1,29 @@
-//! Each rule is shown to fire, on a history made by hand.
+//! Shows that each rule fires, on a small fixed history.
 
 use super::Anomaly::*;
-use super::Operation::*;
+use super::ClientOperation::*;
 use super::*;
-use crate::simulation::node::Log;
+use crate::simulation::node::SimLog;
 
-const PART: Part = Part::Data(0);
+const PART: SimPartitionId = SimPartitionId::Data(0);
 
-fn at(offset: i64, value: u64) -> Sighting {
-    Sighting { part: PART, offset, value }
+fn at(offset: i64, value: u64) -> ObservedRecord {
+    ObservedRecord { part: PART, offset, value }
 }
 
-fn sent(record: Sighting) -> Operation {
+fn sent(record: ObservedRecord) -> ClientOperation {
     Acknowledged { process: 0, record }
 }
 
-fn polled(records: &[Sighting]) -> Operation {
+fn polled(records: &[ObservedRecord]) -> ClientOperation {
     Polled { records: records.to_vec() }
 }
 
-fn drained(records: &[Sighting]) -> Operation {
+fn drained(records: &[ObservedRecord]) -> ClientOperation {
     Drained { part: PART, start_offset: 0, records: records.to_vec() }
 }
 
-fn check(operations: &[Operation]) -> Vec<Anomaly> {
+fn check(operations: &[ClientOperation]) -> Vec<Anomaly> {
     History(operations.to_vec()).check(&BTreeSet::new())
 }
 
@@ -94,12 +94,12 @@ fn each_anomaly_of_transactions_is_found() {
 }
 
 #[test]
-fn the_ledger_finds_replicas_that_disagree_or_lack_a_record() {
-    let mut ledger = Ledger::default();
-    ledger.commit(0, at(0, 1));
-    ledger.audit(PART, 1, Some(&Log::new(PART)));
-    ledger.commit(2, at(0, 2));
+fn the_replica_checker_finds_replicas_that_disagree_or_lack_a_record() {
+    let mut replica_checker = ReplicaChecker::default();
+    replica_checker.commit(0, at(0, 1));
+    replica_checker.audit(PART, 1, Some(&SimLog::new(PART)));
+    replica_checker.commit(2, at(0, 2));
     let expected =
         [IsrLacksRecord { broker: 1, record: at(0, 1) }, ReplicasDisagree { broker: 2, record: at(0, 2) }];
-    assert_eq!(ledger.anomalies, expected);
+    assert_eq!(replica_checker.anomalies, expected);
 }

@@ -1,23 +1,23 @@
 //! What read_committed clients may expect of transactions.
 //!
-//! Producers here wait for each request's outcome, or for a new epoch, before they go on. That leaves none of
-//! the reordering which Kafka's protocol allowed before KIP-890, so nothing is excused.
+//! The producers here wait for each request's outcome, or for a new epoch, before they continue. That rules
+//! out the reordering that Kafka's protocol allowed before KIP-890, so no anomaly is excused.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Anomaly, Operation};
+use super::{Anomaly, ClientOperation};
 
-pub(super) fn check(operations: &[Operation]) -> Vec<Anomaly> {
+pub(super) fn check(operations: &[ClientOperation]) -> Vec<Anomaly> {
     // Where in the history each value was first read, and each transaction first asked to commit.
     let (mut read_at, mut committing_at) = (BTreeMap::new(), BTreeMap::new());
     let mut acknowledged = BTreeSet::new();
     for (position, operation) in operations.iter().enumerate().rev() {
         match operation {
-            Operation::Polled { records } | Operation::Drained { records, .. } => {
+            ClientOperation::Polled { records } | ClientOperation::Drained { records, .. } => {
                 read_at.extend(records.iter().map(|record| (record.value, (position, *record))));
             }
-            Operation::Committing { transaction } => _ = committing_at.insert(*transaction, position),
-            Operation::TransactionCommitted { transaction } => _ = acknowledged.insert(*transaction),
+            ClientOperation::Committing { transaction } => _ = committing_at.insert(*transaction, position),
+            ClientOperation::TransactionCommitted { transaction } => _ = acknowledged.insert(*transaction),
             _ => {}
         }
     }
@@ -26,7 +26,7 @@ pub(super) fn check(operations: &[Operation]) -> Vec<Anomaly> {
     // By transactional id, going backwards: the offset from which the next transaction resumed.
     let mut next_resumed = BTreeMap::new();
     for operation in operations.iter().rev() {
-        let Operation::Begun { id, transaction, values, resumed } = operation else { continue };
+        let ClientOperation::Begun { id, transaction, values, resumed } = operation else { continue };
         let reads: Vec<_> = values.iter().filter_map(|value| read_at.get(value)).collect();
         for &&(position, record) in &reads {
             match committing_at.get(transaction) {

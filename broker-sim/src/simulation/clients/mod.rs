@@ -1,40 +1,40 @@
-//! The clients, which write down all that they do and see. Each has one request in flight.
+//! The simulated clients, which record all that they do and see. Each has at most one request in flight.
 
+mod consumer;
 mod member;
 mod monitor;
 mod producer;
-mod reader;
 mod requests;
-mod transactor;
+mod txn_producer;
 
 use std::collections::BTreeMap;
 
 use kafka_protocol::ResponseError;
 
-pub(super) use member::{Member, Protocols};
+pub(super) use consumer::SimConsumer;
+pub(super) use member::{Protocols, SimMember};
 pub(super) use monitor::Monitor;
-pub(super) use producer::Producer;
-pub(super) use reader::Reader;
-pub(super) use transactor::Transactor;
+pub(super) use producer::SimProducer;
+pub(super) use txn_producer::SimTxnProducer;
 
-use super::message::{Address, Call, GroupRequest, Message, Request, Response};
-use super::node::Node;
-use super::{Part, Surroundings};
+use super::message::{Address, GroupRequest, Message, SimCall, SimRequest, SimResponse};
+use super::node::SimBroker;
+use super::{SimContext, SimPartitionId};
 
 const REQUEST_TIMEOUT_MS: i64 = 900;
 const REBALANCE_TIMEOUT_MS: i32 = 1500;
 
-pub(super) trait Client {
+pub(super) trait SimClient {
     /// The partition to whose leader it talks.
-    fn part(&self) -> Part;
+    fn part(&self) -> SimPartitionId;
 
-    fn request(&mut self, leader_epoch: i32, world: &mut Surroundings) -> Request;
+    fn request(&mut self, leader_epoch: i32, world: &mut SimContext) -> SimRequest;
 
-    /// Returns whether the client got what it is there for.
-    fn on_response(&mut self, result: Result<Response, ResponseError>, world: &mut Surroundings) -> bool;
+    /// Returns whether the client has made progress, such as an acknowledged send.
+    fn on_response(&mut self, result: Result<SimResponse, ResponseError>, world: &mut SimContext) -> bool;
 
     /// The process dies, and another takes its place. The request in flight has timed out first.
-    fn reincarnate(&mut self, _world: &mut Surroundings) {}
+    fn restart(&mut self, _world: &mut SimContext) {}
 
     /// The partitions that a group member believes to be its own.
     fn owned(&self) -> Vec<i32> {
@@ -43,27 +43,28 @@ pub(super) trait Client {
 }
 
 /// Finds a client's leader, and times its requests.
-pub(super) struct Connection {
+pub(super) struct SimConnection {
     address: Address,
-    pub client: Box<dyn Client>,
-    /// The leader and the latest leader epoch that any broker has told of. Older news is ignored.
-    leaders: BTreeMap<Part, (Option<i32>, i32)>,
-    in_flight: Option<Call>,
+    pub client: Box<dyn SimClient>,
+    /// Each partition's leader, and the latest leader epoch that any broker has reported. Metadata with an
+    /// older epoch is ignored.
+    leaders: BTreeMap<SimPartitionId, (Option<i32>, i32)>,
+    in_flight: Option<SimCall>,
     /// Nothing is sent before this time.
     pub asleep_until: i64,
-    pub is_doomed: bool,
+    pub restart_pending: bool,
     pub succeeded_at: i64,
 }
 
-impl Connection {
-    pub fn new(index: usize, client: Box<dyn Client>) -> Self {
-        Connection {
+impl SimConnection {
+    pub fn new(index: usize, client: Box<dyn SimClient>) -> Self {
+        SimConnection {
             address: Address::Client(index),
             client,
             leaders: BTreeMap::new(),
             in_flight: None,
             asleep_until: 0,
-            is_doomed: false,
+            restart_pending: false,
             succeeded_at: 0,
         }
     }
@@ -72,15 +73,15 @@ impl Connection {
         self.in_flight.is_none()
     }
 
-    pub fn tick(&mut self, nodes: &[Node], world: &mut Surroundings) {
+    pub fn tick(&mut self, nodes: &[SimBroker], world: &mut SimContext) {
         if let Some(call) = self.in_flight.filter(|call| call.deadline <= world.now) {
             self.receive(call, Err(ResponseError::RequestTimedOut), world);
         }
         if self.in_flight.is_some() || self.asleep_until > world.now {
             return;
         }
-        if std::mem::take(&mut self.is_doomed) {
-            self.client.reincarnate(world);
+        if std::mem::take(&mut self.restart_pending) {
+            self.client.restart(world);
         }
         let part = self.client.part();
         let (leader, leader_epoch) = self.leaders.entry(part).or_default();
@@ -94,18 +95,23 @@ impl Connection {
         let Some(leader) = *leader else { return };
         let request = self.client.request(*leader_epoch, world);
         let parked_ms = match &request {
-            Request::Group(request) if matches!(**request, GroupRequest::Join(_)) => {
+            SimRequest::Group(request) if matches!(**request, GroupRequest::Join(_)) => {
                 REBALANCE_TIMEOUT_MS.into()
             }
             _ => 0,
         };
         let deadline = world.now + REQUEST_TIMEOUT_MS + parked_ms;
-        let call = Call { caller: self.address, asker: None, serial: world.serial(), deadline };
+        let call = SimCall { caller: self.address, asker: None, serial: world.serial(), deadline };
         self.in_flight = Some(call);
         world.send(self.address, Address::Broker(leader), Message::Request(call, part, request));
     }
 
-    pub fn receive(&mut self, call: Call, result: Result<Response, ResponseError>, world: &mut Surroundings) {
+    pub fn receive(
+        &mut self,
+        call: SimCall,
+        result: Result<SimResponse, ResponseError>,
+        world: &mut SimContext,
+    ) {
         if self.in_flight.take_if(|pending| *pending == call).is_none() {
             return;
         }

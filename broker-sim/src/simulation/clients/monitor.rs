@@ -2,10 +2,10 @@
 
 use kafka_protocol::ResponseError;
 
-use super::Client;
-use crate::simulation::checker::{Commit, Operation};
-use crate::simulation::message::{GroupRequest, Request, Response};
-use crate::simulation::{GROUP, Part, Surroundings};
+use super::SimClient;
+use crate::simulation::checker::{ClientOperation, Commit};
+use crate::simulation::message::{GroupRequest, SimRequest, SimResponse};
+use crate::simulation::{GROUP, SimContext, SimPartitionId};
 
 #[derive(Default)]
 pub(in crate::simulation) struct Monitor {
@@ -13,20 +13,20 @@ pub(in crate::simulation) struct Monitor {
     began: usize,
 }
 
-impl Client for Monitor {
-    fn part(&self) -> Part {
-        Part::Offsets
+impl SimClient for Monitor {
+    fn part(&self) -> SimPartitionId {
+        SimPartitionId::Offsets
     }
 
-    fn request(&mut self, _leader_epoch: i32, world: &mut Surroundings) -> Request {
+    fn request(&mut self, _leader_epoch: i32, world: &mut SimContext) -> SimRequest {
         self.began = world.history.len();
-        Request::Group(GroupRequest::FetchOffsets { group: GROUP.into(), stable: world.chance(10) }.into())
+        SimRequest::Group(GroupRequest::FetchOffsets { group: GROUP.into(), stable: world.chance(10) }.into())
     }
 
-    fn on_response(&mut self, result: Result<Response, ResponseError>, world: &mut Surroundings) -> bool {
-        let Ok(Response::Offsets { leader_epoch, offsets }) = result else { return false };
+    fn on_response(&mut self, result: Result<SimResponse, ResponseError>, world: &mut SimContext) -> bool {
+        let Ok(SimResponse::Offsets { leader_epoch, offsets }) = result else { return false };
         let commits = offsets.into_iter().map(|(partition, offset)| Commit { partition, offset }).collect();
-        world.history.record(Operation::FetchedOffsets { began: self.began, leader_epoch, commits });
+        world.history.record(ClientOperation::FetchedOffsets { began: self.began, leader_epoch, commits });
         true
     }
 }

@@ -2,41 +2,41 @@
 
 use kafka_protocol::ResponseError;
 
-use super::Client;
+use super::SimClient;
 use crate::shard;
-use crate::simulation::checker::Operation;
-use crate::simulation::message::{Request, Response};
-use crate::simulation::node::Stamp;
-use crate::simulation::{Part, Surroundings};
+use crate::simulation::checker::ClientOperation;
+use crate::simulation::message::{SimRequest, SimResponse};
+use crate::simulation::node::ProducerFields;
+use crate::simulation::{SimContext, SimPartitionId};
 
-pub(in crate::simulation) struct Producer {
-    part: Part,
+pub(in crate::simulation) struct SimProducer {
+    part: SimPartitionId,
     acks_all: bool,
-    stamp: Stamp,
+    stamp: ProducerFields,
     /// The value being sent.
     value: u64,
-    /// An earlier attempt at it may have been written.
+    /// Whether an earlier attempt to send the value may have been written.
     is_in_doubt: bool,
 }
 
-impl Producer {
-    pub fn new(part: Part, acks_all: bool, world: &mut Surroundings) -> Self {
-        let stamp = Stamp {
-            producer: shard::Producer { id: world.serial() as i64, epoch: 0 },
+impl SimProducer {
+    pub fn new(part: SimPartitionId, acks_all: bool, world: &mut SimContext) -> Self {
+        let stamp = ProducerFields {
+            producer: shard::ProducerIdAndEpoch { id: world.serial() as i64, epoch: 0 },
             sequence: 0,
             is_transactional: false,
         };
-        Producer { part, acks_all, stamp, value: world.serial(), is_in_doubt: false }
+        SimProducer { part, acks_all, stamp, value: world.serial(), is_in_doubt: false }
     }
 }
 
-impl Client for Producer {
-    fn part(&self) -> Part {
+impl SimClient for SimProducer {
+    fn part(&self) -> SimPartitionId {
         self.part
     }
 
-    fn request(&mut self, _leader_epoch: i32, _world: &mut Surroundings) -> Request {
-        Request::Produce {
+    fn request(&mut self, _leader_epoch: i32, _world: &mut SimContext) -> SimRequest {
+        SimRequest::Produce {
             value: self.value,
             stamp: self.stamp,
             acks_all: self.acks_all,
@@ -44,20 +44,22 @@ impl Client for Producer {
         }
     }
 
-    fn on_response(&mut self, result: Result<Response, ResponseError>, world: &mut Surroundings) -> bool {
+    fn on_response(&mut self, result: Result<SimResponse, ResponseError>, world: &mut SimContext) -> bool {
         match result {
-            Ok(Response::Written(record)) => {
+            Ok(SimResponse::Written(record)) => {
                 world.count("sends acknowledged");
-                world.history.record(Operation::Acknowledged { process: self.stamp.producer.id, record });
+                world
+                    .history
+                    .record(ClientOperation::Acknowledged { process: self.stamp.producer.id, record });
                 self.stamp.sequence += 1;
             }
             Ok(other) => unreachable!("{other:?} does not answer a send"),
             Err(ResponseError::NotEnoughReplicas) if !self.is_in_doubt => {
                 world.count("sends refused");
-                world.history.record(Operation::Refused { value: self.value });
+                world.history.record(ClientOperation::Refused { value: self.value });
             }
-            // The log has lost what came before. Whether it has this value stays unknown.
-            Err(ResponseError::OutOfOrderSequenceNumber) => self.reincarnate(world),
+            // The log has lost this producer's earlier batches. Whether it has this value stays unknown.
+            Err(ResponseError::OutOfOrderSequenceNumber) => self.restart(world),
             Err(_) => {
                 self.is_in_doubt = true;
                 return false;
@@ -67,7 +69,7 @@ impl Client for Producer {
         result.is_ok()
     }
 
-    fn reincarnate(&mut self, world: &mut Surroundings) {
-        *self = Producer::new(self.part, self.acks_all, world);
+    fn restart(&mut self, world: &mut SimContext) {
+        *self = SimProducer::new(self.part, self.acks_all, world);
     }
 }

@@ -27,7 +27,7 @@ const EMBEDDED_VERSION: i16 = 1;
 pub(super) struct Credentials {
     pub member_id: StrBytes,
     pub instance_id: Option<StrBytes>,
-    /// Or the member epoch.
+    /// The generation, or the member epoch under the consumer protocol.
     pub generation: i32,
 }
 
@@ -53,7 +53,8 @@ impl Credentials {
         GroupRequest::Join(request)
     }
 
-    /// A leader deals the partitions out to `members`, starting elsewhere in each generation.
+    /// A leader assigns the partitions to `members` round-robin, starting with a different member in each
+    /// generation.
     pub fn sync(&self, members: &[StrBytes]) -> GroupRequest {
         let shares = (0..).zip(members).map(|(member_index, member_id)| {
             let share = (0..TOPIC_PARTITIONS)

@@ -4,53 +4,53 @@ use std::collections::BTreeMap;
 
 use kafka_protocol::ResponseError;
 
-use super::log::{Body, Log};
+use super::log::{EntryBody, SimLog};
 use super::{Process, partition};
 use crate::replica::{LogView, Replica};
-use crate::shard::{Env, Journal, Machine, Shard, Step, Ticket, Wait, Write};
-use crate::simulation::Surroundings;
-use crate::simulation::checker::Sighting;
-use crate::simulation::message::{Call, Response};
+use crate::shard::{Env, PartitionWriter, RequestId, Shard, StateMachine, Step, Wait, Write};
+use crate::simulation::SimContext;
+use crate::simulation::checker::ObservedRecord;
+use crate::simulation::message::{SimCall, SimResponse};
 
 const WRITE_TIMEOUT_MS: i64 = 800;
 
-pub(super) trait Simulated: Machine {
-    fn empty(process: &Process, world: &mut Surroundings) -> Self;
+pub(super) trait Simulated: StateMachine {
+    fn empty(process: &Process, world: &mut SimContext) -> Self;
 
-    fn response(reply: Self::Reply) -> Response;
+    fn response(reply: Self::Reply) -> SimResponse;
 }
 
-/// What a coordinator is lent for one event.
-pub(super) struct Place<'a> {
+/// What a coordinator is given for one event.
+pub(super) struct CoordinatorEnv<'a> {
     pub process: &'a Process,
     pub replica: &'a mut Replica,
-    pub log: &'a mut Log,
-    pub world: &'a mut Surroundings,
+    pub log: &'a mut SimLog,
+    pub world: &'a mut SimContext,
 }
 
-impl Place<'_> {
-    /// `event` writes at most one batch, and is told where that will be.
-    fn with_env<R>(&mut self, event: impl FnOnce(&mut Env<'_>, Sighting) -> R) -> R {
+impl CoordinatorEnv<'_> {
+    /// `event` may write one batch, and is given the offset and value that the batch will have.
+    fn with_env<R>(&mut self, event: impl FnOnce(&mut Env<'_>, ObservedRecord) -> R) -> R {
         let next =
-            Sighting { part: self.log.part, offset: self.log.end_offset(), value: self.world.serial() };
-        let journal = &mut LeaderLog { replica: self.replica, log: self.log, value: next.value };
-        event(&mut Env { now: self.world.now, catalog: &*self.process.snapshot.metadata, journal }, next)
+            ObservedRecord { part: self.log.part, offset: self.log.end_offset(), value: self.world.serial() };
+        let writer = &mut LeaderLog { replica: self.replica, log: self.log, value: next.value };
+        event(&mut Env { now: self.world.now, catalog: &*self.process.snapshot.metadata, writer }, next)
     }
 }
 
 struct LeaderLog<'a> {
     replica: &'a mut Replica,
-    log: &'a mut Log,
+    log: &'a mut SimLog,
     value: u64,
 }
 
-impl Journal for LeaderLog<'_> {
+impl PartitionWriter for LeaderLog<'_> {
     fn append(&mut self, write: Write, now: i64) -> Result<i64, ResponseError> {
         let (_, offset) = partition::append(
             self.replica,
             self.log,
             self.value,
-            Body::Coordinated(write.into()),
+            EntryBody::Coordinated(write.into()),
             true,
             now,
         )?;
@@ -58,27 +58,31 @@ impl Journal for LeaderLog<'_> {
     }
 }
 
-pub(super) struct Coordinator<M: Simulated> {
+pub(super) struct SimCoordinator<M: Simulated> {
     pub leader_epoch: i32,
     pub shard: Shard<M>,
-    /// What each request is told if its ticket finishes well, and with no reply of its own.
-    waiting: BTreeMap<Ticket, (Call, Result<Response, ResponseError>)>,
+    /// For each pending request, the response to send if it finishes without an error and without a reply
+    /// from the machine.
+    waiting: BTreeMap<RequestId, (SimCall, Result<SimResponse, ResponseError>)>,
 }
 
-impl<M: Simulated> Coordinator<M> {
-    /// Ends a tenure whose epoch is over or whose machine has diverged, and loads the next.
-    pub fn follow_leadership(slot: &mut Option<Self>, place: &mut Place<'_>) {
-        let epoch = place.replica.leader_epoch();
+impl<M: Simulated> SimCoordinator<M> {
+    /// Unloads a coordinator whose leader epoch is over or whose machine has diverged, and loads a new one if
+    /// this replica leads.
+    pub fn follow_leadership(slot: &mut Option<Self>, host: &mut CoordinatorEnv<'_>) {
+        let epoch = host.replica.leader_epoch();
         if let Some(ended) = slot.take_if(|it| Some(it.leader_epoch) != epoch || it.shard.has_diverged()) {
             for (call, _) in ended.waiting.into_values() {
-                place.world.respond(place.process.id, call, Err(ResponseError::NotCoordinator));
+                host.world.respond(host.process.id, call, Err(ResponseError::NotCoordinator));
             }
         }
         let (None, Some(leader_epoch)) = (&slot, epoch) else { return };
-        place.world.count("coordinators loaded");
-        let mut machine = M::empty(place.process, place.world);
-        for entry in place.log.entries(0, i64::MAX) {
-            let Body::Coordinated(write) = &entry.body else { unreachable!("only coordinators write here") };
+        host.world.count("coordinators loaded");
+        let mut machine = M::empty(host.process, host.world);
+        for entry in host.log.entries(0, i64::MAX) {
+            let EntryBody::Coordinated(write) = &entry.body else {
+                unreachable!("only coordinators write here")
+            };
             match &**write {
                 Write::Marker(marker) => machine.replay_marker(*marker),
                 Write::Records { records, transaction } => {
@@ -87,34 +91,40 @@ impl<M: Simulated> Coordinator<M> {
                 }
             }
         }
-        let shard = place.with_env(|env, next| Shard::new(machine, next.offset, WRITE_TIMEOUT_MS, env));
-        *slot = Some(Coordinator { leader_epoch, shard, waiting: BTreeMap::new() });
+        let shard = host.with_env(|env, next| Shard::new(machine, next.offset, WRITE_TIMEOUT_MS, env));
+        *slot = Some(SimCoordinator { leader_epoch, shard, waiting: BTreeMap::new() });
     }
 
-    pub fn tick(&mut self, place: &mut Place<'_>) {
-        place.with_env(|env, _| self.shard.on_timer(env));
+    pub fn tick(&mut self, host: &mut CoordinatorEnv<'_>) {
+        host.with_env(|env, _| self.shard.on_timer(env));
     }
 
     pub fn submit(
         &mut self,
-        place: &mut Place<'_>,
-        call: Call,
+        host: &mut CoordinatorEnv<'_>,
+        call: SimCall,
         wait: Wait,
-        decide: impl FnOnce(&mut M, &mut Step<'_, M::Reply>, Ticket, Sighting) -> Result<Response, ResponseError>,
+        decide: impl FnOnce(
+            &mut M,
+            &mut Step<'_, M::Reply>,
+            RequestId,
+            ObservedRecord,
+        ) -> Result<SimResponse, ResponseError>,
     ) {
-        let (ticket, result) = place.with_env(|env, record| {
-            self.shard.submit(env, wait, |machine, step, ticket| decide(machine, step, ticket, record))
+        let (request_id, result) = host.with_env(|env, record| {
+            self.shard
+                .submit(env, wait, |machine, step, request_id| decide(machine, step, request_id, record))
         });
-        self.waiting.insert(ticket, (call, result));
+        self.waiting.insert(request_id, (call, result));
     }
 
     /// Answers the requests that have ended.
-    pub fn release(&mut self, place: &mut Place<'_>) {
-        self.shard.advance_high_watermark(place.replica.high_watermark());
-        for (ticket, outcome) in self.shard.take_finished() {
-            let (call, result) = self.waiting.remove(&ticket).expect("a ticket finishes once");
+    pub fn release(&mut self, host: &mut CoordinatorEnv<'_>) {
+        self.shard.advance_high_watermark(host.replica.high_watermark());
+        for (request_id, outcome) in self.shard.take_finished() {
+            let (call, result) = self.waiting.remove(&request_id).expect("a request finishes once");
             let result = outcome.and_then(|reply| reply.map(M::response).map_or(result, Ok));
-            place.world.respond(place.process.id, call, result);
+            host.world.respond(host.process.id, call, result);
         }
     }
 }

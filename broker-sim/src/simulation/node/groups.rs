@@ -5,64 +5,64 @@ use kafka_protocol::messages::offset_fetch_request::{OffsetFetchRequestGroup, Of
 use kafka_protocol::protocol::StrBytes;
 
 use super::Process;
-use super::coordinator::{Coordinator, Place, Simulated};
-use crate::group::{Client, GroupCoordinator, Identity, Join, Reply};
-use crate::shard::{Step, Ticket, Wait};
-use crate::simulation::checker::Sighting;
-use crate::simulation::message::{Call, GroupRequest, Response};
-use crate::simulation::{GROUP, Surroundings, TOPIC, TOPIC_PARTITIONS};
+use super::coordinator::{CoordinatorEnv, SimCoordinator, Simulated};
+use crate::group::{ClientInfo, GroupCoordinator, GroupReply, Join, MemberRef};
+use crate::shard::{RequestId, Step, Wait};
+use crate::simulation::checker::ObservedRecord;
+use crate::simulation::message::{GroupRequest, SimCall, SimResponse};
+use crate::simulation::{GROUP, SimContext, TOPIC, TOPIC_PARTITIONS};
 
 impl Simulated for GroupCoordinator {
-    fn empty(process: &Process, world: &mut Surroundings) -> Self {
+    fn empty(process: &Process, world: &mut SimContext) -> Self {
         GroupCoordinator::new(process.config.groups.clone(), world.rng.u64(..))
     }
 
-    fn response(reply: Reply) -> Response {
+    fn response(reply: GroupReply) -> SimResponse {
         match reply {
-            Reply::Join(response) => Response::Joined(response.into()),
-            Reply::Sync(response) => Response::Synced(response.into()),
+            GroupReply::Join(response) => SimResponse::Joined(response.into()),
+            GroupReply::Sync(response) => SimResponse::Synced(response.into()),
         }
     }
 }
 
-impl Coordinator<GroupCoordinator> {
-    pub fn serve(&mut self, place: &mut Place<'_>, call: Call, request: GroupRequest) {
+impl SimCoordinator<GroupCoordinator> {
+    pub fn serve(&mut self, host: &mut CoordinatorEnv<'_>, call: SimCall, request: GroupRequest) {
         let wait = match request {
             GroupRequest::Join(_) | GroupRequest::Sync(_) => Wait::Parked,
             GroupRequest::FetchOffsets { stable: false, .. } => Wait::Loaded,
             _ => Wait::Written,
         };
         let leader_epoch = self.leader_epoch;
-        self.submit(place, call, wait, |groups, step, ticket, record| {
-            decide(groups, step, ticket, request, leader_epoch, record)
+        self.submit(host, call, wait, |groups, step, request_id, record| {
+            decide(groups, step, request_id, request, leader_epoch, record)
         });
     }
 }
 
 fn decide(
     groups: &mut GroupCoordinator,
-    step: &mut Step<'_, Reply>,
-    ticket: Ticket,
+    step: &mut Step<'_, GroupReply>,
+    request_id: RequestId,
     request: GroupRequest,
     leader_epoch: i32,
-    record: Sighting,
-) -> Result<Response, ResponseError> {
+    record: ObservedRecord,
+) -> Result<SimResponse, ResponseError> {
     const VERSION: i16 = 9;
-    let client = &Client::default();
+    let client = &ClientInfo::default();
     match request {
         GroupRequest::Join(request) => {
-            groups.join(step, &Join { request: &request, version: VERSION, client, ticket })
+            groups.join(step, &Join { request: &request, version: VERSION, client, request_id })
         }
-        GroupRequest::Sync(request) => groups.sync(step, &request, ticket),
+        GroupRequest::Sync(request) => groups.sync(step, &request, request_id),
         GroupRequest::Heartbeat(request) => groups.heartbeat(step, &request)?,
         GroupRequest::ConsumerHeartbeat(request) => {
-            return Ok(Response::ConsumerHeartbeat(
+            return Ok(SimResponse::ConsumerHeartbeat(
                 groups.consumer_heartbeat(step, &request, client, &Default::default())?.into(),
             ));
         }
         GroupRequest::Commit(request) => {
             groups.commit(step, &request, VERSION)?.into_iter().collect::<Result<(), _>>()?;
-            return Ok(Response::Committed { leader_epoch, record });
+            return Ok(SimResponse::Committed { leader_epoch, record });
         }
         GroupRequest::CommitInTransaction { request, producer, guard } => {
             groups
@@ -84,15 +84,15 @@ fn decide(
                         .then_some((partition.partition_index, partition.committed_offset)),
                 );
             }
-            return Ok(Response::Offsets { leader_epoch, offsets });
+            return Ok(SimResponse::Offsets { leader_epoch, offsets });
         }
         GroupRequest::Evict { nth } => {
             let members =
                 groups.summary(step.catalog, GROUP).map(|summary| summary.members).unwrap_or_default();
             if let Some(member) = members.get(nth) {
-                groups.leave(step, GROUP, &[Identity { member_id: &member.member_id, instance_id: None }]);
+                groups.leave(step, GROUP, &[MemberRef { member_id: &member.member_id, instance_id: None }]);
             }
         }
     }
-    Ok(Response::Done)
+    Ok(SimResponse::Done)
 }

@@ -1,5 +1,5 @@
-//! A log in memory, with one offset to a batch, that forgets what a power loss would take. Leader epochs and
-//! producers are tracked by the same tables as in a log on disk.
+//! A log in memory, with one offset per batch, that can simulate a power loss. It tracks leader epochs and
+//! producers with the same types as a log on disk.
 
 use std::rc::Rc;
 use std::sync::LazyLock;
@@ -7,34 +7,34 @@ use std::sync::LazyLock;
 use kafka_protocol::ResponseError;
 
 use crate::batch::{BatchBuilder, Codec, Header, Marker};
-use crate::log::{Aborted, Epochs, Producers};
+use crate::log::{AbortedTxn, Epochs, ProducerStates};
 use crate::replica::{EpochEnd, LogView};
-use crate::shard::{Producer, Write};
-use crate::simulation::Part;
-use crate::simulation::checker::Sighting;
+use crate::shard::{ProducerIdAndEpoch, Write};
+use crate::simulation::SimPartitionId;
+use crate::simulation::checker::ObservedRecord;
 
 #[derive(Clone)]
-pub(in crate::simulation) struct Entry {
+pub(in crate::simulation) struct SimEntry {
     pub leader_epoch: i32,
-    /// No two sends, and no two batches of a coordinator, have the same.
+    /// A value that is unique to this send, or to this batch of a coordinator.
     pub value: u64,
-    pub body: Body,
+    pub body: EntryBody,
 }
 
 #[derive(Clone)]
-pub(in crate::simulation) enum Body {
-    Sent(Stamp),
+pub(in crate::simulation) enum EntryBody {
+    Sent(ProducerFields),
     Coordinated(Rc<Write>),
 }
 
-impl Body {
-    /// That of a batch of records which has a producer.
-    fn stamp(&self) -> Option<Stamp> {
+impl EntryBody {
+    /// The producer fields of a data batch, if it has a producer.
+    fn stamp(&self) -> Option<ProducerFields> {
         match self {
-            Body::Sent(stamp) => Some(*stamp),
-            Body::Coordinated(write) => match **write {
+            EntryBody::Sent(stamp) => Some(*stamp),
+            EntryBody::Coordinated(write) => match **write {
                 Write::Records { transaction, .. } => {
-                    Some(Stamp { producer: transaction?, sequence: -1, is_transactional: true })
+                    Some(ProducerFields { producer: transaction?, sequence: -1, is_transactional: true })
                 }
                 Write::Marker(_) => None,
             },
@@ -42,27 +42,27 @@ impl Body {
     }
 
     fn marker(&self) -> Option<&Marker> {
-        let Body::Coordinated(write) = self else { return None };
+        let EntryBody::Coordinated(write) = self else { return None };
         if let Write::Marker(marker) = &**write { Some(marker) } else { None }
     }
 }
 
 /// What an idempotent producer writes on a batch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(in crate::simulation) struct Stamp {
-    pub producer: Producer,
+pub(in crate::simulation) struct ProducerFields {
+    pub producer: ProducerIdAndEpoch,
     pub sequence: i32,
     pub is_transactional: bool,
 }
 
-impl Stamp {
+impl ProducerFields {
     pub fn header(self, base_offset: i64) -> Header {
         static BLANKS: LazyLock<[Header; 2]> = LazyLock::new(|| {
             [BatchBuilder::new(), BatchBuilder::transactional(0, 0)]
                 .map(|batch| batch.finish(Codec::None).header)
         });
-        let Stamp {
-            producer: Producer { id: producer_id, epoch: producer_epoch },
+        let ProducerFields {
+            producer: ProducerIdAndEpoch { id: producer_id, epoch: producer_epoch },
             sequence: base_sequence,
             ..
         } = self;
@@ -78,26 +78,26 @@ impl Stamp {
 }
 
 #[derive(Clone)]
-pub(in crate::simulation) struct Log {
-    pub part: Part,
+pub(in crate::simulation) struct SimLog {
+    pub part: SimPartitionId,
     start_offset: i64,
-    entries: Vec<Entry>,
+    entries: Vec<SimEntry>,
     epochs: Epochs,
-    pub producers: Producers,
-    aborted: Vec<Aborted>,
+    pub producers: ProducerStates,
+    aborted: Vec<AbortedTxn>,
     pub flushed_offset: i64,
     pub saved_high_watermark: i64,
     pub is_disk_full: bool,
 }
 
-impl Log {
-    pub fn new(part: Part) -> Self {
-        Log {
+impl SimLog {
+    pub fn new(part: SimPartitionId) -> Self {
+        SimLog {
             part,
             start_offset: 0,
             entries: Vec::new(),
             epochs: Epochs::default(),
-            producers: Producers::default(),
+            producers: ProducerStates::default(),
             aborted: Vec::new(),
             flushed_offset: 0,
             saved_high_watermark: 0,
@@ -106,28 +106,28 @@ impl Log {
     }
 
     /// As much of the range as the log has.
-    pub fn entries(&self, from: i64, below: i64) -> &[Entry] {
+    pub fn entries(&self, from: i64, below: i64) -> &[SimEntry] {
         let index =
             |offset: i64| (offset.clamp(self.start_offset, self.end_offset()) - self.start_offset) as usize;
         &self.entries[index(from)..index(below.max(from))]
     }
 
-    pub fn sightings(&self, from: i64, below: i64) -> impl Iterator<Item = Sighting> {
+    pub fn observed(&self, from: i64, below: i64) -> impl Iterator<Item = ObservedRecord> {
         let numbered = (from.max(self.start_offset)..).zip(self.entries(from, below));
-        numbered.map(|(offset, entry)| Sighting { part: self.part, offset, value: entry.value })
+        numbered.map(|(offset, entry)| ObservedRecord { part: self.part, offset, value: entry.value })
     }
 
-    pub fn at(&self, offset: i64) -> Option<Sighting> {
-        self.sightings(offset, offset + 1).next()
+    pub fn at(&self, offset: i64) -> Option<ObservedRecord> {
+        self.observed(offset, offset + 1).next()
     }
 
     /// The range without its markers and its aborted records.
-    pub fn committed(&self, from: i64, below: i64) -> Vec<Sighting> {
-        let is_aborted = |offset: i64, stamp: Stamp| {
+    pub fn committed(&self, from: i64, below: i64) -> Vec<ObservedRecord> {
+        let is_aborted = |offset: i64, stamp: ProducerFields| {
             let mut aborted = self.aborted.iter().filter(|aborted| aborted.producer_id == stamp.producer.id);
             aborted.any(|aborted| (aborted.first_offset..aborted.marker_offset).contains(&offset))
         };
-        let records = self.sightings(from, below).zip(self.entries(from, below)).filter(|(record, entry)| {
+        let records = self.observed(from, below).zip(self.entries(from, below)).filter(|(record, entry)| {
             entry.body.marker().is_none()
                 && !entry.body.stamp().is_some_and(|stamp| is_aborted(record.offset, stamp))
         });
@@ -135,13 +135,13 @@ impl Log {
     }
 
     /// Whether a leader may append this. Gives its offset if it is here already.
-    pub fn check(&self, body: &Body) -> Result<Option<i64>, ResponseError> {
+    pub fn check(&self, body: &EntryBody) -> Result<Option<i64>, ResponseError> {
         body.marker().map_or(Ok(()), |marker| self.producers.check_marker(marker))?;
         let Some(stamp) = body.stamp() else { return Ok(None) };
         Ok(self.producers.check(&stamp.header(self.end_offset()))?.map(|stored| stored.base_offset))
     }
 
-    pub fn append(&mut self, entries: impl IntoIterator<Item = Entry>) -> Result<(), ResponseError> {
+    pub fn append(&mut self, entries: impl IntoIterator<Item = SimEntry>) -> Result<(), ResponseError> {
         if self.is_disk_full {
             return Err(ResponseError::KafkaStorageError);
         }
@@ -171,17 +171,18 @@ impl Log {
         self.epochs.start_at(self.start_offset);
     }
 
-    /// Loses some of what lies beyond both `durable_offset` and the last flush, and returns that.
-    pub fn lose_power(&mut self, durable_offset: i64, rng: &mut fastrand::Rng) -> Vec<Sighting> {
+    /// Drops a random tail of the records beyond both `durable_offset` and the last flush, and returns the
+    /// dropped records.
+    pub fn lose_power(&mut self, durable_offset: i64, rng: &mut fastrand::Rng) -> Vec<ObservedRecord> {
         let end_offset = self.end_offset();
         let kept = rng
             .i64(self.flushed_offset.max(durable_offset).clamp(self.start_offset, end_offset)..=end_offset);
-        let lost = self.sightings(kept, end_offset).collect();
+        let lost = self.observed(kept, end_offset).collect();
         self.truncate_to(kept);
         lost
     }
 
-    fn push(&mut self, entry: Entry) {
+    fn push(&mut self, entry: SimEntry) {
         self.epochs.note(entry.leader_epoch, self.end_offset());
         if let Some(marker) = entry.body.marker() {
             self.aborted.extend(self.producers.note_marker(marker, self.end_offset(), 0));
@@ -192,7 +193,7 @@ impl Log {
     }
 }
 
-impl LogView for Log {
+impl LogView for SimLog {
     fn start_offset(&self) -> i64 {
         self.start_offset
     }

@@ -4,18 +4,17 @@ mod coordinator;
 mod groups;
 mod log;
 mod partition;
-mod serving;
 mod transactions;
 
 use std::collections::BTreeMap;
 
 use kafka_protocol::ResponseError;
 
-pub(super) use log::{Entry, Log, Stamp};
-pub(super) use partition::Partition;
+pub(super) use log::{ProducerFields, SimEntry, SimLog};
+pub(super) use partition::SimPartition;
 
-use super::message::{Address, Call, Message, Request, Snapshot};
-use super::{Part, Surroundings};
+use super::message::{Address, Message, SimCall, SimRequest, Snapshot};
+use super::{SimContext, SimPartitionId};
 use crate::group::GroupConfig;
 use crate::replica::ReplicaConfig;
 use crate::txn::TxnConfig;
@@ -38,9 +37,15 @@ pub(super) struct Process {
 
 impl Process {
     /// Sends a request from one of this broker's partitions to the leader of another, if it knows one.
-    fn ask(&self, asker: Part, part: Part, request: Request, world: &mut Surroundings) -> Option<Call> {
+    fn ask(
+        &self,
+        asker: SimPartitionId,
+        part: SimPartitionId,
+        request: SimRequest,
+        world: &mut SimContext,
+    ) -> Option<SimCall> {
         let (caller, leader) = (Address::Broker(self.id), part.state(&self.snapshot.metadata).leader?);
-        let call = Call {
+        let call = SimCall {
             caller,
             asker: Some(asker),
             serial: world.serial(),
@@ -52,24 +57,24 @@ impl Process {
 }
 
 #[derive(Default)]
-pub(super) struct Node {
+pub(super) struct SimBroker {
     /// `None` while the broker is down.
     pub process: Option<Process>,
-    /// It is down after a clean stop.
+    /// Whether the broker is down after a clean stop.
     pub is_intact: bool,
-    pub partitions: BTreeMap<Part, Partition>,
+    pub partitions: BTreeMap<SimPartitionId, SimPartition>,
 }
 
-impl Node {
-    pub fn start(&mut self, process: Process, world: &mut Surroundings) {
+impl SimBroker {
+    pub fn start(&mut self, process: Process, world: &mut SimContext) {
         for partition in self.partitions.values_mut() {
-            *partition = Partition::open(&process, partition.part, partition.log.clone());
+            *partition = SimPartition::open(&process, partition.part, partition.log.clone());
         }
         (self.process, self.is_intact) = (Some(process), false);
         self.take_roles(world);
     }
 
-    pub fn tick(&mut self, world: &mut Surroundings) {
+    pub fn tick(&mut self, world: &mut SimContext) {
         let Some(process) = &self.process else { return };
         let heartbeat =
             Message::Heartbeat { broker_epoch: process.epoch, known_version: process.snapshot.version };
@@ -79,7 +84,7 @@ impl Node {
         }
     }
 
-    pub fn receive(&mut self, message: Message, world: &mut Surroundings) {
+    pub fn receive(&mut self, message: Message, world: &mut SimContext) {
         let Some(process) = &mut self.process else {
             // The connection is refused.
             if let Message::Request(call, ..) = message {
@@ -100,7 +105,7 @@ impl Node {
                 return;
             }
             Message::Refused(part, _) | Message::Fetch(part, _) | Message::Fetched(part, ..) => part,
-            Message::Request(_, part, _) | Message::Response(Call { asker: Some(part), .. }, _) => part,
+            Message::Request(_, part, _) | Message::Response(SimCall { asker: Some(part), .. }, _) => part,
             _ => unreachable!("not a message for a broker"),
         };
         match (self.partitions.get_mut(part), message) {
@@ -112,12 +117,12 @@ impl Node {
         }
     }
 
-    fn take_roles(&mut self, world: &mut Surroundings) {
+    fn take_roles(&mut self, world: &mut SimContext) {
         let Some(process) = &self.process else { return };
-        for part in Part::all() {
+        for part in SimPartitionId::all() {
             let state = part.state(&process.snapshot.metadata);
             if state.replicas.contains(&process.id) {
-                let open = || Partition::open(process, part, Log::new(part));
+                let open = || SimPartition::open(process, part, SimLog::new(part));
                 self.partitions.entry(part).or_insert_with(open).assign(process, state, world);
             } else if self.partitions.remove(&part).is_some() {
                 world.count("replicas moved away");

@@ -7,18 +7,18 @@ use super::World;
 use crate::controller::{Controller, Election};
 use crate::replica::LogView;
 
-use crate::simulation::Part;
-use crate::simulation::checker::{Operation, Sighting};
-use crate::simulation::message::{Address, Call, GroupRequest, Message, Request};
+use crate::simulation::SimPartitionId;
+use crate::simulation::checker::{ClientOperation, ObservedRecord};
+use crate::simulation::message::{Address, GroupRequest, Message, SimCall, SimRequest};
 use crate::simulation::node::Process;
 use crate::simulation::schedule::Fault;
 
 impl World {
     /// Many faults are refused or change nothing, such as moving a partition to the broker that leads it.
     pub(super) fn inject(&mut self, fault: Fault) {
-        let now = self.around.now;
-        self.story.push((now, format!("{fault:?}")));
-        let (network, controller) = (&mut self.around.network.faults, &mut self.control.controller);
+        let now = self.cx.now;
+        self.trace.push((now, format!("{fault:?}")));
+        let (network, controller) = (&mut self.cx.network.faults, &mut self.control.controller);
         match fault {
             Fault::Kill { broker, noticed } => {
                 self.nodes[broker as usize].process = None;
@@ -47,7 +47,7 @@ impl World {
                     self.boot(broker..broker + 1);
                 }
             }
-            Fault::Blackout { power_loss } => self.black_out(power_loss),
+            Fault::ClusterCrash { power_loss } => self.crash_cluster(power_loss),
             Fault::Isolate(broker) => _ = network.isolated.insert(Address::Broker(broker)),
             Fault::Cut(from, to) => _ = network.cuts.insert((from, to)),
             Fault::Slow { broker, by_ms } => _ = network.slow_ms.insert(Address::Broker(broker), by_ms),
@@ -78,18 +78,18 @@ impl World {
             }
             Fault::Trim(part) => self.trim(part),
             Fault::Evict { nth } => {
-                if let Some(leader) = Part::Offsets.state(controller.metadata()).leader {
-                    let call = Call::UNANSWERED;
-                    let request = Request::Group(GroupRequest::Evict { nth }.into());
-                    self.around.send(
+                if let Some(leader) = SimPartitionId::Offsets.state(controller.metadata()).leader {
+                    let call = SimCall::UNANSWERED;
+                    let request = SimRequest::Group(GroupRequest::Evict { nth }.into());
+                    self.cx.send(
                         call.caller,
                         Address::Broker(leader),
-                        Message::Request(call, Part::Offsets, request),
+                        Message::Request(call, SimPartitionId::Offsets, request),
                     );
                 }
             }
             Fault::Freeze { client, for_ms } => self.clients[client].asleep_until = now + for_ms,
-            Fault::Reincarnate { client } => self.clients[client].is_doomed = true,
+            Fault::RestartClient { client } => self.clients[client].restart_pending = true,
         }
         self.publish_and_audit();
     }
@@ -98,21 +98,22 @@ impl World {
     pub(super) fn boot(&mut self, brokers: Range<i32>) {
         self.publish_and_audit();
         for id in brokers {
-            self.control.saw_start(id, self.around.now);
+            self.control.saw_start(id, self.cx.now);
             let epoch = self.control.metadata().brokers[&id].epoch;
             let process =
                 Process { id, epoch, snapshot: self.control.snapshot(), config: self.config.clone() };
-            self.nodes[id as usize].start(process, &mut self.around);
+            self.nodes[id as usize].start(process, &mut self.cx);
         }
     }
 
-    fn black_out(&mut self, power_loss: bool) {
+    fn crash_cluster(&mut self, power_loss: bool) {
         let brokers = 0..self.nodes.len() as i32;
         if power_loss {
             self.lose_power(brokers.clone());
         }
-        self.control.reload(self.around.rng.u64(..));
-        let parts: BTreeMap<_, _> = Part::all().map(|part| (self.control.id_of(part), part)).collect();
+        self.control.reload(self.cx.rng.u64(..));
+        let parts: BTreeMap<_, _> =
+            SimPartitionId::all().map(|part| (self.control.id_of(part), part)).collect();
         let starting = brokers.clone().map(|id| (id, None, BTreeMap::new())).collect();
         self.control.controller.start_cluster(starting, |broker, id| {
             let log = &self.nodes[broker as usize].partitions.get(&parts[&id])?.log;
@@ -123,12 +124,13 @@ impl World {
 
     /// The loss of a record is excused if, and only if, every member of the ISR had it and loses it now.
     fn lose_power(&mut self, brokers: Range<i32>) {
-        let mut lost = BTreeMap::<i32, BTreeSet<Sighting>>::new();
+        let mut lost = BTreeMap::<i32, BTreeSet<ObservedRecord>>::new();
         for broker in brokers.clone() {
             let node = &mut self.nodes[broker as usize];
             node.process = None;
             for (part, partition) in &mut node.partitions {
-                // A transaction whose state or marker is lost hangs or tears, in Kafka too. So those runs get no excuse.
+                // A transaction whose state or marker is lost hangs or is applied in part, in Kafka too. So a
+                // run with transactions never loses a record from the whole ISR.
                 let isr = &part.state(self.control.metadata()).isr;
                 if self.has_transactions
                     && isr.first() == Some(&broker)
@@ -139,30 +141,30 @@ impl World {
                 let durable_offset = self.trimmed_below.get(part).copied().unwrap_or(0);
                 lost.entry(broker)
                     .or_default()
-                    .extend(partition.log.lose_power(durable_offset, &mut self.around.rng));
+                    .extend(partition.log.lose_power(durable_offset, &mut self.cx.rng));
             }
         }
-        let is_excused = |record: &&Sighting| {
+        let is_excused = |record: &&ObservedRecord| {
             let isr = &record.part.state(self.control.metadata()).isr;
             isr.iter().all(|member| lost.get(member).is_some_and(|lost| lost.contains(record)))
         };
-        let excused: BTreeSet<Sighting> = lost.values().flatten().filter(is_excused).copied().collect();
-        if excused.iter().any(|record| record.part == Part::Offsets) {
-            self.around.count("excused losses of group state");
-            self.around.history.record(Operation::GroupStateLost);
+        let excused: BTreeSet<ObservedRecord> = lost.values().flatten().filter(is_excused).copied().collect();
+        if excused.iter().any(|record| record.part == SimPartitionId::Offsets) {
+            self.cx.count("excused losses of group state");
+            self.cx.history.record(ClientOperation::GroupStateLost);
         }
         for record in excused {
-            self.around.count("records lost with an excuse");
-            self.around.ledger.excuse(record);
+            self.cx.count("records lost with an excuse");
+            self.cx.replica_checker.excuse(record);
         }
     }
 
-    fn trim(&mut self, part: Part) {
+    fn trim(&mut self, part: SimPartitionId) {
         let Some(leader) = part.state(self.control.metadata()).leader else { return };
         let Some(partition) = self.nodes[leader as usize].partitions.get_mut(&part) else { return };
-        let spent = self.around.history.acknowledged_and_polled();
-        let committed = partition.log.sightings(0, partition.replica.high_watermark());
-        // The last one stays, as the active segment does.
+        let spent = self.cx.history.acknowledged_and_polled();
+        let committed = partition.log.observed(0, partition.replica.high_watermark());
+        // Keep the last of these records, as retention keeps the active segment.
         if let Some(last) = committed.take_while(|record| spent.contains(record)).last() {
             partition.log.delete_before(last.offset);
             let trimmed = self.trimmed_below.entry(part).or_default();

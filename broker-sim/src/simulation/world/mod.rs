@@ -5,14 +5,16 @@ mod faults;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::checker::{Anomaly, Operation};
-use super::clients::{Client, Connection, Member, Monitor, Producer, Protocols, Reader, Transactor};
-use super::control::Control;
+use super::checker::{Anomaly, ClientOperation};
+use super::clients::{
+    Monitor, Protocols, SimClient, SimConnection, SimConsumer, SimMember, SimProducer, SimTxnProducer,
+};
+use super::control::SimController;
 use super::message::{Address, Message};
 use super::network::Envelope;
-use super::node::{Node, NodeConfig, Partition};
+use super::node::{NodeConfig, SimBroker, SimPartition};
 use super::schedule::{self, Fault};
-use super::{Part, Report, Risks, Surroundings, TOPIC, TOPIC_PARTITIONS};
+use super::{Report, Risks, SimContext, SimPartitionId, TOPIC, TOPIC_PARTITIONS};
 use crate::config::{Overrides, Settings};
 use crate::controller::{Change, Layout, NewTopic, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::group::GroupConfig;
@@ -26,32 +28,33 @@ const FAULTS_MS: i64 = 10_000;
 const RECOVERY_MS: i64 = 20_000;
 
 struct World {
-    around: Surroundings,
-    control: Control,
+    cx: SimContext,
+    control: SimController,
     config: Rc<NodeConfig>,
     /// By broker id.
-    nodes: Vec<Node>,
-    clients: Vec<Connection>,
+    nodes: Vec<SimBroker>,
+    clients: Vec<SimConnection>,
     schedule: Vec<(i64, Fault)>,
-    /// What retention has deleted was on every disk for good, so no power loss reaches below it.
-    trimmed_below: BTreeMap<Part, i64>,
+    /// The records that retention deleted were durable on every replica, so a power loss never truncates
+    /// below this offset.
+    trimmed_below: BTreeMap<SimPartitionId, i64>,
     has_transactions: bool,
-    story: Vec<(i64, String)>,
+    trace: Vec<(i64, String)>,
 }
 
 pub(super) fn run(seed: u64, risks: Risks) -> Report {
     let mut world = World::new(seed, risks);
-    while world.around.now < FAULTS_MS {
+    while world.cx.now < FAULTS_MS {
         world.tick();
     }
     let mut anomalies = Vec::from_iter(world.recover().err());
-    let Surroundings { history, ledger, tally, .. } = world.around;
+    let SimContext { history, replica_checker, counts, .. } = world.cx;
     // Without the final reading, every record would count as unseen.
     if anomalies.is_empty() {
-        anomalies = history.check(ledger.excused());
+        anomalies = history.check(replica_checker.excused());
     }
-    anomalies.extend(ledger.anomalies);
-    Report { anomalies, story: world.story, history, tally }
+    anomalies.extend(replica_checker.anomalies);
+    Report { anomalies, trace: world.trace, history, counts }
 }
 
 impl World {
@@ -78,23 +81,23 @@ impl World {
         let opening =
             format!("{brokers} brokers, {replicas} replicas, min ISR {min_isr}, {protocols:?} members");
         let mut world = World {
-            control: Control::new(&settings, rng.u64(..)),
-            around: Surroundings {
+            control: SimController::new(&settings, rng.u64(..)),
+            cx: SimContext {
                 now: 0,
                 rng,
                 network: Default::default(),
                 history: Default::default(),
-                ledger: Default::default(),
+                replica_checker: Default::default(),
                 last_serial: 0,
-                tally: Default::default(),
+                counts: Default::default(),
             },
             config: Rc::new(config),
-            nodes: (0..brokers).map(|_| Node::default()).collect(),
+            nodes: (0..brokers).map(|_| SimBroker::default()).collect(),
             clients: Vec::new(),
             schedule: Vec::new(),
             trimmed_below: BTreeMap::new(),
             has_transactions,
-            story: vec![(0, opening)],
+            trace: vec![(0, opening)],
         };
 
         let controller = &mut world.control.controller;
@@ -108,107 +111,110 @@ impl World {
         }
         world.boot(0..brokers);
         world.add_clients(protocols, risks);
-        world.schedule = schedule::draw(&mut world.around.rng, brokers, world.clients.len(), FAULTS_MS);
+        world.schedule = schedule::draw(&mut world.cx.rng, brokers, world.clients.len(), FAULTS_MS);
         world
     }
 
     fn add_clients(&mut self, protocols: Protocols, risks: Risks) {
-        let around = &mut self.around;
-        let mut clients: Vec<Box<dyn Client>> = vec![Box::new(Monitor::default())];
+        let cx = &mut self.cx;
+        let mut clients: Vec<Box<dyn SimClient>> = vec![Box::new(Monitor::default())];
         // One partition has three producers.
         for index in (0..TOPIC_PARTITIONS).chain([0, 0]) {
-            clients.push(Box::new(Producer::new(Part::Data(index), !risks.acks_one, around)));
+            clients.push(Box::new(SimProducer::new(SimPartitionId::Data(index), !risks.acks_one, cx)));
         }
         for id in ["pipeline-0", "pipeline-1"].into_iter().filter(|_| self.has_transactions) {
-            clients.push(Box::new(Transactor::new(id.to_owned())));
+            clients.push(Box::new(SimTxnProducer::new(id.to_owned())));
         }
-        let topic_id = self.control.id_of(Part::Data(0)).topic;
+        let topic_id = self.control.id_of(SimPartitionId::Data(0)).topic;
         for index in 0..TOPIC_PARTITIONS {
-            clients.push(Box::new(Reader::new(Part::Data(index))));
-            let instance_id = around.chance(30).then(|| format!("pod-{index}").into());
-            clients.push(Box::new(Member::new(protocols, topic_id, instance_id, around)));
+            clients.push(Box::new(SimConsumer::new(SimPartitionId::Data(index))));
+            let instance_id = cx.chance(30).then(|| format!("pod-{index}").into());
+            clients.push(Box::new(SimMember::new(protocols, topic_id, instance_id, cx)));
         }
-        self.clients =
-            clients.into_iter().enumerate().map(|(index, client)| Connection::new(index, client)).collect();
+        self.clients = clients
+            .into_iter()
+            .enumerate()
+            .map(|(index, client)| SimConnection::new(index, client))
+            .collect();
     }
 
     fn tick(&mut self) {
-        let end = self.around.now + TICK_MS;
+        let end = self.cx.now + TICK_MS;
         while let Some((time, fault)) = self.schedule.pop_if(|(time, _)| *time <= end) {
             self.deliver_until(time);
             self.inject(fault);
         }
         self.deliver_until(end);
         self.control.tick(end);
-        self.nodes.iter_mut().for_each(|node| node.tick(&mut self.around));
-        self.clients.iter_mut().for_each(|client| client.tick(&self.nodes, &mut self.around));
+        self.nodes.iter_mut().for_each(|node| node.tick(&mut self.cx));
+        self.clients.iter_mut().for_each(|client| client.tick(&self.nodes, &mut self.cx));
         self.publish_and_audit();
     }
 
     fn deliver_until(&mut self, time: i64) {
-        while let Some((now, Envelope { from, to, message })) = self.around.network.next_by(time) {
-            self.around.now = now;
+        while let Some((now, Envelope { from, to, message })) = self.cx.network.next_by(time) {
+            self.cx.now = now;
             match (from, to, message) {
                 (_, _, Message::Request(call, ..)) if call.deadline <= now => {}
-                (_, Address::Broker(id), message) => {
-                    self.nodes[id as usize].receive(message, &mut self.around)
-                }
+                (_, Address::Broker(id), message) => self.nodes[id as usize].receive(message, &mut self.cx),
                 (Address::Broker(id), Address::Controller, message) => {
-                    self.control.receive(id, message, &mut self.around)
+                    self.control.receive(id, message, &mut self.cx)
                 }
                 (_, Address::Client(index), Message::Response(call, result)) => {
-                    self.clients[index].receive(call, result, &mut self.around);
+                    self.clients[index].receive(call, result, &mut self.cx);
                 }
                 _ => {}
             }
             self.publish_and_audit();
         }
-        self.around.now = time;
+        self.cx.now = time;
     }
 
-    /// Follows every event. Whoever the controller could now elect must have every committed record.
+    /// Runs after every event. Checks that each replica that the controller could now elect has every
+    /// committed record.
     fn publish_and_audit(&mut self) {
-        let changes = self.control.publish(&mut self.around).to_vec();
+        let changes = self.control.publish(&mut self.cx).to_vec();
         for change in &changes {
             if let Change::Partition { id, state } = change {
-                let part = Part::all()
+                let part = SimPartitionId::all()
                     .find(|part| self.control.id_of(*part) == *id)
                     .expect("every partition is known");
                 let (leader, epoch) = (state.leader, state.leader_epoch);
-                let news = format!(
+                let event = format!(
                     "  {part:?}: leader {leader:?} in epoch {epoch}, ISR {:?} and eligible {:?} of {:?}",
                     state.isr, state.eligible, state.replicas
                 );
-                self.story.push((self.around.now, news));
-                self.around.ledger.unaudited.insert(part);
+                self.trace.push((self.cx.now, event));
+                self.cx.replica_checker.unaudited.insert(part);
                 if !state.eligible.is_empty() {
-                    self.around.count("states with eligible replicas");
+                    self.cx.count("states with eligible replicas");
                 }
             }
         }
-        while let Some(part) = self.around.ledger.unaudited.pop_first() {
+        while let Some(part) = self.cx.replica_checker.unaudited.pop_first() {
             let state = part.state(self.control.metadata());
-            // One that is down, and may have lost bytes, stops being eligible when it starts.
+            // Skip a broker that is down and may have lost records. It stops being eligible when it restarts.
             let eligible = state.eligible.iter().filter(|&&broker| {
                 let node = &self.nodes[broker as usize];
                 node.process.is_some() || node.is_intact
             });
             for &broker in state.isr.iter().chain(eligible) {
                 let log = self.nodes[broker as usize].partitions.get(&part).map(|partition| &partition.log);
-                self.around.ledger.audit(part, broker, log);
+                self.cx.replica_checker.audit(part, broker, log);
             }
         }
     }
 
-    /// With every fault gone, all clients must get on again, and all replicas come to hold the same records.
+    /// Ends every fault. All clients must then make progress again, and all replicas must come to hold the
+    /// same records.
     fn recover(&mut self) -> Result<(), Anomaly> {
-        let healed_at = self.around.now;
-        self.around.network.faults = Default::default();
+        let healed_at = self.cx.now;
+        self.cx.network.faults = Default::default();
         for broker in 0..self.nodes.len() as i32 {
             self.inject(Fault::DiskFull(broker, false));
             self.inject(Fault::Restart(broker));
         }
-        let operations_before = self.around.history.len();
+        let operations_before = self.cx.history.len();
         self.wait_until("every replica to be in sync", |world| {
             let mut states = world.control.metadata().partitions().map(|(_, state)| state);
             states.all(|state| {
@@ -223,9 +229,7 @@ impl World {
                 owned.sort_unstable();
                 world.clients.iter().all(|connection| connection.succeeded_at > healed_at)
                     && owned.iter().copied().eq(0..TOPIC_PARTITIONS)
-                    && owned
-                        .iter()
-                        .all(|index| world.around.history.has_commit_since(operations_before, *index))
+                    && owned.iter().all(|index| world.cx.history.has_commit_since(operations_before, *index))
             },
         )?;
 
@@ -233,13 +237,15 @@ impl World {
         self.wait_until(
             "every transaction to end, and every replica to have and to commit every record",
             |world| {
-                world.clients.iter().all(Connection::is_idle) && Part::all().all(|part| world.is_level(part))
+                world.clients.iter().all(SimConnection::is_idle)
+                    && SimPartitionId::all().all(|part| world.is_fully_replicated(part))
             },
         )?;
-        for part in Part::all() {
-            let Partition { log, replica, .. } = self.leader(part).expect("a level partition has a leader");
+        for part in SimPartitionId::all() {
+            let SimPartition { log, replica, .. } =
+                self.leader(part).expect("a level partition has a leader");
             let (start_offset, records) = (log.start_offset(), log.committed(0, replica.high_watermark()));
-            self.around.history.record(Operation::Drained { part, start_offset, records });
+            self.cx.history.record(ClientOperation::Drained { part, start_offset, records });
         }
         Ok(())
     }
@@ -249,9 +255,9 @@ impl World {
         waiting_for: &'static str,
         holds: impl Fn(&World) -> bool,
     ) -> Result<(), Anomaly> {
-        let deadline = self.around.now + RECOVERY_MS;
+        let deadline = self.cx.now + RECOVERY_MS;
         while !holds(self) {
-            if self.around.now >= deadline {
+            if self.cx.now >= deadline {
                 return Err(Anomaly::Stuck { waiting_for });
             }
             self.tick();
@@ -259,7 +265,7 @@ impl World {
         Ok(())
     }
 
-    fn is_level(&self, part: Part) -> bool {
+    fn is_fully_replicated(&self, part: SimPartitionId) -> bool {
         let Some(end_offset) = self.leader(part).map(|leader| leader.log.end_offset()) else { return false };
         part.state(self.control.metadata()).replicas.iter().all(|&broker| {
             let copy = self.nodes[broker as usize].partitions.get(&part);
@@ -267,7 +273,7 @@ impl World {
         })
     }
 
-    fn leader(&self, part: Part) -> Option<&Partition> {
+    fn leader(&self, part: SimPartitionId) -> Option<&SimPartition> {
         self.nodes[part.state(self.control.metadata()).leader? as usize].partitions.get(&part)
     }
 }

@@ -32,7 +32,8 @@ function append(parent, content) {
 }
 
 /**
- * Makes an element's children match `content`. Those that can stay do, so focus, selection and scrolling survive.
+ * Makes an element's children match `content`. Children are reused where possible, so focus, selection and
+ * scrolling survive.
  * An element with a `data-key` is never reused for another key, so the focus cannot slip from one row to the next.
  * @type {(target: Element, content: Content) => void}
  */

@@ -1,4 +1,4 @@
-// Calls to the control endpoint. What the page draws from is kept fresh for as long as it is drawn.
+// Calls to the control endpoint. A feed polls one call for as long as the page shows its data.
 
 import { query } from "./place.js";
 
@@ -34,7 +34,7 @@ async function request(url, options) {
 }
 
 /**
- * The latest reply to a call. After its arguments change, the earlier reply stands until the new one comes.
+ * The latest reply to a call. After its arguments change, the previous reply is kept until the new one arrives.
  * @type {(call: string, values?: Changes, options?: {once?: boolean}) => Feed<any>}
  */
 export function watch(call, values = {}, { once = false } = {}) {
@@ -71,7 +71,7 @@ async function poll(feed, once) {
 }
 
 /**
- * Makes a call that changes the cluster, and then has every feed ask again. Resolves to why it failed, if it did.
+ * Makes a call that changes the cluster, and then refreshes every feed. Resolves to the error message, if it failed.
  * @type {(call: string, values: Changes) => Promise<string | undefined>}
  */
 export async function command(call, values) {

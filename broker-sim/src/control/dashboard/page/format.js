@@ -4,7 +4,7 @@ const COUNT = new Intl.NumberFormat("en");
 const HIDDEN = /(?![\t\n])[\p{Cc}\p{Bidi_Control}\u2028\u2029\u200b\ufeff]/gu;
 
 /**
- * Spells out the characters that would not show, or that would reorder the text around them.
+ * Escapes the characters that would be invisible, or that would reorder the text around them.
  * @type {(text: string) => string}
  */
 export const visible = (text) =>
@@ -29,7 +29,7 @@ export function size(bytes) {
 export const clock = (ms) => new Date(ms).toLocaleTimeString("en-GB");
 
 /**
- * In the browser's time zone. A producer can put any number in a record, and one that is no date stays a number.
+ * In the browser's time zone. A producer can put any number in a record, and an invalid date is shown as a number.
  * @type {(ms: number) => string}
  */
 export function timestamp(ms) {

@@ -64,7 +64,7 @@ keepDrawing(() => {
   if (title !== shownTitle) {
     document.title = `${visible(title)} · broker-sim`;
     view.replaceChildren();
-    // The link that led here is gone, and the keyboard would have to start again from the top.
+    // The focused link is gone, so move the focus. Otherwise keyboard navigation would restart at the top.
     if (shownTitle) view.focus({ preventScroll: true });
     shownTitle = title;
   }

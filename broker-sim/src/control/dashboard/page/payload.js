@@ -11,7 +11,7 @@ import { h } from "./dom.js";
 const SHOWN_CHARACTERS = 32_768;
 const SHOWN_BYTES = 4096;
 const DEEPEST_INDENT = 20;
-/** A big-endian number is often valid UTF-8, and these give it away. */
+/** A big-endian number is often valid UTF-8, and these control characters show that it is not text. */
 const NOT_IN_TEXT = /(?![\t\n\r])\p{Cc}/u;
 const JSON_TOKEN = /"[^"\\]*(?:\\.[^"\\]*)*"|\{\s*\}|\[\s*\]|[{}[\],:]|[^\s{}[\],:"]+/g;
 
@@ -44,7 +44,7 @@ export function payloadOf(data) {
 const hex = (bytes) => Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join(" ");
 
 /**
- * For a cell of a table. `data` may be the start of something that has `wholeBytes`.
+ * A preview for a table cell. `data` may be only the start of a key or value of `wholeBytes` bytes.
  * @type {(data: Data, wholeBytes?: number) => Element}
  */
 export function inline(data, wholeBytes = 0) {

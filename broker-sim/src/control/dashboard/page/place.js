@@ -1,4 +1,4 @@
-// What is on view, down to filters and pages. It lives in the URL's fragment, so it survives a reload.
+// The current view, including its filters and pages. It is kept in the URL's fragment, so it survives a reload.
 
 /** @typedef {Record<string, string | number | undefined>} Changes */
 
@@ -22,7 +22,7 @@ export const linkWith = (changes) =>
   linkTo({ ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))), ...changes });
 
 /**
- * Changes the view without a step in the browser's history.
+ * Changes the view without adding an entry to the browser's history.
  * @type {(changes: Changes) => void}
  */
 export const adjust = (changes) => location.replace(linkWith(changes));

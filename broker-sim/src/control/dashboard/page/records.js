@@ -63,7 +63,7 @@ const numberField = (label, value, choose) =>
 
 /** @type {(page: Page, isFollowing: boolean) => Element} */
 function rows({ records }, isFollowing) {
-  // Opening a record holds the page still, so that its row does not scroll away.
+  // Opening a record pins the current page, so that its row does not scroll away.
   const held = isFollowing ? { from: records[0]?.offset } : {};
   /** @type {(preview: Preview, missing: string) => Content} */
   const cell = (preview, missing) => (preview ? inline(preview.start, preview.bytes) : badge("plain", missing));

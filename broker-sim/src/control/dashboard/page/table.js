@@ -38,7 +38,7 @@ export function table({ rows, key, columns, empty, isCurrent }) {
 }
 
 /**
- * `name` tells the table's filter and page from those of others in the URL. The filter looks in the keys.
+ * `name` identifies this table's filter and page in the URL. The filter searches the rows' keys.
  * @type {<T>(name: string, table: Table<T>) => Content}
  */
 export function pagedTable(name, whole) {

@@ -18,7 +18,7 @@ export const notice = (text) => h("p", { class: "notice", "data-key": "notice" }
 export const link = (href, text) => h("a", { href }, text);
 
 /**
- * With no action it is disabled, though in a way that lets it keep the focus.
+ * A button with no action is disabled, but can still keep the focus.
  * @type {(text: string, action: (() => void) | false, label?: string) => Element}
  */
 export const button = (text, action, label) =>
@@ -43,7 +43,7 @@ export const panel = (title, tools, ...body) =>
   );
 
 /**
- * Where the view stands, as a path from the overview.
+ * The breadcrumbs from the overview to the current view.
  * @type {(title: string, ...parents: Element[]) => Element}
  */
 export const heading = (title, ...parents) =>

@@ -1,4 +1,5 @@
-//! One spell as the coordinator of one partition: replay its log, then serve until the leader epoch ends.
+//! The task that coordinates one partition for one leader epoch. It replays the log, and then serves requests
+//! until the epoch ends.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,27 +8,29 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use tokio::sync::mpsc;
 
-use super::{Hosted, catalog};
+use super::{HostedMachine, catalog};
 use crate::batch::{self, BatchBuilder, Codec, Marker, NewBatch};
 use crate::broker::{Broker, Partition};
-use crate::shard::{Env, Journal, Machine, Outcome, Shard, StateRecord, Step, Ticket, Wait, Write};
+use crate::shard::{
+    Completion, Env, PartitionWriter, RequestId, Shard, StateMachine, StateRecord, Step, Wait, Write,
+};
 
-/// Submits one request to the shard, and says what to do once its ticket has finished.
-pub(super) type Job<M> = Box<dyn FnOnce(&mut Shard<M>, &mut Env<'_>) -> (Ticket, Finish<M>) + Send>;
-type Finish<M> = Box<dyn FnOnce(Outcome<<M as Machine>::Reply>) + Send>;
+/// Submits one request to the shard. Returns the request's id, and a callback for when it has finished.
+pub(super) type Job<M> = Box<dyn FnOnce(&mut Shard<M>, &mut Env<'_>) -> (RequestId, OnFinish<M>) + Send>;
+type OnFinish<M> = Box<dyn FnOnce(Completion<<M as StateMachine>::Reply>) + Send>;
 
-/// How much of the log is replayed before other tasks get a turn.
+/// How much of the log is replayed before the task yields.
 const LOAD_STEP_BYTES: usize = 1 << 20;
 
-/// Lets a machine have work done elsewhere, for as long as it is loaded.
-pub(crate) struct Errands<M: Hosted> {
+/// Runs asynchronous work for a state machine. The work is cancelled when the machine is unloaded.
+pub(crate) struct BackgroundWork<M: HostedMachine> {
     pub broker: Arc<Broker>,
     pub leader_epoch: i32,
     reports: mpsc::UnboundedSender<Job<M>>,
 }
 
-impl<M: Hosted> Errands<M> {
-    /// Runs `work` beside the machine, and then `report` as one of its steps.
+impl<M: HostedMachine> BackgroundWork<M> {
+    /// Runs `work` in a task of its own, and then runs `report` as a step of the state machine.
     pub fn start(
         &self,
         work: impl Future<Output = ()> + Send + 'static,
@@ -46,27 +49,27 @@ impl<M: Hosted> Errands<M> {
     }
 }
 
-struct Tenure {
+struct CoordinatorTask {
     partition: Arc<Partition>,
     epoch: i32,
 }
 
 /// Requests that come while the log is being replayed wait in `jobs`.
-pub(super) async fn serve<M: Hosted>(
+pub(super) async fn serve<M: HostedMachine>(
     broker: Arc<Broker>,
     partition: Arc<Partition>,
     epoch: i32,
     mut jobs: mpsc::UnboundedReceiver<Job<M>>,
 ) {
-    let mut tenure = Tenure { partition, epoch };
-    while let Ok(loaded) = tenure.load(&broker).await
-        && tenure.run_until_diverged(&broker, loaded, &mut jobs).await.is_ok()
+    let mut task = CoordinatorTask { partition, epoch };
+    while let Ok(loaded) = task.load(&broker).await
+        && task.run_until_diverged(&broker, loaded, &mut jobs).await.is_ok()
     {}
 }
 
-impl Tenure {
-    /// The machine that the log describes, and the offset at which the log ends.
-    async fn load<M: Hosted>(&self, broker: &Broker) -> Result<(M, i64), ResponseError> {
+impl CoordinatorTask {
+    /// Replays the log. Returns the state machine and the log end offset.
+    async fn load<M: HostedMachine>(&self, broker: &Broker) -> Result<(M, i64), ResponseError> {
         let (topic, partition) = (M::TOPIC, self.partition.id.index);
         let mut machine = M::empty(&broker.settings());
         let mut offset = self.partition.start_offset();
@@ -90,7 +93,7 @@ impl Tenure {
                     malformed.get_or_insert(format!("offset {}: {cause}", record.offset));
                 }
             });
-            // To go on without a record would hand out offsets and assignments that are wrong.
+            // Skipping an unreadable record would make the coordinator return wrong offsets and assignments.
             if let Some(cause) = malformed.or(unpacked.err().map(|cause| cause.to_string())) {
                 tracing::error!(topic, partition, cause, "a coordinator cannot load its partition");
                 return Err(ResponseError::CorruptMessage);
@@ -99,8 +102,9 @@ impl Tenure {
         }
     }
 
-    /// Fails when the tenure is over. Requests that are still waiting are dropped either way.
-    async fn run_until_diverged<M: Hosted>(
+    /// Serves requests. Returns `Ok` if the state machine must be loaded again, and an error when the leader
+    /// epoch is over. Requests that are still waiting are dropped in both cases.
+    async fn run_until_diverged<M: HostedMachine>(
         &mut self,
         broker: &Arc<Broker>,
         (mut machine, end_offset): (M, i64),
@@ -111,13 +115,13 @@ impl Tenure {
         machine.configure(&broker.settings());
         let write_timeout_ms = broker.settings().long(M::WRITE_TIMEOUT_SETTING);
         let mut shard = {
-            let mut env = Env { now: broker.clock.now_ms(), catalog: &*metadata, journal: self };
+            let mut env = Env { now: broker.clock.now_ms(), catalog: &*metadata, writer: self };
             Shard::new(machine, end_offset, write_timeout_ms, &mut env)
         };
-        let mut waiting = BTreeMap::<Ticket, Finish<M>>::new();
+        let mut waiting = BTreeMap::<RequestId, OnFinish<M>>::new();
         let mut high_watermark = 0;
         let (reports, mut reported) = mpsc::unbounded_channel();
-        let errands = Errands { broker: broker.clone(), leader_epoch: self.epoch, reports };
+        let background = BackgroundWork { broker: broker.clone(), leader_epoch: self.epoch, reports };
 
         while !shard.has_diverged() {
             let mut job = None;
@@ -133,9 +137,10 @@ impl Tenure {
                 () = broker.clock.sleep_until(shard.next_deadline()) => {}
             }
 
-            // Whatever woke the task, a request must see the topics and the time that its sender saw.
+            // Refresh the metadata and the time on every wake-up, so that a request never sees older ones
+            // than its sender saw.
             let before = std::mem::replace(&mut metadata, broker.metadata());
-            let mut env = Env { now: broker.clock.now_ms(), catalog: &*metadata, journal: self };
+            let mut env = Env { now: broker.clock.now_ms(), catalog: &*metadata, writer: self };
             if !Arc::ptr_eq(&before, &metadata) {
                 shard.machine().configure(&broker.settings());
                 if catalog::topics_differ(&before, &metadata) {
@@ -144,9 +149,9 @@ impl Tenure {
             }
             shard.on_timer(&mut env);
             waiting.extend(job.map(|job| job(&mut shard, &mut env)));
-            shard.machine().start_errands(&errands);
-            for (ticket, outcome) in shard.take_finished() {
-                if let Some(finish) = waiting.remove(&ticket) {
+            shard.machine().start_background_work(&background);
+            for (request_id, outcome) in shard.take_finished() {
+                if let Some(finish) = waiting.remove(&request_id) {
                     finish(outcome);
                 }
             }
@@ -155,7 +160,7 @@ impl Tenure {
     }
 }
 
-impl Journal for Tenure {
+impl PartitionWriter for CoordinatorTask {
     fn append(&mut self, write: Write, now: i64) -> Result<i64, ResponseError> {
         let batch = match write {
             Write::Marker(marker) => NewBatch::marker(marker, now),

@@ -2,22 +2,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Anomaly, Sighting};
+use super::{Anomaly, ObservedRecord};
 use crate::replica::LogView;
-use crate::simulation::Part;
-use crate::simulation::node::Log;
+use crate::simulation::SimPartitionId;
+use crate::simulation::node::SimLog;
 
 #[derive(Default)]
-pub(in crate::simulation) struct Ledger {
-    committed: BTreeMap<Part, BTreeMap<i64, Sighting>>,
-    excused: BTreeSet<Sighting>,
+pub(in crate::simulation) struct ReplicaChecker {
+    committed: BTreeMap<SimPartitionId, BTreeMap<i64, ObservedRecord>>,
+    excused: BTreeSet<ObservedRecord>,
     /// The partitions whose records or ISR have changed since they were last audited.
-    pub unaudited: BTreeSet<Part>,
+    pub unaudited: BTreeSet<SimPartitionId>,
     pub anomalies: Vec<Anomaly>,
 }
 
-impl Ledger {
-    pub fn commit(&mut self, broker: i32, record: Sighting) {
+impl ReplicaChecker {
+    pub fn commit(&mut self, broker: i32, record: ObservedRecord) {
         if self.excused.contains(&record) {
             return;
         }
@@ -30,8 +30,8 @@ impl Ledger {
         }
     }
 
-    /// Every in-sync replica has lost this record.
-    pub fn excuse(&mut self, record: Sighting) {
+    /// Exempts a record from the checks, because every in-sync replica has lost it.
+    pub fn excuse(&mut self, record: ObservedRecord) {
         self.excused.insert(record);
         let committed = self.committed.entry(record.part).or_default();
         if committed.get(&record.offset) == Some(&record) {
@@ -39,12 +39,13 @@ impl Ledger {
         }
     }
 
-    pub fn excused(&self) -> &BTreeSet<Sighting> {
+    pub fn excused(&self) -> &BTreeSet<ObservedRecord> {
         &self.excused
     }
 
-    /// Checks the log of a member of the ISR. Logs that share a record share all before it.
-    pub fn audit(&mut self, part: Part, broker: i32, log: Option<&Log>) {
+    /// Checks that an ISR member has the last committed record. Two logs that share a record also share all
+    /// the records before it.
+    pub fn audit(&mut self, part: SimPartitionId, broker: i32, log: Option<&SimLog>) {
         let Some((_, &record)) = self.committed.get(&part).and_then(BTreeMap::last_key_value) else { return };
         if !log.is_some_and(|log| record.offset < log.start_offset() || log.at(record.offset) == Some(record))
         {

@@ -1,4 +1,4 @@
-//! What the brokers of a cluster have between them: the controller, the links and the time.
+//! What the brokers of a cluster share: the controller, the faults and the clock.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use tokio::task::block_in_place;
 
-use super::{Broker, Scope};
+use super::{Broker, ChangeScope};
 use crate::clock::Clock;
 use crate::config::{ConfigResource, Settings};
 use crate::controller::{Controller, Metadata, Store};
@@ -16,36 +16,36 @@ use crate::error::Result;
 use crate::faults::Faults;
 use crate::random::fresh_seed;
 
-pub(crate) struct Hub {
+pub(crate) struct SharedState {
     pub clock: Clock,
     pub faults: Arc<Faults>,
     pub runtime: Handle,
     settings: Settings,
     state: Mutex<ControllerState>,
-    /// The controller's, as last stored and passed on.
+    /// The controller's metadata, as last stored and sent to the brokers.
     metadata: RwLock<Arc<Metadata>>,
     running: RwLock<BTreeMap<i32, Arc<Broker>>>,
     faults_changed: Notify,
 }
 
-/// The controller, with what it needs to make a decision last and to make it known.
+/// The controller, with its metadata log and the state that it needs to publish changes.
 struct ControllerState {
     controller: Controller,
     store: Store,
-    /// The brokers that have heard every decision so far.
-    informed: BTreeSet<i32>,
+    /// The brokers that have received every metadata change so far.
+    up_to_date: BTreeSet<i32>,
 }
 
-impl Hub {
-    pub fn new(store: Store, metadata: Metadata, settings: Settings, runtime: Handle) -> Hub {
+impl SharedState {
+    pub fn new(store: Store, metadata: Metadata, settings: Settings, runtime: Handle) -> SharedState {
         let controller = Controller::new(metadata, &settings, fresh_seed());
-        Hub {
+        SharedState {
             clock: Clock::default(),
             faults: Arc::default(),
             runtime,
             settings,
             metadata: RwLock::new(controller.metadata().clone()),
-            state: Mutex::new(ControllerState { controller, store, informed: BTreeSet::new() }),
+            state: Mutex::new(ControllerState { controller, store, up_to_date: BTreeSet::new() }),
             running: RwLock::default(),
             faults_changed: Notify::new(),
         }
@@ -55,7 +55,7 @@ impl Hub {
         self.metadata.read().clone()
     }
 
-    /// The controller's settings, with those that `metadata` has for the whole cluster.
+    /// The controller's settings, including the cluster-wide dynamic settings in `metadata`.
     pub fn settings(&self, metadata: &Metadata) -> Settings {
         self.settings.with_dynamic(metadata.configs(&ConfigResource::Cluster), None)
     }
@@ -64,20 +64,24 @@ impl Hub {
         self.running.read().get(&id).cloned()
     }
 
-    /// Lets the controller decide something, stores it, and passes it on to each broker that is in reach.
+    /// Runs `decide` on the controller, stores the changes, and applies them on each reachable broker.
     pub fn control<R>(&self, decide: impl FnOnce(&mut Controller) -> R) -> Result<R> {
         self.join(&[], decide)
     }
 
-    /// The same, for the decision that registers `newcomers`.
-    pub fn join<R>(&self, newcomers: &[Arc<Broker>], decide: impl FnOnce(&mut Controller) -> R) -> Result<R> {
-        self.decide(&mut self.state.lock(), newcomers, decide)
+    /// Like [`control`](Self::control), for the decision that registers `new_brokers`.
+    pub fn join<R>(
+        &self,
+        new_brokers: &[Arc<Broker>],
+        decide: impl FnOnce(&mut Controller) -> R,
+    ) -> Result<R> {
+        self.decide(&mut self.state.lock(), new_brokers, decide)
     }
 
     fn decide<R>(
         &self,
         state: &mut ControllerState,
-        newcomers: &[Arc<Broker>],
+        new_brokers: &[Arc<Broker>],
         decide: impl FnOnce(&mut Controller) -> R,
     ) -> Result<R> {
         let result = decide(&mut state.controller);
@@ -88,22 +92,26 @@ impl Hub {
                     Controller::new(Metadata::clone(&self.metadata()), &self.settings, fresh_seed());
             })?;
         }
-        for broker in newcomers {
-            state.informed.remove(&broker.id);
+        for broker in new_brokers {
+            state.up_to_date.remove(&broker.id);
             self.running.write().insert(broker.id, broker.clone());
         }
 
-        let mut in_reach: Vec<_> = self.running.read().values().cloned().collect();
-        in_reach.retain(|broker| !self.faults.is_isolated(broker.id));
-        let informed =
-            std::mem::replace(&mut state.informed, in_reach.iter().map(|broker| broker.id).collect());
-        in_reach.retain(|broker| !changes.is_empty() || !informed.contains(&broker.id));
-        let (news, everything) = (Scope::of(&changes, &metadata), Scope::everything());
-        for broker in &in_reach {
-            broker.obey(&metadata, if informed.contains(&broker.id) { &news } else { &everything });
+        let mut reachable: Vec<_> = self.running.read().values().cloned().collect();
+        reachable.retain(|broker| !self.faults.is_isolated(broker.id));
+        let up_to_date =
+            std::mem::replace(&mut state.up_to_date, reachable.iter().map(|broker| broker.id).collect());
+        reachable.retain(|broker| !changes.is_empty() || !up_to_date.contains(&broker.id));
+        let (changed, everything) = (ChangeScope::of(&changes, &metadata), ChangeScope::everything());
+        for broker in &reachable {
+            broker.apply_metadata(
+                &metadata,
+                if up_to_date.contains(&broker.id) { &changed } else { &everything },
+            );
         }
-        // Only now, so that no client is sent to a leader that does not yet know that it leads.
-        for broker in &in_reach {
+        // Publish the metadata only after every broker has applied it, so that no client is sent to a leader
+        // that does not yet know that it leads.
+        for broker in &reachable {
             broker.metadata.send_replace(metadata.clone());
             broker.replicas.fetch_queue().retry_stalled();
         }
@@ -111,11 +119,11 @@ impl Hub {
         Ok(result)
     }
 
-    /// Cuts off a broker that is ending, and gives its partitions other leaders. If it `hands_over`, it is
-    /// told of that, and so sends the clients that wait for it to those leaders.
-    pub fn leave(&self, id: i32, hands_over: bool) -> Result<()> {
+    /// Removes a broker that is stopping, and elects other leaders for its partitions. In a controlled
+    /// shutdown the broker receives that change too, so it redirects its waiting clients to the new leaders.
+    pub fn leave(&self, id: i32, is_controlled: bool) -> Result<()> {
         let mut state = self.state.lock();
-        if !hands_over {
+        if !is_controlled {
             self.running.write().remove(&id);
         }
         let fenced = self.decide(&mut state, &[], |controller| controller.fence(id));
@@ -123,31 +131,31 @@ impl Hub {
         fenced
     }
 
-    /// Cuts off every broker, and returns them.
-    pub fn disband(&self) -> Vec<Arc<Broker>> {
+    /// Removes every broker without telling the controller, and returns them.
+    pub fn remove_all_brokers(&self) -> Vec<Arc<Broker>> {
         let _no_decision_in_flight = self.state.lock();
         std::mem::take(&mut *self.running.write()).into_values().collect()
     }
 
-    /// Whether some broker that has not been slowed down has batches to ask for, or to write.
-    pub fn is_copying(&self) -> bool {
+    /// Whether any broker that is not a slowed follower has batches to fetch or to append.
+    pub fn is_replicating(&self) -> bool {
         self.running.read().values().any(|broker| {
             !broker.replicas.fetch_queue().is_idle() && self.faults.replication_delay(broker.id).is_zero()
         })
     }
 
-    /// Acts on a change in [`Hub::faults`].
+    /// Applies a change in [`SharedState::faults`].
     pub fn faults_changed(&self) -> Result<()> {
         self.faults_changed.notify_one();
         for broker in self.running.read().values() {
             broker.replicas.fetch_queue().retry_stalled();
         }
-        self.review_sessions().map(drop)
+        self.check_sessions().map(drop)
     }
 
-    /// Fences the brokers that have been isolated for a whole session, and takes back those that no longer are.
-    /// Returns when the next session runs out.
-    pub fn review_sessions(&self) -> Result<i64> {
+    /// Fences the brokers that have been isolated for a whole session timeout, and unfences those that are no
+    /// longer isolated. Returns when the next session expires.
+    pub fn check_sessions(&self) -> Result<i64> {
         self.control(|controller| {
             let (now, mut next) = (self.clock.now_ms(), i64::MAX);
             for broker in self.running.read().values() {
@@ -170,19 +178,19 @@ impl Hub {
             false => i64::MAX,
         };
         let mut rebalance_at = started_ms.saturating_add(interval_ms);
-        let mut review_at = i64::MAX;
+        let mut session_check_at = i64::MAX;
         loop {
             tokio::select! {
-                () = self.clock.sleep_until(rebalance_at.min(review_at)) => {}
+                () = self.clock.sleep_until(rebalance_at.min(session_check_at)) => {}
                 () = self.faults_changed.notified() => {}
             }
             let now = self.clock.now_ms();
-            let mut outcome = block_in_place(|| self.review_sessions());
+            let mut outcome = block_in_place(|| self.check_sessions());
             if rebalance_at <= now {
                 rebalance_at = now.saturating_add(interval_ms);
                 outcome = block_in_place(|| self.control(Controller::elect_preferred_leaders)).and(outcome);
             }
-            review_at = outcome.unwrap_or_else(|error| {
+            session_check_at = outcome.unwrap_or_else(|error| {
                 tracing::error!(%error, "the controller cannot store its metadata");
                 now.saturating_add(RETRY_MS)
             });

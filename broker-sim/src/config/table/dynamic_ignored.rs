@@ -1,4 +1,4 @@
-//! Broker settings that Kafka lets clients change at run time, and that tune something which broker-sim lacks.
+//! Broker settings that Kafka lets clients change at run time, and that have no effect in broker-sim.
 //!
 //! They are checked, stored and reported, so that admin tools work.
 

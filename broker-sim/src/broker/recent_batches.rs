@@ -1,17 +1,19 @@
-//! A leader's latest batches, kept until they are committed, so that followers need no read of its file.
+//! A leader's latest batches. They stay in memory until they are committed, so that followers can fetch them
+//! without a file read.
 
 use std::collections::VecDeque;
 
 use crate::batch::NewBatch;
 
-/// A batch keeps its whole request in memory, so few are kept, and each round of the scheduler drops them all.
+/// A batch keeps its whole request in memory, so only a few are kept, and each round of the scheduler drops
+/// them all.
 const MAX_BATCHES: usize = 16;
 
 #[derive(Default)]
-pub(super) struct Recent(VecDeque<NewBatch>);
+pub(super) struct RecentBatches(VecDeque<NewBatch>);
 
-impl Recent {
-    /// `batch` is the one that the log now ends with.
+impl RecentBatches {
+    /// `batch` must be the last batch in the log.
     pub fn push(&mut self, batch: NewBatch) {
         if self.0.len() == MAX_BATCHES {
             self.0.pop_front();
