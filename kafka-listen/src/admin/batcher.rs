@@ -6,33 +6,36 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::client::rdkafka::admin::AdminError;
+use crate::client::admin::{AdminError, AdminResult};
 use crate::client::thread::spawn;
 
-type Shared<Answer> = Result<Arc<Answer>, AdminError>;
+/// Keeps one request in flight at a time. Callers that arrive meanwhile share the next request, so no caller gets an
+/// answer that was requested before its call.
+pub(super) struct Batcher<Key, Answer>(Arc<Mutex<NextRequest<Key, Answer>>>);
 
-/// Has one request in flight at a time. Whoever asks meanwhile shares the next, so no answer is older than its question.
-pub(super) struct Batcher<Key, Answer>(Arc<Mutex<Next<Key, Answer>>>);
-
-struct Next<Key, Answer> {
+struct NextRequest<Key, Answer> {
     keys: BTreeSet<Key>,
-    waiters: Vec<oneshot::Sender<Shared<Answer>>>,
+    waiters: Vec<oneshot::Sender<AdminResult<Arc<Answer>>>>,
     has_thread: bool,
 }
 
 impl<Key, Answer> Default for Batcher<Key, Answer> {
     fn default() -> Self {
-        Self(Arc::new(Mutex::new(Next { keys: BTreeSet::new(), waiters: Vec::new(), has_thread: false })))
+        Self(Arc::new(Mutex::new(NextRequest {
+            keys: BTreeSet::new(),
+            waiters: Vec::new(),
+            has_thread: false,
+        })))
     }
 }
 
 impl<Key: Ord + Send + 'static, Answer: Send + Sync + 'static> Batcher<Key, Answer> {
-    /// Returns the answer to a request about `keys` and perhaps others. Every caller gives the same `request`.
+    /// Returns the answer to a request about `keys` and perhaps others. Every caller must pass the same `request`.
     pub(super) async fn ask(
         &self,
         keys: impl IntoIterator<Item = Key>,
-        request: impl Fn(&[Key]) -> Result<Answer, AdminError> + Send + 'static,
-    ) -> Shared<Answer> {
+        request: impl Fn(&[Key]) -> AdminResult<Answer> + Send + 'static,
+    ) -> AdminResult<Arc<Answer>> {
         let (reply, answer) = oneshot::channel();
         {
             let mut next = self.0.lock();
@@ -48,7 +51,7 @@ impl<Key: Ord + Send + 'static, Answer: Send + Sync + 'static> Batcher<Key, Answ
         answer.await.expect("the thread answers unless it panics")
     }
 
-    fn serve(&self, request: impl Fn(&[Key]) -> Result<Answer, AdminError>) {
+    fn serve(&self, request: impl Fn(&[Key]) -> AdminResult<Answer>) {
         loop {
             let mut next = self.0.lock();
             let keys = Vec::from_iter(std::mem::take(&mut next.keys));

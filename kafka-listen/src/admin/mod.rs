@@ -1,138 +1,199 @@
-//! Requests to the cluster about topics and groups. Each is retried through transient errors, up to a deadline.
+//! Async requests to the cluster about topics and groups, each retried through transient errors up to a deadline.
 
 mod batcher;
-#[cfg(feature = "cli")]
-mod cluster;
-#[cfg(feature = "cli")]
-mod groups;
-mod metadata;
-mod settings;
+mod retry;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use self::metadata::{Batchers, topics_of};
-use crate::client::epoch_millis;
-pub(crate) use crate::client::rdkafka::admin::offsets::LogEnd;
-use crate::client::rdkafka::admin::topics::Layout;
-pub(crate) use crate::client::rdkafka::admin::topics::TopicId;
-use crate::client::rdkafka::admin::{AdminClient, AdminError};
-use crate::client::thread::{on_thread, spawn};
+use self::batcher::Batcher;
+use self::retry::{MOST_SLOWDOWN, RetryingClient, Timeouts};
+use crate::client::admin::{
+    AdminClient, AdminError, AdminResult, ClusterInfo, GROUPS_PER_CALL, GroupDescription, GroupListing,
+    LayoutResults, PartitionOffsets, Positions, SettingsByTopic, TOPICS_PER_CALL, TopicLayout, TopicLayouts,
+    topics_of,
+};
+pub(crate) use crate::client::admin::{LogEnd, OffsetSpec, TopicId};
+use crate::client::rdkafka::admin::RdkafkaAdmin;
+use crate::client::thread::on_thread;
 use crate::config::{KafkaConfig, NewTopic, check_topic_name};
 use crate::error::Error;
-use crate::policy::window::Position;
 use crate::record::{TopicName, TopicPartition};
 
-const READ: Patience =
-    Patience { in_all: Duration::from_secs(5), for_one_broker: Duration::from_secs(3), stretches: true };
-const CREATE: Patience = Patience { in_all: Duration::from_secs(30), ..READ };
+const READ: Timeouts =
+    Timeouts { total: Duration::from_secs(5), per_attempt: Duration::from_secs(3), is_adaptive: true };
+const CREATE: Timeouts = Timeouts { total: Duration::from_secs(30), ..READ };
 
-const FIRST_PAUSE: Duration = Duration::from_millis(5);
-const LONGEST_PAUSE: Duration = Duration::from_millis(250);
-
-/// A broker answers one connection's requests in turn, so with more under way the last would run out of time.
+/// A broker answers one connection's requests in order, so with more in flight the last one would time out.
 const REQUESTS_AT_ONCE: usize = 4;
-
-/// While describing topics takes longer than this, patience grows in proportion, up to [`MOST_STRETCH`] times.
-const USUAL_DESCRIBE_TIME: Duration = Duration::from_millis(750);
-const MOST_STRETCH: f64 = 4.0;
-
-/// How long a request may take.
-#[derive(Debug, Clone, Copy)]
-struct Patience {
-    in_all: Duration,
-    /// After this, it is made afresh.
-    for_one_broker: Duration,
-    /// Both are longer while the cluster is slow. Giving up early only puts a second request behind the first.
-    stretches: bool,
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct TopicInfo {
-    /// `None` from a broker that is too old to have ids.
+    /// `None` if the brokers are too old to have topic ids.
     pub(crate) id: Option<TopicId>,
     pub(crate) partitions: i32,
 }
 
-impl From<&Layout> for TopicInfo {
-    fn from(layout: &Layout) -> Self {
-        Self { id: layout.id, partitions: layout.partitions.len().try_into().unwrap_or(i32::MAX) }
-    }
+/// For each partition, where its log ends or why that is not known.
+pub(crate) type LogEnds = BTreeMap<TopicPartition, Result<LogEnd, NoLogEnd>>;
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub(crate) enum NoLogEnd {
+    #[error("it does not exist")]
+    Missing,
+    #[error("it has no leader")]
+    Leaderless,
+    #[error("its leader, broker {0}, does not answer")]
+    Silent(i32),
+    #[error("{0}")]
+    Refused(String),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum OffsetSpec {
-    Earliest,
-    /// Stops short of open transactions.
-    Latest,
-    /// The first record with this timestamp or a later one.
-    Time(SystemTime),
-}
-
-/// It has a client of its own, which unlike the producer's never makes a broker create a topic. Cheap to clone.
+/// A handle on an admin client, which unlike a producer never makes a broker create a topic. It is cheap to clone.
 #[derive(Clone)]
 pub(crate) struct Admin {
-    shared: Arc<Shared>,
-    reads: Patience,
+    inner: Arc<AdminInner>,
+    reads: Timeouts,
 }
 
-struct Shared {
-    /// `None` only while this is being dropped.
-    client: Option<AdminClient>,
-    batchers: Batchers,
+struct AdminInner {
+    client: RetryingClient,
     permits: Semaphore,
-    stretch: Mutex<f64>,
-}
-
-impl Drop for Shared {
-    fn drop(&mut self) {
-        // Destroying a client joins its threads. If no thread can be had for that, it happens here.
-        let client = self.client.take();
-        drop(spawn("kafka-close", move || drop(client)));
-    }
+    // Every listener repeats these four requests, so the listeners of an app share them.
+    topic_names: Batcher<(), Vec<TopicName>>,
+    layouts: Batcher<TopicName, LayoutResults>,
+    log_ends: Batcher<TopicPartition, LogEnds>,
+    groups: Batcher<String, Vec<GroupDescription>>,
 }
 
 impl Admin {
     /// Returns once the cluster has answered.
     pub(crate) async fn connect(config: &KafkaConfig) -> Result<Self, Error> {
-        let mut properties = config.admin_properties()?;
-        // Only this timeout closes the connection to a broker that hangs, and so has another one asked for metadata.
-        properties.set_default("socket.timeout.ms", READ.for_one_broker.mul_f64(MOST_STRETCH).as_millis());
-        on_thread(move |_| {
-            let shared = Shared {
-                client: Some(AdminClient::new(&properties)?),
-                batchers: Batchers::default(),
-                permits: Semaphore::new(REQUESTS_AT_ONCE),
-                stretch: Mutex::new(1.0),
-            };
-            let admin = Self { shared: Arc::new(shared), reads: READ };
-            admin.client().connect(&properties)?;
-            Ok(admin)
+        let (properties, longest_attempt) =
+            (config.admin_properties()?, READ.per_attempt.mul_f64(MOST_SLOWDOWN));
+        on_thread(move |_| RdkafkaAdmin::connect(properties, longest_attempt).map(Self::new)).await
+    }
+
+    pub(crate) fn new(client: impl AdminClient + 'static) -> Self {
+        let (client, permits) = (RetryingClient::new(Box::new(client)), Semaphore::new(REQUESTS_AT_ONCE));
+        let (topic_names, layouts, log_ends, groups) = Default::default();
+        let inner = AdminInner { client, permits, topic_names, layouts, log_ends, groups };
+        Self { inner: Arc::new(inner), reads: READ }
+    }
+
+    /// The id is empty if the brokers are too old to have one.
+    pub(crate) fn cluster_id(&self) -> String {
+        self.inner.client.client().cluster_id()
+    }
+
+    pub(crate) async fn topic_names(&self) -> Result<Vec<TopicName>, Error> {
+        let names =
+            self.ask_shared(&self.inner.topic_names, [], |client, _, timeout| client.list_topics(timeout));
+        names.await.map(Arc::unwrap_or_clone).map_err(failed_to("list the topics"))
+    }
+
+    /// The id and the partition count of each of `topics` that exists.
+    pub(crate) async fn describe(
+        &self,
+        topics: &[TopicName],
+    ) -> Result<BTreeMap<TopicName, TopicInfo>, Error> {
+        let info = |layout: TopicLayout| TopicInfo { id: layout.id, partitions: layout.partition_count() };
+        Ok(self.layouts(topics).await?.into_iter().map(|(name, layout)| (name, info(layout))).collect())
+    }
+
+    /// The layout of each of `topics` that exists.
+    pub(crate) async fn layouts(&self, topics: &[TopicName]) -> Result<TopicLayouts, Error> {
+        let topics = distinct(topics);
+        let Some(action) = checked_action("describe", &topics)? else { return Ok(TopicLayouts::new()) };
+        let inner = Arc::clone(&self.inner);
+        let all = self.ask_shared(&self.inner.layouts, topics.clone(), move |client, topics, timeout| {
+            let started = Instant::now();
+            let layouts = client.describe_topics(topics, timeout);
+            inner.client.note_describe_time(started.elapsed());
+            layouts
+        });
+        all.await.and_then(|all| pick_layouts(&all, &topics)).map_err(failed_to(action))
+    }
+
+    /// Fails only if the cluster does not say who leads the partitions. Each leader is asked once.
+    pub(crate) async fn log_ends(&self, partitions: &[TopicPartition]) -> Result<LogEnds, Error> {
+        let Some(action) = checked_action("look up offsets in", &topics_of(partitions))? else {
+            return Ok(LogEnds::new());
+        };
+        let all = self.ask_shared(&self.inner.log_ends, partitions.to_vec(), log_ends).await;
+        let all = all.map_err(failed_to(action))?;
+        Ok(partitions.iter().map(|name| (name.clone(), all[name].clone())).collect())
+    }
+
+    /// The state of a group as Kafka's tools spell it, and how many members the group has.
+    pub(crate) async fn group_state(&self, group: &str) -> Result<(String, usize), Error> {
+        let all = self.ask_shared(&self.inner.groups, [group.to_owned()], |client, groups, timeout| {
+            client.describe_groups(groups, timeout)
+        });
+        let ours = all.await.and_then(|all| {
+            let found = all.iter().find(|found| found.listing.group == group);
+            let found = found.ok_or_else(|| AdminError::retriable("the answer left it out"))?;
+            Ok((found.listing.state.clone(), found.members.len()))
+        });
+        ours.map_err(failed_to(format!("describe group `{group}`")))
+    }
+
+    /// An offset for each partition. For a time, partitions with no record that late are left out.
+    pub(crate) async fn offsets(
+        &self,
+        partitions: &[TopicPartition],
+        spec: OffsetSpec,
+    ) -> Result<PartitionOffsets, Error> {
+        let positions = self.positions(partitions, spec).await?;
+        Ok(positions.into_iter().map(|(name, position)| (name, position.offset)).collect())
+    }
+
+    /// Like [`offsets`](Self::offsets), with the leader epoch by which a later truncation can be detected.
+    pub(crate) async fn positions(
+        &self,
+        partitions: &[TopicPartition],
+        spec: OffsetSpec,
+    ) -> Result<Positions, Error> {
+        let (topics, partitions) = (topics_of(partitions), distinct(partitions));
+        self.ask_about("look up offsets in", topics, self.reads, move |client, _, timeout| {
+            client.list_offsets(&partitions, spec, timeout)
         })
         .await
     }
 
-    /// Creates those of `topics` that do not exist, and waits until they show. Of two with one name, the last counts.
+    /// The settings of `topics`, which are known to exist. `None` if we may not read the settings of one of them.
+    pub(crate) async fn readable_settings(
+        &self,
+        topics: Vec<TopicName>,
+    ) -> Result<Option<SettingsByTopic>, Error> {
+        let read = self.ask_about("read the settings of", topics, self.reads, |client, topics, timeout| {
+            let found = client.topic_settings(topics, timeout)?;
+            match topics.iter().find(|topic| !found.contains_key(*topic)) {
+                Some(topic) => Err(AdminError::retriable(format!("not every broker knows of `{topic}`"))),
+                None => Ok(found),
+            }
+        });
+        unless_refused(read.await)
+    }
+
+    /// Creates the topics that do not exist, and waits until the metadata shows them. Of two with one name, the last counts.
     pub(crate) async fn create(&self, topics: &[NewTopic]) -> Result<(), Error> {
-        let topics: BTreeMap<TopicName, NewTopic> =
-            topics.iter().map(|topic| (topic.name.clone(), topic.clone())).collect();
-        let names: Vec<TopicName> = topics.keys().cloned().collect();
+        let topics = BTreeMap::from_iter(topics.iter().map(|topic| (topic.name.clone(), topic.clone())));
         let mut created = false;
-        self.ask_about("create", names, CREATE, move |client, names, timeout| {
-            // Looking first spares a service whose topics exist the right to create them.
+        self.ask_about("create", topics.keys().cloned().collect(), CREATE, move |client, names, timeout| {
+            // Describing first means that a service whose topics exist needs no permission to create them.
             let missing = || {
-                let found = client.describe(names, timeout)?;
-                Ok::<Vec<_>, AdminError>(
-                    topics.values().filter(|topic| !found.contains_key(&topic.name)).collect(),
-                )
+                let found = existing(client, names, timeout)?;
+                AdminResult::Ok(Vec::from_iter(topics.values().filter(|it| !found.contains_key(&it.name))))
             };
             let mut left = missing()?;
             if !left.is_empty() && !created {
-                client.create(&left, &[], timeout)?;
+                client.create_topics(&left, &[], timeout)?;
                 created = true;
                 tracing::info!(topics = ?left.iter().map(|topic| &topic.name).collect::<Vec<_>>(), "created");
                 left = missing()?;
@@ -149,136 +210,281 @@ impl Admin {
         if may_create {
             self.create(std::slice::from_ref(topic)).await?;
         }
-        self.ask_about(
-            "use",
-            vec![topic.name.clone()],
-            self.reads,
-            move |client, names, timeout| match client
-                .describe(names, timeout)?
-                .values()
-                .map(TopicInfo::from)
-                .next()
-            {
-                Some(info) if info.partitions > 0 => Ok(info.partitions),
+        self.ask_about("use", vec![topic.name.clone()], self.reads, move |client, names, timeout| {
+            match existing(client, names, timeout)?.values().next().map(TopicLayout::partition_count) {
+                Some(count @ 1..) => Ok(count),
                 None if !may_create => {
                     Err(AdminError::fatal("it does not exist, and `create_topics` is false"))
                 }
                 _ => Err(AdminError::retriable("not every broker knows of it yet")),
-            },
-        )
-        .await
-    }
-
-    /// Empty if the brokers are too old to have one.
-    pub(crate) fn cluster_id(&self) -> String {
-        self.client().cluster_id()
-    }
-
-    /// An offset for each partition. For a time, those with no record that late are left out.
-    pub(crate) async fn offsets(
-        &self,
-        partitions: &[TopicPartition],
-        spec: OffsetSpec,
-    ) -> Result<BTreeMap<TopicPartition, i64>, Error> {
-        let positions = self.positions(partitions, spec).await?;
-        Ok(positions.into_iter().map(|(name, position)| (name, position.offset)).collect())
-    }
-
-    /// Like [`offsets`](Self::offsets), with the leader epoch by which a later truncation can be noticed.
-    pub(crate) async fn positions(
-        &self,
-        partitions: &[TopicPartition],
-        spec: OffsetSpec,
-    ) -> Result<BTreeMap<TopicPartition, Position>, Error> {
-        let timestamp = match spec {
-            OffsetSpec::Earliest => -2,
-            OffsetSpec::Latest => -1,
-            OffsetSpec::Time(time) => epoch_millis(time),
-        };
-        let (topics, partitions) = (topics_of(partitions), distinct(partitions.iter().cloned()));
-        self.ask_about("look up offsets in", topics, self.reads, move |client, topics, timeout| {
-            // This also brings the client's idea of the leaders up to date.
-            let found = client.describe(topics, timeout)?;
-            let exists = |name: &&TopicPartition| {
-                found.get(&name.topic).is_some_and(|layout| layout.partition(name.partition).is_some())
-            };
-            match partitions.iter().find(|name| !exists(name)) {
-                Some(name) => Err(AdminError::retriable(format!("there is no partition {name}"))),
-                None => client.positions(&partitions, timestamp, timeout),
             }
         })
         .await
     }
 
-    /// Asks about some topics. With none, there is nothing to ask.
+    /// Retries `attempt` on a thread of its own. `action` says what failed, if it fails.
+    async fn ask<T: Send + 'static>(
+        &self,
+        action: String,
+        timeouts: Timeouts,
+        attempt: impl FnMut(&dyn AdminClient, Duration) -> AdminResult<T> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (inner, _permit) = (Arc::clone(&self.inner), self.inner.permits.acquire().await);
+        on_thread(move |is_wanted| {
+            inner.client.retry(timeouts, is_wanted, attempt).map_err(failed_to(action))
+        })
+        .await
+    }
+
+    /// Like [`ask`](Self::ask), after checking the topics' names. It makes no request for an empty list.
     async fn ask_about<T: Default + Send + 'static>(
         &self,
         verb: &str,
         topics: Vec<TopicName>,
-        patience: Patience,
-        mut attempt: impl FnMut(&AdminClient, &[TopicName], Duration) -> Result<T, AdminError> + Send + 'static,
+        timeouts: Timeouts,
+        mut attempt: impl FnMut(&dyn AdminClient, &[TopicName], Duration) -> AdminResult<T> + Send + 'static,
     ) -> Result<T, Error> {
         let Some(action) = checked_action(verb, &topics)? else { return Ok(T::default()) };
-        self.ask(action, patience, move |client, timeout| attempt(client, &topics, timeout)).await
+        self.ask(action, timeouts, move |client, timeout| attempt(client, &topics, timeout)).await
     }
 
-    async fn ask<T: Send + 'static>(
+    /// Retries `attempt` for `keys` together with the keys of other callers, and returns the answer for them all.
+    async fn ask_shared<Key: Ord + Send + 'static, T: Send + Sync + 'static>(
         &self,
-        action: String,
-        patience: Patience,
-        attempt: impl FnMut(&AdminClient, Duration) -> Result<T, AdminError> + Send + 'static,
-    ) -> Result<T, Error> {
-        let (admin, _permit) = (self.clone(), self.shared.permits.acquire().await);
-        on_thread(move |is_wanted| {
-            admin.retry(patience, is_wanted, attempt).map_err(|admin_error| admin_error.into_error(action))
+        batcher: &Batcher<Key, T>,
+        keys: impl IntoIterator<Item = Key>,
+        attempt: impl Fn(&dyn AdminClient, &[Key], Duration) -> AdminResult<T> + Send + 'static,
+    ) -> AdminResult<Arc<T>> {
+        let Self { inner, reads } = self.clone();
+        let request = move |keys: &[Key]| {
+            inner.client.retry(reads, &|| true, |client, timeout| attempt(client, keys, timeout))
+        };
+        batcher.ask(keys, request).await
+    }
+}
+
+/// The requests that only the binary makes.
+#[cfg_attr(not(feature = "cli"), allow(dead_code))]
+impl Admin {
+    /// The same client, with a fixed time for each request and its retries.
+    pub(crate) fn with_timeout(self, total: Duration) -> Self {
+        Self { reads: Timeouts { total, per_attempt: total / 3, is_adaptive: false }, ..self }
+    }
+
+    /// A change that timed out may have been made, so its first attempt gets all the time.
+    fn changes(&self) -> Timeouts {
+        Timeouts { per_attempt: self.reads.total, ..self.reads }
+    }
+
+    pub(crate) async fn cluster(&self) -> Result<ClusterInfo, Error> {
+        self.ask("list the brokers".to_owned(), self.reads, |client, timeout| {
+            client.describe_cluster(timeout)
         })
         .await
     }
 
-    /// Blocks until an attempt succeeds, is refused for good, or the time is up.
-    fn retry<T>(
+    /// The settings of each of `topics` that exists.
+    pub(crate) async fn settings(&self, topics: &[TopicName]) -> Result<SettingsByTopic, Error> {
+        let mut found = SettingsByTopic::new();
+        for batch in distinct(topics).chunks(TOPICS_PER_CALL).map(<[_]>::to_vec) {
+            let read =
+                self.ask_about("read the settings of", batch, self.reads, |client, topics, timeout| {
+                    client.topic_settings(topics, timeout)
+                });
+            found.extend(read.await?);
+        }
+        Ok(found)
+    }
+
+    /// The value of one setting. `None` if the topic does not exist, or if we may not read its settings.
+    pub(crate) async fn setting(&self, topic: &TopicName, name: &str) -> Result<Option<String>, Error> {
+        let found = unless_refused(self.settings(std::slice::from_ref(topic)).await)?;
+        Ok(found.and_then(|mut found| found.remove(topic)?.remove(name)).map(|(value, _)| value))
+    }
+
+    /// The high watermark of each of `partitions` that exists and has a leader.
+    pub(crate) async fn high_watermarks(
         &self,
-        patience: Patience,
-        is_wanted: &dyn Fn() -> bool,
-        mut attempt: impl FnMut(&AdminClient, Duration) -> Result<T, AdminError>,
-    ) -> Result<T, AdminError> {
-        let stretch = if patience.stretches { *self.shared.stretch.lock() } else { 1.0 };
-        let deadline = Instant::now() + patience.in_all.mul_f64(stretch);
-        let (mut pause, mut connection_error) = (FIRST_PAUSE, None);
-        loop {
-            let time_left = deadline.saturating_duration_since(Instant::now());
-            let result = attempt(self.client(), patience.for_one_broker.mul_f64(stretch).min(time_left));
-            connection_error = self.client().take_connection_error().or(connection_error);
-            match (result, &connection_error) {
-                (Err(AdminError { is_retriable: true, .. }), _)
-                    if Instant::now() + 2 * pause < deadline && is_wanted() => {}
-                (Err(AdminError { reason, is_retriable: true }), Some(error)) => {
-                    return Err(AdminError::retriable(format!("{reason} ({error})")));
-                }
-                (result, _) => return result,
-            }
-            std::thread::sleep(pause);
-            pause = LONGEST_PAUSE.min(2 * pause);
+        partitions: &[TopicPartition],
+    ) -> Result<PartitionOffsets, Error> {
+        let (topics, partitions) = (topics_of(partitions), distinct(partitions));
+        self.ask_about("look up offsets in", topics, self.reads, move |client, _, timeout| {
+            let watermark = |(name, end): (_, Result<LogEnd, _>)| match end {
+                Ok(end) => Some(Ok((name, end.high_watermark))),
+                Err(NoLogEnd::Missing | NoLogEnd::Leaderless) => None,
+                Err(NoLogEnd::Refused(reason)) => Some(Err(AdminError::fatal(reason))),
+                Err(silent) => Some(Err(AdminError::retriable(silent.to_string()).about(name))),
+            };
+            log_ends(client, &partitions, timeout)?.into_iter().filter_map(watermark).collect()
+        })
+        .await
+    }
+
+    /// Returns false if the topic existed already. `replicas` is empty, or lists the brokers of each partition.
+    pub(crate) async fn create_new(&self, topic: NewTopic, replicas: Vec<Vec<i32>>) -> Result<bool, Error> {
+        let names = vec![topic.name.clone()];
+        let create = self.ask_about("create", names.clone(), self.changes(), move |client, _, timeout| {
+            client.create_topics(&[&topic], &replicas, timeout)
+        });
+        let existed = create.await?;
+        self.until_shown(names, |layout| layout.is_some()).await?;
+        Ok(existed == 0)
+    }
+
+    /// Grows a topic to `total` partitions. `replicas` is empty, or lists the brokers of each added partition.
+    pub(crate) async fn grow(
+        &self,
+        topic: &TopicName,
+        total: usize,
+        replicas: Vec<Vec<i32>>,
+    ) -> Result<(), Error> {
+        let names = vec![topic.clone()];
+        self.ask_about("add partitions to", names.clone(), self.changes(), move |client, names, timeout| {
+            client.create_partitions(&names[0], total, &replicas, timeout)
+        })
+        .await?;
+        self.until_shown(names, move |layout| layout.is_some_and(|it| it.partitions.len() >= total)).await
+    }
+
+    /// A topic counts as deleted once its old id is gone, since a producer may make a broker create it again at once.
+    pub(crate) async fn delete(&self, topics: &TopicLayouts) -> Result<(), Error> {
+        for batch in Vec::from_iter(topics.keys().cloned()).chunks(TOPICS_PER_CALL) {
+            let ids = Vec::from_iter(batch.iter().map(|name| topics[name].id));
+            self.ask_about("delete", batch.to_vec(), self.changes(), |client, names, timeout| {
+                client.delete_topics(names, timeout)
+            })
+            .await?;
+            self.until_shown(batch.to_vec(), move |layout| layout.is_none_or(|it| !ids.contains(&it.id)))
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Waits until the metadata shows a change. Brokers learn of it a moment after the controller has accepted it.
+    async fn until_shown(
+        &self,
+        topics: Vec<TopicName>,
+        is_shown: impl Fn(Option<&TopicLayout>) -> bool + Send + 'static,
+    ) -> Result<(), Error> {
+        self.ask_about("confirm the change to", topics, self.reads, move |client, topics, timeout| {
+            let layouts = existing(client, topics, timeout)?;
+            let shown = topics.iter().all(|topic| is_shown(layouts.get(topic)));
+            shown.then_some(()).ok_or_else(|| AdminError::retriable("it was accepted, but does not show"))
+        })
+        .await
+    }
+
+    /// Every consumer group, sorted by name.
+    pub(crate) async fn groups(&self) -> Result<Vec<GroupListing>, Error> {
+        let action = "list the groups".to_owned();
+        let mut groups = self.ask(action, self.reads, |client, timeout| client.list_groups(timeout)).await?;
+        groups.sort_unstable_by(|a, b| a.group.cmp(&b.group));
+        // A group that is moving between two coordinators is listed by both.
+        groups.dedup_by(|a, b| a.group == b.group);
+        Ok(groups)
+    }
+
+    /// Describes each of `groups`, which are distinct, with its committed offsets.
+    pub(crate) async fn describe_groups(
+        &self,
+        groups: &[String],
+    ) -> Result<Vec<(GroupDescription, Positions)>, Error> {
+        let mut found = Vec::new();
+        for batch in groups.chunks(GROUPS_PER_CALL).map(<[_]>::to_vec) {
+            let action = match &batch[..] {
+                [group] => format!("describe group `{group}`"),
+                _ => "describe the groups".to_owned(),
+            };
+            let described = self.ask(action, self.reads, move |client, timeout| {
+                Ok(client
+                    .describe_groups(&batch, timeout)?
+                    .into_iter()
+                    .zip(client.group_offsets(&batch, timeout)?))
+            });
+            found.extend(described.await?);
+        }
+        Ok(found)
+    }
+
+    /// Commits offsets for a group that has no members.
+    pub(crate) async fn commit(&self, group: &str, offsets: PartitionOffsets) -> Result<(), Error> {
+        let (action, group) = (format!("reset group `{group}`"), group.to_owned());
+        if offsets.is_empty() {
+            return Ok(());
+        }
+        self.ask(action, self.reads, move |client, timeout| {
+            client.alter_group_offsets(&group, &offsets, timeout)
+        })
+        .await
+    }
+
+    /// Returns the partitions that the coordinator refused, each with the reason.
+    pub(crate) async fn delete_commits(
+        &self,
+        group: &str,
+        partitions: Vec<TopicPartition>,
+    ) -> Result<BTreeMap<TopicPartition, String>, Error> {
+        let (action, group) = (format!("delete offsets of group `{group}`"), group.to_owned());
+        self.ask(action, self.reads, move |client, timeout| {
+            client.delete_group_offsets(&group, &partitions, timeout)
+        })
+        .await
+    }
+
+    pub(crate) async fn delete_group(&self, group: &str) -> Result<(), Error> {
+        let (action, group) = (format!("delete group `{group}`"), group.to_owned());
+        self.ask(action, self.changes(), move |client, timeout| client.delete_group(&group, timeout)).await
+    }
+}
+
+/// One attempt to describe those of `topics` that exist.
+fn existing(client: &dyn AdminClient, topics: &[TopicName], timeout: Duration) -> AdminResult<TopicLayouts> {
+    pick_layouts(&client.describe_topics(topics, timeout)?, topics)
+}
+
+/// Takes `topics` out of an answer that may cover other topics too. Only their own errors count.
+fn pick_layouts(all: &LayoutResults, topics: &[TopicName]) -> AdminResult<TopicLayouts> {
+    let found = topics.iter().filter_map(|name| all.get_key_value(name));
+    found.map(|(name, layout)| Ok((name.clone(), layout.clone()?))).collect()
+}
+
+/// One attempt to find each partition's leader, and to ask the leaders where their logs end.
+fn log_ends(
+    client: &dyn AdminClient,
+    partitions: &[TopicPartition],
+    timeout: Duration,
+) -> AdminResult<LogEnds> {
+    let layouts = client.describe_topics(&topics_of(partitions), timeout)?;
+    let leader_of = |name: &TopicPartition| {
+        let layout = layouts.get(&name.topic).ok_or(NoLogEnd::Missing)?;
+        let layout = layout.as_ref().map_err(|error| NoLogEnd::Refused(error.reason.clone()))?;
+        layout.partition(name.partition).ok_or(NoLogEnd::Missing)?.leader.ok_or(NoLogEnd::Leaderless)
+    };
+    let mut by_leader = BTreeMap::<i32, Vec<TopicPartition>>::new();
+    for name in partitions {
+        if let Ok(leader) = leader_of(name) {
+            by_leader.entry(leader).or_default().push(name.clone());
         }
     }
+    let ends = client.log_ends(&Vec::from_iter(by_leader.into_values()), timeout);
+    let end_of =
+        |name| leader_of(name).and_then(|leader| ends.get(name).copied().ok_or(NoLogEnd::Silent(leader)));
+    Ok(partitions.iter().map(|name| (name.clone(), end_of(name))).collect())
+}
 
-    /// An attempt that ran out of time counts too, so patience also grows when the cluster slows down all at once.
-    fn note_describe_time(&self, time: Duration) {
-        *self.shared.stretch.lock() = time.div_duration_f64(USUAL_DESCRIBE_TIME).clamp(1.0, MOST_STRETCH);
-    }
+fn failed_to(action: impl Into<String>) -> impl FnOnce(AdminError) -> Error {
+    |error| Error::Admin { action: action.into(), reason: error.reason, retriable: error.is_retriable }
+}
 
-    fn client(&self) -> &AdminClient {
-        self.shared.client.as_ref().expect("it is there until the last handle is dropped")
+/// Turns the cluster's refusal into `None`.
+fn unless_refused<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    match result {
+        Err(Error::Admin { retriable: false, .. }) => Ok(None),
+        result => result.map(Some),
     }
 }
 
-impl AdminError {
-    fn into_error(self, action: String) -> Error {
-        Error::Admin { action, reason: self.reason, retriable: self.is_retriable }
-    }
-}
-
-/// Checks the names of the topics, and says what is to be done to them. `None` if there are none.
+/// Checks the topics' names, and words the request for an error message. `None` if there are no topics.
 fn checked_action(verb: &str, topics: &[TopicName]) -> Result<Option<String>, Error> {
     let action = match topics {
         [] => return Ok(None),
@@ -287,10 +493,10 @@ fn checked_action(verb: &str, topics: &[TopicName]) -> Result<Option<String>, Er
     };
     match topics.iter().try_for_each(|topic| check_topic_name(topic)) {
         Ok(()) => Ok(Some(action)),
-        Err(reason) => Err(AdminError::fatal(reason).into_error(action)),
+        Err(reason) => Err(Error::Admin { action, reason: reason.into(), retriable: false }),
     }
 }
 
-fn distinct<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
-    items.collect::<BTreeSet<_>>().into_iter().collect()
+fn distinct<T: Ord + Clone>(items: &[T]) -> Vec<T> {
+    BTreeSet::from_iter(items).into_iter().cloned().collect()
 }

@@ -5,7 +5,7 @@ use clap::Args;
 
 use super::table::{Table, cell};
 use super::{Connection, Output};
-use crate::client::rdkafka::admin::cluster::Broker;
+use crate::client::admin::BrokerInfo;
 
 #[derive(Args)]
 pub(super) struct Brokers {
@@ -17,7 +17,7 @@ pub(super) struct Brokers {
 impl Brokers {
     pub(super) async fn run(self, connection: &Connection, out: Output) -> Result<()> {
         let cluster = connection.admin().await?.cluster().await?;
-        let row = |Broker { id, host, port, rack }: &Broker| {
+        let row = |BrokerInfo { id, host, port, rack }: &BrokerInfo| {
             // Clients are told of no others.
             let (state, kind) = ("unfenced".to_owned(), "broker".to_owned());
             vec![id.to_string(), host.clone(), port.to_string(), cell(rack.as_ref()), state, kind]

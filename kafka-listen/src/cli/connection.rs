@@ -99,7 +99,7 @@ pub(super) async fn connect(config: &KafkaConfig) -> Result<Admin> {
         .await
     };
     tokio::select! {
-        admin = Admin::connect(config) => Ok(admin?.waiting(REQUEST_TIMEOUT)),
+        admin = Admin::connect(config) => Ok(admin?.with_timeout(REQUEST_TIMEOUT)),
         Err(error) = anyone_listens => Err(error.into()),
     }
 }

@@ -1,17 +1,14 @@
 //! Topics given by name or by pattern.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use anyhow::{Context, Result};
 use regex_lite::Regex;
 
 use crate::admin::Admin;
-use crate::client::rdkafka::admin::topics::Layout;
+use crate::client::admin::{TopicLayout, TopicLayouts};
 use crate::config::{check_topic_name, topic_pattern};
 use crate::record::{TopicName, TopicPartition};
-
-pub(super) type Layouts = BTreeMap<TopicName, Layout>;
 
 #[derive(Debug, Clone)]
 pub(super) enum Selection {
@@ -32,7 +29,7 @@ impl Selection {
     }
 
     /// The topics that exist, out of those selected.
-    pub(super) async fn find(&self, admin: &Admin) -> Result<Layouts> {
+    pub(super) async fn find(&self, admin: &Admin) -> Result<TopicLayouts> {
         Ok(match self {
             Self::Names(names) => admin.layouts(names).await?,
             Self::Pattern(..) => {
@@ -51,7 +48,7 @@ impl Selection {
     }
 
     /// What was asked for and is not among `found`.
-    pub(super) fn missing(&self, found: &Layouts) -> Option<Missing> {
+    pub(super) fn missing(&self, found: &TopicLayouts) -> Option<Missing> {
         match self {
             Self::Names(names) => {
                 names.iter().find(|name| !found.contains_key(*name)).cloned().map(Missing::Topic)
@@ -83,21 +80,21 @@ pub(super) fn topic_name(text: &str) -> Result<TopicName> {
 }
 
 /// The layouts of `names`, which must all exist.
-pub(super) async fn existing(admin: &Admin, names: Vec<TopicName>) -> Result<Layouts> {
+pub(super) async fn existing(admin: &Admin, names: Vec<TopicName>) -> Result<TopicLayouts> {
     let selection = Selection::Names(names);
     let found = selection.find(admin).await?;
     selection.missing(&found).map_or(Ok(found), |missing| Err(missing.into()))
 }
 
-pub(super) fn partitions(layouts: &Layouts) -> Vec<TopicPartition> {
-    let of = |(name, layout): (&TopicName, &Layout)| {
+pub(super) fn partitions(layouts: &TopicLayouts) -> Vec<TopicPartition> {
+    let of = |(name, layout): (&TopicName, &TopicLayout)| {
         layout.partitions.iter().map(|it| TopicPartition::new(name, it.partition)).collect::<Vec<_>>()
     };
     layouts.iter().flat_map(of).collect()
 }
 
 /// Names a partition of a topic in `layouts`, if it has that one.
-pub(super) fn partition(layouts: &Layouts, topic: &TopicName, partition: i32) -> Result<TopicPartition> {
+pub(super) fn partition(layouts: &TopicLayouts, topic: &TopicName, partition: i32) -> Result<TopicPartition> {
     let count = layouts.get(topic).ok_or_else(|| Missing::Topic(topic.clone()))?.partitions.len();
     anyhow::ensure!(
         usize::try_from(partition).is_ok_and(|index| index < count),

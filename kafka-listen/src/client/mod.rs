@@ -1,5 +1,8 @@
 //! The Kafka client, in Kafka's own terms. `rdkafka` implements it.
 
+pub(crate) mod admin;
+#[cfg(test)]
+pub(crate) mod fake_admin;
 pub(crate) mod rdkafka;
 pub(crate) mod thread;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::client::rdkafka::admin::topics::{SetBy, Settings};
+use crate::client::admin::{SetBy, TopicSettings};
 use crate::config::{LARGEST_RECORD, NewTopic};
 use crate::record::TopicName;
 
@@ -62,7 +62,7 @@ struct Setting {
 
 impl Durability {
     /// That of a topic with these replicas and settings.
-    pub(super) fn of(replicas: i32, settings: &Settings) -> Self {
+    pub(super) fn of(replicas: i32, settings: &TopicSettings) -> Self {
         let read = |(name, rank): (&'static str, Rank)| {
             let (value, set_by) = settings.get(name)?;
             Some((
@@ -130,7 +130,7 @@ impl Durability {
     }
 
     /// Each respect in which an existing topic is less durable than this, for people.
-    pub(super) fn shortfalls_of(&self, replicas: i32, settings: &Settings) -> Vec<String> {
+    pub(super) fn shortfalls_of(&self, replicas: i32, settings: &TopicSettings) -> Vec<String> {
         let (existing, mut found) = (Self::of(replicas, settings), Vec::new());
         if replicas < self.replicas {
             found.push(format!("replicas={replicas} (the source has {})", self.replicas));

@@ -1,13 +1,13 @@
 //! Makes sure that a dead-letter or retry topic is there, and creates none that is less durable than its source.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::durability::Durability;
 use crate::admin::Admin;
-use crate::client::rdkafka::admin::topics::{Layout, Settings};
+use crate::client::admin::{TopicLayout, TopicLayouts, TopicSettings};
 use crate::config::NewTopic;
 use crate::error::Error;
 use crate::record::TopicName;
@@ -63,7 +63,7 @@ impl Topics {
                 if !compared.contains(&pair) && self.warn_if_weaker(target, &found).await.is_ok() {
                     compared.insert(pair.clone());
                 }
-                partitions(existing)
+                existing.partition_count()
             }
             None if self.may_create => self.create(target, found).await?,
             None => return Err(unusable(target, "it does not exist, and `create_topics` is false")),
@@ -78,16 +78,12 @@ impl Topics {
     }
 
     /// A topic that exists is its owner's to change, so it is used as it is.
-    async fn warn_if_weaker(
-        &self,
-        target: Target<'_>,
-        found: &BTreeMap<TopicName, Layout>,
-    ) -> Result<(), Error> {
+    async fn warn_if_weaker(&self, target: Target<'_>, found: &TopicLayouts) -> Result<(), Error> {
         let Target { name, source, .. } = target;
         let Some((existing, original)) = found.get(name).zip(found.get(source)) else { return Ok(()) };
         let mut settings =
             self.admin.readable_settings(found.keys().cloned().collect()).await?.unwrap_or_default();
-        let mut settings_of = |topic| -> Settings { settings.remove(topic).unwrap_or_default() };
+        let mut settings_of = |topic| -> TopicSettings { settings.remove(topic).unwrap_or_default() };
         let wanted = Durability::of(replicas(original), &settings_of(source));
         let shortfalls = wanted.shortfalls_of(replicas(existing), &settings_of(name)).join(", ");
         if !shortfalls.is_empty() {
@@ -97,17 +93,16 @@ impl Topics {
     }
 
     /// `sources` has the target's own source, if that exists. Returns how many partitions the new topic has.
-    async fn create(
-        &self,
-        target: Target<'_>,
-        mut sources: BTreeMap<TopicName, Layout>,
-    ) -> Result<i32, Error> {
+    async fn create(&self, target: Target<'_>, mut sources: TopicLayouts) -> Result<i32, Error> {
         let mut others = self.sources.lock().get(target.name).cloned().unwrap_or_default();
         others.extend(sources.is_empty().then(|| target.read_from.clone()));
         others.remove(target.source);
         sources.extend(self.admin.layouts(&Vec::from_iter(others)).await?);
-        let Some((partitions, most_replicas)) =
-            sources.values().map(partitions).max().zip(sources.values().map(replicas).max())
+        let Some((partitions, most_replicas)) = sources
+            .values()
+            .map(TopicLayout::partition_count)
+            .max()
+            .zip(sources.values().map(replicas).max())
         else {
             let reason = "neither topic exists, so nothing says how durable it must be; create it yourself";
             return Err(unusable(target, reason));
@@ -144,12 +139,8 @@ impl Topics {
     }
 }
 
-fn partitions(topic: &Layout) -> i32 {
-    topic.partitions.len().try_into().unwrap_or(i32::MAX)
-}
-
 /// The partitions of one topic can differ in this, after a reassignment.
-fn replicas(topic: &Layout) -> i32 {
+fn replicas(topic: &TopicLayout) -> i32 {
     let most = topic.partitions.iter().map(|partition| partition.replicas.len()).max();
     most.unwrap_or(0).try_into().unwrap_or(i32::MAX)
 }

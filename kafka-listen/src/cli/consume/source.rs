@@ -6,7 +6,8 @@ use std::str::FromStr;
 use anyhow::{Result, ensure};
 
 use crate::admin::{Admin, OffsetSpec};
-use crate::cli::selection::{self, Layouts, Missing, Selection};
+use crate::cli::selection::{self, Missing, Selection};
+use crate::client::admin::TopicLayouts;
 use crate::policy::window::Position;
 use crate::record::{TopicName, TopicPartition};
 
@@ -34,7 +35,7 @@ pub(super) struct Source {
     admin: Admin,
     selection: Selection,
     only_partition: Option<i32>,
-    found: Layouts,
+    found: TopicLayouts,
     start: Start,
     /// `start` is for these. All of a later partition is new.
     first: BTreeSet<TopicPartition>,
@@ -47,8 +48,14 @@ impl Source {
         only_partition: Option<i32>,
         start: Start,
     ) -> Result<Self> {
-        let mut source =
-            Self { admin, selection, only_partition, found: Layouts::new(), start, first: BTreeSet::new() };
+        let mut source = Self {
+            admin,
+            selection,
+            only_partition,
+            found: TopicLayouts::new(),
+            start,
+            first: BTreeSet::new(),
+        };
         source.refresh().await?;
         if let (Selection::Names(topics), Some(partition)) = (&source.selection, only_partition) {
             topics

@@ -9,7 +9,8 @@ use anyhow::{Context, Result, ensure};
 
 use crate::admin::Admin;
 use crate::cli::scan::Scan;
-use crate::cli::selection::{self, Layouts};
+use crate::cli::selection;
+use crate::client::admin::TopicLayouts;
 use crate::codec::Tombstone;
 use crate::config::{KafkaConfig, NewTopic};
 use crate::producer::KafkaTemplate;
@@ -35,7 +36,7 @@ impl Journal {
         config: &KafkaConfig,
         admin: &Admin,
         topic: &TopicName,
-        letters: &Layouts,
+        letters: &TopicLayouts,
     ) -> Result<Self> {
         let ids = letters
             .iter()
@@ -79,7 +80,7 @@ impl Journal {
         let prepare = async {
             let topic = NewTopic::new(&self.topic).partitions(1).config("cleanup.policy", "compact");
             admin.partitions_of(&topic, config.creates_topics()).await?;
-            let policy = admin.topic_settings(&self.topic).await?.remove("cleanup.policy");
+            let policy = admin.setting(&self.topic, "cleanup.policy").await?;
             ensure!(
                 policy.is_none_or(|policy| policy == "compact"),
                 "its cleanup.policy is not `compact`, so it would forget"

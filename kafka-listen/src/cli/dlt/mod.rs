@@ -14,9 +14,10 @@ use self::journal::Journal;
 use super::connection::connect;
 use super::output::note;
 use super::scan::Scan;
-use super::selection::{self, Layouts, topic_name};
+use super::selection::{self, topic_name};
 use super::{Connection, Output};
 use crate::admin::Admin;
+use crate::client::admin::TopicLayouts;
 use crate::config::KafkaConfig;
 use crate::record::TopicName;
 
@@ -52,7 +53,7 @@ pub(super) struct Letters {
 struct Opened {
     config: KafkaConfig,
     admin: Admin,
-    topics: Layouts,
+    topics: TopicLayouts,
     scan: Scan,
 }
 

@@ -137,7 +137,7 @@ impl<'a> Planner<'a> {
         let Some(info) = self.admin.describe(std::slice::from_ref(&topic)).await?.remove(&topic) else {
             return Ok(Err(Hold::Missing(topic)));
         };
-        let policy = self.admin.topic_settings(&topic).await?.remove("cleanup.policy");
+        let policy = self.admin.setting(&topic, "cleanup.policy").await?;
         if policy.is_none() {
             note(format_args!(
                 "warning: cannot read the settings of `{topic}`, so it is taken to be uncompacted"

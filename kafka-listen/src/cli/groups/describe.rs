@@ -9,7 +9,7 @@ use super::fail_with;
 use crate::admin::Admin;
 use crate::cli::output::{Output, note};
 use crate::cli::table::{Table, cell, commas};
-use crate::client::rdkafka::admin::groups::{Commits, Group, Member};
+use crate::client::admin::{GroupDescription, MemberDescription, Positions};
 use crate::record::{TopicName, TopicPartition};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,7 +36,7 @@ const INSTANCE: &str = "GROUP-INSTANCE-ID";
 #[derive(Serialize)]
 struct Description<'a> {
     #[serde(flatten)]
-    group: &'a Group,
+    group: &'a GroupDescription,
     offsets: Vec<Progress<'a>>,
 }
 
@@ -55,7 +55,7 @@ struct Progress<'a> {
 
 pub(super) async fn print(
     admin: &Admin,
-    groups: Vec<(Group, Commits)>,
+    groups: Vec<(GroupDescription, Positions)>,
     view: View,
     verbose: bool,
     out: Output,
@@ -87,16 +87,16 @@ pub(super) async fn print(
     )
 }
 
-fn partitions<'a>(group: &'a Group, commits: &'a Commits) -> BTreeSet<&'a TopicPartition> {
+fn partitions<'a>(group: &'a GroupDescription, commits: &'a Positions) -> BTreeSet<&'a TopicPartition> {
     commits.keys().chain(group.members.iter().flat_map(|member| &member.assignment)).collect()
 }
 
 fn progress<'a>(
-    group: &'a Group,
-    commits: &'a Commits,
+    group: &'a GroupDescription,
+    commits: &'a Positions,
     ends: &BTreeMap<TopicPartition, i64>,
 ) -> Vec<Progress<'a>> {
-    let owners: BTreeMap<&TopicPartition, &Member> = group
+    let owners: BTreeMap<&TopicPartition, &MemberDescription> = group
         .members
         .iter()
         .flat_map(|member| member.assignment.iter().map(move |name| (name, member)))

@@ -19,7 +19,7 @@ use super::selection::{self, topic_name};
 use super::table::Table;
 use super::{Connection, Output};
 use crate::admin::Admin;
-use crate::client::rdkafka::admin::groups::Listing;
+use crate::client::admin::GroupListing;
 use crate::record::{TopicName, TopicPartition};
 
 const STATES: &[&str] = &["Stable", "Empty", "PreparingRebalance", "CompletingRebalance", "Dead", "Unknown"];
@@ -135,7 +135,7 @@ impl Groups {
         let admin = self
             .timeout
             .into_iter()
-            .fold(admin, |admin, millis| admin.waiting(Duration::from_millis(millis.into())));
+            .fold(admin, |admin, millis| admin.with_timeout(Duration::from_millis(millis.into())));
         if self.list {
             return self.print_list(admin.groups().await?, out);
         }
@@ -164,7 +164,7 @@ impl Groups {
         }
     }
 
-    fn print_list(&self, mut groups: Vec<Listing>, out: Output) -> Result<()> {
+    fn print_list(&self, mut groups: Vec<GroupListing>, out: Output) -> Result<()> {
         let allows = |wanted: &Option<Vec<&str>>, name: &str| {
             wanted.as_ref().is_none_or(|it| it.is_empty() || it.contains(&name))
         };

@@ -14,7 +14,7 @@ use crate::admin::{Admin, OffsetSpec};
 use crate::cli::output::{Output, note};
 use crate::cli::table::{Table, cell};
 use crate::cli::time;
-use crate::client::rdkafka::admin::groups::{Commits, Group};
+use crate::client::admin::{GroupDescription, PartitionOffsets, Positions};
 use crate::record::TopicPartition;
 
 #[derive(Args)]
@@ -63,14 +63,12 @@ pub(super) struct Reset {
     export: bool,
 }
 
-type Offsets = BTreeMap<TopicPartition, i64>;
-
 /// What is known of the logs that any of the groups is to move in.
 struct Logs {
-    starts: Offsets,
-    ends: Offsets,
+    starts: PartitionOffsets,
+    ends: PartitionOffsets,
     /// Of the first record from the given time on, where there is one.
-    at_time: Offsets,
+    at_time: PartitionOffsets,
 }
 
 impl Reset {
@@ -124,19 +122,19 @@ impl Reset {
         let readable = Vec::from_iter(ends.keys().cloned());
         let at_time = match self.to_datetime.or(self.by_duration) {
             Some(time) => admin.offsets(&readable, OffsetSpec::Time(SystemTime::try_from(time)?)).await?,
-            None => Offsets::new(),
+            None => PartitionOffsets::new(),
         };
         Ok(Logs { starts: admin.offsets(&readable, OffsetSpec::Earliest).await?, ends, at_time })
     }
 
     fn plan(
         &self,
-        group: &Group,
-        commits: &Commits,
+        group: &GroupDescription,
+        commits: &Positions,
         scoped: &[TopicPartition],
         file: &[Move],
         logs: &Logs,
-    ) -> Result<Offsets> {
+    ) -> Result<PartitionOffsets> {
         let (group_name, state) = (&group.listing.group, &group.listing.state);
         ensure!(
             !group.is_active(),
@@ -150,7 +148,7 @@ impl Reset {
             "the file has no offsets for group `{group_name}`"
         );
 
-        let mut offsets = Offsets::new();
+        let mut offsets = PartitionOffsets::new();
         for name in
             scoped.iter().chain(commits.keys().filter(|_| self.all_topics)).chain(given.keys().copied())
         {

@@ -167,9 +167,8 @@ impl Produce {
                 partition,
             )?;
         }
-        let settings = admin.topic_settings(&self.topic).await?;
-        let limit = settings.get("max.message.bytes").and_then(|bytes| bytes.parse::<u32>().ok());
-        Ok(match limit {
+        let limit = admin.setting(&self.topic, "max.message.bytes").await?;
+        Ok(match limit.and_then(|bytes| bytes.parse::<u32>().ok()) {
             Some(limit) => or_else(config, "batch.size", (limit / 10 * 9).clamp(1, 1_000_000)),
             None => config,
         })

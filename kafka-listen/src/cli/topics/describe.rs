@@ -11,9 +11,8 @@ use serde::Serialize;
 
 use crate::admin::Admin;
 use crate::cli::output::{Output, note};
-use crate::cli::selection::Layouts;
 use crate::cli::table::commas;
-use crate::client::rdkafka::admin::topics::{Layout, Placement, SetBy, Settings};
+use crate::client::admin::{PartitionInfo, SetBy, TopicLayout, TopicLayouts, TopicSettings};
 use crate::error::Error;
 use crate::record::TopicName;
 
@@ -52,7 +51,7 @@ impl Only {
         self.under_replicated_partitions || self.unavailable_partitions || self.needs_min_isr()
     }
 
-    fn picks(&self, Placement { leader, replicas, isr, .. }: &Placement, min_isr: usize) -> bool {
+    fn picks(&self, PartitionInfo { leader, replicas, isr, .. }: &PartitionInfo, min_isr: usize) -> bool {
         (self.under_replicated_partitions && isr.len() < replicas.len())
             || (self.unavailable_partitions && leader.is_none())
             || (self.under_min_isr_partitions && (leader.is_none() || isr.len() < min_isr))
@@ -69,10 +68,10 @@ struct Description {
     replication_factor: usize,
     /// Those that are not at Kafka's default.
     configs: BTreeMap<String, String>,
-    partitions: Vec<Placement>,
+    partitions: Vec<PartitionInfo>,
 }
 
-pub(super) async fn print(admin: &Admin, mut topics: Layouts, only: &Only, out: Output) -> Result<()> {
+pub(super) async fn print(admin: &Admin, mut topics: TopicLayouts, only: &Only, out: Output) -> Result<()> {
     if let Some(id) = &only.topic_id {
         topics.retain(|_, layout| id_of(layout).as_ref() == Some(id));
         anyhow::ensure!(!topics.is_empty(), "no topic has the id `{id}`");
@@ -94,7 +93,12 @@ pub(super) async fn print(admin: &Admin, mut topics: Layouts, only: &Only, out: 
     out.print(&described, || described.iter().map(|topic| lines(topic, only)).collect())
 }
 
-fn describe(settings: Settings, topic: TopicName, layout: Layout, only: &Only) -> Option<Description> {
+fn describe(
+    settings: TopicSettings,
+    topic: TopicName,
+    layout: TopicLayout,
+    only: &Only,
+) -> Option<Description> {
     let min_isr = settings.get("min.insync.replicas").and_then(|(count, _)| count.parse().ok()).unwrap_or(1);
     let has_overrides = settings.values().any(|(_, set_by)| *set_by == SetBy::Topic);
     let changed = settings.into_iter().filter(|(_, (_, set_by))| *set_by != SetBy::Nobody);
@@ -114,7 +118,7 @@ fn describe(settings: Settings, topic: TopicName, layout: Layout, only: &Only) -
     Some(description).filter(|_| has_overrides || !only.topics_with_overrides)
 }
 
-fn id_of(layout: &Layout) -> Option<String> {
+fn id_of(layout: &TopicLayout) -> Option<String> {
     layout.id.map(|id| URL_SAFE_NO_PAD.encode(id.0.to_be_bytes()))
 }
 
@@ -130,7 +134,7 @@ fn lines(description: &Description, only: &Only) -> String {
             "Topic: {topic}{id}\tPartitionCount: {partition_count}\tReplicationFactor: {replication_factor}\tConfigs: {configs}"
         );
     }
-    for Placement { partition, leader, replicas, isr } in
+    for PartitionInfo { partition, leader, replicas, isr } in
         partitions.iter().filter(|_| !only.topics_with_overrides)
     {
         let leader = leader.map_or_else(|| "none".to_owned(), |id| id.to_string());

@@ -7,9 +7,10 @@ use clap::{ArgGroup, Args, value_parser};
 use serde_json::json;
 
 use super::properties::Property;
-use super::selection::{Layouts, Selection, topic_name};
+use super::selection::{Selection, topic_name};
 use super::{Connection, Output};
 use crate::admin::Admin;
+use crate::client::admin::TopicLayouts;
 use crate::config::NewTopic;
 use crate::record::TopicName;
 
@@ -122,7 +123,7 @@ impl Topics {
         out.print(&json!({ "created": Vec::from_iter(created.then_some(&name)) }), text)
     }
 
-    async fn grow(&self, admin: &Admin, topics: &Layouts, out: Output) -> Result<()> {
+    async fn grow(&self, admin: &Admin, topics: &TopicLayouts, out: Output) -> Result<()> {
         let (total, placement) = (usize::try_from(self.partitions.unwrap_or_default())?, self.placement()?);
         if let Some((name, layout)) = topics.iter().find(|(_, layout)| layout.partitions.len() >= total) {
             bail!(

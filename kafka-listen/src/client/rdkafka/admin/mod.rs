@@ -1,176 +1,253 @@
-//! Single, blocking attempts at requests about the cluster, its topics and its groups.
+//! The admin client, on librdkafka's admin API.
+//!
+//! The rdkafka crate's `AdminClient` has five of these requests, but it reads a broker's error code as a Rust enum, which
+//! is undefined behaviour for a code newer than librdkafka, and it discards the broker's error messages.
 
-// A listener only describes its group. The binary uses the rest of these two.
-#[cfg_attr(not(feature = "cli"), expect(dead_code))]
-pub(crate) mod cluster;
-mod creation;
-#[cfg_attr(not(feature = "cli"), expect(dead_code))]
-pub(crate) mod groups;
-pub(crate) mod offsets;
-pub(crate) mod topics;
+mod request;
+mod response;
 
-use std::ffi::CString;
-use std::fmt::Display;
-use std::ptr;
-use std::time::{Duration, Instant};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
-use super::{Event, Kind, Native, Queue, events, millis};
-use crate::client::rdkafka::ffi::{self as c, ErrorCode, ErrorKind, rd_kafka_admin_op_t as Operation};
-use crate::config::Properties;
+use self::request::{Argument, Request};
+use super::consumer::list::List;
+use super::ffi::{self as c, ErrorCode, ErrorKind};
+use super::native::{About, Topic};
+use super::{Kind, Native, Queue, events, millis, text};
+use crate::client::admin::{
+    AdminClient, AdminError, AdminResult, ClusterInfo, GroupDescription, GroupListing, LayoutResults, LogEnd,
+    OffsetSpec, PartitionOffsets, Positions, SettingsByTopic, topics_of,
+};
+use crate::client::epoch_millis;
+use crate::config::{NewTopic, Properties};
 use crate::error::Error;
+use crate::policy::window::Position;
+use crate::record::{TopicName, TopicPartition};
 
-type Options = *mut c::rd_kafka_AdminOptions_t;
+/// The timestamps with which ListOffsets asks for the start and the end of a log.
+const EARLIEST: i64 = -2;
+const LATEST: i64 = -1;
 
-/// Why an attempt failed.
-#[derive(Debug, Clone)]
-pub(crate) struct AdminError {
-    pub(crate) reason: String,
-    /// Whether asking again may help.
-    pub(crate) is_retriable: bool,
-}
-
-impl AdminError {
-    pub(crate) fn retriable(reason: impl Into<String>) -> Self {
-        Self { reason: reason.into(), is_retriable: true }
-    }
-
-    pub(crate) fn fatal(reason: impl Into<String>) -> Self {
-        Self { reason: reason.into(), is_retriable: false }
-    }
-
-    fn new(code: ErrorCode, reason: String) -> Self {
-        use ErrorKind::*;
-        let is_fatal = matches!(
-            code.kind(),
-            InvalidArgument
-                | InvalidTopic
-                | InvalidPartitions
-                | InvalidReplicationFactor
-                | InvalidReplicaAssignment
-                | InvalidConfig
-                | InvalidRequest
-                | PolicyViolation
-                | UnsupportedFeature
-                | UnsupportedVersion
-                | TopicAuthorizationFailed
-                | ClusterAuthorizationFailed
-                | GroupAuthorizationFailed
-                | Authentication
-                | TopicDeletionDisabled
-                | InvalidGroupId
-                | GroupIdNotFound
-                | NonEmptyGroup
-        );
-        Self { reason: code.message(reason), is_retriable: !is_fatal }
-    }
-
-    /// Says which of several things it is about.
-    fn about(self, name: impl Display) -> Self {
-        Self { reason: format!("`{name}`: {}", self.reason), ..self }
-    }
-}
-
-impl From<ErrorCode> for AdminError {
-    fn from(code: ErrorCode) -> Self {
-        Self::new(code, String::new())
-    }
-}
-
-/// Its callers check topic names first, and give each topic or partition once.
-pub(crate) struct AdminClient {
-    // Dropped in this order.
+pub(crate) struct RdkafkaAdmin {
+    // The queue must be dropped before the client.
     main: Queue,
     client: Native,
 }
 
-impl AdminClient {
-    pub(crate) fn new(properties: &Properties) -> Result<Self, Error> {
-        let client = Native::new(Kind::Producer, properties, events::ERROR)?;
-        Ok(Self { main: Queue::main(&client), client })
+impl RdkafkaAdmin {
+    /// Blocks until the cluster answers. A broker that leaves a request unanswered for `hung_after` is disconnected.
+    pub(crate) fn connect(mut properties: Properties, hung_after: Duration) -> Result<Self, Error> {
+        // A request's own timeout leaves the connection open, and librdkafka would go on asking that broker for metadata.
+        properties.set_default("socket.timeout.ms", hung_after.as_millis());
+        let client = Native::new(Kind::Producer, &properties, events::ERROR)?;
+        let admin = Self { main: Queue::main(&client), client };
+        admin.client.connect(&admin.main, &properties)?;
+        Ok(admin)
     }
 
-    /// Waits until the cluster answers. Call it before anything else.
-    pub(crate) fn connect(&self, properties: &Properties) -> Result<(), Error> {
-        self.client.connect(&self.main, properties)
+    fn request(&self, timeout: Duration) -> Request<'_> {
+        Request::new(&self.client, None, timeout)
     }
+}
 
-    /// The id in the last metadata, or nothing if the brokers are too old to have one.
-    pub(crate) fn cluster_id(&self) -> String {
-        // SAFETY: the client is live. The id is null, or a string that is ours to free.
+impl AdminClient for RdkafkaAdmin {
+    fn cluster_id(&self) -> String {
+        // SAFETY: the client is live. The id is null, or a string that we must free, which the rdkafka crate fails to do.
         unsafe {
             let native = c::rd_kafka_clusterid(self.client.ptr(), 0);
-            let id = super::text(native).into_owned();
+            let id = text(native).into_owned();
             c::rd_kafka_mem_free(self.client.ptr(), native.cast());
             id
         }
     }
 
-    /// The last error on a connection since this was last called. Calling it keeps those from piling up.
-    pub(crate) fn take_connection_error(&self) -> Option<String> {
+    fn take_connection_error(&self) -> Option<String> {
         self.main.errors().last().map(|(_, reason)| reason)
     }
 
-    /// Has `send` make a request of `broker`, or else of the controller or the coordinator, and waits for the answer.
-    fn request(
-        &self,
-        operation: Operation,
-        broker: Option<i32>,
-        timeout: Duration,
-        send: impl FnOnce(Options, *mut c::rd_kafka_queue_t),
-    ) -> Result<Event, AdminError> {
-        self.requests(operation, broker, timeout, [send], |send, options, queue| send(options, queue))
-            .remove(0)
+    fn describe_cluster(&self, timeout: Duration) -> AdminResult<ClusterInfo> {
+        self.request(timeout).send(c::rd_kafka_DescribeCluster).read(response::cluster)
     }
 
-    /// Makes a request for each of `items`, all at once. The answers come in any order.
-    fn requests<T>(
+    fn list_topics(&self, timeout: Duration) -> AdminResult<Vec<TopicName>> {
+        Ok(self.client.metadata(About::AllTopics, timeout)?.topic_names().map(TopicName::from).collect())
+    }
+
+    fn describe_topics(&self, topics: &[TopicName], timeout: Duration) -> AdminResult<LayoutResults> {
+        let Some(first) = topics.first() else { return Ok(LayoutResults::new()) };
+        // By default librdkafka asks the last controller that it heard of, and waits if that broker is down.
+        let probe = Topic::new(&self.client, first)?;
+        let live_broker = self.client.metadata(About::Topic(&probe), timeout)?.answered_by();
+        Request::new(&self.client, live_broker, timeout).describe_topics(topics)?.read(response::layouts)
+    }
+
+    fn topic_settings(&self, topics: &[TopicName], timeout: Duration) -> AdminResult<SettingsByTopic> {
+        let resources = topics.iter().map(|topic| request::topic_resource(topic));
+        self.request(timeout).send_with(c::rd_kafka_DescribeConfigs, resources)?.read(response::settings)
+    }
+
+    fn create_topics(
         &self,
-        operation: Operation,
-        broker: Option<i32>,
+        topics: &[&NewTopic],
+        replicas: &[Vec<i32>],
         timeout: Duration,
-        items: impl IntoIterator<Item = T>,
-        mut send: impl FnMut(T, Options, *mut c::rd_kafka_queue_t),
-    ) -> Vec<Result<Event, AdminError>> {
-        let (queue, mut sent) = (Queue::new(&self.client), 0);
-        // SAFETY: each request copies the options. The setters write no message into a buffer of size 0.
-        unsafe {
-            let options = c::rd_kafka_AdminOptions_new(self.client.ptr(), operation);
-            c::rd_kafka_AdminOptions_set_request_timeout(options, millis(timeout), ptr::null_mut(), 0);
-            if let Some(broker) = broker {
-                c::rd_kafka_AdminOptions_set_broker(options, broker, ptr::null_mut(), 0);
+    ) -> AdminResult<usize> {
+        let topics = topics.iter().map(|topic| request::new_topic(topic, replicas));
+        self.request(timeout).send_with(c::rd_kafka_CreateTopics, topics)?.read(|result| {
+            let topics = result.items(c::rd_kafka_CreateTopics_result_topics);
+            response::check_topics(topics, Some(ErrorKind::TopicAlreadyExists))
+        })
+    }
+
+    fn create_partitions(
+        &self,
+        topic: &str,
+        total: usize,
+        replicas: &[Vec<i32>],
+        timeout: Duration,
+    ) -> AdminResult<()> {
+        let partitions = request::new_partitions(topic, total, replicas);
+        self.request(timeout).send_with(c::rd_kafka_CreatePartitions, [partitions])?.read(|result| {
+            response::check_topics(result.items(c::rd_kafka_CreatePartitions_result_topics), None).map(drop)
+        })
+    }
+
+    fn delete_topics(&self, topics: &[TopicName], timeout: Duration) -> AdminResult<()> {
+        let (new, destroy) = (c::rd_kafka_DeleteTopic_new, c::rd_kafka_DeleteTopic_destroy);
+        let topics = topics.iter().map(|topic| Argument::named(topic, new, destroy));
+        self.request(timeout).send_with(c::rd_kafka_DeleteTopics, topics)?.read(|result| {
+            let topics = result.items(c::rd_kafka_DeleteTopics_result_topics);
+            response::check_topics(topics, Some(ErrorKind::UnknownTopicOrPartition)).map(drop)
+        })
+    }
+
+    fn list_offsets(
+        &self,
+        partitions: &[TopicPartition],
+        spec: OffsetSpec,
+        timeout: Duration,
+    ) -> AdminResult<Positions> {
+        // Describing the topics also refreshes the leaders that librdkafka has cached.
+        let layouts = self.describe_topics(&topics_of(partitions), timeout)?;
+        for name in partitions {
+            let layout = layouts.get(&name.topic).map(Result::as_ref).transpose().map_err(Clone::clone)?;
+            if layout.and_then(|layout| layout.partition(name.partition)).is_none() {
+                return Err(AdminError::retriable(format!("there is no partition {name}")));
             }
-            for item in items {
-                send(item, options, queue.ptr());
-                sent += 1;
-            }
-            c::rd_kafka_AdminOptions_destroy(options);
         }
-        // librdkafka answers by the timeout, if only to say that it has passed.
-        let deadline = Instant::now() + timeout + Duration::from_secs(1);
-        let answer = |_| {
-            let event = queue.poll(deadline.saturating_duration_since(Instant::now()));
-            let event = event.ok_or(ErrorCode::from(ErrorKind::OperationTimedOut))?;
-            event.error().map_or(Ok(event), |(code, reason)| Err(AdminError::new(code, reason)))
+        let timestamp = match spec {
+            OffsetSpec::Earliest => EARLIEST,
+            OffsetSpec::Latest => LATEST,
+            OffsetSpec::Time(time) => epoch_millis(time),
         };
-        (0..sent).map(answer).collect()
+        let list = list_of(partitions.iter().map(|name| (name, timestamp)));
+        // SAFETY: the client and the list are live.
+        match unsafe { c::rd_kafka_offsets_for_times(self.client.ptr(), list.ptr(), millis(timeout)) } {
+            ErrorCode::NONE => {}
+            code => return Err(code.into()),
+        }
+        let found = response::positions(list.entries())?;
+        match partitions.iter().find(|name| timestamp < 0 && !found.contains_key(name)) {
+            Some(name) => Err(AdminError::retriable("its leader gave no offset").about(name)),
+            None => Ok(found),
+        }
+    }
+
+    fn log_ends(
+        &self,
+        by_leader: &[Vec<TopicPartition>],
+        timeout: Duration,
+    ) -> BTreeMap<TopicPartition, LogEnd> {
+        use c::rd_kafka_IsolationLevel_t::*;
+        let send = |partitions: &Vec<TopicPartition>| {
+            let list = list_of(partitions.iter().map(|name| (name, LATEST)));
+            [RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED, RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED]
+                .map(|level| self.request(timeout).list_offsets(&list, level))
+        };
+        let mut ends = BTreeMap::new();
+        for requests in Vec::from_iter(by_leader.iter().map(send)) {
+            let [stable, high] = requests.map(|sent| sent.read(response::offsets).unwrap_or_default());
+            for (name, stable) in stable {
+                let Some(&high) = high.get(&name) else { continue };
+                // The log may grow between the two requests, which the broker can receive in either order.
+                ends.insert(name, LogEnd { high_watermark: high.max(stable), last_stable: high.min(stable) });
+            }
+        }
+        ends
+    }
+
+    fn list_groups(&self, timeout: Duration) -> AdminResult<Vec<GroupListing>> {
+        self.request(timeout).send(c::rd_kafka_ListConsumerGroups).read(response::listings)
+    }
+
+    fn describe_groups(&self, groups: &[String], timeout: Duration) -> AdminResult<Vec<GroupDescription>> {
+        self.request(timeout).describe_groups(groups)?.read(response::groups)
+    }
+
+    fn group_offsets(&self, groups: &[String], timeout: Duration) -> AdminResult<Vec<Positions>> {
+        // librdkafka takes one group per request, so all the requests are sent before the first is awaited.
+        let send = |group: &String| {
+            let (new, destroy) =
+                (c::rd_kafka_ListConsumerGroupOffsets_new, c::rd_kafka_ListConsumerGroupOffsets_destroy);
+            let all_partitions = Argument::group_partitions(group, None, new, destroy);
+            self.request(timeout).send_with(c::rd_kafka_ListConsumerGroupOffsets, [all_partitions])
+        };
+        let read = |sent: AdminResult<Request<'_>>| {
+            sent?.read(|result| {
+                response::positions(
+                    result.group_partitions(c::rd_kafka_ListConsumerGroupOffsets_result_groups)?,
+                )
+            })
+        };
+        Vec::from_iter(groups.iter().map(send)).into_iter().map(read).collect()
+    }
+
+    fn alter_group_offsets(
+        &self,
+        group: &str,
+        offsets: &PartitionOffsets,
+        timeout: Duration,
+    ) -> AdminResult<()> {
+        let list = list_of(offsets.iter().map(|(name, offset)| (name, *offset)));
+        let (new, destroy) =
+            (c::rd_kafka_AlterConsumerGroupOffsets_new, c::rd_kafka_AlterConsumerGroupOffsets_destroy);
+        let change = Argument::group_partitions(group, Some(&list), new, destroy);
+        self.request(timeout).send_with(c::rd_kafka_AlterConsumerGroupOffsets, [change])?.read(|result| {
+            let entries = result.group_partitions(c::rd_kafka_AlterConsumerGroupOffsets_result_groups)?;
+            if entries.iter().any(|entry| entry.code().kind() == ErrorKind::UnknownMemberId) {
+                return Err(AdminError::fatal("the group has become active"));
+            }
+            response::positions(entries).map(drop)
+        })
+    }
+
+    fn delete_group_offsets(
+        &self,
+        group: &str,
+        partitions: &[TopicPartition],
+        timeout: Duration,
+    ) -> AdminResult<BTreeMap<TopicPartition, String>> {
+        let (new, destroy) =
+            (c::rd_kafka_DeleteConsumerGroupOffsets_new, c::rd_kafka_DeleteConsumerGroupOffsets_destroy);
+        let change = Argument::group_partitions(group, Some(&List::of(partitions)), new, destroy);
+        self.request(timeout).send_with(c::rd_kafka_DeleteConsumerGroupOffsets, [change])?.read(|result| {
+            let entries = result.group_partitions(c::rd_kafka_DeleteConsumerGroupOffsets_result_groups)?;
+            let refused = entries.iter().filter(|entry| entry.code().is_error());
+            Ok(refused.map(|entry| (entry.name(), entry.code().to_string())).collect())
+        })
+    }
+
+    fn delete_group(&self, group: &str, timeout: Duration) -> AdminResult<()> {
+        let group = Argument::named(group, c::rd_kafka_DeleteGroup_new, c::rd_kafka_DeleteGroup_destroy);
+        let sent = self.request(timeout).send_with(c::rd_kafka_DeleteGroups, [group])?;
+        sent.read(|result| result.group_partitions(c::rd_kafka_DeleteGroups_result_groups).map(drop))
     }
 }
 
-/// Reads an array that `getter` returns along with its length.
-///
-/// # Safety
-/// What `getter` returns is null, or points to as many items as it says, which stay valid for `'a`.
-unsafe fn items<'a, T>(getter: impl FnOnce(*mut usize) -> *mut T) -> &'a [T] {
-    let mut count = 0;
-    let first = getter(&raw mut count);
-    // SAFETY: the caller vouches for it.
-    unsafe { super::array(first, count) }
-}
-
-fn c_string(text: &str) -> Result<CString, AdminError> {
-    CString::new(text).map_err(|_| AdminError::fatal(format!("{text:?} has a NUL character in it")))
-}
-
-fn c_strings(texts: &[impl AsRef<str>]) -> Result<Vec<CString>, AdminError> {
-    texts.iter().map(|text| c_string(text.as_ref())).collect()
+fn list_of<'a>(offsets: impl Iterator<Item = (&'a TopicPartition, i64)>) -> List {
+    let mut list = List::new();
+    for (name, offset) in offsets {
+        list.add(&name.topic, name.partition).set_position(Position::without_epoch(offset));
+    }
+    list
 }
