@@ -118,7 +118,8 @@ fn threads(name: &str) -> usize {
 async fn refused_producer(kafka: TestKafka) -> Result<()> {
     // Each librdkafka client has one such thread.
     let clients = || threads("rdk:main");
-    let (app, ..) = start(kafka.config(), listeners![note]).await;
+    // Under the kit's own defaults, an app connects its producer at the start.
+    let (app, ..) = start(KafkaConfig::new(kafka.bootstrap_servers()), listeners![note]).await;
     let without_a_producer = clients();
     assert_eq!([threads("kafka-reports"), threads("kafka-callbacks")], [0, 0]);
 

@@ -6,20 +6,22 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
-use super::JOIN_WAIT;
 use crate::consumer::{Container, SeekTo};
 use crate::error::{Error, Unfinished};
 use crate::health::{Health, ListenerHealth, ProblemKind};
 use crate::policy::retry::after;
 use crate::record::TopicPartition;
 
+/// How long a start waits for listeners to join their groups.
+pub(super) const JOIN_WAIT: Duration = Duration::from_secs(10);
+
 /// Health and run-time controls of an app. Cheap to clone, so an HTTP server can share it.
 ///
 /// Each control names a listener by its id, fails for an id that the app does not have, and acts on this process only.
 #[derive(Clone)]
-pub struct AppHandle(pub(super) Arc<Shared>);
+pub struct AppHandle(pub(super) Arc<AppShared>);
 
-pub(super) struct Shared {
+pub(super) struct AppShared {
     containers: Vec<Container>,
     stopping: watch::Sender<bool>,
     drain_timeout: Duration,
@@ -31,7 +33,7 @@ impl AppHandle {
         stopping: watch::Sender<bool>,
         drain_timeout: Duration,
     ) -> Self {
-        Self(Arc::new(Shared { containers, stopping, drain_timeout }))
+        Self(Arc::new(AppShared { containers, stopping, drain_timeout }))
     }
 
     /// The state of every listener. It does no I/O, and its figures are at most a second old.
@@ -130,7 +132,7 @@ impl AppHandle {
     }
 
     /// Stops all dispatch. Handlers that are running have until `deadline`.
-    pub(super) fn begin_shutdown(&self, deadline: Instant) {
+    pub(crate) fn begin_shutdown(&self, deadline: Instant) {
         self.0.stopping.send_replace(true);
         self.containers().for_each(|container| container.begin_stop(deadline));
     }

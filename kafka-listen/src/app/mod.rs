@@ -2,21 +2,20 @@
 
 mod handle;
 #[cfg(feature = "testing")]
-mod probe;
+mod observer;
 mod running;
 mod signal;
 
 use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 pub use self::handle::AppHandle;
-#[cfg(feature = "testing")]
-pub(crate) use self::probe::FaultInterceptor;
+use self::handle::JOIN_WAIT;
 pub use self::running::RunningApp;
 #[cfg(feature = "cli")]
 pub(crate) use self::signal::termination;
@@ -29,9 +28,6 @@ use crate::error::Error;
 use crate::handler::HandlerInterceptor;
 use crate::listener::Listener;
 use crate::producer::KafkaTemplate;
-
-/// How long `start` waits for listeners to join their groups.
-const JOIN_WAIT: Duration = Duration::from_secs(10);
 
 /// A service's listeners and the state that they share, before they start.
 ///
@@ -122,10 +118,18 @@ impl KafkaApp {
     pub async fn start(mut self) -> Result<RunningApp, Error> {
         let settings = self.check()?;
         #[cfg(feature = "testing")]
-        let starting = self.join_the_census(&settings);
+        let observer = self.config.observer();
+        #[cfg(feature = "testing")]
+        let _starting = observer.as_ref().map(|observer| {
+            let make = observer.apps.make_interceptor.get();
+            self.interceptors.splice(..0, make.map(|make| make(&self.listeners, &settings)));
+            observer.apps.starting.guard()
+        });
         let template = async {
             match self.template {
                 Some(template) => Ok(template),
+                // Most tests send at once, and here the producer can connect while the admin client does.
+                None if self.config.has_test_defaults() => KafkaTemplate::new(&self.config).await,
                 None => KafkaTemplate::on_demand(&self.config).await,
             }
         };
@@ -150,7 +154,7 @@ impl KafkaApp {
             listeners.map(|(listener, settings)| Container::new(listener, settings, &services)).collect();
         let handle = AppHandle::new(containers, stopping, services.config.drain_timeout());
         #[cfg(feature = "testing")]
-        starting.iter().for_each(|starting| starting.enrol(&handle));
+        observer.inspect(|observer| observer.apps.started.add(Arc::downgrade(&handle.0)));
         // From here on, an early return drops the app, which stops whatever has started.
         let app = RunningApp::new(handle.clone(), services.template, failed);
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 
-use super::AppHandle;
+use super::handle::AppHandle;
 use super::signal::termination;
 use crate::consumer::Container;
 use crate::dispatch::context::ListenerFailure;

@@ -3,11 +3,17 @@
 pub(crate) mod admin;
 #[cfg(test)]
 pub(crate) mod fake_admin;
+#[cfg(test)]
+pub(crate) mod fake_producer;
+pub(crate) mod producer;
 pub(crate) mod rdkafka;
 pub(crate) mod thread;
 
 use std::hash::{BuildHasher, RandomState};
 use std::time::SystemTime;
+
+pub(crate) use self::producer::GroupMetadata;
+pub(crate) use self::rdkafka::cache::prefetch_shared;
 
 /// A time as Kafka has it. One before 1970 becomes 0.
 pub(crate) fn epoch_millis(time: SystemTime) -> i64 {

@@ -206,6 +206,11 @@ impl KafkaConfig {
         self.drain_timeout
     }
 
+    /// Whether this is the test kit's configuration, whose cluster is in the same process.
+    pub(crate) fn has_test_defaults(&self) -> bool {
+        self.common.has_test_defaults
+    }
+
     /// Whether dead-letter and retry topics are created when they are needed.
     pub(crate) fn creates_topics(&self) -> bool {
         self.create_topics
@@ -256,7 +261,7 @@ impl KafkaConfig {
 
     fn empty() -> Self {
         Self {
-            common: Properties::default(),
+            common: Properties::common(),
             producer: Properties::default(),
             consumer: Properties::default(),
             listener_defaults: ListenerOptions::default(),

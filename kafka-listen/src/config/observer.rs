@@ -1,71 +1,92 @@
-//! What in this process talks to a test's cluster: its apps, producers, poll threads and clients.
-//!
-//! They are found by the addresses that they connect to, so it does not matter how their configuration was made.
-//! Entries are weak and of any type, so that each layer can enrol its own without this one importing it.
+//! What the test kit knows of the clients that use its cluster. A configuration carries the observer to each of them.
 
-use std::any::Any;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-static OPEN: Mutex<Vec<Weak<Census>>> = Mutex::new(Vec::new());
+use crate::record::TopicName;
 
-pub(crate) struct Census {
-    addresses: Vec<String>,
-    entries: Mutex<Vec<Weak<dyn Any + Send + Sync>>>,
+thread_local! {
+    /// The observer of the test that this thread works for.
+    static OF_THIS_THREAD: RefCell<Weak<Observer>> = const { RefCell::new(Weak::new()) };
 }
 
-/// Held by each librdkafka client until it has been destroyed.
-pub(crate) struct Client;
+#[derive(Default)]
+pub(crate) struct Observer {
+    pub(crate) clients: GuardCount,
+    pub(crate) poll_threads: GuardCount,
+    pub(crate) producers: WeakList<dyn ObservedProducer>,
+    pub(crate) apps: <Self as ObservesApps>::Apps,
+    /// Whether the test may know the cluster's address, and so may make a configuration without the kit's help.
+    has_shown_address: AtomicBool,
+}
 
-pub(crate) type ClientGuard = Arc<Client>;
+/// `app` implements this to supply the type of [`Observer::apps`]. It is made of types from the layers above this one.
+pub(crate) trait ObservesApps {
+    type Apps: Default;
+}
 
-impl super::Properties {
-    pub(crate) fn observe_client(&self) -> ClientGuard {
-        enrol(self.get("bootstrap.servers"), Arc::new(Client))
+pub(crate) trait ObservedProducer: Send + Sync {
+    /// How many sends no broker has confirmed, by topic. `None` once they have all ended and their callbacks have run.
+    fn unconfirmed(&self) -> Option<BTreeMap<TopicName, u64>>;
+
+    /// Fails what has not been sent, and ends the producer.
+    fn close_now(&self);
+}
+
+impl Observer {
+    /// The observer for a configuration that is made on this thread, perhaps from the address of a test's cluster.
+    pub(super) fn of_this_thread() -> Option<Arc<Self>> {
+        OF_THIS_THREAD.with_borrow(Weak::upgrade).filter(|observer| observer.has_shown_address.load(SeqCst))
+    }
+
+    pub(crate) fn attach_to_this_thread(self: &Arc<Self>) {
+        OF_THIS_THREAD.set(Arc::downgrade(self));
+    }
+
+    pub(crate) fn note_address_shown(self: &Arc<Self>) {
+        self.attach_to_this_thread();
+        self.has_shown_address.store(true, SeqCst);
     }
 }
 
-impl Census {
-    /// Starts to count what connects to any of `servers`, until the result is dropped.
-    pub(crate) fn open(servers: &str) -> Arc<Self> {
-        let census = Arc::new(Self { addresses: addresses(servers).collect(), entries: Mutex::default() });
-        let mut open = OPEN.lock();
-        open.retain(|census| census.strong_count() > 0);
-        open.push(Arc::downgrade(&census));
-        census
+/// Counts the guards that it has given out and that still exist.
+#[derive(Default)]
+pub(crate) struct GuardCount(Arc<()>);
+
+/// `None` if there is no observer.
+pub(crate) type ClientGuard = Option<Arc<()>>;
+
+impl GuardCount {
+    pub(crate) fn guard(&self) -> Arc<()> {
+        Arc::clone(&self.0)
     }
 
-    /// The census of the cluster at `servers`, if that is a test's.
-    pub(crate) fn of(servers: Option<&str>) -> Option<Arc<Self>> {
-        let wanted: Vec<String> = addresses(servers?).collect();
-        // The newest first: a port that has been freed may be given out again.
-        let open = OPEN.lock();
-        let mut open = open.iter().rev().filter_map(Weak::upgrade);
-        open.find(|census| census.addresses.iter().any(|address| wanted.contains(address)))
+    pub(crate) fn get(&self) -> usize {
+        Arc::strong_count(&self.0) - 1
     }
+}
 
-    pub(crate) fn add<T: Any + Send + Sync>(&self, entry: &Arc<T>) {
-        let mut entries = self.entries.lock();
+pub(crate) struct WeakList<T: ?Sized>(Mutex<Vec<Weak<T>>>);
+
+impl<T: ?Sized> WeakList<T> {
+    pub(crate) fn add(&self, entry: Weak<T>) {
+        let mut entries = self.0.lock();
         entries.retain(|entry| entry.strong_count() > 0);
-        entries.push(Arc::<T>::downgrade(entry));
+        entries.push(entry);
     }
 
-    /// The entries of one type that still exist, oldest first.
-    pub(crate) fn all<T: Any + Send + Sync>(&self) -> Vec<Arc<T>> {
-        // Copied out, because dropping an entry that has been looked at may run any destructor.
-        let entries = self.entries.lock().clone();
-        entries.iter().filter_map(|entry| entry.upgrade()?.downcast().ok()).collect()
+    /// The entries that still exist, oldest first.
+    pub(crate) fn all(&self) -> Vec<Arc<T>> {
+        self.0.lock().iter().filter_map(Weak::upgrade).collect()
     }
 }
 
-/// Counts `entry` for as long as it exists, if `servers` are those of a test's cluster.
-pub(crate) fn enrol<T: Any + Send + Sync>(servers: Option<&str>, entry: Arc<T>) -> Arc<T> {
-    Census::of(servers).inspect(|census| census.add(&entry));
-    entry
-}
-
-fn addresses(servers: &str) -> impl Iterator<Item = String> {
-    let bare = servers.split(',').map(|address| address.split_once("://").map_or(address, |(_, rest)| rest));
-    bare.map(|address| address.replace("localhost:", "127.0.0.1:"))
+impl<T: ?Sized> Default for WeakList<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
 }

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use super::Tokens;
 use super::catalog::{self, Side};
+#[cfg(feature = "testing")]
+use super::observer::{ClientGuard, Observer};
+use super::token::Tokens;
 use crate::error::ConfigError;
 
 /// The file or variable that a setting came from. `None` is code.
@@ -19,9 +21,20 @@ pub(crate) struct Properties {
     pub(crate) tokens: Option<Tokens>,
     /// Set by the test kit, to shorten the defaults that only some clients may have.
     pub(super) has_test_defaults: bool,
+    #[cfg(feature = "testing")]
+    pub(crate) observer: Option<Arc<Observer>>,
 }
 
 impl Properties {
+    /// The empty set that a new configuration starts with, and that every client's properties are cloned from.
+    pub(super) fn common() -> Self {
+        Self {
+            #[cfg(feature = "testing")]
+            observer: Observer::of_this_thread(),
+            ..Self::default()
+        }
+    }
+
     pub(crate) fn get(&self, name: &str) -> Option<&str> {
         self.values.get(main_name(name)).map(|(value, _)| value.as_str())
     }
@@ -38,6 +51,18 @@ impl Properties {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&'static str, &str)> {
         self.values.iter().map(|(name, (value, _))| (*name, value.as_str()))
+    }
+
+    /// Has the test kit count a client for as long as the result exists.
+    #[cfg(feature = "testing")]
+    pub(crate) fn observe_client(&self) -> ClientGuard {
+        self.observer.as_ref().map(|observer| observer.clients.guard())
+    }
+
+    /// Has the test kit count a consumer's poll thread for as long as the result exists.
+    #[cfg(feature = "testing")]
+    pub(crate) fn observe_poll_thread(&self) -> ClientGuard {
+        self.observer.as_ref().map(|observer| observer.poll_threads.guard())
     }
 
     /// An error about `name` that says where it was set.

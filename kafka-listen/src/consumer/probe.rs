@@ -3,11 +3,10 @@
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
-use super::member::{Command, Inspection, Status};
-use super::{Container, Phase};
+use super::Container;
+use super::member::{Command, Inspection};
 use crate::codec::States;
 use crate::config::ListenerSettings;
-use crate::config::observer::Census;
 
 impl Container {
     pub(crate) fn settings(&self) -> &ListenerSettings {
@@ -45,12 +44,5 @@ impl Container {
     /// Has the listener look for new topics and partitions now.
     pub(crate) fn refresh_at_once(&self) {
         self.context.refresh_at_once.notify_one();
-    }
-}
-
-impl Census {
-    /// How many consumers have not ended, those of apps that have been dropped included.
-    pub(crate) fn poll_threads(&self) -> usize {
-        self.all::<Status>().iter().filter(|status| *status.phase.borrow() != Phase::Ended).count()
     }
 }

@@ -10,7 +10,7 @@ use tokio::sync::{Notify, oneshot};
 
 use super::Dispatcher;
 use crate::ack::CommitReply;
-use crate::client::rdkafka::GroupMetadata;
+use crate::client::GroupMetadata;
 use crate::policy::commit_metadata::Incarnation;
 use crate::policy::record_slice::{self, RecordSlice};
 use crate::policy::schedule::AssignmentId;

@@ -7,18 +7,17 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
-use super::SendResult;
-use super::pending::Outcome;
+use crate::client::producer::{SendOutcome, SendResult};
 use crate::config::check_topic_name;
 use crate::error::SendError;
 use crate::record::{ProducerRecord, TopicName};
 
-/// Shows what was sent through a [`KafkaTemplate::fake`](super::KafkaTemplate::fake), and makes its sends fail.
+/// Shows what was sent through a [`KafkaTemplate::fake`](crate::KafkaTemplate::fake), and makes its sends fail.
 #[derive(Debug, Clone)]
-pub struct SendProbe(Arc<Mutex<Fake>>);
+pub struct SendProbe(Arc<Mutex<ProbeState>>);
 
 #[derive(Debug, Default)]
-struct Fake {
+struct ProbeState {
     sent: Vec<ProducerRecord>,
     next_offsets: HashMap<(TopicName, i32), i64>,
     failures: VecDeque<SendError>,
@@ -69,7 +68,7 @@ impl SendProbe {
     }
 
     /// Answers as a broker would. The record shows once it is [kept](Self::keep).
-    pub(super) fn confirm(&self, record: &ProducerRecord) -> Outcome {
+    pub(super) fn confirm(&self, record: &ProducerRecord) -> SendOutcome {
         check_topic_name(&record.topic).map_err(|reason| SendError::invalid(&record.topic, reason))?;
         let mut fake = self.0.lock();
         if let Some(error) = if fake.closed { Some(SendError::Closed) } else { fake.failures.pop_front() } {

@@ -1,61 +1,47 @@
-//! What a send gives back.
+//! The future of a send, and the state that it shares with the send's delivery report.
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
-use super::in_flight::Turn;
-use super::pending::{Callback, Outcome, Pending, contain_panic, log_unobserved};
+use parking_lot::Mutex;
+use smallbox::space::S4;
+use smallbox::{SmallBox, smallbox};
+
+use super::hooks::{SendWatchers, contain_panic};
+use super::in_flight::{LEAST_PACE, LinePosition, SendEntry};
 use super::pipeline::Pipeline;
-use crate::client::rdkafka::producer::Written;
+use super::scope::SendScope;
+use crate::client::prefetch_shared;
+use crate::client::producer::{SendOutcome, SendResult, SendToken};
 use crate::error::SendError;
-use crate::record::TopicName;
-
-/// Where a record was written.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct SendResult {
-    /// The topic.
-    pub topic: TopicName,
-    /// The partition.
-    pub partition: i32,
-    /// The record's offset in it.
-    pub offset: i64,
-    /// In milliseconds since 1970. It is the broker's if the topic keeps log-append time.
-    pub timestamp: i64,
-}
-
-impl SendResult {
-    #[inline]
-    pub(super) fn new(topic: TopicName, Written { partition, offset, timestamp }: Written) -> Self {
-        Self { topic, partition, offset, timestamp }
-    }
-}
 
 /// A send that is under way. It resolves when a broker has confirmed the record, or when the send has failed for good.
 ///
 /// Dropping it cancels nothing. If the send then fails, that is logged.
-pub struct SendFuture(Stage);
+pub struct SendFuture(FutureStage);
 
-enum Stage {
-    Sent {
-        pending: Arc<Pending>,
-        pipeline: Arc<Pipeline>,
-        turn: Option<Turn>,
-    },
+enum FutureStage {
+    Sent(Arc<PendingSend>, Arc<Pipeline>, Option<LinePosition>),
     /// It never reached the producer.
-    Ready(Box<Outcome>),
+    Ready(Box<SendOutcome>),
     Taken,
 }
 
 impl SendFuture {
     #[inline]
-    pub(super) fn sent(pending: Arc<Pending>, pipeline: Arc<Pipeline>, turn: Option<Turn>) -> Self {
-        Self(Stage::Sent { pending, pipeline, turn })
+    pub(super) fn sent(
+        pending: Arc<PendingSend>,
+        pipeline: Arc<Pipeline>,
+        position: Option<LinePosition>,
+    ) -> Self {
+        Self(FutureStage::Sent(pending, pipeline, position))
     }
 
-    pub(super) fn ready(outcome: Outcome) -> Self {
-        Self(Stage::Ready(Box::new(outcome)))
+    pub(super) fn ready(outcome: SendOutcome) -> Self {
+        Self(FutureStage::Ready(Box::new(outcome)))
     }
 
     /// Blocks this thread until the send resolves. It is for sync code, and needs no runtime.
@@ -74,27 +60,29 @@ impl SendFuture {
         on_success: impl FnOnce(SendResult) + Send + 'static,
         on_failure: impl FnOnce(SendError) + Send + 'static,
     ) -> Queued {
-        let callback = move |outcome: Outcome| outcome.map_or_else(on_failure, on_success);
-        match std::mem::replace(&mut self.0, Stage::Taken) {
-            Stage::Sent { pending, pipeline, turn } => {
-                let turn = match pending.set_callback(Callback::new(callback)) {
+        let callback = move |outcome: SendOutcome| outcome.map_or_else(on_failure, on_success);
+        match std::mem::replace(&mut self.0, FutureStage::Taken) {
+            FutureStage::Sent(pending, pipeline, position) => {
+                let position = match pending.set_callback(SendCallback::new(callback)) {
                     Some((callback, outcome)) => pipeline.call_back_late(callback, outcome),
-                    None => turn,
+                    None => position,
                 };
-                Queued(turn.map(|turn| (pipeline, turn)))
+                Queued(position.map(|position| (pipeline, position)))
             }
-            Stage::Ready(outcome) => {
+            FutureStage::Ready(outcome) => {
                 contain_panic(|| callback(*outcome));
                 Queued(None)
             }
-            Stage::Taken => panic!("`add_callback` on a `SendFuture` that has already given its result"),
+            FutureStage::Taken => {
+                panic!("`add_callback` on a `SendFuture` that has already given its result")
+            }
         }
     }
 
     /// Waits for room in the queue, and leaves the result where it is.
     pub(super) fn room(&self) -> Queued {
         match &self.0 {
-            Stage::Sent { pipeline, turn: Some(turn), .. } => Queued(Some((Arc::clone(pipeline), *turn))),
+            FutureStage::Sent(_, pipeline, Some(position)) => Queued(Some((Arc::clone(pipeline), *position))),
             _ => Queued(None),
         }
     }
@@ -104,13 +92,13 @@ impl Future for SendFuture {
     type Output = Result<SendResult, SendError>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        if let Stage::Sent { pending, .. } = &self.0 {
+        if let FutureStage::Sent(pending, ..) = &self.0 {
             let outcome = ready!(pending.poll(context.waker()));
-            self.0 = Stage::Taken;
+            self.0 = FutureStage::Taken;
             return Poll::Ready(outcome);
         }
-        match std::mem::replace(&mut self.0, Stage::Taken) {
-            Stage::Ready(outcome) => Poll::Ready(*outcome),
+        match std::mem::replace(&mut self.0, FutureStage::Taken) {
+            FutureStage::Ready(outcome) => Poll::Ready(*outcome),
             _ => panic!("a `SendFuture` was polled after it had given its result"),
         }
     }
@@ -120,9 +108,9 @@ impl Drop for SendFuture {
     #[inline]
     fn drop(&mut self) {
         let unseen = match &self.0 {
-            Stage::Sent { pending, .. } => pending.abandon().and_then(Result::err),
-            Stage::Ready(outcome) => Outcome::clone(outcome).err(),
-            Stage::Taken => None,
+            FutureStage::Sent(pending, ..) => pending.abandon(),
+            FutureStage::Ready(outcome) => SendOutcome::clone(outcome).err(),
+            FutureStage::Taken => None,
         };
         unseen.inspect(|error| log_unobserved(error, 1));
     }
@@ -137,7 +125,7 @@ impl fmt::Debug for SendFuture {
 /// Resolves when a send has room in the queue, which is at once unless the cluster or the callbacks are behind.
 ///
 /// Await it to keep a fast loop of sends from ending in [`SendError::QueueFull`]. Dropping it cancels nothing.
-pub struct Queued(Option<(Arc<Pipeline>, Turn)>);
+pub struct Queued(Option<(Arc<Pipeline>, LinePosition)>);
 
 impl Queued {
     /// Blocks this thread until there is room. It is for sync code, and needs no runtime.
@@ -155,7 +143,7 @@ impl Future for Queued {
     #[inline]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
         match &self.0 {
-            Some((pipeline, turn)) if !pipeline.wait_for(*turn, context.waker()) => Poll::Pending,
+            Some((pipeline, position)) if !pipeline.wait_for(*position, context.waker()) => Poll::Pending,
             _ => Poll::Ready(()),
         }
     }
@@ -167,7 +155,7 @@ impl fmt::Debug for Queued {
     }
 }
 
-/// Some records of a [`send_all`](super::KafkaTemplate::send_all) were not confirmed.
+/// Some records of a [`send_all`](crate::KafkaTemplate::send_all) were not confirmed.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct SendAllError {
@@ -184,3 +172,193 @@ impl fmt::Display for SendAllError {
 }
 
 impl std::error::Error for SendAllError {}
+
+/// The user's callbacks. They take no allocation if they capture four words or fewer.
+pub(super) struct SendCallback(SmallBox<dyn FnMut(SendOutcome) + Send, S4>);
+
+impl SendCallback {
+    #[inline]
+    pub(super) fn new(callback: impl FnOnce(SendOutcome) + Send + 'static) -> Self {
+        // Only a `Box` can call an unsized `FnOnce`.
+        let mut unused = Some(callback);
+        Self(smallbox!(move |outcome| unused.take().expect("`run` takes the callback")(outcome)))
+    }
+
+    /// A panic is logged, and goes no further.
+    #[inline]
+    pub(super) fn run(mut self, outcome: SendOutcome) {
+        contain_panic(|| (self.0)(outcome));
+    }
+}
+
+/// Where the result of a send meets whoever wants it, whichever comes first.
+pub(super) struct PendingSend {
+    state: Mutex<PendingState>,
+    pub(super) entry: SendEntry,
+    scope: Option<SendScope>,
+    watchers: SendWatchers,
+}
+
+enum PendingState {
+    /// The future is alive, and has no result yet.
+    Awaited(Option<Waker>),
+    WantsCallback(SendCallback),
+    /// The future has not taken the result yet.
+    Resolved(SendOutcome),
+    /// The result has been taken, or the future has been dropped.
+    Over,
+}
+
+/// What is left to do once a send has its result.
+pub(super) enum AfterSend {
+    Nothing,
+    /// The user's code, which must run on the callback thread.
+    Run(SendCallback, SendOutcome),
+    Unobserved(SendError),
+}
+
+impl PendingSend {
+    #[inline]
+    pub(super) fn new(entry: SendEntry, scope: Option<SendScope>, watchers: SendWatchers) -> Self {
+        Self { state: Mutex::new(PendingState::Awaited(None)), entry, scope, watchers }
+    }
+
+    #[inline]
+    pub(super) fn resolve(&self, outcome: SendOutcome) -> AfterSend {
+        self.watchers.measure(&outcome);
+        self.scope.iter().for_each(|scope| scope.end(outcome.as_ref().err()));
+        let Some(hooks) = self.watchers.hooks.as_ref().filter(|hooks| hooks.wants_result()).cloned() else {
+            return self.hand_over(outcome);
+        };
+        let after_send = self.hand_over(outcome.clone());
+        let both = move |outcome| {
+            hooks.on_result(&outcome);
+            match after_send {
+                AfterSend::Nothing => {}
+                AfterSend::Run(callback, outcome) => callback.run(outcome),
+                AfterSend::Unobserved(error) => log_unobserved(&error, 1),
+            }
+        };
+        AfterSend::Run(SendCallback::new(both), outcome)
+    }
+
+    /// Whether it may go back to the [`Pool`]. Hooks can hold a copy of the record, which must be freed at once.
+    #[inline]
+    pub(super) fn is_reusable(&self) -> bool {
+        self.watchers.hooks.is_none()
+    }
+
+    #[inline]
+    fn hand_over(&self, outcome: SendOutcome) -> AfterSend {
+        let mut state = self.state.lock();
+        match std::mem::replace(&mut *state, PendingState::Over) {
+            PendingState::Awaited(waker) => {
+                *state = PendingState::Resolved(outcome);
+                drop(state);
+                waker.into_iter().for_each(Waker::wake);
+                AfterSend::Nothing
+            }
+            PendingState::WantsCallback(callback) => AfterSend::Run(callback, outcome),
+            PendingState::Over | PendingState::Resolved(_) => {
+                outcome.map_or_else(AfterSend::Unobserved, |_| AfterSend::Nothing)
+            }
+        }
+    }
+
+    fn poll(&self, waker: &Waker) -> Poll<SendOutcome> {
+        let mut state = self.state.lock();
+        match std::mem::replace(&mut *state, PendingState::Over) {
+            PendingState::Resolved(outcome) => Poll::Ready(outcome),
+            _ => {
+                *state = PendingState::Awaited(Some(waker.clone()));
+                Poll::Pending
+            }
+        }
+    }
+
+    /// Leaves the callback for the result, or returns both if the result is here already.
+    #[inline]
+    fn set_callback(&self, callback: SendCallback) -> Option<(SendCallback, SendOutcome)> {
+        let mut state = self.state.lock();
+        if let PendingState::Resolved(outcome) = std::mem::replace(&mut *state, PendingState::Over) {
+            return Some((callback, outcome));
+        }
+        *state = PendingState::WantsCallback(callback);
+        None
+    }
+
+    /// Notes that the future is gone. Returns the error if the send has failed already.
+    #[inline]
+    fn abandon(&self) -> Option<SendError> {
+        match std::mem::replace(&mut *self.state.lock(), PendingState::Over) {
+            PendingState::Resolved(outcome) => outcome.err(),
+            _ => None,
+        }
+    }
+}
+
+impl SendToken for PendingSend {
+    #[inline]
+    fn partition(&self, partitions: i32) -> Option<i32> {
+        self.watchers.hooks.as_ref()?.partition(partitions)
+    }
+
+    fn size(&self) -> usize {
+        self.entry.bytes.try_into().unwrap_or(usize::MAX)
+    }
+}
+
+#[cold]
+pub(super) fn log_unobserved(error: &SendError, records: u64) {
+    tracing::error!(%error, records, "a send failed, and nothing awaited it or had a callback on it");
+}
+
+/// How many sends ahead of its use a state is fetched into the cache.
+pub(super) const LOOKAHEAD: usize = 2;
+
+/// The most states that are allocated at once.
+const LARGEST_BUNCH: usize = 1024;
+
+/// The states of sends that have ended, kept for reuse. Freeing them on the reporter's thread would fragment the
+/// sending thread's heap, which costs more than all the rest of a send.
+#[derive(Default)]
+pub(super) struct Pool {
+    /// Oldest first, since their futures are the most likely to be gone.
+    states: VecDeque<Arc<PendingSend>>,
+    last_bunch: usize,
+}
+
+impl Pool {
+    /// Like `Arc::new`, but reuses a state that no future holds.
+    #[inline]
+    pub(super) fn wrap(&mut self, pending: PendingSend) -> Arc<PendingSend> {
+        loop {
+            if let Some(soon) = self.states.get(LOOKAHEAD) {
+                prefetch_shared(Arc::as_ptr(soon));
+            }
+            let Some(mut spare) = self.states.pop_front() else {
+                self.allocate();
+                continue;
+            };
+            if let Some(room) = Arc::get_mut(&mut spare) {
+                *room = pending;
+                return spare;
+            }
+        }
+    }
+
+    /// Allocates many states side by side. Between the producer's copies of the records, they would keep freed memory
+    /// from merging, and it would be reused in an order that defeats the processor's cache.
+    #[cold]
+    fn allocate(&mut self) {
+        self.last_bunch = (2 * self.last_bunch).clamp(1, LARGEST_BUNCH);
+        let vacant = || Arc::new(PendingSend::new(SendEntry::default(), None, SendWatchers::default()));
+        self.states.extend(std::iter::repeat_with(vacant).take(self.last_bunch));
+    }
+
+    /// Empties `over`, keeping as many as a fast sender can use.
+    pub(super) fn add(&mut self, over: &mut Vec<Arc<PendingSend>>) {
+        let room = (2 * LEAST_PACE as usize).saturating_sub(self.states.len());
+        self.states.extend(over.drain(..).take(room));
+    }
+}

@@ -1,10 +1,10 @@
-//! The user's code on the way out: interceptors and the partitioner.
+//! What follows a send besides its caller: interceptors, the partitioner, a span and metrics.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
 
-use super::SendResult;
-use super::pending::{Outcome, contain_panic};
-use crate::codec::{BoxError, States};
+use crate::client::producer::{SendOutcome, SendResult};
+use crate::codec::BoxError;
 use crate::error::SendError;
 use crate::record::{Headers, ProducerRecord};
 use crate::telemetry::{SendMeter, SendSpan, SendTelemetry};
@@ -39,81 +39,95 @@ impl<F: Fn(&mut ProducerRecord) -> Result<(), BoxError> + Send + Sync + 'static>
     }
 }
 
-pub(super) type Partitioner = dyn Fn(&ProducerRecord, i32) -> Option<i32> + Send + Sync;
+type Partitioner = dyn Fn(&ProducerRecord, i32) -> Option<i32> + Send + Sync;
 
-/// What one template adds to the producer that it shares with its relatives.
+/// The user's code that one template runs for each record.
 #[derive(Clone, Default)]
-pub(super) struct Hooks {
-    pub(super) states: States,
-    pub(super) interceptors: Option<Arc<[Arc<dyn SendInterceptor>]>>,
+pub(super) struct UserHooks {
+    pub(super) interceptors: Vec<Arc<dyn SendInterceptor>>,
     pub(super) partitioner: Option<Arc<Partitioner>>,
-    pub(super) telemetry: Option<SendTelemetry>,
 }
 
-impl Hooks {
-    /// Whether a record has to be copied for the user's code to see.
-    #[inline]
-    pub(super) fn want_record(&self) -> bool {
-        self.interceptors.is_some() || self.partitioner.is_some()
-    }
-
-    /// Begins a send.
-    #[inline]
-    pub(super) fn watchers(&self, topic: &str) -> Watchers {
-        let span = self.telemetry.and_then(|_| SendSpan::begin(topic));
-        let send_hooks = (span.is_some() || self.want_record()).then(|| {
-            Arc::new(SendHooks {
-                interceptors: self.interceptors.clone(),
-                span,
-                partitioner: OnceLock::new(),
-            })
-        });
-        Watchers { meter: self.telemetry.and_then(|telemetry| telemetry.meter(topic)), send_hooks }
-    }
-}
-
-/// Who follows a send, besides its caller.
+/// What follows one send.
 #[derive(Clone, Default)]
-pub(super) struct Watchers {
-    /// Outside `SendHooks`, so that measuring a send takes no allocation and no turn on the callback thread.
+pub(super) struct SendWatchers {
+    /// It is outside `hooks`, so that measuring a send takes no allocation and no job on the callback thread.
     meter: Option<SendMeter>,
-    pub(super) send_hooks: Option<Arc<SendHooks>>,
+    pub(super) hooks: Option<Arc<SendHooks>>,
 }
 
-impl Watchers {
+impl SendWatchers {
     #[inline]
-    pub(super) fn measure(&self, outcome: &Outcome) {
+    pub(super) fn begin(
+        topic: &str,
+        user: Option<&Arc<UserHooks>>,
+        telemetry: Option<SendTelemetry>,
+    ) -> Self {
+        let span = telemetry.and_then(|_| SendSpan::begin(topic));
+        let hooks = (span.is_some() || user.is_some())
+            .then(|| Arc::new(SendHooks { user: user.cloned(), span, record: OnceLock::new() }));
+        Self { meter: telemetry.and_then(|telemetry| telemetry.meter(topic)), hooks }
+    }
+
+    #[inline]
+    pub(super) fn measure(&self, outcome: &SendOutcome) {
         self.meter.iter().for_each(|meter| contain_panic(|| meter.end(outcome.as_ref().err())));
     }
 }
 
-/// What a send takes along when its template has hooks, or spans are wanted.
+/// What a send takes along if it has a span, or its template has interceptors or a partitioner.
 pub(super) struct SendHooks {
-    interceptors: Option<Arc<[Arc<dyn SendInterceptor>]>>,
+    user: Option<Arc<UserHooks>>,
     span: Option<SendSpan>,
-    /// librdkafka may ask for the partition long after `send` has returned, so the record is kept for it.
-    pub(super) partitioner: OnceLock<Box<(Arc<Partitioner>, ProducerRecord)>>,
+    /// Kept for the partitioner, which the producer may call long after `send` has returned.
+    record: OnceLock<Box<ProducerRecord>>,
 }
 
 impl SendHooks {
-    pub(super) fn interceptors(&self) -> &[Arc<dyn SendInterceptor>] {
-        self.interceptors.as_deref().unwrap_or_default()
+    pub(super) fn intercept(&self, mut record: ProducerRecord) -> Result<ProducerRecord, SendError> {
+        for interceptor in self.interceptors() {
+            interceptor.on_send(&mut record).map_err(|error| SendError::invalid(&record.topic, error))?;
+        }
+        self.add_trace_context(&mut record.headers);
+        if record.partition.is_none() && self.partitioner().is_some() {
+            self.record.get_or_init(|| Box::new(record.clone()));
+        }
+        Ok(record)
     }
 
     pub(super) fn add_trace_context(&self, headers: &mut Headers) {
         self.span.iter().for_each(|span| span.inject(headers));
     }
 
-    pub(super) fn wants_result(&self) -> bool {
-        self.interceptors.is_some() || self.span.is_some()
+    pub(super) fn partition(&self, partitions: i32) -> Option<i32> {
+        self.partitioner()?(self.record.get()?, partitions)
     }
 
-    pub(super) fn tell(&self, outcome: &Outcome) {
+    pub(super) fn wants_result(&self) -> bool {
+        !self.interceptors().is_empty() || self.span.is_some()
+    }
+
+    pub(super) fn on_result(&self, outcome: &SendOutcome) {
         for interceptor in self.interceptors() {
             contain_panic(|| interceptor.on_result(outcome.as_ref()));
         }
         if let Some(span) = &self.span {
             contain_panic(|| span.end(outcome.as_ref().map(|sent| (sent.partition, sent.offset))));
         }
+    }
+
+    fn interceptors(&self) -> &[Arc<dyn SendInterceptor>] {
+        self.user.as_ref().map_or(&[], |user| &user.interceptors)
+    }
+
+    fn partitioner(&self) -> Option<&Partitioner> {
+        self.user.as_ref()?.partitioner.as_deref()
+    }
+}
+
+#[inline]
+pub(super) fn contain_panic(callback: impl FnOnce()) {
+    if catch_unwind(AssertUnwindSafe(callback)).is_err() {
+        tracing::error!("a send callback panicked");
     }
 }

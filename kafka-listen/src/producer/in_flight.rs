@@ -1,7 +1,7 @@
-//! Counts the sends that are not over yet, and so decides who has room, who is refused and when a flush ends.
+//! Counts the sends that have not ended, and so decides which has room, which is refused and when a flush ends.
 //!
-//! Every accepted record goes to librdkafka at once, which is what keeps call order. The "queue" and the "line" are
-//! two marks on this count: past the first a caller may wait, and past the second it is turned away.
+//! Every accepted record goes to the producer at once, which keeps the order of the calls. The "queue" and the "line"
+//! are two limits on this count: past the first a caller may wait, and past the second its send is refused.
 
 use std::collections::BTreeMap;
 use std::task::Waker;
@@ -11,31 +11,31 @@ use tokio::sync::oneshot;
 
 use crate::config::Load;
 
-/// While reports flow, callers that wait for room are kept to this many sends. librdkafka walks its lists of records
-/// several times, and sends faster when they fit in the processor's cache.
+/// The least number of sends that a caller who waits for room may have in flight. A producer sends faster while its
+/// records fit in the processor's cache, so this is the limit as long as delivery reports come quickly.
 pub(super) const LEAST_PACE: u64 = 16_000;
 
 pub(super) const REVIEW_INTERVAL: Duration = Duration::from_millis(10);
 
-/// If fewer sends than this end between two reviews, the limit is the round trip and not the cache.
+/// If fewer sends than this end between two reviews, round trips limit the rate, and the cache does not.
 const QUICK_FLOW: u64 = 5_000;
 
 /// A pace that has been widened narrows by one for this many sends that end.
 const NARROWING: u64 = 8;
 
-/// A send's entry.
+/// What one send adds to the count.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Place {
+pub(super) struct SendEntry {
     /// Its number among all sends, from 1.
     number: u64,
     pub(super) bytes: u64,
 }
 
-/// All that had been admitted when a send was, itself included. It has room once all but a queueful of that is over.
+/// The total of a send and all sends before it. The send has room once the unfinished part of that fits in the queue.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Turn(Load);
+pub(super) struct LinePosition(Load);
 
-struct Flush {
+struct WaitingFlush {
     /// The number of the last send that it waits for.
     through: u64,
     left: u64,
@@ -52,8 +52,8 @@ pub(super) struct InFlightSends {
     released: Load,
     released_at_review: u64,
     /// By the number of the send.
-    waiting_for_room: BTreeMap<u64, (Turn, Waker)>,
-    flushes: Vec<Flush>,
+    waiting_for_room: BTreeMap<u64, (LinePosition, Waker)>,
+    flushes: Vec<WaitingFlush>,
 }
 
 impl InFlightSends {
@@ -76,7 +76,7 @@ impl InFlightSends {
         self.admitted.records == self.released.records
     }
 
-    /// Whether a send of `bytes` must be turned away. A record that is alone never is.
+    /// Whether a send of `bytes` must be refused. A record is never refused while no other is in flight.
     #[inline]
     pub(super) fn is_full_for(&self, bytes: u64) -> bool {
         let records = self.admitted.records - self.released.records + 1;
@@ -86,29 +86,29 @@ impl InFlightSends {
                 || bytes > self.queue.bytes.saturating_add(self.line.bytes))
     }
 
-    /// The place that the next send gets. Nothing is counted until it is admitted.
+    /// The entry that the next send gets. Nothing is counted until it is admitted.
     #[inline]
-    pub(super) fn next_place(&self, bytes: u64) -> Place {
-        Place { number: self.admitted.records + 1, bytes }
+    pub(super) fn next_entry(&self, bytes: u64) -> SendEntry {
+        SendEntry { number: self.admitted.records + 1, bytes }
     }
 
-    /// Counts a send. Returns its turn if it is beyond the queue.
+    /// Counts a send. Returns its position if it is beyond the queue.
     #[inline]
-    pub(super) fn admit(&mut self, place: Place) -> Option<Turn> {
-        self.admitted = Load { records: place.number, bytes: self.admitted.bytes + place.bytes };
-        Some(Turn(self.admitted)).filter(|turn| !self.has_come(*turn))
+    pub(super) fn admit(&mut self, entry: SendEntry) -> Option<LinePosition> {
+        self.admitted = Load { records: entry.number, bytes: self.admitted.bytes + entry.bytes };
+        Some(LinePosition(self.admitted)).filter(|position| !self.has_room(*position))
     }
 
-    /// Says whether `turn` has come. If not, `waker` is woken when it does.
-    pub(super) fn wait_for(&mut self, turn: Turn, waker: &Waker) -> bool {
-        let has_come = self.has_come(turn);
-        if !has_come {
-            self.waiting_for_room.insert(turn.0.records, (turn, waker.clone()));
+    /// Says whether the send at `position` has room. If not, `waker` is woken when it has.
+    pub(super) fn wait_for(&mut self, position: LinePosition, waker: &Waker) -> bool {
+        let has_room = self.has_room(position);
+        if !has_room {
+            self.waiting_for_room.insert(position.0.records, (position, waker.clone()));
         }
-        has_come
+        has_room
     }
 
-    /// Whether someone waits who might not if all of the queue were in use.
+    /// Whether a caller is waiting for room while only a part of the queue is in use.
     pub(super) fn is_pacing(&self) -> bool {
         !self.waiting_for_room.is_empty() && self.pace < self.queue.records
     }
@@ -129,7 +129,7 @@ impl InFlightSends {
         let left = self.admitted.records - self.released.records;
         (left > 0).then(|| {
             let (done, wait) = oneshot::channel();
-            self.flushes.push(Flush { through: self.admitted.records, left, _done: done });
+            self.flushes.push(WaitingFlush { through: self.admitted.records, left, _done: done });
             wait
         })
     }
@@ -139,19 +139,22 @@ impl InFlightSends {
     }
 
     /// Takes sends off the count, in any order.
-    pub(super) fn release(&mut self, places: &[Place]) {
-        self.released.records += places.len() as u64;
-        self.released.bytes += places.iter().map(|place| place.bytes).sum::<u64>();
+    pub(super) fn release(&mut self, entries: &[SendEntry]) {
+        self.released.records += entries.len() as u64;
+        self.released.bytes += entries.iter().map(|entry| entry.bytes).sum::<u64>();
         self.flushes.retain_mut(|flush| {
-            flush.left -= places.iter().filter(|place| place.number <= flush.through).count() as u64;
+            flush.left -= entries.iter().filter(|entry| entry.number <= flush.through).count() as u64;
             flush.left > 0
         });
-        self.pace = self.pace.saturating_sub(places.len() as u64 / NARROWING).max(LEAST_PACE);
+        self.pace = self.pace.saturating_sub(entries.len() as u64 / NARROWING).max(LEAST_PACE);
         self.wake_those_with_room();
     }
 
     fn wake_those_with_room(&mut self) {
-        while self.waiting_for_room.first_key_value().is_some_and(|(_, (turn, _))| self.has_come(*turn))
+        while self
+            .waiting_for_room
+            .first_key_value()
+            .is_some_and(|(_, (position, _))| self.has_room(*position))
             && let Some((_, (_, waker))) = self.waiting_for_room.pop_first()
         {
             waker.wake();
@@ -159,7 +162,7 @@ impl InFlightSends {
     }
 
     #[inline]
-    fn has_come(&self, Turn(ahead): Turn) -> bool {
+    fn has_room(&self, LinePosition(ahead): LinePosition) -> bool {
         ahead.records.saturating_sub(self.released.records) <= self.pace.min(self.queue.records)
             && ahead.bytes.saturating_sub(self.released.bytes) <= self.queue.bytes
     }
@@ -175,10 +178,10 @@ mod tests {
         InFlightSends::new(Load { records: 2, bytes: 100 }, Load { records: 2, bytes: 100 })
     }
 
-    fn admit(in_flight: &mut InFlightSends, bytes: u64) -> (Place, Option<Turn>) {
+    fn admit(in_flight: &mut InFlightSends, bytes: u64) -> (SendEntry, Option<LinePosition>) {
         assert!(!in_flight.is_full_for(bytes));
-        let place = in_flight.next_place(bytes);
-        (place, in_flight.admit(place))
+        let entry = in_flight.next_entry(bytes);
+        (entry, in_flight.admit(entry))
     }
 
     #[test]
@@ -203,9 +206,9 @@ mod tests {
         let queue = Load { records: 3 * LEAST_PACE, bytes: 100 };
         let mut in_flight = InFlightSends::new(queue, queue);
         let sends: Vec<_> = (0..=queue.records).map(|_| admit(&mut in_flight, 0)).collect();
-        let turns: Vec<Turn> = sends.iter().filter_map(|(_, turn)| *turn).collect();
+        let positions: Vec<LinePosition> = sends.iter().filter_map(|(_, position)| *position).collect();
         let waiting = |in_flight: &mut InFlightSends| {
-            turns.iter().filter(|turn| !in_flight.wait_for(**turn, Waker::noop())).count() as u64
+            positions.iter().filter(|position| !in_flight.wait_for(**position, Waker::noop())).count() as u64
         };
         assert_eq!((waiting(&mut in_flight), in_flight.is_pacing()), (2 * LEAST_PACE + 1, true));
         in_flight.review_pace();
@@ -213,7 +216,7 @@ mod tests {
         in_flight.review_pace();
         assert_eq!((waiting(&mut in_flight), in_flight.is_pacing()), (1, false));
 
-        in_flight.release(&sends.iter().map(|(place, _)| *place).collect::<Vec<_>>());
+        in_flight.release(&sends.iter().map(|(entry, _)| *entry).collect::<Vec<_>>());
         assert!(in_flight.pace < 4 * LEAST_PACE);
     }
 
@@ -222,10 +225,10 @@ mod tests {
         for (ended, widens) in [(QUICK_FLOW - 1, true), (QUICK_FLOW, false)] {
             let queue = Load { records: 100_000, bytes: 100 };
             let mut in_flight = InFlightSends::new(queue, queue);
-            let (places, turns): (Vec<_>, Vec<_>) =
+            let (entries, positions): (Vec<_>, Vec<_>) =
                 (0..=ended + LEAST_PACE).map(|_| admit(&mut in_flight, 0)).unzip();
-            let last = turns.last().unwrap().unwrap();
-            in_flight.release(&places[..ended as usize]);
+            let last = positions.last().unwrap().unwrap();
+            in_flight.release(&entries[..ended as usize]);
             assert!(!in_flight.wait_for(last, Waker::noop()));
             in_flight.review_pace();
             assert_eq!(in_flight.wait_for(last, Waker::noop()), widens);
@@ -235,10 +238,10 @@ mod tests {
     #[test]
     fn a_record_larger_than_the_whole_line_goes_alone() {
         let mut in_flight = in_flight();
-        let (large, turn) = admit(&mut in_flight, 1_000);
-        assert!(in_flight.is_full_for(1) && !in_flight.wait_for(turn.unwrap(), Waker::noop()));
+        let (large, position) = admit(&mut in_flight, 1_000);
+        assert!(in_flight.is_full_for(1) && !in_flight.wait_for(position.unwrap(), Waker::noop()));
         in_flight.release(&[large]);
-        assert!(in_flight.is_empty() && in_flight.wait_for(turn.unwrap(), Waker::noop()));
+        assert!(in_flight.is_empty() && in_flight.wait_for(position.unwrap(), Waker::noop()));
     }
 
     #[test]

@@ -1,286 +1,353 @@
-//! The producer that a template and its clones share.
+//! The producer that a template and its clones share, and the thread that runs their callbacks.
 //!
 //! ```text
-//! send ─► librdkafka ─► reporter thread ─► futures
-//!   │                         └─► callback thread ─► callbacks
+//! send ─► producer ─► reporter thread ─► futures
+//!   │                       └─► callback thread ─► callbacks
 //!   └─ counted as in flight until it has resolved and its callback has run
 //! ```
 //!
-//! While there is no producer, sends wait in the gate, and the reporter has one made for them.
+//! Making a producer blocks. So while there is none, sends wait here in order, and the reporter has one made.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, mpsc};
 use std::task::Waker;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::{Condvar, Mutex};
 use tokio::runtime::Handle;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 
-use super::callbacks::{self, Callbacks, Job};
-use super::hooks::Watchers;
-use super::in_flight::{InFlightSends, Place, Turn};
-use super::pending::{Callback, Outcome, Pending};
-use super::pool::Pool;
-use super::waiting::WaitingSend;
-use super::{SendFuture, SendScope, reporter};
-use crate::client::rdkafka::producer::{Outgoing, Producer, Sender};
-use crate::client::thread::{on_thread, spawn};
-use crate::config::ProducerSettings;
+use super::future::{PendingSend, Pool, SendCallback, SendFuture};
+use super::hooks::SendWatchers;
+use super::in_flight::{InFlightSends, LinePosition, SendEntry};
+use super::reporter;
+use super::scope::SendScope;
+use crate::client::epoch_millis;
+use crate::client::producer::{Outgoing, Producer, ProducerFactory, RecordSender, SendOutcome};
+use crate::client::thread::spawn;
+use crate::config::{ProducerSettings, check_topic_name};
 use crate::error::{Error, SendError, Unsent};
+use crate::record::{ProducerRecord, TopicName};
 
-/// How long one push against `linger.ms` lasts, and so how long it can outlive its flush.
-const HURRY_STEP: Duration = Duration::from_millis(20);
+/// How long one call of the producer's flush lasts, and so how long it can outlive the template's flush.
+const FLUSH_STEP: Duration = Duration::from_millis(20);
+
+/// How many callbacks run between two updates of the count of sends in flight.
+const RELEASE_EVERY: usize = 1024;
+
+pub(super) type Factory = Arc<dyn ProducerFactory<PendingSend>>;
+pub(super) type SharedProducer = Arc<dyn Producer<PendingSend>>;
 
 pub(super) struct Pipeline {
+    pub(super) factory: Factory,
     pub(super) settings: ProducerSettings,
     /// Callbacks run in its context.
     runtime: Option<Handle>,
-    /// Held across the call into librdkafka, so that the order of the sends in flight is the order of the records.
-    pub(super) gate: Mutex<Gate>,
+    /// The lock is held across the producer's `send`, so that sends are counted in the order of their records.
+    pub(super) state: Mutex<PipelineState>,
     /// Wakes a reporter that has no producer to poll.
     pub(super) changed: Condvar,
-    pub(super) callbacks: Callbacks,
-    /// The first send that failed in the open transaction, if this producer has those.
-    pub(super) first_failure: Mutex<Option<SendError>>,
+    callbacks: Mutex<CallbackQueue>,
+    callbacks_changed: Condvar,
     /// What was not sent, once a close is over.
     pub(super) closed: watch::Sender<Option<Vec<Unsent>>>,
 }
 
-pub(super) struct Gate {
+pub(super) struct PipelineState {
     pub(super) in_flight: InFlightSends,
     /// `None` until a send needs a producer, again after a fatal error, and once the reporter has ended.
-    pub(super) sender: Option<Sender<Pending>>,
-    /// The sends that were made while there was no sender, in order.
+    pub(super) producer: Option<(SharedProducer, Box<dyn RecordSender<PendingSend>>)>,
+    /// The sends that were made while there was no producer, in order.
     pub(super) waiting: VecDeque<WaitingSend>,
-    pub(super) pending_pool: Pool,
-    pub(super) phase: Phase,
+    pub(super) pool: Pool,
+    pub(super) phase: PipelinePhase,
     /// Whether the reporter and the callback thread are running.
-    pub(super) is_served: bool,
-}
-
-impl Gate {
-    /// The sends that have no result yet, by topic.
-    pub(super) fn unreported(&self) -> impl Iterator<Item = Unsent> {
-        let mut waiting = BTreeMap::new();
-        self.waiting.iter().for_each(|send| *waiting.entry(send.topic().clone()).or_default() += 1);
-        let waiting = waiting.into_iter().map(|(topic, records)| Unsent { topic, records });
-        self.sender.iter().flat_map(Sender::unreported).chain(waiting)
-    }
+    pub(super) has_threads: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Phase {
+pub(super) enum PipelinePhase {
     Open,
-    /// Every template is gone. What was sent goes on until it resolves.
+    /// Every template is gone. The sends that were made go on until they resolve.
     Abandoned,
-    /// What has not resolved by then is failed.
+    /// The sends that have not resolved by then are failed.
     ClosingBy(Instant),
 }
 
-/// The templates' hold on the pipeline. Futures and threads hold the pipeline itself, and do not keep it open.
-pub(super) struct Owner(pub(super) Arc<Pipeline>);
+#[derive(Default)]
+pub(super) struct CallbackQueue {
+    pub(super) jobs: Vec<(SendCallback, SendOutcome, SendEntry)>,
+    /// Once this is set, the callback thread runs the jobs that are left and ends.
+    pub(super) has_ended: bool,
+}
 
-impl Owner {
-    /// Checks the settings. The pipeline has no producer and no thread until its first send.
-    pub(super) async fn unconnected(settings: ProducerSettings) -> Result<Self, Error> {
-        // librdkafka checks settings only when it makes a client. With no address, this one connects to nothing.
-        let mut properties = settings.properties.clone();
-        properties.set("bootstrap.servers", "");
-        on_thread(move |_| Ok(Producer::<Pending>::new(&properties).map(drop)?)).await?;
-        Ok(Self::new(settings, Handle::try_current().ok(), None))
+pub(super) struct WaitingSend {
+    pub(super) record: ProducerRecord,
+    pub(super) pending: Arc<PendingSend>,
+    pub(super) made_at: Instant,
+}
+
+impl PipelineState {
+    /// How many sends have no result yet, by topic.
+    pub(super) fn unreported(&self) -> BTreeMap<TopicName, u64> {
+        let sent = self.producer.iter().flat_map(|(_, sender)| sender.unreported());
+        let mut counts: BTreeMap<_, _> = sent.map(|Unsent { topic, records }| (topic, records)).collect();
+        self.waiting.iter().for_each(|send| *counts.entry(send.record.topic.clone()).or_default() += 1);
+        counts
     }
 
-    pub(super) async fn connect(settings: ProducerSettings) -> Result<Self, Error> {
-        let runtime = Handle::try_current().ok();
-        on_thread(move |_| Self::connect_here(settings, runtime)).await
+    fn wake_producer(&self) {
+        self.producer.iter().for_each(|(producer, _)| producer.wake());
     }
+}
 
-    /// Blocks. Callbacks run in the context of `runtime`.
-    pub(super) fn connect_here(settings: ProducerSettings, runtime: Option<Handle>) -> Result<Self, Error> {
-        let producer = Producer::new(&settings.properties)?;
-        if let Err(error) = producer.connect(&settings.properties) {
-            // Destroying it can wait on a name lookup, which must not delay the error.
-            drop(spawn("kafka-close", move || drop(producer)));
-            return Err(error);
-        }
-        let owner = Self::new(settings, runtime, Some(Sender::new(producer)));
-        owner.0.start_threads(&mut owner.0.gate.lock())?;
-        Ok(owner)
-    }
+/// The templates' handle, which keeps a pipeline open. Futures and threads hold the pipeline itself, and do not.
+pub(super) struct PipelineOwner(pub(super) Arc<Pipeline>);
 
-    fn new(settings: ProducerSettings, runtime: Option<Handle>, sender: Option<Sender<Pending>>) -> Self {
-        let gate = Gate {
-            in_flight: InFlightSends::new(settings.queue, settings.line),
-            sender,
-            waiting: VecDeque::new(),
-            pending_pool: Pool::default(),
-            phase: Phase::Open,
-            is_served: false,
-        };
+impl PipelineOwner {
+    /// The pipeline has no producer and no thread until it is connected, or gets its first send.
+    pub(super) fn new(factory: Factory, settings: ProducerSettings, runtime: Option<Handle>) -> Self {
+        let in_flight = InFlightSends::new(settings.queue, settings.line);
+        let (producer, waiting, pool, has_threads) = Default::default();
+        let phase = PipelinePhase::Open;
+        let state = Mutex::new(PipelineState { in_flight, producer, waiting, pool, phase, has_threads });
+        let (changed, callbacks, callbacks_changed, closed) = Default::default();
         let pipeline = Arc::new(Pipeline {
+            factory,
             settings,
             runtime,
-            gate: Mutex::new(gate),
-            changed: Condvar::new(),
-            callbacks: Callbacks::default(),
-            first_failure: Mutex::default(),
-            closed: watch::Sender::new(None),
+            state,
+            changed,
+            callbacks,
+            callbacks_changed,
+            closed,
         });
         #[cfg(feature = "testing")]
-        crate::config::observer::enrol(
-            pipeline.settings.properties.get("bootstrap.servers"),
-            Arc::clone(&pipeline),
-        );
+        if let Some(observer) = &pipeline.settings.properties.observer {
+            observer.producers.add(Arc::<Pipeline>::downgrade(&pipeline));
+        }
         Self(pipeline)
     }
 }
 
-impl Drop for Owner {
+impl Drop for PipelineOwner {
     fn drop(&mut self) {
-        self.0.move_on(|phase| if phase == Phase::Open { Phase::Abandoned } else { phase });
+        self.0.change_phase(
+            |phase| if phase == PipelinePhase::Open { PipelinePhase::Abandoned } else { phase },
+        );
     }
 }
 
 impl Pipeline {
-    /// On success the scope hears of the result later. An error is the caller's to pass on.
+    /// Finds mistakes in the settings. It blocks.
+    pub(super) fn check(self: &Arc<Self>) -> Result<(), Error> {
+        Ok(self.factory.check(&self.settings.properties)?)
+    }
+
+    /// Makes the first producer ahead of any send, and blocks until the cluster has answered.
+    pub(super) fn connect(self: &Arc<Self>) -> Result<(), Error> {
+        let producer = self.factory.create(&self.settings.properties)?;
+        if let Err(error) = producer.connect() {
+            // Dropping the producer can wait for a name lookup, which must not delay the error.
+            drop(spawn("kafka-close", move || drop(producer)));
+            return Err(error);
+        }
+        let mut state = self.state.lock();
+        state.producer = Some((Arc::clone(&producer), producer.sender()));
+        self.start_threads(&mut state)
+    }
+
+    /// If this succeeds, the scope gets the send's result later. The caller passes an error on to the scope.
     #[inline]
     pub(super) fn send(
         self: &Arc<Self>,
         record: &Outgoing<'_>,
         scope: Option<&SendScope>,
-        watchers: &Watchers,
+        watchers: &SendWatchers,
     ) -> Result<SendFuture, SendError> {
         let (size, limit) = (record.size(), self.settings.max_record_bytes);
         if size > limit {
             let reason = format!("this client's `message.max.bytes` is {limit}");
             return Err(SendError::TooLarge { topic: record.topic.into(), size, reason });
         }
-        let mut gate = self.gate.lock();
-        let Gate { in_flight, sender, pending_pool, phase: Phase::Open, .. } = &mut *gate else {
+        let mut state = self.state.lock();
+        if state.phase != PipelinePhase::Open {
             return Err(SendError::Closed);
-        };
-        if in_flight.is_full_for(size as u64) {
+        } else if state.in_flight.is_full_for(size as u64) {
             return Err(SendError::QueueFull);
         }
-        let place = in_flight.next_place(size as u64);
-        let pending = pending_pool.wrap(Pending::new(place, scope.cloned(), watchers.clone()));
-        match sender {
-            Some(sender) => sender.send(record, Arc::clone(&pending))?,
-            None => self.wait_for_a_producer(&mut gate, WaitingSend::new(record, Arc::clone(&pending))?)?,
+        let entry = state.in_flight.next_entry(size as u64);
+        let pending = state.pool.wrap(PendingSend::new(entry, scope.cloned(), watchers.clone()));
+        match &mut state.producer {
+            Some((_, sender)) => sender.send(record, Arc::clone(&pending))?,
+            None => self.wait_for_a_producer(&mut state, record, Arc::clone(&pending))?,
         }
-        let turn = gate.in_flight.admit(place);
-        drop(gate);
-        Ok(SendFuture::sent(pending, Arc::clone(self), turn))
+        let position = state.in_flight.admit(entry);
+        drop(state);
+        Ok(SendFuture::sent(pending, Arc::clone(self), position))
     }
 
     #[cold]
-    fn wait_for_a_producer(self: &Arc<Self>, gate: &mut Gate, send: WaitingSend) -> Result<(), SendError> {
-        if !gate.is_served {
-            self.start_threads(gate).map_err(|error| send.failure(&error))?;
+    fn wait_for_a_producer(
+        self: &Arc<Self>,
+        state: &mut PipelineState,
+        record: &Outgoing<'_>,
+        pending: Arc<PendingSend>,
+    ) -> Result<(), SendError> {
+        check_topic_name(record.topic).map_err(|reason| SendError::invalid(record.topic, reason))?;
+        let mut record = record.to_record();
+        record.timestamp.get_or_insert_with(|| epoch_millis(SystemTime::now()));
+        if !state.has_threads {
+            self.start_threads(state).map_err(|error| not_sent(&record.topic, error))?;
         }
-        if gate.waiting.is_empty() {
+        if state.waiting.is_empty() {
             self.changed.notify_one();
         }
-        gate.waiting.push_back(send);
+        state.waiting.push_back(WaitingSend { record, pending, made_at: Instant::now() });
         Ok(())
     }
 
     /// Starts both threads, or neither.
-    fn start_threads(self: &Arc<Self>, gate: &mut Gate) -> Result<(), Error> {
+    fn start_threads(self: &Arc<Self>, state: &mut PipelineState) -> Result<(), Error> {
         let [for_reports, for_callbacks] = [Arc::clone(self), Arc::clone(self)];
         let (both_started, have_both_started) = mpsc::channel();
         spawn("kafka-callbacks", move || {
-            let _entered = for_callbacks.runtime.as_ref().map(Handle::enter);
-            have_both_started.recv().into_iter().for_each(|()| callbacks::run(&for_callbacks));
+            have_both_started.recv().into_iter().for_each(|()| for_callbacks.run_callbacks());
         })?;
         spawn("kafka-reports", move || reporter::run(&for_reports))?;
-        gate.is_served = both_started.send(()).is_ok();
+        state.has_threads = both_started.send(()).is_ok();
         Ok(())
     }
 
-    pub(super) fn producer_while_open(&self) -> Option<Arc<Producer<Pending>>> {
-        let gate = self.gate.lock();
-        gate.sender.as_ref().filter(|_| gate.phase == Phase::Open).map(|sender| Arc::clone(sender.producer()))
-    }
-
-    pub(super) fn wait_for(&self, turn: Turn, waker: &Waker) -> bool {
-        let mut gate = self.gate.lock();
-        let was_pacing = gate.in_flight.is_pacing();
-        let has_come = gate.in_flight.wait_for(turn, waker);
-        // The reporter widens the pace if few reports come, so it must not sleep long.
-        if !was_pacing && gate.in_flight.is_pacing() {
-            gate.sender.iter().for_each(|sender| sender.producer().wake());
-        }
-        has_come
-    }
-
-    /// Queues a callback that was added after its send had resolved. It counts as a send, so a flush waits for it.
-    pub(super) fn call_back_late(&self, callback: Callback, outcome: Outcome) -> Option<Turn> {
-        let mut gate = self.gate.lock();
-        let place = gate.in_flight.next_place(0);
-        let turn = gate.in_flight.admit(place);
-        drop(gate);
-        if let Some(job) = self.callbacks.push(Job { callback, outcome, place }) {
-            job.callback.run(job.outcome);
-            self.release(&[place]);
-        }
-        turn
-    }
-
-    pub(super) fn release(&self, places: &[Place]) {
-        self.gate.lock().in_flight.release(places);
-    }
-
-    pub(super) fn flush(&self) -> impl Future<Output = ()> + Send + use<> {
-        let done = self.gate.lock().in_flight.flush();
-        self.cut_lingering_short();
-        async move {
-            if let Some(done) = done {
-                let _ = done.await;
+    /// Callbacks have a thread of their own, so that one which is slow or waits for a send holds up no future.
+    fn run_callbacks(&self) {
+        let _entered = self.runtime.as_ref().map(Handle::enter);
+        let (mut jobs, mut entries) = (Vec::new(), Vec::new());
+        loop {
+            let mut queue = self.callbacks.lock();
+            self.callbacks_changed.wait_while(&mut queue, |queue| queue.jobs.is_empty() && !queue.has_ended);
+            std::mem::swap(&mut queue.jobs, &mut jobs);
+            drop(queue);
+            if jobs.is_empty() {
+                return;
+            }
+            for (left, (callback, outcome, entry)) in (0..jobs.len()).rev().zip(jobs.drain(..)) {
+                callback.run(outcome);
+                entries.push(entry);
+                if left % RELEASE_EVERY == 0 {
+                    self.state.lock().in_flight.release(&entries);
+                    entries.clear();
+                }
             }
         }
     }
 
-    pub(super) fn begin_close(&self, deadline: Instant) {
-        self.move_on(|phase| match phase {
-            Phase::ClosingBy(earlier) => Phase::ClosingBy(earlier.min(deadline)),
-            _ => Phase::ClosingBy(deadline),
-        });
-        self.cut_lingering_short();
+    /// Changes the queue of callbacks under one lock, so that no other job comes between those that it adds.
+    pub(super) fn change_callbacks<R>(&self, change: impl FnOnce(&mut CallbackQueue) -> R) -> R {
+        let mut queue = self.callbacks.lock();
+        let result = change(&mut queue);
+        if !queue.jobs.is_empty() || queue.has_ended {
+            drop(queue);
+            self.callbacks_changed.notify_one();
+        }
+        result
     }
 
-    /// Waits for a close that has begun.
-    pub(super) async fn unsent(&self) -> Vec<Unsent> {
+    /// Queues a callback that was added after its send had resolved. It counts as a send, so a flush waits for it.
+    pub(super) fn call_back_late(
+        &self,
+        callback: SendCallback,
+        outcome: SendOutcome,
+    ) -> Option<LinePosition> {
+        let mut state = self.state.lock();
+        let entry = state.in_flight.next_entry(0);
+        let position = state.in_flight.admit(entry);
+        drop(state);
+        let mut job = Some((callback, outcome, entry));
+        self.change_callbacks(|queue| queue.jobs.extend(job.take_if(|_| !queue.has_ended)));
+        if let Some((callback, outcome, _)) = job {
+            callback.run(outcome);
+            self.state.lock().in_flight.release(&[entry]);
+        }
+        position
+    }
+
+    pub(super) fn producer_while_open(&self) -> Option<SharedProducer> {
+        let state = self.state.lock();
+        let (producer, _) = state.producer.as_ref().filter(|_| state.phase == PipelinePhase::Open)?;
+        Some(Arc::clone(producer))
+    }
+
+    /// Says whether the send at `position` has room. If not, `waker` is woken when it has.
+    pub(super) fn wait_for(&self, position: LinePosition, waker: &Waker) -> bool {
+        let mut state = self.state.lock();
+        let was_pacing = state.in_flight.is_pacing();
+        let has_room = state.in_flight.wait_for(position, waker);
+        // The reporter widens the pace if few reports come, so from now on it must not sleep for long.
+        if !was_pacing && state.in_flight.is_pacing() {
+            state.wake_producer();
+        }
+        has_room
+    }
+
+    /// Has the sends so far go out without lingering. Unless they have all ended, it returns a channel that closes then.
+    pub(super) fn flush(&self) -> Option<oneshot::Receiver<()>> {
+        let mut state = self.state.lock();
+        let (flushed, lingers) =
+            (state.in_flight.flush(), self.settings.properties.get("linger.ms") != Some("0"));
+        if let Some((producer, _)) = state.producer.as_ref().filter(|_| lingers) {
+            let (producer, mut done) = (Arc::downgrade(producer), state.in_flight.flush()?);
+            drop(state);
+            // If this thread cannot start, the flush still ends once `linger.ms` has passed.
+            drop(spawn("kafka-flush", move || {
+                while done.try_recv() == Err(oneshot::error::TryRecvError::Empty)
+                    && producer.upgrade().is_some_and(|producer| !producer.flush(FLUSH_STEP))
+                {
+                }
+            }));
+        }
+        flushed
+    }
+
+    pub(super) fn begin_close(&self, deadline: Instant) {
+        self.change_phase(|phase| match phase {
+            PipelinePhase::ClosingBy(earlier) => PipelinePhase::ClosingBy(earlier.min(deadline)),
+            _ => PipelinePhase::ClosingBy(deadline),
+        });
+        self.flush();
+    }
+
+    /// Waits for a close that has begun, and returns what was not sent.
+    pub(super) async fn closed(&self) -> Vec<Unsent> {
         let mut closed = self.closed.subscribe();
         closed.wait_for(Option::is_some).await.ok().and_then(|unsent| unsent.clone()).unwrap_or_default()
     }
 
-    fn move_on(&self, next: impl FnOnce(Phase) -> Phase) {
-        let mut gate = self.gate.lock();
-        gate.phase = next(gate.phase);
-        if !gate.is_served {
-            // No reporter will see the close through, and no send is left.
+    fn change_phase(&self, next: impl FnOnce(PipelinePhase) -> PipelinePhase) {
+        let mut state = self.state.lock();
+        state.phase = next(state.phase);
+        if !state.has_threads {
+            // There is no reporter to finish the close, and no send to wait for.
             self.closed.send_modify(|closed| _ = closed.get_or_insert_default());
         }
         self.changed.notify_one();
-        gate.sender.iter().for_each(|sender| sender.producer().wake());
+        state.wake_producer();
+    }
+}
+
+#[cfg(feature = "testing")]
+impl crate::config::observer::ObservedProducer for Pipeline {
+    fn unconfirmed(&self) -> Option<BTreeMap<TopicName, u64>> {
+        let state = self.state.lock();
+        (state.has_threads && !state.in_flight.is_empty()).then(|| state.unreported())
     }
 
-    /// librdkafka ignores `linger.ms` only while a thread waits in its flush, so one does until the sends so far are over.
-    pub(super) fn cut_lingering_short(&self) {
-        if self.settings.properties.get("linger.ms") == Some("0") {
-            return;
-        }
-        let mut gate = self.gate.lock();
-        let Some((mut done, sender)) = gate.in_flight.flush().zip(gate.sender.as_ref()) else { return };
-        let producer = Arc::downgrade(sender.producer());
-        drop(gate);
-        // Without the thread, the flush still ends when the linger does.
-        drop(spawn("kafka-flush", move || {
-            while done.try_recv() == Err(tokio::sync::oneshot::error::TryRecvError::Empty)
-                && producer.upgrade().is_some_and(|producer| !producer.hurry(HURRY_STEP))
-            {}
-        }));
+    fn close_now(&self) {
+        self.begin_close(Instant::now());
     }
+}
+
+/// The error of a send that no producer has had.
+pub(super) fn not_sent(topic: &TopicName, reason: impl ToString) -> SendError {
+    SendError::Failed { topic: topic.clone(), reason: reason.to_string(), possibly_written: false }
 }

@@ -1,28 +1,25 @@
-//! The thread that takes librdkafka's reports. It also has a producer made when sends wait for one, discards one that
-//! has failed, and sees a close through.
+//! The thread that takes delivery reports and resolves their sends. It also has a producer made when sends wait for
+//! one, discards a producer that has failed, and finishes a close.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use parking_lot::MutexGuard;
 
-use super::SendResult;
-use super::callbacks::Job;
-use super::in_flight::{InFlightSends, Place, REVIEW_INTERVAL};
-use super::pending::{AfterSend, Outcome, Pending, log_unobserved};
-use super::pipeline::{Gate, Phase, Pipeline};
-use super::pool::Pool;
-use super::waiting::{Connecting, WaitingSend};
-use crate::client::rdkafka::producer::{Producer, Reports, Sender};
-use crate::error::{SendError, Unsent};
+use super::future::{AfterSend, LOOKAHEAD, PendingSend, Pool, log_unobserved};
+use super::in_flight::{InFlightSends, REVIEW_INTERVAL, SendEntry};
+use super::pipeline::{Pipeline, PipelinePhase, PipelineState, SharedProducer, WaitingSend, not_sent};
+use crate::client::prefetch_shared;
+use crate::client::producer::{Outgoing, SendOutcome};
+use crate::client::thread::spawn;
+use crate::error::{Error, SendError, Unsent};
 use crate::record::TopicName;
 
-/// How often to look round while nothing is due. Reports, errors and a close all wake the thread sooner.
+/// How long a poll waits while nothing is due. Reports, errors and a close all end it sooner.
 const IDLE_WAIT: Duration = Duration::from_secs(1);
 
-/// How often to look round during a close or after a fatal error.
+/// How long a poll waits during a close or after a fatal error.
 const BUSY_WAIT: Duration = Duration::from_millis(2);
 
 /// How long past its deadline a close waits for the sends that it has failed, and for their callbacks.
@@ -32,114 +29,47 @@ const PURGE_GRACE: Duration = Duration::from_millis(150);
 const REPLACEMENT_GAP: Duration = Duration::from_secs(1);
 
 struct Reporter<'a> {
-    pipeline: &'a Arc<Pipeline>,
+    pipeline: &'a Pipeline,
     may_replace_at: Instant,
     next_review: Instant,
-    /// Failures since a close began, by topic.
+    /// How many sends have failed since a close began, by topic.
     unsent: BTreeMap<TopicName, u64>,
-    resolved: Resolved,
+    /// The sends that are to be resolved next.
+    reports: Vec<(Arc<PendingSend>, SendOutcome)>,
+    /// `resolve` fills and empties these two. They are kept for their memory.
+    ended: Vec<SendEntry>,
+    reusable: Vec<Arc<PendingSend>>,
 }
 
-/// What is left to do for the sends that have just had their results.
-#[derive(Default)]
-struct Resolved {
-    places: Vec<Place>,
-    over: Vec<Arc<Pending>>,
-    /// The records of one batch fail for one reason, so one line of the log does for them all.
-    unobserved: Option<(SendError, u64)>,
-}
-
-pub(super) fn run(pipeline: &Arc<Pipeline>) {
-    let (unsent, resolved) = Default::default();
+pub(super) fn run(pipeline: &Pipeline) {
+    let (unsent, reports, ended, reusable) = Default::default();
     let (may_replace_at, next_review) = (Instant::now(), Instant::now());
-    let mut reporter = Reporter { pipeline, may_replace_at, next_review, unsent, resolved };
+    let mut reporter = Reporter { pipeline, may_replace_at, next_review, unsent, reports, ended, reusable };
     while let Some(producer) = reporter.next_producer() {
         reporter.serve(&producer);
     }
-    pipeline.callbacks.end();
-    pipeline.gate.lock().is_served = false;
-}
-
-impl Resolved {
-    #[inline]
-    fn add(&mut self, pending: Arc<Pending>, outcome: Outcome, jobs: &mut Vec<Job>) {
-        let (after_send, place) = (pending.resolve(outcome), pending.place);
-        if pending.is_light() {
-            self.over.push(pending);
-        }
-        match after_send {
-            AfterSend::Run(callback, outcome) => return jobs.push(Job { callback, outcome, place }),
-            AfterSend::Unobserved(error) => self.unobserved.get_or_insert((error, 0)).1 += 1,
-            AfterSend::Nothing => {}
-        }
-        self.places.push(place);
-    }
+    pipeline.change_callbacks(|queue| queue.has_ended = true);
+    pipeline.state.lock().has_threads = false;
 }
 
 impl<'a> Reporter<'a> {
-    /// Waits until sends need a producer and one has connected. Returns `None` when the work is over.
-    fn next_producer(&mut self) -> Option<Arc<Producer<Pending>>> {
-        let (pipeline, mut connecting) = (self.pipeline, None);
-        let patience = pipeline.settings.properties.get("delivery.timeout.ms").and_then(|ms| ms.parse().ok());
-        // To librdkafka, 0 means no timeout.
-        let patience = patience.filter(|ms| *ms > 0).map_or(Duration::MAX, Duration::from_millis);
-        loop {
-            let mut gate = pipeline.gate.lock();
-            if let Some(sender) = &gate.sender {
-                return Some(Arc::clone(sender.producer()));
-            }
-            self.review_pace(&mut gate.in_flight);
-            let failures = if gate.waiting.is_empty() {
-                connecting = None;
-                self.finish_close(&gate);
-                match gate.phase {
-                    Phase::Open => pipeline.changed.wait(&mut gate),
-                    Phase::ClosingBy(_) if pipeline.closed.borrow().is_none() => {
-                        pipeline.changed.wait_for(&mut gate, BUSY_WAIT);
-                    }
-                    _ => return None,
-                }
-                continue;
-            } else if matches!(gate.phase, Phase::ClosingBy(deadline) if Instant::now() >= deadline) {
-                fail_all(&mut gate, &"the template was closed before a broker confirmed it")
-            } else {
-                let connecting =
-                    connecting.get_or_insert_with(|| Connecting::start(&pipeline.settings.properties));
-                match MutexGuard::unlocked(&mut gate, || connecting.wait(REVIEW_INTERVAL)) {
-                    Some(Ok(producer)) => hand_over(&mut gate, producer),
-                    Some(Err(error)) => {
-                        fail_all(&mut gate, &format_args!("no producer can be made: {error}"))
-                    }
-                    None => {
-                        let expired = gate.waiting.partition_point(|send| send.age() >= patience);
-                        gate.waiting.drain(..expired).map(WaitingSend::time_out).collect()
-                    }
-                }
-            };
-            let must_hurry = gate.sender.is_some() && gate.in_flight.is_flushing();
-            if gate.waiting.is_empty() {
-                connecting = None;
-            }
-            drop(gate);
-            self.fail(failures);
-            if must_hurry {
-                pipeline.cut_lingering_short();
-            }
-        }
-    }
-
-    /// Takes the reports of a producer until it has failed or the work is over, and then takes it out of use.
-    fn serve(&mut self, producer: &Producer<Pending>) {
+    /// Takes the reports of a producer until it has failed or the pipeline ends, and then takes it out of use.
+    fn serve(&mut self, producer: &SharedProducer) {
+        // A transactional producer that has failed is discarded by its pool.
+        let is_replaceable = self.pipeline.settings.properties.get("transactional.id").is_none();
         let (mut wait, mut has_failed) = (Duration::ZERO, false);
         loop {
-            let reported = producer.poll(wait).map(|reports| self.resolve(producer, reports));
-            // While reports flow and nothing else is going on, there is nothing to look at.
-            if reported == Some(Phase::Open) && !has_failed && !is_doomed(producer) {
-                continue;
+            if let Some(topic) = producer.poll(wait, &mut self.reports) {
+                let records = self.reports.len() as u64;
+                let (mut state, failed) = self.resolve();
+                self.count_unsent(&state, &topic, failed);
+                state.producer.iter_mut().for_each(|(_, sender)| sender.note_reported(&topic, records));
+                if state.phase == PipelinePhase::Open && !has_failed {
+                    continue;
+                }
             }
-            // A transactional producer that has failed is for its pool to discard.
             if !has_failed
-                && !producer.is_transactional()
+                && is_replaceable
                 && let Some(reason) = producer.fatal_error()
             {
                 tracing::error!(
@@ -148,67 +78,152 @@ impl<'a> Reporter<'a> {
                 );
                 has_failed = true;
             }
-            match self.look_round(producer, has_failed) {
-                Some(next) => wait = next,
-                None => return,
-            }
+            let Some(next_wait) = self.maintain(producer, has_failed) else { return };
+            wait = next_wait;
         }
     }
 
-    fn resolve(&mut self, producer: &Producer<Pending>, reports: Reports<'_, Pending>) -> Phase {
-        let mut failed = 0;
-        let reported = self.pipeline.callbacks.extend(|jobs| {
-            reports.for_each(|topic, pending, result| {
-                if let Err(error) = &result {
-                    failed += 1;
-                    // The sends that a failure has purged may be reported before it.
-                    if producer.was_refused() {
-                        self.pipeline.first_failure.lock().get_or_insert_with(|| error.clone());
+    /// Gives each send in `reports` its result. Returns the pipeline's state, locked, and how many of the sends failed.
+    fn resolve(&mut self) -> (MutexGuard<'a, PipelineState>, u64) {
+        // The records of one batch fail for one reason, so one line of the log covers them all.
+        let (mut failed, mut unobserved) = (0, None);
+        self.pipeline.change_callbacks(|queue| {
+            let mut reports = self.reports.drain(..);
+            while let Some((pending, outcome)) = reports.next() {
+                reports.as_slice().get(LOOKAHEAD).inspect(|(soon, _)| prefetch_shared(Arc::as_ptr(soon)));
+                failed += u64::from(outcome.is_err());
+                match pending.resolve(outcome) {
+                    AfterSend::Run(callback, outcome) => queue.jobs.push((callback, outcome, pending.entry)),
+                    AfterSend::Nothing => self.ended.push(pending.entry),
+                    AfterSend::Unobserved(error) => {
+                        unobserved.get_or_insert((error, 0)).1 += 1;
+                        self.ended.push(pending.entry);
                     }
                 }
-                self.resolved.add(
-                    pending,
-                    result.map(|written| SendResult::new(topic.clone(), written)),
-                    jobs,
-                );
-            })
-        });
-        let mut gate = self.release();
-        let is_closing = matches!(gate.phase, Phase::ClosingBy(_));
-        if let (Some(reported), Some(sender)) = (reported, &mut gate.sender) {
-            if failed > 0 && is_closing {
-                *self.unsent.entry(reported.topic.clone()).or_default() += failed;
+                self.reusable.extend(Some(pending).filter(|pending| pending.is_reusable()));
             }
-            sender.note_reported(reported);
-        }
-        gate.phase
+        });
+        unobserved.inspect(|(error, records)| log_unobserved(error, *records));
+        let mut state = self.pipeline.state.lock();
+        self.review_pace(&mut state.in_flight);
+        state.in_flight.release(&self.ended);
+        self.ended.clear();
+        state.pool.add(&mut self.reusable);
+        (state, failed)
     }
 
-    /// Resolves sends that librdkafka never took.
-    fn fail(&mut self, failures: Vec<(WaitingSend, SendError)>) {
-        let is_closing = matches!(self.pipeline.gate.lock().phase, Phase::ClosingBy(_));
-        self.pipeline.callbacks.extend(|jobs| {
-            for (send, error) in failures {
-                if is_closing {
-                    *self.unsent.entry(send.topic().clone()).or_default() += 1;
+    /// Does what is due between two polls. Returns how long the next may wait, or `None` if the producer is out of use.
+    fn maintain(&mut self, producer: &SharedProducer, has_failed: bool) -> Option<Duration> {
+        let mut state = self.pipeline.state.lock();
+        self.review_pace(&mut state.in_flight);
+        if state.in_flight.is_empty() {
+            state.pool = Pool::default();
+        }
+        self.finish_close(&state);
+        let (is_idle, now) = (state.producer.as_ref()?.1.is_idle(), Instant::now());
+        let (is_retired, must_purge, is_busy) = match state.phase {
+            PipelinePhase::Open => (has_failed && now >= self.may_replace_at, has_failed, has_failed),
+            PipelinePhase::Abandoned => (true, has_failed, has_failed),
+            PipelinePhase::ClosingBy(deadline) => {
+                (self.pipeline.closed.borrow().is_some(), has_failed || now >= deadline, true)
+            }
+        };
+        // A producer goes only when it has reported all its records, so that sends to the next one stay in order.
+        if is_retired && is_idle {
+            self.may_replace_at = now + REPLACEMENT_GAP;
+            state.producer = None;
+            return None;
+        }
+        let calm_wait = if state.in_flight.is_pacing() { REVIEW_INTERVAL } else { IDLE_WAIT };
+        drop(state);
+        if must_purge && !is_idle {
+            producer.purge();
+        }
+        Some(if is_busy { BUSY_WAIT } else { calm_wait })
+    }
+
+    /// Waits until sends need a producer and one has connected. Returns `None` when the pipeline ends.
+    fn next_producer(&mut self) -> Option<SharedProducer> {
+        let (pipeline, mut connecting) = (self.pipeline, None);
+        let timeout = pipeline.settings.properties.get("delivery.timeout.ms").and_then(|ms| ms.parse().ok());
+        // A timeout of 0 means none.
+        let timeout = timeout.filter(|ms| *ms > 0).map_or(Duration::MAX, Duration::from_millis);
+        loop {
+            let mut state = pipeline.state.lock();
+            if let Some((producer, _)) = &state.producer {
+                return Some(Arc::clone(producer));
+            }
+            self.review_pace(&mut state.in_flight);
+            if state.waiting.is_empty() {
+                connecting = None;
+                self.finish_close(&state);
+                match state.phase {
+                    PipelinePhase::Open => pipeline.changed.wait(&mut state),
+                    PipelinePhase::ClosingBy(_) if pipeline.closed.borrow().is_none() => {
+                        pipeline.changed.wait_for(&mut state, BUSY_WAIT);
+                    }
+                    _ => return None,
                 }
-                self.resolved.add(send.pending, Err(error), jobs);
+                continue;
             }
-        });
-        drop(self.release());
+            if matches!(state.phase, PipelinePhase::ClosingBy(deadline) if Instant::now() >= deadline) {
+                self.fail_waiting(&mut state, "the template was closed before a broker confirmed it");
+            } else {
+                let made = &connecting.get_or_insert_with(|| Connecting::start(pipeline)).made;
+                match MutexGuard::unlocked(&mut state, || made.recv_timeout(REVIEW_INTERVAL)) {
+                    Ok(Ok(producer)) => self.hand_over(&mut state, producer),
+                    Ok(Err(error)) => {
+                        self.fail_waiting(&mut state, &format!("no producer can be made: {error}"))
+                    }
+                    Err(_) => {
+                        let expired = state.waiting.partition_point(|send| send.made_at.elapsed() >= timeout);
+                        for send in state.waiting.drain(..expired).collect::<Vec<_>>() {
+                            let topic = send.record.topic.clone();
+                            self.fail(&state, send, SendError::TimedOut { topic, possibly_written: false });
+                        }
+                    }
+                }
+            }
+            if state.waiting.is_empty() {
+                connecting = None;
+            }
+            let must_flush = state.producer.is_some() && state.in_flight.is_flushing();
+            drop(state);
+            drop(self.resolve());
+            if must_flush {
+                pipeline.flush();
+            }
+        }
     }
 
-    /// Takes the sends that have been resolved off the count of sends in flight, and returns the gate still locked.
-    fn release(&mut self) -> MutexGuard<'a, Gate> {
-        if let Some((error, records)) = self.resolved.unobserved.take() {
-            log_unobserved(&error, records);
+    /// Puts a new producer to use, and gives it the sends that have waited.
+    fn hand_over(&mut self, state: &mut PipelineState, producer: SharedProducer) {
+        let mut sender = Arc::clone(&producer).sender();
+        for send in std::mem::take(&mut state.waiting) {
+            if let Err(error) = sender.send(&Outgoing::of(&send.record), Arc::clone(&send.pending)) {
+                self.fail(state, send, error);
+            }
         }
-        let mut gate = self.pipeline.gate.lock();
-        self.review_pace(&mut gate.in_flight);
-        gate.in_flight.release(&self.resolved.places);
-        self.resolved.places.clear();
-        gate.pending_pool.add(&mut self.resolved.over);
-        gate
+        state.producer = Some((producer, sender));
+    }
+
+    fn fail_waiting(&mut self, state: &mut PipelineState, reason: &str) {
+        for send in std::mem::take(&mut state.waiting) {
+            let error = not_sent(&send.record.topic, reason);
+            self.fail(state, send, error);
+        }
+    }
+
+    /// Has the next `resolve` fail a send that no producer has taken.
+    fn fail(&mut self, state: &PipelineState, send: WaitingSend, error: SendError) {
+        self.count_unsent(state, &send.record.topic, 1);
+        self.reports.push((send.pending, Err(error)));
+    }
+
+    fn count_unsent(&mut self, state: &PipelineState, topic: &TopicName, failed: u64) {
+        if failed > 0 && matches!(state.phase, PipelinePhase::ClosingBy(_)) {
+            *self.unsent.entry(topic.clone()).or_default() += failed;
+        }
     }
 
     fn review_pace(&mut self, in_flight: &mut InFlightSends) {
@@ -219,46 +234,12 @@ impl<'a> Reporter<'a> {
         }
     }
 
-    /// Does what is due. Returns how long to wait for the next report, or `None` once the producer is out of use.
-    fn look_round(&mut self, producer: &Producer<Pending>, has_failed: bool) -> Option<Duration> {
-        let mut gate = self.pipeline.gate.lock();
-        self.review_pace(&mut gate.in_flight);
-        let calm_wait = if gate.in_flight.is_pacing() { REVIEW_INTERVAL } else { IDLE_WAIT };
-        if gate.in_flight.is_empty() {
-            gate.pending_pool = Pool::default();
-        }
-        self.finish_close(&gate);
-        let (phase, is_idle, now) = (gate.phase, gate.sender.as_ref()?.is_idle(), Instant::now());
-        let is_spent = match phase {
-            Phase::Open => has_failed && now >= self.may_replace_at,
-            Phase::Abandoned => true,
-            Phase::ClosingBy(_) => self.pipeline.closed.borrow().is_some(),
-        };
-        // The producer has reported all that it had, so the sends of the next one keep their order.
-        if is_spent && is_idle {
-            self.may_replace_at = now + REPLACEMENT_GAP;
-            gate.sender = None;
-            return None;
-        }
-        drop(gate);
-
-        let is_overdue = matches!(phase, Phase::ClosingBy(deadline) if now >= deadline);
-        let (is_finished, is_doomed) = (is_overdue || has_failed, is_doomed(producer));
-        if !is_idle && (is_finished || is_doomed) {
-            producer.purge(is_finished);
-        }
-        let is_busy = has_failed || (is_doomed && !is_idle) || matches!(phase, Phase::ClosingBy(_));
-        Some(if is_busy { BUSY_WAIT } else { calm_wait })
-    }
-
-    /// Tells a close what was not sent, once every send is over or its time has run out.
-    fn finish_close(&mut self, gate: &Gate) {
-        let Phase::ClosingBy(deadline) = gate.phase else { return };
-        let is_over = gate.in_flight.is_empty() || deadline.elapsed() >= PURGE_GRACE;
+    /// Tells a close what was not sent, once every send has ended or its time has run out.
+    fn finish_close(&mut self, state: &PipelineState) {
+        let PipelinePhase::ClosingBy(deadline) = state.phase else { return };
+        let is_over = state.in_flight.is_empty() || deadline.elapsed() >= PURGE_GRACE;
         if is_over && self.pipeline.closed.borrow().is_none() {
-            for Unsent { topic, records } in gate.unreported() {
-                *self.unsent.entry(topic).or_default() += records;
-            }
+            state.unreported().iter().for_each(|(topic, records)| self.count_unsent(state, topic, *records));
             let unsent = std::mem::take(&mut self.unsent).into_iter();
             let unsent = unsent.map(|(topic, records)| Unsent { topic, records });
             self.pipeline.closed.send_replace(Some(unsent.collect()));
@@ -266,19 +247,26 @@ impl<'a> Reporter<'a> {
     }
 }
 
-/// Puts a new producer to use, and gives it the sends that have waited. Returns those that it refuses.
-fn hand_over(gate: &mut Gate, producer: Arc<Producer<Pending>>) -> Vec<(WaitingSend, SendError)> {
-    let (sender, waiting) = (gate.sender.insert(Sender::new(producer)), std::mem::take(&mut gate.waiting));
-    waiting.into_iter().filter_map(|send| send.give_to(sender).err().map(|error| (send, error))).collect()
+/// A producer that is being made. Its thread tries to connect until this is dropped.
+struct Connecting {
+    made: mpsc::Receiver<Result<SharedProducer, Error>>,
+    _is_wanted: Arc<()>,
 }
 
-fn fail_all(gate: &mut Gate, reason: &dyn Display) -> Vec<(WaitingSend, SendError)> {
-    let waiting = std::mem::take(&mut gate.waiting);
-    waiting.into_iter().map(|send| (send.failure(reason), send)).map(|(error, send)| (send, error)).collect()
-}
-
-/// Whether a send has failed the open transaction. librdkafka then purges its queue only once, and a batch that
-/// comes back to it for a retry would stay there until it timed out.
-fn is_doomed(producer: &Producer<Pending>) -> bool {
-    producer.is_transactional() && producer.was_refused()
+impl Connecting {
+    fn start(pipeline: &Pipeline) -> Self {
+        let ((reply, made), is_wanted) = (mpsc::channel(), Arc::new(()));
+        let (factory, properties) = (Arc::clone(&pipeline.factory), pipeline.settings.properties.clone());
+        let (wanted, threads_reply) = (Arc::downgrade(&is_wanted), reply.clone());
+        let connect = move || {
+            let producer = factory.create(&properties)?;
+            // The client logs why a connection fails, and each send has its own timeout.
+            while producer.connect().is_err() && wanted.strong_count() > 0 {}
+            Ok(producer)
+        };
+        if let Err(error) = spawn("kafka-connect", move || drop(threads_reply.send(connect()))) {
+            drop(reply.send(Err(error)));
+        }
+        Self { made, _is_wanted: is_wanted }
+    }
 }

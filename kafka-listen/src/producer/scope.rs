@@ -8,11 +8,11 @@ use tokio::sync::Notify;
 use crate::error::SendError;
 
 #[derive(Clone, Default)]
-pub(crate) struct SendScope(Arc<Shared>);
+pub(crate) struct SendScope(Arc<ScopeState>);
 
 #[derive(Default)]
-struct Shared {
-    /// How many are unresolved, and the first failure.
+struct ScopeState {
+    /// How many sends are unresolved, and the first failure.
     state: Mutex<(usize, Option<SendError>)>,
     resolved: Notify,
 }

@@ -3,48 +3,39 @@
 //! A commit or an abort runs on a thread of its own, so a future that is dropped never leaves one half done.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::transaction_pool::{Loan, uncommitted};
-use super::{Destination, KafkaTemplate, enclosing};
-use crate::client::rdkafka::GroupMetadata;
-use crate::client::rdkafka::consumer::Commit;
-use crate::client::rdkafka::producer::transaction::{ErrorClass, TxnError, Verdict};
+use super::template::{Destination, KafkaTemplate};
+use super::transaction_pool::{ProducerLease, enclosing};
+use crate::client::producer::TxnOffset;
 use crate::client::thread::{on_thread, spawn};
 use crate::error::{Error, TransactionError};
-use crate::policy::window::Position;
-use crate::record::{ProducerRecord, TopicPartition};
-
-/// How far a group has come, to be committed with the sends.
-pub(crate) type Progress = (GroupMetadata, TopicPartition, Position, String);
+use crate::record::ProducerRecord;
 
 /// What the templates of one transaction share.
-pub(super) type Membership = Arc<Mutex<State>>;
-
 #[derive(Default)]
-pub(super) struct State {
-    /// From then on a send must not reach the producer, which may be in someone else's transaction.
+pub(super) struct TxnState {
+    /// Once this is set no send may reach the producer, which may be in another transaction by then.
     pub(super) has_ended: bool,
-    /// Why it can only abort.
-    doom: Option<String>,
-    /// A fake's records, which its probe gets at the commit.
+    /// Set if the transaction can no longer commit.
+    abort_reason: Option<String>,
+    /// A fake template's records, which its probe gets at the commit.
     pub(super) staged: Vec<ProducerRecord>,
 }
 
-impl State {
-    pub(super) fn doom(&mut self, reason: impl ToString) {
-        self.doom.get_or_insert_with(|| reason.to_string());
+impl TxnState {
+    pub(super) fn require_abort(&mut self, reason: impl ToString) {
+        self.abort_reason.get_or_insert_with(|| reason.to_string());
     }
 }
 
 /// An open transaction. Dropping it aborts it.
 pub(crate) struct Transaction {
     template: KafkaTemplate,
-    state: Membership,
-    /// `None` for a fake, and once the end has begun.
-    loan: Option<Loan>,
+    state: Arc<Mutex<TxnState>>,
+    /// `None` for a fake template, and once the commit or the abort has begun.
+    lease: Option<ProducerLease>,
 }
 
 impl KafkaTemplate {
@@ -77,7 +68,7 @@ impl KafkaTemplate {
         E: From<Error>,
     {
         if let Some(state) = &self.inner.transaction {
-            let mut joined = DoomUnlessDone(Some(state));
+            let mut joined = AbortUnlessDone(Some(state));
             let value = work(self.clone()).await?;
             joined.0 = None;
             return Ok(value);
@@ -95,133 +86,80 @@ impl KafkaTemplate {
     /// Waits for a free producer, and begins a transaction on it.
     ///
     /// # Errors
-    /// [`Error::Config`] and [`TransactionError::Refused`] will not heal. Any other may.
+    /// [`Error::Config`] and [`TransactionError::Refused`] are permanent. Any other error may be transient.
     pub(crate) async fn begin(&self) -> Result<Transaction, Error> {
         let template = self.clone();
-        match &self.inner.pool {
-            Some(pool) => pool.lend(move |loan| Transaction::new(template, Some(loan))).await,
-            None => Ok(Transaction::new(template, None)),
+        match &self.inner.destination {
+            Destination::Cluster(_, pool) => pool.lend(|lease| Transaction::new(template, Some(lease))).await,
+            Destination::Fake(_) => Ok(Transaction::new(template, None)),
         }
     }
 }
 
-struct DoomUnlessDone<'a>(Option<&'a Membership>);
+struct AbortUnlessDone<'a>(Option<&'a Mutex<TxnState>>);
 
-impl Drop for DoomUnlessDone<'_> {
+impl Drop for AbortUnlessDone<'_> {
     fn drop(&mut self) {
-        self.0.inspect(|state| state.lock().doom("a `transaction` call inside it did not succeed"));
+        self.0.inspect(|state| state.lock().require_abort("a `transaction` call inside it did not succeed"));
     }
 }
 
 impl Transaction {
-    fn new(mut template: KafkaTemplate, loan: Option<Loan>) -> Self {
-        let (inner, state) = (Arc::make_mut(&mut template.inner), Membership::default());
+    fn new(mut template: KafkaTemplate, lease: Option<ProducerLease>) -> Self {
+        let (inner, state) = (Arc::make_mut(&mut template.inner), Arc::default());
         inner.transaction = Some(Arc::clone(&state));
-        if let Some(loan) = &loan {
-            inner.destination = Destination::Cluster(Arc::clone(&loan.owner));
+        if let (Destination::Cluster(owner, _), Some(lease)) = (&mut inner.destination, &lease) {
+            *owner = Arc::clone(&lease.owner);
         }
-        // A handler that catches a failed transaction has dealt with its sends.
+        // A handler that catches a failed transaction has dealt with its sends, so they must not fail its record.
         template.scope = None;
-        Self { template, state, loan }
+        Self { template, state, lease }
     }
 
-    /// A template whose sends belong to this transaction. One that comes after its end fails.
+    /// A template whose sends belong to this transaction. A send that comes after its end fails.
     pub(crate) fn template(&self) -> KafkaTemplate {
         self.template.clone()
     }
 
-    /// Waits for the sends, and commits them with `progress`. If that cannot be, it aborts.
+    /// Waits for the sends, and commits them with `offset`. If it cannot, it aborts.
     ///
     /// # Errors
     /// [`Error::Transaction`]. Only [`TransactionError::InDoubt`] leaves open whether it was committed.
-    pub(crate) async fn commit(mut self, progress: Option<Progress>) -> Result<(), Error> {
-        let (doom, staged) = self.end();
-        if let Some(reason) = doom {
+    pub(crate) async fn commit(mut self, offset: Option<TxnOffset>) -> Result<(), Error> {
+        let TxnState { abort_reason, staged, .. } = self.end();
+        if let Some(reason) = abort_reason {
             self.abort().await;
             return Err(TransactionError::Aborted(reason).into());
         }
         if let Destination::Fake(probe) = &self.template.inner.destination {
             probe.keep(staged);
         }
-        let Some(loan) = self.loan.take() else { return Ok(()) };
-        on_thread(move |_| Ok(commit(loan, progress)?)).await
+        let Some(lease) = self.lease.take() else { return Ok(()) };
+        on_thread(move |_| Ok(lease.commit(offset)?)).await
     }
 
     /// If no broker takes the abort, the transaction is left to time out.
     pub(crate) async fn abort(mut self) {
         self.end();
-        if let Some(loan) = self.loan.take() {
-            let work = move |_: &dyn Fn() -> bool| {
-                abort(loan);
-                Ok(())
-            };
-            drop(on_thread(work).await);
-        }
+        let Some(lease) = self.lease.take() else { return };
+        let aborted = on_thread(move |_| {
+            lease.abort();
+            Ok(())
+        });
+        drop(aborted.await);
     }
 
-    /// Turns further sends away. Returns why it must abort, if it must, and a fake's records.
-    fn end(&self) -> (Option<String>, Vec<ProducerRecord>) {
-        let mut state = self.state.lock();
-        state.has_ended = true;
-        (state.doom.take(), std::mem::take(&mut state.staged))
+    /// Refuses further sends, and returns the state as it was.
+    fn end(&self) -> TxnState {
+        std::mem::replace(&mut self.state.lock(), TxnState { has_ended: true, ..TxnState::default() })
     }
 }
 
 impl Drop for Transaction {
     fn drop(&mut self) {
         self.end();
-        if let Some(loan) = self.loan.take() {
-            drop(spawn("kafka-abort", move || abort(loan)));
+        if let Some(lease) = self.lease.take() {
+            drop(spawn("kafka-abort", move || lease.abort()));
         }
     }
-}
-
-fn commit(loan: Loan, progress: Option<Progress>) -> Result<(), TransactionError> {
-    let patience = patience(&loan);
-    // librdkafka ignores this call's timeout. If the group coordinator that it has cached leaves the cluster, it waits
-    // until some connection opens or closes, which on a quiet producer may be never.
-    let offset = |(group, name, position, metadata): Progress| {
-        loan.call_or_abandon(patience / 2, move |calls| {
-            calls.send_offset(&group, Commit { partition: &name, position, metadata: &metadata }, patience)
-        })
-    };
-    let (mut txn_error, was_asked_for) =
-        match progress.map_or(Ok(()), offset).map(|()| loan.call(patience, |calls, step| calls.commit(step)))
-        {
-            Ok(Ok(())) => {
-                loan.give_back();
-                return Ok(());
-            }
-            Ok(Err(txn_error)) => (txn_error, true),
-            Err(txn_error) => (txn_error, false),
-        };
-    if txn_error.class == ErrorClass::Abort {
-        // librdkafka only counts the sends that failed.
-        let first_failure = loan.owner.0.first_failure.lock().take();
-        txn_error.reason = first_failure
-            .filter(|_| txn_error.verdict == Verdict::Open)
-            .map_or(txn_error.reason, |error| error.to_string());
-        abort(loan);
-        return Err(uncommitted(txn_error));
-    }
-    match txn_error {
-        TxnError { verdict: Verdict::Open, reason, .. } if was_asked_for => {
-            Err(TransactionError::InDoubt(reason))
-        }
-        txn_error => Err(uncommitted(txn_error)),
-    }
-}
-
-fn abort(loan: Loan) {
-    match loan.call(patience(&loan), |calls, step| calls.abort(step)) {
-        Ok(()) => loan.give_back(),
-        Err(TxnError { reason, .. }) => {
-            tracing::warn!(reason, "cannot abort a transaction; the broker will when it times out")
-        }
-    }
-}
-
-/// By then the broker has ended the transaction one way or the other.
-fn patience(loan: &Loan) -> Duration {
-    loan.owner.0.settings.transaction_timeout
 }

@@ -2,96 +2,105 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Weak, mpsc};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::nesting::take_turn;
-use super::pipeline::{Owner, Pipeline};
-use crate::client::rdkafka::producer::transaction::{ErrorClass, Transactions, TxnError, Verdict};
-use crate::client::thread::{on_thread, spawn};
+use super::pipeline::{Factory, Pipeline, PipelineOwner, SharedProducer};
+use crate::client::producer::{ErrorClass, TxnCause, TxnError, TxnOffset};
+use crate::client::thread::on_thread;
 use crate::client::unique_number;
 use crate::config::ProducerSettings;
 use crate::error::{Error, TransactionError};
 
-/// How long one blocking call lasts, before we look whether to go on with it.
+/// How long one blocking call lasts. Between two calls, a close is noticed.
 const STEP: Duration = Duration::from_secs(1);
 
 /// A cluster's first transaction waits for `__transaction_state` to be created.
 const INIT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A broker confirms a commit before it has written the markers, and refuses that id until it has. librdkafka then
-/// waits 20 ms, so transactions that follow each other this closely take turns on two producers.
-const WINDING_UP: Duration = Duration::from_millis(1);
+/// A broker confirms a commit before it has written the markers, and refuses that transactional id until it has. The
+/// producer then backs off, so transactions that follow each other this closely alternate between two producers.
+const MARKER_TIME: Duration = Duration::from_millis(1);
 
-/// How long a call that may hang is waited for. Readers of the transaction's output wait as long.
-const FIRST_PATIENCE: Duration = Duration::from_secs(5);
+/// How long the group coordinator has to take an offset. Readers of the transaction's output wait as long.
+const OFFSET_TIMEOUT: Duration = Duration::from_secs(5);
+
+const CLOSED: &str = "the template is closed";
+
+tokio::task_local! {
+    static EXTRA_PERMIT: Arc<Semaphore>;
+}
+
+/// Runs the work of an open transaction. A nested transaction gets one extra permit, so a full pool cannot deadlock.
+pub(crate) fn enclosing<F: Future>(work: F) -> impl Future<Output = F::Output> {
+    EXTRA_PERMIT.scope(Arc::new(Semaphore::new(1)), work)
+}
 
 pub(super) struct TransactionPool {
+    factory: Factory,
     settings: ProducerSettings,
-    /// No other pool has it, in this process or another, so no producer is ever fenced by a twin.
-    stem: String,
-    made: AtomicU64,
-    turns: Arc<Semaphore>,
-    stock: Mutex<Stock>,
+    /// No other pool has this prefix, in any process, so producers never fence each other by accident.
+    id_prefix: String,
+    next_id: AtomicU64,
+    permits: Arc<Semaphore>,
+    state: Mutex<PoolState>,
     returned: Condvar,
 }
 
 #[derive(Default)]
-struct Stock {
-    /// With the time at which each came back.
-    idle: VecDeque<(Arc<Owner>, Instant)>,
+struct PoolState {
+    /// Each producer, with the time at which it came back.
+    idle: VecDeque<(Arc<PipelineOwner>, Instant)>,
     all: Vec<Weak<Pipeline>>,
     lent: usize,
-    /// The last call that may hang was given up on. The next gets longer, in case the cluster is only slow.
-    gave_up: bool,
+    /// The last offset got no answer in time. The next one gets longer, in case the cluster is only slow.
+    was_unanswered: bool,
 }
 
-/// A producer with an open transaction. Dropped without [`give_back`](Self::give_back), it is discarded.
-pub(super) struct Loan {
-    pub(super) owner: Arc<Owner>,
+/// A producer with an open transaction. It returns to the pool only if the transaction ends cleanly.
+pub(super) struct ProducerLease {
+    pub(super) owner: Arc<PipelineOwner>,
     pool: Arc<TransactionPool>,
-    is_sound: bool,
-    turn: Arc<OwnedSemaphorePermit>,
+    is_reusable: bool,
+    permit: Arc<OwnedSemaphorePermit>,
 }
 
 impl TransactionPool {
-    pub(super) fn new(settings: ProducerSettings) -> Self {
-        let stem = format!("{}-{:016x}", settings.transaction_id_prefix, unique_number());
-        let turns = Arc::new(Semaphore::new(usize::from(settings.max_transactions.get())));
-        Self {
-            settings,
-            stem,
-            made: AtomicU64::new(0),
-            turns,
-            stock: Mutex::default(),
-            returned: Condvar::new(),
-        }
+    pub(super) fn new(factory: Factory, settings: ProducerSettings) -> Self {
+        let id_prefix = format!("{}-{:016x}", settings.transaction_id_prefix, unique_number());
+        let permits = Arc::new(Semaphore::new(usize::from(settings.max_transactions.get())));
+        let (next_id, state, returned) = Default::default();
+        Self { factory, settings, id_prefix, next_id, permits, state, returned }
     }
 
-    /// Begins a transaction, and makes its owner with `keep`. That happens even if this future has been dropped.
+    /// Begins a transaction, and passes it to `keep`. That happens even if this future has been dropped.
     pub(super) async fn lend<T: Send + 'static>(
         self: &Arc<Self>,
-        keep: impl FnOnce(Loan) -> T + Send + 'static,
+        keep: impl FnOnce(ProducerLease) -> T + Send + 'static,
     ) -> Result<T, Error> {
-        let turn = take_turn(&self.turns).await.map_err(|_| closed())?;
-        let (pool, runtime, turn) = (Arc::clone(self), Handle::try_current().ok(), Arc::new(turn));
+        let extra = async { EXTRA_PERMIT.try_with(Arc::clone).ok()?.acquire_owned().await.ok() };
+        let permit = tokio::select! {
+            biased;
+            permit = Arc::clone(&self.permits).acquire_owned() => permit.map_err(|_| closed())?,
+            Some(permit) = extra => permit,
+        };
+        let (pool, runtime, permit) = (Arc::clone(self), Handle::try_current().ok(), Arc::new(permit));
         on_thread(move |_| {
-            // One that has failed while it lay idle is found out here.
+            // A producer that has failed while it was idle is discarded here.
             while let Some(owner) = pool.take_idle() {
-                let loan = pool.book(owner, &turn)?;
-                if loan.call(Duration::ZERO, |calls, _| calls.begin()).is_ok() {
-                    return Ok(keep(loan));
+                let lease = pool.lease(owner, &permit)?;
+                if lease.begin().is_ok() {
+                    return Ok(keep(lease));
                 }
             }
-            let id = format!("{}-{}", pool.stem, pool.made.fetch_add(1, Relaxed));
-            let loan = pool.connect(&id, runtime, &turn)?;
-            loan.call(Duration::ZERO, |calls, _| calls.begin())
-                .map_err(|txn_error| cannot_begin(&id, txn_error))?;
-            Ok(keep(loan))
+            let id = format!("{}-{}", pool.id_prefix, pool.next_id.fetch_add(1, Relaxed));
+            let lease = pool.connect(&id, runtime, &permit)?;
+            lease.begin().map_err(|error| cannot_begin(&id, error))?;
+            Ok(keep(lease))
         })
         .await
     }
@@ -101,61 +110,115 @@ impl TransactionPool {
         self: &Arc<Self>,
         id: &str,
         runtime: Option<Handle>,
-        turn: &Arc<OwnedSemaphorePermit>,
-    ) -> Result<Loan, Error> {
-        let owner = Arc::new(Owner::connect_here(self.settings.transactional(id)?, runtime)?);
-        self.stock.lock().all.push(Arc::downgrade(&owner.0));
-        let loan = self.book(owner, turn)?;
-        loan.call(INIT_TIMEOUT, |calls, step| calls.init(step))
-            .map_err(|txn_error| cannot_begin(id, txn_error))?;
-        Ok(loan)
+        permit: &Arc<OwnedSemaphorePermit>,
+    ) -> Result<ProducerLease, Error> {
+        let owner = PipelineOwner::new(Arc::clone(&self.factory), self.settings.transactional(id)?, runtime);
+        owner.0.connect()?;
+        self.state.lock().all.push(Arc::downgrade(&owner.0));
+        let lease = self.lease(Arc::new(owner), permit)?;
+        let initialised = lease.retry(INIT_TIMEOUT, |producer| producer.init_transactions(STEP));
+        initialised.map_err(|error| cannot_begin(id, error))?;
+        Ok(lease)
     }
 
     /// Lends no more, gives open transactions until `deadline` to end, and closes every producer.
     pub(super) async fn close_by(self: &Arc<Self>, deadline: Instant) {
-        self.turns.close();
-        if self.stock.lock().lent > 0 {
+        self.permits.close();
+        if self.state.lock().lent > 0 {
             let pool = Arc::clone(self);
-            let wait = move |_: &dyn Fn() -> bool| {
-                Ok(pool.returned.wait_while_until(&mut pool.stock.lock(), |stock| stock.lent > 0, deadline))
-            };
-            drop(on_thread(wait).await);
+            let returned = on_thread(move |_| {
+                Ok(pool.returned.wait_while_until(&mut pool.state.lock(), |state| state.lent > 0, deadline))
+            });
+            drop(returned.await);
         }
-        let all = std::mem::take(&mut self.stock.lock().all);
+        let all = std::mem::take(&mut self.state.lock().all);
         all.iter().filter_map(Weak::upgrade).for_each(|pipeline| pipeline.begin_close(Instant::now()));
     }
 
     /// The producer that has been idle longest. `None` if a new one is needed, or would be quicker from now on.
-    fn take_idle(&self) -> Option<Arc<Owner>> {
-        let mut stock = self.stock.lock();
-        let may_add = stock.all.len() < usize::from(self.settings.max_transactions.get());
-        let needs_a_relief = stock.idle.len() == 1 && stock.idle[0].1.elapsed() < WINDING_UP && may_add;
-        if needs_a_relief { None } else { stock.idle.pop_front().map(|(owner, _)| owner) }
+    fn take_idle(&self) -> Option<Arc<PipelineOwner>> {
+        let mut state = self.state.lock();
+        let may_add = state.all.len() < usize::from(self.settings.max_transactions.get());
+        let needs_a_second = state.idle.len() == 1 && state.idle[0].1.elapsed() < MARKER_TIME && may_add;
+        if needs_a_second { None } else { state.idle.pop_front().map(|(owner, _)| owner) }
     }
 
-    fn book(self: &Arc<Self>, owner: Arc<Owner>, turn: &Arc<OwnedSemaphorePermit>) -> Result<Loan, Error> {
-        let mut stock = self.stock.lock();
-        if self.turns.is_closed() {
+    fn lease(
+        self: &Arc<Self>,
+        owner: Arc<PipelineOwner>,
+        permit: &Arc<OwnedSemaphorePermit>,
+    ) -> Result<ProducerLease, Error> {
+        let mut state = self.state.lock();
+        if self.permits.is_closed() {
             return Err(closed());
         }
-        stock.lent += 1;
-        *owner.0.first_failure.lock() = None;
-        Ok(Loan { owner, pool: Arc::clone(self), is_sound: false, turn: Arc::clone(turn) })
+        state.lent += 1;
+        Ok(ProducerLease { owner, pool: Arc::clone(self), is_reusable: false, permit: Arc::clone(permit) })
     }
 }
 
-impl Loan {
-    /// Makes a call, and resumes it until it has an answer, `patience` has passed or the producer is closed.
-    pub(super) fn call(
+/// Every call blocks. They give up after `transaction.timeout.ms`, when the broker has ended the transaction anyway.
+impl ProducerLease {
+    fn begin(&self) -> Result<(), TxnError> {
+        self.producer()?.begin_transaction()
+    }
+
+    pub(super) fn commit(self, offset: Option<TxnOffset>) -> Result<(), TransactionError> {
+        let added = offset.map_or(Ok(()), |offset| self.send_offset(offset));
+        let (was_requested, timeout) = (added.is_ok(), self.pool.settings.transaction_timeout);
+        let Err(error) =
+            added.and_then(|()| self.retry(timeout, |producer| producer.commit_transaction(STEP)))
+        else {
+            self.give_back();
+            return Ok(());
+        };
+        if error.class == ErrorClass::Abortable {
+            self.abort();
+        } else if was_requested && error.cause == TxnCause::Other {
+            return Err(TransactionError::InDoubt(error.reason));
+        }
+        Err(uncommitted(error))
+    }
+
+    pub(super) fn abort(self) {
+        match self.retry(self.pool.settings.transaction_timeout, |producer| producer.abort_transaction(STEP))
+        {
+            Ok(()) => self.give_back(),
+            Err(error) => log_not_aborted(&error.reason),
+        }
+    }
+
+    fn send_offset(&self, offset: TxnOffset) -> Result<(), TxnError> {
+        let longest = self.pool.settings.transaction_timeout / 2;
+        let timeout =
+            if self.pool.state.lock().was_unanswered { longest } else { longest.min(OFFSET_TIMEOUT) };
+        let result = self.producer()?.send_offset(offset, timeout);
+        let is_unanswered = matches!(result, Err(TxnError { cause: TxnCause::Unanswered, .. }));
+        self.pool.state.lock().was_unanswered = is_unanswered;
+        if is_unanswered {
+            // The idle producers have the same view of the cluster, so each of them would hang too.
+            let stale = std::mem::take(&mut self.pool.state.lock().idle);
+            drop(stale);
+            // A new producer with the same id aborts the transaction. That cannot wait for the next transaction: if
+            // the offset gets through after all, the group's offsets cannot be read, and so no transaction begins.
+            let id = self.owner.0.settings.properties.get("transactional.id").unwrap_or_default();
+            if let Err(error) = self.pool.connect(id, None, &self.permit) {
+                log_not_aborted(&error.to_string());
+            }
+        }
+        result
+    }
+
+    /// Repeats a call while its error is retriable, until `timeout` has passed or the producer is closed.
+    fn retry(
         &self,
-        patience: Duration,
-        call: impl Fn(&Transactions<'_>, Duration) -> Result<(), TxnError>,
+        timeout: Duration,
+        call: impl Fn(SharedProducer) -> Result<(), TxnError>,
     ) -> Result<(), TxnError> {
         let started = Instant::now();
         loop {
-            let producer = self.owner.0.producer_while_open().ok_or_else(|| unusable(CLOSED))?;
-            match call(&producer.transactions(), STEP) {
-                Err(TxnError { class: ErrorClass::CallAgain, .. }) if started.elapsed() < patience => {
+            match call(self.producer()?) {
+                Err(TxnError { class: ErrorClass::Retriable, .. }) if started.elapsed() < timeout => {
                     std::thread::sleep(STEP / 100)
                 }
                 result => return result,
@@ -163,77 +226,47 @@ impl Loan {
         }
     }
 
-    /// Makes a call that may not return. After `patience` it is left to its thread, which keeps the producer until then.
-    pub(super) fn call_or_abandon(
-        &self,
-        patience: Duration,
-        call: impl FnOnce(&Transactions<'_>) -> Result<(), TxnError> + Send + 'static,
-    ) -> Result<(), TxnError> {
-        let producer = self.owner.0.producer_while_open().ok_or_else(|| unusable(CLOSED))?;
-        let (answer, answered) = mpsc::channel();
-        spawn("kafka-offsets", move || drop(answer.send(call(&producer.transactions()))))
-            .map_err(unusable)?;
-        let patience = if self.pool.stock.lock().gave_up { patience } else { patience.min(FIRST_PATIENCE) };
-        let answer = answered.recv_timeout(patience);
-        self.pool.stock.lock().gave_up = answer.is_err();
-        answer.unwrap_or_else(|_| {
-            // The idle producers have the same picture of the cluster, and each would hang in its turn.
-            let stale = std::mem::take(&mut self.pool.stock.lock().idle);
-            drop(stale);
-            self.fence();
-            Err(unusable(format!("the group's coordinator did not answer within {patience:?}")))
-        })
+    fn producer(&self) -> Result<SharedProducer, TxnError> {
+        self.owner.0.producer_while_open().ok_or_else(|| TxnError::fatal(TxnCause::Other, CLOSED))
     }
 
-    /// Aborts the transaction without the help of its producer. That cannot wait for the next transaction: if the call
-    /// that hung gets through after all, nobody can read the group's offsets, and so none begins.
-    fn fence(&self) {
-        let id = self.owner.0.settings.properties.get("transactional.id").unwrap_or_default();
-        if let Err(error) = self.pool.connect(id, None, &self.turn) {
-            tracing::warn!(%error, "cannot abort a transaction; the broker will when it times out");
-        }
-    }
-
-    pub(super) fn give_back(mut self) {
-        // librdkafka finds the gap only at the next send to that partition, and fails that transaction for it.
-        self.is_sound = self.owner.0.producer_while_open().is_some_and(|producer| !producer.was_refused());
+    fn give_back(mut self) {
+        self.is_reusable = self.producer().is_ok_and(|producer| producer.is_reusable());
     }
 }
 
-impl Drop for Loan {
+impl Drop for ProducerLease {
     fn drop(&mut self) {
-        if !self.is_sound {
+        if !self.is_reusable {
             self.owner.0.begin_close(Instant::now());
         }
-        let mut stock = self.pool.stock.lock();
-        stock.idle.extend(self.is_sound.then(|| (Arc::clone(&self.owner), Instant::now())));
-        stock.all.retain(|pipeline| pipeline.strong_count() > 0);
-        stock.lent -= 1;
+        let mut state = self.pool.state.lock();
+        state.idle.extend(self.is_reusable.then(|| (Arc::clone(&self.owner), Instant::now())));
+        state.all.retain(|pipeline| pipeline.strong_count() > 0);
+        state.lent -= 1;
         self.pool.returned.notify_all();
     }
 }
 
-const CLOSED: &str = "the template is closed";
-
-fn unusable(reason: impl ToString) -> TxnError {
-    TxnError { class: ErrorClass::Discard, verdict: Verdict::Open, reason: reason.to_string() }
+fn log_not_aborted(reason: &str) {
+    tracing::warn!(reason, "cannot abort a transaction; the broker will when it times out");
 }
 
 fn closed() -> Error {
     TransactionError::Aborted(CLOSED.to_owned()).into()
 }
 
-fn cannot_begin(id: &str, txn_error: TxnError) -> TransactionError {
-    uncommitted(TxnError { reason: format!("`{id}` cannot begin: {}", txn_error.reason), ..txn_error })
+fn cannot_begin(id: &str, error: TxnError) -> TransactionError {
+    uncommitted(TxnError { reason: format!("`{id}` cannot begin: {}", error.reason), ..error })
 }
 
 /// The error for a transaction that is known not to have been committed.
-pub(super) fn uncommitted(TxnError { verdict, reason, .. }: TxnError) -> TransactionError {
-    match verdict {
-        Verdict::Refused => TransactionError::Refused(reason),
-        Verdict::Fenced => TransactionError::Aborted(format!(
+fn uncommitted(TxnError { cause, reason, .. }: TxnError) -> TransactionError {
+    match cause {
+        TxnCause::Refused => TransactionError::Refused(reason),
+        TxnCause::Fenced => TransactionError::Aborted(format!(
             "it was open for longer than `transaction.timeout.ms`: {reason}"
         )),
-        Verdict::Open => TransactionError::Aborted(reason),
+        TxnCause::Unanswered | TxnCause::Other => TransactionError::Aborted(reason),
     }
 }

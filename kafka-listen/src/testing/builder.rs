@@ -7,10 +7,11 @@ use broker_sim::{Cluster, ClusterBuilder};
 use parking_lot::Mutex;
 use tokio::runtime::{self, Runtime};
 
-use super::faults::{Injector, Plan};
-use super::{Rig, TestKafka, open_files};
+use super::faults::injector::{Injector, Plan};
+use super::kafka::{Rig, TestKafka};
+use super::open_files;
 use crate::config::NewTopic;
-use crate::config::observer::Census;
+use crate::config::observer::Observer;
 use crate::config::test_defaults::TEST_HEARTBEAT_MS;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -59,6 +60,13 @@ impl Default for TestKafkaBuilder {
             .broker_config("group.consumer.min.heartbeat.interval.ms", 1)
             .broker_config("group.consumer.heartbeat.interval.ms", TEST_HEARTBEAT_MS)
             .broker_config("group.consumer.assignment.interval.ms", 0)
+    }
+}
+
+impl TestKafka {
+    /// Describes a cluster to start. By default it has one broker, and creates a topic at the first send to it.
+    pub fn builder() -> TestKafkaBuilder {
+        TestKafkaBuilder::default()
     }
 }
 
@@ -122,7 +130,7 @@ impl TestKafkaBuilder {
     /// # Errors
     /// If a setting or a topic is refused, or the system has no port or file to spare.
     pub fn start(self) -> broker_sim::Result<TestKafka> {
-        self.start_with(None)
+        self.start_with(None, Arc::default())
     }
 
     /// Runs `test` with a new cluster on a new runtime, and returns when all that it used has been freed.
@@ -143,15 +151,16 @@ impl TestKafkaBuilder {
             "this makes a runtime of its own, so call it from a plain `#[test]`; inside a runtime, use `start()`"
         );
         let _room = open_files::wait_for_room(self.brokers.unwrap_or(1));
-        let runtime = self.runtime();
-        let session = match self.start_with(plan) {
-            Ok(kafka) => Session { runtime, kafka },
+        let observer = Arc::default();
+        let runtime = self.runtime(Arc::clone(&observer));
+        let running = match self.start_with(plan, observer) {
+            Ok(kafka) => RunningTest { runtime, kafka },
             Err(error) => panic!("cannot start the test's cluster: {error}"),
         };
-        session.runtime.block_on(test(session.kafka.clone()))
+        running.runtime.block_on(test(running.kafka.clone()))
     }
 
-    fn runtime(&self) -> Runtime {
+    fn runtime(&self, observer: Arc<Observer>) -> Runtime {
         let mut builder = runtime::Builder::new_current_thread();
         if let Some(count) = self.worker_threads {
             builder = runtime::Builder::new_multi_thread();
@@ -159,32 +168,27 @@ impl TestKafkaBuilder {
         }
         builder
             .enable_all()
+            .on_thread_start(move || observer.attach_to_this_thread())
             .build()
             .unwrap_or_else(|error| panic!("cannot start the test's runtime: {error}"))
     }
 
-    fn start_with(self, plan: Option<Plan>) -> broker_sim::Result<TestKafka> {
+    fn start_with(self, plan: Option<Plan>, observer: Arc<Observer>) -> broker_sim::Result<TestKafka> {
         let cluster = Arc::new(self.brokers.into_iter().fold(self.cluster, ClusterBuilder::brokers).start()?);
-        let census = Census::open(&cluster.bootstrap_servers());
-        let injector = plan.map(|plan| Injector::install(plan, &cluster, &census));
-        let rig = Rig {
-            census,
-            cluster,
-            max_retry_delay: self.max_retry_delay,
-            injector,
-            cursors: Mutex::default(),
-        };
+        let injector = plan.map(|plan| Injector::install(plan, &cluster, &observer));
+        let (max_retry_delay, cursors) = (self.max_retry_delay, Mutex::default());
+        let rig = Rig { observer, cluster, max_retry_delay, injector, cursors };
         Ok(TestKafka { rig: Arc::new(rig), timeout: self.timeout })
     }
 }
 
 /// Takes a test down in order, also when it panics: its apps, then its tasks, then the cluster.
-struct Session {
+struct RunningTest {
     runtime: Runtime,
     kafka: TestKafka,
 }
 
-impl Drop for Session {
+impl Drop for RunningTest {
     fn drop(&mut self) {
         self.kafka.rig.stop_clients();
     }

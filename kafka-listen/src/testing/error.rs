@@ -14,7 +14,7 @@ const SHOWN: usize = 20;
 #[non_exhaustive]
 pub enum WaitError {
     /// Time ran out.
-    #[error("gave up after {after:?} of waiting for {what}:{}", List(findings))]
+    #[error("gave up after {after:?} of waiting for {what}:{}", Bullets(findings))]
     TimedOut {
         /// What was waited for.
         what: String,
@@ -25,7 +25,7 @@ pub enum WaitError {
     },
 
     /// A listener has stopped by itself with records left, so the wait would never end.
-    #[error("the listeners will never settle:{}", List(findings))]
+    #[error("the listeners will never settle:{}", Bullets(findings))]
     ListenerFailed {
         /// Who was stuck, where and why.
         findings: Vec<String>,
@@ -52,9 +52,9 @@ impl fmt::Debug for WaitError {
 }
 
 /// Each item on a line of its own.
-pub(super) struct List<'a>(pub(super) &'a [String]);
+pub(super) struct Bullets<'a>(pub(super) &'a [String]);
 
-impl fmt::Display for List<'_> {
+impl fmt::Display for Bullets<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for item in self.0.iter().take(SHOWN) {
             // Items quote errors, which may quote records.

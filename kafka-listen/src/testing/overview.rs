@@ -1,31 +1,31 @@
 //! Where the records are and who reads them, for a test whose output has not come.
 //!
-//! It has most often gone to a dead-letter topic or a misspelt one, or its listener is not running.
+//! Such output has most often gone to a dead-letter topic or a misspelt one, or its listener is not running.
 
 use broker_sim::{Cluster, Record};
 
 use crate::config::ListenerSettings;
-use crate::config::observer::Census;
+use crate::config::observer::Observer;
 
 /// The most dead letters of one topic whose errors are quoted.
 const QUOTED: usize = 3;
 
 /// A listener of this process.
-pub(super) struct Reader {
+pub(super) struct KnownListener {
     name: String,
     settings: ListenerSettings,
 }
 
-pub(super) fn readers(census: &Census) -> Vec<Reader> {
-    let apps = census.apps();
-    let readers = apps.iter().flat_map(|app| app.containers()).map(|listener| Reader {
+pub(super) fn readers(observer: &Observer) -> Vec<KnownListener> {
+    let apps = observer.apps.all();
+    let readers = apps.iter().flat_map(|app| app.containers()).map(|listener| KnownListener {
         name: format!("`{}`{}", listener.id(), if listener.is_running() { "" } else { " (not running)" }),
         settings: listener.settings().clone(),
     });
     readers.collect()
 }
 
-pub(super) fn describe(cluster: &Cluster, readers: &[Reader]) -> Vec<String> {
+pub(super) fn describe(cluster: &Cluster, readers: &[KnownListener]) -> Vec<String> {
     let mut findings = Vec::new();
     if readers.is_empty() {
         findings.push("there is no listener; was the app dropped, or never started?".to_owned());
@@ -41,7 +41,7 @@ pub(super) fn describe(cluster: &Cluster, readers: &[Reader]) -> Vec<String> {
         }
         findings.extend(records.iter().filter_map(|record| dead_letter(topic, record)).take(QUOTED));
     }
-    for Reader { name, settings } in readers {
+    for KnownListener { name, settings } in readers {
         if !topics.iter().any(|topic| settings.is_source(&topic.name)) {
             findings.push(format!("nothing has been sent to the topics of listener {name}"));
         }

@@ -4,7 +4,9 @@ use std::any::type_name;
 
 use broker_sim::Cluster;
 
-use super::{TestKafka, WaitError, logs};
+use super::error::WaitError;
+use super::kafka::TestKafka;
+use super::logs;
 use crate::codec::{Decode, DecodeContext, Part, States};
 use crate::record::{Chunk, ConsumerRecord, RawRecord, TopicPartition};
 
@@ -15,7 +17,7 @@ impl TestKafka {
     /// If one of its partitions has no leader, rather than leave that one's records out.
     #[track_caller]
     pub fn records(&self, topic: impl AsRef<str>) -> Vec<ConsumerRecord> {
-        match logs::all_of(self.cluster(), topic.as_ref()) {
+        match logs::all_of(&self.rig.cluster, topic.as_ref()) {
             Ok(records) => records.iter().map(|record| record.get(0).into()).collect(),
             Err(error) => panic!("cannot read topic `{}`: {error}", topic.as_ref()),
         }
@@ -91,7 +93,7 @@ impl TestKafka {
 
     /// Those of the first app that has all that the decoder needs.
     fn states_for<V: Decode>(&self) -> States {
-        let (apps, needed) = (self.rig.census.apps(), V::required_states());
+        let (apps, needed) = (self.rig.observer.apps.all(), V::required_states());
         let mut states = apps.iter().flat_map(|app| app.containers().map(|listener| listener.states()));
         states.find(|states| needed.iter().all(|state| states.contains(*state))).cloned().unwrap_or_default()
     }

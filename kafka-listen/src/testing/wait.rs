@@ -6,8 +6,10 @@ use std::time::{Duration, Instant};
 
 use broker_sim::Cluster;
 
+use super::error::WaitError;
+use super::kafka::TestKafka;
 use super::obstacles::{self, ListenerView, Obstacles};
-use super::{TestKafka, WaitError, logs, overview};
+use super::{logs, overview};
 use crate::consumer::Container;
 use crate::policy::retry::after;
 
@@ -15,16 +17,15 @@ const SHORTEST_PAUSE: Duration = Duration::from_micros(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
 /// How long past a wait's deadline a consumer has to say where it is stuck.
-const LAST_WORD: Duration = Duration::from_secs(2);
+const INSPECTION_GRACE: Duration = Duration::from_secs(2);
 
-/// One wait's clock.
-pub(super) struct Wait {
+pub(super) struct WaitClock {
     started: Instant,
     deadline: Instant,
 }
 
-impl Wait {
-    /// Pauses before the next look: briefly at first, and longer later. Returns false if time has run out.
+impl WaitClock {
+    /// Pauses before the next check: briefly at first, and longer later. Returns false if time has run out.
     pub(super) async fn pause(&self) -> bool {
         let now = Instant::now();
         if now < self.deadline {
@@ -48,7 +49,7 @@ impl TestKafka {
         tokio::task::yield_now().await;
         self.settled_once().await?;
         let Some(injector) = &self.rig.injector else { return Ok(()) };
-        if injector.replay(&self.rig.census).await {
+        if injector.replay(&self.rig.observer).await {
             self.settled_once().await?;
             injector.forget_progress();
         }
@@ -72,7 +73,7 @@ impl TestKafka {
     async fn settled_once(&self) -> Result<(), WaitError> {
         let wait = self.begin_wait();
         loop {
-            let Obstacles { findings, is_hopeless } = self.look(wait.deadline).await;
+            let Obstacles { findings, is_hopeless } = self.find_obstacles(wait.deadline).await;
             if findings.is_empty() {
                 return Ok(());
             } else if is_hopeless {
@@ -88,17 +89,17 @@ impl TestKafka {
     ///
     /// The parts cannot be seen at one instant. But only a record gives a listener work, so if each part was idle at some
     /// time between two readings of the logs, and the readings agree, all are idle now.
-    async fn look(&self, deadline: Instant) -> Obstacles {
-        let census = &self.rig.census;
+    async fn find_obstacles(&self, deadline: Instant) -> Obstacles {
+        let observer = &self.rig.observer;
         let has_struck = self.rig.injector.as_ref().map(|injector| injector.watch_strikes());
         let before = self.ask(logs::extents).await;
-        let mut findings = obstacles::of_producers(census);
-        if census.has_starting_app() {
+        let mut findings = obstacles::of_producers(observer);
+        if observer.apps.starting.get() > 0 {
             findings.push("an app is still starting".to_owned());
         }
-        let apps = census.apps();
+        let apps = observer.apps.all();
         let containers: Vec<&Container> = apps.iter().flat_map(|app| app.containers()).collect();
-        let give_up_at = (deadline.max(Instant::now()) + LAST_WORD).into();
+        let give_up_at = (deadline.max(Instant::now()) + INSPECTION_GRACE).into();
         let asked: Vec<_> = containers.iter().map(|it| ListenerView::of(it, give_up_at)).collect();
         let mut listeners = Vec::new();
         for (container, view) in containers.iter().zip(asked) {
@@ -108,11 +109,11 @@ impl TestKafka {
             }
             listeners.push(view);
         }
-        if census.poll_threads() > listeners.iter().map(ListenerView::consumers).sum() {
+        if observer.poll_threads.get() > listeners.iter().map(ListenerView::consumers).sum() {
             findings.push("a listener is still starting or stopping".to_owned());
         }
         // Again, for what a handler or a callback has sent meanwhile.
-        findings.extend(obstacles::of_producers(census));
+        findings.extend(obstacles::of_producers(observer));
         let mut obstacles =
             self.ask(move |cluster| obstacles::in_cluster(cluster, &before, &listeners)).await;
         if has_struck.is_some_and(|has_struck| has_struck()) {
@@ -122,18 +123,18 @@ impl TestKafka {
         obstacles
     }
 
-    pub(super) fn begin_wait(&self) -> Wait {
+    pub(super) fn begin_wait(&self) -> WaitClock {
         let started = Instant::now();
-        Wait { started, deadline: after(started, self.timeout) }
+        WaitClock { started, deadline: after(started, self.timeout) }
     }
 
     /// The error of a wait for something that the listeners should have brought about.
     pub(super) async fn give_up(&self, what: String) -> WaitError {
-        let mut findings = self.look(Instant::now()).await.findings;
+        let mut findings = self.find_obstacles(Instant::now()).await.findings;
         if findings.is_empty() {
             findings.push("all has settled, so nothing more is on its way".to_owned());
         }
-        let readers = overview::readers(&self.rig.census);
+        let readers = overview::readers(&self.rig.observer);
         findings.extend(self.ask(move |cluster| overview::describe(cluster, &readers)).await);
         WaitError::TimedOut { what, after: self.timeout, findings }
     }

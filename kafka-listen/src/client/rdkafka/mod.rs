@@ -24,8 +24,8 @@ use std::time::Duration;
 
 use self::log::log;
 use self::native::{Kind, Native};
-pub(crate) use self::producer::transaction::GroupMetadata;
 use self::queue::{Event, Queue};
+pub(crate) use super::producer::GroupMetadata;
 
 /// librdkafka's `RD_KAFKA_EVENT_*` values.
 mod events {

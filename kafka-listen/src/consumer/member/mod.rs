@@ -130,14 +130,13 @@ pub(super) fn spawn(
         uncommitted: Mutex::default(),
     });
     #[cfg(feature = "testing")]
-    crate::config::observer::enrol(
-        dispatcher.context.settings.consumer_properties(index).get("bootstrap.servers"),
-        Arc::clone(&status),
-    );
+    let observed = dispatcher.context.settings.consumer_properties(index).observe_poll_thread();
     let (commands, inbox) = mpsc::channel();
     let (dispatcher, shared_status) = (Arc::clone(dispatcher), Arc::clone(&status));
     let mut next = Some(Handover { inbox, topics: Arc::clone(topics), topic_ids: BTreeMap::new() });
     let body = move || {
+        #[cfg(feature = "testing")]
+        let _observed = observed;
         dispatcher.stop.watch();
         while let Some(handover) = next.take() {
             let run = || Member::new(&dispatcher, index, &shared_status, handover).map(Member::run);

@@ -1,35 +1,50 @@
-//! Stands around every handler of one run: sets faults off as records pass, and delivers records again.
+//! Intercepts every handler of one run: starts faults as records pass, and delivers records again.
 //!
 //! It does nothing that production could not, so a handler that fails here could fail there.
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
 use broker_sim::Cluster;
 use fastrand::Rng;
 use parking_lot::Mutex;
 
-use super::strike::strike;
-use super::{Fault, Plan};
-use crate::app::FaultInterceptor;
+use super::strike::{FaultKind, strike};
 use crate::client::thread::{on_thread, spawn};
 use crate::config::ListenerSettings;
-use crate::config::observer::Census;
+use crate::config::observer::Observer;
 use crate::error::{Error, SendError};
 use crate::handler::{Call, Failure, HandlerInterceptor, Next};
 use crate::health::ListenerState;
 use crate::listener::Listener;
 use crate::record::TopicPartition;
 
+/// What is to happen in one run.
+pub(in crate::testing) struct Plan {
+    /// `None` for the run without faults.
+    pub(super) seed: Option<u64>,
+    /// How many records the scenario handles, which is the range that faults are spread over.
+    pub(super) records: usize,
+    pub(super) journal: Arc<Mutex<FaultJournal>>,
+}
+
+/// What happened in one run.
+#[derive(Default)]
+pub(super) struct FaultJournal {
+    /// Each record counts once for each group that got it.
+    pub(super) records: usize,
+    pub(super) repeats: usize,
+    pub(super) events: Vec<String>,
+}
+
 pub(in crate::testing) struct Injector {
     plan: Plan,
     /// Locked for the whole of a strike, and emptied when the run ends.
     cluster: Mutex<Weak<Cluster>>,
-    progress: Mutex<Progress>,
-    fault_interceptor: OnceLock<Arc<FaultInterceptor>>,
+    progress: Mutex<RunProgress>,
     /// For a listener with a timeout, a strike runs beside the handler and may outlast it.
     strikes_begun: AtomicUsize,
     strikes_ended: AtomicUsize,
@@ -39,7 +54,7 @@ pub(in crate::testing) struct Injector {
 type Stream = (String, TopicPartition);
 
 #[derive(Default)]
-struct Progress {
+struct RunProgress {
     /// Whether the handler has succeeded, for each record that it has got.
     seen: HashMap<Stream, HashMap<i64, bool>>,
     /// The lowest offset among those that are new since the last replay.
@@ -58,30 +73,25 @@ struct Profile {
     may_call_again: bool,
 }
 
-struct Interceptor {
+struct FaultInterceptor {
     injector: Weak<Injector>,
     /// By listener id.
     profiles: HashMap<String, Profile>,
 }
 
 impl Injector {
-    pub(in crate::testing) fn install(plan: Plan, cluster: &Arc<Cluster>, census: &Census) -> Arc<Self> {
-        let progress = Mutex::new(Progress { strikes: schedule(&plan), ..Progress::default() });
+    pub(in crate::testing) fn install(plan: Plan, cluster: &Arc<Cluster>, observer: &Observer) -> Arc<Self> {
+        let progress = Mutex::new(RunProgress { strikes: schedule(&plan), ..RunProgress::default() });
         let cluster = Mutex::new(Arc::downgrade(cluster));
-        let injector = Arc::new(Self {
-            plan,
-            cluster,
-            progress,
-            fault_interceptor: OnceLock::new(),
-            strikes_begun: AtomicUsize::new(0),
-            strikes_ended: AtomicUsize::new(0),
-        });
+        let (strikes_begun, strikes_ended) = Default::default();
+        let injector = Arc::new(Self { plan, cluster, progress, strikes_begun, strikes_ended });
         let weak = Arc::downgrade(&injector);
-        let fault_interceptor = FaultInterceptor(Box::new(move |listeners, settings| {
-            let profiles = listeners.iter().zip(settings).map(profile).collect();
-            Arc::new(Interceptor { injector: weak.clone(), profiles })
-        }));
-        census.add(injector.fault_interceptor.get_or_init(|| Arc::new(fault_interceptor)));
+        observer.apps.make_interceptor.get_or_init(|| {
+            Box::new(move |listeners, settings| {
+                let profiles = listeners.iter().zip(settings).map(profile).collect();
+                Arc::new(FaultInterceptor { injector: weak.clone(), profiles })
+            })
+        });
         injector
     }
 
@@ -98,9 +108,9 @@ impl Injector {
     }
 
     /// Rewinds listeners that have settled, as a crash before their commits would. Says whether there was one.
-    pub(in crate::testing) async fn replay(&self, census: &Census) -> bool {
+    pub(in crate::testing) async fn replay(&self, observer: &Observer) -> bool {
         let (streams, mut has_rewound) = (std::mem::take(&mut self.progress.lock().replay_from), false);
-        for app in census.apps() {
+        for app in observer.apps.all() {
             for listener in app.health().listeners.iter().filter(|it| it.state == ListenerState::Running) {
                 for held in &listener.partitions {
                     let stream = (listener.group.clone(), TopicPartition::new(&held.topic, held.partition));
@@ -121,14 +131,14 @@ impl Injector {
         self.progress.lock().replay_from.clear();
     }
 
-    fn fault(&self) -> Option<Fault> {
-        self.plan.seed.map(Fault::of)
+    fn fault(&self) -> Option<FaultKind> {
+        self.plan.seed.map(FaultKind::of)
     }
 
     /// Takes note of a call's records, and returns the choices of the strikes that are due.
     fn arrive(&self, stream: &Stream, call: &Call, profile: &Profile) -> Vec<Rng> {
         let (mut progress, mut journal) = (self.progress.lock(), self.plan.journal.lock());
-        let Progress { seen, replay_from, strikes } = &mut *progress;
+        let RunProgress { seen, replay_from, strikes } = &mut *progress;
         let seen = seen.entry(stream.clone()).or_default();
         for offset in call.records().map(|record| record.offset()) {
             if let Some(has_succeeded) = seen.get(&offset) {
@@ -138,7 +148,7 @@ impl Injector {
             seen.insert(offset, false);
             journal.records += 1;
             // What a transaction has committed never comes again.
-            if self.fault() == Some(Fault::Redelivery) && !profile.is_transactional {
+            if self.fault() == Some(FaultKind::Redelivery) && !profile.is_transactional {
                 let from = replay_from.entry(stream.clone()).or_insert(offset);
                 *from = offset.min(*from);
             }
@@ -159,7 +169,7 @@ impl Injector {
         if let Some((cluster, fault)) = cluster.upgrade().zip(self.fault()) {
             // The scenario's own faults, or an earlier one of ours, may have got there first.
             let done = strike(&cluster, fault, choices, &stream.0, &stream.1);
-            self.note(stream, offset, &done.unwrap_or_else(|error| format!("passed over a fault: {error}")));
+            self.note(stream, offset, &done.unwrap_or_else(|error| format!("skipped a fault: {error}")));
         }
         self.strikes_ended.fetch_add(1, SeqCst);
     }
@@ -170,7 +180,7 @@ impl Injector {
 }
 
 #[async_trait]
-impl HandlerInterceptor for Interceptor {
+impl HandlerInterceptor for FaultInterceptor {
     async fn intercept(&self, call: &Call, next: Next<'_>) -> Result<(), Failure> {
         let Some(injector) = self.injector.upgrade() else { return next.run().await };
         let (profile, offset) = (&self.profiles[next.listener()], call.record().offset());
@@ -193,17 +203,17 @@ impl HandlerInterceptor for Interceptor {
             started.map_err(Failure::new)?;
         }
         next.run().await?;
-        if !injector.succeed(&stream, call) || injector.fault() != Some(Fault::Redelivery) {
+        if !injector.succeed(&stream, call) || injector.fault() != Some(FaultKind::Redelivery) {
             return Ok(());
         }
 
         if profile.is_transactional {
             injector.note(&stream, offset, "aborted its transaction after the handler had returned");
-            // A nested transaction that fails dooms the one around it. The error is of no interest.
+            // A nested transaction that fails aborts the one around it. The error is of no interest.
             let _: Result<(), Error> =
                 call.template().transaction(async |_| Err(SendError::Closed.into())).await;
         } else if profile.may_call_again {
-            // Uneven, or effects that cancel out would still do so.
+            // The count varies, because effects that cancel out in pairs would hide an even one.
             let hash =
                 BuildHasherDefault::<DefaultHasher>::new().hash_one((injector.plan.seed, &stream, offset));
             let again = 1 + hash % 2;
@@ -233,11 +243,11 @@ fn profile((listener, settings): (&Listener, &ListenerSettings)) -> (String, Pro
 fn schedule(plan: &Plan) -> Vec<(usize, Rng)> {
     let Some(seed) = plan.seed else { return Vec::new() };
     let mut choices = Rng::with_seed(seed);
-    let count = match Fault::of(seed) {
-        Fault::Redelivery => 0,
-        Fault::Rebalance | Fault::LostReplies => choices.usize(1..=3),
+    let count = match FaultKind::of(seed) {
+        FaultKind::Redelivery => 0,
+        FaultKind::Rebalance | FaultKind::LostReplies => choices.usize(1..=3),
         // A second could hit the last replica that is in sync.
-        Fault::Failover => 1,
+        FaultKind::Failover => 1,
     };
     let mut strikes: Vec<_> = (0..count).map(|_| (choices.usize(..plan.records), choices.fork())).collect();
     strikes.sort_by_key(|(before, _)| std::cmp::Reverse(*before));

@@ -1,7 +1,7 @@
 //! Reruns a scenario under faults that a seed chooses.
 
-mod injector;
-mod strike;
+pub(super) mod injector;
+pub(super) mod strike;
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -9,10 +9,11 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-pub(super) use self::injector::Injector;
-pub(super) use self::strike::{evict_members, leader_of};
-use super::error::List;
-use super::{TestKafka, TestKafkaBuilder};
+use self::injector::{FaultJournal, Plan};
+use self::strike::FaultKind;
+use super::builder::TestKafkaBuilder;
+use super::error::Bullets;
+use super::kafka::TestKafka;
 use crate::handler::Failure;
 
 /// The environment variable that replays one seed.
@@ -22,48 +23,6 @@ const DEFAULT_RUNS: u64 = 8;
 
 /// Enough for a failover to move every leader.
 const DEFAULT_BROKERS: usize = 3;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Fault {
-    Redelivery,
-    Rebalance,
-    LostReplies,
-    Failover,
-}
-
-impl Fault {
-    /// Any four seeds in a row cover them all.
-    fn of(seed: u64) -> Self {
-        [Self::Redelivery, Self::Rebalance, Self::LostReplies, Self::Failover][(seed % 4) as usize]
-    }
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Redelivery => "redelivery",
-            Self::Rebalance => "rebalance",
-            Self::LostReplies => "lost replies",
-            Self::Failover => "failover",
-        }
-    }
-}
-
-/// What is to happen in one run.
-pub(super) struct Plan {
-    /// `None` for the run without faults.
-    seed: Option<u64>,
-    /// How many records the scenario handles, which is the range that faults are spread over.
-    records: usize,
-    journal: Arc<Mutex<Journal>>,
-}
-
-/// What happened in one run.
-#[derive(Default)]
-struct Journal {
-    /// Each record counts once for each group that got it.
-    records: usize,
-    repeats: usize,
-    events: Vec<String>,
-}
 
 /// What a scenario may return: `()` or a `Result`.
 #[diagnostic::on_unimplemented(message = "a scenario returns `()` or a `Result`, not `{Self}`")]
@@ -106,7 +65,7 @@ pub enum FaultError {
     #[error(
         "the scenario passes without faults, but fails under seed {} ({}): {failure}\nwhat was done:{}\n\
          to replay it, run this test with {SEED_VARIABLE}={}",
-        run.seed, run.fault, List(&run.events), run.seed
+        run.seed, run.fault, Bullets(&run.events), run.seed
     )]
     Caught {
         /// The run that failed.
@@ -119,7 +78,7 @@ pub enum FaultError {
     #[error("the scenario fails even without faults: {0}")]
     FailsAnyway(String),
 
-    /// The faults could not be brought to bear, so a pass would prove nothing.
+    /// The faults could not be applied, so a pass would prove nothing.
     #[error("the scenario was not put to the test: {0}")]
     Untested(String),
 }
@@ -147,7 +106,7 @@ impl TestKafkaBuilder {
         self.brokers.get_or_insert(DEFAULT_BROKERS);
         let seeds = self.seeds()?;
         let mut play = |seed, records| {
-            let journal = Arc::<Mutex<Journal>>::default();
+            let journal = Arc::<Mutex<FaultJournal>>::default();
             let plan = Plan { seed, records, journal: Arc::clone(&journal) };
             let run = || self.clone().run_with(Some(plan), async |kafka| scenario(kafka).await.failure());
             let failure = catch_unwind(AssertUnwindSafe(run))
@@ -157,7 +116,7 @@ impl TestKafkaBuilder {
 
         let records = match play(None, 0) {
             (_, Some(failure)) => return Err(FaultError::FailsAnyway(failure)),
-            (Journal { records: 0, .. }, None) => {
+            (FaultJournal { records: 0, .. }, None) => {
                 return Err(FaultError::Untested(
                     "no listener got a record from the test's cluster".to_owned(),
                 ));
@@ -166,14 +125,14 @@ impl TestKafkaBuilder {
         };
         let mut runs = Vec::new();
         for seed in seeds {
-            let fault = Fault::of(seed);
+            let fault = FaultKind::of(seed);
             // Said beforehand, in case the run never ends.
             eprintln!("running under faults with {SEED_VARIABLE}={seed} ({})", fault.name());
-            let (Journal { events, repeats, .. }, failure) = play(Some(seed), records);
+            let (FaultJournal { events, repeats, .. }, failure) = play(Some(seed), records);
             let run = FaultRun { seed, fault: fault.name(), events, repeats };
             if let Some(failure) = failure {
                 return Err(FaultError::Caught { run, failure });
-            } else if fault == Fault::Redelivery && run.events.is_empty() {
+            } else if fault == FaultKind::Redelivery && run.events.is_empty() {
                 let reason =
                     "no record could be delivered again; wait with `settled()` while the app is running";
                 return Err(FaultError::Untested(reason.to_owned()));

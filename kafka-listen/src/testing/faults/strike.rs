@@ -3,24 +3,49 @@
 use broker_sim::{Cluster, Error, Result};
 use fastrand::Rng;
 
-use super::Fault;
 use crate::record::TopicPartition;
 
-/// Clients ask these again by themselves. A lost `JoinGroup` would leave a ghost in the group for a whole session.
+/// Clients retry these requests. A lost `JoinGroup` would leave a dead member in the group for a whole session.
 const REPEATABLE_APIS: [&str; 5] = ["Produce", "Fetch", "OffsetCommit", "TxnOffsetCommit", "EndTxn"];
 
-/// Says what it has done.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum FaultKind {
+    Redelivery,
+    Rebalance,
+    LostReplies,
+    Failover,
+}
+
+impl FaultKind {
+    /// Any four seeds in a row cover them all.
+    pub(super) fn of(seed: u64) -> Self {
+        [Self::Redelivery, Self::Rebalance, Self::LostReplies, Self::Failover][(seed % 4) as usize]
+    }
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Redelivery => "redelivery",
+            Self::Rebalance => "rebalance",
+            Self::LostReplies => "lost replies",
+            Self::Failover => "failover",
+        }
+    }
+}
+
+/// Applies a fault to the cluster, and describes what it has done.
 pub(super) fn strike(
     cluster: &Cluster,
-    fault: Fault,
+    fault: FaultKind,
     mut choices: Rng,
     group: &str,
     name: &TopicPartition,
 ) -> Result<String> {
     match fault {
-        Fault::Redelivery => unreachable!("that is done to a listener, not to the cluster"),
-        Fault::Rebalance => Ok(format!("evicted {} member(s) of the group", evict_members(cluster, group)?)),
-        Fault::LostReplies => {
+        FaultKind::Redelivery => unreachable!("that is done to a listener, not to the cluster"),
+        FaultKind::Rebalance => {
+            Ok(format!("evicted {} member(s) of the group", evict_members(cluster, group)?))
+        }
+        FaultKind::LostReplies => {
             let mut lost = Vec::new();
             for api in REPEATABLE_APIS {
                 let count = choices.usize(1..=2);
@@ -29,7 +54,7 @@ pub(super) fn strike(
             }
             Ok(format!("lost the next replies: {}", lost.join(", ")))
         }
-        Fault::Failover => {
+        FaultKind::Failover => {
             let (broker, role) = match choices.bool() {
                 true => (leader_of(cluster, &name.topic, name.partition)?, "the partition's leader"),
                 false => (cluster.group(group)?.coordinator, "the group's coordinator"),

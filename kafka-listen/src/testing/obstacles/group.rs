@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use broker_sim::{Cluster, GroupInfo, GroupState};
 
-use super::{ListenerView, Obstacles};
+use super::Obstacles;
+use super::listener::ListenerView;
 use crate::consumer::Held;
 use crate::health::ListenerState;
 use crate::record::TopicPartition;
@@ -13,7 +14,7 @@ use crate::recovery;
 use crate::testing::logs::{self, Extent, Extents};
 
 /// A group, as its coordinator and as its listeners in this process see it.
-pub(super) struct Group<'a> {
+pub(super) struct GroupView<'a> {
     pub(super) cluster: &'a Cluster,
     pub(super) extents: &'a Extents,
     pub(super) id: &'a str,
@@ -21,10 +22,10 @@ pub(super) struct Group<'a> {
     pub(super) listeners: Vec<&'a ListenerView>,
 }
 
-impl Group<'_> {
+impl GroupView<'_> {
     pub(super) fn judge(&self, obstacles: &mut Obstacles) {
         let mut findings = Vec::new();
-        // Each partition that somebody should read, and the listener that answers for it, if it is one of ours.
+        // Each partition that somebody should read, and the listener that should, if it is in this process.
         let mut wanted: BTreeMap<TopicPartition, Option<&ListenerView>> =
             self.assigned().map(|name| (name, None)).collect();
         let live = self.listeners.iter().filter(|listener| listener.health.state != ListenerState::Stopped);
@@ -123,7 +124,7 @@ impl Group<'_> {
         }
     }
 
-    /// Why the first unsettled record is that.
+    /// Why the first unsettled record has not been settled.
     fn holdup(&self, listener: &ListenerView, held: &Held) -> String {
         let state = match held.due_in {
             _ if listener.health.state == ListenerState::Paused => "the listener is paused".to_owned(),

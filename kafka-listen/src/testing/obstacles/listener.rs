@@ -10,7 +10,7 @@ use crate::health::ListenerHealth;
 use crate::record::{TopicName, TopicPartition};
 use crate::testing::logs::Extents;
 
-/// A listener of this process, at one look.
+/// A snapshot of a listener of this process.
 pub(in crate::testing) struct ListenerView {
     pub(super) settings: ListenerSettings,
     pub(super) health: ListenerHealth,
@@ -20,7 +20,7 @@ pub(in crate::testing) struct ListenerView {
 }
 
 impl ListenerView {
-    /// Puts its questions at once, and waits for the answers when it is awaited.
+    /// Asks the consumers at once, and waits for the answers when it is awaited.
     pub(in crate::testing) fn of(container: &Container, give_up_at: Instant) -> impl Future<Output = Self> {
         let (is_starting, answers) = (container.is_starting(), container.inspect(give_up_at));
         async move {

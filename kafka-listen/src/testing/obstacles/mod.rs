@@ -7,43 +7,40 @@ use std::collections::BTreeSet;
 
 use broker_sim::Cluster;
 
-use self::group::Group;
+use self::group::GroupView;
 pub(super) use self::listener::ListenerView;
 use super::logs::{self, Extent, Extents};
-use crate::config::observer::Census;
-use crate::error::Unsent;
+use crate::config::observer::Observer;
 use crate::record::TopicPartition;
 
 #[derive(Default)]
 pub(super) struct Obstacles {
     pub(super) findings: Vec<String>,
-    /// One of them will not pass.
+    /// One of the obstacles is permanent.
     pub(super) is_hopeless: bool,
 }
 
-pub(super) fn of_producers(census: &Census) -> Vec<String> {
+pub(super) fn of_producers(observer: &Observer) -> Vec<String> {
     let mut findings = Vec::new();
-    for unsent in census.busy_producers() {
+    for unsent in observer.producers.all().iter().filter_map(|producer| producer.unconfirmed()) {
         if unsent.is_empty() {
             findings.push("a send's callback has not returned".to_owned());
         }
         findings.extend(
-            unsent
-                .iter()
-                .map(|Unsent { topic, records }| format!("{records} send(s) to `{topic}` are not confirmed")),
+            unsent.iter().map(|(topic, count)| format!("{count} send(s) to `{topic}` are not confirmed")),
         );
     }
     findings
 }
 
-/// Holds the groups and `listeners` against the logs as they were `before` the listeners were asked.
+/// Compares the groups and `listeners` with the logs as they were `before` the listeners were asked.
 pub(super) fn in_cluster(cluster: &Cluster, before: &Extents, listeners: &[ListenerView]) -> Obstacles {
     let mut obstacles = Obstacles::default();
     match cluster.groups() {
         Ok(groups) => {
             let ours = listeners.iter().map(|listener| &listener.health.group);
             for id in ours.chain(groups.iter().map(|group| &group.id)).collect::<BTreeSet<_>>() {
-                let group = Group {
+                let group = GroupView {
                     cluster,
                     extents: before,
                     id,

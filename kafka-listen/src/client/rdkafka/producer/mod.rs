@@ -1,159 +1,209 @@
-//! librdkafka's producer, in two halves: one takes records, and the other reports what became of them.
+//! The producer, on librdkafka.
+//!
+//! The rdkafka crate's producer does not serve here. It looks the topic up for each record, flushes and commits in
+//! steps of 100 ms, cannot be woken, and reads a broker's unknown error code into an enum that lacks it.
 
 mod partitioner;
-pub(crate) mod transaction;
+mod transaction;
 
 use std::collections::HashMap;
 use std::ffi::c_int;
 use std::marker::PhantomData;
 use std::ptr;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 
+use parking_lot::Mutex;
+
+use self::transaction::check;
+use crate::client::producer::{
+    ErrorClass, Outgoing, Producer, ProducerFactory, RecordSender, SendOutcome, SendResult, SendToken,
+    TxnCause, TxnError, TxnOffset,
+};
 use crate::client::rdkafka::ffi::rd_kafka_vtype_t::*;
 use crate::client::rdkafka::ffi::{
     self as c, ErrorCode, ErrorKind, rd_kafka_vu_s__bindgen_ty_1 as Argument,
     rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 as Memory, rd_kafka_vu_t as Vu,
 };
-
-use self::transaction::Transactions;
-use crate::client::rdkafka::cache::prefetch_shared;
 use crate::client::rdkafka::native::{About, Topic};
 use crate::client::rdkafka::{Event, Kind, Native, Queue, events, millis, text};
+use crate::client::thread::spawn;
 use crate::config::{Properties, check_topic_name};
 use crate::error::{ConfigError, Error, SendError, Unsent};
 use crate::record::{Headers, TopicName};
 
 const ANY_PARTITION: i32 = -1;
 
-/// How long a new producer waits for its second answer, which only makes the first send quicker.
+/// How long a new producer waits for its second metadata response, which only makes the first send quicker.
 const WARM_UP_TIMEOUT: Duration = Duration::from_millis(250);
 
-/// What travels with a record, and comes back with its report.
-pub(crate) trait Token: Send + Sync + 'static {
-    /// The record's partition, if the user's partitioner has an opinion.
-    fn partition(&self, partitions: i32) -> Option<i32>;
+/// How often the queue is purged while a failed transaction has records left.
+const PURGE_INTERVAL: Duration = Duration::from_millis(2);
 
-    /// The bytes in the record's key, value and headers.
-    fn size(&self) -> usize;
-}
+pub(crate) struct RdProducerFactory;
 
-/// An encoded record.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Outgoing<'a> {
-    pub(crate) topic: &'a str,
-    pub(crate) partition: Option<i32>,
-    pub(crate) timestamp: Option<i64>,
-    pub(crate) key: Option<&'a [u8]>,
-    pub(crate) value: Option<&'a [u8]>,
-    pub(crate) headers: &'a Headers,
-}
-
-impl Outgoing<'_> {
-    #[inline]
-    pub(crate) fn size(&self) -> usize {
-        let length = |field: Option<&[u8]>| field.map_or(0, <[u8]>::len);
-        length(self.key)
-            + length(self.value)
-            + self.headers.iter().map(|(name, value)| name.len() + length(value)).sum::<usize>()
+impl<T: SendToken> ProducerFactory<T> for RdProducerFactory {
+    fn check(&self, properties: &Properties) -> Result<(), ConfigError> {
+        // librdkafka checks some settings only when it makes a client. With no address, this one connects to nothing.
+        let mut properties = properties.clone();
+        properties.set("bootstrap.servers", "");
+        ProducerFactory::<T>::create(self, &properties).map(drop)
     }
-}
 
-/// Where a record was written.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Written {
-    pub(crate) partition: i32,
-    pub(crate) offset: i64,
-    pub(crate) timestamp: i64,
-}
-
-impl Written {
-    /// # Safety
-    /// `record` is one that librdkafka has handed out.
-    #[inline]
-    pub(super) unsafe fn of(record: &c::rd_kafka_message_t) -> Self {
-        // SAFETY: the caller vouches for it.
-        let timestamp = unsafe { c::rd_kafka_message_timestamp(record, ptr::null_mut()) };
-        Self { partition: record.partition, offset: record.offset, timestamp }
-    }
-}
-
-pub(crate) struct Producer<T> {
-    // Dropped in this order.
-    main: Queue,
-    client: Native,
-    is_transactional: bool,
-    was_refused: AtomicBool,
-    tokens: PhantomData<T>,
-}
-
-impl<T: Token> Producer<T> {
-    /// Does not wait for a connection.
-    pub(crate) fn new(properties: &Properties) -> Result<Arc<Self>, ConfigError> {
-        // SAFETY: the configuration is live, and `Sender::send` gives each record a token.
+    fn create(&self, properties: &Properties) -> Result<Arc<dyn Producer<T>>, ConfigError> {
+        // SAFETY: the configuration is live, and `send` gives each record a token.
         let client =
             Native::with(Kind::Producer, properties, events::DELIVERY | events::ERROR, |conf| unsafe {
                 partitioner::install::<T>(conf, properties.get("partitioner"));
             })?;
-        Ok(Arc::new(Self {
+        Ok(Arc::new(RdProducer {
+            polled: Mutex::default(),
             main: Queue::main(&client),
             client,
-            tokens: PhantomData,
             is_transactional: properties.get("transactional.id").is_some(),
-            was_refused: AtomicBool::new(false),
+            properties: properties.clone(),
+            first_failure: OnceLock::new(),
+            tokens: PhantomData,
         }))
     }
+}
 
-    /// Waits until the cluster answers. Call it before the first send.
-    pub(crate) fn connect(&self, properties: &Properties) -> Result<(), Error> {
-        self.client.connect(&self.main, properties)?;
+struct RdProducer<T> {
+    // The first three are dropped in this order.
+    /// The batches that `poll` has read, until the sender takes them over.
+    polled: Mutex<Vec<Event>>,
+    main: Queue,
+    client: Native,
+    is_transactional: bool,
+    properties: Properties,
+    /// The first send that failed for a reason of its own, and was not just purged from the queue.
+    first_failure: OnceLock<SendError>,
+    tokens: PhantomData<T>,
+}
+
+impl<T: SendToken> Producer<T> for RdProducer<T> {
+    fn connect(&self) -> Result<(), Error> {
+        self.client.connect(&self.main, &self.properties)?;
         // librdkafka asks for a producer id when metadata comes while a broker is up, and otherwise after 500 ms.
-        // The first answer closes the bootstrap connection, so it takes a second.
+        // The first response closes the bootstrap connection, so a second one is needed.
         let _ = self.client.metadata(About::KnownTopics, WARM_UP_TIMEOUT);
         Ok(())
     }
 
-    /// Waits for the reports of one batch. Returns early after [`wake`](Self::wake) or any error.
-    pub(crate) fn poll(&self, timeout: Duration) -> Option<Reports<'_, T>> {
+    fn sender(self: Arc<Self>) -> Box<dyn RecordSender<T>> {
+        let (reported, topics, index) = Default::default();
+        Box::new(RdSender { reported, topics, index, last: 0, in_flight: 0, producer: self })
+    }
+
+    fn poll(&self, mut timeout: Duration, reports: &mut Vec<(Arc<T>, SendOutcome)>) -> Option<TopicName> {
+        // When a send fails a transaction, librdkafka purges its queue only once. A batch that returns to the queue
+        // for a retry would stay there until it timed out.
+        if self.is_transactional && !self.is_reusable() && !self.flush(Duration::ZERO) {
+            self.purge_with(c::RD_KAFKA_PURGE_F_QUEUE);
+            timeout = timeout.min(PURGE_INTERVAL);
+        }
         let event = self.main.poll(timeout).filter(|event| event.kind() == events::DELIVERY)?;
-        Some(Reports { producer: self, event })
+        let mut name: Option<TopicName> = None;
+        // SAFETY: each message lives as long as the event, and comes out once. Its opaque is the token from `send`.
+        unsafe {
+            while let Some(message) = c::rd_kafka_event_message_next(event.ptr()).as_ref() {
+                let topic = name.get_or_insert_with(|| (&*text(c::rd_kafka_topic_name(message.rkt))).into());
+                let token = Arc::from_raw(message._private.cast_const().cast::<T>());
+                let outcome = if message.err == ErrorCode::NONE {
+                    let (partition, offset) = (message.partition, message.offset);
+                    let timestamp = c::rd_kafka_message_timestamp(message, ptr::null_mut());
+                    Ok(SendResult { topic: topic.clone(), partition, offset, timestamp })
+                } else {
+                    let possibly_written = c::rd_kafka_message_status(message)
+                        != c::rd_kafka_msg_status_t::RD_KAFKA_MSG_STATUS_NOT_PERSISTED as c_int;
+                    let error = self.send_error(message.err, topic, token.size(), possibly_written);
+                    // The records that a failure has purged may be reported before the one that failed.
+                    if message.err.kind() != ErrorKind::PurgeQueue {
+                        self.first_failure.get_or_init(|| error.clone());
+                    }
+                    Err(error)
+                };
+                reports.push((token, outcome));
+            }
+        }
+        name.inspect(|_| self.polled.lock().push(event))
     }
 
-    pub(crate) fn is_transactional(&self) -> bool {
-        self.is_transactional
-    }
-
-    /// Whether a record has failed other than by a purge. That leaves a gap in its partition's sequence numbers.
-    pub(crate) fn was_refused(&self) -> bool {
-        self.was_refused.load(SeqCst)
-    }
-
-    pub(crate) fn transactions(&self) -> Transactions<'_> {
-        Transactions(&self.client)
-    }
-
-    pub(crate) fn wake(&self) {
+    fn wake(&self) {
         self.main.wake();
     }
 
-    /// Sends without lingering until nothing is left, or for `timeout`. Says whether nothing is left.
-    pub(crate) fn hurry(&self, timeout: Duration) -> bool {
+    fn flush(&self, timeout: Duration) -> bool {
         // SAFETY: the client is live. With delivery events turned on, this serves no callbacks.
         unsafe { c::rd_kafka_flush(self.client.ptr(), millis(timeout)) == ErrorCode::NONE }
     }
 
-    /// Fails every record that is queued, and those in flight too if asked. The reports follow.
-    pub(crate) fn purge(&self, in_flight_too: bool) {
-        let in_flight = if in_flight_too { c::RD_KAFKA_PURGE_F_INFLIGHT } else { 0 };
-        let flags = c::RD_KAFKA_PURGE_F_QUEUE | in_flight | c::RD_KAFKA_PURGE_F_NON_BLOCKING;
-        // SAFETY: the client is live.
-        unsafe { c::rd_kafka_purge(self.client.ptr(), flags) };
+    fn purge(&self) {
+        self.purge_with(c::RD_KAFKA_PURGE_F_QUEUE | c::RD_KAFKA_PURGE_F_INFLIGHT);
     }
 
-    /// The error that has finished this producer, if one has.
-    pub(crate) fn fatal_error(&self) -> Option<String> {
+    fn fatal_error(&self) -> Option<String> {
         self.client.fatal_error().map(|(code, reason)| format!("{reason} ({code})"))
+    }
+
+    fn init_transactions(&self, timeout: Duration) -> Result<(), TxnError> {
+        // SAFETY: the client is live.
+        unsafe { check(c::rd_kafka_init_transactions(self.client.ptr(), millis(timeout))) }
+    }
+
+    fn begin_transaction(&self) -> Result<(), TxnError> {
+        // SAFETY: the client is live.
+        unsafe { check(c::rd_kafka_begin_transaction(self.client.ptr())) }
+    }
+
+    /// If the group coordinator that librdkafka has cached leaves the cluster, its call ignores the timeout until some
+    /// connection opens or closes. So the call has a thread of its own, which keeps the producer until it returns.
+    fn send_offset(self: Arc<Self>, offset: TxnOffset, timeout: Duration) -> Result<(), TxnError> {
+        let (reply, answer) = mpsc::channel();
+        spawn("kafka-offsets", move || {
+            // librdkafka gets longer, so that a call which runs out of time always ends as `Unanswered`.
+            let result = transaction::send_offset(&self.client, offset, 2 * timeout);
+            drop(reply.send(result.map_err(|error| self.name_failed_send(error))));
+        })
+        .map_err(|error| TxnError::fatal(TxnCause::Other, error))?;
+        answer.recv_timeout(timeout).unwrap_or_else(|_| {
+            let reason = format!("the group's coordinator did not answer within {timeout:?}");
+            Err(TxnError::fatal(TxnCause::Unanswered, reason))
+        })
+    }
+
+    fn commit_transaction(&self, timeout: Duration) -> Result<(), TxnError> {
+        // SAFETY: the client is live.
+        unsafe { check(c::rd_kafka_commit_transaction(self.client.ptr(), millis(timeout))) }
+            .map_err(|error| self.name_failed_send(error))
+    }
+
+    fn abort_transaction(&self, timeout: Duration) -> Result<(), TxnError> {
+        // SAFETY: the client is live.
+        unsafe { check(c::rd_kafka_abort_transaction(self.client.ptr(), millis(timeout))) }
+    }
+
+    /// A failed send leaves a gap in its partition's sequence numbers. librdkafka finds the gap only at the next send
+    /// to that partition, and fails that transaction for it.
+    fn is_reusable(&self) -> bool {
+        self.first_failure.get().is_none()
+    }
+}
+
+impl<T: SendToken> RdProducer<T> {
+    fn purge_with(&self, flags: c_int) {
+        // SAFETY: the client is live.
+        unsafe { c::rd_kafka_purge(self.client.ptr(), flags | c::RD_KAFKA_PURGE_F_NON_BLOCKING) };
+    }
+
+    /// librdkafka's own message only counts the sends that failed.
+    fn name_failed_send(&self, error: TxnError) -> TxnError {
+        match (error.class, error.cause, self.first_failure.get()) {
+            (ErrorClass::Abortable, TxnCause::Other, Some(send)) => {
+                TxnError { reason: send.to_string(), ..error }
+            }
+            _ => error,
+        }
     }
 
     #[cold]
@@ -191,18 +241,17 @@ impl<T: Token> Producer<T> {
     }
 }
 
-/// The half that takes records. It also counts those that have no report yet.
-pub(crate) struct Sender<T> {
-    // Dropped before the producer.
-    /// Records that have had their reports. The next send frees them: on the reporter's thread, that would fight
-    /// the sender over the allocator's lock.
-    spent: Vec<Event>,
+struct RdSender<T> {
+    // The events and topics are dropped before the producer.
+    /// Batches that have been reported. The next send frees them, because the polling thread would contend with the
+    /// sending thread for the allocator's lock.
+    reported: Vec<Event>,
     topics: Vec<OpenTopic>,
     index: HashMap<TopicName, usize>,
     /// The topic of the last send, which is most often that of the next.
     last: usize,
     in_flight: u64,
-    producer: Arc<Producer<T>>,
+    producer: Arc<RdProducer<T>>,
 }
 
 struct OpenTopic {
@@ -211,19 +260,9 @@ struct OpenTopic {
     in_flight: u64,
 }
 
-impl<T: Token> Sender<T> {
-    pub(crate) fn new(producer: Arc<Producer<T>>) -> Self {
-        Self { spent: Vec::new(), topics: Vec::new(), index: HashMap::new(), last: 0, in_flight: 0, producer }
-    }
-
-    pub(crate) fn producer(&self) -> &Arc<Producer<T>> {
-        &self.producer
-    }
-
-    /// Copies the record into librdkafka's queue. On success, and only then, `token` comes back in a report.
-    #[inline]
-    pub(crate) fn send(&mut self, record: &Outgoing<'_>, token: Arc<T>) -> Result<(), SendError> {
-        self.spent.clear();
+impl<T: SendToken> RecordSender<T> for RdSender<T> {
+    fn send(&mut self, record: &Outgoing<'_>, token: Arc<T>) -> Result<(), SendError> {
+        self.reported.clear();
         if self.topics.get(self.last).is_none_or(|topic| topic.name != record.topic) {
             self.last = self.open(record.topic)?;
         }
@@ -263,26 +302,27 @@ impl<T: Token> Sender<T> {
         Ok(())
     }
 
-    /// Notes that records have had their reports.
-    pub(crate) fn note_reported(&mut self, Reported { topic, count, event }: Reported) {
-        self.topics[self.index[&topic]].in_flight -= count;
-        self.in_flight -= count;
-        self.spent.push(event);
-        // No send may follow, and librdkafka's flush and commit wait until all records are freed.
+    fn note_reported(&mut self, topic: &TopicName, records: u64) {
+        self.topics[self.index[topic]].in_flight -= records;
+        self.in_flight -= records;
+        self.reported.append(&mut self.producer.polled.lock());
+        // There may be no next send, and librdkafka's flush and commit wait until all records have been freed.
         if self.is_idle() {
-            self.spent.clear();
+            self.reported.clear();
         }
     }
 
-    pub(crate) fn is_idle(&self) -> bool {
+    fn is_idle(&self) -> bool {
         self.in_flight == 0
     }
 
-    pub(crate) fn unreported(&self) -> impl Iterator<Item = Unsent> {
+    fn unreported(&self) -> Vec<Unsent> {
         let busy = self.topics.iter().filter(|topic| topic.in_flight > 0);
-        busy.map(|topic| Unsent { topic: topic.name.clone(), records: topic.in_flight })
+        busy.map(|topic| Unsent { topic: topic.name.clone(), records: topic.in_flight }).collect()
     }
+}
 
+impl<T> RdSender<T> {
     fn open(&mut self, name: &str) -> Result<usize, SendError> {
         if let Some(at) = self.index.get(name) {
             return Ok(*at);
@@ -294,55 +334,6 @@ impl<T: Token> Sender<T> {
         self.index.insert(name.clone(), self.topics.len());
         self.topics.push(OpenTopic { name, handle, in_flight: 0 });
         Ok(self.topics.len() - 1)
-    }
-}
-
-/// The reports of some records of one topic.
-pub(crate) struct Reports<'a, T> {
-    event: Event,
-    producer: &'a Producer<T>,
-}
-
-/// What is left of [`Reports`] once they have been read. It goes back to the producer's [`Sender`].
-pub(crate) struct Reported {
-    pub(crate) topic: TopicName,
-    count: u64,
-    event: Event,
-}
-
-impl<T: Token> Reports<'_, T> {
-    /// Hands over each report, in the order of the sends. Returns `None` if there were none.
-    pub(crate) fn for_each(
-        self,
-        mut each: impl FnMut(&TopicName, Arc<T>, Result<Written, SendError>),
-    ) -> Option<Reported> {
-        let mut seen: Option<(TopicName, u64)> = None;
-        // SAFETY: each message lives as long as the event, and comes out once. Its opaque is the token from `send`.
-        unsafe {
-            let mut messages =
-                std::iter::from_fn(|| c::rd_kafka_event_message_next(self.event.ptr()).as_ref()).peekable();
-            while let Some(message) = messages.next() {
-                if let Some(next) = messages.peek() {
-                    prefetch_shared(next._private.cast::<T>());
-                }
-                let (topic, count) =
-                    seen.get_or_insert_with(|| ((&*text(c::rd_kafka_topic_name(message.rkt))).into(), 0));
-                *count += 1;
-                let token = Arc::from_raw(message._private.cast_const().cast::<T>());
-                let result = if message.err == ErrorCode::NONE {
-                    Ok(Written::of(message))
-                } else {
-                    let was_purged = message.err.kind() == ErrorKind::PurgeQueue;
-                    self.producer.was_refused.fetch_or(!was_purged, SeqCst);
-                    let status = c::rd_kafka_message_status(message);
-                    let possibly_written =
-                        status != c::rd_kafka_msg_status_t::RD_KAFKA_MSG_STATUS_NOT_PERSISTED as c_int;
-                    Err(self.producer.send_error(message.err, topic, token.size(), possibly_written))
-                };
-                each(topic, token, result);
-            }
-        }
-        seen.map(|(topic, count)| Reported { topic, count, event: self.event })
     }
 }
 

@@ -1,17 +1,17 @@
-//! Asks the user's partitioner where a record goes, and librdkafka's own if that has no opinion.
+//! Asks the user's partitioner where a record goes, and falls back on one of librdkafka's.
 
 use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 
-use super::Token;
+use crate::client::producer::SendToken;
 use crate::client::rdkafka::ffi as c;
 
 /// `fallback` names one of librdkafka's partitioners.
 ///
 /// # Safety
 /// `conf` is live, and the opaque of each record that its client takes is a live `T`.
-pub(super) unsafe fn install<T: Token>(conf: *mut c::rd_kafka_conf_t, fallback: Option<&str>) {
+pub(super) unsafe fn install<T: SendToken>(conf: *mut c::rd_kafka_conf_t, fallback: Option<&str>) {
     // SAFETY: the caller vouches for it.
     unsafe {
         let topics = c::rd_kafka_conf_get_default_topic_conf(conf);
@@ -44,7 +44,7 @@ fn built_in_partitioner(name: Option<&str>) -> PartitionFn {
 }
 
 /// Runs inside `send`, or on librdkafka's main thread for a record that was sent before the topic was known.
-unsafe extern "C" fn choose_partition<T: Token>(
+unsafe extern "C" fn choose_partition<T: SendToken>(
     topic: *const c::rd_kafka_topic_t,
     key: *const c_void,
     key_length: usize,
@@ -52,7 +52,7 @@ unsafe extern "C" fn choose_partition<T: Token>(
     fallback: *mut c_void,
     token: *mut c_void,
 ) -> i32 {
-    /// No topic has it, so the send fails.
+    /// No topic has this partition, so the send fails.
     const NOWHERE: c_int = c_int::MAX;
     // SAFETY: the record still holds its token, and the topic's opaque is the function that `install` stored.
     unsafe {

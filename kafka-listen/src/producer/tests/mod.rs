@@ -1,8 +1,13 @@
+mod scripted;
+
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 
-use super::*;
-use crate::codec::{BoxError, EncodeContext, EncodeError, Json};
-use crate::error::SendError;
+use super::{KafkaTemplate, SendInterceptor, SendResult};
+use crate::codec::{BoxError, Encode, EncodeContext, EncodeError, Json, States, Tombstone};
+use crate::error::{Error, SendError};
+use crate::record::ProducerRecord;
 
 /// Encodes as the app's `String` state.
 struct FromState;
