@@ -30,7 +30,7 @@ fn listener(options: TokenStream, function: &ItemFn) -> Result<TokenStream> {
     let attribute = Attribute::parse(options)?;
     let Signature { receiver, arguments } = Signature::parse(function)?;
     let is_async = function.sig.asyncness.is_some();
-    if let Some(timeout) = attribute.span_of("timeout").filter(|_| !is_async) {
+    if let Some(timeout) = attribute.options.span_of("timeout").filter(|_| !is_async) {
         return Err(Error::new(
             timeout,
             "`timeout` cannot cancel a plain `fn`; write `async fn`, or remove the timeout",
@@ -49,7 +49,7 @@ fn listener(options: TokenStream, function: &ItemFn) -> Result<TokenStream> {
     let service = receiver.map(|_| quote!(.argument::<::kafka_listen::State<::std::sync::Arc<Self>>>()));
     let own_needs = quote!(::kafka_listen::Needs::new() #blocking #service);
     let needs = makers.iter().fold(own_needs, |needs, maker| maker.call("add_needs", needs));
-    let ending = ending(function, receiver, &makers, &needs, attribute.span_of("send_to").is_some());
+    let ending = ending(function, receiver, &makers, &needs, attribute.options.span_of("send_to").is_some());
     Ok(quote!(#(#checks)* #builder #ending))
 }
 

@@ -2,10 +2,12 @@
 
 mod attribute;
 mod expand;
+mod listener_options;
 mod registry;
 mod signature;
 mod test;
 mod values;
+mod written;
 
 use proc_macro::TokenStream;
 use syn::punctuated::Punctuated;
@@ -20,26 +22,16 @@ use syn::{Token, parse_macro_input};
 /// Each argument is a `FromCall` type, or has `#[header("name")]` and is a `Decode` type.
 /// The function returns `()` or `Result<(), E>`; with `send_to`, a `Publish` type.
 ///
-/// | Option | Default | Meaning |
-/// |---|---|---|
-/// | `topic = "a"`, `topics = ["a", "b"]` or `pattern = "a.*"` | required | What to read |
-/// | `group = "g"` | `group.id` in the configuration | The consumer group |
-/// | `id = "name"` | the function's name | Names the listener in configuration, logs and health |
-/// | `auto_start = false` | `true` | Whether it starts with the app |
-/// | `partitions = [0, 2]` | the group assigns them | A fixed assignment |
-/// | `from = earliest \| latest` | `earliest` | Where a group with no commits starts |
-/// | `ordering = partition \| key \| none` | `partition` | What is handled one at a time |
-/// | `concurrency = 8` | one a partition; 256 under `key` and `none` | The most handler calls at once |
-/// | `consumers = 2` | 1 | Group members in this process |
-/// | `timeout = "30s"` | none | Cancels an async handler, as a failed attempt |
-/// | `attempts = 3` | 5 | Tries in place, the first included |
-/// | `backoff = "1s"`, `max_backoff = "1m"` | `"200ms"`, `"30s"` | The first and the longest wait between them |
-/// | `retry_topics = ["10s", "5m"]` | none | Later tries through topics, out of order |
-/// | `on_failure = dead_letter \| retry_forever \| stop \| skip` | `dead_letter` | What follows the last attempt |
-/// | `dead_letter = "name"` | `<topic>-dlt` | Where dead letters go |
-/// | `batch(max = 100, wait = "50ms")` | 500, `"0ms"` | The size of a `Batch`, and how long one may wait to fill |
-/// | `send_to = "name"`, or bare `send_to` | off | Publishes what the handler returns: to that topic, or to the one that each request names |
-/// | `transactional` | off | Commits sends, dead letters and offsets together. Needs partition order and automatic acknowledgement |
+/// The options are the methods of [`ListenerBuilder`](struct.ListenerBuilder.html), which gives their defaults. They are
+/// written as in `attempts = 3`, `timeout = "30s"`, `ordering = key` and `retry_topics = ["10s", "5m"]`. These differ:
+///
+/// | Option | Meaning |
+/// |---|---|
+/// | `topic = "a"`, `topics = ["a", "b"]` or `pattern = "a.*"` | What to read. Exactly one is required |
+/// | `id = "name"` | Names the listener in configuration, logs and health. By default, the function's name |
+/// | `batch(max = 100, wait = "50ms")` | `batch_max` and `batch_wait` |
+/// | Bare `send_to` | `replies`: publishes what the handler returns to the topic that each request names |
+/// | Bare `transactional` | `transactional = true` |
 ///
 /// A const may stand for any name, number, list or duration (a `Duration`). Topics, the pattern, the group, `dead_letter`
 /// and `send_to` may hold `${NAME}` or `${NAME:default}`, which are read from the configuration at start.
@@ -63,6 +55,14 @@ pub fn listeners(paths: TokenStream) -> TokenStream {
 #[proc_macro]
 pub fn listener(path: TokenStream) -> TokenStream {
     parse_macro_input!(path as registry::Registered).listener().into()
+}
+
+/// Calls the `macro_rules!` macro of this name with the table of listener options. Only kafka-listen itself uses it.
+#[doc(hidden)]
+#[proc_macro]
+pub fn with_listener_options(name: TokenStream) -> TokenStream {
+    let (name, rows) = (parse_macro_input!(name as syn::Ident), listener_options::rows());
+    quote::quote!(#name! { #rows }).into()
 }
 
 /// Makes a test of an `async fn` that takes a `TestKafka`: a cluster of its own, on a runtime of its own.

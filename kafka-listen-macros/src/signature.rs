@@ -119,7 +119,7 @@ pub(crate) fn strip_headers(function: &mut ItemFn) {
     }
 }
 
-/// As far as the function shows: an attribute cannot see what is round it.
+/// As far as the function shows: an attribute cannot see what is around it.
 pub(crate) fn is_in_an_impl(function: &ItemFn) -> bool {
     function.sig.receiver().is_some() || find_self_type(function.sig.to_token_stream()).is_some()
 }

@@ -7,8 +7,8 @@ use syn::parse::Parser;
 use syn::spanned::Spanned;
 use syn::{Error, Expr, FnArg, Ident, ItemFn, Result, Token, token};
 
-use crate::attribute::{Known, unknown_option};
-use crate::values::{self, bare, count, duration};
+use crate::values::{self, Known, bare, count, duration, nonzero_duration};
+use crate::written::Written;
 
 const TOPICS: &str = r#"["orders", ("payments", 6)]"#;
 const SETTINGS: &str = r#"[("min.insync.replicas", 2)]"#;
@@ -20,7 +20,7 @@ const OPTIONS: &[Known] = &[
     ("partitions", "3", count),
     ("broker_config", SETTINGS, broker_config),
     ("max_retry_delay", r#""1ms""#, duration),
-    ("timeout", r#""10s""#, duration),
+    ("timeout", r#""10s""#, nonzero_duration),
     ("worker_threads", "2", count),
 ];
 
@@ -34,18 +34,21 @@ pub(crate) fn test(options: TokenStream, item: TokenStream) -> TokenStream {
 fn expand(tokens: TokenStream, item: TokenStream) -> Result<TokenStream> {
     let mut function = syn::parse2::<ItemFn>(item)
         .map_err(|_| Error::new(Span::call_site(), "put `#[kafka_listen::test]` on an `async fn`"))?;
-    let mut options = Options::default();
-    syn::meta::parser(|meta| options.read(&meta)).parse2(tokens)?;
+    let mut options = Written::default();
+    syn::meta::parser(|meta| read_option(&mut options, &meta)).parse2(tokens)?;
     let argument = check(&function)?;
 
     let attributes = std::mem::take(&mut function.attrs);
-    let (visibility, name, output, calls) =
-        (&function.vis, &function.sig.ident, &function.sig.output, &options.calls);
+    let (visibility, name, output) = (&function.vis, &function.sig.ident, &function.sig.output);
+    let calls = options.0.iter().map(|(method, argument)| match method.to_string().as_str() {
+        "topics" | "broker_config" | "faults" => argument.clone(),
+        _ => quote!(.#method(#argument)),
+    });
     // A wrong type is then reported where it was written.
     let kafka = Ident::new("kafka", argument);
     let test = quote!(async |#kafka| #name(#kafka).await);
-    let builder = quote!(::kafka_listen::testing::TestKafka::builder() #calls);
-    let (output, run) = if options.is_given("faults") {
+    let builder = quote!(::kafka_listen::testing::TestKafka::builder() #(#calls)*);
+    let (output, run) = if options.span_of("faults").is_some() {
         let run = quote! {
             if let ::core::result::Result::Err(error) = #builder.run_under_faults(#test) {
                 ::core::panic!("{error}");
@@ -90,63 +93,20 @@ fn check(function: &ItemFn) -> Result<Span> {
     }
 }
 
-#[derive(Default)]
-struct Options {
-    given: Vec<String>,
-    calls: TokenStream,
-}
-
-impl Options {
-    fn read(&mut self, meta: &ParseNestedMeta<'_>) -> Result<()> {
-        if meta.path.is_ident("flavor") {
-            return Err(meta.error("the runtime has one thread; for more, write `worker_threads = 2`"));
-        }
-        if !meta.path.is_ident("faults") {
-            return self.read_option(meta, OPTIONS, Some("faults"));
-        }
-        self.note(meta, "faults")?;
-        if meta.input.peek(token::Paren) {
-            meta.parse_nested_meta(|inner| self.read_option(&inner, FAULT_OPTIONS, None))
-        } else if meta.input.peek(Token![=]) {
-            Err(meta.error("write `faults`, or `faults(runs = 20, seed = 7)`"))
-        } else {
-            Ok(())
-        }
+fn read_option(options: &mut Written, meta: &ParseNestedMeta<'_>) -> Result<()> {
+    if meta.path.is_ident("flavor") {
+        return Err(meta.error("the runtime has one thread; for more, write `worker_threads = 2`"));
     }
-
-    fn read_option(
-        &mut self,
-        meta: &ParseNestedMeta<'_>,
-        known: &[Known],
-        nested: Option<&str>,
-    ) -> Result<()> {
-        let written = meta.path.to_token_stream().to_string();
-        let Some((name, example, read)) = known.iter().find(|(name, ..)| *name == written) else {
-            return Err(meta.error(unknown_option(&written, known, nested)));
-        };
-        self.note(meta, name)?;
-        if !meta.input.peek(Token![=]) {
-            return Err(meta.error(format!("write `{name} = {example}`")));
-        }
-        let (method, value) = (Ident::new(name, meta.path.span()), read(name, &meta.value()?.parse()?)?);
-        self.calls.extend(if matches!(*name, "topics" | "broker_config") {
-            value
-        } else {
-            quote!(.#method(#value))
-        });
+    if !meta.path.is_ident("faults") {
+        return options.read(meta, OPTIONS, Some("faults"));
+    }
+    options.add(meta, "faults")?;
+    if meta.input.peek(token::Paren) {
+        meta.parse_nested_meta(|inner| options.read(&inner, FAULT_OPTIONS, None))
+    } else if meta.input.peek(Token![=]) {
+        Err(meta.error("write `faults`, or `faults(runs = 20, seed = 7)`"))
+    } else {
         Ok(())
-    }
-
-    fn note(&mut self, meta: &ParseNestedMeta<'_>, name: &str) -> Result<()> {
-        if self.is_given(name) {
-            return Err(meta.error(format!("`{name}` is given twice; remove one")));
-        }
-        self.given.push(name.to_owned());
-        Ok(())
-    }
-
-    fn is_given(&self, name: &str) -> bool {
-        self.given.iter().any(|given| given == name)
     }
 }
 

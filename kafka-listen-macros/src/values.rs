@@ -11,7 +11,10 @@ use syn::{Error, Expr, ExprArray, Ident, Lit, LitStr, Result, UnOp};
 /// Reads the value of the option with this name.
 pub(crate) type Reader = fn(&str, &Expr) -> Result<TokenStream>;
 
-/// Looks through the invisible group that `macro_rules!` puts round an expression.
+/// An option's name, an example of its value, and how that is read.
+pub(crate) type Known = (&'static str, &'static str, Reader);
+
+/// Looks through the invisible group that `macro_rules!` puts around an expression.
 pub(crate) fn bare(value: &Expr) -> &Expr {
     match value {
         Expr::Group(group) => bare(&group.expr),
@@ -104,8 +107,9 @@ pub(crate) fn count(option: &str, value: &Expr) -> Result<TokenStream> {
     number_from(1, value, &format!("`{option}` takes a whole number from 1, without quotes"))
 }
 
-pub(crate) fn partition(_: &str, value: &Expr) -> Result<TokenStream> {
-    number_from(0, value, "a partition is a whole number from 0, without quotes")
+pub(crate) fn partitions(option: &str, value: &Expr) -> Result<TokenStream> {
+    const HELP: &str = "a partition is a whole number from 0, without quotes";
+    list(option, value, |_, item| number_from(0, item, HELP), "[0, 2]")
 }
 
 pub(crate) fn seed(_: &str, value: &Expr) -> Result<TokenStream> {
@@ -119,14 +123,33 @@ pub(crate) fn duration(option: &str, value: &Expr) -> Result<TokenStream> {
     let Some(literal) = string_literal(value, &help)? else { return Ok(value.to_token_stream()) };
     let duration =
         humantime::parse_duration(&literal.value()).map_err(|_| Error::new(literal.span(), &help))?;
-    if duration.is_zero() && matches!(option, "timeout" | "retry_topics") {
-        return Err(Error::new(
-            literal.span(),
-            format!("a duration of 0 means nothing in `{option}`; leave it out"),
-        ));
-    }
     let (seconds, nanoseconds) = (duration.as_secs(), duration.subsec_nanos());
     Ok(quote!(::core::time::Duration::new(#seconds, #nanoseconds)))
+}
+
+pub(crate) fn nonzero_duration(option: &str, value: &Expr) -> Result<TokenStream> {
+    let tokens = duration(option, value)?;
+    let is_zero = |text: &&LitStr| humantime::parse_duration(&text.value()).is_ok_and(|time| time.is_zero());
+    let help = format!("a duration of 0 means nothing in `{option}`; leave it out");
+    string_literal(value, &help)?
+        .filter(is_zero)
+        .map_or(Ok(tokens), |zero| Err(Error::new(zero.span(), help)))
+}
+
+pub(crate) fn delays(option: &str, value: &Expr) -> Result<TokenStream> {
+    list(option, value, nonzero_duration, r#"["10s", "5m"]"#)
+}
+
+pub(crate) fn start_from(option: &str, value: &Expr) -> Result<TokenStream> {
+    choice(option, value, "StartFrom", &["earliest", "latest"])
+}
+
+pub(crate) fn ordering(option: &str, value: &Expr) -> Result<TokenStream> {
+    choice(option, value, "Ordering", &["partition", "key", "none"])
+}
+
+pub(crate) fn on_failure(option: &str, value: &Expr) -> Result<TokenStream> {
+    choice(option, value, "OnFailure", &["dead_letter", "retry_forever", "stop", "skip"])
 }
 
 /// A list in brackets, or a const array or slice.
@@ -155,7 +178,7 @@ pub(crate) fn items(option: &str, list: &ExprArray, read_item: Reader) -> Result
 }
 
 /// One of `words`, as the variant of `enumeration` that it names.
-pub(crate) fn choice(option: &str, value: &Expr, enumeration: &str, words: &[&str]) -> Result<TokenStream> {
+fn choice(option: &str, value: &Expr, enumeration: &str, words: &[&str]) -> Result<TokenStream> {
     let written = bare(value).to_token_stream().to_string();
     if !words.contains(&written.as_str()) {
         let meant = written.trim_matches('"').to_lowercase();
@@ -170,7 +193,7 @@ pub(crate) fn choice(option: &str, value: &Expr, enumeration: &str, words: &[&st
     Ok(quote!(::kafka_listen::#enumeration::#variant))
 }
 
-/// The one of `known` that `written` is probably a slip for.
+/// The one of `known` that `written` is probably a misspelling of.
 pub(crate) fn closest<'a>(written: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let scored = known.map(|name| (strsim::jaro_winkler(written, name), name));
     scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)

@@ -2,9 +2,8 @@
 
 use super::keys::{APP_KEYS, Applied};
 use super::options::ListenerOptions;
-use super::rules::{self, Verdict};
 use super::value::near_miss;
-use super::{KafkaConfig, catalog, slips};
+use super::{KafkaConfig, catalog, rules, slips};
 use crate::error::ConfigError;
 
 impl KafkaConfig {
@@ -20,7 +19,7 @@ impl KafkaConfig {
         // A variable for one kind of client is longer than its twin for all, and has to come after it.
         ours.sort_by(|a, b| (a.0.len(), &a.0).cmp(&(b.0.len(), &b.0)));
 
-        let mut passed_over = Vec::new();
+        let mut ignored = Vec::new();
         for (variable, value) in &ours {
             let name = variable[prefix.len()..].to_ascii_lowercase();
             let origin = Some(variable.as_str().into());
@@ -38,14 +37,14 @@ impl KafkaConfig {
                     continue;
                 };
             if outcome == Ok(Applied::PassedOver) {
-                passed_over.push(variable.as_str());
+                ignored.push(variable.as_str());
                 continue;
             }
             slips::check_plain_text(&key, value.trim())
                 .and(outcome)
                 .map_err(|reason| ConfigError::for_key(&key, reason).found_in(Some(variable)))?;
         }
-        super::log_passed_over("the environment", &passed_over);
+        super::log_passed_over("the environment", &ignored);
         Ok(())
     }
 }
@@ -84,7 +83,7 @@ fn nearly(name: &str) -> Option<String> {
 
 fn property(name: &str) -> Option<String> {
     let name = name.replace('_', ".");
-    (!matches!(rules::judge(&name, "", false), Verdict::Unknown)).then_some(name)
+    (!matches!(rules::place(&name, "", false), Ok(None))).then_some(name)
 }
 
 /// Splits `<id>_<option>` or `<id>_consumer_<property>`, taking the longest option that fits.

@@ -24,18 +24,18 @@ impl KafkaConfig {
         let pairs = if is_spring { self.take_spring_values(pairs) } else { pairs };
         let apply = if is_spring { Self::apply_spring } else { Self::apply };
 
-        let mut passed_over = Vec::new();
+        let mut ignored = Vec::new();
         for (key, value) in &pairs {
             let (key, value) = (key.trim(), value.trim());
             let outcome = apply(self, key, value, &origin);
             if outcome == Ok(Applied::PassedOver) {
-                passed_over.push(key);
+                ignored.push(key);
                 continue;
             }
             let slip = if has_extension(path, "toml") { Ok(()) } else { slips::check_plain_text(key, value) };
             slip.and(outcome).map_err(|reason| ConfigError::for_key(key, reason).found_in(Some(&name)))?;
         }
-        super::log_passed_over(&name, &passed_over);
+        super::log_passed_over(&name, &ignored);
         Ok(())
     }
 }
@@ -53,15 +53,14 @@ pub(super) fn read(path: &Path) -> Result<Pairs, String> {
     if read.map_err(|error| format!("cannot be read: {error}"))? as u64 > LARGEST_FILE {
         return Err("is over 1 MiB, which is too large for a configuration file".to_owned());
     }
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-    if text.contains('\0') {
-        return Err("is not UTF-8 text; save the file as UTF-8".to_owned());
+    // The decoder follows a byte-order mark, so this also reads UTF-16.
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if is_malformed {
+        let line =
+            text.chars().take_while(|c| *c != char::REPLACEMENT_CHARACTER).filter(|c| *c == '\n').count() + 1;
+        return Err(format!("line {line} is not UTF-8; save the file as UTF-8"));
     }
-    let pairs = if has_extension(path, "toml") { toml(&text) } else { properties(&text) }?;
-    match pairs.iter().find(|(_, value)| value.contains(char::REPLACEMENT_CHARACTER)) {
-        Some((key, _)) => Err(format!("the value of {key:?} is not UTF-8; save the file as UTF-8")),
-        None => Ok(pairs),
-    }
+    if has_extension(path, "toml") { toml(&text) } else { properties(&text) }
 }
 
 fn properties(text: &str) -> Result<Pairs, String> {

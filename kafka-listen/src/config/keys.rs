@@ -3,7 +3,7 @@
 use super::catalog::{self, Side};
 use super::options::ListenerOptions;
 use super::properties::{Origin, Properties};
-use super::rules::{self, Verdict};
+use super::rules::{self, Placement};
 use super::topic::{NewTopic, check_topic_name};
 use super::value::{duration, flag, near_miss, number, size, suggestion};
 use super::{KafkaConfig, Override, java_security};
@@ -26,11 +26,11 @@ pub(super) enum Applied {
     PassedOver,
 }
 
-/// With the rest of a sentence that starts with the key.
-pub(super) type Outcome = Result<Applied, String>;
+/// An error completes a sentence that starts with the key.
+pub(super) type ApplyResult = Result<Applied, String>;
 
 impl KafkaConfig {
-    pub(super) fn apply(&mut self, key: &str, value: &str, origin: &Origin) -> Outcome {
+    pub(super) fn apply(&mut self, key: &str, value: &str, origin: &Origin) -> ApplyResult {
         match key.split_once('.').unwrap_or((key, "")) {
             ("drain_timeout", "") => self.drain_timeout = duration(value)?,
             ("create_topics", "") => self.create_topics = flag(value)?,
@@ -84,15 +84,15 @@ impl KafkaConfig {
         &mut self.overrides.last_mut().expect("one was just added").options
     }
 
-    fn apply_property(&mut self, section: Side, name: &str, value: &str, origin: &Origin) -> Outcome {
+    fn apply_property(&mut self, section: Side, name: &str, value: &str, origin: &Origin) -> ApplyResult {
         if let Some(translated) = java_security::translate(name, value) {
             for (name, value) in translated {
                 self.apply_property(section, name, &value, origin)?;
             }
             return Ok(Applied::Taken);
         }
-        match judge(section, name, value, origin)? {
-            Placed::Property { name, side, value } => {
+        match place(section, name, value, origin)? {
+            Placement::Property { name, side, value } => {
                 let properties: &mut Properties = match (section, side) {
                     (Side::Producer, _) | (_, Side::Producer) => &mut self.producer,
                     (Side::Consumer, _) | (_, Side::Consumer) => &mut self.consumer,
@@ -106,8 +106,8 @@ impl KafkaConfig {
                 };
                 properties.insert(name, value, origin.clone());
             }
-            Placed::Option { name, value } => self.listener_defaults.set(name, &value)?,
-            Placed::Nowhere => return Ok(Applied::PassedOver),
+            Placement::Option { name, value } => self.listener_defaults.set(name, &value)?,
+            Placement::Ignored => return Ok(Applied::PassedOver),
         }
         Ok(Applied::Taken)
     }
@@ -146,36 +146,31 @@ impl ListenerOptions {
         }
     }
 
-    pub(super) fn apply(&mut self, key: &str, value: &str, origin: &Origin) -> Outcome {
+    pub(super) fn apply(&mut self, key: &str, value: &str, origin: &Origin) -> ApplyResult {
         let Some(name) = key.strip_prefix("consumer.") else {
             return self.set(key, value).map(|()| Applied::Taken);
         };
-        match judge(Side::Consumer, name, value, origin)? {
-            Placed::Property { name, value, .. } => self.properties.insert(name, value, origin.clone()),
-            Placed::Option { name, value } => self.set(name, &value)?,
-            Placed::Nowhere => return Ok(Applied::PassedOver),
+        match place(Side::Consumer, name, value, origin)? {
+            Placement::Property { name, value, .. } => self.properties.insert(name, value, origin.clone()),
+            Placement::Option { name, value } => self.set(name, &value)?,
+            Placement::Ignored => return Ok(Applied::PassedOver),
         }
         Ok(Applied::Taken)
     }
 }
 
-enum Placed {
-    Property { name: &'static str, side: Side, value: String },
-    Option { name: &'static str, value: String },
-    Nowhere,
-}
-
-fn judge(section: Side, name: &str, value: &str, origin: &Origin) -> Result<Placed, String> {
-    let (side, placed) = match rules::judge(name, value, origin.is_none()) {
-        Verdict::Keep { name, side, value } => (side, Placed::Property { name, side, value }),
-        Verdict::Option { name, value } => (Side::Consumer, Placed::Option { name, value }),
-        Verdict::PassOver => return Ok(Placed::Nowhere),
-        Verdict::Refuse(reason) => return Err(reason),
-        Verdict::Unknown => return Err(format!("is not a known setting{}", hint(name))),
+/// Also checks that a property in a producer's or a consumer's section is for that client.
+fn place(section: Side, name: &str, value: &str, origin: &Origin) -> Result<Placement, String> {
+    let placed = rules::place(name, value, origin.is_none())?
+        .ok_or_else(|| format!("is not a known setting{}", hint(name)))?;
+    let side = match placed {
+        Placement::Property { side, .. } => side,
+        Placement::Option { .. } => Side::Consumer,
+        Placement::Ignored => Side::Both,
     };
     match (section, side) {
         // Java's consumer has this one too.
-        (Side::Consumer, Side::Producer) if name == "request.timeout.ms" => Ok(Placed::Nowhere),
+        (Side::Consumer, Side::Producer) if name == "request.timeout.ms" => Ok(Placement::Ignored),
         (Side::Consumer, Side::Producer) => Err("is for producers, not consumers".to_owned()),
         (Side::Producer, Side::Consumer) => Err("is for consumers, not producers".to_owned()),
         _ => Ok(placed),

@@ -1,9 +1,15 @@
-//! A listener's options, as one layer gives them.
+//! A listener's options, as one layer gives them. `listener_options.rs` in kafka-listen-macros declares each option.
 
 use std::time::Duration;
 
+use kafka_listen_macros::with_listener_options;
+
+use self::text as topic;
 use super::properties::Properties;
-use super::value::{choice, duration, flag, items, number, size, suggestion};
+use super::value::{
+    choice, duration, duration as nonzero_duration, flag, items, number as count, size, suggestion,
+};
+use crate::record::TopicName;
 
 /// Where a group with no commits at all starts.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -49,18 +55,17 @@ pub(crate) enum Topics {
     Pattern(String),
 }
 
-/// Declares each option once: its field, its name in configuration, and how its text is read.
-macro_rules! options {
-    ($($(#[$doc:meta])* $name:ident: $type:ty = $read:expr,)*) => {
+macro_rules! declare_options {
+    ($($(#[$doc:meta])* $name:ident: $type:ty $(= $default:expr)?, $kind:ident $(, $example:literal)?;)*) => {
         /// What one layer says about a listener. The layers are the app's defaults, the attribute or builder, and the
         /// overrides for its id; the last to give an option wins.
         #[derive(Debug, Clone, Default)]
         pub(crate) struct ListenerOptions {
             pub(crate) topics: Option<Topics>,
-            $($(#[$doc])* pub(crate) $name: Option<$type>,)*
+            $(pub(crate) $name: Option<$type>,)*
             /// Properties for its consumers alone. Add to them with [`Self::set_property`].
             pub(super) properties: Properties,
-            /// The first property that was refused, which resolving reports.
+            /// The first property that was refused, which fails the listener's start.
             pub(super) refused: Option<String>,
         }
 
@@ -68,11 +73,11 @@ macro_rules! options {
             pub(super) const NAMES: &[&str] = &["topic", "topics", "pattern", $(stringify!($name)),*];
 
             /// Sets an option from text. An error completes a sentence that starts with the option's name.
-            pub(crate) fn set(&mut self, name: &str, text: &str) -> Result<(), String> {
+            pub(crate) fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
                 match name {
-                    "topic" | "topics" => self.topics = Some(Topics::Named(items(text).map(str::to_owned).collect())),
-                    "pattern" => self.topics = Some(Topics::Pattern(text.to_owned())),
-                    $(stringify!($name) => self.$name = Some($read(text)?),)*
+                    "topic" | "topics" => self.topics = Some(Topics::Named(items(value).map(str::to_owned).collect())),
+                    "pattern" => self.topics = Some(Topics::Pattern(value.to_owned())),
+                    $(stringify!($name) => self.$name = Some($kind(value)?),)*
                     _ => return Err(format!("is not a listener option{}", suggestion(name, Self::NAMES.iter().copied()))),
                 }
                 Ok(())
@@ -87,39 +92,32 @@ macro_rules! options {
         }
     };
 }
+with_listener_options!(declare_options);
 
-options! {
-    group: String = owned,
-    auto_start: bool = flag,
-    partitions: Vec<i32> = |text| items(text).map(number).collect::<Result<_, _>>(),
-    from: StartFrom = |text| choice(text, &[("earliest", StartFrom::Earliest), ("latest", StartFrom::Latest)]),
-    ordering: Ordering = |text| {
-        choice(text, &[("partition", Ordering::Partition), ("key", Ordering::Key), ("none", Ordering::None)])
-    },
-    concurrency: usize = number,
-    consumers: usize = number,
-    timeout: Duration = duration,
-    attempts: u32 = number,
-    backoff: Duration = duration,
-    max_backoff: Duration = duration,
-    retry_topics: Vec<Duration> = |text| items(text).map(duration).collect::<Result<_, _>>(),
-    max_retry_delay: Duration = duration,
-    on_failure: OnFailure = |text| {
-        use OnFailure::{DeadLetter, RetryForever, Skip, Stop};
-        choice(text, &[("dead_letter", DeadLetter), ("retry_forever", RetryForever), ("stop", Stop), ("skip", Skip)])
-    },
-    dead_letter: String = owned,
-    batch_max: usize = number,
-    batch_wait: Duration = duration,
-    /// In records.
-    max_unsettled: usize = number,
-    max_unsettled_bytes: usize = size,
-    prefetch_bytes: usize = size,
-    stuck_after: Duration = duration,
-    transactional: bool = flag,
-    send_to: String = owned,
+fn text<T: for<'a> From<&'a str>>(value: &str) -> Result<T, String> {
+    Ok(value.into())
 }
 
-fn owned(text: &str) -> Result<String, String> {
-    Ok(text.to_owned())
+fn partitions(value: &str) -> Result<Vec<i32>, String> {
+    items(value).map(count).collect()
+}
+
+fn delays(value: &str) -> Result<Vec<Duration>, String> {
+    items(value).map(duration).collect()
+}
+
+fn start_from(value: &str) -> Result<StartFrom, String> {
+    choice(value, &[("earliest", StartFrom::Earliest), ("latest", StartFrom::Latest)])
+}
+
+fn ordering(value: &str) -> Result<Ordering, String> {
+    choice(value, &[("partition", Ordering::Partition), ("key", Ordering::Key), ("none", Ordering::None)])
+}
+
+fn on_failure(value: &str) -> Result<OnFailure, String> {
+    use OnFailure::{DeadLetter, RetryForever, Skip, Stop};
+    choice(
+        value,
+        &[("dead_letter", DeadLetter), ("retry_forever", RetryForever), ("stop", Stop), ("skip", Skip)],
+    )
 }

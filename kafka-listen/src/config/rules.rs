@@ -4,8 +4,8 @@ use super::catalog::{self, Side};
 use super::slips;
 use super::value::{choice, flag, items, size};
 
-pub(super) enum Verdict {
-    Keep {
+pub(super) enum Placement {
+    Property {
         name: &'static str,
         side: Side,
         value: String,
@@ -16,14 +16,11 @@ pub(super) enum Verdict {
         value: String,
     },
     /// It means nothing here, and nothing is lost without it.
-    PassOver,
-    /// With the rest of a sentence that starts with its name.
-    Refuse(String),
-    Unknown,
+    Ignored,
 }
 
 /// Keys of Java clients, and beginnings of keys, that have no use here.
-const PASSED_OVER: &str = "
+const IGNORED: &str = "
     auto.commit.interval.ms auto.include.jmx.reporter config.providers consumer.timeout.ms default.api.timeout.ms
     deserializer.encoding exclude.internal.topics internal.leave.group.on.close key.deserializer key.serializer
     max.block.ms max.poll.records metadata.max.idle.ms metric.reporters metrics. partitioner.adaptive.
@@ -95,30 +92,40 @@ const FIXED: &[(&str, &str, &str)] = &[
     ),
 ];
 
-/// Judges a property. `in_code` is false for files and variables, which are often shared with Java services.
-pub(super) fn judge(written: &str, value: &str, in_code: bool) -> Verdict {
+/// Returns `None` for an unknown property. An error completes a sentence that starts with the property's name.
+///
+/// `in_code` is false for files and variables, which are often shared with Java services.
+pub(super) fn place(written: &str, value: &str, in_code: bool) -> Result<Option<Placement>, String> {
     let known = catalog::look_up(written);
     let name = known.map_or(written, |(name, _)| name);
     let is_named = |key: &str| name == key || (key.ends_with('.') && name.starts_with(key));
 
-    if PASSED_OVER.split_whitespace().any(is_named) || (name == "enable.auto.commit" && !in_code) {
-        return Verdict::PassOver;
+    if IGNORED.split_whitespace().any(is_named) || (name == "enable.auto.commit" && !in_code) {
+        return Ok(Some(Placement::Ignored));
     }
     if let Some((_, reason)) = REFUSED.iter().find(|(key, _)| is_named(key)) {
-        return if value.is_empty() { Verdict::PassOver } else { Verdict::Refuse((*reason).to_owned()) };
+        return if value.is_empty() { Ok(Some(Placement::Ignored)) } else { Err((*reason).to_owned()) };
     }
     if let Some((_, only, harm)) = FIXED.iter().find(|(key, ..)| is_named(key)) {
         let is_harmless = value.is_empty() || value.eq_ignore_ascii_case(only);
         return if is_harmless {
-            Verdict::PassOver
+            Ok(Some(Placement::Ignored))
         } else {
-            Verdict::Refuse(format!("must be {only}, or {harm}"))
+            Err(format!("must be {only}, or {harm}"))
         };
     }
-    if let (Some(_), false, Err(reason)) = (known, in_code, slips::check_filled_in(name, value)) {
-        return Verdict::Refuse(reason);
+    if known.is_some() && !in_code {
+        slips::check_filled_in(name, value)?;
     }
-    translate(name, known, value).unwrap_or_else(Verdict::Refuse)
+    let for_producer =
+        |name, value: usize| Placement::Property { name, side: Side::Producer, value: value.to_string() };
+    Ok(Some(match (name, known) {
+        ("max.request.size", _) => for_producer("message.max.bytes", size(value)?),
+        ("buffer.memory", _) => for_producer("queue.buffering.max.kbytes", size(value)?.div_ceil(1024)),
+        ("fetch.max.wait.ms", _) => translate("fetch.wait.max.ms", Side::Consumer, value)?,
+        (_, Some((name, side))) => translate(name, side, value)?,
+        (_, None) => return Ok(None),
+    }))
 }
 
 /// The keys of Java clients that a file may have, beyond librdkafka's.
@@ -130,30 +137,22 @@ pub(super) fn java_names<'a>() -> impl Iterator<Item = &'a str> {
         "sasl.jaas.config",
         "ssl.truststore.location",
     ];
-    PASSED_OVER.split_whitespace().filter(|name| !name.ends_with('.')).chain(translated)
+    IGNORED.split_whitespace().filter(|name| !name.ends_with('.')).chain(translated)
 }
 
-fn translate(name: &str, known: Option<(&'static str, Side)>, value: &str) -> Result<Verdict, String> {
-    let for_producer =
-        |name, value: usize| Ok(Verdict::Keep { name, side: Side::Producer, value: value.to_string() });
-    let (name, side) = match (name, known) {
-        ("max.request.size", _) => return for_producer("message.max.bytes", size(value)?),
-        ("buffer.memory", _) => {
-            return for_producer("queue.buffering.max.kbytes", size(value)?.div_ceil(1024));
-        }
-        ("fetch.max.wait.ms", _) => ("fetch.wait.max.ms", Side::Consumer),
-        (_, Some(known)) => known,
-        (_, None) => return Ok(Verdict::Unknown),
-    };
+/// Checks the value of one of librdkafka's properties, and rewrites Java's forms of it.
+fn translate(name: &'static str, side: Side, value: &str) -> Result<Placement, String> {
     let value = match name {
         "ssl.endpoint.identification.algorithm" if value.is_empty() => "none".to_owned(),
-        _ if value.is_empty() => return Ok(Verdict::PassOver),
+        _ if value.is_empty() => return Ok(Placement::Ignored),
         _ if value.contains("-----BEGIN") && !value.contains("-----END") => {
             return Err("is cut short; in a properties file, end each line of it with `\\n\\`".to_owned());
         }
         "sasl.mechanism" => value.to_ascii_uppercase(),
-        "group.id" => return Ok(Verdict::Option { name: "group", value: value.to_owned() }),
-        "auto.offset.reset" => return Ok(Verdict::Option { name: "from", value: start(value)?.to_owned() }),
+        "group.id" => return Ok(Placement::Option { name: "group", value: value.to_owned() }),
+        "auto.offset.reset" => {
+            return Ok(Placement::Option { name: "from", value: start(value)?.to_owned() });
+        }
         "acks" if value.parse() == Ok(0) => {
             return Err("must be all or 1, or no broker would confirm a send".to_owned());
         }
@@ -163,7 +162,7 @@ fn translate(name: &str, known: Option<(&'static str, Side)>, value: &str) -> Re
         "partition.assignment.strategy" => assignors(value)?,
         _ => value.to_owned(),
     };
-    Ok(Verdict::Keep { name, side, value })
+    Ok(Placement::Property { name, side, value })
 }
 
 fn start(value: &str) -> Result<&'static str, String> {
@@ -174,7 +173,7 @@ fn start(value: &str) -> Result<&'static str, String> {
     }
 }
 
-/// librdkafka would pass over a malformed address with a log line, and read a bad port as 0.
+/// librdkafka would skip a malformed address with a log line, and read a bad port as 0.
 fn servers(value: &str) -> Result<String, String> {
     let addresses: Vec<&str> = items(value).flat_map(str::split_whitespace).collect();
     let is_address = |address: &str| {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use kafka_listen_macros::with_listener_options;
 use regex_lite::Regex;
 
 use super::catalog::Side;
@@ -31,41 +32,52 @@ pub(crate) enum Subscription {
     Pattern(Regex),
 }
 
-#[derive(Debug, Clone)]
-pub(crate) struct ListenerSettings {
-    pub(crate) subscription: Subscription,
-    pub(crate) group: String,
-    pub(crate) auto_start: bool,
-    /// A fixed assignment, sorted.
-    pub(crate) partitions: Option<Vec<i32>>,
-    pub(crate) from: StartFrom,
-    pub(crate) ordering: Ordering,
-    /// The most handler calls at once. `None` is one per partition.
-    pub(crate) concurrency: Option<usize>,
-    pub(crate) consumers: usize,
-    pub(crate) timeout: Option<Duration>,
-    pub(crate) attempts: u32,
-    pub(crate) backoff: Duration,
-    pub(crate) max_backoff: Duration,
-    /// Whole milliseconds, all different.
-    pub(crate) retry_topics: Vec<Duration>,
-    /// Caps every wait for a retry. The two back-offs are within it already.
-    pub(crate) max_retry_delay: Duration,
-    pub(crate) on_failure: OnFailure,
-    /// `None` is `<topic>-dlt`.
-    pub(crate) dead_letter: Option<TopicName>,
-    pub(crate) batch_max: usize,
-    pub(crate) batch_wait: Duration,
-    pub(crate) max_unsettled: usize,
-    pub(crate) max_unsettled_bytes: usize,
-    pub(crate) prefetch_bytes: usize,
-    pub(crate) stuck_after: Duration,
-    pub(crate) transactional: bool,
-    pub(crate) send_to: Option<TopicName>,
-    /// The user's, for the app and for this listener.
-    properties: Properties,
-    id: String,
+/// An option without a default may stay unset.
+macro_rules! setting_type {
+    ($type:ty) => { Option<$type> };
+    ($type:ty, $default:expr) => { $type };
 }
+
+/// Whether an option of a kind that must be more than 0 was set to 0.
+macro_rules! is_zero {
+    (count, $value:expr) => {
+        $value == Some(0)
+    };
+    (size, $value:expr) => {
+        $value == Some(0)
+    };
+    (nonzero_duration, $value:expr) => {
+        $value == Some(Duration::ZERO)
+    };
+    ($other:ident, $value:expr) => {
+        false
+    };
+}
+
+macro_rules! declare_settings {
+    ($($(#[$doc:meta])* $name:ident: $type:ty $(= $default:expr)?, $kind:ident $(, $example:literal)?;)*) => {
+        #[derive(Debug, Clone)]
+        pub(crate) struct ListenerSettings {
+            pub(crate) subscription: Subscription,
+            $($(#[$doc])* pub(crate) $name: setting_type!($type $(, $default)?),)*
+            /// The user's, for the app and for this listener.
+            properties: Properties,
+            id: String,
+        }
+
+        impl ListenerSettings {
+            /// Fills in the defaults.
+            fn new(id: &str, subscription: Subscription, options: ListenerOptions) -> Result<Self, String> {
+                $(if is_zero!($kind, options.$name) {
+                    return Err(format!("`{}` must be more than 0", stringify!($name)));
+                })*
+                $(let $name = options.$name $(.unwrap_or($default))?;)*
+                Ok(Self { subscription, $($name,)* properties: options.properties, id: id.to_owned() })
+            }
+        }
+    };
+}
+with_listener_options!(declare_settings);
 
 impl ListenerSettings {
     pub(crate) fn dead_letter_topic(&self, source: &str) -> TopicName {
@@ -80,7 +92,7 @@ impl ListenerSettings {
         )
     }
 
-    /// Whether the listener reads `topic` for its own sake. A pattern leaves out the topics that hold the failures
+    /// Whether the listener reads `topic` as input, and not as one of its retry topics. A pattern leaves out the topics that hold the failures
     /// of what it matches: this listener's dead letters, and any group's retries.
     pub(crate) fn is_source(&self, topic: &str) -> bool {
         let pattern = match &self.subscription {
@@ -124,60 +136,36 @@ impl KafkaConfig {
             options.overlay(&layer.options);
         }
         let settings =
-            self.settle(id, options).and_then(|settings| check(&settings, can_time_out).map(|()| settings));
+            self.resolve(id, options).and_then(|settings| check(&settings, can_time_out).map(|()| settings));
         settings.map_err(|reason| Error::InvalidListener { listener: id.to_owned(), reason })
     }
 
-    fn settle(&self, id: &str, options: ListenerOptions) -> Result<ListenerSettings, String> {
+    /// Fills in the placeholders and the defaults, and applies the rules that relate one option to another.
+    fn resolve(&self, id: &str, mut options: ListenerOptions) -> Result<ListenerSettings, String> {
         if let Some(reason) = options.refused {
             return Err(reason);
         }
-        let group = options
-            .group
-            .ok_or("it has no group; write `group = \"…\"`, or set `group.id` in the configuration")?;
-        let topic = |name: Option<String>| name.map(|name| topic_name(&self.expand(&name)?)).transpose();
-        let ordering = options.ordering.unwrap_or_default();
-        let backoff = options.backoff.unwrap_or(Duration::from_millis(200));
-        let max_backoff = options.max_backoff.unwrap_or(backoff.max(Duration::from_secs(30)));
-        let max_retry_delay = options.max_retry_delay.unwrap_or(Duration::MAX);
+        let no_group = "it has no group; write `group = \"…\"`, or set `group.id` in the configuration";
+        options.group = Some(self.expand(&options.group.ok_or(no_group)?)?);
+        for name in [&mut options.dead_letter, &mut options.send_to].into_iter().flatten() {
+            *name = topic_name(&self.expand(name)?)?;
+        }
+        options.partitions = options.partitions.map(|fixed| Vec::from_iter(BTreeSet::from_iter(fixed)));
         let mut properties = self.properties_for(Side::Consumer);
         // Two listeners of one group would fence each other if they shared the app's instance id.
         if let Some(instance) = properties.get("group.instance.id") {
             properties.set("group.instance.id", derived_name(&format!("{instance}-{id}"), ""));
         }
         properties.overlay(&options.properties);
-        Ok(ListenerSettings {
-            subscription: self.subscription(options.topics)?,
-            group: self.expand(&group)?,
-            auto_start: options.auto_start.unwrap_or(true),
-            partitions: options
-                .partitions
-                .map(|partitions| BTreeSet::from_iter(partitions).into_iter().collect()),
-            from: options.from.unwrap_or_default(),
-            ordering,
-            concurrency: options
-                .concurrency
-                .or((ordering != Ordering::Partition).then_some(UNORDERED_CONCURRENCY)),
-            consumers: options.consumers.unwrap_or(1),
-            timeout: options.timeout,
-            attempts: options.attempts.unwrap_or(5),
-            backoff: backoff.min(max_retry_delay),
-            max_backoff: max_backoff.min(max_retry_delay),
-            max_retry_delay,
-            retry_topics: options.retry_topics.unwrap_or_default(),
-            on_failure: options.on_failure.unwrap_or_default(),
-            dead_letter: topic(options.dead_letter)?,
-            batch_max: options.batch_max.unwrap_or(500),
-            batch_wait: options.batch_wait.unwrap_or_default(),
-            max_unsettled: options.max_unsettled.unwrap_or(100_000),
-            max_unsettled_bytes: options.max_unsettled_bytes.unwrap_or(64 << 20),
-            prefetch_bytes: options.prefetch_bytes.unwrap_or(32 << 20),
-            stuck_after: options.stuck_after.unwrap_or(Duration::from_secs(60)),
-            transactional: options.transactional.unwrap_or_default(),
-            send_to: topic(options.send_to)?,
-            properties,
-            id: id.to_owned(),
-        })
+        options.properties = properties;
+
+        let mut settings = ListenerSettings::new(id, self.subscription(options.topics.take())?, options)?;
+        if settings.ordering != Ordering::Partition {
+            settings.concurrency.get_or_insert(UNORDERED_CONCURRENCY);
+        }
+        settings.backoff = settings.backoff.min(settings.max_retry_delay);
+        settings.max_backoff = settings.max_backoff.min(settings.max_retry_delay);
+        Ok(settings)
     }
 
     fn subscription(&self, topics: Option<Topics>) -> Result<Subscription, String> {
@@ -210,20 +198,6 @@ fn topic_name(name: &str) -> Result<TopicName, String> {
 }
 
 fn check(settings: &ListenerSettings, can_time_out: bool) -> Result<(), String> {
-    let zeros = [
-        ("concurrency", settings.concurrency == Some(0)),
-        ("consumers", settings.consumers == 0),
-        ("attempts", settings.attempts == 0),
-        ("timeout", settings.timeout == Some(Duration::ZERO)),
-        ("batch_max", settings.batch_max == 0),
-        ("max_unsettled", settings.max_unsettled == 0),
-        ("max_unsettled_bytes", settings.max_unsettled_bytes == 0),
-        ("prefetch_bytes", settings.prefetch_bytes == 0),
-        ("stuck_after", settings.stuck_after.is_zero()),
-    ];
-    if let Some((name, _)) = zeros.iter().find(|(_, is_zero)| *is_zero) {
-        return Err(format!("`{name}` must be more than 0"));
-    }
     if settings.consumers > MOST_CONSUMERS {
         return Err(format!(
             "`consumers` is at most {MOST_CONSUMERS}; for more calls at once, raise `concurrency`"

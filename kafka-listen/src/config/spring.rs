@@ -2,7 +2,7 @@
 
 use super::KafkaConfig;
 use super::file::Pairs;
-use super::keys::{Applied, Outcome};
+use super::keys::{Applied, ApplyResult};
 use super::properties::Origin;
 use super::value::{duration, size, suggestion};
 
@@ -65,7 +65,7 @@ const REFUSED: &[(&str, &str)] = &[
 ];
 
 /// Settings of Spring's own containers and beans.
-const PASSED_OVER: [&str; 6] = ["admin.", "jaas.", "listener.", "retry.", "streams.", "template."];
+const IGNORED: [&str; 6] = ["admin.", "jaas.", "listener.", "retry.", "streams.", "template."];
 
 pub(super) fn is_spring(pairs: &Pairs) -> bool {
     pairs.iter().any(|(key, _)| key.starts_with(PREFIX))
@@ -86,7 +86,7 @@ impl KafkaConfig {
         ours
     }
 
-    pub(super) fn apply_spring(&mut self, key: &str, value: &str, origin: &Origin) -> Outcome {
+    pub(super) fn apply_spring(&mut self, key: &str, value: &str, origin: &Origin) -> ApplyResult {
         let name = key.strip_prefix(PREFIX).unwrap_or(key);
         let section = ["consumer.", "producer."].into_iter().find(|section| name.starts_with(section));
         let (section, name) = name.split_at(section.map_or(0, str::len));
@@ -98,7 +98,7 @@ impl KafkaConfig {
             (property, same as Convert)
         } else if let Some((_, ours, convert)) = KEYS.iter().find(|(known, ..)| is_spelling_of(known, name)) {
             (*ours, *convert)
-        } else if PASSED_OVER.iter().any(|start| name.starts_with(start)) {
+        } else if IGNORED.iter().any(|start| name.starts_with(start)) {
             return Ok(Applied::PassedOver);
         } else {
             let hint = suggestion(name, KEYS.iter().map(|(known, ..)| *known));

@@ -3,6 +3,8 @@
 use std::marker::PhantomData;
 use std::time::Duration;
 
+use kafka_listen_macros::with_listener_options;
+
 use super::Listener;
 use crate::config::{ListenerOptions, OnFailure, Ordering, StartFrom, Topics};
 use crate::handler::{
@@ -37,15 +39,25 @@ pub struct ListenerBuilder<Returns = ()> {
 #[derive(Debug, Clone, Copy)]
 pub enum Publishing {}
 
-/// Methods that set the option of the same name to their argument.
+/// Declares a method for each row of the table of options that has an example.
 macro_rules! setters {
-    ($($(#[$doc:meta])* $name:ident: $type:ty,)*) => {$(
-        $(#[$doc])*
+    ($($(#[$doc:meta])* $name:ident: $type:ident $(<$item:ident>)? $(= $default:expr)?, $kind:ident $(, $example:literal)?;)*) => {
+        $(setters!(@row [$(#[$doc])*] $name [$($example)?] $type $($item)?);)*
+    };
+    (@row $docs:tt $name:ident [] $($type:ident)+) => {};
+    (@row $docs:tt $name:ident $example:tt Vec $item:ident) => {
+        setters!(@method $docs $name: impl IntoIterator<Item = $item> = $name.into_iter().collect());
+    };
+    (@row $docs:tt $name:ident $example:tt String) => { setters!(@method $docs $name: impl Into<String> = $name.into()); };
+    (@row $docs:tt $name:ident $example:tt TopicName) => { setters!(@method $docs $name: impl Into<String> = $name.into().into()); };
+    (@row $docs:tt $name:ident $example:tt $type:ident) => { setters!(@method $docs $name: $type = $name); };
+    (@method [$($docs:tt)*] $name:ident: $type:ty = $value:expr) => {
+        $($docs)*
         pub fn $name(mut self, $name: $type) -> Self {
-            self.options.$name = Some($name.into());
+            self.options.$name = Some($value);
             self
         }
-    )*};
+    };
 }
 
 impl<Returns> ListenerBuilder<Returns> {
@@ -71,51 +83,7 @@ impl<Returns> ListenerBuilder<Returns> {
         self
     }
 
-    /// Reads just these partitions of each topic, without joining the group. Offsets are still committed under its name.
-    pub fn partitions(mut self, partitions: impl IntoIterator<Item = i32>) -> Self {
-        self.options.partitions = Some(partitions.into_iter().collect());
-        self
-    }
-
-    /// After the attempts in place, sends a record through one retry topic for each delay. That gives up its order.
-    pub fn retry_topics(mut self, delays: impl IntoIterator<Item = Duration>) -> Self {
-        self.options.retry_topics = Some(delays.into_iter().collect());
-        self
-    }
-
-    setters! {
-        /// The consumer group. Without it, `group.id` must be in the configuration.
-        group: impl Into<String>,
-        /// Whether the listener starts with the app, as it does by default, or waits for `AppHandle::start`.
-        auto_start: bool,
-        /// Where a group with no commits at all starts. By default, at the earliest record.
-        from: StartFrom,
-        /// What is handled one at a time. By default, each partition.
-        ordering: Ordering,
-        /// The most handler calls at once. By default one per partition, or 256 under the other orderings.
-        concurrency: usize,
-        /// How many members of the group this process runs. By default 1.
-        consumers: usize,
-        /// Cancels an async handler that runs for longer, as a failed attempt. By default there is no limit.
-        timeout: Duration,
-        /// How often a record is tried in place, the first time included. By default 5.
-        attempts: u32,
-        /// The wait before the second attempt. It doubles for each later one, with jitter. By default 200 ms.
-        backoff: Duration,
-        /// The longest wait between attempts. By default 30 s.
-        max_backoff: Duration,
-        /// What becomes of a record after its last attempt. By default it is dead-lettered.
-        on_failure: OnFailure,
-        /// The dead-letter topic. By default `<topic>-dlt`.
-        dead_letter: impl Into<String>,
-        /// The most records in a [`Batch`](crate::Batch). By default 500.
-        batch_max: usize,
-        /// How long a batch that is not full waits for more records. By default it does not wait.
-        batch_wait: Duration,
-        /// Commits the handler's sends, dead letters and offsets in transactions, so that a `read_committed` reader
-        /// sees each output once. It needs partition order and automatic acknowledgement. By default off.
-        transactional: bool,
-    }
+    with_listener_options!(setters);
 
     /// Sets a librdkafka property for this listener's consumers alone.
     pub fn property(mut self, property: &str, value: impl ToString) -> Self {
@@ -150,7 +118,7 @@ impl ListenerBuilder {
 
     /// Sends what the handler returns to this topic: see [`Publish`]. The input is settled once that is confirmed.
     pub fn send_to(mut self, topic: impl Into<String>) -> ListenerBuilder<Publishing> {
-        self.options.send_to = Some(topic.into());
+        self.options.send_to = Some(topic.into().into());
         self.replies()
     }
 

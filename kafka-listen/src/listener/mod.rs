@@ -118,7 +118,7 @@ impl Listener {
     /// interceptors, the handler and any [work after it](Call::after_handler). No filter or option but `send_to` applies.
     pub async fn call(&self, mut call: Call) -> Result<(), Failure> {
         if let Some(topic) = &self.options.send_to {
-            call = call.with_send_to(topic.into());
+            call = call.with_send_to(topic.clone());
         }
         self.intercepted_handler(&[]).call(&call).await
     }

@@ -250,3 +250,24 @@ fn a_transactional_producer_is_idempotent_and_fits_its_timeouts_to_the_transacti
         &["read_committed"],
     );
 }
+
+#[test]
+fn no_count_size_or_time_limit_may_be_zero() {
+    let names = "concurrency consumers attempts timeout batch_max max_unsettled max_unsettled_bytes prefetch_bytes stuck_after";
+    let config = KafkaConfig::new(SERVERS);
+    for name in names.split(' ') {
+        assert_says(listener(&config, &[(name, "0")]), &[&format!("`{name}` must be more than 0")]);
+    }
+    assert!(listener(&config, &[("backoff", "0"), ("batch_wait", "0"), ("max_retry_delay", "0")]).is_ok());
+}
+
+#[test]
+fn a_long_backoff_raises_the_default_limit_and_max_retry_delay_caps_both() {
+    let waits = |written| {
+        let settings = listener(&KafkaConfig::new(SERVERS), written).unwrap();
+        (settings.backoff.as_millis(), settings.max_backoff.as_millis())
+    };
+    assert_eq!(waits(&[]), (200, 30_000));
+    assert_eq!(waits(&[("backoff", "1m")]), (60_000, 60_000));
+    assert_eq!(waits(&[("max_retry_delay", "5ms")]), (5, 5));
+}
