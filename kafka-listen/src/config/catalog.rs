@@ -1,4 +1,4 @@
-//! The names of librdkafka's properties. A test in `client` holds them against the linked library.
+//! The names of librdkafka's properties. A test in `client` checks them against the linked library.
 
 /// Which clients a property is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,4 +1,4 @@
-//! Settings for the `kafka-listen` binary, which borrows a service's connection but not its place in a group.
+//! Settings for the `kafka-listen` binary, which uses a service's connection settings but not its consumer group.
 
 use std::path::Path;
 
@@ -33,7 +33,7 @@ impl KafkaConfig {
     ) -> Result<Properties, ConfigError> {
         self.check_keys()?;
         let mut users = self.properties_for(Side::Consumer);
-        // It would fence the service that it belongs to.
+        // A consumer with the service's instance id would fence the service.
         users.remove("group.instance.id");
         users.set_default("client.id", "console-consumer");
         check_consumer(&users)?;

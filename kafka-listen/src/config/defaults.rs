@@ -17,7 +17,7 @@ const MAX_IN_FLIGHT: &str = "max.in.flight.requests.per.connection";
 /// The highest `message.max.bytes` that librdkafka takes.
 pub(crate) const LARGEST_RECORD: usize = 1_000_000_000;
 
-/// In a test, since a member hears of a rebalance only at its next heartbeat.
+/// The heartbeat interval in a test. It is short because a member learns of a rebalance only at its next heartbeat.
 pub(crate) const TEST_HEARTBEAT_MS: u32 = 25;
 
 /// Under the new group protocol the broker decides these.
@@ -51,21 +51,21 @@ impl ProducerSettings {
         let (mut properties, timeout) = (self.properties.clone(), self.transaction_timeout.as_millis());
         properties.set("transactional.id", id);
         properties.set("transaction.timeout.ms", timeout);
-        // Transactions rest on idempotence, so whatever turned that off goes. Renumbering aborts one, so
-        // several requests may be in flight.
+        // Transactions need idempotence, so any setting that turned it off is removed. When librdkafka renumbers
+        // batches it aborts the transaction, so several requests in flight cannot repeat a record.
         properties.set("enable.idempotence", true);
         properties.set("acks", "all");
         properties.remove("retries");
         properties.remove(MAX_IN_FLIGHT);
-        // Offsets for a coordinator that has left the cluster wait until some connection closes, and a producer that
-        // has been given up on for that cannot end before.
+        // A request to commit offsets at a coordinator that has left the cluster waits until some connection closes.
+        // Until then the producer cannot be destroyed, even after it has been replaced.
         properties.set_default(
             "connections.max.idle.ms",
             if properties.has_test_defaults { 1_000 } else { 30_000 },
         );
         for name in ["delivery.timeout.ms", "socket.timeout.ms"] {
             if properties.read(name, number::<u128>)?.is_some_and(|millis| millis == 0 || millis > timeout) {
-                properties.remove(name); // librdkafka then fits it to the transaction's.
+                properties.remove(name); // librdkafka then derives it from the transaction's timeout.
             }
         }
         Ok(Self { properties, ..self.clone() })
@@ -84,7 +84,7 @@ impl KafkaConfig {
         // Records that stick to a partition bypass a custom partitioner.
         properties.set_default("sticky.partitioning.linger.ms", 0);
         properties.set_default("delivery.timeout.ms", 120_000);
-        // A send to a partition that was added since the last refresh fails without a second look.
+        // A send to a partition that was added since the last refresh fails, and librdkafka does not refresh first.
         properties.set_default("topic.metadata.refresh.interval.ms", 30_000);
 
         // The template keeps these limits itself, so that a send can wait its turn, and an error can name its limit.
@@ -165,7 +165,7 @@ pub(super) fn consumer(users: &Properties, listener: &str, group: &str, index: u
     properties.set("group.id", group);
     properties.set("enable.auto.commit", false);
     properties.set("enable.auto.offset.store", false);
-    // Only an offset that is out of range gets this far, and the end of the log would skip records.
+    // librdkafka uses this only for an offset that is out of range, where `latest` would skip records.
     properties.set("auto.offset.reset", "earliest");
     properties.set_default("check.crcs", true);
     // A partition whose queue was full sleeps this long, however soon the queue is drained.
@@ -219,7 +219,7 @@ fn connection_defaults(properties: &mut Properties, client_id: &str) {
     if cfg!(feature = "tls-vendored") && uses_tls && properties.get("ssl.ca.pem").is_none() {
         properties.set_default("ssl.ca.location", "probe");
     }
-    // Half of this also spaces the first connections, and so decides how soon a client is ready.
+    // librdkafka also waits half of this between its first connections, so it decides how soon a client is ready.
     properties.set_default("reconnect.backoff.ms", 20);
     let least = properties.get("reconnect.backoff.ms").and_then(|text| text.parse().ok()).unwrap_or(0);
     properties.set_default("reconnect.backoff.max.ms", least.max(1_000));

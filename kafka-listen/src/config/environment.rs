@@ -16,7 +16,7 @@ impl KafkaConfig {
         let prefix = format!("{}_", prefix.trim_end_matches('_'));
         let mut ours: Vec<_> =
             variables.filter(|(name, value)| name.starts_with(&prefix) && !value.is_empty()).collect();
-        // A variable for one kind of client is longer than its twin for all, and has to come after it.
+        // A variable for one kind of client must be applied after the one for all clients, whose name is shorter.
         ours.sort_by(|a, b| (a.0.len(), &a.0).cmp(&(b.0.len(), &b.0)));
 
         let mut ignored = Vec::new();

@@ -1,4 +1,4 @@
-//! Sends each `key = value` to its place. Files, variables and `set` all come through here.
+//! Stores each `key = value` in the right part of the configuration. Files, variables and `set` all come through here.
 
 use super::catalog::{self, Side};
 use super::options::ListenerOptions;
@@ -97,7 +97,7 @@ impl KafkaConfig {
                     (Side::Producer, _) | (_, Side::Producer) => &mut self.producer,
                     (Side::Consumer, _) | (_, Side::Consumer) => &mut self.consumer,
                     (Side::Both, Side::Both) => {
-                        // A later source that speaks for every client overrules an earlier one that spoke for some.
+                        // A value for every client overrules one that an earlier source gave for one kind of client.
                         for narrower in [&mut self.producer, &mut self.consumer] {
                             narrower.remove_unless_from(name, origin);
                         }

@@ -1,4 +1,4 @@
-//! Values that are legal as text, but surely not what their writer meant. No message quotes one.
+//! Finds values that are legal text but almost surely a mistake. No message quotes a value, which may be a secret.
 
 use super::catalog::is_secret;
 use super::environment::variable_form;

@@ -10,7 +10,7 @@ use tokio::sync::Mutex;
 
 use super::KafkaConfig;
 
-/// Short of the time that a start waits for the cluster, so that the start can name the provider as the cause.
+/// Shorter than the time that `start()` waits for the cluster, so that its error can name the provider as the cause.
 const PROVIDER_TIMEOUT: Duration = Duration::from_secs(6);
 
 type Fetching = Pin<Box<dyn Future<Output = Result<BearerToken, String>> + Send>>;
@@ -51,7 +51,7 @@ impl fmt::Debug for BearerToken {
 /// The user's provider, and its last token, which all the clients of one configuration share.
 pub(super) struct Provider {
     fetch: Box<dyn Fn() -> Fetching + Send + Sync>,
-    /// With the time at which half its life is over. A client asks again at four fifths.
+    /// The token, and the time at which half its lifetime is over. librdkafka asks for a new one at four fifths.
     last: Mutex<Option<(BearerToken, SystemTime)>>,
 }
 

@@ -312,6 +312,10 @@ impl CallSource for LiveCall {
         &self.ack_state.slices
     }
 
+    fn group(&self) -> &str {
+        &self.context.settings.group
+    }
+
     fn attempt(&self) -> u32 {
         let AckState { slices, assigned, tries, .. } = &*self.ack_state;
         self.context.attempts_made(slices[0].get(0), assigned.hops, *tries).saturating_add(1)

@@ -25,6 +25,7 @@ pub struct Call(Arc<dyn CallSource>);
 pub(crate) trait CallSource: Any + Send + Sync {
     /// Never empty.
     fn slices(&self) -> &[RecordSlice];
+    fn group(&self) -> &str;
     fn attempt(&self) -> u32;
     fn states(&self) -> &States;
     fn template(&self) -> KafkaTemplate;
@@ -69,6 +70,11 @@ impl Call {
     /// The topic that the records came from.
     pub fn topic(&self) -> &TopicName {
         self.record().topic()
+    }
+
+    /// The listener's consumer group.
+    pub fn group(&self) -> &str {
+        self.0.group()
     }
 
     /// Which attempt this is, from 1.

@@ -24,8 +24,8 @@ struct FakeCall {
 
 /// For unit tests. The `with_` methods panic on a call that has been cloned, or that a listener made.
 impl Call {
-    /// A first attempt at these records, with no state and a fake template. Pass it to [`argument`](Self::argument)
-    /// or to [`Listener::call`](crate::Listener::call).
+    /// A first attempt at these records in the group `test`, with no state and a fake template.
+    /// Ask it for an [`argument`](Self::argument), or pass it to [`Listener::call`](crate::Listener::call).
     ///
     /// # Panics
     /// If there is no record, or a value cannot be encoded.
@@ -86,6 +86,10 @@ fn encode<V: Encode>(record: ConsumerRecord<V>) -> RecordSlice {
 impl CallSource for FakeCall {
     fn slices(&self) -> &[RecordSlice] {
         &self.slices
+    }
+
+    fn group(&self) -> &str {
+        "test"
     }
 
     fn attempt(&self) -> u32 {

@@ -284,3 +284,52 @@ async fn an_extension_reaches_the_arguments_of_its_own_call_only() {
     let stage = Stage::with(["for ann", "anonymous", "for bob"]);
     assert_eq!(stage.run(listener!(greet).interceptor(FindTenant)).await, ["ann", "nobody", "bob"]);
 }
+
+#[tokio::test]
+async fn an_argument_and_an_interceptor_keep_a_repeat_from_the_handler() {
+    #[derive(Debug)]
+    struct Repeat;
+
+    impl std::fmt::Display for Repeat {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("the record was handled before")
+        }
+    }
+
+    impl std::error::Error for Repeat {}
+
+    struct Claim;
+
+    impl FromCall for Claim {
+        async fn from_call(call: &Call) -> Result<Self, Failure> {
+            let claim = format!("{} {}", call.group(), call.value::<String>().await?);
+            let claims = call.state::<Notes>()?.clone();
+            if claims.all().contains(&claim) {
+                return Err(Failure::new(Repeat));
+            }
+            call.after_handler(async move |result| Ok(result.map(|()| claims.push(claim))?));
+            Ok(Self)
+        }
+    }
+
+    struct SkipRepeats;
+
+    #[async_trait]
+    impl HandlerInterceptor for SkipRepeats {
+        async fn intercept(&self, _: &Call, next: Next<'_>) -> Result<(), Failure> {
+            next.run()
+                .await
+                .or_else(|failure| if failure.find::<Repeat>().is_some() { Ok(()) } else { Err(failure) })
+        }
+    }
+
+    #[kafka_listener(topic = "${topic}")]
+    async fn once(value: String, _: Claim, State(notes): State<Notes>) {
+        notes.push(value);
+    }
+
+    let stage = Stage::with(["a", "a", "b"]);
+    let (notes, group) = (stage.run(listener!(once).interceptor(SkipRepeats)).await, &stage.group);
+    assert_eq!(notes, ["a", &format!("{group} a"), "b", &format!("{group} b")]);
+    assert!(stage.dead_letters().is_empty());
+}
