@@ -3,53 +3,51 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
+use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 use tokio::sync::Notify;
 
 use super::output::note;
-use crate::client::rdkafka::consumer::{
-    Consumer, ConsumerError, ConsumerEvent, Fetched, PartitionQueue, Severity,
+use crate::client::consumer::{
+    Consumer, ConsumerError, ConsumerEvent, ConsumerOptions, Demand, Fetched, Rebalance, Severity,
 };
-use crate::client::unique_number;
-use crate::config::KafkaConfig;
+use crate::client::{self, GroupMetadata, unique_number};
+use crate::config::{KafkaConfig, Properties};
 use crate::policy::window::Position;
 use crate::record::{Chunk, RawRecord, TopicPartition};
-
-const RECORDS_AT_ONCE: usize = 1000;
 
 /// How long a partition may give neither a record nor its end, before a command that has to finish gives up.
 pub(super) const STALL_LIMIT: Duration = Duration::from_secs(30);
 
 pub(super) struct Reader {
-    /// Dropped before the consumer.
-    held: BTreeMap<TopicPartition, Held>,
-    pub(super) consumer: Consumer,
-    is_member: bool,
-    wakeup: Arc<Notify>,
-    /// Taken from librdkafka and not handed on yet.
-    ready: VecDeque<Step>,
-    last_read: Option<TopicPartition>,
+    pub(super) consumer: Box<dyn Consumer<GroupMetadata = GroupMetadata>>,
+    /// The partitions that it holds, each with whether it has been read to the end of its log.
+    is_at_end: BTreeMap<TopicPartition, bool>,
+    wakeup: Arc<Wakeup>,
+    /// The partitions that still have their turn in this round.
+    round: Vec<TopicPartition>,
+    /// Taken from the consumer and not handed on yet.
+    steps: VecDeque<Step>,
     last_error: Option<String>,
     commits_answered: u64,
-    commit_failures: Vec<(TopicPartition, ConsumerError)>,
+    commit_failures: BTreeMap<TopicPartition, ConsumerError>,
+    pub(super) is_closed: bool,
 }
 
-struct Held {
-    queue: PartitionQueue,
-    next: i64,
-    is_at_end: bool,
-    /// librdkafka pauses the partitions that a rebalance leaves us, and may resume them a batch too early.
-    may_repeat: bool,
+#[derive(Default)]
+struct Wakeup(Notify);
+
+impl Wake for Wakeup {
+    fn wake(self: Arc<Self>) {
+        self.0.notify_one();
+    }
 }
 
 pub(super) enum Step {
     Records(Records),
-    /// To be answered with [`Reader::assign`].
-    Assign(Vec<TopicPartition>),
-    /// To be answered with [`Reader::unassign`].
-    Revoke(Vec<TopicPartition>),
+    Rebalance(Rebalance),
 }
 
 /// A run of one partition's records.
@@ -76,125 +74,112 @@ impl Reader {
     pub(super) fn new(config: &KafkaConfig, group: Option<&str>, partitions: usize) -> Result<Self> {
         // librdkafka wants a name all the same. Kafka's tool makes up this kind, so access rules often allow it.
         let made_up = format!("console-consumer-{}", unique_number() % 100_000);
-        let (properties, wakeup) =
-            (config.console_properties(group.unwrap_or(&made_up), partitions)?, Arc::default());
+        let properties = config.console_properties(group.unwrap_or(&made_up), partitions)?;
+        let options = ConsumerOptions {
+            prefetch_bytes: Properties::DEFAULT_PREFETCH_BYTES,
+            uses_group: group.is_some(),
+        };
+        let wakeup = Arc::<Wakeup>::default();
         Ok(Self {
-            held: BTreeMap::new(),
-            consumer: Consumer::new(properties, waker_of(&wakeup))?,
-            is_member: group.is_some(),
+            consumer: Box::new(client::new_consumer(properties, options, Waker::from(Arc::clone(&wakeup)))?),
+            is_at_end: BTreeMap::new(),
             wakeup,
-            ready: VecDeque::new(),
-            last_read: None,
+            round: Vec::new(),
+            steps: VecDeque::new(),
             last_error: None,
             commits_answered: 0,
-            commit_failures: Vec::new(),
+            commit_failures: BTreeMap::new(),
+            is_closed: false,
         })
     }
 
-    pub(super) fn assign(&mut self, starts: Vec<(TopicPartition, Position)>) -> Result<()> {
-        self.held.values_mut().for_each(|kept| kept.may_repeat = self.is_member);
-        for (name, start) in &starts {
-            let queue = self.consumer.open_queue(name, waker_of(&self.wakeup));
-            self.held.insert(
-                name.clone(),
-                Held { queue, next: start.offset, is_at_end: false, may_repeat: false },
-            );
-        }
+    pub(super) fn assign(&mut self, starts: impl IntoIterator<Item = (TopicPartition, Position)>) {
         let starts: Vec<_> = starts.into_iter().map(|(name, start)| (name, Some(start))).collect();
-        self.consumer
-            .assign(&starts, !self.is_member)
-            .map_err(|error| anyhow!("cannot start reading: {error}"))
+        self.is_at_end.extend(starts.iter().map(|(name, _)| (name.clone(), false)));
+        self.consumer.assign(&starts);
     }
 
-    pub(super) fn unassign(&mut self, names: &[TopicPartition]) -> Result<()> {
-        names.iter().for_each(|name| drop(self.held.remove(name)));
-        self.held.values_mut().for_each(|kept| kept.may_repeat = true);
-        self.consumer.unassign(names).map_err(|error| anyhow!("cannot give partitions up: {error}"))
+    pub(super) fn unassign(&mut self, names: &[TopicPartition]) {
+        names.iter().for_each(|name| _ = self.is_at_end.remove(name));
+        self.consumer.unassign(names);
     }
 
     /// Gives up every partition, and the records that have not been handed on. It is not for a member of a group.
-    pub(super) fn unassign_all(&mut self) -> Result<()> {
-        self.ready.clear();
-        let names = Vec::from_iter(self.held.keys().cloned());
-        if names.is_empty() { Ok(()) } else { self.unassign(&names) }
+    pub(super) fn unassign_all(&mut self) {
+        self.steps.clear();
+        if self.holds_any() {
+            self.unassign(&Vec::from_iter(self.is_at_end.keys().cloned()));
+        }
     }
 
     pub(super) fn holds(&self, name: &TopicPartition) -> bool {
-        self.held.contains_key(name)
+        self.is_at_end.contains_key(name)
     }
 
     pub(super) fn holds_any(&self) -> bool {
-        !self.held.is_empty()
+        !self.is_at_end.is_empty()
     }
 
     /// A partition that has not been read to the end of its log.
     pub(super) fn behind(&self) -> Option<&TopicPartition> {
-        self.held.iter().find(|(_, held)| !held.is_at_end).map(|(name, _)| name)
+        self.is_at_end.iter().find(|(_, is_at_end)| !**is_at_end).map(|(name, _)| name)
     }
 
     /// The next step, if one is ready. It takes records of each partition in turn.
     pub(super) fn poll(&mut self) -> Result<Option<Step>> {
-        if self.ready.is_empty() {
+        if self.steps.is_empty() {
             self.take_events()?;
         }
-        while self.ready.is_empty() {
-            let has_records = |(_, held): &(&TopicPartition, &Held)| held.queue.may_have_records();
-            let next = match &self.last_read {
-                Some(last) => self.held.range(last..).skip(1).chain(&self.held).find(has_records),
-                None => self.held.iter().find(has_records),
-            };
-            let Some(name) = next.map(|(name, _)| name.clone()) else { break };
-            self.drain(&name)?;
-            self.last_read = Some(name);
+        while self.steps.is_empty() {
+            if self.round.is_empty() {
+                self.round = self.consumer.ready_partitions().into_iter().map(|ready| ready.name).collect();
+            }
+            let Some(name) = self.round.pop() else { break };
+            self.fetch(name)?;
         }
-        if matches!(self.ready.front(), Some(Step::Records(_))) {
+        if matches!(self.steps.front(), Some(Step::Records(_))) {
             // Writing them out takes as long as the reader of the output likes.
             self.consumer.expect_no_polls();
         }
-        Ok(self.ready.pop_front())
+        Ok(self.steps.pop_front())
     }
 
     /// For a member that wants no more records.
-    pub(super) fn next_rebalance(&mut self) -> Result<Option<Step>> {
+    pub(super) fn next_rebalance(&mut self) -> Result<Option<Rebalance>> {
         self.take_events()?;
-        self.ready.retain(|step| !matches!(step, Step::Records(_)));
-        Ok(self.ready.pop_front())
+        Ok(std::iter::from_fn(|| self.steps.pop_front()).find_map(|step| match step {
+            Step::Rebalance(rebalance) => Some(rebalance),
+            Step::Records(_) => None,
+        }))
     }
 
     /// The partitions that the `number`-th commit failed for, once it is the latest to have been answered.
-    pub(super) fn answer_to_commit(&self, number: u64) -> Option<&[(TopicPartition, ConsumerError)]> {
-        Some(&self.commit_failures[..]).filter(|_| self.commits_answered == number)
+    pub(super) fn answer_to_commit(&self, number: u64) -> Option<&BTreeMap<TopicPartition, ConsumerError>> {
+        Some(&self.commit_failures).filter(|_| self.commits_answered == number)
     }
 
     /// Takes in what the group has said. A rebalance waits its turn in [`poll`](Self::poll).
     pub(super) fn take_events(&mut self) -> Result<()> {
         while let Some(event) = self.consumer.next_event() {
             match event {
-                ConsumerEvent::Assign(names) => self.ready.push_back(Step::Assign(names)),
-                ConsumerEvent::Revoke(names) => self.ready.push_back(Step::Revoke(names)),
+                ConsumerEvent::Rebalance(rebalance) => self.steps.push_back(Step::Rebalance(rebalance)),
                 ConsumerEvent::Committed(failures) => {
                     (self.commit_failures, self.commits_answered) = (failures, self.commits_answered + 1);
                 }
-                ConsumerEvent::LeaderEpoch(..) => {}
-                ConsumerEvent::TopicIdChanged(_) => {
+                ConsumerEvent::TopicRecreated(_) => {
                     bail!("a topic was deleted and created again while it was being read")
                 }
-                // librdkafka looks for the coordinator even of a group that it will never join.
-                ConsumerEvent::Error(error) if error.message.starts_with("FindCoordinator") => {
-                    if self.is_member {
-                        self.weigh(error).context("cannot use the group")?;
-                    }
-                }
-                ConsumerEvent::Error(error) => self.weigh(error)?,
+                ConsumerEvent::Error(error) => self.report(error)?,
+                ConsumerEvent::Closed => self.is_closed = true,
             }
         }
         Ok(())
     }
 
     /// Waits until there may be something to poll.
-    pub(super) async fn wait(&self, deadline: Instant) {
-        let deadline = self.consumer.poll_by(Instant::now()).map_or(deadline, |at| at.min(deadline));
-        let _ = tokio::time::timeout_at(deadline.into(), self.wakeup.notified()).await;
+    pub(super) async fn wait(&mut self, deadline: Instant) {
+        let deadline = self.consumer.prepare_to_wait(Instant::now()).map_or(deadline, |at| at.min(deadline));
+        let _ = tokio::time::timeout_at(deadline.into(), self.wakeup.0.notified()).await;
     }
 
     /// For a wait that has gone on too long.
@@ -202,30 +187,25 @@ impl Reader {
         anyhow!("cannot {doing}: {}", self.last_error.as_deref().unwrap_or("the cluster does not answer"))
     }
 
-    fn drain(&mut self, name: &TopicPartition) -> Result<()> {
-        let held = self.held.get_mut(name).expect("it was just found there");
-        let mut errors = Vec::new();
-        for fetched in held.queue.drain(RECORDS_AT_ONCE, RECORDS_AT_ONCE) {
+    fn fetch(&mut self, name: TopicPartition) -> Result<()> {
+        for fetched in self.consumer.fetch(&name, Demand::UNLIMITED) {
             match fetched {
                 Fetched::Records(chunk) => {
-                    let mut records = Records { range: 0..chunk.len(), chunk };
-                    if held.may_repeat {
-                        records.keep(held.next..i64::MAX);
-                    }
-                    let Some(last) = records.iter().next_back().map(RawRecord::offset) else { continue };
-                    (held.next, held.is_at_end, held.may_repeat) = (last + 1, false, false);
-                    self.ready.push_back(Step::Records(records));
+                    self.is_at_end.insert(name.clone(), false);
+                    self.steps.push_back(Step::Records(Records { range: 0..chunk.len(), chunk }));
                 }
-                Fetched::End(_) => held.is_at_end = true,
+                Fetched::End(_) => _ = self.is_at_end.insert(name.clone(), true),
+                Fetched::Deleted(_) | Fetched::Truncated(_) => {}
                 Fetched::Error(error) => {
-                    errors.push(ConsumerError { message: format!("{name}: {error}"), ..error });
+                    self.report(ConsumerError { message: format!("{name}: {error}"), ..error })?
                 }
             }
         }
-        errors.into_iter().try_for_each(|error| self.weigh(error))
+        Ok(())
     }
 
-    fn weigh(&mut self, error: ConsumerError) -> Result<()> {
+    /// Fails the command for an error that will not heal, and warns of any other.
+    fn report(&mut self, error: ConsumerError) -> Result<()> {
         match error.severity {
             Severity::Evicted | Severity::Fatal => bail!(error),
             Severity::AssignorMismatch => bail!(
@@ -242,9 +222,4 @@ impl Reader {
         }
         Ok(())
     }
-}
-
-fn waker_of(wakeup: &Arc<Notify>) -> impl Fn() + Clone + Send + Sync + 'static {
-    let wakeup = Arc::clone(wakeup);
-    move || wakeup.notify_one()
 }

@@ -60,8 +60,8 @@ impl Scan {
         let mut deadline = Instant::now() + STALL_LIMIT;
         while let (Some(reader), Some((name, offsets))) = (&mut self.reader, self.left.front_mut()) {
             if !reader.holds(name) {
-                reader.unassign_all()?;
-                reader.assign(vec![(name.clone(), Position::without_epoch(offsets.start))])?;
+                reader.unassign_all();
+                reader.assign([(name.clone(), Position::without_epoch(offsets.start))]);
             }
             match reader.poll()? {
                 Some(Step::Records(mut records)) => {
@@ -74,7 +74,7 @@ impl Scan {
                     }
                     return Ok(Some(records));
                 }
-                Some(Step::Assign(_) | Step::Revoke(_)) => {}
+                Some(Step::Rebalance(_)) => {}
                 None if reader.behind().is_none() => {
                     self.left.pop_front();
                     deadline = Instant::now() + STALL_LIMIT;

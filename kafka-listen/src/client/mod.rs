@@ -6,14 +6,47 @@ pub(crate) mod fake_admin;
 #[cfg(test)]
 pub(crate) mod fake_producer;
 pub(crate) mod producer;
+pub(crate) mod consumer;
+#[cfg(test)]
+pub(crate) mod fake;
 pub(crate) mod rdkafka;
 pub(crate) mod thread;
 
 use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+use std::thread::Thread;
 use std::time::SystemTime;
 
 pub(crate) use self::producer::GroupMetadata;
 pub(crate) use self::rdkafka::cache::prefetch_shared;
+use self::consumer::{Consumer, ConsumerOptions};
+use crate::config::Properties;
+use crate::error::Error;
+
+/// Makes a consumer, without waiting for a connection. The waker is called when there is something to poll.
+pub(crate) fn new_consumer(
+    properties: Properties,
+    options: ConsumerOptions,
+    waker: Waker,
+) -> Result<impl Consumer<GroupMetadata = GroupMetadata> + use<>, Error> {
+    rdkafka::driver::Driver::new(properties, options, waker)
+}
+
+/// A waker for a thread that waits in `park`.
+pub(crate) fn unparker(thread: Thread) -> Waker {
+    struct Unparker(Thread);
+    impl Wake for Unparker {
+        fn wake(self: Arc<Self>) {
+            self.0.unpark();
+        }
+
+        fn wake_by_ref(self: &Arc<Self>) {
+            self.0.unpark();
+        }
+    }
+    Waker::from(Arc::new(Unparker(thread)))
+}
 
 /// A time as Kafka has it. One before 1970 becomes 0.
 pub(crate) fn epoch_millis(time: SystemTime) -> i64 {

@@ -3,8 +3,9 @@
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
-use super::Container;
-use super::member::{Command, Inspection};
+use super::container::Container;
+use super::inspect::Inspection;
+use super::thread::Command;
 use crate::codec::States;
 use crate::config::ListenerSettings;
 
@@ -29,7 +30,7 @@ impl Container {
         let mut answers = Vec::new();
         for member in self.running().iter().flat_map(|run| &run.members) {
             let (reply, answer) = oneshot::channel();
-            member.send(Command::Inspect(reply));
+            member.command(Command::Inspect(reply));
             answers.push(answer);
         }
         async move {

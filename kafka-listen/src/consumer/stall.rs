@@ -5,11 +5,12 @@
 //! ends at its position. A member is well while it holds partitions, or its group has given it none.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Run;
 use super::beat::next_beat;
-use super::member::{Activity, summary};
+use super::partition::summary;
+use super::report::{Activity, MemberStatus};
 use crate::admin::LogEnd;
 use crate::dispatch::context::Context;
 use crate::health::ProblemKind;
@@ -22,13 +23,13 @@ const REPORT_OVERDUE: Duration = Duration::from_secs(3);
 
 /// Since when a member or a partition has not been seen to be well.
 #[derive(Clone, Copy)]
-struct Clock {
+struct StallClock {
     well_at: Instant,
     /// One look is not enough, since it can fall between a record's arrival and its fetch.
     failed_looks: u32,
 }
 
-impl Clock {
+impl StallClock {
     fn new(now: Instant) -> Self {
         Self { well_at: now, failed_looks: 0 }
     }
@@ -41,32 +42,26 @@ impl Clock {
 }
 
 /// What is known of one member from earlier looks.
-struct Watched {
+struct StallWatcher {
     index: usize,
-    clock: Clock,
+    clock: StallClock,
     /// Its partitions that have no unsettled records, with their positions.
-    idle: BTreeMap<TopicPartition, (i64, Clock)>,
+    idle: BTreeMap<TopicPartition, (i64, StallClock)>,
 }
 
-/// Keeps looking at every member of the run.
-pub(super) fn watch(run: &Run) {
-    for index in 0..run.members.len() {
-        let (mut watched, of_run) =
-            (Watched { index, clock: Clock::new(Instant::now()), idle: BTreeMap::new() }, run.clone());
-        run.spawn(async move {
-            let interval = LOOK_INTERVAL.min(of_run.dispatcher.context.patience() / 4);
-            loop {
-                let now = Instant::now();
-                tokio::time::sleep(next_beat(now, interval) - now).await;
-                watched.look(&of_run).await;
-            }
-        });
+/// Keeps looking at member number `index`.
+pub(super) async fn watch(context: Arc<Context>, status: Arc<MemberStatus>, index: usize) {
+    let mut watcher = StallWatcher { index, clock: StallClock::new(Instant::now()), idle: BTreeMap::new() };
+    let interval = LOOK_INTERVAL.min(context.patience() / 4);
+    loop {
+        let now = Instant::now();
+        tokio::time::sleep(next_beat(now, interval) - now).await;
+        watcher.look(&context, &status).await;
     }
 }
 
-impl Watched {
-    async fn look(&mut self, run: &Run) {
-        let (context, status) = (&*run.dispatcher.context, &run.members[self.index].status);
+impl StallWatcher {
+    async fn look(&mut self, context: &Context, status: &MemberStatus) {
         let (now, patience) = (Instant::now(), context.patience());
         let Activity { reported_at, awaits_group, errors } = status.activity.lock().clone();
 
@@ -86,14 +81,14 @@ impl Watched {
                 .map(|held| {
                     let name = TopicPartition::new(&held.topic, held.partition);
                     let known = self.idle.remove(&name).filter(|(position, _)| *position == held.position);
-                    (name, known.unwrap_or((held.position, Clock::new(now))))
+                    (name, known.unwrap_or((held.position, StallClock::new(now))))
                 })
                 .collect();
             self.idle = idle;
             causes = self.causes_in_partitions(context, now).await;
             // If the member goes on to lose partitions that had stalled, the stall goes on.
             let failing = self.idle.values().map(|(_, clock)| *clock).filter(|clock| clock.failed_looks > 0);
-            self.clock = failing.min_by_key(|clock| clock.well_at).unwrap_or(Clock::new(now));
+            self.clock = failing.min_by_key(|clock| clock.well_at).unwrap_or(StallClock::new(now));
         }
 
         let subject = self.index.to_string();
@@ -123,7 +118,7 @@ impl Watched {
                 Err(error) => Some(error.to_string()),
             };
             match cause {
-                None => *clock = Clock::new(now),
+                None => *clock = StallClock::new(now),
                 Some(cause) if clock.fail(patience) => stalled.entry(cause).or_default().push(name),
                 Some(_) => {}
             }

@@ -1,9 +1,9 @@
 //! One period of holding one partition: what its poll thread, the workers and the acknowledgments share.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Weak};
-use std::thread::Thread;
+use std::task::Waker;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
@@ -32,56 +32,63 @@ pub(crate) struct AssignedPartition {
     pub(crate) hops: usize,
     /// Weak, so that an acknowledgment kept in the app's own state does not keep the app alive.
     pub(crate) dispatcher: Weak<Dispatcher>,
-    poll_thread: Thread,
+    poll_thread: Waker,
     /// Something has been settled since the poll thread last looked.
     changed: AtomicBool,
     /// A handler of the listener has succeeded since the scheduler last looked.
     succeeded: Arc<AtomicBool>,
     /// Acknowledgments that handlers have kept past their return.
     held_acks: AtomicUsize,
+    /// Dispatch has stopped for good, and the last call has ended.
+    drained: AtomicBool,
     /// `None` once nothing more will be committed.
     commit_waiters: Mutex<Option<Vec<CommitWaiter>>>,
     abandoned: AtomicBool,
     skipped: Mutex<Vec<i64>>,
     /// Notified when either of the two above changes.
     interrupt: Notify,
-    transactions: Mutex<Transactions>,
+    transactions: Mutex<TransactionNews>,
     /// A transaction may or may not have been committed.
     in_doubt: AtomicBool,
 }
 
 /// What the workers of a transactional listener have for the poll thread.
 #[derive(Default)]
-struct Transactions {
+struct TransactionNews {
     membership_requests: Vec<oneshot::Sender<Membership>>,
     stored: Option<Position>,
 }
 
-impl AssignedPartition {
-    /// Called on the poll thread.
-    pub(crate) fn new(
-        id: AssignmentId,
-        hops: usize,
-        dispatcher: Weak<Dispatcher>,
-        succeeded: Arc<AtomicBool>,
-    ) -> Self {
-        Self {
-            id,
+/// Makes the assigned partitions of one member.
+pub(crate) struct PartitionFactory {
+    pub(crate) dispatcher: Weak<Dispatcher>,
+    pub(crate) poll_thread: Waker,
+    pub(crate) succeeded: Arc<AtomicBool>,
+}
+
+impl PartitionFactory {
+    pub(crate) fn make(&self, hops: usize) -> Arc<AssignedPartition> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        Arc::new(AssignedPartition {
+            id: AssignmentId(NEXT_ID.fetch_add(1, Relaxed)),
             hops,
-            dispatcher,
-            poll_thread: std::thread::current(),
+            dispatcher: self.dispatcher.clone(),
+            poll_thread: self.poll_thread.clone(),
             changed: AtomicBool::new(false),
-            succeeded,
+            succeeded: Arc::clone(&self.succeeded),
             held_acks: AtomicUsize::new(0),
+            drained: AtomicBool::new(false),
             commit_waiters: Mutex::new(Some(Vec::new())),
             abandoned: AtomicBool::new(false),
             skipped: Mutex::default(),
             interrupt: Notify::new(),
             transactions: Mutex::default(),
             in_doubt: AtomicBool::new(false),
-        }
+        })
     }
+}
 
+impl AssignedPartition {
     /// Settles one record. Under load this is one atomic write and one read.
     #[inline]
     pub(crate) fn settle(&self, slice: &RecordSlice, index: usize) {
@@ -93,7 +100,7 @@ impl AssignedPartition {
     pub(crate) fn mark_changed(&self) {
         if !self.changed.load(SeqCst) {
             self.changed.store(true, SeqCst);
-            self.poll_thread.unpark();
+            self.poll_thread.wake_by_ref();
         }
     }
 
@@ -118,7 +125,18 @@ impl AssignedPartition {
     }
 
     pub(crate) fn release_ack(&self) {
-        self.held_acks.fetch_sub(1, SeqCst);
+        if self.held_acks.fetch_sub(1, SeqCst) == 1 && self.is_drained() {
+            self.poll_thread.wake_by_ref();
+        }
+    }
+
+    pub(crate) fn mark_drained(&self) {
+        self.drained.store(true, SeqCst);
+        self.poll_thread.wake_by_ref();
+    }
+
+    pub(crate) fn is_drained(&self) -> bool {
+        self.drained.load(SeqCst)
     }
 
     pub(crate) fn has_held_acks(&self) -> bool {
@@ -130,7 +148,7 @@ impl AssignedPartition {
             waiters.push(waiter);
         }
         self.changed.store(true, SeqCst);
-        self.poll_thread.unpark();
+        self.poll_thread.wake_by_ref();
     }
 
     pub(crate) fn has_commit_waiters(&self) -> bool {
@@ -145,7 +163,7 @@ impl AssignedPartition {
     pub(crate) async fn membership(&self) -> Option<Membership> {
         let (request, answer) = oneshot::channel();
         self.transactions.lock().membership_requests.push(request);
-        self.poll_thread.unpark();
+        self.poll_thread.wake_by_ref();
         answer.await.ok()
     }
 
@@ -164,7 +182,7 @@ impl AssignedPartition {
 
     pub(crate) fn doubt(&self) {
         self.in_doubt.store(true, SeqCst);
-        self.poll_thread.unpark();
+        self.poll_thread.wake_by_ref();
     }
 
     pub(crate) fn is_in_doubt(&self) -> bool {

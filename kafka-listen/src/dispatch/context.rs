@@ -1,28 +1,25 @@
 //! What all the parts of one listener share. It outlives the listener's stops and starts.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant, SystemTime};
 
-use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, Semaphore, mpsc, watch};
 
-use crate::admin::{Admin, TopicId};
+use crate::admin::Admin;
 use crate::codec::States;
 use crate::config::{KafkaConfig, ListenerSettings, OnFailure, Ordering};
 use crate::error::Error;
 use crate::handler::{ErasedHandler, Failure, FailureKind, HandlerInterceptor, Recoverer};
 use crate::health::{ProblemKind, Problems};
 use crate::listener::{Listener, PartitionHook, RecordFilter};
-use crate::policy::flow::Load;
 use crate::policy::record_slice::RecordSlice;
 use crate::policy::retry::{RetryRules, after};
 use crate::policy::schedule::Rules;
 use crate::policy::work::{Fault, Tries};
 use crate::producer::KafkaTemplate;
-use crate::record::{RawRecord, TopicPartition};
+use crate::record::RawRecord;
 use crate::recovery::{self, Recovery};
 use crate::telemetry::ListenerTelemetry;
 
@@ -79,10 +76,6 @@ pub(crate) struct Context {
     pub(crate) refresh_now: Notify,
     /// The same, without even a rest since its last look.
     pub(crate) refresh_at_once: Notify,
-    /// The partitions that existed when the listener started, with their topics' ids. Only these can start from the end.
-    pub(crate) first_partitions: Mutex<Vec<(TopicPartition, Option<TopicId>)>>,
-    /// The ends of the logs that are not being fetched, and so tell us nothing by themselves.
-    pub(crate) known_ends: Mutex<BTreeMap<TopicPartition, i64>>,
     paused: AtomicBool,
     failures: mpsc::UnboundedSender<ListenerFailure>,
 }
@@ -113,8 +106,6 @@ impl Context {
             app_stopping: stopping.clone(),
             refresh_now: Notify::new(),
             refresh_at_once: Notify::new(),
-            first_partitions: Mutex::default(),
-            known_ends: Mutex::default(),
             paused: AtomicBool::new(false),
             failures: failures.clone(),
         }
@@ -160,15 +151,6 @@ impl Context {
         self.settings.ordering != Ordering::Partition
             || needs.manual
             || (needs.batch && self.filter.is_some())
-    }
-
-    /// Chunks are smaller where a few stragglers could each keep one in memory.
-    pub(crate) fn chunk_records(&self) -> usize {
-        if self.settles_out_of_order() { 256 } else { 1024 }
-    }
-
-    pub(crate) fn window_limit(&self) -> Load {
-        Load { records: self.settings.max_unsettled, bytes: self.settings.max_unsettled_bytes }
     }
 
     /// How long the listener may get nowhere with the cluster before that is a problem.

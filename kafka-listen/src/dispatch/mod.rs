@@ -13,12 +13,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::task::Waker;
 use std::time::Instant;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 
-use self::assigned_partition::AssignedPartition;
+use self::assigned_partition::{AssignedPartition, PartitionFactory};
 use self::context::Context;
 use self::stop::StopSignal;
 use crate::handler::Failure;
@@ -41,7 +42,8 @@ pub(crate) struct Dispatcher {
 struct State {
     scheduler: Scheduler<Failure>,
     assigned_partitions: BTreeMap<AssignmentId, Arc<AssignedPartition>>,
-    assignments_opened: u64,
+    /// Those that have been stopped, and still have jobs out.
+    draining: Vec<Arc<AssignedPartition>>,
     workers: usize,
     idle_workers: usize,
     /// A worker has been called and has not asked for its job yet. It will call the next, if one is needed.
@@ -67,7 +69,7 @@ impl Dispatcher {
             state: Mutex::new(State {
                 scheduler,
                 assigned_partitions: BTreeMap::new(),
-                assignments_opened: 0,
+                draining: Vec::new(),
                 workers: 0,
                 idle_workers: 0,
                 worker_on_its_way: false,
@@ -90,25 +92,36 @@ impl Dispatcher {
         self.update(|state, now| change(&mut state.scheduler, now))
     }
 
-    /// Called on the poll thread that holds the partition.
-    pub(crate) fn open(self: &Arc<Self>, hops: usize) -> Arc<AssignedPartition> {
-        self.update(|state, _| {
-            state.assignments_opened += 1;
-            let id = AssignmentId(state.assignments_opened);
-            let assigned =
-                Arc::new(AssignedPartition::new(id, hops, Arc::downgrade(self), Arc::clone(&self.succeeded)));
-            state.scheduler.open(id, hops);
-            if self.stop.deadline().is_some() {
-                state.scheduler.stop(id);
-            }
-            state.assigned_partitions.insert(id, Arc::clone(&assigned));
-            assigned
-        })
+    pub(crate) fn partition_factory(self: &Arc<Self>, poll_thread: Waker) -> PartitionFactory {
+        PartitionFactory {
+            dispatcher: Arc::downgrade(self),
+            poll_thread,
+            succeeded: Arc::clone(&self.succeeded),
+        }
     }
 
-    /// No handler call starts on these partitions after this returns.
+    pub(crate) fn open(self: &Arc<Self>, assigned: Arc<AssignedPartition>) {
+        self.update(|state, _| {
+            state.scheduler.open(assigned.id, assigned.hops);
+            if self.stop.deadline().is_some() {
+                state.scheduler.stop(assigned.id);
+            }
+            state.assigned_partitions.insert(assigned.id, assigned);
+        });
+    }
+
+    /// No handler call starts on these partitions after this returns. Each is marked as drained when its last has ended.
     pub(crate) fn stop_dispatch(self: &Arc<Self>, ids: &[AssignmentId]) {
-        self.interrupt(|state| ids.iter().for_each(|id| state.scheduler.stop(*id)));
+        self.interrupt(|state| {
+            ids.iter().for_each(|id| state.scheduler.stop(*id));
+            state.draining.extend(ids.iter().filter_map(|id| state.assigned_partitions.get(id)).cloned());
+        });
+    }
+
+    /// The failed attempts of an unsettled record, and why the last one failed.
+    pub(crate) fn failures_at(self: &Arc<Self>, id: AssignmentId, offset: i64) -> Option<(u32, String)> {
+        let (attempts, cause) = self.schedule(|scheduler, _| scheduler.failures_at(id, offset))?;
+        Some((attempts, cause.to_string()))
     }
 
     pub(crate) fn close(self: &Arc<Self>, assigned: &AssignedPartition) {
@@ -203,6 +216,8 @@ impl Dispatcher {
         }
         let due = state.scheduler.next_due();
         let result = change(&mut state, Instant::now());
+        let State { draining, scheduler, .. } = &mut *state;
+        draining.extract_if(.., |it| !scheduler.has_jobs_out(it.id)).for_each(|it| it.mark_drained());
         if state.scheduler.next_due() != due {
             self.timer_moved.notify_one();
         }

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::thread::Thread;
+use std::task::Waker;
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -12,19 +12,19 @@ use parking_lot::Mutex;
 pub(crate) struct StopSignal {
     deadline: OnceLock<Instant>,
     failed: AtomicBool,
-    poll_threads: Mutex<Vec<Thread>>,
+    poll_threads: Mutex<Vec<Waker>>,
 }
 
 impl StopSignal {
-    /// Has the calling thread unparked when the signal is raised.
-    pub(crate) fn watch(&self) {
-        self.poll_threads.lock().push(std::thread::current());
+    /// Has a poll thread woken when the signal is raised.
+    pub(crate) fn watch(&self, waker: Waker) {
+        self.poll_threads.lock().push(waker);
     }
 
     /// The first deadline stands.
     pub(crate) fn raise(&self, deadline: Instant) {
         self.deadline.get_or_init(|| deadline);
-        self.poll_threads.lock().iter().for_each(Thread::unpark);
+        self.poll_threads.lock().iter().for_each(Waker::wake_by_ref);
     }
 
     /// Once raised: until when handlers may run.

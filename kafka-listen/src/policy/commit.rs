@@ -21,6 +21,10 @@ impl Pacer {
         (!self.in_flight).then(|| self.last_sent.filter(|_| !hurried).map_or(now, |sent| sent + INTERVAL))
     }
 
+    pub(crate) fn in_flight_since(&self) -> Option<Instant> {
+        self.last_sent.filter(|_| self.in_flight)
+    }
+
     /// A commit that only stores where a partition starts does not end a quiet spell.
     pub(crate) fn sent(&mut self, now: Instant, shows_progress: bool) {
         self.in_flight = true;

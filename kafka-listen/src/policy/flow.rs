@@ -50,11 +50,6 @@ impl WindowBudget {
         records.min(bytes / usage.record_bytes.max(1))
     }
 
-    /// Whether a partition has so little left that it should be fetched for again, if it has been paused.
-    pub(crate) fn runs_low(&self, usage: PartitionUsage) -> bool {
-        usage.load.records <= self.records_for(usage)
-    }
-
     /// Notes that a partition has taken records in.
     pub(crate) fn grow(&mut self, before: PartitionUsage, after: PartitionUsage) {
         self.claim(self.claim_of(before), self.claim_of(after));
@@ -85,9 +80,8 @@ impl Load {
 
 /// One partition's records that librdkafka has fetched and we have had no room for.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Prefetched {
-    /// Names the partition to the caller.
-    pub(crate) index: usize,
+pub(crate) struct Prefetched<P> {
+    pub(crate) partition: P,
     pub(crate) bytes: usize,
     /// What the consumer has taken or dropped from other partitions while the oldest of these records waited. Each
     /// queued record keeps its whole fetch response alive, so this much may be held on their account.
@@ -97,9 +91,9 @@ pub(crate) struct Prefetched {
 }
 
 /// The partitions to pause, which drops their prefetch, so that `waiting` fits in `budget` bytes.
-pub(crate) fn partitions_to_pause(mut waiting: Vec<Prefetched>, budget: usize) -> Vec<usize> {
-    let mut paused: Vec<usize> =
-        waiting.extract_if(.., |p| p.overtaken_by > budget).map(|p| p.index).collect();
+pub(crate) fn partitions_to_pause<P>(mut waiting: Vec<Prefetched<P>>, budget: usize) -> Vec<P> {
+    let mut paused: Vec<P> =
+        waiting.extract_if(.., |p| p.overtaken_by > budget).map(|p| p.partition).collect();
     let mut total: usize = waiting.iter().map(|partition| partition.bytes).sum();
     if total > budget {
         // The oldest go first. What stays then came together, and keeps few responses alive.
@@ -109,7 +103,7 @@ pub(crate) fn partitions_to_pause(mut waiting: Vec<Prefetched>, budget: usize) -
             && let Some(partition) = waiting.pop()
         {
             total -= partition.bytes;
-            paused.push(partition.index);
+            paused.push(partition.partition);
         }
     }
     paused
@@ -146,9 +140,13 @@ mod tests {
     }
 
     #[test]
-    fn parking_takes_the_best_stocked_partitions_and_those_that_pin_old_fetches() {
-        let partition =
-            |index, bytes, overtaken_by, unsettled| Prefetched { index, bytes, overtaken_by, unsettled };
+    fn pausing_takes_the_best_stocked_partitions_and_those_that_pin_old_fetches() {
+        let partition = |partition, bytes, overtaken_by, unsettled| Prefetched {
+            partition,
+            bytes,
+            overtaken_by,
+            unsettled,
+        };
         assert_eq!(
             partitions_to_pause(vec![partition(0, 50, 0, 9), partition(1, 50, 100, 1)], 100),
             [0_usize; 0]

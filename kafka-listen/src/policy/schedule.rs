@@ -14,7 +14,7 @@ use super::work::{Fault, LaneId, Retry, Tries, Verdict, Work};
 use crate::config::Ordering;
 use crate::record::RawRecord;
 
-/// Names one spell of holding one partition. Ids are never reused, so what comes late finds nothing to change.
+/// Names one period of holding one partition. Ids are never reused, so what comes late finds nothing to change.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct AssignmentId(pub(crate) u64);
 
@@ -68,10 +68,10 @@ pub(crate) struct Outcome<F> {
 }
 
 /// The latest failure of a record that is still unsettled.
-pub(crate) struct FailedAttempts<F> {
+struct FailedAttempts<F> {
     record: RecordSlice,
-    pub(crate) attempts: u32,
-    pub(crate) cause: Arc<F>,
+    attempts: u32,
+    cause: Arc<F>,
 }
 
 pub(crate) struct Scheduler<F> {
@@ -79,7 +79,7 @@ pub(crate) struct Scheduler<F> {
     batch: Option<(usize, Duration)>,
     retries: Retries,
     key_hasher: RandomState,
-    partitions: BTreeMap<AssignmentId, Partition<F>>,
+    partitions: BTreeMap<AssignmentId, ScheduledPartition<F>>,
     /// Partitions that may have a job, taking turns.
     turns: VecDeque<AssignmentId>,
     paused: bool,
@@ -87,7 +87,7 @@ pub(crate) struct Scheduler<F> {
     next_due: Option<Instant>,
 }
 
-struct Partition<F> {
+struct ScheduledPartition<F> {
     lanes: Lanes<F>,
     /// How many retry topics its records have passed through.
     hops: usize,
@@ -114,8 +114,10 @@ impl<F> Scheduler<F> {
 
     pub(crate) fn open(&mut self, id: AssignmentId, hops: usize) {
         let (lanes, failures) = (Lanes::new(), BTreeMap::new());
-        self.partitions
-            .insert(id, Partition { lanes, hops, has_turn: false, stopped: false, jobs_out: 0, failures });
+        self.partitions.insert(
+            id,
+            ScheduledPartition { lanes, hops, has_turn: false, stopped: false, jobs_out: 0, failures },
+        );
     }
 
     /// Stops dispatch for good. Jobs that are out may finish.
@@ -239,7 +241,7 @@ impl<F> Scheduler<F> {
     }
 
     /// Lets the lane of a record that was settled from outside go on without waiting for its delay.
-    pub(crate) fn pass_over(&mut self, id: AssignmentId, record: RawRecord<'_>, now: Instant) {
+    pub(crate) fn skip(&mut self, id: AssignmentId, record: RawRecord<'_>, now: Instant) {
         let lane = self.lane_of(record);
         self.change(id, now, |partition, _| partition.lanes.wake(lane, now));
     }
@@ -253,17 +255,17 @@ impl<F> Scheduler<F> {
         }
     }
 
-    /// The failures of a partition's unsettled records, by offset.
-    pub(crate) fn failures(&mut self, id: AssignmentId) -> Option<&BTreeMap<i64, FailedAttempts<F>>> {
-        let partition = self.partitions.get_mut(&id)?;
-        partition.forget_settled_failures();
-        Some(&partition.failures)
+    /// The failed attempts of an unsettled record, and why the last one failed.
+    pub(crate) fn failures_at(&self, id: AssignmentId, offset: i64) -> Option<(u32, Arc<F>)> {
+        let failed =
+            self.partitions.get(&id)?.failures.get(&offset).filter(|failed| !failed.record.is_settled(0))?;
+        Some((failed.attempts, Arc::clone(&failed.cause)))
     }
 
     /// Frees what a partition no longer needs.
     pub(crate) fn tidy(&mut self, id: AssignmentId) {
         if let Some(partition) = self.partitions.get_mut(&id) {
-            partition.forget_settled_failures();
+            partition.failures.retain(|_, failed| !failed.record.is_settled(0));
             partition.lanes.trim();
         }
     }
@@ -273,7 +275,7 @@ impl<F> Scheduler<F> {
         &mut self,
         id: AssignmentId,
         now: Instant,
-        change: impl FnOnce(&mut Partition<F>, &mut Retries) -> R,
+        change: impl FnOnce(&mut ScheduledPartition<F>, &mut Retries) -> R,
     ) -> Option<R> {
         let partition = self.partitions.get_mut(&id)?;
         let result = change(partition, &mut self.retries);
@@ -312,11 +314,7 @@ impl<F> Scheduler<F> {
     }
 }
 
-impl<F> Partition<F> {
-    fn forget_settled_failures(&mut self) {
-        self.failures.retain(|_, failed| !failed.record.is_settled(0));
-    }
-
+impl<F> ScheduledPartition<F> {
     /// When the next job can start, if there is work for one: a batch may wait to fill.
     fn job_ready_at(&self, batch: Option<(usize, Duration)>, now: Instant) -> Option<Instant> {
         if self.stopped || !self.lanes.has_ready() {

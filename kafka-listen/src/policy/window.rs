@@ -118,16 +118,11 @@ impl Window {
         !self.staged.is_empty()
     }
 
-    /// Whether `record` shows that the log was truncated below the end of what an earlier owner had finished.
-    pub(crate) fn contradicts_inherited(&self, record: RawRecord<'_>) -> bool {
-        self.inherited
-            .as_ref()
-            .is_some_and(|map| record.offset() < map.end && record.leader_epoch() > map.epoch)
-    }
-
-    /// Whether an earlier owner's map is still in force.
-    pub(crate) fn has_inherited(&self) -> bool {
-        self.inherited.is_some()
+    /// Whether these records show that the log was truncated below the end of what an earlier owner had finished.
+    pub(crate) fn contradicts_inherited(&self, slice: &RecordSlice) -> bool {
+        self.inherited.as_ref().is_some_and(|map| {
+            slice.iter().any(|record| record.offset() < map.end && record.leader_epoch() > map.epoch)
+        })
     }
 
     /// Takes in fetched records, none of them below [`next`](Self::next).

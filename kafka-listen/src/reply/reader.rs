@@ -1,23 +1,22 @@
 //! The thread that reads a reply topic, and hands each reply to the request that waits for it.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::client::rdkafka::consumer::{
-    Consumer, ConsumerError, ConsumerEvent, Fetched, PartitionQueue, Severity,
+use crate::client::consumer::{
+    Consumer, ConsumerError, ConsumerEvent, ConsumerOptions, Demand, Fetched, Severity,
 };
 use crate::client::thread::spawn;
+use crate::client::{self, unparker};
 use crate::config::Properties;
 use crate::error::Error;
 use crate::policy::window::Position;
 use crate::record::{CORRELATION_ID, Chunk, ChunkBuilder, RawRecord, TopicPartition};
-
-const RECORDS_AT_ONCE: usize = 1024;
 
 /// Records and events wake the thread sooner.
 const IDLE_WAIT: Duration = Duration::from_secs(1);
@@ -47,18 +46,42 @@ impl Replies {
         starts: Vec<(TopicPartition, i64)>,
     ) -> Result<Arc<Self>, Error> {
         let (started, answer) = oneshot::channel();
-        spawn("kafka-replies", move || match Reader::new(properties, &starts) {
-            Ok(reader) => {
-                let replies = Arc::new(Self {
-                    waiting: Mutex::default(),
-                    error: Mutex::default(),
-                    reader: thread::current(),
-                });
-                let weak = Arc::downgrade(&replies);
-                drop(started.send(Ok(replies)));
-                reader.run(&weak);
+        spawn("kafka-replies", move || {
+            let (names, offsets): (Vec<_>, Vec<_>) = starts.into_iter().unzip();
+            let connect = |offsets: &[i64]| {
+                let options =
+                    ConsumerOptions { prefetch_bytes: Properties::DEFAULT_PREFETCH_BYTES, uses_group: false };
+                let mut consumer =
+                    client::new_consumer(properties.clone(), options, unparker(thread::current()))?;
+                let start_of = |index| offsets.get(index).copied().map(Position::without_epoch);
+                consumer.assign(&Vec::from_iter(
+                    names.iter().enumerate().map(|(at, name)| (name.clone(), start_of(at))),
+                ));
+                Ok::<_, Error>(consumer)
+            };
+            let mut consumer = match connect(&offsets) {
+                Ok(consumer) => consumer,
+                Err(error) => return drop(started.send(Err(error))),
+            };
+            let replies = Arc::new(Self {
+                waiting: Mutex::default(),
+                error: Mutex::default(),
+                reader: thread::current(),
+            });
+            let weak = Arc::downgrade(&replies);
+            drop(started.send(Ok(replies)));
+            while let Some(replies) = weak.upgrade() {
+                let Some(wait) = replies.poll(&mut consumer) else {
+                    // The reply topic is new, so all of it is read.
+                    match connect(&[]) {
+                        Ok(fresh) => consumer = fresh,
+                        Err(error) => return *replies.error.lock() = Some(error.to_string()),
+                    }
+                    continue;
+                };
+                drop(replies);
+                thread::park_timeout(wait);
             }
-            Err(error) => drop(started.send(Err(error))),
         })?;
         answer.await.expect("the thread answers unless it panics")
     }
@@ -71,6 +94,31 @@ impl Replies {
 
     pub(super) fn error(&self) -> Option<String> {
         self.error.lock().clone()
+    }
+
+    /// Delivers what has come, and returns how long to wait for more. `None` if the reply topic has been recreated.
+    fn poll(&self, consumer: &mut impl Consumer) -> Option<Duration> {
+        while let Some(event) = consumer.next_event() {
+            match event {
+                ConsumerEvent::Error(error) => self.note(error),
+                ConsumerEvent::TopicRecreated(_) => return None,
+                _ => {}
+            }
+        }
+        let ready = consumer.ready_partitions();
+        for fetched in ready.iter().flat_map(|ready| consumer.fetch(&ready.name, Demand::UNLIMITED)) {
+            match fetched {
+                Fetched::Records(chunk) => {
+                    *self.error.lock() = None;
+                    (0..chunk.len()).for_each(|index| self.deliver(chunk.get(index)));
+                }
+                Fetched::Error(error) => self.note(error),
+                _ => {}
+            }
+        }
+        let now = Instant::now();
+        let wait = consumer.prepare_to_wait(now).map_or(IDLE_WAIT, |at| at.saturating_duration_since(now));
+        Some(if ready.is_empty() { wait.min(IDLE_WAIT) } else { Duration::ZERO })
     }
 
     /// Replies to other instances, to requests that have timed out, and second replies are all ignored.
@@ -109,71 +157,5 @@ impl Drop for Replies {
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
         self.replies.waiting.lock().remove(&self.id);
-    }
-}
-
-struct Reader {
-    queues: Vec<PartitionQueue>,
-    names: Vec<TopicPartition>,
-    consumer: Consumer,
-}
-
-impl Reader {
-    fn new(properties: Properties, starts: &[(TopicPartition, i64)]) -> Result<Self, Error> {
-        let wake = || {
-            let this = thread::current();
-            move || this.unpark()
-        };
-        let consumer = Consumer::new(properties, wake())?;
-        let names: Vec<_> = starts.iter().map(|(name, _)| name.clone()).collect();
-        let queues = names.iter().map(|name| consumer.open_queue(name, wake())).collect();
-        let positions: Vec<_> = starts
-            .iter()
-            .map(|(name, offset)| (name.clone(), Some(Position::without_epoch(*offset))))
-            .collect();
-        let refusal = |error: ConsumerError| Error::Admin {
-            action: "read replies".to_owned(),
-            reason: error.message,
-            retriable: false,
-        };
-        consumer.assign(&positions, true).map_err(refusal)?;
-        Ok(Self { queues, names, consumer })
-    }
-
-    fn run(mut self, replies: &Weak<Replies>) {
-        while let Some(replies) = replies.upgrade() {
-            self.take_events(&replies);
-            let queues = self.queues.iter_mut().filter(|queue| queue.may_have_records());
-            for fetched in queues.flat_map(|queue| queue.drain(RECORDS_AT_ONCE, RECORDS_AT_ONCE)) {
-                match fetched {
-                    Fetched::Records(chunk) => {
-                        *replies.error.lock() = None;
-                        (0..chunk.len()).for_each(|index| replies.deliver(chunk.get(index)));
-                    }
-                    Fetched::Error(error) => replies.note(error),
-                    Fetched::End(_) => {}
-                }
-            }
-            drop(replies);
-            if !self.queues.iter().any(PartitionQueue::may_have_records) {
-                let now = Instant::now();
-                let until_poll = self.consumer.poll_by(now).map(|at| at.saturating_duration_since(now));
-                thread::park_timeout(until_poll.map_or(IDLE_WAIT, |wait| wait.min(IDLE_WAIT)));
-            }
-        }
-    }
-
-    fn take_events(&self, replies: &Replies) {
-        while let Some(event) = self.consumer.next_event() {
-            match event {
-                ConsumerEvent::Error(error) => replies.note(error),
-                ConsumerEvent::TopicIdChanged(_) => {
-                    let starts: Vec<_> =
-                        self.names.iter().map(|name| (name.clone(), Position::without_epoch(0))).collect();
-                    self.consumer.seek(&starts);
-                }
-                _ => {}
-            }
-        }
     }
 }

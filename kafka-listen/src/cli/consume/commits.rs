@@ -1,26 +1,25 @@
 //! A console consumer's commits, which follow what has been written out.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 
 use crate::cli::reader::Reader;
-use crate::client::rdkafka::consumer::{Commit, ConsumerError, Severity};
+use crate::client::consumer::{Committed, Offsets, Severity};
 use crate::policy::window::Position;
 use crate::record::TopicPartition;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub(super) struct Commits {
-    owed: BTreeMap<TopicPartition, Position>,
+pub(super) struct ConsoleCommits {
+    owed: Offsets,
     sent: u64,
 }
 
-impl Commits {
+impl ConsoleCommits {
     pub(super) fn owe(&mut self, name: TopicPartition, position: Position) {
-        self.owed.insert(name, position);
+        self.owed.insert(name, Committed { position, metadata: Vec::new() });
     }
 
     /// Gives up on the partitions that `reader` does not hold, since their next owner commits for them.
@@ -36,34 +35,20 @@ impl Commits {
         if self.owed.is_empty() {
             return Ok(None);
         }
-        if reader.consumer.assignment_lost() {
-            return Ok(Some("the group has moved on without this member".to_owned()));
-        }
-        let commits = self.owed.iter().map(|(partition, position)| Commit {
-            partition,
-            position: *position,
-            metadata: "",
-        });
-        if let Err(error) = reader.consumer.commit(commits) {
-            return retriable(&error);
-        }
+        reader.consumer.commit(&self.owed);
         self.sent += 1;
         let deadline = Instant::now() + ANSWER_TIMEOUT;
         while Instant::now() < deadline {
             reader.take_events()?;
             if let Some(failures) = reader.answer_to_commit(self.sent) {
-                self.owed.retain(|name, _| failures.binary_search_by(|(failed, _)| failed.cmp(name)).is_ok());
-                return failures.first().map_or(Ok(None), |(_, error)| retriable(error));
+                self.owed.retain(|name, _| failures.contains_key(name));
+                return match failures.values().min_by_key(|error| error.severity) {
+                    Some(error) if error.severity <= Severity::Fatal => bail!("cannot commit: {error}"),
+                    error => Ok(error.map(ToString::to_string)),
+                };
             }
             reader.wait(deadline).await;
         }
         Ok(Some("the group's coordinator does not answer".to_owned()))
     }
-}
-
-fn retriable(error: &ConsumerError) -> Result<Option<String>> {
-    if error.severity <= Severity::Fatal {
-        bail!("cannot commit: {error}");
-    }
-    Ok(Some(error.message.clone()))
 }

@@ -1,17 +1,17 @@
 //! The loop of `consume`: print records, follow the group and the topics, and know when to end.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 
-use super::commits::Commits;
+use super::commits::ConsoleCommits;
 use super::format::Format;
 use super::source::Source;
 use crate::cli::output::{Output, note};
 use crate::cli::reader::{Reader, Records, STALL_LIMIT, Step};
 use crate::cli::stop::Stop;
-use crate::client::rdkafka::consumer::{Committed, Severity};
+use crate::client::consumer::{Offsets, Rebalance, Severity};
 use crate::config::KafkaConfig;
 use crate::policy::window::Position;
 use crate::record::TopicPartition;
@@ -45,7 +45,7 @@ pub(super) struct Session {
     source: Source,
     group: Option<String>,
     /// `None` if nothing is to be committed.
-    commits: Option<Commits>,
+    commits: Option<ConsoleCommits>,
     has_joined: bool,
     pub(super) printed: u64,
 }
@@ -61,7 +61,7 @@ impl Session {
             reader: Reader::new(config, group, source.partitions().len())?,
             source,
             group: group.map(str::to_owned),
-            commits: (group.is_some() && may_commit).then(Commits::default),
+            commits: (group.is_some() && may_commit).then(ConsoleCommits::default),
             has_joined: group.is_none(),
             printed: 0,
         })
@@ -89,11 +89,11 @@ impl Session {
                     }
                     active_at = Instant::now();
                 }
-                Some(Step::Assign(names)) => {
+                Some(Step::Rebalance(Rebalance::Assign(names))) => {
                     self.take(names).await?;
                     active_at = Instant::now();
                 }
-                Some(Step::Revoke(names)) => self.give_up(&names).await?,
+                Some(Step::Rebalance(Rebalance::Revoke { names, .. })) => self.give_up(&names).await?,
                 None if self.is_over(limits, active_at.elapsed())? => break,
                 None => tokio::select! {
                     () = self.reader.wait(Instant::now() + TICK) => {}
@@ -129,8 +129,10 @@ impl Session {
         }
         let committed = self.commit_last().await;
         let deadline = Instant::now() + CLOSE_LIMIT;
-        while !self.reader.consumer.close_step() && Instant::now() < deadline {
-            self.sit_out_step(Duration::from_millis(2)).await?;
+        self.reader.consumer.close(deadline, false);
+        while !self.reader.is_closed && Instant::now() < deadline {
+            self.reader.wait(deadline).await;
+            self.reader.take_events()?;
         }
         committed
     }
@@ -188,19 +190,14 @@ impl Session {
     /// Brings the subscription, or the partitions held, in line with the topics that exist.
     async fn follow(&mut self) -> Result<()> {
         if self.group.is_some() {
-            self.reader
-                .consumer
-                .subscribe(self.source.topics())
-                .map_err(|error| anyhow!("cannot subscribe: {error}"))?;
-            if self.has_joined {
-                self.reader.consumer.refresh_metadata();
-            }
+            self.reader.consumer.subscribe(&Vec::from_iter(self.source.topics().cloned()));
             return Ok(());
         }
         let mut added = self.source.partitions();
         added.retain(|name| !self.reader.holds(name));
         let starts = self.source.starts(added, &BTreeSet::new()).await?;
-        self.reader.assign(starts.into_iter().collect())
+        self.reader.assign(starts);
+        Ok(())
     }
 
     async fn take(&mut self, names: Vec<TopicPartition>) -> Result<()> {
@@ -214,7 +211,7 @@ impl Session {
             .starts(all.iter().filter(|name| !stored.contains_key(name)).cloned().collect(), &begun)
             .await?;
         let start = |name| stored.get(name).map(|it| it.position).or_else(|| fresh.get(name).copied());
-        self.reader.assign(names.iter().filter_map(|name| Some((name.clone(), start(name)?))).collect())?;
+        self.reader.assign(names.iter().filter_map(|name| Some((name.clone(), start(name)?))));
         self.has_joined = true;
         if let Some(commits) = &mut self.commits {
             // For every partition of a topic that is new to the group, or the next member would take its own for added ones.
@@ -228,10 +225,10 @@ impl Session {
         self.commit().await.map(drop)
     }
 
-    async fn stored(&self, names: &[TopicPartition]) -> Result<BTreeMap<TopicPartition, Committed>> {
+    async fn stored(&mut self, names: &[TopicPartition]) -> Result<Offsets> {
         let deadline = Instant::now() + STALL_LIMIT;
         loop {
-            match self.reader.consumer.committed(names, STALL_LIMIT / 6) {
+            match self.reader.consumer.committed(names) {
                 Ok(stored) => return Ok(stored),
                 Err(error) if error.severity <= Severity::Fatal || Instant::now() >= deadline => {
                     bail!("cannot read the group's offsets: {error}");
@@ -245,7 +242,7 @@ impl Session {
         if let Some(reason) = self.commit().await? {
             note(format_args!("warning: records since the last commit may be read again: {reason}"));
         }
-        self.reader.unassign(names)?;
+        self.reader.unassign(names);
         self.commits.iter_mut().for_each(|commits| _ = commits.forget_others(&self.reader));
         Ok(())
     }
@@ -262,7 +259,7 @@ impl Session {
     async fn commit_last(&mut self) -> Result<()> {
         let deadline = Instant::now() + CLOSE_LIMIT;
         while let Some(reason) = self.commit().await? {
-            self.sit_out_step(TICK).await?;
+            self.answer_group().await?;
             let is_lost = self.commits.as_mut().is_some_and(|commits| commits.forget_others(&self.reader));
             if is_lost || Instant::now() >= deadline {
                 bail!("cannot commit, so the group will read some of these records again: {reason}");
@@ -272,16 +269,14 @@ impl Session {
     }
 
     /// Answers the group without printing or committing.
-    async fn sit_out_step(&mut self, wait: Duration) -> Result<()> {
+    async fn answer_group(&mut self) -> Result<()> {
         match self.reader.next_rebalance()? {
-            Some(Step::Assign(names)) => {
-                self.reader.assign(names.into_iter().map(|name| (name, Position::without_epoch(0))).collect())
+            Some(Rebalance::Assign(names)) => {
+                self.reader.assign(names.into_iter().map(|name| (name, Position::without_epoch(0))))
             }
-            Some(Step::Revoke(names)) => self.reader.unassign(&names),
-            _ => {
-                self.reader.wait(Instant::now() + wait).await;
-                Ok(())
-            }
+            Some(Rebalance::Revoke { names, .. }) => self.reader.unassign(&names),
+            None => self.reader.wait(Instant::now() + TICK).await,
         }
+        Ok(())
     }
 }

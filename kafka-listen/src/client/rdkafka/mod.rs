@@ -8,9 +8,11 @@
 pub(crate) mod admin;
 pub(crate) mod cache;
 pub(crate) mod consumer;
+pub(super) mod driver;
 mod ffi;
 mod interceptor;
 mod log;
+mod log_position;
 mod native;
 mod pacing;
 pub(crate) mod producer;

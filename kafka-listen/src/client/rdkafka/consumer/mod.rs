@@ -30,17 +30,17 @@ use std::time::{Duration, Instant};
 use self::buffers::Buffers;
 use self::close::Closing;
 use self::deferred_free::DeferredFree;
-pub(crate) use self::error::{ConsumerError, Severity};
 use self::fetch_throttle::FetchThrottle;
 use self::fetched_bytes::FetchedBytes;
 use self::list::{Entry, List, c_name};
 use self::partial_commits::PartialCommits;
 use self::prefetch::Prefetch;
+pub(crate) use self::queue::PartitionQueue;
 use self::queue::WatchedQueue;
-pub(crate) use self::queue::{Fetched, PartitionQueue};
 use self::timing::Timing;
 use super::native::About;
 use super::{Event, GroupMetadata, Kind, Native, events, interceptor, log, millis, text};
+use crate::client::consumer::{Committed, ConsumerError, Severity};
 use crate::client::rdkafka::ffi::{self as c, ErrorKind};
 use crate::config::Properties;
 use crate::error::Error;
@@ -65,12 +65,6 @@ pub(crate) enum ConsumerEvent {
     /// What the latest metadata says of a partition. It comes before librdkafka acts on a new leader epoch.
     LeaderEpoch(TopicPartition, i32),
     Error(ConsumerError),
-}
-
-/// What a group has stored for a partition.
-pub(crate) struct Committed {
-    pub(crate) position: Position,
-    pub(crate) metadata: Vec<u8>,
 }
 
 pub(crate) struct Commit<'a> {
@@ -371,11 +365,6 @@ impl Consumer {
         })?;
         self.timing.commit_sent();
         Ok(())
-    }
-
-    /// When the oldest commit that has had no answer was sent.
-    pub(crate) fn oldest_commit(&self) -> Option<Instant> {
-        self.timing.oldest_commit()
     }
 
     /// Sets how much may be fetched ahead of the caller, from the next assignment on.

@@ -10,6 +10,7 @@ use std::time::Duration;
 use super::message::Message;
 use super::zstd::CutsSeen;
 use super::{Client, ConsumerError};
+use crate::client::consumer::Fetched;
 use crate::client::rdkafka::ffi::{self as c, ErrorKind};
 use crate::client::rdkafka::{Event, Queue};
 use crate::policy::flow::Load;
@@ -17,15 +18,6 @@ use crate::record::{Chunk, ChunkBuilder, TopicPartition};
 
 /// One unsettled record keeps its whole chunk in memory, so chunks end at about this size.
 const CHUNK_BYTES: usize = 256 * 1024;
-
-/// What comes out of a partition's queue.
-pub(crate) enum Fetched {
-    /// In ascending order of offset.
-    Records(Chunk),
-    /// The log has no more records below this offset.
-    End(i64),
-    Error(ConsumerError),
-}
 
 /// A queue that says when it has stopped being empty.
 pub(super) struct WatchedQueue {
