@@ -74,6 +74,10 @@ impl Committer {
         now: Instant,
     ) -> Option<Instant> {
         let mut with_news = partitions.iter().filter(|partition| partition.has_news_to_commit()).peekable();
+        if with_news.peek().is_none() && self.in_flight.is_empty() {
+            // The commits have worked, or the partitions that they failed for are gone.
+            self.end_failures(actions);
+        }
         with_news.peek().filter(|_| !self.is_forbidden)?;
         let is_awaited = |partition: &Partition| {
             matches!(partition.state, PartitionState::Committing)
@@ -152,10 +156,7 @@ impl Committer {
 
         let Some((name, error)) = failures.iter().min_by_key(|(_, error)| error.severity) else {
             self.starts_for_others.clear();
-            if std::mem::take(&mut self.failures_in_a_row) > 0 {
-                actions.withdraw(ProblemKind::Commit, self.settings.subject(FAILING));
-            }
-            return;
+            return self.end_failures(actions);
         };
         self.failures_in_a_row += 1;
         if failures.values().any(|error| error.severity == Severity::MissingTopic) {
@@ -178,6 +179,12 @@ impl Committer {
                 tracing::info!(listener, limit = self.metadata_limit, "shortening commit metadata");
             }
             _ => actions.raise(ProblemKind::Commit, self.settings.subject(FAILING), message),
+        }
+    }
+
+    fn end_failures(&mut self, actions: &mut Actions) {
+        if std::mem::take(&mut self.failures_in_a_row) > 0 {
+            actions.withdraw(ProblemKind::Commit, self.settings.subject(FAILING));
         }
     }
 

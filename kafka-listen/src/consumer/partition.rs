@@ -22,6 +22,9 @@ pub(super) enum PartitionState {
     Draining,
     /// It is being given up, and waits for its last commit.
     Committing,
+    /// Its last transaction may or may not commit. It waits for its calls, and restarts from what the group has stored
+    /// by then, or from where its log was truncated if that is earlier.
+    InDoubt { truncated_at: Option<Position> },
     /// It waits for its calls, to go on from another position. Nothing is committed meanwhile.
     Restarting(Box<Restart>),
     /// Its topic has been deleted and created again, so its offsets must never be committed.
@@ -130,9 +133,8 @@ impl Partition {
         self.is_current() && !self.awaits_log_start
     }
 
-    /// Whether its last transaction may or may not have been committed.
     pub(super) fn is_in_doubt(&self) -> bool {
-        self.is_active() && self.assigned.is_in_doubt()
+        matches!(self.state, PartitionState::InDoubt { .. })
     }
 
     pub(super) fn has_news_to_commit(&self) -> bool {

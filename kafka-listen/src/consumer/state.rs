@@ -72,14 +72,17 @@ pub(super) struct Member {
     topic_ids: BTreeMap<TopicName, TopicId>,
     /// Once the listener stops: until when its handlers may run.
     stop_deadline: Option<Instant>,
+    /// Once the listener stops: until when it may commit, however many revocations come in between.
+    commit_deadline: Option<Instant>,
     needs_new_consumer: bool,
     committer: Committer,
     window_budget: WindowBudget,
     bytes_since_sweep: usize,
     sweep_began: Option<Instant>,
     next_sweep: Instant,
-    next_lookup: Instant,
     next_report: Instant,
+    /// When a lookup of offsets last failed, while that is an open problem.
+    lookup_failed_at: Option<Instant>,
     /// When fetching last gave an error, while that is an open problem.
     fetch_error_at: Option<Instant>,
     actions: Actions,
@@ -92,6 +95,7 @@ enum Stage {
     LookingUp(Vec<TopicPartition>, Lookup),
     /// Its new partitions are [`Starting`](PartitionState::Starting).
     Starting {
+        names: Vec<TopicPartition>,
         deadline: Instant,
     },
     Draining {
@@ -139,11 +143,12 @@ impl Member {
             followed: None,
             topic_ids: BTreeMap::new(),
             stop_deadline: None,
+            commit_deadline: None,
             needs_new_consumer: false,
             bytes_since_sweep: 0,
             sweep_began: None,
             next_sweep: now,
-            next_lookup: now,
+            lookup_failed_at: None,
             next_report: now,
             fetch_error_at: None,
             actions: Actions::default(),
@@ -345,9 +350,20 @@ impl Member {
                     let (first_open, expected) =
                         (partition.window.first_open(), partition.window.next().offset);
                     let position = if first_open.offset < end.offset { first_open } else { end };
-                    self.restart(index, position, now);
-                    let what = format!("its log was truncated or recreated below offset {expected}");
-                    self.report_gap(name, &format!("{what}, so reading restarts at {}", position.offset));
+                    if self.settings.transactional && partition.window.oldest().is_some() {
+                        partition.state = PartitionState::InDoubt { truncated_at: Some(end) };
+                        self.actions.listener(ListenerAction::StopDispatch(vec![partition.assigned.id]));
+                    } else {
+                        self.restart(index, position, now);
+                    }
+                    let what = format!(
+                        "it went back from offset {expected} to {}, as its log was truncated",
+                        end.offset
+                    );
+                    self.report_gap(
+                        name,
+                        &format!("{what} or recreated, so reading restarts at {}", position.offset),
+                    );
                 }
                 Fetched::Error(error) => {
                     if error.severity == Severity::Fatal {
@@ -399,10 +415,10 @@ impl Member {
     }
 
     fn on_stop(&mut self, stop_deadline: Instant, now: Instant) {
-        self.stop_deadline = Some(stop_deadline);
-        let commit_by = stop_deadline.max(now + COMMIT_GRACE);
+        let commit_by = stop_deadline.max(now) + COMMIT_GRACE;
+        (self.stop_deadline, self.commit_deadline) = (Some(stop_deadline), Some(commit_by));
         match &mut self.stage {
-            Stage::Starting { deadline } | Stage::Draining { deadline, .. } => {
+            Stage::Starting { deadline, .. } | Stage::Draining { deadline, .. } => {
                 *deadline = stop_deadline.min(*deadline)
             }
             Stage::Committing { flush_by, deadline, .. } => {
@@ -436,13 +452,7 @@ impl Member {
                     self.begin_drain(names, self.drain_deadline(now));
                 }
                 None if !self.follows_its_topics() => self.follow_topics(),
-                None => {
-                    // The broker holds its answer back while a transaction with offsets for them is open.
-                    let in_doubt = self.partitions.iter().filter(|partition| partition.is_in_doubt());
-                    let names: Vec<TopicPartition> =
-                        in_doubt.map(|partition| partition.name.clone()).collect();
-                    return (!names.is_empty()).then(|| self.fetch_offsets(names, now));
-                }
+                None => return self.look_up_doubts(now),
             },
             Stage::LookingUp(..) if self.is_leaving() => self.stage = Stage::Steady,
             Stage::LookingUp(names, Lookup::Offsets) => return Some(self.fetch_offsets(names.clone(), now)),
@@ -451,10 +461,10 @@ impl Member {
             }
             Stage::LookingUp(_, Lookup::TopicIds | Lookup::LogEnds) | Stage::Closed => return None,
             // A stop waits for the hook too, or the revocation hook could run first.
-            Stage::Starting { deadline } if self.actions.awaits_response() && now < *deadline => {
+            Stage::Starting { deadline, .. } if self.actions.awaits_response() && now < *deadline => {
                 return Some(*deadline);
             }
-            Stage::Starting { .. } => self.activate(now),
+            Stage::Starting { names, .. } => self.activate(&names.clone(), now),
             &Stage::Draining { ref names, deadline } => {
                 let is_drained =
                     !self.actions.awaits_response() && self.held(names).all(|it| self.is_drained(it));
@@ -528,10 +538,17 @@ impl Member {
 
     /// Asks for committed offsets, unless a failed lookup is too recent. Returns when to look again.
     fn fetch_offsets(&mut self, names: Vec<TopicPartition>, now: Instant) -> Instant {
-        if now >= self.next_lookup {
+        let allowed_at = self.lookup_failed_at.map_or(now, |failed_at| now.max(failed_at + LOOKUP_BACKOFF));
+        if allowed_at == now {
             self.actions.client(ClientAction::FetchOffsets(names));
         }
-        self.next_lookup.max(now)
+        allowed_at
+    }
+
+    fn end_lookups(&mut self) {
+        if self.lookup_failed_at.take().is_some() {
+            self.actions.withdraw(ProblemKind::Fetch, self.settings.subject(LOOKUP));
+        }
     }
 
     /// The partitions that start from their ends if the group is new. A recreated topic is read from its start.
@@ -593,26 +610,12 @@ impl Member {
                 let starts = names.iter().map(|name| (start_of(name), name.clone())).collect();
                 self.start(starts, now);
             }
-            // The partitions were in doubt, and the group's offsets show whether their transactions were committed.
-            _ => {
-                self.actions.withdraw(ProblemKind::Fetch, self.settings.subject(LOOKUP));
-                for name in asked {
-                    let index =
-                        index_of(&self.partitions, name).expect("no event has come since the request");
-                    let first_open = self.partitions[index].window.first_open();
-                    let stored = offsets.get(name).map(|committed| committed.position);
-                    self.restart(
-                        index,
-                        stored.filter(|it| it.offset > first_open.offset).unwrap_or(first_open),
-                        now,
-                    );
-                }
-            }
+            _ => asked.iter().for_each(|name| self.resolve_doubt(name, offsets.get(name), now)),
         }
     }
 
     fn on_failed_lookup(&mut self, severity: Severity, message: String, now: Instant) {
-        self.next_lookup = now + LOOKUP_BACKOFF;
+        self.lookup_failed_at = Some(now);
         if severity <= Severity::Fatal {
             self.actions.listener(ListenerAction::Fail(message));
         } else {
@@ -635,13 +638,13 @@ impl Member {
         }
         let is_lost = |rebalance: &Rebalance| matches!(rebalance, Rebalance::Revoke { lost: true, .. });
         self.committer.is_forbidden = self.rebalances.iter().any(is_lost);
-        self.actions.withdraw(ProblemKind::Fetch, self.settings.subject(LOOKUP));
+        self.end_lookups();
         self.actions.client(ClientAction::Assign(positions));
         // The hook may seek, which goes by this report.
         self.report(now);
         self.actions.listener(ListenerAction::Reach(Phase::Assigned));
-        self.actions.request(Request::OnAssigned(names));
-        self.stage = Stage::Starting { deadline: self.drain_deadline(now) };
+        self.actions.request(Request::OnAssigned(names.clone()));
+        self.stage = Stage::Starting { names, deadline: self.drain_deadline(now) };
     }
 
     fn open(&mut self, name: TopicPartition, hops: usize, start: Start) -> Partition {
@@ -650,19 +653,14 @@ impl Member {
         Partition::new(name, assigned, incarnation, start, self.settings.settles_out_of_order)
     }
 
-    fn activate(&mut self, now: Instant) {
+    fn activate(&mut self, names: &[TopicPartition], now: Instant) {
         if self.actions.awaits_response() && self.stop_deadline.is_none() {
             tracing::warn!(
                 listener = self.settings.listener,
                 "the assignment hook is slow; handling starts without it"
             );
         }
-        for partition in &mut self.partitions {
-            // One that has met a corrupt batch stays as it is.
-            if !matches!(partition.state, PartitionState::Draining) {
-                partition.enter(PartitionState::Active);
-            }
-        }
+        self.enter(names, || PartitionState::Active);
         self.report(now);
         self.actions.listener(ListenerAction::Reach(Phase::Joined));
         self.stage = Stage::Steady;
@@ -719,7 +717,8 @@ impl Member {
             self.actions.request(Request::FlushSends);
         }
         self.committer.stale_generations = 0;
-        self.stage = Stage::Committing { names, flush_by, deadline: flush_by.max(now + COMMIT_GRACE) };
+        let deadline = self.commit_deadline.into_iter().fold(flush_by.max(now + COMMIT_GRACE), Instant::min);
+        self.stage = Stage::Committing { names, flush_by, deadline };
     }
 
     fn give_up(&mut self, names: Vec<TopicPartition>, deadline: Instant, now: Instant) {
@@ -767,12 +766,40 @@ impl Member {
         self.stage = Stage::Closed;
         // The next consumer raises these again if they still hold.
         self.committer.withdraw_problems(&mut self.actions);
-        for problem in [FETCHES, LOOKUP] {
-            self.actions.withdraw(ProblemKind::Fetch, self.settings.subject(problem));
-        }
+        self.actions.withdraw(ProblemKind::Fetch, self.settings.subject(FETCHES));
+        self.end_lookups();
     }
 
     // Going on from another position, after a seek, a truncation or a transaction in doubt.
+
+    /// Asks what the group has stored for the partitions in doubt. Returns when to look again.
+    fn look_up_doubts(&mut self, now: Instant) -> Option<Instant> {
+        for partition in self.partitions.iter_mut().filter(|it| it.is_active() && it.assigned.is_in_doubt()) {
+            partition.state = PartitionState::InDoubt { truncated_at: None };
+            self.actions.listener(ListenerAction::StopDispatch(vec![partition.assigned.id]));
+        }
+        let in_doubt = self.partitions.iter().filter(|it| it.is_in_doubt() && it.assigned.is_drained());
+        let names: Vec<TopicPartition> = in_doubt.map(|partition| partition.name.clone()).collect();
+        if names.is_empty() {
+            self.end_lookups();
+            return None;
+        }
+        // The broker holds its answer back while a transaction with offsets for them is open.
+        Some(self.fetch_offsets(names, now))
+    }
+
+    fn resolve_doubt(&mut self, name: &TopicPartition, committed: Option<&Committed>, now: Instant) {
+        let index = index_of(&self.partitions, name).expect("no event has come since the request");
+        let Partition { state: PartitionState::InDoubt { truncated_at }, window, .. } =
+            &self.partitions[index]
+        else {
+            return;
+        };
+        let first_open = window.first_open();
+        let stored =
+            committed.map(|it| it.position).filter(|it| it.offset > first_open.offset).unwrap_or(first_open);
+        self.restart(index, truncated_at.filter(|end| end.offset <= stored.offset).unwrap_or(stored), now);
+    }
 
     /// Starts no more calls on the partition, which restarts once those that are running have ended.
     fn restart(&mut self, index: usize, position: Position, now: Instant) -> Option<&mut Restart> {
@@ -780,7 +807,10 @@ impl Member {
         let partition = &mut self.partitions[index];
         if partition.is_current() {
             self.actions.listener(ListenerAction::StopDispatch(vec![partition.assigned.id]));
-            let then = std::mem::replace(&mut partition.state, PartitionState::Obsolete);
+            let then = match std::mem::replace(&mut partition.state, PartitionState::Obsolete) {
+                PartitionState::InDoubt { .. } => PartitionState::Active,
+                state => state,
+            };
             partition.state =
                 PartitionState::Restarting(Box::new(Restart { position, deadline, seeks: Vec::new(), then }));
         }

@@ -336,7 +336,7 @@ impl World {
             Step::Skip(which) => {
                 if let Some(record) = self.window.find(self.pick_offset(which)) {
                     self.settle(self.assigned, std::slice::from_ref(&record));
-                    self.scheduler.pass_over(self.assigned, record.get(0), self.now);
+                    self.scheduler.skip(self.assigned, record.get(0), self.now);
                 }
             }
             // An operator's tool may well leave the old metadata in place.
