@@ -13,7 +13,7 @@ use super::output::note;
 use crate::client::consumer::{
     Consumer, ConsumerError, ConsumerEvent, ConsumerOptions, Demand, Fetched, Rebalance, Severity,
 };
-use crate::client::{self, GroupMetadata, unique_number};
+use crate::client::{self, unique_number};
 use crate::config::{KafkaConfig, Properties};
 use crate::policy::window::Position;
 use crate::record::{Chunk, RawRecord, TopicPartition};
@@ -22,7 +22,7 @@ use crate::record::{Chunk, RawRecord, TopicPartition};
 pub(super) const STALL_LIMIT: Duration = Duration::from_secs(30);
 
 pub(super) struct Reader {
-    pub(super) consumer: Box<dyn Consumer<GroupMetadata = GroupMetadata>>,
+    pub(super) consumer: Box<dyn Consumer>,
     /// The partitions that it holds, each with whether it has been read to the end of its log.
     is_at_end: BTreeMap<TopicPartition, bool>,
     wakeup: Arc<Wakeup>,

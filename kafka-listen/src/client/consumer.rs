@@ -5,6 +5,7 @@ use std::fmt;
 use std::ops::Range;
 use std::time::Instant;
 
+use super::producer::GroupMetadata;
 use crate::policy::window::Position;
 use crate::record::{Chunk, TopicName, TopicPartition};
 
@@ -14,9 +15,6 @@ use crate::record::{Chunk, TopicName, TopicPartition};
 /// It hands over each partition's records in order from the position that it was given, with none repeated. Whenever
 /// the log makes that impossible, it says so. It keeps what it has fetched ahead within its budget.
 pub(crate) trait Consumer {
-    /// What a transaction needs to commit offsets for this member.
-    type GroupMetadata;
-
     /// Replaces the subscription. Given the same topics again, it looks for partitions that have been added.
     fn subscribe(&mut self, topics: &[TopicName]);
 
@@ -58,7 +56,7 @@ pub(crate) trait Consumer {
 
     /// `None` if the consumer has subscribed, and is not in the current generation of its group. Asking also has a
     /// heartbeat sent, if one is due.
-    fn group_metadata(&self) -> Option<Self::GroupMetadata>;
+    fn group_metadata(&self) -> Option<GroupMetadata>;
 
     /// Whether it has asked to join or has given partitions up, and no assignment has followed yet.
     fn awaits_assignment(&self) -> bool;

@@ -1,14 +1,14 @@
 //! The Kafka client, in Kafka's own terms. `rdkafka` implements it.
 
 pub(crate) mod admin;
+pub(crate) mod consumer;
 #[cfg(test)]
 pub(crate) mod fake_admin;
 #[cfg(test)]
+pub(crate) mod fake_consumer;
+#[cfg(test)]
 pub(crate) mod fake_producer;
 pub(crate) mod producer;
-pub(crate) mod consumer;
-#[cfg(test)]
-pub(crate) mod fake;
 pub(crate) mod rdkafka;
 pub(crate) mod thread;
 
@@ -18,9 +18,9 @@ use std::task::{Wake, Waker};
 use std::thread::Thread;
 use std::time::SystemTime;
 
+use self::consumer::{Consumer, ConsumerOptions};
 pub(crate) use self::producer::GroupMetadata;
 pub(crate) use self::rdkafka::cache::prefetch_shared;
-use self::consumer::{Consumer, ConsumerOptions};
 use crate::config::Properties;
 use crate::error::Error;
 
@@ -29,7 +29,7 @@ pub(crate) fn new_consumer(
     properties: Properties,
     options: ConsumerOptions,
     waker: Waker,
-) -> Result<impl Consumer<GroupMetadata = GroupMetadata> + use<>, Error> {
+) -> Result<impl Consumer + use<>, Error> {
     rdkafka::driver::Driver::new(properties, options, waker)
 }
 

@@ -21,7 +21,7 @@ use super::state::Member;
 use super::topics::Topics;
 use crate::admin::OffsetSpec;
 use crate::client::consumer::{Consumer, ConsumerOptions};
-use crate::client::{self, GroupMetadata, unparker};
+use crate::client::{self, unparker};
 use crate::config::Properties;
 use crate::dispatch::context::Context;
 use crate::dispatch::panic::{catch, catch_async};
@@ -279,7 +279,7 @@ impl<C: Consumer> Host<C> for PollThread {
 }
 
 /// Gives workers the member's identity, by which the broker refuses the transaction of a member that has been replaced.
-fn answer_transactions(member: &Member, consumer: &impl Consumer<GroupMetadata = GroupMetadata>) {
+fn answer_transactions(member: &Member, consumer: &impl Consumer) {
     for partition in member.partitions() {
         for request in partition.assigned.take_membership_requests() {
             if let Some(membership) = consumer.group_metadata().zip(member.permit_transaction(partition)) {

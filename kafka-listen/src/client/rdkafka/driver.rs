@@ -260,8 +260,6 @@ impl Driver {
 }
 
 impl Consumer for Driver {
-    type GroupMetadata = GroupMetadata;
-
     fn subscribe(&mut self, topics: &[TopicName]) {
         let before = self.subscription.replace(topics.to_vec()).unwrap_or_default();
         if before == topics {

@@ -105,7 +105,7 @@ impl LogPosition {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::client::fake::chunk_of;
+    use crate::client::fake_consumer::chunk_of;
     use crate::record::TopicPartition;
 
     fn records(offset: i64, epoch: i32) -> Fetched {

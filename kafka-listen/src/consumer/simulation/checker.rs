@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::client::consumer::Committed;
-use crate::client::fake::{FakeCluster, RecordId, TOPIC};
+use crate::client::fake_consumer::{FakeCluster, RecordId, TOPIC};
 use crate::policy::commit_metadata::{CommitMetadata, Incarnation};
 use crate::record::TopicPartition;
 

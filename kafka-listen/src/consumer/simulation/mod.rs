@@ -18,7 +18,7 @@ use tokio::sync::{mpsc, oneshot};
 use self::checker::{Checker, Promise, Violation, ensure};
 use self::service::{CallEnding, Service};
 use super::event::MemberEvent;
-use crate::client::fake::{FakeCluster, MissingSafeguard, RecordId, TOPIC};
+use crate::client::fake_consumer::{FakeCluster, MissingSafeguard, RecordId, TOPIC};
 use crate::config::Ordering;
 use crate::policy::window::Position;
 use crate::record::TopicPartition;

@@ -16,7 +16,7 @@ use super::{DRAIN_TIMEOUT, PATIENCE, Scenario};
 use crate::ack::CommitError;
 use crate::admin::TopicId;
 use crate::client::consumer::{Committed, Consumer};
-use crate::client::fake::{self, FakeCluster, FakeConsumer, MissingSafeguard, RecordId, TOPIC};
+use crate::client::fake_consumer::{self, FakeCluster, FakeConsumer, MissingSafeguard, RecordId, TOPIC};
 use crate::consumer::event::{ListenerAction, MemberEvent, Request, RequestId, Response};
 use crate::consumer::poll::{self, Host};
 use crate::consumer::settings::MemberSettings;
@@ -101,7 +101,7 @@ impl RunningCall {
     fn unsettled_ids(&self) -> Vec<RecordId> {
         self.job
             .slices()
-            .flat_map(|slice| slice.unsettled().map(|index| fake::id_of(slice.get(index))))
+            .flat_map(|slice| slice.unsettled().map(|index| fake_consumer::id_of(slice.get(index))))
             .collect()
     }
 
@@ -256,8 +256,10 @@ impl Service {
             Promise::Membership,
             || "it has kept its group waiting".to_owned(),
         )?;
-        let mut ours =
-            cluster.pending_commits.iter().filter(|commit| commit.sender.session == self.consumer.session);
+        let mut ours = cluster
+            .pending_commits
+            .iter()
+            .filter(|commit| fake_consumer::session_of(&commit.sender) == self.consumer.session);
         let is_overdue = ours.any(|commit| now - commit.sent_at > PATIENCE + 2 * IDLE_WAKE);
         ensure(
             !is_overdue || self.has_ended() || has_problem(ProblemKind::Commit),
@@ -297,7 +299,7 @@ impl Service {
         else {
             return;
         };
-        checker.waived.insert(fake::id_of(record));
+        checker.waived.insert(fake_consumer::id_of(record));
         let (partition, offset) = (TopicPartition::new(TOPIC, record.partition()), record.offset());
         self.member.handle(
             MemberEvent::Skip { partition, offset, skipped: oneshot::channel().0 },
@@ -347,7 +349,7 @@ impl Service {
                     let metadata =
                         CommitMetadata { incarnation, done_map: "" }.encode(position.offset).into_bytes();
                     listener.cluster.borrow_mut().begin_transaction(
-                        membership,
+                        &membership,
                         name,
                         Committed { position, metadata },
                     )
@@ -445,7 +447,7 @@ impl SimulatedListener {
     pub(super) fn acknowledge(&mut self, which: usize, awaits_commit: bool, checker: &mut Checker) -> bool {
         let Some(index) = which.checked_rem(self.held_acks.len()) else { return false };
         let (assigned, slice) = self.held_acks.swap_remove(index);
-        checker.note_handled(slice.iter().map(fake::id_of));
+        checker.note_handled(slice.iter().map(fake_consumer::id_of));
         (0..slice.len()).for_each(|index| assigned.settle(&slice, index));
         if awaits_commit {
             let (reply, answer) = oneshot::channel();

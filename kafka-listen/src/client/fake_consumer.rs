@@ -10,6 +10,7 @@ use super::consumer::{
     Committed, Consumer, ConsumerError, ConsumerEvent, Demand, Fetched, Offsets, ReadyPartition, Rebalance,
     Severity,
 };
+use super::producer::GroupMetadata;
 use crate::policy::window::Position;
 use crate::record::{Chunk, ChunkBuilder, RawRecord, TimestampType, TopicName, TopicPartition};
 
@@ -94,15 +95,8 @@ impl FakeSession {
     }
 }
 
-/// Who a member was when it sent a commit.
-#[derive(Clone, Copy)]
-pub(crate) struct FakeMembership {
-    pub(crate) session: usize,
-    generation: u64,
-}
-
 pub(crate) struct PendingCommit {
-    pub(crate) sender: FakeMembership,
+    pub(crate) sender: GroupMetadata,
     pub(crate) sent_at: Instant,
     offsets: Offsets,
 }
@@ -132,13 +126,17 @@ pub(crate) struct FakeCluster {
     pub(crate) missing_safeguard: Option<MissingSafeguard>,
     /// Of the commit that is stored for each partition. The one that was written last counts.
     sequences: BTreeMap<TopicPartition, u64>,
-    generation: u64,
+    generation: i32,
     /// Numbers sessions, records and writes.
     counter: u64,
 }
 
 fn name_of(partition: i32) -> TopicPartition {
     TopicPartition::new(TOPIC, partition)
+}
+
+pub(crate) fn session_of(member: &GroupMetadata) -> usize {
+    member.member_id.parse().expect("the fake has made the id")
 }
 
 fn error(severity: Severity) -> ConsumerError {
@@ -279,9 +277,9 @@ impl FakeCluster {
         }
     }
 
-    fn accepts(&self, sender: FakeMembership) -> bool {
+    fn accepts(&self, sender: &GroupMetadata) -> bool {
         sender.generation == self.generation
-            && self.sessions.get(&sender.session).is_some_and(|it| it.is_subscribed && !it.is_expired)
+            && self.sessions.get(&session_of(sender)).is_some_and(|it| it.is_subscribed && !it.is_expired)
     }
 
     /// Has the oldest commit reach the coordinator, which `stores` it or not, and whose answer `is_lost` or not.
@@ -291,7 +289,7 @@ impl FakeCluster {
         let Some(PendingCommit { sender, offsets, .. }) = oldest else { return };
         let mut failures = BTreeMap::new();
         for (name, committed) in offsets.clone() {
-            let severity = if !self.accepts(sender) {
+            let severity = if !self.accepts(&sender) {
                 Some(Severity::OutOfGroup)
             } else if name.partition as usize >= self.logs.len() {
                 Some(Severity::MissingTopic)
@@ -307,7 +305,7 @@ impl FakeCluster {
         if self.lacks(MissingSafeguard::VanishedPartitions) && !failures.is_empty() {
             failures = offsets.into_keys().map(|name| (name, error(Severity::Retriable))).collect();
         }
-        if let Some(session) = self.sessions.get_mut(&sender.session) {
+        if let Some(session) = self.sessions.get_mut(&session_of(&sender)) {
             session.raise(ConsumerEvent::Committed(failures));
         }
     }
@@ -325,7 +323,7 @@ impl FakeCluster {
     /// Writes an offset in a new transaction, and returns the transaction's number unless the coordinator refuses.
     pub(crate) fn begin_transaction(
         &mut self,
-        sender: FakeMembership,
+        sender: &GroupMetadata,
         name: TopicPartition,
         committed: Committed,
     ) -> Option<u64> {
@@ -380,8 +378,6 @@ impl FakeConsumer {
 }
 
 impl Consumer for FakeConsumer {
-    type GroupMetadata = FakeMembership;
-
     fn subscribe(&mut self, _: &[TopicName]) {
         self.with_session(|session| {
             session.awaits_assignment |= !std::mem::replace(&mut session.is_subscribed, true)
@@ -487,9 +483,12 @@ impl Consumer for FakeConsumer {
         }
     }
 
-    fn group_metadata(&self) -> Option<FakeMembership> {
-        let membership =
-            FakeMembership { session: self.session, generation: self.cluster.borrow().generation };
+    fn group_metadata(&self) -> Option<GroupMetadata> {
+        let membership = GroupMetadata {
+            member_id: self.session.to_string(),
+            generation: self.cluster.borrow().generation,
+            ..GroupMetadata::default()
+        };
         self.with_session(|session| (!session.knows_it_is_expired).then_some(membership))
     }
 
