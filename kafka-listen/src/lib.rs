@@ -81,7 +81,7 @@ pub use self::codec::{
     BigEndian, BoxError, Decode, DecodeContext, DecodeError, Encode, EncodeContext, EncodeError, Json, Part,
     StateType, Text, Tombstone, Typed,
 };
-pub use self::config::{BearerToken, KafkaConfig, NewTopic, OnFailure, Ordering, StartFrom};
+pub use self::config::{BearerToken, ClientKind, KafkaConfig, NewTopic, OnFailure, Ordering, StartFrom};
 pub use self::consumer::SeekTo;
 pub use self::error::{ConfigError, Error, SendError, TransactionError, Uncommitted, Unfinished, Unsent};
 #[doc(hidden)]

@@ -25,6 +25,7 @@ pages! {
     listeners: "docs/listeners.md",
     messaging: "docs/messaging.md",
     operating: "docs/operating.md",
+    rdkafka: "docs/rdkafka.md",
     security: "docs/security.md",
     sending: "docs/sending.md",
     transactions: "docs/transactions.md",

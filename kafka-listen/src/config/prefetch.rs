@@ -5,15 +5,9 @@ use super::Properties;
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
 
-/// About what librdkafka spends on each queued record besides its bytes.
-const RECORD_OVERHEAD: usize = 320;
-
 /// The least that a fetch asks of one partition. A broker sends only one larger batch in each response, while with
 /// more, slow handlers on many partitions have most of what is fetched thrown away.
 const LEAST_PARTITION_BYTES: usize = 128 * KIB;
-
-/// A queue that one such fetch fills is left out of the next, however soon it is drained.
-const LEAST_QUEUED_RECORDS: usize = 1024;
 
 /// librdkafka's default `message.max.bytes`, and the least that it takes.
 const DEFAULT_MESSAGE_BYTES: usize = 1_000_000;
@@ -32,8 +26,8 @@ impl Properties {
     /// keep the queues near the budget.
     pub(crate) fn share_prefetch(&mut self, budget: usize, partitions: usize) {
         let share = budget / partitions.max(1);
-        let (queued_records, queued_bytes) = (share / 2 / RECORD_OVERHEAD, share / 2);
-        self.set_default("queued.min.messages", queued_records.clamp(LEAST_QUEUED_RECORDS, 100_000));
+        // The other half is for what librdkafka spends on each record. The client limits the number of records to suit.
+        let queued_bytes = share / 2;
         self.set_default(
             "queued.max.messages.kbytes",
             (queued_bytes.max(2 * LEAST_PARTITION_BYTES) / KIB).min(MIB),

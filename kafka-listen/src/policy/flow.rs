@@ -68,16 +68,6 @@ impl WindowBudget {
     }
 }
 
-/// What librdkafka spends on each queued record besides its bytes.
-pub(crate) const QUEUED_RECORD_OVERHEAD: usize = 320;
-
-impl Load {
-    /// What these records take in librdkafka's queues.
-    pub(crate) fn queued_bytes(self) -> usize {
-        self.bytes + self.records * QUEUED_RECORD_OVERHEAD
-    }
-}
-
 /// One partition's records that librdkafka has fetched and we have had no room for.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Prefetched<P> {

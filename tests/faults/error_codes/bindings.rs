@@ -64,6 +64,12 @@ fn files(folder: &Path) -> Vec<PathBuf> {
     paths.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect()
 }
 
+/// A file without its comments.
+fn code_of(path: &Path) -> String {
+    let text = fs::read_to_string(path).unwrap();
+    text.split_inclusive('\n').filter(|line| !line.trim().starts_with("//")).collect()
+}
+
 #[test]
 fn every_function_that_hands_out_an_enum_is_declared_again_with_integers() {
     let unsound = functions_with_enum_outputs(&bindings());
@@ -73,18 +79,30 @@ fn every_function_that_hands_out_an_enum_is_declared_again_with_integers() {
 
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("kafka-listen/src");
     let ffi = source.join("client/rdkafka/ffi.rs");
-    let declared = captures(r"fn (rd_kafka_\w+)", &fs::read_to_string(&ffi).unwrap());
+    let declarations = |text: &str| captures(r"fn (rd_kafka_\w+)", text);
+    let in_ffi = declarations(&fs::read_to_string(&ffi).unwrap());
     for path in files(&source).into_iter().filter(|path| *path != ffi) {
-        let text = fs::read_to_string(&path).unwrap();
-        let is_call = |line: &&str| line.contains("rd_kafka_") && !line.trim().starts_with("//");
-        let code: String = text.split_inclusive('\n').filter(is_call).collect();
-        let bypasses_ffi = text.contains("rdkafka_sys");
-        let mut used = &captures(r"(rd_kafka_\w+)", &code) & &unsound;
-        used.retain(|function| bypasses_ffi || !declared.contains(function));
+        let code = code_of(&path);
+        let bypasses_ffi = code.contains("rdkafka_sys") || code.contains("bindings");
+        let mut used = &(&captures(r"(rd_kafka_\w+)", &code) & &unsound) - &declarations(&code);
+        used.retain(|function| bypasses_ffi || !in_ffi.contains(function));
         assert!(
             used.is_empty(),
             "{} must take {used:?} from a declaration in client/rdkafka/ffi.rs",
             path.display()
         );
+    }
+}
+
+/// The rdkafka crate's consumers, producers and admin client read a broker's code into an enum, and so do these methods
+/// of its `Client`.
+#[test]
+fn the_rdkafka_crates_calls_that_return_a_brokers_code_are_not_used() {
+    let unsound = r"((?:Base|Stream)Consumer|(?:Base|Threaded|Future)Producer|\.fetch_(?:metadata|watermarks|group_list)\()";
+    assert_eq!(captures(unsound, "let c: BaseConsumer; c.fetch_metadata(").len(), 2);
+    for path in files(&Path::new(env!("CARGO_MANIFEST_DIR")).join("kafka-listen/src/client")) {
+        let code = code_of(&path);
+        let without_tests = code.split("\nmod tests {").next().unwrap();
+        assert_eq!(captures(unsound, without_tests), BTreeSet::new(), "in {}", path.display());
     }
 }

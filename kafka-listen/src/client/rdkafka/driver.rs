@@ -7,13 +7,14 @@ use std::collections::{BTreeMap, VecDeque};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use super::GroupMetadata;
 use super::consumer::{self as native, Commit, PartitionQueue};
+use super::internals::record_size::queued_bytes;
 use super::log_position::{Continuity, LogPosition};
 use crate::client::consumer::{
     Consumer, ConsumerError, ConsumerEvent, ConsumerOptions, Demand, Fetched, Offsets, ReadyPartition,
     Rebalance, Severity,
 };
+use crate::client::producer::GroupMetadata;
 use crate::config::Properties;
 use crate::error::Error;
 use crate::policy::flow::{self, Prefetched};
@@ -497,7 +498,7 @@ impl FetchedPartition {
         let queued = self.queue.load();
         let backlog = self.backlog.get_or_insert(Backlog { records: queued.records, bytes_gone });
         let overtaken_by = bytes_gone.wrapping_sub(backlog.bytes_gone);
-        Prefetched { partition: name.clone(), bytes: queued.queued_bytes(), overtaken_by, unsettled }
+        Prefetched { partition: name.clone(), bytes: queued_bytes(queued), overtaken_by, unsettled }
     }
 }
 

@@ -1,4 +1,4 @@
-//! librdkafka's C API: rdkafka-sys's bindings, with the enums that a broker can influence read as integers.
+//! librdkafka's C API: `rdkafka::bindings`, with the enums that a broker can influence read as integers.
 //!
 //! The bindings declare C's enums as Rust enums, and a Rust enum with a value that it does not list is undefined
 //! behaviour. librdkafka passes on whatever number a broker sends, and newer brokers have more error codes. So each
@@ -7,14 +7,44 @@
 
 #![allow(non_camel_case_types)]
 
-use std::ffi::{c_char, c_int, c_void};
+use std::borrow::Cow;
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::fmt;
+use std::time::Duration;
 
-use rdkafka_sys::bindings;
-pub(super) use rdkafka_sys::bindings::*;
-pub(super) use rdkafka_sys::types::RDKafkaErrorCode as ErrorKind;
+use rdkafka::bindings;
+pub(super) use rdkafka::bindings::*;
+pub(super) use rdkafka::error::RDKafkaErrorCode as ErrorKind;
 
-use super::text;
+/// librdkafka's `RD_KAFKA_EVENT_*` values.
+pub(super) mod events {
+    pub(crate) use rdkafka::bindings::{
+        RD_KAFKA_EVENT_DR as DELIVERY, RD_KAFKA_EVENT_ERROR as ERROR, RD_KAFKA_EVENT_LOG as LOG,
+    };
+}
+
+/// A timeout as librdkafka takes it, rounded up so that a wait does not end just short of its deadline.
+pub(super) fn millis(timeout: Duration) -> c_int {
+    timeout.as_micros().div_ceil(1000).try_into().unwrap_or(c_int::MAX)
+}
+
+/// Reads a C string. Null reads as empty.
+///
+/// # Safety
+/// `text` is null, or ends in a NUL and stays valid for `'a`.
+pub(super) unsafe fn text<'a>(text: *const c_char) -> Cow<'a, str> {
+    // SAFETY: the caller vouches for it.
+    if text.is_null() { Cow::Borrowed("") } else { unsafe { CStr::from_ptr(text) }.to_string_lossy() }
+}
+
+/// Reads a C array. Null reads as empty.
+///
+/// # Safety
+/// `first` is null, or points to `count` items that stay valid for `'a`.
+pub(super) unsafe fn array<'a, T>(first: *const T, count: usize) -> &'a [T] {
+    // SAFETY: the caller vouches for it.
+    if first.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(first, count) } }
+}
 
 /// An error code of librdkafka or of a broker. It can be any number.
 #[repr(transparent)]
@@ -27,6 +57,10 @@ impl ErrorCode {
     #[inline]
     pub(super) fn is_error(self) -> bool {
         self != Self::NONE
+    }
+
+    pub(super) fn result(self) -> Result<(), Self> {
+        if self.is_error() { Err(self) } else { Ok(()) }
     }
 
     /// What to match on. A code that librdkafka does not know is `Unknown`, as in the Java client.
@@ -127,13 +161,6 @@ type Message = rd_kafka_message_t;
 type Text = *const c_char;
 type Opaque = *mut c_void;
 
-type OnNew = unsafe extern "C" fn(Client, *const rd_kafka_conf_t, Opaque, *mut c_char, usize) -> ErrorCode;
-type OnThreadStart = unsafe extern "C" fn(Client, c_int, Text, Opaque) -> ErrorCode;
-type OnRequest = unsafe extern "C" fn(Client, c_int, Text, i32, i16, i16, i32, usize, Opaque) -> ErrorCode;
-type OnResponse =
-    unsafe extern "C" fn(Client, c_int, Text, i32, i16, i16, i32, usize, i64, ErrorCode, Opaque) -> ErrorCode;
-type OnAcknowledgement = unsafe extern "C" fn(Client, *mut Message, Opaque) -> ErrorCode;
-type OnCommit = unsafe extern "C" fn(Client, *const List, ErrorCode, Opaque) -> ErrorCode;
 type CommitCallback = unsafe extern "C" fn(Client, ErrorCode, *mut List, Opaque);
 
 // One line for each function reads as a table.
@@ -147,25 +174,15 @@ unsafe extern "C" {
     pub(super) fn rd_kafka_fatal_error(client: Client, reason: *mut c_char, size: usize) -> ErrorCode;
 
     // Any client.
-    pub(super) fn rd_kafka_set_log_queue(client: Client, queue: *mut rd_kafka_queue_t) -> ErrorCode;
     pub(super) fn rd_kafka_metadata(client: Client, all_topics: c_int, topic: *mut rd_kafka_topic_t, found: *mut *const rd_kafka_metadata_t, timeout: c_int) -> ErrorCode;
     pub(super) fn rd_kafka_offsets_for_times(client: Client, offsets: *mut List, timeout: c_int) -> ErrorCode;
     pub(super) fn rd_kafka_oauthbearer_set_token(client: Client, token: Text, expiry: i64, principal: Text, extensions: *mut Text, count: usize, reason: *mut c_char, size: usize) -> ErrorCode;
     pub(super) fn rd_kafka_oauthbearer_set_token_failure(client: Client, reason: Text) -> ErrorCode;
 
-    // Interceptors.
-    pub(super) fn rd_kafka_conf_interceptor_add_on_new(conf: *mut rd_kafka_conf_t, name: Text, call: OnNew, opaque: Opaque) -> ErrorCode;
-    pub(super) fn rd_kafka_interceptor_add_on_thread_start(client: Client, name: Text, call: OnThreadStart, opaque: Opaque) -> ErrorCode;
-    pub(super) fn rd_kafka_interceptor_add_on_request_sent(client: Client, name: Text, call: OnRequest, opaque: Opaque) -> ErrorCode;
-    pub(super) fn rd_kafka_interceptor_add_on_response_received(client: Client, name: Text, call: OnResponse, opaque: Opaque) -> ErrorCode;
-    pub(super) fn rd_kafka_interceptor_add_on_acknowledgement(client: Client, name: Text, call: OnAcknowledgement, opaque: Opaque) -> ErrorCode;
-    pub(super) fn rd_kafka_interceptor_add_on_commit(client: Client, name: Text, call: OnCommit, opaque: Opaque) -> ErrorCode;
-
     // Records.
     pub(super) fn rd_kafka_event_message_next(event: *mut rd_kafka_event_t) -> *const Message;
     pub(super) fn rd_kafka_message_destroy(message: *mut Message);
     pub(super) fn rd_kafka_message_timestamp(message: *const Message, timestamp_type: *mut c_int) -> i64;
-    pub(super) fn rd_kafka_message_broker_id(message: *const Message) -> i32;
     pub(super) fn rd_kafka_message_leader_epoch(message: *const Message) -> i32;
     pub(super) fn rd_kafka_message_status(message: *const Message) -> c_int;
     pub(super) fn rd_kafka_message_headers(message: *const Message, found: *mut *mut rd_kafka_headers_t) -> ErrorCode;

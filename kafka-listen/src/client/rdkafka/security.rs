@@ -4,10 +4,10 @@ use std::ffi::{CString, c_char, c_void};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use rdkafka::client::{Client, ClientContext};
 use tokio::runtime::Handle;
 
-use super::ffi::{self as c, ErrorCode, ErrorKind};
-use super::text;
+use super::ffi::{self as c, text};
 use crate::client::epoch_millis;
 use crate::config::{BearerToken, Properties, Tokens};
 use crate::error::ConfigError;
@@ -47,54 +47,44 @@ pub(super) fn check(properties: &Properties, has_feature: impl Fn(&str) -> bool)
     Ok(())
 }
 
-/// Whether an error means that a broker and this client do not accept each other, as opposed to a lost connection.
-pub(super) fn is_rejection(code: ErrorCode, reason: &str) -> bool {
-    let is_lost = ["Disconnected", "transport failure", "reset by peer", "Timed out"]
-        .iter()
-        .any(|part| reason.contains(part));
-    // Under TLS 1.3 a broker's verdict on our certificate comes after the handshake, as an alert on a read.
-    reason.contains(" alert ")
-        || (matches!(code.kind(), ErrorKind::Authentication | ErrorKind::SSL) && !is_lost)
-}
-
-/// Answers one client's calls for a token, on its background thread, so that nobody has to poll for them.
+/// A client's context. If the user has a token provider, it answers librdkafka's requests for a token.
 pub(super) struct TokenFeed {
-    tokens: Tokens,
-    runtime: Handle,
-    /// Held while a token is handed over, and cleared before the client is destroyed.
+    provider: Option<(Tokens, Handle)>,
+    /// Locked while a token is handed over, and cleared before the client is destroyed.
     is_live: Arc<Mutex<bool>>,
 }
 
-struct Client(*mut c::rd_kafka_t);
-
-// SAFETY: librdkafka's API is thread-safe, and `is_live` guards each use.
-unsafe impl Send for Client {}
+impl ClientContext for TokenFeed {}
 
 impl TokenFeed {
-    pub(super) fn new(tokens: &Tokens) -> Result<Arc<Self>, ConfigError> {
-        let runtime = tokens
-            .runtime
-            .clone()
-            .ok_or_else(|| ConfigError::new("a token provider needs a tokio runtime to start on"))?;
-        Ok(Arc::new(Self { tokens: tokens.clone(), runtime, is_live: Arc::new(Mutex::new(true)) }))
+    pub(super) fn new(properties: &Properties) -> Result<Self, ConfigError> {
+        let provider = properties.tokens.as_ref().map(|tokens| match &tokens.runtime {
+            Some(runtime) => Ok((tokens.clone(), runtime.clone())),
+            None => Err(ConfigError::new("a token provider needs a tokio runtime to start on")),
+        });
+        Ok(Self { provider: provider.transpose()?, is_live: Arc::new(Mutex::new(true)) })
     }
 
     /// # Safety
-    /// `conf` is live, and `self` stays where it is until the client that is made from `conf` has been destroyed.
+    /// `conf` is live, and `self` becomes the context of the client that is made from it.
     pub(super) unsafe fn install(&self, conf: *mut c::rd_kafka_conf_t) {
-        // SAFETY: the caller vouches for both pointers.
-        unsafe {
-            c::rd_kafka_conf_set_opaque(conf, std::ptr::from_ref(self).cast_mut().cast());
-            c::rd_kafka_conf_set_oauthbearer_token_refresh_cb(conf, Some(on_token_wanted));
-            c::rd_kafka_conf_enable_sasl_queue(conf, 1);
+        if self.provider.is_some() {
+            // SAFETY: the caller vouches for it.
+            unsafe {
+                c::rd_kafka_conf_set_oauthbearer_token_refresh_cb(conf, Some(on_token_wanted));
+                c::rd_kafka_conf_enable_sasl_queue(conf, 1);
+            }
         }
     }
 
-    /// # Safety
-    /// `client` is live, and was made from the configuration given to [`install`](Self::install).
-    pub(super) unsafe fn start(&self, client: *mut c::rd_kafka_t) {
-        // SAFETY: the caller vouches for it. Freeing a null error does nothing.
-        unsafe { c::rd_kafka_error_destroy(c::rd_kafka_sasl_background_callbacks_enable(client)) };
+    /// Has librdkafka ask for tokens on its background thread, so that nobody has to poll for its requests.
+    pub(super) fn start(client: &Client<Self>) {
+        if client.context().provider.is_some() {
+            // SAFETY: the client is live. Freeing a null error does nothing.
+            unsafe {
+                c::rd_kafka_error_destroy(c::rd_kafka_sasl_background_callbacks_enable(client.native_ptr()))
+            };
+        }
     }
 
     pub(super) fn end(&self) {
@@ -102,54 +92,47 @@ impl TokenFeed {
     }
 }
 
-unsafe extern "C" fn on_token_wanted(client: *mut c::rd_kafka_t, _: *const c_char, feed: *mut c_void) {
-    // SAFETY: `install` asks that the feed outlive the client's threads.
-    let feed = unsafe { &*feed.cast::<TokenFeed>() };
-    let (client, tokens, is_live) = (Client(client), feed.tokens.clone(), Arc::clone(&feed.is_live));
-    feed.runtime.spawn(async move {
-        let token = tokens.get().await;
-        let is_live = is_live.lock();
-        if *is_live {
-            // SAFETY: the client is not destroyed while the lock is held.
-            unsafe { client.answer(token) };
+unsafe extern "C" fn on_token_wanted(client: *mut c::rd_kafka_t, _: *const c_char, context: *mut c_void) {
+    // SAFETY: the rdkafka crate makes the context the client's opaque pointer, and it outlives the client's threads.
+    let TokenFeed { provider, is_live } = unsafe { &*context.cast::<TokenFeed>() };
+    let Some((tokens, runtime)) = provider.clone() else { return };
+    let request = TokenRequest { client, is_live: Arc::clone(is_live) };
+    runtime.spawn(async move {
+        if let Err(reason) = tokens.get().await.and_then(|token| request.grant(&token)) {
+            request.fail(&reason);
         }
     });
 }
 
-impl Client {
-    /// # Safety
-    /// The client is live.
-    unsafe fn answer(&self, token: Result<BearerToken, String>) {
-        // SAFETY: the caller vouches for the client, and the reason is copied.
-        unsafe {
-            if let Err(reason) = token.and_then(|token| {
-                self.set_token(&token).map_err(|why| format!("the provider's token is not usable: {why}"))
-            }) {
-                tracing::warn!(reason, "no token to authenticate with; asking again in 10 s");
-                let reason = CString::new(reason.replace('\0', " ")).unwrap_or_default();
-                c::rd_kafka_oauthbearer_set_token_failure(self.0, reason.as_ptr());
-            }
-        }
-    }
+/// It holds no handle on the client, because a tokio worker must not be the one to destroy that.
+struct TokenRequest {
+    client: *mut c::rd_kafka_t,
+    is_live: Arc<Mutex<bool>>,
+}
 
-    unsafe fn set_token(&self, token: &BearerToken) -> Result<(), String> {
-        let c_string =
-            |text: &String| CString::new(text.as_str()).map_err(|_| "the token has a NUL character in it");
+// SAFETY: librdkafka's API is thread-safe, and `is_live` guards each use of the client.
+unsafe impl Send for TokenRequest {}
+
+impl TokenRequest {
+    fn grant(&self, token: &BearerToken) -> Result<(), String> {
+        let unusable = |why: &str| format!("the provider's token is not usable: {why}");
+        let c_string = |text: &String| {
+            CString::new(&**text).map_err(|_| unusable("the token has a NUL character in it"))
+        };
         let value = c_string(&token.value)?;
-        let extensions: Vec<CString> = token
-            .extensions
-            .iter()
-            .flat_map(|(name, value)| [name, value])
-            .map(c_string)
-            .collect::<Result<_, _>>()?;
+        let extensions = token.extensions.iter().flat_map(|(name, value)| [name, value]);
+        let extensions: Vec<CString> = extensions.map(c_string).collect::<Result<_, _>>()?;
         let mut pointers: Vec<*const c_char> = extensions.iter().map(|text| text.as_ptr()).collect();
-        let (expiry, mut message) = (epoch_millis(token.expires_at), [0; 512]);
-        // SAFETY: the strings are copied, and the buffer has the size given and stays NUL-terminated.
+        let (is_live, mut message) = (self.is_live.lock(), [0; 512]);
+        if !*is_live {
+            return Ok(());
+        }
+        // SAFETY: the lock keeps the client live. The strings are copied, and the buffer stays NUL-terminated.
         unsafe {
             let code = c::rd_kafka_oauthbearer_set_token(
-                self.0,
+                self.client,
                 value.as_ptr(),
-                expiry,
+                epoch_millis(token.expires_at),
                 PRINCIPAL.as_ptr(),
                 pointers.as_mut_ptr(),
                 pointers.len(),
@@ -157,8 +140,17 @@ impl Client {
                 message.len(),
             );
             // After its colon, the message may quote a value.
-            let reason = || text(message.as_ptr()).split(": ").next().unwrap_or_default().to_owned();
-            if code.is_error() { Err(reason()) } else { Ok(()) }
+            code.result().map_err(|_| unusable(text(message.as_ptr()).split(": ").next().unwrap_or_default()))
+        }
+    }
+
+    fn fail(&self, reason: &str) {
+        let is_live = self.is_live.lock();
+        if *is_live {
+            tracing::warn!(reason, "no token to authenticate with; asking again in 10 s");
+            let reason = CString::new(reason.replace('\0', " ")).unwrap_or_default();
+            // SAFETY: the lock keeps the client live, and the reason is copied.
+            unsafe { c::rd_kafka_oauthbearer_set_token_failure(self.client, reason.as_ptr()) };
         }
     }
 }

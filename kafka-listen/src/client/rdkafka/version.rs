@@ -3,21 +3,17 @@
 //! The exact requirement on rdkafka-sys fixes the bundled source, but any crate in a build can turn on its feature
 //! `dynamic-linking`, and the system's library is then used.
 
-use std::ffi::c_int;
-
-use super::ffi as c;
 use crate::error::ConfigError;
 
 /// Major, minor and revision.
 const TESTED: [u8; 3] = [2, 16, 0];
 
 pub(super) fn check_linked() -> Result<(), ConfigError> {
-    // SAFETY: it returns a constant.
-    check(unsafe { c::rd_kafka_version() })
+    check(rdkafka::util::get_rdkafka_version().0)
 }
 
 /// `version` has a byte each for major, minor, revision and pre-release, where 0xff is a final release.
-fn check(version: c_int) -> Result<(), ConfigError> {
+fn check(version: i32) -> Result<(), ConfigError> {
     let [major, minor, revision, pre_release] = version.to_be_bytes();
     if [major, minor, revision] == TESTED && pre_release == 0xff {
         return Ok(());

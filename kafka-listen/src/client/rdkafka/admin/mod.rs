@@ -10,8 +10,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use self::request::{Argument, Request};
-use super::consumer::list::List;
 use super::ffi::{self as c, ErrorCode, ErrorKind};
+use super::list::List;
 use super::native::{About, Topic};
 use super::{Kind, Native, Queue, events, millis, text};
 use crate::client::admin::{

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use super::response::{Borrowed, ResultEvent, admin_error};
 use crate::client::admin::{AdminError, AdminResult};
-use crate::client::rdkafka::consumer::list::List;
 use crate::client::rdkafka::ffi::{self as c, ErrorCode, ErrorKind};
+use crate::client::rdkafka::list::List;
 use crate::client::rdkafka::{Native, Queue, millis};
 use crate::config::NewTopic;
 use crate::record::TopicName;

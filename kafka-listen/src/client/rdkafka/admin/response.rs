@@ -8,8 +8,8 @@ use crate::client::admin::{
     MemberDescription, PartitionInfo, PartitionOffsets, Positions, SetBy, SettingsByTopic, TopicId,
     TopicLayout,
 };
-use crate::client::rdkafka::consumer::list::{Entry, entries};
 use crate::client::rdkafka::ffi::{self as c, ErrorCode, ErrorKind};
+use crate::client::rdkafka::list::{Entry, entries};
 use crate::client::rdkafka::{Event, array, text};
 
 /// One of librdkafka's accessors. It takes a `const` object, and returns a value or a pointer into the same event.

@@ -10,7 +10,7 @@ impl ConsumerError {
 
     /// For a call that returns nothing but a code.
     pub(super) fn check(code: ErrorCode) -> Result<(), Self> {
-        if code.is_error() { Err(Self::new(code, "")) } else { Ok(()) }
+        code.result().map_err(|code| Self::new(code, ""))
     }
 }
 

@@ -1,98 +1,101 @@
 //! One fetched record, or an error in the place of one.
 
-use std::ffi::{c_int, c_void};
-use std::ptr::NonNull;
+use std::ffi::{CStr, c_int, c_void};
+use std::marker::PhantomData;
+use std::ptr::{self, NonNull};
 
-use super::headers::Headers;
-use crate::client::rdkafka::cache::prefetch;
 use crate::client::rdkafka::ffi::{self as c, ErrorCode};
-use crate::policy::flow::QUEUED_RECORD_OVERHEAD;
+use crate::client::rdkafka::queue::Queue;
 use crate::record::TimestampType;
 
-/// It keeps its whole fetch response in memory.
+/// It borrows the queue that it came from, so it cannot outlive the client. It keeps its whole fetch response in memory.
 #[repr(transparent)]
-pub(super) struct Message(NonNull<c::rd_kafka_message_t>);
+pub(super) struct Message<'q>(NonNull<c::rd_kafka_message_t>, PhantomData<&'q Queue>);
 
-// SAFETY: librdkafka lets any thread read and free a message.
-unsafe impl Send for Message {}
+/// The contents of a message.
+pub(super) struct MessageFields<'m> {
+    /// If this is an error, the value holds the reason.
+    pub(super) code: ErrorCode,
+    pub(super) offset: i64,
+    pub(super) leader_epoch: i32,
+    pub(super) timestamp: i64,
+    pub(super) timestamp_type: TimestampType,
+    pub(super) key: Option<&'m [u8]>,
+    pub(super) value: Option<&'m [u8]>,
+    /// Null if there are none.
+    headers: *mut c::rd_kafka_headers_t,
+}
 
-impl Message {
-    fn fields(&self) -> &c::rd_kafka_message_t {
-        // SAFETY: the message is ours until it is dropped.
-        unsafe { self.0.as_ref() }
+impl<'q> Message<'q> {
+    /// Takes up to `most` messages from a partition's queue, without waiting.
+    pub(super) fn take(queue: &'q Queue, most: usize) -> Vec<Self> {
+        let mut messages: Vec<Self> = Vec::with_capacity(most);
+        // SAFETY: a `Message` is a bare pointer, and librdkafka fills in as many as it says, at most `most`.
+        unsafe {
+            let count = c::rd_kafka_consume_batch_queue(queue.ptr(), 0, messages.as_mut_ptr().cast(), most);
+            messages.set_len(count.try_into().unwrap_or(0));
+        }
+        messages
     }
 
-    /// If there is one, the value holds the reason.
-    pub(super) fn error(&self) -> Option<ErrorCode> {
-        Some(self.fields().err).filter(|code| code.is_error())
-    }
-
-    pub(super) fn offset(&self) -> i64 {
-        self.fields().offset
-    }
-
-    pub(super) fn key(&self) -> Option<&[u8]> {
-        // SAFETY: the bytes live as long as the message.
-        unsafe { nullable(self.fields().key, self.fields().key_len) }
-    }
-
-    pub(super) fn value(&self) -> Option<&[u8]> {
-        // SAFETY: as for the key.
-        unsafe { nullable(self.fields().payload, self.fields().len) }
-    }
-
-    pub(super) fn leader_epoch(&self) -> i32 {
-        // SAFETY: the message is live.
-        unsafe { c::rd_kafka_message_leader_epoch(self.0.as_ptr()) }
-    }
-
-    pub(super) fn timestamp(&self) -> (i64, TimestampType) {
+    #[inline]
+    pub(super) fn fields(&self) -> MessageFields<'_> {
         const CREATE_TIME: c_int = c::rd_kafka_timestamp_type_t::RD_KAFKA_TIMESTAMP_CREATE_TIME as c_int;
         const LOG_APPEND_TIME: c_int =
             c::rd_kafka_timestamp_type_t::RD_KAFKA_TIMESTAMP_LOG_APPEND_TIME as c_int;
-        let mut stamp = 0;
-        // SAFETY: the message is live.
-        let timestamp = unsafe { c::rd_kafka_message_timestamp(self.0.as_ptr(), &raw mut stamp) };
-        match stamp {
-            CREATE_TIME => (timestamp, TimestampType::CreateTime),
-            LOG_APPEND_TIME => (timestamp, TimestampType::LogAppendTime),
-            _ => (timestamp, TimestampType::NotAvailable),
+        let (message, mut stamp, mut headers) = (self.0.as_ptr(), 0, ptr::null_mut());
+        // SAFETY: the message is ours, and owns its key, value and headers. librdkafka parses the headers into the
+        // message without a lock, and a `Message` is not `Sync`.
+        unsafe {
+            if !(*message).err.is_error() {
+                c::rd_kafka_message_headers(message, &raw mut headers);
+            }
+            MessageFields {
+                code: (*message).err,
+                offset: (*message).offset,
+                leader_epoch: c::rd_kafka_message_leader_epoch(message),
+                timestamp: c::rd_kafka_message_timestamp(message, &raw mut stamp),
+                timestamp_type: match stamp {
+                    CREATE_TIME => TimestampType::CreateTime,
+                    LOG_APPEND_TIME => TimestampType::LogAppendTime,
+                    _ => TimestampType::NotAvailable,
+                },
+                key: nullable((*message).key, (*message).key_len),
+                value: nullable((*message).payload, (*message).len),
+                headers,
+            }
         }
-    }
-
-    /// The broker that it came from.
-    pub(super) fn broker(&self) -> i32 {
-        // SAFETY: the message is live.
-        unsafe { c::rd_kafka_message_broker_id(self.0.as_ptr()) }
-    }
-
-    /// Starts to bring it into this core's cache, with what librdkafka has allocated around it.
-    #[inline]
-    pub(super) fn prefetch(&self) {
-        const BEFORE: usize = 128;
-        prefetch(self.0.as_ptr().wrapping_byte_sub(BEFORE), QUEUED_RECORD_OVERHEAD);
-    }
-
-    /// `None` for an error.
-    #[inline]
-    pub(super) fn headers(&self) -> Option<Headers<'_>> {
-        // SAFETY: it is a record, the result borrows it, and a `Message` is not `Sync`.
-        self.error().is_none().then(|| unsafe { Headers::of(self.0.as_ptr()) })
     }
 }
 
-impl Drop for Message {
+impl Drop for Message<'_> {
     fn drop(&mut self) {
         // SAFETY: this is the only owner.
         unsafe { c::rd_kafka_message_destroy(self.0.as_ptr()) }
     }
 }
 
-/// Null stays distinct from empty.
+impl<'m> MessageFields<'m> {
+    /// Names are bytes, since a producer may have sent any. librdkafka ends a name at its first NUL.
+    #[inline]
+    pub(super) fn headers(&self) -> impl Iterator<Item = (&'m [u8], Option<&'m [u8]>)> {
+        (0..).map_while(|index| {
+            let headers = NonNull::new(self.headers)?.as_ptr();
+            let (mut name, mut value, mut length) = (ptr::null(), ptr::null(), 0);
+            // SAFETY: the message owns the headers. If this one exists, its name is set and ends in a NUL.
+            unsafe {
+                let found = c::rd_kafka_header_get_all(headers, index, &mut name, &mut value, &mut length);
+                (!found.is_error()).then(|| (CStr::from_ptr(name).to_bytes(), nullable(value, length)))
+            }
+        })
+    }
+}
+
+/// Keeps null distinct from empty.
 ///
 /// # Safety
 /// `start` is null, or points to `length` bytes that stay valid for `'a`.
-pub(super) unsafe fn nullable<'a>(start: *const c_void, length: usize) -> Option<&'a [u8]> {
+unsafe fn nullable<'a>(start: *const c_void, length: usize) -> Option<&'a [u8]> {
     // SAFETY: the caller vouches for it.
     (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start.cast(), length) })
 }

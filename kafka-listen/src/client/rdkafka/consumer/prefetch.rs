@@ -3,13 +3,18 @@
 //! Three limits work together. The fetch size follows what earlier responses have unpacked to. A zstd response that
 //! swells far more than those is cut short. No response is unpacked while the partitions' queues are over the budget.
 
-use std::rc::Weak;
+use std::cell::Cell;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Client;
-use super::live_setting::LiveSetting;
-use super::queue::QueuedRecords;
-use crate::client::rdkafka::Native;
+use super::watched_queue::WatchedQueue;
+use crate::client::rdkafka::internals::fetch_throttle::FetchThrottle;
+use crate::client::rdkafka::internals::fetched_bytes::FetchedBytes;
+use crate::client::rdkafka::internals::live_setting::LiveSetting;
+use crate::client::rdkafka::internals::record_size::queued_bytes;
+use crate::client::rdkafka::internals::zstd::ZstdLimit;
+use crate::client::rdkafka::native::Native;
 use crate::config::Properties;
 use crate::policy::fetch_size::{FetchSize, Traffic};
 use crate::policy::fetch_wait::FetchWait;
@@ -18,11 +23,12 @@ use crate::policy::flow::Load;
 /// The part of the budget that the zstd batches of one response may unpack to. Small records take several times that.
 const ZSTD_SHARE: usize = 4;
 
-/// Under a tiny budget, cuts and their back-offs would otherwise be the rule.
+/// Under a tiny budget, most responses would otherwise be cut short and wait out a back-off.
 const LEAST_ZSTD_BYTES: usize = 1 << 20;
 
 pub(super) struct Prefetch {
-    budget: usize,
+    /// A change applies from the next assignment on.
+    pub(super) budget: usize,
     queues: Vec<Weak<QueuedRecords>>,
     /// The size of the latest records, which stands in for that of a partition that has not been read yet.
     record_bytes: usize,
@@ -30,17 +36,26 @@ pub(super) struct Prefetch {
     bytes_gone: usize,
     /// The bytes on the wire when the queues were last measured.
     measured_at: usize,
-    fetch_size: FetchSize,
+    fetched: Arc<FetchedBytes>,
+    pub(super) throttle: Arc<FetchThrottle>,
+    pub(super) fetch_size: FetchSize,
     fetch_size_setting: LiveSetting,
-    fetch_wait: FetchWait,
+    pub(super) fetch_wait: FetchWait,
+}
+
+/// A partition's queue, as the consumer measures it against the budget.
+pub(super) struct QueuedRecords {
+    pub(super) queue: WatchedQueue,
+    /// The size of the records that were taken last.
+    record_bytes: Cell<Option<usize>>,
 }
 
 impl Prefetch {
-    pub(super) fn new(native: &Native) -> Self {
-        let setting = |name| LiveSetting::of(native, name).at_start.unsigned_abs() as usize;
+    /// `fetched` and `throttle` are interceptors of `client`.
+    pub(super) fn new(client: &Native, fetched: Arc<FetchedBytes>, throttle: Arc<FetchThrottle>) -> Self {
         let full_queue = Load {
-            records: setting(c"queued.min.messages"),
-            bytes: setting(c"queued.max.messages.kbytes") * 1000,
+            records: LiveSetting::of(client, c"queued.min.messages").at_start,
+            bytes: LiveSetting::of(client, c"queued.max.messages.kbytes").at_start * 1000,
         };
         Self {
             budget: Properties::DEFAULT_PREFETCH_BYTES,
@@ -48,84 +63,79 @@ impl Prefetch {
             record_bytes: 0,
             bytes_gone: 0,
             measured_at: 0,
+            fetched,
+            throttle,
             fetch_size: FetchSize::new(Properties::DEFAULT_PREFETCH_BYTES, Traffic::default()),
-            fetch_size_setting: LiveSetting::of(native, c"fetch.max.bytes"),
+            fetch_size_setting: LiveSetting::of(client, c"fetch.max.bytes"),
             fetch_wait: FetchWait::new(full_queue, Instant::now()),
         }
     }
 
-    /// It applies from the next assignment on.
-    pub(super) fn set_budget(&mut self, bytes: usize) {
-        self.budget = bytes;
+    /// Counts `queue` against the budget until the result is dropped.
+    pub(super) fn add_queue(&mut self, queue: WatchedQueue) -> Rc<QueuedRecords> {
+        let records = Rc::new(QueuedRecords { queue, record_bytes: Cell::new(None) });
+        self.queues.push(Rc::downgrade(&records));
+        records
     }
 
-    pub(super) fn add_queue(&mut self, queue: Weak<QueuedRecords>) {
-        self.queues.push(queue);
+    pub(super) fn zstd(&self) -> &ZstdLimit {
+        &self.fetched.zstd
     }
 
-    /// Call before partitions start fetching. Nothing is known of their records, and the first to start must not hold
-    /// the others up.
-    pub(super) fn restart(&mut self, client: &Client, now: Instant) {
+    /// Makes fetches small and short before new partitions start. Nothing is known of their records yet, and the first
+    /// partition to start must not hold the others up.
+    pub(super) fn restart(&mut self, now: Instant) {
         self.queues.retain(|queue| queue.strong_count() > 0);
         let memory_bytes = self.bytes_gone.wrapping_add(self.queued_bytes());
         self.fetch_size =
-            FetchSize::new(self.budget, Traffic { wire_bytes: client.fetched_bytes.bytes(), memory_bytes });
+            FetchSize::new(self.budget, Traffic { wire_bytes: self.fetched.bytes(), memory_bytes });
         self.fetch_wait.restart(now);
-        client.fetched_bytes.zstd.set((self.budget / ZSTD_SHARE).max(LEAST_ZSTD_BYTES));
+        self.zstd().set((self.budget / ZSTD_SHARE).max(LEAST_ZSTD_BYTES));
     }
 
-    pub(super) fn usual_record_bytes(&self) -> usize {
-        self.record_bytes
+    /// librdkafka tells only the number of records in a queue, so their size is an estimate.
+    pub(super) fn load(&self, queued: &QueuedRecords) -> Load {
+        let records = queued.queue.len();
+        Load { records, bytes: records * queued.record_bytes.get().unwrap_or(self.record_bytes) }
     }
 
-    /// Notes records that have been taken from a queue.
-    pub(super) fn note_taken(&mut self, taken: Load) {
+    pub(super) fn note_taken(&mut self, from: &QueuedRecords, taken: Load) {
         self.record_bytes = taken.bytes.div_ceil(taken.records);
-        self.bytes_gone = self.bytes_gone.wrapping_add(taken.queued_bytes());
+        from.record_bytes.set(Some(self.record_bytes));
+        self.bytes_gone = self.bytes_gone.wrapping_add(queued_bytes(taken));
         self.fetch_wait.note_taken(taken);
     }
 
-    /// Notes records that have been thrown away.
-    pub(super) fn note_dropped(&mut self, dropped: Load) {
-        self.bytes_gone = self.bytes_gone.wrapping_add(dropped.queued_bytes());
-    }
-
-    /// Notes that some of what is on its way will be thrown away unseen.
-    pub(super) fn expect_waste(&mut self) {
-        self.fetch_size.expect_waste();
+    /// Notes that all records in a queue are about to be thrown away.
+    pub(super) fn note_discarded(&mut self, queued: &QueuedRecords) {
+        self.bytes_gone = self.bytes_gone.wrapping_add(queued_bytes(self.load(queued)));
     }
 
     /// Measures the queues if anything has come, sets the fetch size, and returns the fetch wait.
-    pub(super) fn review(&mut self, client: &Client, now: Instant) -> Duration {
-        let wire_bytes = client.fetched_bytes.bytes();
+    pub(super) fn review(&mut self, now: Instant) -> Duration {
+        let wire_bytes = self.fetched.bytes();
         let has_grown = std::mem::replace(&mut self.measured_at, wire_bytes) != wire_bytes;
-        let queued_bytes = (has_grown || client.throttle.awaits_measurement()).then(|| self.queued_bytes());
-        let traffic = queued_bytes
-            .map(|queued| Traffic { wire_bytes, memory_bytes: self.bytes_gone.wrapping_add(queued) });
+        let queued = (has_grown || self.throttle.awaits_measurement()).then(|| self.queued_bytes());
+        let traffic =
+            queued.map(|queued| Traffic { wire_bytes, memory_bytes: self.bytes_gone.wrapping_add(queued) });
         if let Some(traffic) = traffic.filter(|traffic| self.fetch_size.is_due(*traffic)) {
             self.fetch_size.review(traffic);
         }
-        self.fetch_size.limit_to(client.fetched_bytes.zstd.take_fetch_size());
-        let size = self.fetch_size.get().min(self.fetch_size_setting.at_start.unsigned_abs() as usize);
-        self.fetch_size_setting.change(&client.native, size as i32);
-        client.fetched_bytes.note_fetch_size(size);
+        self.fetch_size.limit_to(self.zstd().take_fetch_size());
+        let size = self.fetch_size.get().min(self.fetch_size_setting.at_start);
+        self.fetch_size_setting.set(size);
+        self.fetched.note_fetch_size(size);
 
-        if let Some(queued_bytes) = queued_bytes {
+        if let Some(queued) = queued {
             // A listener pauses partitions at the budget itself. The margin lets its other partitions go on.
-            let is_full = queued_bytes > self.budget.saturating_add(self.budget / 2);
-            client.throttle.note_measurement(is_full, self.fetch_size.most_unseen());
+            let is_full = queued > self.budget.saturating_add(self.budget / 2);
+            self.throttle.note_measurement(is_full, self.fetch_size.most_unseen());
         }
-        client.throttle.limit_waits(now);
+        self.throttle.limit_waits(now);
         self.fetch_wait.at(now)
     }
 
-    /// When [`review`](Self::review) will next return a longer wait, if no records come.
-    pub(super) fn changes_at(&self, now: Instant) -> Option<Instant> {
-        self.fetch_wait.grows_at(now)
-    }
-
     fn queued_bytes(&self) -> usize {
-        let queues = self.queues.iter().filter_map(Weak::upgrade);
-        queues.map(|queue| queue.load(self.record_bytes).queued_bytes()).sum()
+        self.queues.iter().filter_map(Weak::upgrade).map(|queue| queued_bytes(self.load(&queue))).sum()
     }
 }

@@ -5,8 +5,8 @@ use std::ptr;
 use std::time::Duration;
 
 use crate::client::producer::{ErrorClass, GroupMetadata, TxnCause, TxnError, TxnOffset};
-use crate::client::rdkafka::consumer::list::List;
 use crate::client::rdkafka::ffi::{self as c, ErrorKind};
+use crate::client::rdkafka::list::List;
 use crate::client::rdkafka::native::Native;
 use crate::client::rdkafka::{millis, text};
 

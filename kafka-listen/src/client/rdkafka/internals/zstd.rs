@@ -6,7 +6,8 @@
 //! has reached its limit, these functions make its remaining frames fail. librdkafka keeps the records before the
 //! failure, queues an error, and fetches the rest again after `fetch.error.backoff.ms`.
 //!
-//! zstd calls the functions only on platforms with weak symbols, such as Linux, and not on macOS or Windows.
+//! It relies on that behaviour of both libraries to keep memory bounded. zstd calls the functions only on platforms with
+//! weak symbols, such as Linux, and not on macOS or Windows. Tests: those below, and ZSTD_TESTS
 
 use std::cell::RefCell;
 use std::ffi::{c_int, c_uint, c_ulonglong};
@@ -25,10 +26,10 @@ const NO_MAGIC_NUMBER: c_int = 1;
 
 thread_local! {
     /// The response that this thread is unpacking. It is `None` on all threads but a consumer's connection threads.
-    static RESPONSE: RefCell<Option<Response>> = const { RefCell::new(None) };
+    static RESPONSE: RefCell<Option<UnpackingResponse>> = const { RefCell::new(None) };
 }
 
-pub(super) struct ZstdLimit {
+pub(crate) struct ZstdLimit {
     most_unpacked_bytes: AtomicUsize,
     /// The smallest fetch size that recent responses have called for.
     fetch_size: AtomicUsize,
@@ -37,7 +38,7 @@ pub(super) struct ZstdLimit {
     cuts_finished: AtomicU64,
 }
 
-struct Response {
+struct UnpackingResponse {
     limit: Arc<ZstdLimit>,
     asked_bytes: usize,
     wire_bytes: usize,
@@ -47,12 +48,12 @@ struct Response {
     is_cut: bool,
 }
 
-/// Tells one partition's errors that cuts have caused from those of corrupt batches. A cut causes at most one.
+/// Tells the errors that cut responses cause in one partition from those of corrupt batches. A cut causes at most one.
 #[derive(Default, Clone, Copy)]
-pub(super) struct CutsSeen(u64);
+pub(crate) struct CutsSeen(u64);
 
-impl ZstdLimit {
-    pub(super) fn new() -> Self {
+impl Default for ZstdLimit {
+    fn default() -> Self {
         // Only weak references name the tracing functions, which would not make the linker include them.
         std::hint::black_box((
             ZSTD_trace_decompress_begin as *const (),
@@ -65,52 +66,60 @@ impl ZstdLimit {
             cuts_finished: 0.into(),
         }
     }
+}
 
-    pub(super) fn set(&self, most_unpacked_bytes: usize) {
+impl ZstdLimit {
+    pub(crate) fn set(&self, most_unpacked_bytes: usize) {
         self.most_unpacked_bytes.store(most_unpacked_bytes, SeqCst);
     }
 
     /// The fetch size at which the responses since the last call would have unpacked to half of the limit.
-    pub(super) fn take_fetch_size(&self) -> usize {
+    pub(crate) fn take_fetch_size(&self) -> usize {
         self.fetch_size.swap(usize::MAX, SeqCst)
     }
 
     /// Applies the limit to the response that this thread is about to unpack.
-    pub(super) fn start_response(self: &Arc<Self>, asked_bytes: usize, wire_bytes: usize) {
+    pub(crate) fn start_response(self: &Arc<Self>, asked_bytes: usize, wire_bytes: usize) {
         Self::finish_response();
         let limit = Arc::clone(self);
-        let response =
-            Response { limit, asked_bytes, wire_bytes, packed_bytes: 0, unpacked_bytes: 0, is_cut: false };
+        let response = UnpackingResponse {
+            limit,
+            asked_bytes,
+            wire_bytes,
+            packed_bytes: 0,
+            unpacked_bytes: 0,
+            is_cut: false,
+        };
         RESPONSE.set(Some(response));
     }
 
-    pub(super) fn finish_response() {
+    pub(crate) fn finish_response() {
         if let Some(response) = RESPONSE.take().filter(|response| response.is_cut) {
             response.limit.cuts_finished.fetch_add(1, SeqCst);
         }
     }
 
     /// The cuts whose errors are in the partitions' queues by now.
-    pub(super) fn finished_cuts(&self) -> CutsSeen {
+    pub(crate) fn finished_cuts(&self) -> CutsSeen {
         CutsSeen(self.cuts_finished.load(SeqCst))
     }
 }
 
 impl CutsSeen {
     /// Whether a cut can account for one more error. A corrupt batch fails at each fetch, and so uses the cuts up.
-    pub(super) fn explains_error(&mut self, limit: &ZstdLimit) -> bool {
+    pub(crate) fn explains_error(&mut self, limit: &ZstdLimit) -> bool {
         let is_explained = self.0 < limit.cuts_begun.load(SeqCst);
         self.0 += u64::from(is_explained);
         is_explained
     }
 
     /// Notes that the queue has been emptied since `finished` was read.
-    pub(super) fn catch_up(&mut self, finished: Self) {
+    pub(crate) fn catch_up(&mut self, finished: Self) {
         self.0 = self.0.max(finished.0);
     }
 }
 
-impl Response {
+impl UnpackingResponse {
     /// Whether the next frame may be unpacked.
     fn admits_frame(&mut self) -> bool {
         // A response exceeds the size that was asked for only if it is a single batch, which may have several frames.
@@ -157,7 +166,8 @@ struct Trace {
 /// zstd calls this before each frame, for every user of zstd in the process. It returns 0 to hear no more of the frame.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ZSTD_trace_decompress_begin(context: *mut ZSTD_DCtx) -> c_ulonglong {
-    let admitted = RESPONSE.try_with(|response| response.borrow_mut().as_mut().map(Response::admits_frame));
+    let admitted =
+        RESPONSE.try_with(|response| response.borrow_mut().as_mut().map(UnpackingResponse::admits_frame));
     if admitted == Ok(Some(false)) {
         // SAFETY: zstd has made the context for this one call of librdkafka's, and has not read its format yet.
         unsafe { ZSTD_DCtx_setParameter(context, FORMAT, NO_MAGIC_NUMBER) };
@@ -215,7 +225,7 @@ mod tests {
 
     #[test]
     fn a_response_is_cut_at_the_limit_and_explains_one_error() {
-        let (limit, frame, mut seen) = (Arc::new(ZstdLimit::new()), frame(), CutsSeen::default());
+        let (limit, frame, mut seen) = (Arc::new(ZstdLimit::default()), frame(), CutsSeen::default());
         limit.set(2 * FRAME_BYTES);
         limit.start_response(1 << 20, 1 << 20);
         assert_eq!([(); 4].map(|()| unpacks(&frame)), [true, true, false, false]);
@@ -232,7 +242,7 @@ mod tests {
 
     #[test]
     fn a_single_batch_is_unpacked_whatever_its_frames_come_to() {
-        let (limit, frame) = (Arc::new(ZstdLimit::new()), frame());
+        let (limit, frame) = (Arc::new(ZstdLimit::default()), frame());
         limit.set(2 * FRAME_BYTES);
         limit.start_response(frame.len(), 4 * frame.len());
         assert_eq!([(); 4].map(|()| unpacks(&frame)), [true; 4]);

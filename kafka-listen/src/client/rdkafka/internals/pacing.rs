@@ -3,6 +3,9 @@
 //! Each time all brokers are down, librdkafka forgets them and starts afresh from the bootstrap addresses, with new
 //! threads and no memory of its back-off: some 80 connections a second. Turning that off would strand a client whose
 //! brokers come back at other addresses, so those threads are made to wait before they start.
+//!
+//! It relies on the names of librdkafka's threads, and blocks in `on_thread_start`, which rdkafka.h forbids. Nothing
+//! else makes `reconnect.backoff.max.ms` hold through an outage. Tests: `tests/faults/reconnections.rs`.
 
 use std::time::{Duration, Instant};
 
@@ -22,7 +25,7 @@ const CALM: Duration = Duration::from_secs(3);
 const LONGEST_NAME: usize = 63;
 
 #[derive(Default)]
-pub(super) struct Pacing {
+pub(crate) struct Pacing {
     /// The first and the latest fresh start of this outage.
     outage: Mutex<Option<(Instant, Instant)>>,
     ended: Mutex<bool>,
@@ -30,12 +33,6 @@ pub(super) struct Pacing {
 }
 
 impl Pacing {
-    /// Lets every thread go, so that the client can be destroyed without delay.
-    pub(super) fn end(&self) {
-        *self.ended.lock() = true;
-        self.has_ended.notify_all();
-    }
-
     /// Notes a fresh start, and returns how long it has to wait: half of what the outage has lasted.
     fn wait_at(&self, now: Instant) -> Duration {
         let mut outage = self.outage.lock();
@@ -54,6 +51,11 @@ impl Interceptor for Pacing {
                 self.has_ended.wait_while_for(&mut self.ended.lock(), |ended| !*ended, wait);
             }
         }
+    }
+
+    fn end(&self) {
+        *self.ended.lock() = true;
+        self.has_ended.notify_all();
     }
 }
 
@@ -82,7 +84,7 @@ fn system_thread_name() -> Option<String> {
     // SAFETY: the thread is this one, and the buffer has the size given and stays NUL-terminated.
     unsafe {
         let failure = pthread_getname_np(pthread_self(), name.as_mut_ptr(), name.len());
-        (failure == 0).then(|| super::text(name.as_ptr()).into_owned())
+        (failure == 0).then(|| crate::client::rdkafka::ffi::text(name.as_ptr()).into_owned())
     }
 }
 
@@ -106,7 +108,11 @@ mod tests {
     #[cfg(all(feature = "testing", target_os = "linux"))]
     #[test]
     fn threads_whose_names_are_cut_are_still_told_apart() {
-        use crate::client::rdkafka::{Kind, Native, Queue, events, interceptor};
+        use std::sync::Arc;
+
+        use crate::client::rdkafka::ffi::events;
+        use crate::client::rdkafka::native::{Kind, Native};
+        use crate::client::rdkafka::queue::Queue;
 
         #[derive(Default)]
         struct Verdicts(Mutex<Vec<bool>>);
@@ -126,12 +132,12 @@ mod tests {
         let cluster =
             builder.config("advertised.listeners", format!("PLAINTEXT://{host}:0")).start().unwrap();
         let config = crate::config::KafkaConfig::new(cluster.bootstrap_servers());
-        let (properties, verdicts) = (config.admin_properties().unwrap(), Verdicts::default());
-        // SAFETY: the configuration is live, and `verdicts` is dropped after the client.
-        let install = |conf| unsafe { interceptor::install(conf, &verdicts) };
-        let client = Native::with(Kind::Producer, &properties, events::ERROR, install).unwrap();
+        let (properties, verdicts) = (config.admin_properties().unwrap(), Arc::new(Verdicts::default()));
+        let client =
+            Native::intercepted(Kind::Producer, &properties, events::ERROR, vec![verdicts.clone()], |_| ())
+                .unwrap();
         client.connect(&Queue::main(&client), &properties).unwrap();
         drop(client);
-        assert_eq!(verdicts.0.into_inner(), [true, false]);
+        assert_eq!(*verdicts.0.lock(), [true, false]);
     }
 }

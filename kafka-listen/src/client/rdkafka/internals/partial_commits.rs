@@ -1,14 +1,15 @@
 //! Finds the partitions that a broker stored in a commit that failed for others.
 //!
 //! Before librdkafka reports such a commit, it copies one partition's error to every partition that has none. Its
-//! `on_commit` interceptor runs earlier, and still sees what the broker said about each.
+//! `on_commit` interceptor runs earlier, and still sees what the broker said about each. This relies on that order, and
+//! the test below checks it. Otherwise one deleted topic would make every commit of its consumer seem to fail.
 
 use std::collections::BTreeSet;
 
 use parking_lot::Mutex;
 
-use super::list::Entry;
-use crate::client::rdkafka::interceptor::Interceptor;
+use super::interceptor::Interceptor;
+use crate::client::rdkafka::list::Entry;
 use crate::record::TopicPartition;
 
 /// A partition, with the offset and the metadata that were stored for it.
@@ -16,11 +17,11 @@ type Stored = (TopicPartition, i64, Vec<u8>);
 
 /// Each item stays until the event of its commit is read.
 #[derive(Default)]
-pub(super) struct PartialCommits(Mutex<BTreeSet<Stored>>);
+pub(crate) struct PartialCommits(Mutex<BTreeSet<Stored>>);
 
 impl PartialCommits {
     /// Whether the broker stored this entry of a commit's event, whatever error the entry has.
-    pub(super) fn take_stored(&self, entry: &Entry) -> bool {
+    pub(crate) fn take_stored(&self, entry: &Entry) -> bool {
         contents(entry).is_some_and(|stored| self.0.lock().remove(&stored))
     }
 }
@@ -46,8 +47,8 @@ mod tests {
 
     use broker_sim::Cluster;
 
-    use super::super::{Commit, Consumer, ConsumerEvent};
     use super::*;
+    use crate::client::rdkafka::consumer::{Commit, Consumer, ConsumerEvent};
     use crate::config::KafkaConfig;
     use crate::policy::window::Position;
 

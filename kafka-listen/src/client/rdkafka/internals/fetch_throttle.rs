@@ -2,12 +2,14 @@
 //!
 //! librdkafka limits each partition's queue, but not their sum. The consumer's thread measures that sum, but only as
 //! often as it polls. So a response waits, before it is unpacked, while the sum is too large or is not known.
+//!
+//! It blocks in `on_response_received`, which rdkafka.h forbids, to keep memory bounded. Test: THROTTLE_TESTS
 
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::client::rdkafka::interceptor::{FETCH_API, Interceptor};
+use super::interceptor::Interceptor;
 
 /// Once this much has come since the queues were measured, the next response waits. It is lowered for responses that
 /// swell as they are unpacked.
@@ -19,13 +21,13 @@ const MOST_UNSEEN_RESPONSES: usize = 4;
 /// The consumer's thread may itself be waiting for an answer that this connection thread has to read.
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
 
-pub(super) struct FetchThrottle {
-    state: Mutex<State>,
+pub(crate) struct FetchThrottle {
+    state: Mutex<ThrottleState>,
     changed: Condvar,
     wake_consumer: Box<dyn Fn() + Send + Sync>,
 }
 
-struct State {
+struct ThrottleState {
     unseen_responses: usize,
     unseen_bytes: usize,
     most_unseen_bytes: usize,
@@ -35,7 +37,7 @@ struct State {
     is_closing: bool,
 }
 
-impl State {
+impl ThrottleState {
     fn holds_responses(&self) -> bool {
         let is_behind =
             self.unseen_responses >= MOST_UNSEEN_RESPONSES || self.unseen_bytes >= self.most_unseen_bytes;
@@ -44,8 +46,8 @@ impl State {
 }
 
 impl FetchThrottle {
-    pub(super) fn new(wake_consumer: impl Fn() + Send + Sync + 'static) -> Self {
-        let state = State {
+    pub(crate) fn new(wake_consumer: impl Fn() + Send + Sync + 'static) -> Self {
+        let state = ThrottleState {
             unseen_responses: 0,
             unseen_bytes: 0,
             most_unseen_bytes: MOST_UNSEEN_BYTES,
@@ -57,34 +59,30 @@ impl FetchThrottle {
     }
 
     /// Whether the throttle has any use for a new measurement of the queues.
-    pub(super) fn awaits_measurement(&self) -> bool {
+    pub(crate) fn awaits_measurement(&self) -> bool {
         let state = self.state.lock();
         state.queues_are_full || state.unseen_responses > 0
     }
 
     /// Notes that the queues have just been measured.
-    pub(super) fn note_measurement(&self, queues_are_full: bool, most_unseen_bytes: usize) {
+    pub(crate) fn note_measurement(&self, queues_are_full: bool, most_unseen_bytes: usize) {
         self.change(|state| {
             (state.unseen_responses, state.unseen_bytes, state.queues_are_full) = (0, 0, queues_are_full);
             state.most_unseen_bytes = most_unseen_bytes.clamp(1, MOST_UNSEEN_BYTES);
         });
     }
 
-    /// Has a response wait for as long as it takes, until [`limit_waits`](Self::limit_waits).
-    pub(super) fn allow_endless_waits(&self) {
+    /// Makes responses wait for as long as it takes, until [`limit_waits`](Self::limit_waits).
+    #[cfg(any(feature = "cli", test))]
+    pub(crate) fn allow_endless_waits(&self) {
         self.state.lock().needs_brokers_since = None;
     }
 
-    pub(super) fn limit_waits(&self, now: Instant) {
+    pub(crate) fn limit_waits(&self, now: Instant) {
         self.state.lock().needs_brokers_since.get_or_insert(now);
     }
 
-    /// Lets every thread go for good, so that the client can be destroyed without delay.
-    pub(super) fn end(&self) {
-        self.change(|state| state.is_closing = true);
-    }
-
-    fn change(&self, change: impl FnOnce(&mut State)) {
+    fn change(&self, change: impl FnOnce(&mut ThrottleState)) {
         let mut state = self.state.lock();
         change(&mut state);
         if !state.holds_responses() {
@@ -92,7 +90,7 @@ impl FetchThrottle {
         }
     }
 
-    /// Waits until a response of this size may be unpacked, or the consumer may have needed this thread for `patience`.
+    /// Waits until a response of this size may be unpacked, or until it has held up the consumer's requests for `patience`.
     fn admit(&self, bytes: usize, patience: Duration) {
         let (mut state, arrived) = (self.state.lock(), Instant::now());
         while state.holds_responses() {
@@ -105,7 +103,7 @@ impl FetchThrottle {
         }
         state.unseen_bytes = state.unseen_bytes.saturating_add(bytes);
         state.unseen_responses += 1;
-        // Empty responses wake nobody else, and the next record should not have to wait on their account.
+        // An empty response does not wake the consumer, and the next response should not wait because of empty ones.
         if state.unseen_responses == MOST_UNSEEN_RESPONSES {
             (self.wake_consumer)();
         }
@@ -113,22 +111,37 @@ impl FetchThrottle {
 }
 
 impl Interceptor for FetchThrottle {
-    fn response_received(&self, api: i16, bytes: usize) {
-        if api == FETCH_API {
-            self.admit(bytes, LONGEST_WAIT);
-        }
+    fn fetch_received(&self, bytes: usize) {
+        self.admit(bytes, LONGEST_WAIT);
+    }
+
+    fn end(&self) {
+        self.change(|state| state.is_closing = true);
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
     use std::sync::mpsc::{self, Receiver};
 
     use super::*;
 
-    fn throttle() -> (FetchThrottle, Receiver<()>) {
+    const DEADLINE: Duration = Duration::from_secs(60);
+
+    fn throttle() -> (Arc<FetchThrottle>, Receiver<()>) {
         let (wake, woken) = mpsc::channel();
-        (FetchThrottle::new(move || wake.send(()).unwrap()), woken)
+        (Arc::new(FetchThrottle::new(move || wake.send(()).unwrap())), woken)
+    }
+
+    /// Has a response of `bytes` arrive on another thread. The result hears when the response has been admitted.
+    fn arrive(throttle: &Arc<FetchThrottle>, bytes: usize, patience: Duration) -> Receiver<()> {
+        let (throttle, (admit, admitted)) = (Arc::clone(throttle), mpsc::channel());
+        std::thread::spawn(move || {
+            throttle.admit(bytes, patience);
+            admit.send(())
+        });
+        admitted
     }
 
     fn unseen(throttle: &FetchThrottle) -> usize {
@@ -138,20 +151,19 @@ mod tests {
     #[test]
     fn a_response_waits_until_those_before_it_are_measured_and_the_queues_have_room() {
         let (throttle, woken) = throttle();
-        throttle.admit(MOST_UNSEEN_BYTES, Duration::MAX);
+        arrive(&throttle, MOST_UNSEEN_BYTES, Duration::MAX).recv_timeout(DEADLINE).unwrap();
         assert!(woken.try_recv().is_err());
 
-        std::thread::scope(|scope| {
-            scope.spawn(|| throttle.admit(7, Duration::MAX));
-            woken.recv().unwrap();
-            throttle.note_measurement(true, usize::MAX);
-            throttle.note_measurement(false, usize::MAX);
-        });
+        let admitted = arrive(&throttle, 7, Duration::MAX);
+        woken.recv_timeout(DEADLINE).unwrap();
+        throttle.note_measurement(true, usize::MAX);
+        throttle.note_measurement(false, usize::MAX);
+        admitted.recv_timeout(DEADLINE).unwrap();
         assert_eq!(unseen(&throttle), 7, "it was counted after both measurements, so it had waited");
 
         throttle.note_measurement(true, usize::MAX);
         throttle.end();
-        throttle.admit(1, Duration::MAX);
+        arrive(&throttle, 1, Duration::MAX).recv_timeout(DEADLINE).unwrap();
         assert!(woken.try_recv().is_err());
     }
 
@@ -160,11 +172,11 @@ mod tests {
         let (throttle, woken) = throttle();
         throttle.note_measurement(true, usize::MAX);
         throttle.allow_endless_waits();
-        std::thread::scope(|scope| {
-            scope.spawn(|| throttle.admit(7, Duration::from_millis(1)));
-            assert_eq!((woken.iter().take(3).count(), unseen(&throttle)), (3, 0));
-            throttle.limit_waits(Instant::now());
-        });
+        let admitted = arrive(&throttle, 7, Duration::from_millis(1));
+        (0..3).for_each(|_| woken.recv_timeout(DEADLINE).unwrap());
+        assert_eq!(unseen(&throttle), 0);
+        throttle.limit_waits(Instant::now());
+        admitted.recv_timeout(DEADLINE).unwrap();
         assert_eq!(unseen(&throttle), 7);
     }
 }

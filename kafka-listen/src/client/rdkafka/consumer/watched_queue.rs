@@ -1,0 +1,63 @@
+//! A queue that says when it has stopped being empty.
+
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use super::message::Message;
+use crate::client::rdkafka::ffi as c;
+use crate::client::rdkafka::queue::Queue;
+
+pub(super) struct WatchedQueue {
+    pub(super) queue: Queue,
+    /// librdkafka holds a pointer to it.
+    wakeup: Arc<QueueWakeup>,
+}
+
+struct QueueWakeup {
+    is_set: AtomicBool,
+    wake: Box<dyn Fn() + Send + Sync>,
+}
+
+impl WatchedQueue {
+    /// `wake` is called with the queue locked, so it must only signal. A queue has room for only one watcher.
+    pub(super) fn new(queue: Queue, wake: impl Fn() + Send + Sync + 'static) -> Self {
+        unsafe extern "C" fn set(_: *mut c::rd_kafka_t, wakeup: *mut c_void) {
+            // SAFETY: `drop` removes this callback, under the queue's lock, before the wakeup is freed.
+            let wakeup = unsafe { &*wakeup.cast::<QueueWakeup>() };
+            wakeup.is_set.store(true, SeqCst);
+            (wakeup.wake)();
+        }
+        let wakeup = Arc::new(QueueWakeup { is_set: AtomicBool::new(true), wake: Box::new(wake) });
+        // SAFETY: the queue is live, and `set` gets the pointer that it expects.
+        unsafe { c::rd_kafka_queue_cb_event_enable(queue.ptr(), Some(set), Arc::as_ptr(&wakeup) as _) };
+        Self { queue, wakeup }
+    }
+
+    /// Costs no lock.
+    pub(super) fn may_have_messages(&self) -> bool {
+        self.wakeup.is_set.load(SeqCst)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        // SAFETY: the queue is live.
+        if self.may_have_messages() { unsafe { c::rd_kafka_queue_length(self.queue.ptr()) } } else { 0 }
+    }
+
+    /// Takes up to `most` messages without waiting.
+    pub(super) fn take(&self, most: usize) -> Vec<Message<'_>> {
+        self.wakeup.is_set.store(false, SeqCst);
+        let messages = Message::take(&self.queue, most);
+        // librdkafka calls back only when the queue stops being empty, so the flag must stay set while messages are left.
+        self.wakeup.is_set.fetch_or(messages.len() == most, SeqCst);
+        messages
+    }
+}
+
+impl Drop for WatchedQueue {
+    fn drop(&mut self) {
+        // SAFETY: the queue is live.
+        unsafe { c::rd_kafka_queue_cb_event_enable(self.queue.ptr(), None, ptr::null_mut()) };
+    }
+}

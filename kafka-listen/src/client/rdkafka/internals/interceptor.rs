@@ -1,0 +1,133 @@
+//! Runs our code on librdkafka's own threads, at the points that it offers to interceptors.
+//!
+//! rdkafka.h says that an interceptor MUST NOT block or call the client. None of ours calls the client, but `pacing` and
+//! `fetch_throttle` block. They rely on librdkafka holding no lock when a thread starts or a response arrives.
+
+use std::ffi::{c_char, c_int, c_void};
+use std::sync::Arc;
+
+use crate::client::rdkafka::ffi::{self as c, ErrorCode, text};
+use crate::client::rdkafka::list::{Entry, entries};
+
+/// Kafka's number for the Fetch request.
+const FETCH_API: i16 = 1;
+
+const NAME: *const c_char = c"kafka-listen".as_ptr();
+
+/// No method may call the client or panic.
+pub(crate) trait Interceptor: Send + Sync {
+    /// Runs on the new thread.
+    fn thread_started(&self, _name: &str) {}
+
+    /// Runs on librdkafka's connection thread, once the whole request has been written.
+    fn fetch_sent(&self) {}
+
+    /// Runs on librdkafka's connection thread, before the response is unpacked.
+    fn fetch_received(&self, _bytes: usize) {}
+
+    /// Runs on librdkafka's main thread, before the commit's event is queued, if the commit failed for any partition.
+    fn commit_failed(&self, _entries: &[Entry]) {}
+
+    /// Runs before the client is destroyed. From then on no method may block.
+    fn end(&self) {}
+}
+
+/// The interceptors of one client.
+pub(crate) struct Interceptors(pub(crate) Vec<Arc<dyn Interceptor>>);
+
+impl Interceptors {
+    /// # Safety
+    /// `conf` is live, and `self` stays where it is until the client that is made from `conf` has been destroyed.
+    pub(crate) unsafe fn install(&self, conf: *mut c::rd_kafka_conf_t) {
+        // SAFETY: the caller vouches for both pointers.
+        unsafe { rd_kafka_conf_interceptor_add_on_new(conf, NAME, on_new, self) };
+    }
+
+    pub(crate) fn end(&self) {
+        self.each(|interceptor| interceptor.end());
+    }
+
+    fn each(&self, call: impl Fn(&dyn Interceptor)) -> ErrorCode {
+        self.0.iter().for_each(|interceptor| call(&**interceptor));
+        ErrorCode::NONE
+    }
+}
+
+type Client = *mut c::rd_kafka_t;
+type Text = *const c_char;
+type List = *const c::rd_kafka_topic_partition_list_t;
+
+// These are declared again for the reason that `ffi` gives. librdkafka passes each last argument on to the callback.
+#[rustfmt::skip]
+#[expect(improper_ctypes, reason = "librdkafka never looks behind the pointer to the interceptors")]
+unsafe extern "C" {
+    fn rd_kafka_conf_interceptor_add_on_new(conf: *mut c::rd_kafka_conf_t, name: Text, call: unsafe extern "C" fn(Client, *const c_void, &Interceptors, Text, usize) -> ErrorCode, all: &Interceptors) -> ErrorCode;
+    fn rd_kafka_interceptor_add_on_thread_start(client: Client, name: Text, call: unsafe extern "C" fn(Client, c_int, Text, &Interceptors) -> ErrorCode, all: &Interceptors) -> ErrorCode;
+    fn rd_kafka_interceptor_add_on_request_sent(client: Client, name: Text, call: extern "C" fn(Client, c_int, Text, i32, i16, i16, i32, usize, &Interceptors) -> ErrorCode, all: &Interceptors) -> ErrorCode;
+    fn rd_kafka_interceptor_add_on_response_received(client: Client, name: Text, call: extern "C" fn(Client, c_int, Text, i32, i16, i16, i32, usize, i64, ErrorCode, &Interceptors) -> ErrorCode, all: &Interceptors) -> ErrorCode;
+    fn rd_kafka_interceptor_add_on_commit(client: Client, name: Text, call: unsafe extern "C" fn(Client, List, ErrorCode, &Interceptors) -> ErrorCode, all: &Interceptors) -> ErrorCode;
+}
+
+unsafe extern "C" fn on_new(
+    client: Client,
+    _: *const c_void,
+    all: &Interceptors,
+    _: Text,
+    _: usize,
+) -> ErrorCode {
+    // SAFETY: this callback is the one place where a client takes interceptors, and they outlive the client.
+    unsafe {
+        rd_kafka_interceptor_add_on_thread_start(client, NAME, on_thread_start, all);
+        rd_kafka_interceptor_add_on_request_sent(client, NAME, on_request_sent, all);
+        rd_kafka_interceptor_add_on_response_received(client, NAME, on_response_received, all);
+        rd_kafka_interceptor_add_on_commit(client, NAME, on_commit, all)
+    }
+}
+
+unsafe extern "C" fn on_thread_start(_: Client, _type: c_int, name: Text, all: &Interceptors) -> ErrorCode {
+    // SAFETY: the name outlives the call.
+    let name = unsafe { text(name) };
+    all.each(|interceptor| interceptor.thread_started(&name))
+}
+
+extern "C" fn on_request_sent(
+    _: Client,
+    _socket: c_int,
+    _broker_name: Text,
+    _broker: i32,
+    api: i16,
+    _version: i16,
+    _correlation_id: i32,
+    _bytes: usize,
+    all: &Interceptors,
+) -> ErrorCode {
+    if api == FETCH_API { all.each(|interceptor| interceptor.fetch_sent()) } else { ErrorCode::NONE }
+}
+
+extern "C" fn on_response_received(
+    _: Client,
+    _socket: c_int,
+    _broker_name: Text,
+    _broker: i32,
+    api: i16,
+    _version: i16,
+    _correlation_id: i32,
+    bytes: usize,
+    _round_trip: i64,
+    _error: ErrorCode,
+    all: &Interceptors,
+) -> ErrorCode {
+    // A request that has failed without a response comes here too, with no bytes, from any thread and with locks held.
+    let is_fetch = api == FETCH_API && bytes > 0;
+    if is_fetch { all.each(|interceptor| interceptor.fetch_received(bytes)) } else { ErrorCode::NONE }
+}
+
+unsafe extern "C" fn on_commit(_: Client, offsets: List, error: ErrorCode, all: &Interceptors) -> ErrorCode {
+    // SAFETY: the list outlives the call.
+    let entries = unsafe { entries(offsets) };
+    if error.is_error() {
+        all.each(|interceptor| interceptor.commit_failed(entries))
+    } else {
+        ErrorCode::NONE
+    }
+}
