@@ -132,6 +132,9 @@ async fn refused_producer(kafka: TestKafka) -> Result<()> {
     kafka.cluster().clear_request_faults();
     app.template().send("out", "allowed").await?;
     assert_eq!(clients(), without_a_producer + 1);
+
+    let _eager = start(kafka.config(), Vec::new()).await;
+    wait::equal_async("the producers", 2, || threads("kafka-reports")).await;
     Ok(())
 }
 

@@ -6,6 +6,7 @@ mod leaks;
 mod output;
 mod settling;
 mod stuck;
+mod watching;
 
 use std::process::Command;
 use std::sync::Arc;

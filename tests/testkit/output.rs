@@ -104,3 +104,37 @@ async fn a_decoder_gets_the_state_of_the_app(kafka: TestKafka) -> Result<()> {
     assert_eq!(kafka.next::<Prefixed>("out").await?.value().0, "no. 2");
     Ok(())
 }
+
+#[kafka_listen::test(topics = ["in"])]
+async fn a_decoder_gets_the_state_of_the_kit_with_or_without_an_app(kafka: TestKafka) -> Result<()> {
+    KafkaTemplate::new(&kafka.config()).await?.send("in", Text(1)).await?;
+    let with_state = kafka.with_state("kit's ");
+    assert!(kafka.values::<Prefixed>("in").await.is_err());
+    assert_eq!(with_state.values::<Prefixed>("in").await?[0].0, "kit's 1");
+
+    let _app = KafkaApp::new(kafka.config()).state("app's ").listeners(listeners![double]).start().await?;
+    assert_eq!(with_state.next::<Prefixed>("out").await?.value().0, "kit's 2");
+    assert_eq!(kafka.values::<Prefixed>("out").await?[0].0, "app's 2");
+    Ok(())
+}
+
+impl Encode for Prefixed {
+    fn encode<'a>(
+        &'a self,
+        buffer: &'a mut Vec<u8>,
+        context: &mut EncodeContext<'_>,
+    ) -> Result<Option<&'a [u8]>, EncodeError> {
+        buffer.extend(format!("{}{}", context.state::<&str>()?, self.0).bytes());
+        Ok(Some(buffer))
+    }
+}
+
+#[kafka_listen::test(topics = ["out"])]
+async fn the_services_clone_of_an_adopted_template_gets_the_state_of_the_app(kafka: TestKafka) -> Result<()> {
+    let template = KafkaTemplate::new(&kafka.config()).await?;
+    assert!(template.send("out", Prefixed("1".into())).await.is_err());
+    let _app = KafkaApp::new(kafka.config()).state("no. ").with_template(template.clone()).start().await?;
+    template.send("out", Prefixed("2".into())).await?;
+    assert_eq!(kafka.values::<String>("out").await?, ["no. 2"]);
+    Ok(())
+}

@@ -22,20 +22,12 @@ pub(super) const JOIN_WAIT: Duration = Duration::from_secs(10);
 pub struct AppHandle(pub(super) Arc<AppShared>);
 
 pub(super) struct AppShared {
-    containers: Vec<Container>,
-    stopping: watch::Sender<bool>,
-    drain_timeout: Duration,
+    pub(super) containers: Vec<Container>,
+    pub(super) stopping: watch::Sender<bool>,
+    pub(super) drain_timeout: Duration,
 }
 
 impl AppHandle {
-    pub(super) fn new(
-        containers: Vec<Container>,
-        stopping: watch::Sender<bool>,
-        drain_timeout: Duration,
-    ) -> Self {
-        Self(Arc::new(AppShared { containers, stopping, drain_timeout }))
-    }
-
     /// The state of every listener. It does no I/O, and its figures are at most a second old.
     pub fn health(&self) -> Health {
         let listeners: Vec<ListenerHealth> = self.containers().map(Container::health).collect();

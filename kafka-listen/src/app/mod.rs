@@ -15,7 +15,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 pub use self::handle::AppHandle;
-use self::handle::JOIN_WAIT;
+use self::handle::{AppShared, JOIN_WAIT};
 pub use self::running::RunningApp;
 #[cfg(feature = "cli")]
 pub(crate) use self::signal::termination;
@@ -102,6 +102,8 @@ impl KafkaApp {
     }
 
     /// Sends through a template that the service already has, and closes it when the app has stopped.
+    ///
+    /// From the start on, the encoders of that template and of all its clones can read the app's state.
     pub fn with_template(mut self, template: KafkaTemplate) -> Self {
         self.template = Some(template);
         self
@@ -134,7 +136,7 @@ impl KafkaApp {
             }
         };
         let (template, admin) = tokio::try_join!(template, Admin::connect(&self.config))?;
-        let template = template.with_states(self.states.clone());
+        let template = template.with_states(&self.states);
         let declared: Vec<NewTopic> = self.config.declared_topics().into_iter().chain(self.topics).collect();
         admin.create(&declared).await?;
 
@@ -152,11 +154,12 @@ impl KafkaApp {
         let listeners = self.listeners.into_iter().zip(settings);
         let containers =
             listeners.map(|(listener, settings)| Container::new(listener, settings, &services)).collect();
-        let handle = AppHandle::new(containers, stopping, services.config.drain_timeout());
+        let drain_timeout = services.config.drain_timeout();
+        let handle = AppHandle(Arc::new(AppShared { containers, stopping, drain_timeout }));
         #[cfg(feature = "testing")]
         observer.inspect(|observer| observer.apps.started.add(Arc::downgrade(&handle.0)));
         // From here on, an early return drops the app, which stops whatever has started.
-        let app = RunningApp::new(handle.clone(), services.template, failed);
+        let app = RunningApp { handle: handle.clone(), template: services.template, failures: failed };
 
         let automatic = || handle.containers().filter(|container| container.starts_with_the_app());
         // All at once, so that they share their requests for metadata.

@@ -22,20 +22,12 @@ const CLOSE_GRACE: Duration = Duration::from_millis(100);
 /// the running handlers and waits for nothing, so what had not been committed may come again.
 #[must_use = "dropping a RunningApp stops its listeners"]
 pub struct RunningApp {
-    handle: AppHandle,
-    template: KafkaTemplate,
-    failures: mpsc::UnboundedReceiver<ListenerFailure>,
+    pub(super) handle: AppHandle,
+    pub(super) template: KafkaTemplate,
+    pub(super) failures: mpsc::UnboundedReceiver<ListenerFailure>,
 }
 
 impl RunningApp {
-    pub(super) fn new(
-        handle: AppHandle,
-        template: KafkaTemplate,
-        failures: mpsc::UnboundedReceiver<ListenerFailure>,
-    ) -> Self {
-        Self { handle, template, failures }
-    }
-
     /// The app's template. It connects at its first send, and closes when the app has stopped.
     pub fn template(&self) -> KafkaTemplate {
         self.template.clone()

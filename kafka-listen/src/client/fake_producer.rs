@@ -11,7 +11,7 @@ use super::producer::{
     TxnCause, TxnError, TxnOffset,
 };
 use crate::config::Properties;
-use crate::error::{ConfigError, Error, SendError, Unsent};
+use crate::error::{ConfigError, Error, SendError};
 use crate::record::TopicName;
 
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -264,13 +264,8 @@ impl<T: SendToken> RecordSender<T> for Arc<FakeProducer<T>> {
         self.with(|state| *state.unreported.get_mut(topic).expect("the topic has had sends") -= records);
     }
 
-    fn is_idle(&self) -> bool {
-        self.with(|state| state.is_idle())
-    }
-
-    fn unreported(&self) -> Vec<Unsent> {
-        let counts = self.with(|state| state.unreported.clone()).into_iter();
-        counts.filter(|(_, records)| *records > 0).map(|(topic, records)| Unsent { topic, records }).collect()
+    fn unreported(&self) -> BTreeMap<TopicName, u64> {
+        self.with(|state| state.unreported.clone()).into_iter().filter(|(_, records)| *records > 0).collect()
     }
 }
 

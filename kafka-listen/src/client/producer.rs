@@ -1,12 +1,13 @@
 //! A Kafka producer, as a template sees it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 
 use crate::config::Properties;
-use crate::error::{ConfigError, Error, SendError, Unsent};
+use crate::error::{ConfigError, Error, SendError};
 use crate::policy::window::Position;
 use crate::record::{Headers, ProducerRecord, TopicName, TopicPartition};
 
@@ -66,10 +67,8 @@ pub(crate) trait RecordSender<T>: Send {
     /// Call it after each batch of delivery reports, once they have been dealt with.
     fn note_reported(&mut self, topic: &TopicName, records: u64);
 
-    /// Whether every record has been reported.
-    fn is_idle(&self) -> bool;
-
-    fn unreported(&self) -> Vec<Unsent>;
+    /// How many records have not been reported, for each topic that has any.
+    fn unreported(&self) -> BTreeMap<TopicName, u64>;
 }
 
 /// What travels with a record, and comes back in its delivery report.

@@ -21,9 +21,9 @@ use crate::error::SendError;
 /// A send that is under way. It resolves when a broker has confirmed the record, or when the send has failed for good.
 ///
 /// Dropping it cancels nothing. If the send then fails, that is logged.
-pub struct SendFuture(FutureStage);
+pub struct SendFuture(pub(super) FutureStage);
 
-enum FutureStage {
+pub(super) enum FutureStage {
     Sent(Arc<PendingSend>, Arc<Pipeline>, Option<LinePosition>),
     /// It never reached the producer.
     Ready(Box<SendOutcome>),
@@ -31,19 +31,6 @@ enum FutureStage {
 }
 
 impl SendFuture {
-    #[inline]
-    pub(super) fn sent(
-        pending: Arc<PendingSend>,
-        pipeline: Arc<Pipeline>,
-        position: Option<LinePosition>,
-    ) -> Self {
-        Self(FutureStage::Sent(pending, pipeline, position))
-    }
-
-    pub(super) fn ready(outcome: SendOutcome) -> Self {
-        Self(FutureStage::Ready(Box::new(outcome)))
-    }
-
     /// Blocks this thread until the send resolves. It is for sync code, and needs no runtime.
     pub fn wait(self) -> Result<SendResult, SendError> {
         pollster::block_on(self)
@@ -73,9 +60,7 @@ impl SendFuture {
                 contain_panic(|| callback(*outcome));
                 Queued(None)
             }
-            FutureStage::Taken => {
-                panic!("`add_callback` on a `SendFuture` that has already given its result")
-            }
+            FutureStage::Taken => panic!("`add_callback` on a `SendFuture` that has given its result"),
         }
     }
 

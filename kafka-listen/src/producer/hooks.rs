@@ -9,7 +9,7 @@ use crate::error::SendError;
 use crate::record::{Headers, ProducerRecord};
 use crate::telemetry::{SendMeter, SendSpan, SendTelemetry};
 
-/// Sees every record that a template sends, once it is encoded. Dead letters and retries pass it by.
+/// Sees every record that a template sends, once it is encoded. Dead letters and retries bypass it.
 ///
 /// A closure that takes `&mut ProducerRecord` is one:
 ///

@@ -43,6 +43,7 @@ struct WaitingFlush {
     _done: oneshot::Sender<()>,
 }
 
+#[derive(Default)]
 pub(super) struct InFlightSends {
     queue: Load,
     line: Load,
@@ -58,18 +59,7 @@ pub(super) struct InFlightSends {
 
 impl InFlightSends {
     pub(super) fn new(queue: Load, line: Load) -> Self {
-        let (admitted, released, released_at_review) = Default::default();
-        let (waiting_for_room, flushes) = Default::default();
-        Self {
-            queue,
-            line,
-            pace: LEAST_PACE,
-            admitted,
-            released,
-            released_at_review,
-            waiting_for_room,
-            flushes,
-        }
+        Self { queue, line, pace: LEAST_PACE, ..Self::default() }
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -17,7 +17,7 @@ use parking_lot::{Condvar, Mutex};
 use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
 
-use super::future::{PendingSend, Pool, SendCallback, SendFuture};
+use super::future::{FutureStage, PendingSend, Pool, SendCallback, SendFuture};
 use super::hooks::SendWatchers;
 use super::in_flight::{InFlightSends, LinePosition, SendEntry};
 use super::reporter;
@@ -53,6 +53,7 @@ pub(super) struct Pipeline {
     pub(super) closed: watch::Sender<Option<Vec<Unsent>>>,
 }
 
+#[derive(Default)]
 pub(super) struct PipelineState {
     pub(super) in_flight: InFlightSends,
     /// `None` until a send needs a producer, again after a fatal error, and once the reporter has ended.
@@ -65,8 +66,9 @@ pub(super) struct PipelineState {
     pub(super) has_threads: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum PipelinePhase {
+    #[default]
     Open,
     /// Every template is gone. The sends that were made go on until they resolve.
     Abandoned,
@@ -90,8 +92,7 @@ pub(super) struct WaitingSend {
 impl PipelineState {
     /// How many sends have no result yet, by topic.
     pub(super) fn unreported(&self) -> BTreeMap<TopicName, u64> {
-        let sent = self.producer.iter().flat_map(|(_, sender)| sender.unreported());
-        let mut counts: BTreeMap<_, _> = sent.map(|Unsent { topic, records }| (topic, records)).collect();
+        let mut counts = self.producer.as_ref().map(|(_, sender)| sender.unreported()).unwrap_or_default();
         self.waiting.iter().for_each(|send| *counts.entry(send.record.topic.clone()).or_default() += 1);
         counts
     }
@@ -108,9 +109,7 @@ impl PipelineOwner {
     /// The pipeline has no producer and no thread until it is connected, or gets its first send.
     pub(super) fn new(factory: Factory, settings: ProducerSettings, runtime: Option<Handle>) -> Self {
         let in_flight = InFlightSends::new(settings.queue, settings.line);
-        let (producer, waiting, pool, has_threads) = Default::default();
-        let phase = PipelinePhase::Open;
-        let state = Mutex::new(PipelineState { in_flight, producer, waiting, pool, phase, has_threads });
+        let state = Mutex::new(PipelineState { in_flight, ..PipelineState::default() });
         let (changed, callbacks, callbacks_changed, closed) = Default::default();
         let pipeline = Arc::new(Pipeline {
             factory,
@@ -184,7 +183,7 @@ impl Pipeline {
         }
         let position = state.in_flight.admit(entry);
         drop(state);
-        Ok(SendFuture::sent(pending, Arc::clone(self), position))
+        Ok(SendFuture(FutureStage::Sent(pending, Arc::clone(self), position)))
     }
 
     #[cold]

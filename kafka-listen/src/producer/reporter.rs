@@ -120,7 +120,7 @@ impl<'a> Reporter<'a> {
             state.pool = Pool::default();
         }
         self.finish_close(&state);
-        let (is_idle, now) = (state.producer.as_ref()?.1.is_idle(), Instant::now());
+        let (is_idle, now) = (state.producer.as_ref()?.1.unreported().is_empty(), Instant::now());
         let (is_retired, must_purge, is_busy) = match state.phase {
             PipelinePhase::Open => (has_failed && now >= self.may_replace_at, has_failed, has_failed),
             PipelinePhase::Abandoned => (true, has_failed, has_failed),
@@ -169,13 +169,13 @@ impl<'a> Reporter<'a> {
             if matches!(state.phase, PipelinePhase::ClosingBy(deadline) if Instant::now() >= deadline) {
                 self.fail_waiting(&mut state, "the template was closed before a broker confirmed it");
             } else {
-                let made = &connecting.get_or_insert_with(|| Connecting::start(pipeline)).made;
-                match MutexGuard::unlocked(&mut state, || made.recv_timeout(REVIEW_INTERVAL)) {
-                    Ok(Ok(producer)) => self.hand_over(&mut state, producer),
-                    Ok(Err(error)) => {
+                let made = connecting.get_or_insert_with(|| start_connecting(pipeline));
+                match MutexGuard::unlocked(&mut state, || made.recv_timeout(REVIEW_INTERVAL).ok().flatten()) {
+                    Some(Ok(producer)) => self.hand_over(&mut state, producer),
+                    Some(Err(error)) => {
                         self.fail_waiting(&mut state, &format!("no producer can be made: {error}"))
                     }
-                    Err(_) => {
+                    None => {
                         let expired = state.waiting.partition_point(|send| send.made_at.elapsed() >= timeout);
                         for send in state.waiting.drain(..expired).collect::<Vec<_>>() {
                             let topic = send.record.topic.clone();
@@ -247,26 +247,20 @@ impl<'a> Reporter<'a> {
     }
 }
 
-/// A producer that is being made. Its thread tries to connect until this is dropped.
-struct Connecting {
-    made: mpsc::Receiver<Result<SharedProducer, Error>>,
-    _is_wanted: Arc<()>,
-}
-
-impl Connecting {
-    fn start(pipeline: &Pipeline) -> Self {
-        let ((reply, made), is_wanted) = (mpsc::channel(), Arc::new(()));
-        let (factory, properties) = (Arc::clone(&pipeline.factory), pipeline.settings.properties.clone());
-        let (wanted, threads_reply) = (Arc::downgrade(&is_wanted), reply.clone());
-        let connect = move || {
-            let producer = factory.create(&properties)?;
-            // The client logs why a connection fails, and each send has its own timeout.
-            while producer.connect().is_err() && wanted.strong_count() > 0 {}
-            Ok(producer)
-        };
-        if let Err(error) = spawn("kafka-connect", move || drop(threads_reply.send(connect()))) {
-            drop(reply.send(Err(error)));
-        }
-        Self { made, _is_wanted: is_wanted }
+/// Makes and connects a producer on a thread of its own. That thread sends `None` after each attempt that fails, and
+/// gives up once the receiver is gone.
+fn start_connecting(pipeline: &Pipeline) -> mpsc::Receiver<Option<Result<SharedProducer, Error>>> {
+    let (factory, properties) = (Arc::clone(&pipeline.factory), pipeline.settings.properties.clone());
+    let (reply, made) = mpsc::channel();
+    let threads_reply = reply.clone();
+    let started = spawn("kafka-connect", move || {
+        // The client logs why a connection fails, and each send has its own timeout.
+        let connect =
+            |it: &SharedProducer| while it.connect().is_err() && threads_reply.send(None).is_ok() {};
+        drop(threads_reply.send(Some(factory.create(&properties).inspect(connect).map_err(Error::from))));
+    });
+    if let Err(error) = started {
+        drop(reply.send(Some(Err(error))));
     }
+    made
 }

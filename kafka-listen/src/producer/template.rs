@@ -10,10 +10,11 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::fake::SendProbe;
-use super::future::{SendAllError, SendFuture};
+use super::future::{FutureStage, SendAllError, SendFuture};
 use super::hooks::{SendInterceptor, SendWatchers, UserHooks};
 use super::pipeline::{Factory, Pipeline, PipelineOwner};
 use super::scope::SendScope;
+use super::states::TemplateStates;
 use super::transaction::TxnState;
 use super::transaction_pool::TransactionPool;
 use crate::client::producer::{Outgoing, SendOutcome, SendResult};
@@ -71,7 +72,7 @@ pub struct KafkaTemplate {
 #[derive(Clone)]
 pub(super) struct TemplateInner {
     pub(super) destination: Destination,
-    states: States,
+    states: Arc<TemplateStates>,
     hooks: Option<Arc<UserHooks>>,
     telemetry: Option<SendTelemetry>,
     drain_timeout: Duration,
@@ -229,13 +230,21 @@ impl KafkaTemplate {
         self.with_hooks(|hooks| hooks.interceptors.push(Arc::new(interceptor)))
     }
 
-    /// A template whose encoders can read `states`.
-    pub(crate) fn with_states(&self, states: States) -> Self {
-        self.with(|inner| inner.states = states)
+    /// A template on the same producer whose encoders get `state` from [`EncodeContext::state`].
+    ///
+    /// It takes the place of any state of the same type that this template or an app has.
+    #[must_use = "this returns a new template, and leaves this one as it is"]
+    pub fn with_state<T: Clone + Send + Sync + 'static>(&self, state: T) -> Self {
+        self.with(|inner| inner.states = Arc::new(inner.states.and(state)))
+    }
+
+    /// The copy for an app that adopts this template. While the copy exists, this one's clones see `states` too.
+    pub(crate) fn with_states(&self, states: &States) -> Self {
+        self.with(|inner| inner.states = Arc::new(inner.states.adopt(states)))
     }
 
     pub(crate) fn states(&self) -> &States {
-        &self.inner.states
+        &self.inner.states.own
     }
 
     /// A template whose sends, and those of its clones, can be waited for together.
@@ -288,15 +297,13 @@ impl KafkaTemplate {
     ) -> SendFuture {
         let TemplateInner { states, hooks: user_hooks, telemetry, .. } = &*self.inner;
         let watchers = &SendWatchers::begin(topic, user_hooks.as_ref(), *telemetry);
+        let adopted = states.adopted();
+        let states = adopted.as_ref().unwrap_or(&states.own);
         let mut buffers = BUFFERS.try_with(Cell::take).unwrap_or_default();
         let [key_buffer, value_buffer] = &mut buffers;
         let mut encode = |field, part, buffer| {
-            Encode::encode(
-                field,
-                buffer,
-                &mut EncodeContext::new(topic, part, &mut headers).with_states(states),
-            )
-            .map_err(|error| SendError::invalid(topic, error))
+            let context = &mut EncodeContext::new(topic, part, &mut headers).with_states(states);
+            Encode::encode(field, buffer, context).map_err(|error| SendError::invalid(topic, error))
         };
         let encoded = encode(key, Part::Key, key_buffer)
             .and_then(|key| Ok((key, encode(value, Part::Value, value_buffer)?)));
@@ -367,7 +374,7 @@ impl KafkaTemplate {
         }
         watchers.measure(&outcome);
         watchers.hooks.iter().for_each(|hooks| hooks.on_result(&outcome));
-        SendFuture::ready(outcome)
+        SendFuture(FutureStage::Ready(Box::new(outcome)))
     }
 
     fn pipeline(&self) -> Option<&Pipeline> {

@@ -178,7 +178,7 @@ impl TestKafkaBuilder {
         let injector = plan.map(|plan| Injector::install(plan, &cluster, &observer));
         let (max_retry_delay, cursors) = (self.max_retry_delay, Mutex::default());
         let rig = Rig { observer, cluster, max_retry_delay, injector, cursors };
-        Ok(TestKafka { rig: Arc::new(rig), timeout: self.timeout })
+        Ok(TestKafka { rig: Arc::new(rig), timeout: self.timeout, states: Default::default() })
     }
 }
 

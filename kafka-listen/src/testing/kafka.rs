@@ -13,6 +13,7 @@ use super::faults::injector::Injector;
 use super::faults::strike::{evict_members, leader_of};
 use crate::config::KafkaConfig;
 use crate::config::observer::Observer;
+use crate::producer::GivenStates;
 use crate::record::TopicPartition;
 
 /// How long the end of a test waits for its consumers, and then for its other clients.
@@ -28,6 +29,7 @@ const PAUSE: Duration = Duration::from_micros(200);
 pub struct TestKafka {
     pub(super) rig: Arc<Rig>,
     pub(super) timeout: Duration,
+    pub(super) states: GivenStates,
 }
 
 impl TestKafka {
@@ -82,6 +84,12 @@ impl TestKafka {
     #[must_use = "this returns a new handle, and leaves this one as it is"]
     pub fn with_timeout(&self, timeout: Duration) -> Self {
         Self { timeout, ..self.clone() }
+    }
+
+    /// The same cluster, with reads whose decoders get `state`, in place of any state of that type that an app has.
+    #[must_use = "this returns a new handle, and leaves this one as it is"]
+    pub fn with_state<T: Clone + Send + Sync + 'static>(&self, state: T) -> Self {
+        Self { states: self.states.and(state), ..self.clone() }
     }
 }
 

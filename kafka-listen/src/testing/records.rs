@@ -23,7 +23,8 @@ impl TestKafka {
         }
     }
 
-    /// The values of [`records`](Self::records), decoded. A decoder gets the state of an app that is running.
+    /// The values of [`records`](Self::records), decoded. A decoder gets the state of an app that is running, and
+    /// that of [`with_state`](Self::with_state).
     ///
     /// # Errors
     /// If a value is not a `V`, or a partition stays without a leader.
@@ -91,11 +92,13 @@ impl TestKafka {
         is_ours
     }
 
-    /// Those of the first app that has all that the decoder needs.
+    /// The states from `with_state`, over those of the first app that has the rest of what the decoder needs.
     fn states_for<V: Decode>(&self) -> States {
         let (apps, needed) = (self.rig.observer.apps.all(), V::required_states());
-        let mut states = apps.iter().flat_map(|app| app.containers().map(|listener| listener.states()));
-        states.find(|states| needed.iter().all(|state| states.contains(*state))).cloned().unwrap_or_default()
+        let listeners = apps.iter().flat_map(|app| app.containers());
+        let mut merged = listeners.map(|listener| self.states.over(listener.states()));
+        let found = merged.find(|states| needed.iter().all(|state| states.contains(*state)));
+        found.unwrap_or_else(|| self.states.over(&States::default()))
     }
 }
 

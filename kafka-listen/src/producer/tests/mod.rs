@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{KafkaTemplate, SendInterceptor, SendResult};
+use super::{KafkaTemplate, SendInterceptor, SendProbe, SendResult};
 use crate::codec::{BoxError, Encode, EncodeContext, EncodeError, Json, States, Tombstone};
 use crate::error::{Error, SendError};
 use crate::record::ProducerRecord;
@@ -62,12 +62,41 @@ fn a_record_that_cannot_exist_fails_on_the_spot() {
     assert_eq!(probe.sent(), []);
 }
 
+/// What `FromState` encodes as in a template.
+fn state_of(template: &KafkaTemplate, probe: &SendProbe) -> Option<String> {
+    template.send("a", FromState).wait().ok()?;
+    Some(String::from_utf8(probe.sent().pop()?.value?.into()).unwrap())
+}
+
 #[test]
-fn an_encoder_reads_the_state_of_the_app() {
-    let ((template, probe), mut states) = (KafkaTemplate::fake(), States::default());
-    states.insert("state".to_owned());
-    template.with_states(states).send("a", FromState).wait().unwrap();
-    assert_eq!(probe.sent()[0].value.as_deref(), Some(&b"state"[..]));
+fn a_template_has_the_last_state_that_it_was_given() {
+    let (plain, probe) = KafkaTemplate::fake();
+    let first = plain.with_state("first".to_owned()).with_state(7);
+    let second = first.with_state("second".to_owned());
+    let found = [&plain, &first, &second].map(|template| state_of(template, &probe));
+    assert_eq!(found, [None, Some("first".into()), Some("second".into())]);
+}
+
+#[test]
+fn the_clones_of_an_adopted_template_see_the_state_of_the_app_beneath_their_own() {
+    let ((plain, probe), mut states) = (KafkaTemplate::fake(), States::default());
+    states.insert("app".to_owned());
+    for (template, expected) in
+        [(plain.with_state(7), "app"), (plain.with_state("own".to_owned()), "own"), (plain, "app")]
+    {
+        let (clone, apps_copy) = (template.clone(), template.with_states(&states));
+        for template in [&clone, &apps_copy, &clone.with_state(8)] {
+            assert_eq!(state_of(template, &probe).as_deref(), Some(expected));
+        }
+    }
+}
+
+#[test]
+fn a_state_that_holds_the_adopted_template_is_freed_with_the_app() {
+    let (service, mut states) = (Arc::new(KafkaTemplate::fake().0), States::default());
+    states.insert(Arc::clone(&service));
+    drop((service.with_states(&states), states));
+    assert_eq!(Arc::strong_count(&service), 1);
 }
 
 #[test]

@@ -6,7 +6,7 @@
 mod partitioner;
 mod transaction;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::c_int;
 use std::marker::PhantomData;
 use std::ptr;
@@ -29,7 +29,7 @@ use crate::client::rdkafka::native::{About, Topic};
 use crate::client::rdkafka::{Event, Kind, Native, Queue, events, millis, text};
 use crate::client::thread::spawn;
 use crate::config::{Properties, check_topic_name};
-use crate::error::{ConfigError, Error, SendError, Unsent};
+use crate::error::{ConfigError, Error, SendError};
 use crate::record::{Headers, TopicName};
 
 const ANY_PARTITION: i32 = -1;
@@ -307,18 +307,14 @@ impl<T: SendToken> RecordSender<T> for RdSender<T> {
         self.in_flight -= records;
         self.reported.append(&mut self.producer.polled.lock());
         // There may be no next send, and librdkafka's flush and commit wait until all records have been freed.
-        if self.is_idle() {
+        if self.in_flight == 0 {
             self.reported.clear();
         }
     }
 
-    fn is_idle(&self) -> bool {
-        self.in_flight == 0
-    }
-
-    fn unreported(&self) -> Vec<Unsent> {
+    fn unreported(&self) -> BTreeMap<TopicName, u64> {
         let busy = self.topics.iter().filter(|topic| topic.in_flight > 0);
-        busy.map(|topic| Unsent { topic: topic.name.clone(), records: topic.in_flight }).collect()
+        busy.map(|topic| (topic.name.clone(), topic.in_flight)).collect()
     }
 }
 
