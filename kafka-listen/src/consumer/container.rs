@@ -14,7 +14,7 @@ use super::{stall, topic_watcher};
 use crate::admin::OffsetSpec;
 use crate::config::ListenerSettings;
 use crate::dispatch::context::{Context, Services};
-use crate::dispatch::{Dispatcher, caller};
+use crate::dispatch::{self, Dispatcher, caller};
 use crate::error::{Error, Uncommitted};
 use crate::health::{ListenerHealth, ListenerState};
 use crate::listener::Listener;
@@ -109,7 +109,7 @@ impl Container {
 
         // Locked first, so that a hook which runs at once finds its listener running.
         let mut latest = self.run.lock();
-        let dispatcher = Dispatcher::start(Arc::clone(&self.context));
+        let dispatcher = dispatch::start(Arc::clone(&self.context));
         let members = (0..self.context.settings.consumers)
             .map(|index| MemberHandle::spawn(&dispatcher, index, &topics));
         let members =

@@ -73,8 +73,8 @@ pub(super) enum ListenerAction {
     RefreshTopics,
     /// Publishes the health of the partitions.
     Report,
-    /// Dropping these tells the callers of `seek` that their partitions have moved.
-    FinishSeeks(Vec<mpsc::Sender<()>>),
+    /// Lets the caller of a control go on. It is an action so that the caller sees the effects of those before it.
+    Reply(Box<dyn FnOnce()>),
     Reach(Phase),
     Raise(ProblemKind, String, String),
     Withdraw(ProblemKind, String),
@@ -140,6 +140,10 @@ impl Actions {
 
     pub(super) fn withdraw(&mut self, kind: ProblemKind, subject: impl ToString) {
         self.listener(ListenerAction::Withdraw(kind, subject.to_string()));
+    }
+
+    pub(super) fn reply(&mut self, reply: impl FnOnce() + 'static) {
+        self.listener(ListenerAction::Reply(Box::new(reply)));
     }
 
     pub(super) fn request(&mut self, request: Request) {

@@ -221,10 +221,11 @@ impl Member {
                         count += 1;
                     }
                 }
-                let _ = moved.send(count);
+                self.actions.reply(move || _ = moved.send(count));
             }
             MemberEvent::Skip { partition, offset, skipped } => {
-                _ = skipped.send(self.skip(&partition, offset).is_some())
+                let was_unsettled = self.skip(&partition, offset).is_some();
+                self.actions.reply(move || _ = skipped.send(was_unsettled));
             }
             MemberEvent::Stop(deadline) => self.on_stop(deadline, now),
         }
@@ -852,7 +853,7 @@ impl Member {
         if let Some(seeks) = finished_seeks {
             // The report comes first, so that the callers of `seek` see the new positions in health.
             self.report(now);
-            self.actions.listener(ListenerAction::FinishSeeks(seeks));
+            self.actions.reply(|| drop(seeks));
             return Some(now);
         }
         deadlines.into_iter().min()

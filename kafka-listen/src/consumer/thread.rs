@@ -24,9 +24,9 @@ use crate::client::consumer::{Consumer, ConsumerOptions};
 use crate::client::{self, unparker};
 use crate::config::Properties;
 use crate::dispatch::context::Context;
-use crate::dispatch::panic::{catch, catch_async};
 use crate::dispatch::{Dispatcher, caller};
 use crate::error::Error;
+use crate::handler::panic::{catch, catch_async};
 use crate::health::ProblemKind;
 use crate::listener::PartitionHook;
 use crate::record::TopicPartition;
@@ -265,7 +265,7 @@ impl<C: Consumer> Host<C> for PollThread {
             ListenerAction::Request(id, request) => self.begin(id, request),
             ListenerAction::RefreshTopics => dispatcher.context.refresh_now.notify_one(),
             ListenerAction::Report => self.reporter.report(member, consumer, Instant::now()),
-            ListenerAction::FinishSeeks(seeks) => drop(seeks),
+            ListenerAction::Reply(reply) => reply(),
             ListenerAction::Reach(phase) => status.reach(phase),
             ListenerAction::Raise(kind, subject, message) => {
                 dispatcher.context.problems.raise(kind, &subject, message)

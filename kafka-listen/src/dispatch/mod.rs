@@ -1,258 +1,26 @@
-//! The scheduler of one running listener, and the pool of workers that take its jobs.
+//! Calls a listener's handler for the records that its members hand over, and marks them as settled.
 
 mod ack_state;
 pub(crate) mod assigned_partition;
 pub(crate) mod caller;
 pub(crate) mod context;
+mod dispatcher;
 mod stop;
 mod transaction;
 mod verdict;
 mod worker;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::task::Waker;
-use std::time::Instant;
 
-use parking_lot::Mutex;
-use tokio::sync::{Notify, Semaphore};
-
-use self::assigned_partition::{AssignedPartition, PartitionFactory};
 use self::context::Context;
-use self::stop::StopSignal;
-use crate::handler::Failure;
-pub(crate) use crate::handler::panic;
-use crate::health::ProblemKind;
-use crate::policy::schedule::{AssignmentId, Job, Outcome, Scheduler};
+pub(crate) use self::dispatcher::Dispatcher;
+use self::dispatcher::{Spawners, Task};
 
-pub(crate) struct Dispatcher {
-    pub(crate) context: Arc<Context>,
-    pub(crate) stop: StopSignal,
-    state: Mutex<State>,
-    /// Idle workers wait here. Closing it ends them.
-    work_to_do: Semaphore,
-    timer_moved: Notify,
-    /// Counts pauses and stops. A worker that sees it move gives the rest of its run back.
-    interruptions: AtomicU64,
-    succeeded: Arc<AtomicBool>,
-}
-
-struct State {
-    scheduler: Scheduler<Failure>,
-    assigned_partitions: BTreeMap<AssignmentId, Arc<AssignedPartition>>,
-    /// Those that have been stopped, and still have jobs out.
-    draining: Vec<Arc<AssignedPartition>>,
-    workers: usize,
-    idle_workers: usize,
-    /// A worker has been called and has not asked for its job yet. It will call the next, if one is needed.
-    worker_on_its_way: bool,
-    in_outage: bool,
-}
-
-/// A job, as a worker gets it.
-pub(crate) struct Task {
-    pub(crate) job: Job<Failure>,
-    pub(crate) assigned: Arc<AssignedPartition>,
-    pub(crate) taken_at: Instant,
-    interruptions: u64,
-}
-
-impl Dispatcher {
-    pub(crate) fn start(context: Arc<Context>) -> Arc<Self> {
-        let mut scheduler = Scheduler::new(context.rules(), fastrand::u64(..));
-        scheduler.set_paused(context.is_paused());
-        let dispatcher = Arc::new(Self {
-            context,
-            stop: StopSignal::default(),
-            state: Mutex::new(State {
-                scheduler,
-                assigned_partitions: BTreeMap::new(),
-                draining: Vec::new(),
-                workers: 0,
-                idle_workers: 0,
-                worker_on_its_way: false,
-                in_outage: false,
-            }),
-            work_to_do: Semaphore::new(0),
-            timer_moved: Notify::new(),
-            interruptions: AtomicU64::new(0),
-            succeeded: Arc::default(),
-        });
-        dispatcher.context.runtime.spawn(Arc::clone(&dispatcher).keep_time());
-        dispatcher
-    }
-
-    /// Runs `change` on the scheduler, then starts whatever it made possible.
-    pub(crate) fn schedule<R>(
-        self: &Arc<Self>,
-        change: impl FnOnce(&mut Scheduler<Failure>, Instant) -> R,
-    ) -> R {
-        self.update(|state, now| change(&mut state.scheduler, now))
-    }
-
-    pub(crate) fn partition_factory(self: &Arc<Self>, poll_thread: Waker) -> PartitionFactory {
-        PartitionFactory {
-            dispatcher: Arc::downgrade(self),
-            poll_thread,
-            succeeded: Arc::clone(&self.succeeded),
-        }
-    }
-
-    pub(crate) fn open(self: &Arc<Self>, assigned: Arc<AssignedPartition>) {
-        self.update(|state, _| {
-            state.scheduler.open(assigned.id, assigned.hops);
-            if self.stop.deadline().is_some() {
-                state.scheduler.stop(assigned.id);
-            }
-            state.assigned_partitions.insert(assigned.id, assigned);
-        });
-    }
-
-    /// No handler call starts on these partitions after this returns. Each is marked as drained when its last has ended.
-    pub(crate) fn stop_dispatch(self: &Arc<Self>, ids: &[AssignmentId]) {
-        self.interrupt(|state| {
-            ids.iter().for_each(|id| state.scheduler.stop(*id));
-            state.draining.extend(ids.iter().filter_map(|id| state.assigned_partitions.get(id)).cloned());
-        });
-    }
-
-    /// The failed attempts of an unsettled record, and why the last one failed.
-    pub(crate) fn failures_at(self: &Arc<Self>, id: AssignmentId, offset: i64) -> Option<(u32, String)> {
-        let (attempts, cause) = self.schedule(|scheduler, _| scheduler.failures_at(id, offset))?;
-        Some((attempts, cause.to_string()))
-    }
-
-    pub(crate) fn close(self: &Arc<Self>, assigned: &AssignedPartition) {
-        assigned.close();
-        self.update(|state, _| {
-            state.scheduler.close(assigned.id);
-            state.assigned_partitions.remove(&assigned.id);
-        });
-    }
-
-    /// Pauses or resumes as the listener now wants. That is read under the lock, so the last word stands.
-    pub(crate) fn follow_pause(self: &Arc<Self>) {
-        self.interrupt(|state| state.scheduler.set_paused(self.context.is_paused()));
-    }
-
-    /// Stops all dispatch now, and has the poll threads drain until `deadline`, commit and leave.
-    pub(crate) fn begin_stop(self: &Arc<Self>, deadline: Instant) {
-        self.interrupt(|state| {
-            state.assigned_partitions.keys().for_each(|id| state.scheduler.stop(*id));
-            self.stop.raise(deadline);
-        });
-        self.work_to_do.close();
-        self.timer_moved.notify_one();
-    }
-
-    /// Stops the listener for a reason of its own.
-    pub(crate) fn fail(self: &Arc<Self>, kind: ProblemKind, reason: String) {
-        if self.stop.mark_failed() {
-            // Reported first, so that whoever sees the listener end also sees why.
-            self.context.problems.raise(kind, "", reason.clone());
-            self.begin_stop(self.context.drain_deadline());
-            self.context.tell_the_app(kind, reason);
-        }
-    }
-
-    /// Whether the worker that has `task` should give back what it has not started.
-    #[inline]
-    pub(crate) fn is_interrupted(&self, task: &Task) -> bool {
-        self.interruptions.load(SeqCst) != task.interruptions
-    }
-
-    /// Hands in a worker's last job, and waits for its next. `None` means that the listener has stopped.
-    pub(crate) async fn next_job(
-        self: &Arc<Self>,
-        mut finished: Option<(Job<Failure>, Outcome<Failure>)>,
-        reach: usize,
-    ) -> Option<Task> {
-        let mut was_called = finished.is_none();
-        loop {
-            let task = self.update(|state, now| {
-                if std::mem::take(&mut was_called) {
-                    state.worker_on_its_way = false;
-                }
-                if let Some((job, outcome)) = finished.take() {
-                    state.scheduler.finish(job, outcome, now);
-                }
-                let job = state.scheduler.take(reach, now);
-                state.idle_workers += usize::from(job.is_none());
-                job.map(|job| Task {
-                    assigned: Arc::clone(&state.assigned_partitions[&job.assigned]),
-                    job,
-                    taken_at: now,
-                    interruptions: self.interruptions.load(SeqCst),
-                })
-            });
-            match task {
-                // A slow dead-letter topic must not use up the handler's concurrency.
-                Some(task) if task.job.verdict().is_some() => {
-                    let carrying_out = verdict::carry_out(Arc::clone(self), task);
-                    self.context.runtime.spawn(caller::within(self, carrying_out));
-                }
-                Some(task) => return Some(task),
-                None => {
-                    self.work_to_do.acquire().await.ok()?.forget();
-                    was_called = true;
-                }
-            }
-        }
-    }
-
-    fn interrupt(self: &Arc<Self>, change: impl FnOnce(&mut State)) {
-        self.update(|state, _| {
-            change(state);
-            self.interruptions.fetch_add(1, SeqCst);
-        });
-    }
-
-    fn update<R>(self: &Arc<Self>, change: impl FnOnce(&mut State, Instant) -> R) -> R {
-        let mut state = self.state.lock();
-        if self.succeeded.swap(false, Relaxed) {
-            state.scheduler.note_success();
-        }
-        let due = state.scheduler.next_due();
-        let result = change(&mut state, Instant::now());
-        let State { draining, scheduler, .. } = &mut *state;
-        draining.extract_if(.., |it| !scheduler.has_jobs_out(it.id)).for_each(|it| it.mark_drained());
-        if state.scheduler.next_due() != due {
-            self.timer_moved.notify_one();
-        }
-        if state.in_outage != state.scheduler.in_outage() {
-            state.in_outage = !state.in_outage;
-            self.context.report_outage(state.in_outage);
-        }
-
-        if !state.worker_on_its_way && state.scheduler.may_have_job() {
-            if state.idle_workers > 0 {
-                state.idle_workers -= 1;
-                state.worker_on_its_way = true;
-                drop(state);
-                self.work_to_do.add_permits(1);
-            } else if state.workers < self.context.concurrency() {
-                state.workers += 1;
-                state.worker_on_its_way = true;
-                drop(state);
-                worker::spawn(self);
-            }
-        }
-        result
-    }
-
-    /// Wakes retries and waiting batches when they are due.
-    async fn keep_time(self: Arc<Self>) {
-        while self.stop.deadline().is_none() {
-            let wait = self.schedule(|scheduler, now| {
-                scheduler.tick(now);
-                scheduler.next_due().map(|due| due.saturating_duration_since(now))
-            });
-            match wait {
-                Some(wait) => drop(tokio::time::timeout(wait, self.timer_moved.notified()).await),
-                None => self.timer_moved.notified().await,
-            }
-        }
-    }
+/// Begins one run of a listener. Workers start as they are needed.
+pub(crate) fn start(context: Arc<Context>) -> Arc<Dispatcher> {
+    let verdict = |dispatcher: &Arc<Dispatcher>, task| {
+        let carrying_out = verdict::carry_out(Arc::clone(dispatcher), task);
+        dispatcher.context.runtime.spawn(caller::within(dispatcher, carrying_out));
+    };
+    Dispatcher::start(context, Spawners { worker: worker::spawn, verdict })
 }
