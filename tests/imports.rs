@@ -52,8 +52,14 @@ impl Module {
         }
         let rest = uses.replace_all(&code, "");
         let paths = regex(r"\w+(::\w+)+|\b[A-Z]\w*|[^.\w]\w+\(");
-        let split = |path: &str| path.trim_matches(|it: char| !it.is_alphanumeric()).split("::").map(str::to_owned).collect();
-        Self { aliases, traits, mentions: paths.find_iter(&rest).map(|found| split(found.as_str())).collect() }
+        let split = |path: &str| {
+            path.trim_matches(|it: char| !it.is_alphanumeric()).split("::").map(str::to_owned).collect()
+        };
+        Self {
+            aliases,
+            traits,
+            mentions: paths.find_iter(&rest).map(|found| split(found.as_str())).collect(),
+        }
     }
 }
 
@@ -96,7 +102,11 @@ fn read_modules(folder: &Path, path: &[String], modules: &mut BTreeMap<ItemPath,
 }
 
 /// The module that defines what `path` names, as seen from module `from`. Another crate's item gives that crate's name.
-fn resolve(modules: &BTreeMap<ItemPath, Module>, from: &[String], path: &[String]) -> Result<ItemPath, String> {
+fn resolve(
+    modules: &BTreeMap<ItemPath, Module>,
+    from: &[String],
+    path: &[String],
+) -> Result<ItemPath, String> {
     let mut current = from.to_vec();
     for (index, segment) in path.iter().enumerate() {
         let child = [&current[..], std::slice::from_ref(segment)].concat();
@@ -142,13 +152,16 @@ fn edges(imports: &Imports) -> impl Iterator<Item = (&ItemPath, &ItemPath)> {
 }
 
 fn assert_none<'a>(rule: &str, offenders: impl Iterator<Item = (&'a ItemPath, &'a ItemPath)>) {
-    let listed: Vec<String> = offenders.map(|(from, to)| format!("{} imports {}", from.join("::"), to.join("::"))).collect();
+    let listed: Vec<String> =
+        offenders.map(|(from, to)| format!("{} imports {}", from.join("::"), to.join("::"))).collect();
     assert!(listed.is_empty(), "{rule}:\n{}", listed.join("\n"));
 }
 
 #[test]
 fn imports_point_downwards() {
-    let layer = |path: &ItemPath| LAYERS.iter().position(|layer| layer.contains(&&*path[0])).expect("each module has a layer");
+    let layer = |path: &ItemPath| {
+        LAYERS.iter().position(|layer| layer.contains(&&*path[0])).expect("each module has a layer")
+    };
     let (imports, _) = &*IMPORTS;
     assert_none("imports point downwards", edges(imports).filter(|(from, to)| layer(to) < layer(from)));
     let is_mutual = |(from, to): &(&ItemPath, &ItemPath)| from[0] != to[0] && imports[*to].contains(*from);
@@ -174,8 +187,11 @@ fn no_cycle_has_more_than_three_files() {
         }
         seen
     };
-    let reachable: BTreeMap<&ItemPath, BTreeSet<&ItemPath>> = imports.keys().map(|it| (it, reachable_from(it))).collect();
-    let cycle_size = |module| reachable[module].iter().filter(|other| reachable[**other].contains(module)).count();
-    let in_long_cycles = edges(imports).filter(|(from, to)| reachable[to].contains(from) && cycle_size(*from) > LONGEST_CYCLE);
+    let reachable: BTreeMap<&ItemPath, BTreeSet<&ItemPath>> =
+        imports.keys().map(|it| (it, reachable_from(it))).collect();
+    let cycle_size =
+        |module| reachable[module].iter().filter(|other| reachable[**other].contains(module)).count();
+    let in_long_cycles =
+        edges(imports).filter(|(from, to)| reachable[to].contains(from) && cycle_size(*from) > LONGEST_CYCLE);
     assert_none("these imports make up cycles of more than three files", in_long_cycles);
 }

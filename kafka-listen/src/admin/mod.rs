@@ -14,9 +14,9 @@ use tokio::sync::Semaphore;
 use self::batcher::Batcher;
 use self::retry::{MOST_SLOWDOWN, RetryingClient, Timeouts};
 use crate::client::admin::{
-    AdminClient, AdminError, AdminResult, ClusterInfo, GROUPS_PER_CALL, GroupDescription, GroupListing,
-    LayoutResults, PartitionOffsets, Positions, SettingsByTopic, TOPICS_PER_CALL, TopicLayout, TopicLayouts,
-    topics_of,
+    AdminAttempt, AdminClient, AdminError, AdminResult, ClusterInfo, GROUPS_PER_CALL, GroupDescription,
+    GroupListing, LayoutResults, PartitionErrors, PartitionOffsets, Positions, SettingsByTopic,
+    TOPICS_PER_CALL, TopicLayout, TopicLayouts, topics_of,
 };
 pub(crate) use crate::client::admin::{LogEnd, OffsetSpec, TopicId};
 use crate::client::rdkafka::admin::RdkafkaAdmin;
@@ -92,8 +92,7 @@ impl Admin {
     }
 
     pub(crate) async fn topic_names(&self) -> Result<Vec<TopicName>, Error> {
-        let names =
-            self.ask_shared(&self.inner.topic_names, [], |client, _, timeout| client.list_topics(timeout));
+        let names = self.ask_shared(&self.inner.topic_names, [], |client, _| client.list_topics());
         names.await.map(Arc::unwrap_or_clone).map_err(failed_to("list the topics"))
     }
 
@@ -111,9 +110,9 @@ impl Admin {
         let topics = distinct(topics);
         let Some(action) = checked_action("describe", &topics)? else { return Ok(TopicLayouts::new()) };
         let inner = Arc::clone(&self.inner);
-        let all = self.ask_shared(&self.inner.layouts, topics.clone(), move |client, topics, timeout| {
+        let all = self.ask_shared(&self.inner.layouts, topics.clone(), move |client, topics| {
             let started = Instant::now();
-            let layouts = client.describe_topics(topics, timeout);
+            let layouts = client.describe_topics(topics);
             inner.client.note_describe_time(started.elapsed());
             layouts
         });
@@ -132,8 +131,8 @@ impl Admin {
 
     /// The state of a group as Kafka's tools spell it, and how many members the group has.
     pub(crate) async fn group_state(&self, group: &str) -> Result<(String, usize), Error> {
-        let all = self.ask_shared(&self.inner.groups, [group.to_owned()], |client, groups, timeout| {
-            client.describe_groups(groups, timeout)
+        let all = self.ask_shared(&self.inner.groups, [group.to_owned()], |client, groups| {
+            client.describe_groups(groups)
         });
         let ours = all.await.and_then(|all| {
             let found = all.iter().find(|found| found.listing.group == group);
@@ -160,8 +159,8 @@ impl Admin {
         spec: OffsetSpec,
     ) -> Result<Positions, Error> {
         let (topics, partitions) = (topics_of(partitions), distinct(partitions));
-        self.ask_about("look up offsets in", topics, self.reads, move |client, _, timeout| {
-            client.list_offsets(&partitions, spec, timeout)
+        self.ask_about("look up offsets in", topics, self.reads, move |client, _| {
+            client.list_offsets(&partitions, spec)
         })
         .await
     }
@@ -171,8 +170,8 @@ impl Admin {
         &self,
         topics: Vec<TopicName>,
     ) -> Result<Option<SettingsByTopic>, Error> {
-        let read = self.ask_about("read the settings of", topics, self.reads, |client, topics, timeout| {
-            let found = client.topic_settings(topics, timeout)?;
+        let read = self.ask_about("read the settings of", topics, self.reads, |client, topics| {
+            let found = client.topic_settings(topics)?;
             match topics.iter().find(|topic| !found.contains_key(*topic)) {
                 Some(topic) => Err(AdminError::retriable(format!("not every broker knows of `{topic}`"))),
                 None => Ok(found),
@@ -185,15 +184,15 @@ impl Admin {
     pub(crate) async fn create(&self, topics: &[NewTopic]) -> Result<(), Error> {
         let topics = BTreeMap::from_iter(topics.iter().map(|topic| (topic.name.clone(), topic.clone())));
         let mut created = false;
-        self.ask_about("create", topics.keys().cloned().collect(), CREATE, move |client, names, timeout| {
+        self.ask_about("create", topics.keys().cloned().collect(), CREATE, move |client, names| {
             // Describing first means that a service whose topics exist needs no permission to create them.
             let missing = || {
-                let found = existing(client, names, timeout)?;
+                let found = existing(client, names)?;
                 AdminResult::Ok(Vec::from_iter(topics.values().filter(|it| !found.contains_key(&it.name))))
             };
             let mut left = missing()?;
             if !left.is_empty() && !created {
-                client.create_topics(&left, &[], timeout)?;
+                client.create_topics(&left, &[])?;
                 created = true;
                 tracing::info!(topics = ?left.iter().map(|topic| &topic.name).collect::<Vec<_>>(), "created");
                 left = missing()?;
@@ -210,8 +209,8 @@ impl Admin {
         if may_create {
             self.create(std::slice::from_ref(topic)).await?;
         }
-        self.ask_about("use", vec![topic.name.clone()], self.reads, move |client, names, timeout| {
-            match existing(client, names, timeout)?.values().next().map(TopicLayout::partition_count) {
+        self.ask_about("use", vec![topic.name.clone()], self.reads, move |client, names| {
+            match existing(client, names)?.values().next().map(TopicLayout::partition_count) {
                 Some(count @ 1..) => Ok(count),
                 None if !may_create => {
                     Err(AdminError::fatal("it does not exist, and `create_topics` is false"))
@@ -227,7 +226,7 @@ impl Admin {
         &self,
         action: String,
         timeouts: Timeouts,
-        attempt: impl FnMut(&dyn AdminClient, Duration) -> AdminResult<T> + Send + 'static,
+        attempt: impl FnMut(&dyn AdminAttempt) -> AdminResult<T> + Send + 'static,
     ) -> Result<T, Error> {
         let (inner, _permit) = (Arc::clone(&self.inner), self.inner.permits.acquire().await);
         on_thread(move |is_wanted| {
@@ -242,10 +241,10 @@ impl Admin {
         verb: &str,
         topics: Vec<TopicName>,
         timeouts: Timeouts,
-        mut attempt: impl FnMut(&dyn AdminClient, &[TopicName], Duration) -> AdminResult<T> + Send + 'static,
+        mut attempt: impl FnMut(&dyn AdminAttempt, &[TopicName]) -> AdminResult<T> + Send + 'static,
     ) -> Result<T, Error> {
         let Some(action) = checked_action(verb, &topics)? else { return Ok(T::default()) };
-        self.ask(action, timeouts, move |client, timeout| attempt(client, &topics, timeout)).await
+        self.ask(action, timeouts, move |client| attempt(client, &topics)).await
     }
 
     /// Retries `attempt` for `keys` together with the keys of other callers, and returns the answer for them all.
@@ -253,12 +252,10 @@ impl Admin {
         &self,
         batcher: &Batcher<Key, T>,
         keys: impl IntoIterator<Item = Key>,
-        attempt: impl Fn(&dyn AdminClient, &[Key], Duration) -> AdminResult<T> + Send + 'static,
+        attempt: impl Fn(&dyn AdminAttempt, &[Key]) -> AdminResult<T> + Send + 'static,
     ) -> AdminResult<Arc<T>> {
         let Self { inner, reads } = self.clone();
-        let request = move |keys: &[Key]| {
-            inner.client.retry(reads, &|| true, |client, timeout| attempt(client, keys, timeout))
-        };
+        let request = move |keys: &[Key]| inner.client.retry(reads, &|| true, |client| attempt(client, keys));
         batcher.ask(keys, request).await
     }
 }
@@ -277,20 +274,16 @@ impl Admin {
     }
 
     pub(crate) async fn cluster(&self) -> Result<ClusterInfo, Error> {
-        self.ask("list the brokers".to_owned(), self.reads, |client, timeout| {
-            client.describe_cluster(timeout)
-        })
-        .await
+        self.ask("list the brokers".to_owned(), self.reads, |client| client.describe_cluster()).await
     }
 
     /// The settings of each of `topics` that exists.
     pub(crate) async fn settings(&self, topics: &[TopicName]) -> Result<SettingsByTopic, Error> {
         let mut found = SettingsByTopic::new();
         for batch in distinct(topics).chunks(TOPICS_PER_CALL).map(<[_]>::to_vec) {
-            let read =
-                self.ask_about("read the settings of", batch, self.reads, |client, topics, timeout| {
-                    client.topic_settings(topics, timeout)
-                });
+            let read = self.ask_about("read the settings of", batch, self.reads, |client, topics| {
+                client.topic_settings(topics)
+            });
             found.extend(read.await?);
         }
         Ok(found)
@@ -308,14 +301,14 @@ impl Admin {
         partitions: &[TopicPartition],
     ) -> Result<PartitionOffsets, Error> {
         let (topics, partitions) = (topics_of(partitions), distinct(partitions));
-        self.ask_about("look up offsets in", topics, self.reads, move |client, _, timeout| {
+        self.ask_about("look up offsets in", topics, self.reads, move |client, _| {
             let watermark = |(name, end): (_, Result<LogEnd, _>)| match end {
                 Ok(end) => Some(Ok((name, end.high_watermark))),
                 Err(NoLogEnd::Missing | NoLogEnd::Leaderless) => None,
                 Err(NoLogEnd::Refused(reason)) => Some(Err(AdminError::fatal(reason))),
                 Err(silent) => Some(Err(AdminError::retriable(silent.to_string()).about(name))),
             };
-            log_ends(client, &partitions, timeout)?.into_iter().filter_map(watermark).collect()
+            log_ends(client, &partitions)?.into_iter().filter_map(watermark).collect()
         })
         .await
     }
@@ -323,61 +316,55 @@ impl Admin {
     /// Returns false if the topic existed already. `replicas` is empty, or lists the brokers of each partition.
     pub(crate) async fn create_new(&self, topic: NewTopic, replicas: Vec<Vec<i32>>) -> Result<bool, Error> {
         let names = vec![topic.name.clone()];
-        let create = self.ask_about("create", names.clone(), self.changes(), move |client, _, timeout| {
-            client.create_topics(&[&topic], &replicas, timeout)
-        });
-        let existed = create.await?;
-        self.until_shown(names, |layout| layout.is_some()).await?;
-        Ok(existed == 0)
+        let create = move |client: &dyn AdminAttempt, _: &_| client.create_topics(&[&topic], &replicas);
+        Ok(self.change_topics("create", names, create, |layout| layout.is_some()).await? == 0)
     }
 
     /// Grows a topic to `total` partitions. `replicas` is empty, or lists the brokers of each added partition.
     pub(crate) async fn grow(
         &self,
-        topic: &TopicName,
+        topic: TopicName,
         total: usize,
         replicas: Vec<Vec<i32>>,
     ) -> Result<(), Error> {
         let names = vec![topic.clone()];
-        self.ask_about("add partitions to", names.clone(), self.changes(), move |client, names, timeout| {
-            client.create_partitions(&names[0], total, &replicas, timeout)
-        })
-        .await?;
-        self.until_shown(names, move |layout| layout.is_some_and(|it| it.partitions.len() >= total)).await
+        let grow = move |client: &dyn AdminAttempt, _: &_| client.create_partitions(&topic, total, &replicas);
+        let has_grown =
+            move |layout: Option<&TopicLayout>| layout.is_some_and(|it| it.partitions.len() >= total);
+        self.change_topics("add partitions to", names, grow, has_grown).await
     }
 
     /// A topic counts as deleted once its old id is gone, since a producer may make a broker create it again at once.
     pub(crate) async fn delete(&self, topics: &TopicLayouts) -> Result<(), Error> {
-        for batch in Vec::from_iter(topics.keys().cloned()).chunks(TOPICS_PER_CALL) {
+        for batch in Vec::from_iter(topics.keys().cloned()).chunks(TOPICS_PER_CALL).map(<[_]>::to_vec) {
             let ids = Vec::from_iter(batch.iter().map(|name| topics[name].id));
-            self.ask_about("delete", batch.to_vec(), self.changes(), |client, names, timeout| {
-                client.delete_topics(names, timeout)
-            })
-            .await?;
-            self.until_shown(batch.to_vec(), move |layout| layout.is_none_or(|it| !ids.contains(&it.id)))
-                .await?;
+            let is_gone = move |layout: Option<&TopicLayout>| layout.is_none_or(|it| !ids.contains(&it.id));
+            self.change_topics("delete", batch, |client, names| client.delete_topics(names), is_gone).await?;
         }
         Ok(())
     }
 
-    /// Waits until the metadata shows a change. Brokers learn of it a moment after the controller has accepted it.
-    async fn until_shown(
+    /// Makes a change, and waits until the metadata shows it. Brokers learn of a change a moment after the controller.
+    async fn change_topics<T: Default + Send + 'static>(
         &self,
+        verb: &str,
         topics: Vec<TopicName>,
+        change: impl Fn(&dyn AdminAttempt, &[TopicName]) -> AdminResult<T> + Send + 'static,
         is_shown: impl Fn(Option<&TopicLayout>) -> bool + Send + 'static,
-    ) -> Result<(), Error> {
-        self.ask_about("confirm the change to", topics, self.reads, move |client, topics, timeout| {
-            let layouts = existing(client, topics, timeout)?;
+    ) -> Result<T, Error> {
+        let result = self.ask_about(verb, topics.clone(), self.changes(), change).await?;
+        let confirm = self.ask_about("confirm the change to", topics, self.reads, move |client, topics| {
+            let layouts = existing(client, topics)?;
             let shown = topics.iter().all(|topic| is_shown(layouts.get(topic)));
             shown.then_some(()).ok_or_else(|| AdminError::retriable("it was accepted, but does not show"))
-        })
-        .await
+        });
+        confirm.await.map(|()| result)
     }
 
     /// Every consumer group, sorted by name.
     pub(crate) async fn groups(&self) -> Result<Vec<GroupListing>, Error> {
         let action = "list the groups".to_owned();
-        let mut groups = self.ask(action, self.reads, |client, timeout| client.list_groups(timeout)).await?;
+        let mut groups = self.ask(action, self.reads, |client| client.list_groups()).await?;
         groups.sort_unstable_by(|a, b| a.group.cmp(&b.group));
         // A group that is moving between two coordinators is listed by both.
         groups.dedup_by(|a, b| a.group == b.group);
@@ -395,11 +382,8 @@ impl Admin {
                 [group] => format!("describe group `{group}`"),
                 _ => "describe the groups".to_owned(),
             };
-            let described = self.ask(action, self.reads, move |client, timeout| {
-                Ok(client
-                    .describe_groups(&batch, timeout)?
-                    .into_iter()
-                    .zip(client.group_offsets(&batch, timeout)?))
+            let described = self.ask(action, self.reads, move |client| {
+                Ok(client.describe_groups(&batch)?.into_iter().zip(client.group_offsets(&batch)?))
             });
             found.extend(described.await?);
         }
@@ -412,10 +396,7 @@ impl Admin {
         if offsets.is_empty() {
             return Ok(());
         }
-        self.ask(action, self.reads, move |client, timeout| {
-            client.alter_group_offsets(&group, &offsets, timeout)
-        })
-        .await
+        self.ask(action, self.reads, move |client| client.alter_group_offsets(&group, &offsets)).await
     }
 
     /// Returns the partitions that the coordinator refused, each with the reason.
@@ -423,23 +404,20 @@ impl Admin {
         &self,
         group: &str,
         partitions: Vec<TopicPartition>,
-    ) -> Result<BTreeMap<TopicPartition, String>, Error> {
+    ) -> Result<PartitionErrors, Error> {
         let (action, group) = (format!("delete offsets of group `{group}`"), group.to_owned());
-        self.ask(action, self.reads, move |client, timeout| {
-            client.delete_group_offsets(&group, &partitions, timeout)
-        })
-        .await
+        self.ask(action, self.reads, move |client| client.delete_group_offsets(&group, &partitions)).await
     }
 
     pub(crate) async fn delete_group(&self, group: &str) -> Result<(), Error> {
         let (action, group) = (format!("delete group `{group}`"), group.to_owned());
-        self.ask(action, self.changes(), move |client, timeout| client.delete_group(&group, timeout)).await
+        self.ask(action, self.changes(), move |client| client.delete_group(&group)).await
     }
 }
 
 /// One attempt to describe those of `topics` that exist.
-fn existing(client: &dyn AdminClient, topics: &[TopicName], timeout: Duration) -> AdminResult<TopicLayouts> {
-    pick_layouts(&client.describe_topics(topics, timeout)?, topics)
+fn existing(client: &dyn AdminAttempt, topics: &[TopicName]) -> AdminResult<TopicLayouts> {
+    pick_layouts(&client.describe_topics(topics)?, topics)
 }
 
 /// Takes `topics` out of an answer that may cover other topics too. Only their own errors count.
@@ -449,12 +427,8 @@ fn pick_layouts(all: &LayoutResults, topics: &[TopicName]) -> AdminResult<TopicL
 }
 
 /// One attempt to find each partition's leader, and to ask the leaders where their logs end.
-fn log_ends(
-    client: &dyn AdminClient,
-    partitions: &[TopicPartition],
-    timeout: Duration,
-) -> AdminResult<LogEnds> {
-    let layouts = client.describe_topics(&topics_of(partitions), timeout)?;
+fn log_ends(client: &dyn AdminAttempt, partitions: &[TopicPartition]) -> AdminResult<LogEnds> {
+    let layouts = client.describe_topics(&topics_of(partitions))?;
     let leader_of = |name: &TopicPartition| {
         let layout = layouts.get(&name.topic).ok_or(NoLogEnd::Missing)?;
         let layout = layout.as_ref().map_err(|error| NoLogEnd::Refused(error.reason.clone()))?;
@@ -466,7 +440,7 @@ fn log_ends(
             by_leader.entry(leader).or_default().push(name.clone());
         }
     }
-    let ends = client.log_ends(&Vec::from_iter(by_leader.into_values()), timeout);
+    let ends = client.log_ends(&Vec::from_iter(by_leader.into_values()));
     let end_of =
         |name| leader_of(name).and_then(|leader| ends.get(name).copied().ok_or(NoLogEnd::Silent(leader)));
     Ok(partitions.iter().map(|name| (name.clone(), end_of(name))).collect())
@@ -493,7 +467,7 @@ fn checked_action(verb: &str, topics: &[TopicName]) -> Result<Option<String>, Er
     };
     match topics.iter().try_for_each(|topic| check_topic_name(topic)) {
         Ok(()) => Ok(Some(action)),
-        Err(reason) => Err(Error::Admin { action, reason: reason.into(), retriable: false }),
+        Err(reason) => Err(Error::Admin { action, reason, retriable: false }),
     }
 }
 

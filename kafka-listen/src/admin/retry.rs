@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::client::admin::{AdminClient, AdminError, AdminResult};
+use crate::client::admin::{AdminAttempt, AdminClient, AdminError, AdminResult};
 use crate::client::thread::spawn;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(5);
@@ -43,14 +43,15 @@ impl RetryingClient {
         &self,
         timeouts: Timeouts,
         is_wanted: &dyn Fn() -> bool,
-        mut attempt: impl FnMut(&dyn AdminClient, Duration) -> AdminResult<T>,
+        mut attempt: impl FnMut(&dyn AdminAttempt) -> AdminResult<T>,
     ) -> AdminResult<T> {
         let slowdown = if timeouts.is_adaptive { *self.slowdown.lock() } else { 1.0 };
         let deadline = Instant::now() + timeouts.total.mul_f64(slowdown);
         let (mut backoff, mut connection_error) = (FIRST_BACKOFF, None);
         loop {
             let time_left = deadline.saturating_duration_since(Instant::now());
-            let result = attempt(self.client(), timeouts.per_attempt.mul_f64(slowdown).min(time_left));
+            let result =
+                attempt(&*self.client().attempt(timeouts.per_attempt.mul_f64(slowdown).min(time_left)));
             connection_error = self.client().take_connection_error().or(connection_error);
             match (result, &connection_error) {
                 (Err(AdminError { is_retriable: true, .. }), _)

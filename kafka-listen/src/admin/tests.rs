@@ -93,18 +93,19 @@ fn retries_end_when_the_caller_has_gone() {
     let fake = FakeAdmin::default();
     fake.change(|cluster| cluster.fail("list_topics", busy(10)));
     let (client, timeouts) = (RetryingClient::new(Box::new(fake.clone())), Timeouts { total: LONG, ..READ });
-    let result =
-        client.retry(timeouts, &|| fake.calls().len() < 3, |client, timeout| client.list_topics(timeout));
+    let result = client.retry(timeouts, &|| fake.calls().len() < 3, |client| client.list_topics());
     assert_eq!((result.unwrap_err().reason.as_str(), fake.calls().len()), ("busy", 3));
 }
 
 #[test]
 fn adaptive_timeouts_follow_the_time_that_describing_takes() {
-    let client = RetryingClient::new(Box::new(FakeAdmin::default()));
+    let fake = FakeAdmin::default();
+    let client = RetryingClient::new(Box::new(fake.clone()));
     let timeout_after = |millis, is_adaptive| {
         client.note_describe_time(Duration::from_millis(millis));
         let timeouts = Timeouts { total: LONG, is_adaptive, ..READ };
-        client.retry(timeouts, &|| true, |_, timeout| Ok(timeout.as_secs())).unwrap()
+        client.retry(timeouts, &|| true, |client| client.list_topics()).unwrap();
+        fake.change(|cluster| cluster.calls.pop().unwrap().1.as_secs())
     };
     assert_eq!([10, 1_500, 60_000, 10].map(|millis| timeout_after(millis, true)), [3, 6, 12, 3]);
     assert_eq!(timeout_after(60_000, false), 3);

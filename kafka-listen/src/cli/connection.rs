@@ -17,10 +17,10 @@ use crate::error::Error;
 /// How long each request may take.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A cluster that has not answered by now is looked at more closely.
+/// If the cluster has not answered after this long, its addresses are checked for closed ports.
 const USUAL_CONNECT_TIME: Duration = Duration::from_millis(300);
 
-/// The library commits for itself and has no such setting, but `consume` does.
+/// The library manages its own commits and has no such setting, but `consume` honours it.
 const AUTO_COMMIT: &str = "enable.auto.commit";
 
 #[derive(Args)]
@@ -56,8 +56,7 @@ impl Connection {
         }
         if let Some(servers) = &self.bootstrap_server {
             config = config.set("bootstrap.servers", servers);
-        }
-        if self.bootstrap_server.is_none() {
+        } else {
             ensure!(
                 config.get("bootstrap.servers").is_some(),
                 "no cluster is named; give --bootstrap-server HOST:PORT, or set KAFKA_BOOTSTRAP_SERVERS"
@@ -84,7 +83,7 @@ impl Connection {
     }
 }
 
-/// A service waits for a cluster that is still starting. At a prompt, a wrong address should show at once.
+/// Connects, but fails at once if nothing listens at any address, where a service would wait for the cluster to start.
 pub(super) async fn connect(config: &KafkaConfig) -> Result<Admin> {
     let servers = config.get("bootstrap.servers").unwrap_or_default().to_owned();
     let anyone_listens = async {

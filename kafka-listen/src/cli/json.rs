@@ -6,10 +6,10 @@ use serde::{Serialize, Serializer};
 
 use crate::record::{RawHeaders, RawRecord};
 
-/// A string if it is UTF-8, and otherwise `{"base64": "…"}`.
-pub(super) struct Data<'a>(pub(super) &'a [u8]);
+/// Bytes that are written as a string if they are UTF-8, and otherwise as `{"base64": "…"}`.
+pub(super) struct JsonBytes<'a>(pub(super) &'a [u8]);
 
-impl Serialize for Data<'_> {
+impl Serialize for JsonBytes<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match str::from_utf8(self.0) {
             Ok(text) => serializer.serialize_str(text),
@@ -19,40 +19,43 @@ impl Serialize for Data<'_> {
 }
 
 #[derive(Serialize)]
-pub(super) struct Record<'a> {
+pub(super) struct JsonRecord<'a> {
     topic: &'a str,
     partition: i32,
     offset: i64,
     timestamp: i64,
-    key: Option<Data<'a>>,
-    value: Option<Data<'a>>,
+    key: Option<JsonBytes<'a>>,
+    value: Option<JsonBytes<'a>>,
     #[serde(serialize_with = "in_order")]
     headers: RawHeaders<'a>,
 }
 
-impl<'a> From<RawRecord<'a>> for Record<'a> {
+impl<'a> From<RawRecord<'a>> for JsonRecord<'a> {
     fn from(record: RawRecord<'a>) -> Self {
         Self {
             topic: record.topic(),
             partition: record.partition(),
             offset: record.offset(),
             timestamp: record.timestamp(),
-            key: record.key().map(Data),
-            value: record.value().map(Data),
+            key: record.key().map(JsonBytes),
+            value: record.value().map(JsonBytes),
             headers: record.headers(),
         }
     }
 }
 
-/// A list, since names may repeat.
+/// Writes headers as a list, since their names may repeat.
 fn in_order<S: Serializer>(headers: &RawHeaders<'_>, serializer: S) -> Result<S::Ok, S::Error> {
     #[derive(Serialize)]
-    struct Header<'a> {
-        name: Data<'a>,
-        value: Option<Data<'a>>,
+    struct JsonHeader<'a> {
+        name: JsonBytes<'a>,
+        value: Option<JsonBytes<'a>>,
     }
-    serializer
-        .collect_seq(headers.clone().map(|(name, value)| Header { name: Data(name), value: value.map(Data) }))
+    serializer.collect_seq(
+        headers
+            .clone()
+            .map(|(name, value)| JsonHeader { name: JsonBytes(name), value: value.map(JsonBytes) }),
+    )
 }
 
 pub(super) fn push_line(buffer: &mut Vec<u8>, value: &impl Serialize) -> serde_json::Result<()> {

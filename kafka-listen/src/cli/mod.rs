@@ -36,7 +36,7 @@ use self::output::Output;
 #[command(name = "kafka-listen", version, arg_required_else_help = true)]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: CliCommand,
     #[command(flatten)]
     connection: Connection,
     /// Print JSON: one document, or for records one line each
@@ -48,17 +48,17 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {
+enum CliCommand {
     /// List the brokers that are up
-    Brokers(brokers::Brokers),
+    Brokers(brokers::BrokersCommand),
     /// Create, list, describe, grow and delete topics
-    Topics(topics::Topics),
+    Topics(topics::TopicsCommand),
     /// Send each line of standard input as a record
     Produce(produce::Produce),
     /// Print records
     Consume(consume::Consume),
     /// List, describe, reset and delete consumer groups
-    Groups(groups::Groups),
+    Groups(groups::GroupsCommand),
     /// Look at dead letters, and replay them
     #[command(subcommand)]
     Dlt(dlt::Dlt),
@@ -77,7 +77,7 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode
             ExitCode::FAILURE
         }
         Err(usage) => {
-            // It fails only if nobody is there to read it.
+            // Printing fails only if the stream has been closed.
             let _ = usage.print();
             ExitCode::from(if usage.use_stderr() { 2 } else { 0 })
         }
@@ -90,20 +90,20 @@ impl Cli {
         let quiet =
             Targets::new().with_default(LevelFilter::WARN).with_target("librdkafka", LevelFilter::OFF);
         let shown = self.log_level.map_or(quiet, |level| Targets::new().with_default(level));
-        let log = tracing_subscriber::fmt::layer().with_writer(|| output::Log);
+        let log = tracing_subscriber::fmt::layer().with_writer(|| output::LogWriter);
         let _ = tracing_subscriber::registry().with(log).with(shown).try_init();
 
-        // Commands block on their output. The worker sees signals meanwhile.
+        // Commands block the main thread while they write output, so a worker thread handles signals.
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let (connection, out) = (&self.connection, Output::new(self.json));
         runtime.block_on(async {
             match self.command {
-                Command::Brokers(command) => command.run(connection, out).await,
-                Command::Topics(command) => command.run(connection, out).await,
-                Command::Produce(command) => command.run(connection, out).await,
-                Command::Consume(command) => command.run(connection, out).await,
-                Command::Groups(command) => command.run(connection, out).await,
-                Command::Dlt(command) => command.run(connection, out).await,
+                CliCommand::Brokers(command) => command.run(connection, out).await,
+                CliCommand::Topics(command) => command.run(connection, out).await,
+                CliCommand::Produce(command) => command.run(connection, out).await,
+                CliCommand::Consume(command) => command.run(connection, out).await,
+                CliCommand::Groups(command) => command.run(connection, out).await,
+                CliCommand::Dlt(command) => command.run(connection, out).await,
             }
         })
     }

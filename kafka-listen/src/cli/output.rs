@@ -1,4 +1,4 @@
-//! All that the commands print goes through here, where it is made safe for a terminal.
+//! Everything that the commands print goes through here, where it is made safe for a terminal.
 
 use std::fmt::{Display, Write as _};
 use std::io::{self, ErrorKind, IsTerminal, Write};
@@ -18,7 +18,7 @@ impl Output {
         Self { json, is_terminal: io::stdout().is_terminal() }
     }
 
-    /// Writes and flushes. Returns false if the reader has gone, as `head` does, which is no error.
+    /// Writes and flushes. Returns false if the reader has closed the pipe, as `head` does, which is not an error.
     pub(super) fn write(self, bytes: &[u8]) -> Result<bool> {
         let mut stdout = io::stdout().lock();
         let written = if self.is_terminal {
@@ -39,15 +39,22 @@ impl Output {
     }
 }
 
-/// Prints a line to standard error, if that is still there.
+/// Prints a line to standard error, if it is still open.
 pub(super) fn note(line: impl Display) {
     let _ = io::stderr().write_all((one_line(line.to_string().as_bytes()) + "\n").as_bytes());
 }
 
-/// Where the log goes. The subscriber writes each event whole, in one call.
-pub(super) struct Log;
+/// Prints all the errors but the last, which it returns for the command to end with.
+pub(super) fn fail_with(mut errors: Vec<anyhow::Error>) -> Result<()> {
+    let last = errors.pop();
+    errors.iter().for_each(|error| note(format_args!("error: {error:#}")));
+    last.map_or(Ok(()), Err)
+}
 
-impl Write for Log {
+/// Where the log goes. The subscriber writes each event whole, in one call.
+pub(super) struct LogWriter;
+
+impl Write for LogWriter {
     fn write(&mut self, event: &[u8]) -> io::Result<usize> {
         note(String::from_utf8_lossy(event).trim_end());
         Ok(event.len())
@@ -58,7 +65,7 @@ impl Write for Log {
     }
 }
 
-/// Spells out what a terminal would obey or reorder as JSON does (`\u001b`), and what is not UTF-8 as `\xff`.
+/// Escapes control and bidirectional characters as JSON does (`\u001b`), and bytes that are not UTF-8 as `\xff`.
 /// Line feeds and tabs stay.
 pub(super) fn printable(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());
@@ -78,7 +85,7 @@ pub(super) fn printable(bytes: &[u8]) -> String {
     text
 }
 
-/// [`printable`], and unable to pass for another line or column.
+/// Like [`printable`], and also escapes line feeds and tabs, so that the text stays in its line and column.
 pub(super) fn one_line(bytes: &[u8]) -> String {
     printable(bytes).replace('\n', "\\n").replace('\t', "\\t")
 }

@@ -1,6 +1,7 @@
-//! Topics given by name or by pattern.
+//! Topics given by name or by pattern, and partitions given by number.
 
-use std::fmt;
+use std::collections::BTreeSet;
+use std::str::FromStr;
 
 use anyhow::{Context, Result};
 use regex_lite::Regex;
@@ -13,12 +14,12 @@ use crate::record::{TopicName, TopicPartition};
 #[derive(Debug, Clone)]
 pub(super) enum Selection {
     Names(Vec<TopicName>),
-    /// As it was written, and made to match whole names.
+    /// The pattern as it was written, and compiled to match whole names.
     Pattern(String, Regex),
 }
 
 impl Selection {
-    /// Names with commas between them, or else a pattern. So the dot in a name matches only a dot.
+    /// Reads names separated by commas, or else a pattern. Names come first so that a dot in a name matches only a dot.
     pub(super) fn names_or_pattern(text: &str) -> Result<Self> {
         let names = text.split(',').map(|name| topic_name(name.trim())).collect::<Result<_>>();
         names.map(Self::Names).or_else(|_| Self::pattern(text))
@@ -58,22 +59,13 @@ impl Selection {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub(super) enum Missing {
+    #[error("topic `{0}` does not exist")]
     Topic(TopicName),
+    #[error("no topic matches `{0}`")]
     Match(String),
 }
-
-impl fmt::Display for Missing {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Topic(name) => write!(f, "topic `{name}` does not exist"),
-            Self::Match(pattern) => write!(f, "no topic matches `{pattern}`"),
-        }
-    }
-}
-
-impl std::error::Error for Missing {}
 
 pub(super) fn topic_name(text: &str) -> Result<TopicName> {
     check_topic_name(text).map(|()| text.into()).map_err(anyhow::Error::msg)
@@ -102,4 +94,39 @@ pub(super) fn partition(layouts: &TopicLayouts, topic: &TopicName, partition: i3
         count.saturating_sub(1)
     );
     Ok(TopicPartition::new(topic, partition))
+}
+
+/// A topic, or the partitions of it that are listed.
+#[derive(Clone)]
+pub(super) struct TopicScope {
+    topic: TopicName,
+    partitions: Vec<i32>,
+}
+
+impl FromStr for TopicScope {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let Some((topic, numbers)) = text.split_once(':') else {
+            return Ok(Self { topic: topic_name(text)?, partitions: Vec::new() });
+        };
+        let partitions = numbers.split(',').map(|number| number.trim().parse()).collect::<Result<_, _>>();
+        Ok(Self {
+            topic: topic_name(topic)?,
+            partitions: partitions.context("write partitions as in orders:0,2")?,
+        })
+    }
+}
+
+/// The partitions of `scopes`, which must all exist.
+pub(super) async fn partitions_in(admin: &Admin, scopes: &[TopicScope]) -> Result<Vec<TopicPartition>> {
+    let layouts = existing(admin, scopes.iter().map(|scope| scope.topic.clone()).collect()).await?;
+    let mut found = BTreeSet::new();
+    for TopicScope { topic, partitions } in scopes {
+        let all = layouts[topic].partitions.iter().map(|it| it.partition).filter(|_| partitions.is_empty());
+        for number in all.chain(partitions.iter().copied()) {
+            found.insert(partition(&layouts, topic, number)?);
+        }
+    }
+    Ok(found.into_iter().collect())
 }

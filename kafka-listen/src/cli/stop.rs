@@ -9,9 +9,9 @@ use crate::error::Error;
 /// The status that a shell gives a process ended by SIGINT.
 const INTERRUPTED: i32 = 130;
 
-pub(super) struct Stop(watch::Receiver<bool>);
+pub(super) struct Interrupt(watch::Receiver<bool>);
 
-impl Stop {
+impl Interrupt {
     /// From now on the first signal asks for a stop, and the second ends the process.
     pub(super) fn on_signal() -> Result<Self> {
         let (first, (ask, asked)) = (termination().map_err(Error::Signal)?, watch::channel(false));

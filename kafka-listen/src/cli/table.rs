@@ -4,57 +4,63 @@ use std::fmt::{Display, Write};
 
 use super::output::{Output, one_line};
 
-/// One long cell does not push every other row wide.
+/// A column grows no wider than this, so that one long cell does not widen every row.
 const WIDEST: usize = 80;
 
-/// Rows may come in several lots. The columns fit the first, and widen if a later one needs it.
+/// Makes a row from values of any types that can be displayed.
+macro_rules! row {
+    ($($cell:expr),* $(,)?) => { vec![$($cell.to_string()),*] };
+}
+pub(super) use row;
+
+/// Rows may come in several batches. The columns fit the first batch, and widen if a later one needs it.
 pub(super) struct Table {
-    /// Until it has been printed.
+    /// `None` once the heading has been printed.
     heading: Option<Vec<String>>,
-    widths: Vec<usize>,
+    /// The index in a row and the width of each column that is shown.
+    columns: Vec<(usize, usize)>,
     is_terminal: bool,
 }
 
 impl Table {
-    pub(super) fn new(out: Output, heading: &[impl ToString]) -> Self {
-        let heading: Vec<String> = heading.iter().map(ToString::to_string).collect();
-        let least = |name: &String| {
-            if matches!(&name[..], "ID" | "PORT" | "PARTITION" | "OFFSET" | "STATE") { 10 } else { 15 }
-        };
-        Self {
-            widths: heading.iter().map(least).collect(),
-            heading: Some(heading),
-            is_terminal: out.is_terminal,
-        }
+    pub(super) fn new(out: Output, heading: &[&str]) -> Self {
+        Self::showing(out, heading, |_| true)
     }
 
-    /// One column, with no heading.
-    pub(super) fn bare(out: Output) -> Self {
-        Self { heading: None, ..Self::new(out, &[""]) }
+    /// Leaves out the columns whose names `is_shown` rejects. A table of one column has no heading.
+    pub(super) fn showing(out: Output, heading: &[&str], is_shown: impl Fn(&str) -> bool) -> Self {
+        let width =
+            |name| if matches!(name, "ID" | "PORT" | "PARTITION" | "OFFSET" | "STATE") { 10 } else { 15 };
+        let shown = heading.iter().enumerate().filter(|(_, name)| is_shown(name));
+        let columns = Vec::from_iter(shown.map(|(index, name)| (index, width(*name))));
+        let heading = (columns.len() > 1).then(|| heading.iter().map(ToString::to_string).collect());
+        Self { heading, columns, is_terminal: out.is_terminal }
     }
 
     /// The lines of these rows, after the heading if they are the first.
     pub(super) fn lines(&mut self, rows: impl IntoIterator<Item = Vec<String>>) -> String {
         let mut rows: Vec<Vec<String>> = self.heading.take().into_iter().chain(rows).collect();
-        for (cell, column) in rows.iter_mut().flat_map(|row| row.iter_mut().zip(0..)) {
-            if self.is_terminal {
-                *cell = one_line(cell.as_bytes());
+        for (index, width) in &mut self.columns {
+            for cell in rows.iter_mut().map(|row| &mut row[*index]) {
+                if self.is_terminal {
+                    *cell = one_line(cell.as_bytes());
+                }
+                *width = cell.chars().count().min(WIDEST).max(*width);
             }
-            self.widths[column] = self.widths[column].max(cell.chars().count().min(WIDEST));
         }
-        let mut text = String::new();
+        let (mut text, ((last, _), others)) =
+            (String::new(), self.columns.split_last().expect("a table has a column"));
         for row in &rows {
-            let Some((last, cells)) = row.split_last() else { continue };
-            for (cell, &width) in cells.iter().zip(&self.widths) {
-                let _ = write!(text, "{cell:width$} ");
+            for &(index, width) in others {
+                let _ = write!(text, "{:width$} ", row[index]);
             }
-            let _ = writeln!(text, "{last}");
+            let _ = writeln!(text, "{}", row[*last]);
         }
         text
     }
 }
 
-/// A cell, with a dash for nothing.
+/// A cell, with a dash for a missing or empty value.
 pub(super) fn cell(value: Option<impl Display>) -> String {
     value.map(|value| value.to_string()).filter(|text| !text.is_empty()).unwrap_or_else(|| "-".to_owned())
 }

@@ -12,17 +12,14 @@ use crate::config::NewTopic;
 use crate::policy::window::Position;
 use crate::record::{TopicName, TopicPartition};
 
-/// The most topics to give to one call of [`AdminClient::topic_settings`] or [`AdminClient::delete_topics`].
+/// The most topics to give to one call of [`AdminAttempt::topic_settings`] or [`AdminAttempt::delete_topics`].
 /// The cost of a call may grow with the square of its list's length.
 pub(crate) const TOPICS_PER_CALL: usize = 500;
 
 /// The most groups to give to one call, for the same reason.
 pub(crate) const GROUPS_PER_CALL: usize = 100;
 
-/// Makes single attempts at requests about a cluster. `crate::admin` adds retries and deadlines.
-///
-/// Each call blocks, and so may dropping the client. `timeout` limits each of the requests that a call makes.
-/// Callers check topic names first, pass no empty list, and name each topic, partition or group once.
+/// A connection to a cluster. Dropping it may block. `crate::admin` adds retries and deadlines.
 pub(crate) trait AdminClient: Send + Sync {
     /// Makes no request. The id is empty if the brokers are too old to have one.
     fn cluster_id(&self) -> String;
@@ -30,81 +27,64 @@ pub(crate) trait AdminClient: Send + Sync {
     /// Returns the last connection error since the previous call. Errors are kept until they are taken.
     fn take_connection_error(&self) -> Option<String>;
 
-    fn describe_cluster(&self, timeout: Duration) -> AdminResult<ClusterInfo>;
+    /// Starts an attempt, in which each request to a broker may take up to `timeout`.
+    fn attempt(&self, timeout: Duration) -> Box<dyn AdminAttempt + '_>;
+}
 
-    fn list_topics(&self, timeout: Duration) -> AdminResult<Vec<TopicName>>;
+/// The blocking requests of one attempt.
+///
+/// Callers check topic names first, pass no empty list of names, and name each topic, partition or group once.
+pub(crate) trait AdminAttempt {
+    fn describe_cluster(&self) -> AdminResult<ClusterInfo>;
+
+    fn list_topics(&self) -> AdminResult<Vec<TopicName>>;
 
     /// Leaves out the topics that do not exist, and never makes a broker create one.
-    fn describe_topics(&self, topics: &[TopicName], timeout: Duration) -> AdminResult<LayoutResults>;
+    fn describe_topics(&self, topics: &[TopicName]) -> AdminResult<LayoutResults>;
 
     /// Leaves out the topics that do not exist.
-    fn topic_settings(&self, topics: &[TopicName], timeout: Duration) -> AdminResult<SettingsByTopic>;
+    fn topic_settings(&self, topics: &[TopicName]) -> AdminResult<SettingsByTopic>;
 
     /// Returns how many of the topics existed already. `replicas` is empty, or lists the brokers of each partition.
-    fn create_topics(
-        &self,
-        topics: &[&NewTopic],
-        replicas: &[Vec<i32>],
-        timeout: Duration,
-    ) -> AdminResult<usize>;
+    fn create_topics(&self, topics: &[&NewTopic], replicas: &[Vec<i32>]) -> AdminResult<usize>;
 
     /// Grows a topic to `total` partitions. `replicas` is empty, or lists the brokers of each added partition.
-    fn create_partitions(
-        &self,
-        topic: &str,
-        total: usize,
-        replicas: &[Vec<i32>],
-        timeout: Duration,
-    ) -> AdminResult<()>;
+    fn create_partitions(&self, topic: &str, total: usize, replicas: &[Vec<i32>]) -> AdminResult<()>;
 
     /// A topic that does not exist is not an error.
-    fn delete_topics(&self, topics: &[TopicName], timeout: Duration) -> AdminResult<()>;
+    fn delete_topics(&self, topics: &[TopicName]) -> AdminResult<()>;
 
     /// A partition that does not exist is a retriable error. For a time, partitions with no record that late are left out.
-    fn list_offsets(
-        &self,
-        partitions: &[TopicPartition],
-        spec: OffsetSpec,
-        timeout: Duration,
-    ) -> AdminResult<Positions>;
+    fn list_offsets(&self, partitions: &[TopicPartition], spec: OffsetSpec) -> AdminResult<Positions>;
 
     /// Each list in `by_leader` holds one broker's partitions. A broker that does not answer costs only its own entries.
-    fn log_ends(
-        &self,
-        by_leader: &[Vec<TopicPartition>],
-        timeout: Duration,
-    ) -> BTreeMap<TopicPartition, LogEnd>;
+    fn log_ends(&self, by_leader: &[Vec<TopicPartition>]) -> BTreeMap<TopicPartition, LogEnd>;
 
     /// Fails unless every broker answers, since each broker knows only the groups that it coordinates.
-    fn list_groups(&self, timeout: Duration) -> AdminResult<Vec<GroupListing>>;
+    fn list_groups(&self) -> AdminResult<Vec<GroupListing>>;
 
     /// Keeps the order of `groups`. A group that does not exist is described as `Dead`.
-    fn describe_groups(&self, groups: &[String], timeout: Duration) -> AdminResult<Vec<GroupDescription>>;
+    fn describe_groups(&self, groups: &[String]) -> AdminResult<Vec<GroupDescription>>;
 
     /// Returns all the committed offsets of each group, in the order of `groups`.
-    fn group_offsets(&self, groups: &[String], timeout: Duration) -> AdminResult<Vec<Positions>>;
+    fn group_offsets(&self, groups: &[String]) -> AdminResult<Vec<Positions>>;
 
     /// Commits offsets, with empty metadata, for a group that has no members.
-    fn alter_group_offsets(
-        &self,
-        group: &str,
-        offsets: &PartitionOffsets,
-        timeout: Duration,
-    ) -> AdminResult<()>;
+    fn alter_group_offsets(&self, group: &str, offsets: &PartitionOffsets) -> AdminResult<()>;
 
     /// Returns the partitions that the coordinator refused, each with the reason.
     fn delete_group_offsets(
         &self,
         group: &str,
         partitions: &[TopicPartition],
-        timeout: Duration,
-    ) -> AdminResult<BTreeMap<TopicPartition, String>>;
+    ) -> AdminResult<PartitionErrors>;
 
-    fn delete_group(&self, group: &str, timeout: Duration) -> AdminResult<()>;
+    fn delete_group(&self, group: &str) -> AdminResult<()>;
 }
 
 pub(crate) type AdminResult<T> = Result<T, AdminError>;
 pub(crate) type PartitionOffsets = BTreeMap<TopicPartition, i64>;
+pub(crate) type PartitionErrors = BTreeMap<TopicPartition, String>;
 pub(crate) type Positions = BTreeMap<TopicPartition, Position>;
 pub(crate) type TopicLayouts = BTreeMap<TopicName, TopicLayout>;
 /// Each topic's layout, or the fatal error that concerns that topic alone, such as a missing permission.

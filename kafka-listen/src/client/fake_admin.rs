@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::admin::{
-    AdminClient, AdminError, AdminResult, ClusterInfo, GroupDescription, GroupListing, LayoutResults, LogEnd,
-    OffsetSpec, PartitionInfo, PartitionOffsets, Positions, SetBy, SettingsByTopic, TopicId, TopicLayout,
+    AdminAttempt, AdminClient, AdminError, AdminResult, ClusterInfo, GroupDescription, GroupListing,
+    LayoutResults, LogEnd, OffsetSpec, PartitionErrors, PartitionInfo, PartitionOffsets, Positions, SetBy,
+    SettingsByTopic, TopicId, TopicLayout,
 };
 use crate::config::NewTopic;
 use crate::policy::window::Position;
@@ -93,21 +94,6 @@ impl FakeAdmin {
         }
         cluster
     }
-
-    fn call(
-        &self,
-        method: &'static str,
-        names: impl IntoIterator<Item = impl ToString>,
-        timeout: Duration,
-    ) -> AdminResult<MutexGuard<'_, FakeCluster>> {
-        let names = Vec::from_iter(names.into_iter().map(|name| name.to_string())).join(", ");
-        self.change(|cluster| cluster.calls.push((format!("{method}({names})"), timeout)));
-        let mut cluster = self.wait_until(|cluster| !cluster.is_blocked);
-        let failure = cluster.failures.get_mut(method).and_then(VecDeque::pop_front);
-        // A waiter wakes only once the caller has made its change and released the lock.
-        self.0.1.notify_all();
-        failure.map_or(Ok(cluster), Err)
-    }
 }
 
 impl AdminClient for FakeAdmin {
@@ -119,31 +105,58 @@ impl AdminClient for FakeAdmin {
         self.change(|cluster| cluster.connection_error.take())
     }
 
-    fn describe_cluster(&self, timeout: Duration) -> AdminResult<ClusterInfo> {
-        drop(self.call("describe_cluster", [""; 0], timeout)?);
-        Ok(ClusterInfo { cluster_id: self.cluster_id(), brokers: Vec::new() })
+    fn attempt(&self, timeout: Duration) -> Box<dyn AdminAttempt + '_> {
+        Box::new(FakeAttempt { fake: self, timeout })
+    }
+}
+
+struct FakeAttempt<'a> {
+    fake: &'a FakeAdmin,
+    timeout: Duration,
+}
+
+impl FakeAttempt<'_> {
+    fn call(
+        &self,
+        method: &'static str,
+        names: impl IntoIterator<Item = impl ToString>,
+    ) -> AdminResult<MutexGuard<'_, FakeCluster>> {
+        let names = Vec::from_iter(names.into_iter().map(|name| name.to_string())).join(", ");
+        self.fake.change(|cluster| cluster.calls.push((format!("{method}({names})"), self.timeout)));
+        let mut cluster = self.fake.wait_until(|cluster| !cluster.is_blocked);
+        let failure = cluster.failures.get_mut(method).and_then(VecDeque::pop_front);
+        // A waiter wakes only once the caller has made its change and released the lock.
+        self.fake.0.1.notify_all();
+        failure.map_or(Ok(cluster), Err)
+    }
+}
+
+impl AdminAttempt for FakeAttempt<'_> {
+    fn describe_cluster(&self) -> AdminResult<ClusterInfo> {
+        drop(self.call("describe_cluster", [""; 0])?);
+        Ok(ClusterInfo { cluster_id: self.fake.cluster_id(), brokers: Vec::new() })
     }
 
-    fn list_topics(&self, timeout: Duration) -> AdminResult<Vec<TopicName>> {
-        Ok(self.call("list_topics", [""; 0], timeout)?.topics.keys().cloned().collect())
+    fn list_topics(&self) -> AdminResult<Vec<TopicName>> {
+        Ok(self.call("list_topics", [""; 0])?.topics.keys().cloned().collect())
     }
 
-    fn describe_topics(&self, topics: &[TopicName], timeout: Duration) -> AdminResult<LayoutResults> {
-        let mut found = self.call("describe_topics", topics, timeout)?.topics.clone();
+    fn describe_topics(&self, topics: &[TopicName]) -> AdminResult<LayoutResults> {
+        let mut found = self.call("describe_topics", topics)?.topics.clone();
         found.retain(|name, _| topics.contains(name));
         Ok(found)
     }
 
-    fn topic_settings(&self, topics: &[TopicName], timeout: Duration) -> AdminResult<SettingsByTopic> {
-        let cluster = self.call("topic_settings", topics, timeout)?;
+    fn topic_settings(&self, topics: &[TopicName]) -> AdminResult<SettingsByTopic> {
+        let cluster = self.call("topic_settings", topics)?;
         let existing = topics.iter().filter(|name| cluster.topics.contains_key(*name));
         Ok(existing
             .map(|name| (name.clone(), cluster.settings.get(name).cloned().unwrap_or_default()))
             .collect())
     }
 
-    fn create_topics(&self, topics: &[&NewTopic], _: &[Vec<i32>], timeout: Duration) -> AdminResult<usize> {
-        let mut cluster = self.call("create_topics", topics.iter().map(|topic| &topic.name), timeout)?;
+    fn create_topics(&self, topics: &[&NewTopic], _: &[Vec<i32>]) -> AdminResult<usize> {
+        let mut cluster = self.call("create_topics", topics.iter().map(|topic| &topic.name))?;
         let new = Vec::from_iter(topics.iter().filter(|topic| !cluster.topics.contains_key(&topic.name)));
         for topic in &new {
             cluster.add_topic(&topic.name, &vec![Some(1); topic.partitions.unwrap_or(1) as usize]);
@@ -154,14 +167,8 @@ impl AdminClient for FakeAdmin {
         Ok(topics.len() - new.len())
     }
 
-    fn create_partitions(
-        &self,
-        topic: &str,
-        total: usize,
-        _: &[Vec<i32>],
-        timeout: Duration,
-    ) -> AdminResult<()> {
-        let mut cluster = self.call("create_partitions", [topic], timeout)?;
+    fn create_partitions(&self, topic: &str, total: usize, _: &[Vec<i32>]) -> AdminResult<()> {
+        let mut cluster = self.call("create_partitions", [topic])?;
         let Some(Ok(layout)) = cluster.topics.get_mut(topic) else {
             return Err(AdminError::retriable("no such topic"));
         };
@@ -170,18 +177,13 @@ impl AdminClient for FakeAdmin {
         Ok(())
     }
 
-    fn delete_topics(&self, topics: &[TopicName], timeout: Duration) -> AdminResult<()> {
-        self.call("delete_topics", topics, timeout)?.topics.retain(|name, _| !topics.contains(name));
+    fn delete_topics(&self, topics: &[TopicName]) -> AdminResult<()> {
+        self.call("delete_topics", topics)?.topics.retain(|name, _| !topics.contains(name));
         Ok(())
     }
 
-    fn list_offsets(
-        &self,
-        partitions: &[TopicPartition],
-        spec: OffsetSpec,
-        timeout: Duration,
-    ) -> AdminResult<Positions> {
-        let cluster = self.call("list_offsets", partitions, timeout)?;
+    fn list_offsets(&self, partitions: &[TopicPartition], spec: OffsetSpec) -> AdminResult<Positions> {
+        let cluster = self.call("list_offsets", partitions)?;
         if let Some(name) = partitions.iter().find(|name| cluster.partition(name).is_none()) {
             return Err(AdminError::retriable(format!("there is no partition {name}")));
         }
@@ -196,14 +198,10 @@ impl AdminClient for FakeAdmin {
             .collect())
     }
 
-    fn log_ends(
-        &self,
-        by_leader: &[Vec<TopicPartition>],
-        timeout: Duration,
-    ) -> BTreeMap<TopicPartition, LogEnd> {
+    fn log_ends(&self, by_leader: &[Vec<TopicPartition>]) -> BTreeMap<TopicPartition, LogEnd> {
         let mut ends = BTreeMap::new();
         for partitions in by_leader {
-            let Ok(cluster) = self.call("log_ends", partitions, timeout) else { continue };
+            let Ok(cluster) = self.call("log_ends", partitions) else { continue };
             let leader = cluster.partition(&partitions[0]).and_then(|info| info.leader);
             if leader.is_some_and(|leader| !cluster.silent_brokers.contains(&leader)) {
                 let end = |name| LogEnd { high_watermark: cluster.end(name), last_stable: cluster.end(name) };
@@ -213,13 +211,13 @@ impl AdminClient for FakeAdmin {
         ends
     }
 
-    fn list_groups(&self, timeout: Duration) -> AdminResult<Vec<GroupListing>> {
-        let cluster = self.call("list_groups", [""; 0], timeout)?;
+    fn list_groups(&self) -> AdminResult<Vec<GroupListing>> {
+        let cluster = self.call("list_groups", [""; 0])?;
         Ok(cluster.groups.keys().map(|group| cluster.listing(group)).collect())
     }
 
-    fn describe_groups(&self, groups: &[String], timeout: Duration) -> AdminResult<Vec<GroupDescription>> {
-        let cluster = self.call("describe_groups", groups, timeout)?;
+    fn describe_groups(&self, groups: &[String]) -> AdminResult<Vec<GroupDescription>> {
+        let cluster = self.call("describe_groups", groups)?;
         let describe = |group: &String| GroupDescription {
             listing: cluster.listing(group),
             coordinator: None,
@@ -229,19 +227,14 @@ impl AdminClient for FakeAdmin {
         Ok(groups.iter().map(describe).collect())
     }
 
-    fn group_offsets(&self, groups: &[String], timeout: Duration) -> AdminResult<Vec<Positions>> {
-        let cluster = self.call("group_offsets", groups, timeout)?;
+    fn group_offsets(&self, groups: &[String]) -> AdminResult<Vec<Positions>> {
+        let cluster = self.call("group_offsets", groups)?;
         Ok(groups.iter().map(|group| cluster.groups.get(group).cloned().unwrap_or_default()).collect())
     }
 
-    fn alter_group_offsets(
-        &self,
-        group: &str,
-        offsets: &PartitionOffsets,
-        timeout: Duration,
-    ) -> AdminResult<()> {
+    fn alter_group_offsets(&self, group: &str, offsets: &PartitionOffsets) -> AdminResult<()> {
         let positions = offsets.iter().map(|(name, offset)| (name.clone(), Position::without_epoch(*offset)));
-        let mut cluster = self.call("alter_group_offsets", [group], timeout)?;
+        let mut cluster = self.call("alter_group_offsets", [group])?;
         cluster.groups.entry(group.to_owned()).or_default().extend(positions);
         Ok(())
     }
@@ -250,16 +243,15 @@ impl AdminClient for FakeAdmin {
         &self,
         group: &str,
         partitions: &[TopicPartition],
-        timeout: Duration,
-    ) -> AdminResult<BTreeMap<TopicPartition, String>> {
-        let mut cluster = self.call("delete_group_offsets", [group], timeout)?;
+    ) -> AdminResult<PartitionErrors> {
+        let mut cluster = self.call("delete_group_offsets", [group])?;
         let offsets = cluster.groups.get_mut(group).ok_or_else(|| AdminError::fatal("no such group"))?;
         offsets.retain(|name, _| !partitions.contains(name));
         Ok(BTreeMap::new())
     }
 
-    fn delete_group(&self, group: &str, timeout: Duration) -> AdminResult<()> {
-        let removed = self.call("delete_group", [group], timeout)?.groups.remove(group);
+    fn delete_group(&self, group: &str) -> AdminResult<()> {
+        let removed = self.call("delete_group", [group])?.groups.remove(group);
         removed.map(drop).ok_or_else(|| AdminError::fatal("no such group"))
     }
 }

@@ -12,7 +12,7 @@ pub use self::send::SendError;
 pub use self::transaction::TransactionError;
 pub use self::unfinished::{Uncommitted, Unfinished, Unsent};
 
-/// An error from configuring, starting, steering or stopping an app or a template.
+/// An error from configuring, starting, controlling or stopping an app or a template.
 ///
 /// `Debug` prints the message too, since that is what a `main` that returns it shows.
 #[derive(thiserror::Error)]
@@ -103,7 +103,7 @@ pub enum Error {
         reason: String,
     },
 
-    /// A listener met an error that will not heal, and has stopped.
+    /// A listener met a fatal error, and has stopped.
     #[error("listener `{listener}` failed: {reason}")]
     ListenerFailed {
         /// The listener's id.

@@ -18,7 +18,7 @@ pub struct Unfinished {
     pub unsent: Vec<Unsent>,
 }
 
-/// Progress that a listener had made, and could not store before it let go of the partition.
+/// Progress that a listener had made, and could not store before it released the partition.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Uncommitted {
@@ -66,13 +66,8 @@ impl fmt::Display for Uncommitted {
 
 impl fmt::Display for Unsent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} {} to `{}`",
-            self.records,
-            if self.records == 1 { "record" } else { "records" },
-            self.topic
-        )
+        let noun = if self.records == 1 { "record" } else { "records" };
+        write!(f, "{} {noun} to `{}`", self.records, self.topic)
     }
 }
 

@@ -1,4 +1,4 @@
-//! What an app says about its own state.
+//! The state of an app and its listeners, for probes and dashboards.
 
 mod problems;
 
@@ -15,9 +15,9 @@ pub(crate) use problems::Problems;
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Health {
-    /// The app is at work: it is not stopping, and every listener is [ready](ListenerHealth::is_ready).
+    /// The app is not stopping, and every listener is [ready](ListenerHealth::is_ready).
     pub ready: bool,
-    /// No listener has met an error that will not heal. When false, only a restart or a fix outside helps.
+    /// No listener has met a fatal error. When false, only a restart or a fix outside helps.
     pub live: bool,
     /// In the order in which they were registered.
     pub listeners: Vec<ListenerHealth>,
@@ -38,9 +38,9 @@ pub struct ListenerHealth {
     pub id: String,
     /// Its consumer group.
     pub group: String,
-    /// Where it is in its life.
+    /// Its stage in the life cycle.
     pub state: ListenerState,
-    /// All that is wrong now, but for stuck records, which are listed with their partitions.
+    /// Its current problems, except stuck records, which are listed with their partitions.
     pub problems: Vec<Problem>,
     /// The partitions that it holds, retry topics included.
     pub partitions: Vec<PartitionHealth>,
@@ -67,7 +67,7 @@ impl ListenerHealth {
     }
 }
 
-/// Where a listener is in its life.
+/// A listener's stage in its life cycle.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -98,7 +98,7 @@ pub struct PartitionHealth {
     pub lag: Option<i64>,
     /// Records that have been fetched and not settled.
     pub unsettled: usize,
-    /// It has more records waiting, and no room for them among the unsettled.
+    /// It has more records waiting, and has reached its limit of unsettled records.
     pub window_full: bool,
     /// Its oldest record, if that has been unsettled for longer than `stuck_after`.
     pub stuck: Option<StuckRecord>,
@@ -122,9 +122,9 @@ pub struct StuckRecord {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Problem {
-    /// What sort of thing.
+    /// The kind of problem.
     pub kind: ProblemKind,
-    /// The details, for people.
+    /// The details, in words.
     pub message: String,
 }
 
@@ -134,16 +134,16 @@ impl fmt::Display for Problem {
     }
 }
 
-/// The sorts of [`Problem`]. Each is withdrawn once it has healed, but for a gap, which stays until a restart.
+/// The kinds of [`Problem`]. A problem is withdrawn once it is over, except a gap, which stays until a restart.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ProblemKind {
-    /// An error that will not heal has stopped the listener.
+    /// A fatal error has stopped the listener.
     Fatal,
     /// A record failed under `on_failure = stop`.
     Halted,
-    /// Record after record is using up its attempts, so the listener has slowed its giving up.
+    /// One record after another has used up its attempts, so the listener now waits longer before it gives up on one.
     Outage,
     /// The cluster does not answer.
     Unreachable,

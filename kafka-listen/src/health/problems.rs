@@ -10,13 +10,13 @@ use super::{Problem, ProblemKind};
 /// A problem whose message keeps changing is logged no more often than this.
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
-/// Problems by kind and subject. Each is logged when it is raised, and not again while it stays the same.
+/// The open problems, by kind and subject. A problem is logged when it is raised, and again only if its message changes.
 pub(crate) struct Problems {
     listener: String,
-    open: Mutex<BTreeMap<(ProblemKind, String), Open>>,
+    open: Mutex<BTreeMap<(ProblemKind, String), OpenProblem>>,
 }
 
-struct Open {
+struct OpenProblem {
     message: String,
     logged: String,
     logged_at: Instant,
@@ -35,12 +35,10 @@ impl Problems {
             known.message = message;
             return;
         }
-        open.insert(
-            key,
-            Open { message: message.clone(), logged: message.clone(), logged_at: Instant::now() },
-        );
+        let (logged, logged_at) = (message.clone(), Instant::now());
+        open.insert(key, OpenProblem { message: message.clone(), logged, logged_at });
         drop(open);
-        // Messages quote errors, which may quote records.
+        // Messages quote errors, which may quote records, so control characters are removed.
         let message = message.replace(char::is_control, " ");
         if kind <= ProblemKind::Recovery {
             tracing::error!(listener = self.listener, "{message}");
@@ -57,7 +55,7 @@ impl Problems {
         self.open.lock().retain(|(kind, subject), _| !healed(*kind, subject));
     }
 
-    /// The gravest first.
+    /// Lists the most serious problem first.
     pub(crate) fn list(&self) -> Vec<Problem> {
         self.open
             .lock()

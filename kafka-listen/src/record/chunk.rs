@@ -4,20 +4,32 @@ use std::fmt;
 
 use bytes::Bytes;
 
-use super::headers::{NULL, length_of, room_for_header, write_header};
-use super::{Headers, RawHeaders, TimestampType, TopicName};
+use super::headers::{Headers, NULL, RawHeaders, length_of, room_for_header, write_header};
+use super::topic::TopicName;
+
+/// Who set a record's timestamp.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub enum TimestampType {
+    /// Nobody: the timestamp is -1.
+    #[default]
+    NotAvailable,
+    /// The producer.
+    CreateTime,
+    /// The broker, when it stored the record.
+    LogAppendTime,
+}
 
 /// A run of one partition's records.
 pub(crate) struct Chunk {
     topic: TopicName,
     partition: i32,
-    entries: Vec<Entry>,
+    entries: Vec<RecordEntry>,
     /// Each record's key, value and headers, end to end.
     data: Bytes,
     data_capacity: usize,
 }
 
-struct Entry {
+struct RecordEntry {
     offset: i64,
     timestamp: i64,
     /// Where the key starts in the chunk's data.
@@ -41,24 +53,24 @@ impl Chunk {
 
     /// The heap memory that the chunk holds.
     pub(crate) fn memory_bytes(&self) -> usize {
-        self.data_capacity + self.entries.capacity() * size_of::<Entry>()
+        self.data_capacity + self.entries.capacity() * size_of::<RecordEntry>()
     }
 }
 
 pub(crate) struct ChunkBuilder {
     topic: TopicName,
     partition: i32,
-    entries: Vec<Entry>,
+    entries: Vec<RecordEntry>,
     data: Vec<u8>,
 }
 
 impl ChunkBuilder {
-    /// `bytes` is the room for keys, values and headers. Both capacities grow if they must.
+    /// `bytes` is the capacity for keys, values and headers. Both capacities grow if they must.
     pub(crate) fn with_capacity(topic: TopicName, partition: i32, records: usize, bytes: usize) -> Self {
         Self::with_buffer(topic, partition, records, Vec::with_capacity(bytes))
     }
 
-    /// `data` is empty, and gets the keys, values and headers.
+    /// `data` must be empty. It receives the keys, values and headers.
     pub(crate) fn with_buffer(topic: TopicName, partition: i32, records: usize, data: Vec<u8>) -> Self {
         Self { topic, partition, entries: Vec::with_capacity(records), data }
     }
@@ -93,7 +105,7 @@ impl ChunkBuilder {
         for (name, value) in headers {
             write_header(&mut self.data, name, value);
         }
-        self.entries.push(Entry {
+        self.entries.push(RecordEntry {
             offset,
             timestamp,
             start,
@@ -109,7 +121,7 @@ impl ChunkBuilder {
         self.finish_with(Bytes::from)
     }
 
-    /// `share` decides what becomes of the buffer once the records are gone.
+    /// `share` wraps the buffer, and so decides what happens to it once the last record has been dropped.
     pub(crate) fn finish_with(self, share: impl FnOnce(Vec<u8>) -> Bytes) -> Chunk {
         let Self { topic, partition, entries, data } = self;
         Chunk { topic, partition, entries, data_capacity: data.capacity(), data: share(data) }
@@ -120,10 +132,10 @@ impl ChunkBuilder {
 #[derive(Clone, Copy)]
 pub struct RawRecord<'a> {
     chunk: &'a Chunk,
-    entry: &'a Entry,
+    entry: &'a RecordEntry,
 }
 
-/// The room that a field of this length takes.
+/// The number of bytes that a field of this length takes in the buffer.
 #[inline]
 fn room(length: u32) -> usize {
     if length == NULL { 0 } else { length as usize }

@@ -2,7 +2,9 @@
 
 use bytes::Bytes;
 
-use super::{Headers, RawRecord, TimestampType, TopicName};
+use super::chunk::{RawRecord, TimestampType};
+use super::headers::Headers;
+use super::topic::TopicName;
 
 /// A record with its value decoded as `V`, and all else that Kafka knows about it.
 ///
@@ -39,7 +41,7 @@ impl<V> ConsumerRecord<V> {
         }
     }
 
-    /// `raw`, with `value` in place of its bytes.
+    /// An owned copy of `raw`, with the decoded `value` in place of its value bytes.
     #[inline]
     pub(crate) fn decoded(raw: RawRecord<'_>, value: V) -> Self {
         Self {

@@ -2,7 +2,8 @@
 
 use bytes::Bytes;
 
-use super::{Headers, TopicName};
+use super::headers::Headers;
+use super::topic::TopicName;
 
 /// A record to send, with more than a key and a value. Both are encoded when it is sent.
 ///

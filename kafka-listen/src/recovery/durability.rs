@@ -1,4 +1,4 @@
-//! How well a topic keeps its records, and the topic to create so that copies of them are kept as well.
+//! Ranks how durably a topic keeps records, and derives the settings of an equally durable topic for its failures.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -39,7 +39,7 @@ fn interval(value: &str) -> Option<i64> {
 /// Kafka's default for `max.message.bytes`.
 const USUAL_RECORD_LIMIT: i64 = 1_048_588;
 
-/// More than the failure headers ever take.
+/// More bytes than the failure headers ever take.
 const HEADER_ROOM: i64 = 64 << 10;
 
 /// Kafka's default for `retention.ms`.
@@ -48,12 +48,12 @@ const WEEK_MS: i64 = 7 * 24 * 3600 * 1000;
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) struct Durability {
     replicas: i32,
-    settings: BTreeMap<&'static str, Setting>,
+    settings: BTreeMap<&'static str, RankedSetting>,
 }
 
-/// Of two values of one rank, the cluster's default compares as the greater.
+/// If two values have the same rank, the cluster's default compares as the greater.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Setting {
+struct RankedSetting {
     rank: i64,
     /// A new topic inherits this value without asking for it, so no policy of the cluster can refuse it.
     is_default: bool,
@@ -61,14 +61,12 @@ struct Setting {
 }
 
 impl Durability {
-    /// That of a topic with these replicas and settings.
+    /// The durability of a topic with these replicas and settings.
     pub(super) fn of(replicas: i32, settings: &TopicSettings) -> Self {
         let read = |(name, rank): (&'static str, Rank)| {
             let (value, set_by) = settings.get(name)?;
-            Some((
-                name,
-                Setting { rank: rank(value)?, is_default: *set_by != SetBy::Topic, value: value.clone() },
-            ))
+            let is_default = *set_by != SetBy::Topic;
+            Some((name, RankedSetting { rank: rank(value)?, is_default, value: value.clone() }))
         };
         let mut durability = Self { replicas, settings: SETTINGS.into_iter().filter_map(read).collect() };
         // Retention applies only under the policy `delete`.
@@ -79,7 +77,7 @@ impl Durability {
         durability
     }
 
-    /// The most that a topic with these replicas can have, for a source whose settings cannot be read.
+    /// The highest durability possible with these replicas. It stands in for a source whose settings cannot be read.
     pub(super) fn strictest(replicas: i32) -> Self {
         let mut durability = Self { replicas, ..Self::default() };
         durability.raise(MIN_INSYNC_REPLICAS, replicas);
@@ -96,7 +94,7 @@ impl Durability {
         self
     }
 
-    /// The least that a topic for the failures of this one must have. `delay` is that of a retry topic.
+    /// The minimum for a topic that holds this topic's failures. `delay` is set for a retry topic.
     pub(super) fn required(mut self, delay: Option<Duration>) -> Self {
         if let Some(delay) = delay {
             // A retry must not expire before it is due, nor just after.
@@ -105,7 +103,7 @@ impl Durability {
         self
     }
 
-    /// What such a topic has if the cluster allows it: also room for the failure headers, and time to notice a failure.
+    /// The minimum, plus room for the failure headers and enough retention for someone to notice a failure.
     pub(super) fn preferred(mut self, delay: Option<Duration>) -> Self {
         let record_limit = self.settings.get(MAX_MESSAGE_BYTES).map_or(LARGEST_RECORD as i64, |limit| {
             limit.rank.max(USUAL_RECORD_LIMIT).saturating_add(HEADER_ROOM).min(i32::MAX.into())
@@ -120,7 +118,7 @@ impl Durability {
     }
 
     pub(super) fn new_topic(&self, name: &TopicName, partitions: i32) -> NewTopic {
-        // Compaction would drop one failure of a key for the next, and refuses a record that has none.
+        // Compaction would drop one failure of a key for the next, and refuses a record that has no key.
         let topic = NewTopic::new(name)
             .partitions(partitions)
             .replicas(self.replicas)
@@ -129,7 +127,7 @@ impl Durability {
         overrides.fold(topic, |topic, (name, setting)| topic.config(*name, &setting.value))
     }
 
-    /// Each respect in which an existing topic is less durable than this, for people.
+    /// Describes each respect in which an existing topic is less durable than this.
     pub(super) fn shortfalls_of(&self, replicas: i32, settings: &TopicSettings) -> Vec<String> {
         let (existing, mut found) = (Self::of(replicas, settings), Vec::new());
         if replicas < self.replicas {
@@ -153,10 +151,10 @@ impl Durability {
         let value = value.to_string();
         let rank = SETTINGS.iter().find(|(known, _)| *known == name).and_then(|(_, rank)| rank(&value));
         let rank = rank.expect("our own values are numbers, and their settings are listed");
-        self.keep_greater(name, Setting { rank, is_default: false, value });
+        self.keep_greater(name, RankedSetting { rank, is_default: false, value });
     }
 
-    fn keep_greater(&mut self, name: &'static str, setting: Setting) {
+    fn keep_greater(&mut self, name: &'static str, setting: RankedSetting) {
         if self.settings.get(name).is_none_or(|present| *present < setting) {
             self.settings.insert(name, setting);
         }

@@ -1,7 +1,7 @@
 //! The headers on dead letters and retries, with Spring Kafka's names and encodings.
 //!
-//! A retry is the first record's headers, then a block of ours that starts with `retry_topic-attempts`. So the
-//! originals can be had back exactly, whatever their names.
+//! A retry record has the original's headers, followed by a block of ours that starts with `retry_topic-attempts`.
+//! The original headers can therefore be restored exactly, whatever their names.
 
 use std::time::{Duration, SystemTime};
 
@@ -12,7 +12,7 @@ use crate::record::{Headers, RawHeaders, RawRecord, TimestampType, TopicName};
 pub(super) const DEAD_LETTER_PREFIX: &str = "kafka_dlt-";
 pub(super) const RETRY_PREFIX: &str = "kafka_";
 
-/// Spring has this one name for both.
+/// Spring uses this one header name on both dead letters and retries.
 pub(super) const GROUP: &str = "kafka_dlt-original-consumer-group";
 
 /// The number of the attempt that the record is waiting for.
@@ -23,7 +23,7 @@ const FIRST_TIMESTAMP: &str = "retry_topic-original-timestamp";
 const FULL_TEXT_BYTES: usize = 16 << 10;
 const BRIEF_TEXT_BYTES: usize = 256;
 
-/// How much is said about a failure.
+/// How much the headers say about a failure. Less detail makes a copy smaller.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Detail {
     Full,
@@ -31,12 +31,12 @@ pub(super) enum Detail {
     Brief,
     /// Only where the record came from.
     Origin,
-    /// For a dead letter, nothing at all. A retry cannot do without its origin.
+    /// A dead letter gets no failure headers at all. A retry still gets its origin, which it needs.
     Least,
 }
 
 /// A record as it was on the topic that the listener first read it from.
-pub(super) struct Origin {
+pub(super) struct RecordOrigin {
     pub(super) topic: TopicName,
     pub(super) partition: i32,
     offset: i64,
@@ -45,7 +45,7 @@ pub(super) struct Origin {
     headers: Headers,
 }
 
-impl Origin {
+impl RecordOrigin {
     pub(super) fn of(record: RawRecord<'_>, is_retry: bool) -> Self {
         is_retry.then(|| Self::of_retry(record.headers())).flatten().unwrap_or_else(|| Self {
             topic: record.topic().clone(),
@@ -91,12 +91,12 @@ impl Origin {
         &self,
         group: &str,
         failure: &Failure,
-        next: Next,
+        next: NextAttempt,
         detail: Detail,
     ) -> Headers {
         let mut headers = self.headers.clone();
         headers.append(ATTEMPT, i32::try_from(next.attempt).unwrap_or(i32::MAX).to_be_bytes());
-        // Rounded up, so that it is never early. Spring writes the shortest form of these two, and reads any length.
+        // The due time is rounded up so that no retry is early. Spring reads these two timestamps at any length.
         headers.append(DUE, epoch_millis(next.due).saturating_add(1).to_be_bytes());
         headers.append(FIRST_TIMESTAMP, self.timestamp.to_be_bytes());
         self.describe(&mut headers, RETRY_PREFIX, group, failure, detail);
@@ -122,7 +122,7 @@ impl Origin {
         add(&format!("{prefix}{exception}-fqcn"), kind);
         add(&format!("{prefix}{exception}-message"), &messages.join("; "));
         if detail == Detail::Full {
-            // Spring's outer exception is its own wrapper, so readers look here for the handler's.
+            // Spring's outer exception is its own wrapper, so readers look in this header for the handler's error.
             add(&format!("{prefix}exception-cause-fqcn"), kind);
             add(
                 &format!("{prefix}{exception}-stacktrace"),
@@ -134,12 +134,12 @@ impl Origin {
 
 /// The attempt that a retry waits for.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Next {
+pub(super) struct NextAttempt {
     pub(super) attempt: u32,
     pub(super) due: SystemTime,
 }
 
-/// The attempts that a record on a retry topic had before it got there.
+/// The number of attempts that a record had before it was copied to its retry topic.
 pub(crate) fn attempts_made(record: RawRecord<'_>) -> u32 {
     let next = record.headers().get(ATTEMPT).and_then(integer).and_then(|next| u32::try_from(next).ok());
     next.map_or(0, |next| next.saturating_sub(1))
@@ -186,14 +186,15 @@ mod tests {
         own.append_null("null");
         let (failure, mut chunk) = (Failure::new("no"), record("orders", 7, &own));
         for hop in 0..2 {
-            let next = Next { attempt: 4 + hop, due: SystemTime::UNIX_EPOCH + Duration::from_secs(5) };
-            let headers = Origin::of(chunk.get(0), hop > 0).retry_headers("g", &failure, next, Detail::Full);
+            let next = NextAttempt { attempt: 4 + hop, due: SystemTime::UNIX_EPOCH + Duration::from_secs(5) };
+            let headers =
+                RecordOrigin::of(chunk.get(0), hop > 0).retry_headers("g", &failure, next, Detail::Full);
             chunk = record("orders-g-retry-1", 99, &headers);
             assert_eq!(attempts_made(chunk.get(0)), 3 + hop);
             assert_eq!(due(chunk.get(0)), Some(next.due + Duration::from_millis(1)));
             assert_eq!(group(chunk.get(0)), Some(&b"g"[..]));
         }
-        let origin = Origin::of(chunk.get(0), true);
+        let origin = RecordOrigin::of(chunk.get(0), true);
         assert_eq!(
             (&*origin.topic, origin.partition, origin.offset, origin.timestamp),
             ("orders", 2, 7, 1_007)
@@ -202,9 +203,9 @@ mod tests {
     }
 
     #[test]
-    fn a_stranger_on_a_retry_topic_is_its_own_origin_and_is_due_now() {
+    fn a_foreign_record_on_a_retry_topic_is_its_own_origin_and_is_due_now() {
         let chunk = record("orders-g-retry-1", 3, &Headers::new().with(ATTEMPT, [0xff]).with(DUE, [1; 9]));
-        assert_eq!(Origin::of(chunk.get(0), true).topic, "orders-g-retry-1");
+        assert_eq!(RecordOrigin::of(chunk.get(0), true).topic, "orders-g-retry-1");
         assert_eq!((attempts_made(chunk.get(0)), due(chunk.get(0))), (0, None));
     }
 
@@ -218,7 +219,7 @@ mod tests {
     fn a_long_message_is_cut_between_characters() {
         let (failure, chunk) = (Failure::new("€".repeat(100_000)), record("orders", 0, &Headers::new()));
         for (detail, limit) in [(Detail::Full, FULL_TEXT_BYTES), (Detail::Brief, BRIEF_TEXT_BYTES)] {
-            let headers = Origin::of(chunk.get(0), false).dead_letter_headers("g", &failure, detail);
+            let headers = RecordOrigin::of(chunk.get(0), false).dead_letter_headers("g", &failure, detail);
             assert_eq!(headers.get_str("kafka_dlt-exception-message"), Some(&*"€".repeat(limit / 3)));
         }
     }

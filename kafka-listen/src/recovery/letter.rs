@@ -1,19 +1,19 @@
-//! Reads a dead letter, ours or Spring's, and takes off what its failure added.
+//! Reads a dead letter, ours or Spring's, and removes the headers that its failure added.
 
 use super::headers::{DEAD_LETTER_PREFIX, GROUP, RETRY_PREFIX, integer};
 use super::replay::{REPLAY_FOR, address_replay};
 use crate::config::check_topic_name;
 use crate::record::{Headers, RawRecord};
 
-/// How many times the record has been put back, in decimal. It is one of the record's own headers from then on,
+/// How many times the record has been replayed, in decimal. A replayed record keeps this header like any of its own,
 /// so its next dead letter has it too.
 const REPLAYS: &str = "kafka_listen-replays";
 
-/// What Spring's retry topics add. Left on, they would have the record skip its retries.
+/// The headers that Spring's retry topics add. A replayed record that kept them would skip its retries.
 const RETRY_PREFIXES: [&str; 4] =
     ["kafka_original-", "kafka_exception-", "kafka_key-exception-", "retry_topic-"];
 
-/// Spring takes a record that arrives with one of these for undecodable.
+/// Spring treats a record that arrives with one of these headers as undecodable.
 const DECODE_FAILURE_PREFIX: &str = "springDeserializerException";
 
 /// What a record's headers say of its failure. Any of it may be missing.
@@ -29,7 +29,7 @@ pub(crate) struct Letter<'a> {
     pub(crate) error: Option<&'a [u8]>,
     pub(crate) stack_trace: Option<&'a [u8]>,
     pub(crate) replays: u32,
-    /// It is from the end of Spring's retry topics, which has header names of its own.
+    /// The letter came from the end of Spring's retry topics, where the headers have different names.
     has_retry_names: bool,
 }
 
@@ -57,7 +57,7 @@ impl<'a> Letter<'a> {
                 b"exception-stacktrace" => &mut failure[3],
                 _ => continue,
             };
-            // Spring may add a copy at each hop. Along retry topics the first names the source; otherwise the last does.
+            // Spring may repeat a header at each hop. After retry topics the first one names the source, else the last.
             if !(has_retry_names && slot.is_some() && name.starts_with(b"original-")) {
                 *slot = Some(value);
             }
@@ -81,7 +81,7 @@ impl<'a> Letter<'a> {
         }
     }
 
-    /// The headers that the record had before it failed, less the marks of a replay.
+    /// The headers that the record had before it failed, without those that a replay adds.
     pub(crate) fn own_headers(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
         let of_retries: &[&str] = if self.has_retry_names { &RETRY_PREFIXES } else { &[] };
         let added = [DEAD_LETTER_PREFIX, DECODE_FAILURE_PREFIX, REPLAYS, REPLAY_FOR].iter().chain(of_retries);
@@ -90,7 +90,7 @@ impl<'a> Letter<'a> {
             .filter(move |(name, _)| !added.clone().any(|prefix| name.starts_with(prefix.as_bytes())))
     }
 
-    /// The headers to put it on `topic` with, for one group or for all.
+    /// The headers for a replay to `topic`, addressed to one group or to all.
     pub(crate) fn replay_headers(&self, topic: &str, group: Option<&str>) -> Headers {
         let mut headers: Headers = self.own_headers().collect();
         headers.append(REPLAYS, self.replays.saturating_add(1).to_string());

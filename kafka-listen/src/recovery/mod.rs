@@ -1,4 +1,4 @@
-//! Copies a record that has failed to a retry topic or to the dead-letter topic. The container decides when.
+//! Copies a record that has failed to a retry topic or to the dead-letter topic. The dispatcher decides when.
 
 mod durability;
 mod headers;
@@ -10,11 +10,11 @@ mod topics;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use self::headers::{Detail, Next, Origin};
+use self::headers::{Detail, NextAttempt, RecordOrigin};
 pub(crate) use self::headers::{attempts_made, due};
 #[cfg(feature = "cli")]
 pub(crate) use self::letter::Letter;
-use self::topics::{Target, Topics};
+use self::topics::{FailureTopic, FailureTopics};
 use crate::admin::Admin;
 use crate::config::{KafkaConfig, LARGEST_RECORD, ListenerSettings};
 use crate::error::{Error, SendError};
@@ -22,15 +22,15 @@ use crate::handler::Failure;
 use crate::producer::{KafkaTemplate, Transaction};
 use crate::record::{Headers, ProducerRecord, RawRecord, TopicName};
 
-/// A copy has been confirmed. For a transactional listener it is in this transaction, which is still open.
-type Copied = Result<Option<Transaction>, Error>;
+/// `Ok` means that the broker has confirmed the copy. A transactional listener gets the open transaction that holds it.
+type CopyResult = Result<Option<Transaction>, Error>;
 
-/// One listener's way to its retry and dead-letter topics.
+/// Writes one listener's failed records to its retry and dead-letter topics.
 pub(crate) struct Recovery {
     settings: ListenerSettings,
     config: Arc<KafkaConfig>,
-    topics: Topics,
-    /// The app's. Copies go through its auxiliary producers.
+    topics: FailureTopics,
+    /// The app's template. Copies go through its auxiliary producers.
     template: KafkaTemplate,
 }
 
@@ -41,23 +41,23 @@ impl Recovery {
         config: Arc<KafkaConfig>,
         settings: &ListenerSettings,
     ) -> Self {
-        let topics = Topics::new(admin, config.creates_topics());
+        let topics = FailureTopics::new(admin, config.creates_topics());
         Self { settings: settings.clone(), config, topics, template }
     }
 
-    /// Whether a record on one of our retry topics is this group's. Two groups' names can come to one topic name.
+    /// Whether a record on one of our retry topics belongs to this group. Two group names can map to one topic name.
     pub(crate) fn is_our_retry(&self, record: RawRecord<'_>) -> bool {
         headers::group(record).is_none_or(|group| group == self.settings.group.as_bytes())
     }
 
-    /// Whether a record is a dead letter of another group's that has been put back. This group has had the original.
+    /// Whether a record is another group's dead letter that has been replayed. This group has already had the original.
     #[inline]
     pub(crate) fn is_replay_for_another(&self, record: RawRecord<'_>) -> bool {
         !record.headers().is_empty()
             && replay::addressee(record).is_some_and(|group| group != self.settings.group.as_bytes())
     }
 
-    /// Creates the retry topics of `source`. With creation off it checks them, and the dead-letter topic if one is used.
+    /// Creates the retry topics of `source`. With `create_topics` off, checks that they and any dead-letter topic exist.
     pub(crate) async fn prepare(&self, source: &TopicName, dead_letters: bool) -> Result<(), Error> {
         if let Some(shared) = &self.settings.dead_letter {
             self.topics.add_source(shared, source);
@@ -66,12 +66,12 @@ impl Recovery {
             let name = self.settings.retry_topic(source, hop);
             self.topics.forget(&name);
             self.topics
-                .ensure(Target { name: &name, source, read_from: source, delay: Some(*delay) })
+                .ensure(FailureTopic { name: &name, source, read_from: source, delay: Some(*delay) })
                 .await?;
         }
         if dead_letters && !self.config.creates_topics() {
             let name = self.settings.dead_letter_topic(source);
-            self.topics.ensure(Target { name: &name, source, read_from: source, delay: None }).await?;
+            self.topics.ensure(FailureTopic { name: &name, source, read_from: source, delay: None }).await?;
         }
         Ok(())
     }
@@ -83,14 +83,14 @@ impl Recovery {
         hop: usize,
         attempts_made: u32,
         failure: &Failure,
-    ) -> Copied {
+    ) -> CopyResult {
         let (origin, delay, now) =
-            (Origin::of(record, hop > 0), self.settings.retry_topics[hop], SystemTime::now());
-        let next = Next {
+            (RecordOrigin::of(record, hop > 0), self.settings.retry_topics[hop], SystemTime::now());
+        let next = NextAttempt {
             attempt: attempts_made.saturating_add(1),
             due: now.checked_add(delay.min(self.settings.max_retry_delay)).unwrap_or(now),
         };
-        let target = Target {
+        let target = FailureTopic {
             name: &self.settings.retry_topic(&origin.topic, hop),
             source: &origin.topic,
             read_from: record.topic(),
@@ -100,10 +100,15 @@ impl Recovery {
         self.publish(record, origin.partition, target, headers).await
     }
 
-    /// Copies `record`, which has been through `hops` retry topics, to the dead-letter topic of its first topic.
-    pub(crate) async fn dead_letter(&self, record: RawRecord<'_>, hops: usize, failure: &Failure) -> Copied {
-        let origin = Origin::of(record, hops > 0);
-        let target = Target {
+    /// Copies `record`, which has been through `hops` retry topics, to the dead-letter topic of its original topic.
+    pub(crate) async fn dead_letter(
+        &self,
+        record: RawRecord<'_>,
+        hops: usize,
+        failure: &Failure,
+    ) -> CopyResult {
+        let origin = RecordOrigin::of(record, hops > 0);
+        let target = FailureTopic {
             name: &self.settings.dead_letter_topic(&origin.topic),
             source: &origin.topic,
             read_from: record.topic(),
@@ -117,22 +122,15 @@ impl Recovery {
         &self,
         record: RawRecord<'_>,
         partition: i32,
-        target: Target<'_>,
+        target: FailureTopic<'_>,
         headers: impl Fn(Detail) -> Headers,
-    ) -> Copied {
+    ) -> CopyResult {
         let partitions = self.topics.ensure(target).await?;
-        let (key, value) = (record.key(), record.value());
         let partition = Some(partition).filter(|partition| (0..partitions).contains(partition));
-        let copy = |partition, detail| ProducerRecord {
-            topic: target.name.clone(),
-            partition,
-            timestamp: None,
-            key,
-            value,
-            headers: headers(detail),
-        };
+        let bare = ProducerRecord::new(target.name, record.value()).key(record.key());
+        let copy = |partition, detail| ProducerRecord { partition, headers: headers(detail), ..bare.clone() };
 
-        let template = self.template.aux_producer("copies", || copying_config(&self.config)).await?;
+        let template = self.template.aux_producer("copies", || copy_config(&self.config)).await?;
         let (mut result, mut partition) =
             (self.send(&template, copy(partition, Detail::Full)).await, partition);
         if matches!(result, Err(Error::Send(SendError::UnknownPartition { .. }))) {
@@ -143,11 +141,11 @@ impl Recovery {
         for detail in [Detail::Full, Detail::Brief, Detail::Origin, Detail::Least] {
             if matches!(result, Err(Error::Send(SendError::TooLarge { .. }))) {
                 let template =
-                    self.template.aux_producer("large copies", || squeezing_config(&self.config)).await?;
+                    self.template.aux_producer("large copies", || large_copy_config(&self.config)).await?;
                 result = self.send(&template, copy(partition, detail)).await;
             }
         }
-        // The topic may have been deleted or changed since it was last looked at.
+        // The topic may have been deleted or changed since it was last described.
         result.inspect_err(|_| self.topics.forget(target.name))
     }
 
@@ -155,33 +153,31 @@ impl Recovery {
         &self,
         template: &KafkaTemplate,
         copy: ProducerRecord<Option<&[u8]>, Option<&[u8]>>,
-    ) -> Copied {
+    ) -> CopyResult {
         let transaction = if self.settings.transactional { Some(template.begin().await?) } else { None };
-        transaction
-            .as_ref()
-            .map_or_else(|| template.clone(), Transaction::template)
-            .send_record(copy)
-            .await?;
+        let template = transaction.as_ref().map_or_else(|| template.clone(), Transaction::template);
+        template.send_record(copy).await?;
         Ok(transaction)
     }
 }
 
-/// The record is settled on the strength of its copy, so nothing that the user has loosened applies.
-pub(crate) fn copying_config(config: &KafkaConfig) -> KafkaConfig {
+/// The producer settings for copies. A record is settled once its copy is stored, so the user's weaker settings do not apply.
+pub(crate) fn copy_config(config: &KafkaConfig) -> KafkaConfig {
     config
         .clone()
         .set("acks", "all")
         .set("linger.ms", 0)
         .set("producer.message.max.bytes", LARGEST_RECORD)
-        // A topic that the broker makes would have neither the partitions nor the room. A missing one is
-        // reported soon, and made at the next try.
+        // An auto-created topic would have too few partitions and too low a size limit. A send to a missing topic
+        // fails quickly instead, and the next try creates the topic.
         .set("producer.allow.auto.create.topics", false)
         .set("producer.topic.metadata.propagation.max.ms", 2_000)
 }
 
-/// For a copy that the broker found too large: the record may have come compressed, or its batch was to blame.
-pub(crate) fn squeezing_config(config: &KafkaConfig) -> KafkaConfig {
-    copying_config(config)
+/// The producer settings for a copy that the broker found too large. The original may have been compressed, or the
+/// copy's batch may have been over the limit.
+pub(crate) fn large_copy_config(config: &KafkaConfig) -> KafkaConfig {
+    copy_config(config)
         .set("compression.type", "zstd")
         .set("compression.level", -1)
         .set("batch.num.messages", 1)

@@ -1,8 +1,8 @@
-//! The mark on a dead letter that has been put back on its topic, so that only the group that failed handles it again.
+//! The header that addresses a replayed dead letter to the group that failed, so that other groups skip it.
 
 use crate::record::RawRecord;
 
-/// `<topic>/<group>`. With the topic in it, the mark means nothing on a copy that is sent elsewhere.
+/// The value is `<topic>/<group>`. Naming the topic makes the header void on a copy that is sent elsewhere.
 pub(super) const REPLAY_FOR: &str = "kafka_listen-replay-for";
 
 /// Marks a record that is about to be sent to `topic` as meant for `group` alone.

@@ -12,20 +12,21 @@ use crate::config::NewTopic;
 use crate::error::Error;
 use crate::record::TopicName;
 
-pub(super) struct Topics {
+pub(super) struct FailureTopics {
     admin: Admin,
     may_create: bool,
-    /// The partition counts of those that are known to exist, by topic and source.
+    /// The partition counts of the failure topics that are known to exist, by failure topic and source.
     known: Mutex<HashMap<(TopicName, TopicName), i32>>,
-    /// The sources of a dead-letter topic that the listener has named, and so uses for all its topics.
+    /// The source topics of each dead-letter topic that the listener names explicitly, and so shares among its topics.
     sources: Mutex<HashMap<TopicName, BTreeSet<TopicName>>>,
-    /// The topics and sources that have been compared. The lock also keeps a burst of failures from asking at once.
+    /// The failure topics and sources whose durability has been compared. The lock also keeps a burst of failures
+    /// from all making the same requests.
     compared: tokio::sync::Mutex<HashSet<(TopicName, TopicName)>>,
 }
 
-/// A topic for the failures of `source`.
+/// A retry or dead-letter topic for the failures of `source`.
 #[derive(Clone, Copy)]
-pub(super) struct Target<'a> {
+pub(super) struct FailureTopic<'a> {
     pub(super) name: &'a TopicName,
     pub(super) source: &'a TopicName,
     /// The topic that the record was read from: the source, or a retry topic, which stands in for a deleted source.
@@ -34,19 +35,19 @@ pub(super) struct Target<'a> {
     pub(super) delay: Option<Duration>,
 }
 
-impl Topics {
+impl FailureTopics {
     pub(super) fn new(admin: Admin, may_create: bool) -> Self {
         let (known, sources, compared) = Default::default();
         Self { admin, may_create, known, sources, compared }
     }
 
-    /// Notes that `name` has to suit `source`, whichever source's failure comes to create it.
+    /// Notes that `name` must be as durable as `source`, even if a failure on another source creates it.
     pub(super) fn add_source(&self, name: &TopicName, source: &TopicName) {
         self.sources.lock().entry(name.clone()).or_default().insert(source.clone());
     }
 
     /// Creates the topic if it is missing and that is allowed. Returns how many partitions it has.
-    pub(super) async fn ensure(&self, target: Target<'_>) -> Result<i32, Error> {
+    pub(super) async fn ensure(&self, target: FailureTopic<'_>) -> Result<i32, Error> {
         let pair = (target.name.clone(), target.source.clone());
         let known = || self.known.lock().get(&pair).copied();
         if let Some(partitions) = known() {
@@ -72,14 +73,14 @@ impl Topics {
         Ok(partitions)
     }
 
-    /// Has the next `ensure` look again.
+    /// Makes the next `ensure` describe the topic again.
     pub(super) fn forget(&self, name: &TopicName) {
         self.known.lock().retain(|(known, _), _| known != name);
     }
 
-    /// A topic that exists is its owner's to change, so it is used as it is.
-    async fn warn_if_weaker(&self, target: Target<'_>, found: &TopicLayouts) -> Result<(), Error> {
-        let Target { name, source, .. } = target;
+    /// An existing topic is never changed or refused, so lower durability than its source only causes a warning.
+    async fn warn_if_weaker(&self, target: FailureTopic<'_>, found: &TopicLayouts) -> Result<(), Error> {
+        let FailureTopic { name, source, .. } = target;
         let Some((existing, original)) = found.get(name).zip(found.get(source)) else { return Ok(()) };
         let mut settings =
             self.admin.readable_settings(found.keys().cloned().collect()).await?.unwrap_or_default();
@@ -92,8 +93,8 @@ impl Topics {
         Ok(())
     }
 
-    /// `sources` has the target's own source, if that exists. Returns how many partitions the new topic has.
-    async fn create(&self, target: Target<'_>, mut sources: TopicLayouts) -> Result<i32, Error> {
+    /// `sources` holds the layout of the target's own source, if that exists. Returns how many partitions the new topic has.
+    async fn create(&self, target: FailureTopic<'_>, mut sources: TopicLayouts) -> Result<i32, Error> {
         let mut others = self.sources.lock().get(target.name).cloned().unwrap_or_default();
         others.extend(sources.is_empty().then(|| target.read_from.clone()));
         others.remove(target.source);
@@ -122,7 +123,7 @@ impl Topics {
             // A cluster's policy may refuse whatever goes beyond the source's own settings.
             Err(error @ Error::Admin { retriable: false, .. }) => {
                 let created = self.admin.create(std::slice::from_ref(&required)).await;
-                created.map_err(|error| with_remedy(error, &required, target.source, settings.is_some()))?;
+                created.map_err(|error| with_advice(error, &required, target.source, settings.is_some()))?;
                 tracing::warn!(topic = %target.name, %error, "created with no more room or retention than its source has");
             }
             created => created?,
@@ -139,28 +140,28 @@ impl Topics {
     }
 }
 
-/// The partitions of one topic can differ in this, after a reassignment.
+/// The highest replica count of any partition. The counts can differ after a reassignment.
 fn replicas(topic: &TopicLayout) -> i32 {
     let most = topic.partitions.iter().map(|partition| partition.replicas.len()).max();
     most.unwrap_or(0).try_into().unwrap_or(i32::MAX)
 }
 
-fn unusable(Target { name, source, .. }: Target<'_>, reason: &str) -> Error {
+fn unusable(FailureTopic { name, source, .. }: FailureTopic<'_>, reason: &str) -> Error {
     let action = format!("use topic `{name}` for the failed records of `{source}`");
     Error::Admin { action, reason: reason.to_owned(), retriable: false }
 }
 
 /// Adds to the cluster's refusal of `topic` what an operator can do about it.
-fn with_remedy(mut error: Error, topic: &NewTopic, source: &TopicName, has_read_source: bool) -> Error {
+fn with_advice(mut error: Error, topic: &NewTopic, source: &TopicName, has_read_source: bool) -> Error {
     if let Error::Admin { reason, retriable: false, .. } = &mut error {
         let settings: Vec<_> = topic.config.iter().map(|(name, value)| format!("{name}={value}")).collect();
-        let other_remedy = if has_read_source {
+        let alternative = if has_read_source {
             "allow this service to"
         } else {
             "grant this service DescribeConfigs on the source, whose settings it must otherwise take to be the strictest"
         };
         *reason = format!(
-            "{}. It must be as durable as `{source}`: create it with {} replica(s) and {}, or {other_remedy}",
+            "{}. It must be as durable as `{source}`: create it with {} replica(s) and {}, or {alternative}",
             reason.trim_end_matches('.'),
             topic.replicas.unwrap_or_default(),
             settings.join(", "),

@@ -38,12 +38,12 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Requester {
     template: KafkaTemplate,
     timeout: Duration,
-    shared: Arc<Shared>,
+    inner: Arc<RequesterInner>,
 }
 
-struct Shared {
+struct RequesterInner {
     topic: TopicName,
-    /// Those that the topic had at the start, which are the ones that are read.
+    /// The partition count at the start. Partitions that are added later are not read.
     partitions: i32,
     replies: Arc<Replies>,
     /// The first half of each correlation id. The count of requests is the second.
@@ -79,7 +79,7 @@ impl Requester {
     /// Connects, and starts to read `reply_topic` at its end. The topic is created unless `create_topics` is false.
     ///
     /// # Errors
-    /// If a setting is wrong, no broker answers within 10 s, or the topic cannot be had.
+    /// If a setting is wrong, no broker answers within 10 s, or the topic is missing and cannot be created.
     pub async fn new(config: &KafkaConfig, reply_topic: impl Into<TopicName>) -> Result<Self, Error> {
         Self::with_template(KafkaTemplate::new(config).await?, config, reply_topic).await
     }
@@ -93,13 +93,18 @@ impl Requester {
         let (topic, admin) = (reply_topic.into(), Admin::connect(config).await?);
         let partitions = admin.partitions_of(&NewTopic::new(&topic), config.creates_topics()).await?;
         let names: Vec<_> = (0..partitions).map(|partition| TopicPartition::new(&topic, partition)).collect();
-        // Fixed before any request is sent, so that no reply can come too early to be seen.
+        // The start offsets are fixed before any request is sent, so no reply can land before them.
         let ends = admin.offsets(&names, OffsetSpec::Latest).await?;
         let replies =
             Replies::start(config.reply_properties(names.len())?, ends.into_iter().collect()).await?;
-        let shared =
-            Shared { topic, partitions, replies, instance: unique_number(), requests: AtomicU64::new(0) };
-        Ok(Self { template, timeout: DEFAULT_TIMEOUT, shared: Arc::new(shared) })
+        let inner = RequesterInner {
+            topic,
+            partitions,
+            replies,
+            instance: unique_number(),
+            requests: AtomicU64::new(0),
+        };
+        Ok(Self { template, timeout: DEFAULT_TIMEOUT, inner: Arc::new(inner) })
     }
 
     /// A requester on the same connections whose requests wait this long, from the send to the reply. The default is 5 s.
@@ -123,12 +128,12 @@ impl Requester {
         &self,
         mut record: ProducerRecord<impl Encode, impl Encode>,
     ) -> Result<ConsumerRecord<Reply>, RequestError> {
-        let Shared { topic: reply_topic, partitions, replies, instance, requests } = &*self.shared;
+        let RequesterInner { topic: reply_topic, partitions, replies, instance, requests } = &*self.inner;
         let id: CorrelationId =
             (u128::from(*instance) << 64 | u128::from(requests.fetch_add(1, Relaxed))).to_be_bytes();
         record.headers.insert(CORRELATION_ID, id);
         record.headers.insert(REPLY_TOPIC, reply_topic.as_str());
-        // Keeps replies off any partition that is added later, and so is not read.
+        // Naming a partition keeps the reply off partitions that were added later, which this requester does not read.
         record.headers.insert(REPLY_PARTITION, fastrand::i32(0..*partitions).to_be_bytes());
 
         let (mut claim, topic) = (replies.claim(id), record.topic.clone());
@@ -152,7 +157,7 @@ impl Requester {
 impl fmt::Debug for Requester {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Requester")
-            .field("reply_topic", &self.shared.topic)
+            .field("reply_topic", &self.inner.topic)
             .field("timeout", &self.timeout)
             .finish_non_exhaustive()
     }

@@ -9,10 +9,10 @@ use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 use crate::record::{Headers, RawHeaders};
 
-/// The SDK keeps no more than this by default.
+/// By default, OpenTelemetry's SDK keeps no more links than this for a span.
 const MOST_LINKS: usize = 128;
 
-/// A record that already has a context keeps it: it was made elsewhere, as in an outbox.
+/// A record that already has a trace context keeps it, since the record originated elsewhere, as in an outbox.
 pub(super) fn inject(span: &Span, headers: &mut Headers) {
     if !span.is_disabled() && !headers.contains("traceparent") {
         let (context, carrier) = (span.context(), &mut Carrier(headers));
@@ -24,12 +24,12 @@ pub(super) fn inject(span: &Span, headers: &mut Headers) {
 pub(super) fn set_parent(span: &Span, headers: RawHeaders<'_>) {
     if !headers.is_empty() {
         let carrier = Carrier(headers);
-        // It fails only if nothing exports the span.
+        // Setting the parent fails only if nothing exports the span.
         let _ = span.set_parent(BaggagePropagator::new().extract_with_context(&trace_of(&carrier), &carrier));
     }
 }
 
-/// A batch has many senders, and a span only one parent.
+/// A span has only one parent, so a batch's span links to the span of each record's sender instead.
 pub(super) fn add_links<'a>(span: &Span, records: impl Iterator<Item = RawHeaders<'a>>) {
     let senders = records.map(|headers| trace_of(&Carrier(headers)).span().span_context().clone());
     senders.filter(|sender| sender.is_valid()).take(MOST_LINKS).for_each(|sender| span.add_link(sender));

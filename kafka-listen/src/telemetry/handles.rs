@@ -1,42 +1,117 @@
-//! Keeps the handles of each topic's metrics, since looking them up takes longer than a quick handler call.
+//! Caches the handles of each topic's metrics, since looking them up takes longer than a quick handler call.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use metrics::{Counter, Gauge, Histogram, Label};
 use parking_lot::RwLock;
 
 /// How long a handle is used. A recorder may expire a series that is idle, and then ignores its old handles.
-pub(super) const LIFETIME: Duration = Duration::from_secs(1);
+const LIFETIME: Duration = Duration::from_secs(1);
 
-pub(super) struct Handles<T>(RwLock<Kept<T>>);
+/// Looks up the histogram and the counter that the end of an operation updates.
+type EndLookup = fn(&[Label]) -> (Histogram, Counter);
 
-struct Kept<T> {
+/// The handles for one kind of operation on one topic. `Start` holds any that are updated when an operation starts.
+pub(super) struct TopicMetrics<Start> {
+    in_flight: Gauge,
+    at_start: Start,
+    at_success: (Histogram, Counter),
+    look_up: EndLookup,
+    labels: Vec<Label>,
+}
+
+impl<Start> TopicMetrics<Start> {
+    pub(super) fn new(in_flight: Gauge, at_start: Start, look_up: EndLookup, labels: Vec<Label>) -> Self {
+        Self { in_flight, at_start, at_success: look_up(&labels), look_up, labels }
+    }
+}
+
+/// Measures one operation, which counts as in flight until this meter or one of its clones is ended.
+#[derive(Clone)]
+pub(super) struct Meter<Start> {
+    metrics: Arc<TopicMetrics<Start>>,
+    began: Instant,
+}
+
+impl<Start> Meter<Start> {
+    #[inline]
+    pub(super) fn start(
+        cache: &HandleCache<TopicMetrics<Start>>,
+        topic: &str,
+        look_up: impl FnOnce() -> TopicMetrics<Start>,
+    ) -> Self {
+        let began = Instant::now();
+        let metrics = cache.get(topic, began, look_up);
+        metrics.in_flight.increment(1);
+        Self { metrics, began }
+    }
+
+    pub(super) fn at_start(&self) -> &Start {
+        &self.metrics.at_start
+    }
+
+    /// A failure has one more label, and a slow operation's handles may have expired, so both need a fresh lookup.
+    pub(super) fn end(&self, error_type: Option<&'static str>) {
+        let (metrics, took) = (&self.metrics, self.began.elapsed());
+        let (duration, count) = if error_type.is_none() && took < LIFETIME {
+            &metrics.at_success
+        } else {
+            let error = error_type.map(|name| Label::from_static_parts("error.type", name));
+            &(metrics.look_up)(&Vec::from_iter(metrics.labels.iter().cloned().chain(error)))
+        };
+        duration.record(took);
+        count.increment(1);
+        metrics.in_flight.decrement(1);
+    }
+}
+
+pub(super) struct HandleCache<T>(RwLock<CachedHandles<T>>);
+
+struct CachedHandles<T> {
     by_topic: BTreeMap<Box<str>, Arc<T>>,
-    /// Then they all go, and with them those of topics that are no longer in use.
+    /// All the handles expire together, which also drops those of topics that are no longer in use.
     until: Option<Instant>,
 }
 
-impl<T> Handles<T> {
+impl<T> HandleCache<T> {
     pub(super) const fn new() -> Self {
-        Self(RwLock::new(Kept { by_topic: BTreeMap::new(), until: None }))
+        Self(RwLock::new(CachedHandles { by_topic: BTreeMap::new(), until: None }))
     }
 
     #[inline]
-    pub(super) fn of(&self, topic: &str, now: Instant, look_up: impl FnOnce() -> T) -> Arc<T> {
-        let kept = self.0.read();
-        if let Some(handles) = kept.by_topic.get(topic).filter(|_| Some(now) < kept.until) {
+    fn get(&self, topic: &str, now: Instant, look_up: impl FnOnce() -> T) -> Arc<T> {
+        let cached = self.0.read();
+        if let Some(handles) = cached.by_topic.get(topic).filter(|_| Some(now) < cached.until) {
             return Arc::clone(handles);
         }
-        drop(kept);
+        drop(cached);
         let handles = Arc::new(look_up());
-        let mut kept = self.0.write();
-        if Some(now) >= kept.until {
-            *kept = Kept { by_topic: BTreeMap::new(), until: Some(now + LIFETIME) };
+        let mut cached = self.0.write();
+        if Some(now) >= cached.until {
+            *cached = CachedHandles { by_topic: BTreeMap::new(), until: Some(now + LIFETIME) };
         }
-        kept.by_topic.insert(topic.into(), Arc::clone(&handles));
+        cached.by_topic.insert(topic.into(), Arc::clone(&handles));
         handles
     }
+}
+
+/// Whether a recorder takes this gauge. The `metrics` crate cannot be asked, but it converts a value only for a recorder.
+pub(super) fn is_recorded(gauge: &Gauge) -> bool {
+    struct ConversionProbe<'a>(&'a Cell<bool>);
+
+    impl metrics::IntoF64 for ConversionProbe<'_> {
+        fn into_f64(self) -> f64 {
+            self.0.set(true);
+            0.0
+        }
+    }
+
+    let converted = Cell::new(false);
+    gauge.increment(ConversionProbe(&converted));
+    converted.get()
 }
 
 #[cfg(test)]
@@ -44,13 +119,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn handles_are_kept_for_each_topic_and_only_for_their_lifetime() {
-        let (handles, start) = (Handles::new(), Instant::now());
-        let soon = start + LIFETIME / 2;
-        assert_eq!([*handles.of("a", start, || 1), *handles.of("b", soon, || 2)], [1, 2]);
-        assert_eq!([*handles.of("a", soon, || 3), *handles.of("b", soon, || 4)], [1, 2]);
+    fn without_a_recorder_nothing_is_measured() {
+        assert!(!is_recorded(&Gauge::noop()));
+    }
 
-        assert_eq!(*handles.of("a", start + LIFETIME, || 5), 5);
+    #[test]
+    fn handles_are_cached_for_each_topic_and_only_for_their_lifetime() {
+        let (handles, start) = (HandleCache::new(), Instant::now());
+        let soon = start + LIFETIME / 2;
+        assert_eq!([*handles.get("a", start, || 1), *handles.get("b", soon, || 2)], [1, 2]);
+        assert_eq!([*handles.get("a", soon, || 3), *handles.get("b", soon, || 4)], [1, 2]);
+
+        assert_eq!(*handles.get("a", start + LIFETIME, || 5), 5);
         assert_eq!(handles.0.read().by_topic.len(), 1);
     }
 }

@@ -1,15 +1,15 @@
-//! What is told about a listener: its handler calls, its partitions, and the records that it gives up on.
+//! The metrics and spans of a listener: its handler calls, its partitions, and the records that it gives up on.
 
 use std::fmt::Display;
 use std::sync::Arc;
-use std::time::Instant;
 
-use metrics::{Counter, Gauge, Histogram, Label, counter, gauge, histogram};
+use metrics::{Counter, Gauge, Label, counter, gauge, histogram};
 use tracing::Span;
 use tracing::field::Empty;
 
-use super::handles::{self, Handles};
-use super::{SPAN_LEVEL, SPAN_TARGET, context, is_recorded, mark_failed, names, spans_are_wanted};
+use super::handles::{HandleCache, Meter, TopicMetrics, is_recorded};
+use super::spans::{SPAN_LEVEL, SPAN_TARGET, mark_failed, spans_are_wanted};
+use super::{context, names};
 use crate::health::PartitionHealth;
 use crate::record::RawRecord;
 
@@ -26,24 +26,25 @@ pub(crate) struct ListenerTelemetry {
     group: Arc<str>,
     takes_batches: bool,
     metered: bool,
-    calls: Handles<CallMetrics>,
+    calls: HandleCache<TopicMetrics<RecordCounters>>,
 }
 
-/// What the handler calls for one topic are measured with.
-struct CallMetrics {
-    in_flight: Gauge,
+/// The counts of records given to the handler for a first attempt, and for a later one.
+struct RecordCounters {
     consumed: Counter,
     retries: Counter,
-    /// Of the calls that succeed.
-    duration: Histogram,
-    duration_labels: Vec<Label>,
 }
 
 impl ListenerTelemetry {
     pub(crate) fn new(id: &str, group: &str, takes_batches: bool) -> Self {
         names::describe_listeners();
-        let unmetered =
-            Self { id: id.into(), group: group.into(), takes_batches, metered: false, calls: Handles::new() };
+        let unmetered = Self {
+            id: id.into(),
+            group: group.into(),
+            takes_batches,
+            metered: false,
+            calls: HandleCache::new(),
+        };
         Self { metered: is_recorded(&unmetered.in_flight()), ..unmetered }
     }
 
@@ -87,14 +88,13 @@ impl ListenerTelemetry {
             true => context::add_links(&span, records.map(RawRecord::headers)),
             false => context::set_parent(&span, first.headers()),
         }
-        let metered = self.metered.then(|| {
-            let began = Instant::now();
-            let metrics = self.calls.of(topic, began, || self.call_metrics(topic));
-            metrics.in_flight.increment(1);
-            if attempt == 1 { &metrics.consumed } else { &metrics.retries }.increment(count as u64);
-            MeteredCall { metrics, began, error_type: None }
+        let meter = self.metered.then(|| {
+            let meter = Meter::start(&self.calls, topic, || self.call_metrics(topic));
+            let RecordCounters { consumed, retries } = meter.at_start();
+            if attempt == 1 { consumed } else { retries }.increment(count as u64);
+            meter
         });
-        CallObservation { span, metered }
+        CallObservation { span, meter, error_type: None }
     }
 
     pub(crate) fn gave_up(&self, topic: &str, how: GivenUp) {
@@ -108,7 +108,7 @@ impl ListenerTelemetry {
         }
     }
 
-    /// Takes what one consumer held at its last report and holds now, both sorted.
+    /// Takes the partitions that one consumer held at its last report, and those that it holds now. Both are sorted.
     pub(crate) fn report_partitions(&self, before: &[PartitionHealth], now: &[PartitionHealth]) {
         if !self.metered {
             return;
@@ -117,13 +117,13 @@ impl ListenerTelemetry {
             all.binary_search_by_key(&(&one.topic, one.partition), |held| (&held.topic, held.partition))
                 .is_ok()
         };
-        // A gauge cannot be withdrawn. At zero, it leaves a sum over all instances right.
+        // A gauge cannot be removed. Setting it to zero keeps a sum over all instances correct.
         for gone in before.iter().filter(|held| !is_among(now, held)) {
             self.set_gauges(gone, Some(0), 0);
         }
         for held in now {
             self.set_gauges(held, held.lag, held.unsettled);
-            // An alert on a counter's growth misses the step that brings it into being.
+            // An alert on a counter's growth misses the first increment unless the counter already exists at zero.
             if !is_among(before, held) {
                 for name in [names::RETRIES, names::DEAD_LETTERS, names::RECOVERED, names::SKIPPED] {
                     counter!(name, self.labels(&held.topic)).increment(0);
@@ -141,17 +141,13 @@ impl ListenerTelemetry {
         gauge!(names::UNSETTLED, labels).set(unsettled as f64);
     }
 
-    fn call_metrics(&self, topic: &str) -> CallMetrics {
+    fn call_metrics(&self, topic: &str) -> TopicMetrics<RecordCounters> {
         let mut labels = self.labels(topic);
         let retries = counter!(names::RETRIES, labels.iter());
         labels.extend([names::SYSTEM, Label::from_static_parts(names::OPERATION, "process")]);
-        CallMetrics {
-            in_flight: self.in_flight(),
-            consumed: counter!(names::CONSUMED, labels.iter()),
-            retries,
-            duration: histogram!(names::PROCESS_DURATION, labels.iter()),
-            duration_labels: labels,
-        }
+        let at_start = RecordCounters { consumed: counter!(names::CONSUMED, labels.iter()), retries };
+        let at_end = |labels: &[Label]| (histogram!(names::PROCESS_DURATION, labels.iter()), Counter::noop());
+        TopicMetrics::new(self.in_flight(), at_start, at_end, labels)
     }
 
     fn in_flight(&self) -> Gauge {
@@ -171,34 +167,19 @@ impl ListenerTelemetry {
 /// One handler call, which ends when this is dropped.
 pub(crate) struct CallObservation {
     pub(crate) span: Span,
-    metered: Option<MeteredCall>,
-}
-
-struct MeteredCall {
-    metrics: Arc<CallMetrics>,
-    began: Instant,
+    meter: Option<Meter<RecordCounters>>,
     error_type: Option<&'static str>,
 }
 
 impl CallObservation {
     pub(crate) fn fail(mut self, error_type: &'static str, error: &dyn Display) {
         mark_failed(&self.span, error_type, error);
-        if let Some(call) = &mut self.metered {
-            call.error_type = Some(error_type);
-        }
+        self.error_type = Some(error_type);
     }
 }
 
 impl Drop for CallObservation {
     fn drop(&mut self) {
-        let Some(MeteredCall { metrics, began, error_type }) = &self.metered else { return };
-        let took = began.elapsed();
-        if error_type.is_none() && took < handles::LIFETIME {
-            metrics.duration.record(took);
-        } else {
-            histogram!(names::PROCESS_DURATION, names::with_error(&metrics.duration_labels, *error_type))
-                .record(took);
-        }
-        metrics.in_flight.decrement(1);
+        self.meter.iter().for_each(|meter| meter.end(self.error_type));
     }
 }

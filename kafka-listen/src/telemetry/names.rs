@@ -1,4 +1,4 @@
-//! The names of metrics and labels, and what a recorder is told about them.
+//! The names of metrics and labels, and the descriptions that a recorder gets.
 
 use metrics::{Label, Unit, describe_counter, describe_gauge, describe_histogram};
 
@@ -23,15 +23,6 @@ pub(super) const TOPIC: &str = "messaging.destination.name";
 pub(super) const PARTITION: &str = "messaging.destination.partition.id";
 pub(super) const GROUP: &str = "messaging.consumer.group.name";
 pub(super) const LISTENER: &str = "listener";
-
-/// `labels`, and for what has failed the type of its error.
-pub(super) fn with_error(labels: &[Label], error_type: Option<&'static str>) -> Vec<Label> {
-    labels
-        .iter()
-        .cloned()
-        .chain(error_type.map(|name| Label::from_static_parts("error.type", name)))
-        .collect()
-}
 
 pub(super) fn describe_listeners() {
     describe_counter!(CONSUMED, "Records given to a handler for their first attempt");

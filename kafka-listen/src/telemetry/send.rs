@@ -1,48 +1,28 @@
-//! What is told about a send, from the call to its result.
+//! The metrics and the span of a send, from the call to its result.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use metrics::{Counter, Gauge, Histogram, Label, counter, gauge, histogram};
+use metrics::{Label, counter, gauge, histogram};
 use parking_lot::Mutex;
 use tracing::Span;
 use tracing::field::Empty;
 
-use super::handles::{self, Handles};
-use super::{SPAN_LEVEL, SPAN_TARGET, context, is_recorded, mark_failed, names, spans_are_wanted};
+use super::handles::{HandleCache, Meter, TopicMetrics, is_recorded};
+use super::spans::{SPAN_LEVEL, SPAN_TARGET, mark_failed, spans_are_wanted};
+use super::{context, names};
 use crate::error::SendError;
 use crate::record::Headers;
 
-/// No label tells one template from another, so they all share these.
-static HANDLES: Handles<SendMetrics> = Handles::new();
+/// No label tells one template from another, so all templates share these handles.
+static HANDLES: HandleCache<TopicMetrics<()>> = HandleCache::new();
 
-/// What the sends to one topic that end in one way are measured with.
-struct SendMetrics {
-    in_flight: Gauge,
-    sent: Counter,
-    duration: Histogram,
-    labels: Vec<Label>,
-}
-
-impl SendMetrics {
-    fn of_successes(topic: &str) -> Self {
-        let operation = Label::from_static_parts(names::OPERATION, "send");
-        Self::look_up(vec![names::SYSTEM, operation, Label::new(names::TOPIC, Arc::<str>::from(topic))])
-    }
-
-    fn look_up(labels: Vec<Label>) -> Self {
-        Self {
-            in_flight: gauge!(names::SENDS_IN_FLIGHT),
-            sent: counter!(names::SENT, labels.iter()),
-            duration: histogram!(names::SEND_DURATION, labels.iter()),
-            labels,
-        }
-    }
-
-    fn count(&self, took: Duration) {
-        self.duration.record(took);
-        self.sent.increment(1);
-    }
+fn topic_metrics(topic: &str) -> TopicMetrics<()> {
+    let operation = Label::from_static_parts(names::OPERATION, "send");
+    let labels = vec![names::SYSTEM, operation, Label::new(names::TOPIC, Arc::<str>::from(topic))];
+    let at_end = |labels: &[Label]| {
+        (histogram!(names::SEND_DURATION, labels.iter()), counter!(names::SENT, labels.iter()))
+    };
+    TopicMetrics::new(gauge!(names::SENDS_IN_FLIGHT), (), at_end, labels)
 }
 
 #[derive(Clone, Copy)]
@@ -59,40 +39,25 @@ impl SendTelemetry {
     /// Counts a send as under way, if there is a recorder.
     #[inline]
     pub(crate) fn meter(self, topic: &str) -> Option<SendMeter> {
-        self.metered.then(|| {
-            let began = Instant::now();
-            let metrics = HANDLES.of(topic, began, || SendMetrics::of_successes(topic));
-            metrics.in_flight.increment(1);
-            SendMeter { metrics, began }
-        })
+        self.metered.then(|| SendMeter(Meter::start(&HANDLES, topic, || topic_metrics(topic))))
     }
 }
 
-/// Measures one send. Of its clones, one is ended.
+/// Measures one send. Exactly one of its clones must be ended.
 #[derive(Clone)]
-pub(crate) struct SendMeter {
-    metrics: Arc<SendMetrics>,
-    began: Instant,
-}
+pub(crate) struct SendMeter(Meter<()>);
 
 impl SendMeter {
     pub(crate) fn end(&self, failure: Option<&SendError>) {
-        let Self { metrics, began } = self;
-        let took = began.elapsed();
-        if failure.is_none() && took < handles::LIFETIME {
-            metrics.count(took);
-        } else {
-            SendMetrics::look_up(names::with_error(&metrics.labels, failure.map(error_type))).count(took);
-        }
-        metrics.in_flight.decrement(1);
+        self.0.end(failure.map(error_type));
     }
 }
 
-/// The span is taken out at the end, since a future that is kept would keep it open.
+/// Ending the send takes the span out, because a caller that keeps the send's future would otherwise keep it open.
 pub(crate) struct SendSpan(Mutex<Span>);
 
 impl SendSpan {
-    /// A child of the current span, if spans are wanted.
+    /// Opens a child of the current span, if a subscriber wants it.
     #[inline]
     pub(crate) fn begin(topic: &str) -> Option<Self> {
         spans_are_wanted().then(|| Self::open(topic))
@@ -123,7 +88,7 @@ impl SendSpan {
         context::inject(&self.0.lock(), headers);
     }
 
-    /// Takes the record's partition and offset, or why it has none.
+    /// Closes the span with the record's partition and offset, or with the error.
     pub(crate) fn end(&self, result: Result<(i32, i64), &SendError>) {
         let span = std::mem::replace(&mut *self.0.lock(), Span::none());
         match result {

@@ -96,7 +96,7 @@ impl Format {
         let length = buffer.len();
         let pushed = match &self.style {
             Style::Fields(fields) => fields.push(record, buffer),
-            Style::Json => Ok(json::push_line(buffer, &json::Record::from(record))?),
+            Style::Json => Ok(json::push_line(buffer, &json::JsonRecord::from(record))?),
             Style::Commits => offsets_topic::push(record, buffer),
         };
         let Err(error) = pushed else { return Ok(()) };

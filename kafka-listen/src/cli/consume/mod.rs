@@ -14,11 +14,10 @@ use clap::{ArgGroup, Args, value_parser};
 use self::format::{Format, FormatOptions};
 use self::session::{Limits, Session};
 use self::source::{Source, Start};
-use super::connection::connect;
-use super::output::note;
+use super::connection::{Connection, connect};
+use super::output::{Output, note};
 use super::selection::{Selection, topic_name};
-use super::stop::Stop;
-use super::{Connection, Output};
+use super::stop::Interrupt;
 use crate::config::StartFrom;
 use crate::record::TopicName;
 
@@ -83,7 +82,7 @@ impl Consume {
             at_end: self.exit_at_end,
         };
         let mut session = Session::new(&config, group, connection.may_commit()?, source)?;
-        let read = session.print(&format, out, limits, Stop::on_signal()?).await;
+        let read = session.print(&format, out, limits, Interrupt::on_signal()?).await;
         let closed = session.close().await;
         if read.is_ok() && !out.json {
             note(format_args!("Processed a total of {} messages", session.printed));

@@ -10,7 +10,7 @@ use super::format::Format;
 use super::source::Source;
 use crate::cli::output::{Output, note};
 use crate::cli::reader::{Reader, Records, STALL_LIMIT, Step};
-use crate::cli::stop::Stop;
+use crate::cli::stop::Interrupt;
 use crate::client::consumer::{Offsets, Rebalance, Severity};
 use crate::config::KafkaConfig;
 use crate::policy::window::Position;
@@ -72,7 +72,7 @@ impl Session {
         format: &Format,
         out: Output,
         limits: Limits,
-        mut stop: Stop,
+        mut stop: Interrupt,
     ) -> Result<()> {
         match self.source.missing() {
             Some(missing) if limits.at_end => return Err(missing.into()),

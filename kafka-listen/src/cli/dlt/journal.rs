@@ -1,6 +1,6 @@
 //! Which letters have been replayed, one bit each, in a compacted topic.
 //!
-//! A group's commit would not do. It is one position, so a filtered replay would pass letters by, and it expires.
+//! A group's committed offset cannot serve: a filtered replay would move it past letters left out, and it expires.
 //! A record's key is `<topic> <topic id> <partition> <block>`, and its value is the bitmap of that block of offsets.
 
 use std::collections::{BTreeSet, HashMap};
@@ -23,14 +23,14 @@ type Bitmap = [u8; BLOCK_OFFSETS as usize / 8];
 /// A dead-letter topic, a partition and a block.
 type Block = (TopicName, i32, i64);
 
-pub(super) struct Journal {
+pub(super) struct ReplayJournal {
     topic: TopicName,
-    /// With its id in the key, a topic that is created again starts with nothing replayed.
+    /// Each dead-letter topic's id. It is part of the key, so a recreated topic starts with nothing replayed.
     ids: HashMap<TopicName, String>,
     blocks: HashMap<Block, Bitmap>,
 }
 
-impl Journal {
+impl ReplayJournal {
     /// Reads what `topic` says about `letters`. If it does not exist, nothing has been replayed.
     pub(super) async fn read(
         config: &KafkaConfig,
@@ -46,7 +46,7 @@ impl Journal {
             let partitions = selection::partitions(&admin.layouts(std::slice::from_ref(topic)).await?);
             let mut scan = Scan::start(config, admin, &partitions, 0..i64::MAX).await?;
             while let Some(entries) = scan.next().await? {
-                entries.iter().for_each(|entry| _ = journal.take_in(entry));
+                entries.iter().for_each(|entry| _ = journal.merge(entry));
             }
             anyhow::Ok(())
         };
@@ -54,8 +54,8 @@ impl Journal {
         Ok(journal)
     }
 
-    /// `None` for an entry about other topics.
-    fn take_in(&mut self, entry: RawRecord<'_>) -> Option<()> {
+    /// Merges an entry into the bitmaps. Returns `None` for an entry about another topic.
+    fn merge(&mut self, entry: RawRecord<'_>) -> Option<()> {
         let mut fields = str::from_utf8(entry.key()?).ok()?.split(' ');
         let (topic, id) = self.ids.get_key_value(fields.next()?)?;
         fields.next().filter(|written| written == id)?;
@@ -70,7 +70,7 @@ impl Journal {
         self.blocks.get(&block).is_some_and(|bitmap| bitmap[byte] & bit != 0)
     }
 
-    /// Creates the topic if need be, and shows that it can be written before anything depends on that.
+    /// Creates the topic if necessary, and checks that it is writable before any letter is sent.
     pub(super) async fn prepare(
         &self,
         config: &KafkaConfig,

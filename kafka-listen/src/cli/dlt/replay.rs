@@ -1,4 +1,4 @@
-//! `dlt replay`: send a lot of letters, wait for the cluster to confirm them, record that, and go on.
+//! `dlt replay`: send a batch of letters, wait for the cluster to confirm them, record that, and go on.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -10,30 +10,30 @@ use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
-use super::journal::Journal;
-use super::plan::{Hold, Planner, Route, Rules};
-use super::{Letters, Opened};
-use crate::cli::output::note;
-use crate::cli::stop::Stop;
-use crate::cli::{Connection, Output};
+use super::journal::ReplayJournal;
+use super::letters::{Letters, OpenLetters};
+use super::plan::{HoldReason, Planner, ReplayRules, Route};
+use crate::cli::connection::Connection;
+use crate::cli::output::{Output, note};
+use crate::cli::stop::Interrupt;
 use crate::config::KafkaConfig;
 use crate::error::{Error, SendError};
 use crate::producer::KafkaTemplate;
 use crate::record::TopicName;
-use crate::recovery::{Letter, copying_config, squeezing_config};
+use crate::recovery::{Letter, copy_config, large_copy_config};
 
 /// The most letters that are sent and not yet in the journal, and so are sent again after a kill.
-const LOT: usize = 1000;
+const BATCH: usize = 1000;
 
-/// Under `--rate`, so that a second's letters do not come in one burst.
-const LOTS_A_SECOND: usize = 10;
+/// Under `--rate`, each second's letters are split into this many batches, so that they do not come in one burst.
+const BATCHES_PER_SECOND: usize = 10;
 
 #[derive(Args)]
 pub(in crate::cli) struct Replay {
     /// Send the letters
     #[arg(long)]
     execute: bool,
-    /// Only count them, as it does anyway
+    /// Only count them, which is the default
     #[arg(long, conflicts_with = "execute")]
     dry_run: bool,
     /// Also those that have been replayed before
@@ -43,17 +43,17 @@ pub(in crate::cli) struct Replay {
     #[arg(long, value_name = "N")]
     rate: Option<NonZeroU32>,
     #[command(flatten)]
-    rules: Rules,
+    rules: ReplayRules,
     #[command(flatten)]
     letters: Letters,
 }
 
 #[derive(Default)]
-struct Summary {
-    /// By topic and group.
+struct ReplaySummary {
+    /// The count of replayed letters, by topic and group.
     replayed: BTreeMap<(TopicName, Option<String>), u64>,
     replayed_before: u64,
-    held: BTreeMap<Hold, u64>,
+    held: BTreeMap<HoldReason, u64>,
 }
 
 impl Replay {
@@ -63,7 +63,7 @@ impl Replay {
         let style =
             ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} letters read, {eta} left")?;
         let (bar, mut summary) =
-            (ProgressBar::new(opened.scan.remaining()).with_style(style), Summary::default());
+            (ProgressBar::new(opened.scan.remaining()).with_style(style), ReplaySummary::default());
 
         let result = self.replay(&mut opened, &mut journal, &bar, &mut summary).await;
         bar.finish_and_clear();
@@ -80,16 +80,17 @@ impl Replay {
 
     async fn replay(
         &self,
-        opened: &mut Opened,
-        journal: &mut Journal,
+        opened: &mut OpenLetters,
+        journal: &mut ReplayJournal,
         bar: &ProgressBar,
-        summary: &mut Summary,
+        summary: &mut ReplaySummary,
     ) -> Result<()> {
         const INTERRUPTED: &str = "interrupted; the same command goes on from here";
-        let Opened { config, admin, scan, .. } = opened;
+        let OpenLetters { config, admin, scan, .. } = opened;
         let (mut planner, mut sender, mut stop) =
-            (Planner::new(&self.rules, admin), None, Stop::on_signal()?);
-        let lot = self.rate.map_or(LOT, |rate| (rate.get() as usize / LOTS_A_SECOND).clamp(1, LOT));
+            (Planner::new(&self.rules, admin), None, Interrupt::on_signal()?);
+        let batch =
+            self.rate.map_or(BATCH, |rate| (rate.get() as usize / BATCHES_PER_SECOND).clamp(1, BATCH));
         let (mut allowed, mut due) = (self.letters.filter.most(), Instant::now());
         while allowed > 0 {
             let records = tokio::select! {
@@ -114,7 +115,7 @@ impl Replay {
             }
             allowed -= routes.len();
 
-            for routes in routes.chunks(lot) {
+            for routes in routes.chunks(batch) {
                 if !self.execute {
                     routes.iter().for_each(|route| summary.count(route));
                     continue;
@@ -129,7 +130,7 @@ impl Replay {
                 let sender = match &mut sender {
                     Some(sender) => sender,
                     None => {
-                        let template = KafkaTemplate::new(&copying_config(config)).await?;
+                        let template = KafkaTemplate::new(&copy_config(config)).await?;
                         journal.prepare(config, admin, &template).await?;
                         sender.insert(template)
                     }
@@ -143,21 +144,21 @@ impl Replay {
     }
 }
 
-/// Records those that were confirmed, even if others were not.
+/// Sends a batch, and records the confirmed letters in the journal, even if others failed.
 async fn send(
     routes: &[Route<'_>],
     template: &KafkaTemplate,
     config: &KafkaConfig,
-    journal: &mut Journal,
-    summary: &mut Summary,
+    journal: &mut ReplayJournal,
+    summary: &mut ReplaySummary,
 ) -> Result<()> {
     let sends: Vec<_> = routes.iter().map(|route| template.send_record(route.record())).collect();
     let (mut confirmed, mut failure) = (Vec::new(), None);
     for (route, send) in routes.iter().zip(sends) {
         let mut sent = send.await.map_err(Error::from);
         if matches!(sent, Err(Error::Send(SendError::TooLarge { .. }))) {
-            let squeezing = template.aux_producer("large copies", || squeezing_config(config));
-            sent = async { Ok(squeezing.await?.send_record(route.record()).await?) }.await;
+            let producer = template.aux_producer("large copies", || large_copy_config(config));
+            sent = async { Ok(producer.await?.send_record(route.record()).await?) }.await;
         }
         match sent {
             Ok(_) => {
@@ -165,7 +166,7 @@ async fn send(
                 confirmed.push(route.letter.record);
             }
             Err(Error::Send(SendError::TooLarge { topic, .. })) => {
-                *summary.held.entry(Hold::TooLarge(topic)).or_default() += 1;
+                *summary.held.entry(HoldReason::TooLarge(topic)).or_default() += 1;
             }
             Err(error) => drop(failure.get_or_insert(error)),
         }
@@ -174,7 +175,7 @@ async fn send(
     failure.map_or(Ok(()), |error| Err(error.into()))
 }
 
-impl Summary {
+impl ReplaySummary {
     fn count(&mut self, route: &Route<'_>) {
         *self.replayed.entry((route.topic.clone(), route.group.map(str::to_owned))).or_default() += 1;
     }

@@ -7,11 +7,12 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use serde::Serialize;
 
-use super::{Letters, Opened};
-use crate::cli::json::{self, Data};
-use crate::cli::output::{note, one_line};
-use crate::cli::table::{Table, cell};
-use crate::cli::{Connection, Output, time};
+use super::letters::{Letters, OpenLetters};
+use crate::cli::connection::Connection;
+use crate::cli::json::{self, JsonBytes};
+use crate::cli::output::{Output, note, one_line};
+use crate::cli::table::{Table, cell, row};
+use crate::cli::time;
 use crate::record::TopicName;
 use crate::recovery::Letter;
 
@@ -20,7 +21,7 @@ const KEY_WIDTH: usize = 40;
 const ERROR_WIDTH: usize = 160;
 
 #[derive(Args)]
-pub(in crate::cli) struct View {
+pub(in crate::cli) struct LetterView {
     #[command(flatten)]
     letters: Letters,
     /// That have not been replayed
@@ -29,17 +30,17 @@ pub(in crate::cli) struct View {
 }
 
 /// A letter, and whether it has been replayed, if the journal could be read.
-type Entry<'a> = (Letter<'a>, Option<bool>);
+type LetterState<'a> = (Letter<'a>, Option<bool>);
 
 #[derive(Serialize)]
-struct Totals {
+struct LetterTotals {
     topic: TopicName,
     partitions: usize,
     letters: u64,
     waiting: Option<u64>,
 }
 
-impl View {
+impl LetterView {
     pub(super) async fn list(self, connection: &Connection, out: Output) -> Result<()> {
         let opened = self.letters.open(connection).await?;
         if self.letters.topic.is_none() {
@@ -47,7 +48,7 @@ impl View {
         }
         let mut table =
             Table::new(out, &["PARTITION", "OFFSET", "TIME", "STATE", "ORIGIN", "GROUP", "KEY", "ERROR"]);
-        let print = |entries: &[Entry<'_>]| match out.json {
+        let print = |entries: &[LetterState<'_>]| match out.json {
             true => out.write(&json_lines(entries)?),
             false => out.write(table.lines(entries.iter().map(row)).as_bytes()),
         };
@@ -56,7 +57,7 @@ impl View {
     }
 
     pub(super) async fn show(self, connection: &Connection, out: Output) -> Result<()> {
-        let print = |entries: &[Entry<'_>]| match out.json {
+        let print = |entries: &[LetterState<'_>]| match out.json {
             true => out.write(&json_lines(entries)?),
             false => out.write(&entries.iter().map(in_full).collect::<Vec<_>>().concat()),
         };
@@ -64,16 +65,13 @@ impl View {
         Ok(())
     }
 
-    async fn list_topics(&self, opened: Opened, out: Output) -> Result<()> {
+    async fn list_topics(&self, opened: OpenLetters, out: Output) -> Result<()> {
         let mut totals = BTreeMap::new();
         for (topic, layout) in &opened.topics {
-            let partitions = layout.partitions.len();
-            totals.insert(
-                topic.clone(),
-                Totals { topic: topic.clone(), partitions, letters: 0, waiting: Some(0) },
-            );
+            let (topic, partitions) = (topic.clone(), layout.partitions.len());
+            totals.insert(topic.clone(), LetterTotals { topic, partitions, letters: 0, waiting: Some(0) });
         }
-        let count = |entries: &[Entry<'_>]| {
+        let count = |entries: &[LetterState<'_>]| {
             for (letter, is_replayed) in entries {
                 let Some(total) = totals.get_mut(letter.record.topic()) else { continue };
                 total.letters += 1;
@@ -82,23 +80,21 @@ impl View {
             Ok(true)
         };
         self.visit(opened, count).await?;
-        let row = |it: &Totals| {
-            vec![it.topic.to_string(), it.partitions.to_string(), it.letters.to_string(), cell(it.waiting)]
-        };
+        let row = |it: &LetterTotals| row![it.topic, it.partitions, it.letters, cell(it.waiting)];
         let table = || {
             Table::new(out, &["TOPIC", "PARTITIONS", "LETTERS", "WAITING"]).lines(totals.values().map(row))
         };
         out.print(&Vec::from_iter(totals.values()), table)
     }
 
-    /// Hands `take` the letters that match, a lot at a time, until it returns false. Returns how many it got.
+    /// Hands `take` the letters that match, in batches, until it returns false. Returns how many it got.
     async fn visit(
         &self,
-        mut opened: Opened,
-        mut take: impl FnMut(&[Entry<'_>]) -> Result<bool>,
+        mut opened: OpenLetters,
+        mut take: impl FnMut(&[LetterState<'_>]) -> Result<bool>,
     ) -> Result<usize> {
         let journal = match self.letters.journal(&opened).await {
-            // Someone who only looks may have no right to it.
+            // A user who only lists letters may have no permission to read the journal.
             Err(error) if !self.waiting => {
                 note(format_args!("warning: {error:#}"));
                 None
@@ -135,7 +131,7 @@ fn origin(letter: &Letter<'_>) -> Option<String> {
     Some(format!("{}-{}@{}", letter.topic?, cell(letter.partition), cell(letter.offset)))
 }
 
-fn row((letter, is_replayed): &Entry<'_>) -> Vec<String> {
+fn row((letter, is_replayed): &LetterState<'_>) -> Vec<String> {
     let brief = |bytes: Option<&[u8]>, width: usize| {
         // No character takes more than four bytes.
         let text = one_line(&bytes?[..bytes?.len().min(4 * (width + 1))]);
@@ -153,7 +149,7 @@ fn row((letter, is_replayed): &Entry<'_>) -> Vec<String> {
     ]
 }
 
-fn in_full((letter, is_replayed): &Entry<'_>) -> Vec<u8> {
+fn in_full((letter, is_replayed): &LetterState<'_>) -> Vec<u8> {
     let (record, mut text) = (letter.record, Vec::new());
     let mut line = |label: &str, parts: &[&[u8]]| {
         let _ = write!(text, "{label:<13}");
@@ -183,11 +179,11 @@ fn in_full((letter, is_replayed): &Entry<'_>) -> Vec<u8> {
     text
 }
 
-fn json_lines(entries: &[Entry<'_>]) -> Result<Vec<u8>> {
+fn json_lines(entries: &[LetterState<'_>]) -> Result<Vec<u8>> {
     #[derive(Serialize)]
-    struct Line<'a> {
+    struct JsonLetter<'a> {
         #[serde(flatten)]
-        record: json::Record<'a>,
+        record: json::JsonRecord<'a>,
         state: Option<&'static str>,
         original_topic: Option<&'a str>,
         original_partition: Option<i32>,
@@ -195,12 +191,12 @@ fn json_lines(entries: &[Entry<'_>]) -> Result<Vec<u8>> {
         original_timestamp: Option<i64>,
         group: Option<&'a str>,
         replays: u32,
-        error_type: Option<Data<'a>>,
-        error: Option<Data<'a>>,
+        error_type: Option<JsonBytes<'a>>,
+        error: Option<JsonBytes<'a>>,
     }
     let mut buffer = Vec::new();
     for (letter, is_replayed) in entries {
-        let line = Line {
+        let line = JsonLetter {
             record: letter.record.into(),
             state: state(*is_replayed),
             original_topic: letter.topic,
@@ -209,8 +205,8 @@ fn json_lines(entries: &[Entry<'_>]) -> Result<Vec<u8>> {
             original_timestamp: letter.timestamp,
             group: letter.group,
             replays: letter.replays,
-            error_type: letter.error_type.map(Data),
-            error: letter.error.map(Data),
+            error_type: letter.error_type.map(JsonBytes),
+            error: letter.error.map(JsonBytes),
         };
         json::push_line(&mut buffer, &line)?;
     }

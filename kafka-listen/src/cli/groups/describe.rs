@@ -5,15 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, anyhow};
 use serde::Serialize;
 
-use super::fail_with;
 use crate::admin::Admin;
-use crate::cli::output::{Output, note};
-use crate::cli::table::{Table, cell, commas};
-use crate::client::admin::{GroupDescription, MemberDescription, Positions};
+use crate::cli::output::{Output, fail_with, note};
+use crate::cli::table::{Table, cell, commas, row};
+use crate::client::admin::{GroupDescription, MemberDescription, PartitionOffsets, Positions};
 use crate::record::{TopicName, TopicPartition};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum View {
+pub(super) enum GroupView {
     Offsets,
     Members,
     State,
@@ -34,14 +33,14 @@ const VERBOSE: [&str; 7] = [
 const INSTANCE: &str = "GROUP-INSTANCE-ID";
 
 #[derive(Serialize)]
-struct Description<'a> {
+struct GroupReport<'a> {
     #[serde(flatten)]
     group: &'a GroupDescription,
-    offsets: Vec<Progress<'a>>,
+    offsets: Vec<PartitionLag<'a>>,
 }
 
 #[derive(Serialize)]
-struct Progress<'a> {
+struct PartitionLag<'a> {
     topic: &'a TopicName,
     partition: i32,
     leader_epoch: Option<i32>,
@@ -56,19 +55,19 @@ struct Progress<'a> {
 pub(super) async fn print(
     admin: &Admin,
     groups: Vec<(GroupDescription, Positions)>,
-    view: View,
+    view: GroupView,
     verbose: bool,
     out: Output,
 ) -> Result<()> {
     let (groups, unknown): (Vec<_>, Vec<_>) = groups.into_iter().partition(|(group, _)| group.exists());
     let mut ends = BTreeMap::new();
-    if view == View::Offsets || out.json {
+    if view == GroupView::Offsets || out.json {
         let all = groups.iter().flat_map(|(group, commits)| partitions(group, commits)).cloned();
         ends = admin.high_watermarks(&Vec::from_iter(all)).await?;
     }
     let described: Vec<_> = groups
         .iter()
-        .map(|(group, commits)| Description { group, offsets: progress(group, commits, &ends) })
+        .map(|(group, commits)| GroupReport { group, offsets: progress(group, commits, &ends) })
         .collect();
     if out.json {
         out.print(&described, String::new)?;
@@ -94,8 +93,8 @@ fn partitions<'a>(group: &'a GroupDescription, commits: &'a Positions) -> BTreeS
 fn progress<'a>(
     group: &'a GroupDescription,
     commits: &'a Positions,
-    ends: &BTreeMap<TopicPartition, i64>,
-) -> Vec<Progress<'a>> {
+    ends: &PartitionOffsets,
+) -> Vec<PartitionLag<'a>> {
     let owners: BTreeMap<&TopicPartition, &MemberDescription> = group
         .members
         .iter()
@@ -103,7 +102,7 @@ fn progress<'a>(
         .collect();
     let of = |name: &'a TopicPartition| {
         let (commit, end, owner) = (commits.get(name), ends.get(name).copied(), owners.get(name));
-        Progress {
+        PartitionLag {
             topic: &name.topic,
             partition: name.partition,
             leader_epoch: commit.map(|it| it.epoch).filter(|epoch| *epoch >= 0),
@@ -118,61 +117,58 @@ fn progress<'a>(
     partitions(group, commits).into_iter().map(of).collect()
 }
 
-fn table(Description { group, offsets }: &Description<'_>, view: View, verbose: bool, out: Output) -> String {
-    // librdkafka does not pass on the epochs of the `consumer` protocol.
-    let (name, unknown) = (|| group.listing.group.clone(), || cell(None::<i32>));
+fn table(
+    GroupReport { group, offsets }: &GroupReport<'_>,
+    view: GroupView,
+    verbose: bool,
+    out: Output,
+) -> String {
+    // The admin client does not report the epochs of the `consumer` protocol.
+    let (name, unknown) = (&group.listing.group, "-");
     let (heading, rows): (&str, Vec<Vec<String>>) = match view {
-        View::Offsets => (
+        GroupView::Offsets => (
             "GROUP,TOPIC,PARTITION,LEADER-EPOCH,CURRENT-OFFSET,LOG-END-OFFSET,LAG,CONSUMER-ID,HOST,CLIENT-ID",
             Vec::from_iter(offsets.iter().map(|it| {
-                let place = [name(), it.topic.to_string(), it.partition.to_string(), cell(it.leader_epoch)];
-                let numbers = [it.current_offset, it.log_end_offset, it.lag].map(cell);
-                place
-                    .into_iter()
-                    .chain(numbers)
-                    .chain([it.consumer_id, it.host, it.client_id].map(cell))
-                    .collect()
+                let [current, end, lag] = [it.current_offset, it.log_end_offset, it.lag].map(cell);
+                let [owner, host, client] = [it.consumer_id, it.host, it.client_id].map(cell);
+                row![
+                    name,
+                    it.topic,
+                    it.partition,
+                    cell(it.leader_epoch),
+                    current,
+                    end,
+                    lag,
+                    owner,
+                    host,
+                    client
+                ]
             })),
         ),
-        View::Members => (
+        GroupView::Members => (
             "GROUP,CONSUMER-ID,GROUP-INSTANCE-ID,HOST,CLIENT-ID,#PARTITIONS,CURRENT-EPOCH,CURRENT-ASSIGNMENT,TARGET-EPOCH,TARGET-ASSIGNMENT",
             Vec::from_iter(group.members.iter().map(|it| {
-                let who = [
-                    Some(&it.consumer_id),
-                    it.group_instance_id.as_ref(),
-                    Some(&it.host),
-                    Some(&it.client_id),
-                ];
+                let [id, host, client] = [&it.consumer_id, &it.host, &it.client_id].map(Some).map(cell);
+                let (instance, count) = (cell(it.group_instance_id.as_ref()), it.assignment.len());
                 let [current, target] = [Some(&it.assignment), it.target_assignment.as_ref()]
                     .map(|it| cell(it.map(|it| by_topic(it))));
-                let what = [it.assignment.len().to_string(), unknown(), current, unknown(), target];
-                [name()].into_iter().chain(who.map(cell)).chain(what).collect()
+                row![name, id, instance, host, client, count, unknown, current, unknown, target]
             })),
         ),
-        View::State => (
-            "GROUP,COORDINATOR (ID),ASSIGNMENT-STRATEGY,STATE,GROUP-EPOCH,TARGET-ASSIGNMENT-EPOCH,#MEMBERS",
-            vec![vec![
-                name(),
-                cell(group.coordinator.as_ref().map(|it| format!("{}:{}  ({})", it.host, it.port, it.id))),
-                cell(Some(&group.assignment_strategy)),
-                group.listing.state.clone(),
-                unknown(),
-                unknown(),
-                group.members.len().to_string(),
-            ]],
-        ),
+        GroupView::State => {
+            let coordinator =
+                group.coordinator.as_ref().map(|it| format!("{}:{}  ({})", it.host, it.port, it.id));
+            let (strategy, state) = (cell(Some(&group.assignment_strategy)), &group.listing.state);
+            (
+                "GROUP,COORDINATOR (ID),ASSIGNMENT-STRATEGY,STATE,GROUP-EPOCH,TARGET-ASSIGNMENT-EPOCH,#MEMBERS",
+                vec![row![name, cell(coordinator), strategy, state, unknown, unknown, group.members.len()]],
+            )
+        }
     };
     let has_static_member = group.members.iter().any(|member| member.group_instance_id.is_some());
     let is_shown =
-        |column: &&str| (verbose || !VERBOSE.contains(column)) && (has_static_member || *column != INSTANCE);
-    let shown = |row: Vec<String>| {
-        row.into_iter()
-            .zip(heading.split(','))
-            .filter(|(_, column)| is_shown(column))
-            .map(|(cell, _)| cell)
-            .collect()
-    };
-    Table::new(out, &Vec::from_iter(heading.split(',').filter(is_shown))).lines(rows.into_iter().map(shown))
+        |column: &str| (verbose || !VERBOSE.contains(&column)) && (has_static_member || column != INSTANCE);
+    Table::showing(out, &Vec::from_iter(heading.split(',')), is_shown).lines(rows)
 }
 
 /// As in `orders:0,1;refunds:2`.

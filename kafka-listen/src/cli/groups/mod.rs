@@ -1,33 +1,32 @@
-//! `groups`, after `kafka-consumer-groups`.
+//! `groups`, modelled on `kafka-consumer-groups`.
 
 mod csv;
 mod describe;
 mod reset;
 
 use std::collections::BTreeSet;
-use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgGroup, Args};
 use serde_json::json;
 
-use self::describe::View;
-use super::output::note;
-use super::selection::{self, topic_name};
-use super::table::Table;
-use super::{Connection, Output};
+use self::describe::GroupView;
+use super::connection::Connection;
+use super::output::{Output, fail_with};
+use super::selection::{TopicScope, partitions_in};
+use super::table::{Table, row};
 use crate::admin::Admin;
 use crate::client::admin::GroupListing;
-use crate::record::{TopicName, TopicPartition};
+use crate::record::TopicPartition;
 
 const STATES: &[&str] = &["Stable", "Empty", "PreparingRebalance", "CompletingRebalance", "Dead", "Unknown"];
 const TYPES: &[&str] = &["Classic", "Consumer"];
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("action").required(true), group = ArgGroup::new("which"))]
-pub(super) struct Groups {
+pub(super) struct GroupsCommand {
     /// Print the names of groups
     #[arg(long, group = "action", conflicts_with = "which")]
     list: bool,
@@ -52,8 +51,8 @@ pub(super) struct Groups {
     all_groups: bool,
     /// A topic, or some of its partitions as in orders:0,2; may be repeated
     #[arg(long, short, conflicts_with_all = ["list", "describe", "delete"])]
-    topic: Vec<Scope>,
-    /// With --describe, print the commits, as it does anyway
+    topic: Vec<TopicScope>,
+    /// With --describe, print the commits, which is the default
     #[arg(long, conflicts_with_all = ["members", "state", "list", "reset_offsets", "delete", "delete_offsets"])]
     offsets: bool,
     /// With --describe, print the members
@@ -82,60 +81,16 @@ fn one_of(names: &[&'static str], text: &str) -> Result<&'static str, String> {
     found.copied().ok_or_else(|| format!("it is one of {}", names.join(", ")))
 }
 
-/// A topic, or the partitions of it that are listed.
-#[derive(Clone)]
-struct Scope {
-    topic: TopicName,
-    partitions: Vec<i32>,
-}
-
-impl FromStr for Scope {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let Some((topic, numbers)) = text.split_once(':') else {
-            return Ok(Self { topic: topic_name(text)?, partitions: Vec::new() });
-        };
-        let partitions = numbers.split(',').map(|number| number.trim().parse()).collect::<Result<_, _>>();
-        Ok(Self {
-            topic: topic_name(topic)?,
-            partitions: partitions.context("write partitions as in orders:0,2")?,
-        })
-    }
-}
-
-/// The partitions of `scopes`, which must all exist.
-async fn partitions_in(admin: &Admin, scopes: &[Scope]) -> Result<Vec<TopicPartition>> {
-    let layouts =
-        selection::existing(admin, scopes.iter().map(|scope| scope.topic.clone()).collect()).await?;
-    let mut found = BTreeSet::new();
-    for Scope { topic, partitions } in scopes {
-        let all = layouts[topic].partitions.iter().map(|it| it.partition).filter(|_| partitions.is_empty());
-        for partition in all.chain(partitions.iter().copied()) {
-            found.insert(selection::partition(&layouts, topic, partition)?);
-        }
-    }
-    Ok(found.into_iter().collect())
-}
-
-/// Reports what failed for some groups, after the others have been seen to.
-fn fail_with(mut errors: Vec<anyhow::Error>) -> Result<()> {
-    let last = errors.pop();
-    errors.iter().for_each(|error| note(format_args!("error: {error:#}")));
-    last.map_or(Ok(()), Err)
-}
-
-impl Groups {
+impl GroupsCommand {
     pub(super) async fn run(self, connection: &Connection, out: Output) -> Result<()> {
         ensure!(
             self.list || self.state.as_ref().is_none_or(Vec::is_empty),
             "--state takes states only with --list"
         );
-        let admin = connection.admin().await?;
-        let admin = self
-            .timeout
-            .into_iter()
-            .fold(admin, |admin, millis| admin.with_timeout(Duration::from_millis(millis.into())));
+        let mut admin = connection.admin().await?;
+        if let Some(millis) = self.timeout {
+            admin = admin.with_timeout(Duration::from_millis(millis.into()));
+        }
         if self.list {
             return self.print_list(admin.groups().await?, out);
         }
@@ -146,12 +101,12 @@ impl Groups {
         };
         if self.describe {
             let mut groups = admin.describe_groups(&names).await?;
-            // One that was listed a moment ago may have gone since.
+            // A group that was listed a moment ago may have been deleted since.
             groups.retain(|(group, _)| group.exists() || !self.all_groups);
             let view = match (self.members, self.state) {
-                (true, _) => View::Members,
-                (_, Some(_)) => View::State,
-                _ => View::Offsets,
+                (true, _) => GroupView::Members,
+                (_, Some(_)) => GroupView::State,
+                _ => GroupView::Offsets,
             };
             describe::print(&admin, groups, view, self.verbose, out).await
         } else if self.reset_offsets {
@@ -169,20 +124,13 @@ impl Groups {
             wanted.as_ref().is_none_or(|it| it.is_empty() || it.contains(&name))
         };
         groups.retain(|group| allows(&self.state, &group.state) && allows(&self.kind, &group.kind));
-        let shown = [true, self.kind.is_some(), self.state.is_some()];
-        let pick = |cells: [&str; 3]| -> Vec<String> {
-            cells
-                .into_iter()
-                .zip(shown)
-                .filter(|(_, shown)| *shown)
-                .map(|(cell, _)| cell.to_owned())
-                .collect()
+        let is_shown = |column: &str| match column {
+            "TYPE" => self.kind.is_some(),
+            "STATE" => self.state.is_some(),
+            _ => true,
         };
-        let rows = groups.iter().map(|it| pick([&it.group, &it.kind, &it.state]));
-        out.print(&groups, || match &pick(["GROUP", "TYPE", "STATE"])[..] {
-            [_] => Table::bare(out).lines(rows),
-            heading => Table::new(out, heading).lines(rows),
-        })
+        let rows = groups.iter().map(|it| row![it.group, it.kind, it.state]);
+        out.print(&groups, || Table::showing(out, &["GROUP", "TYPE", "STATE"], is_shown).lines(rows))
     }
 }
 
@@ -203,7 +151,7 @@ async fn delete(admin: &Admin, groups: &[String], out: Output) -> Result<()> {
     fail_with(errors)
 }
 
-async fn delete_offsets(admin: &Admin, group: &str, scopes: &[Scope], out: Output) -> Result<()> {
+async fn delete_offsets(admin: &Admin, group: &str, scopes: &[TopicScope], out: Output) -> Result<()> {
     let partitions = partitions_in(admin, scopes).await?;
     let refused = admin.delete_commits(group, partitions.clone()).await?;
     let results: Vec<_> = partitions
@@ -213,7 +161,7 @@ async fn delete_offsets(admin: &Admin, group: &str, scopes: &[Scope], out: Outpu
     let row = |name: &TopicPartition| {
         let status =
             refused.get(name).map_or_else(|| "Successful".to_owned(), |reason| format!("Error: {reason}"));
-        vec![name.topic.to_string(), name.partition.to_string(), status]
+        row![name.topic, name.partition, status]
     };
     out.print(&results, || {
         Table::new(out, &["TOPIC", "PARTITION", "STATUS"]).lines(partitions.iter().map(row))

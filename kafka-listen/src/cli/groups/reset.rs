@@ -8,11 +8,11 @@ use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args};
 use jiff::Timestamp;
 
-use super::csv::{self, Move};
-use super::{Scope, fail_with, partitions_in};
+use super::csv::{self, OffsetReset};
 use crate::admin::{Admin, OffsetSpec};
-use crate::cli::output::{Output, note};
-use crate::cli::table::{Table, cell};
+use crate::cli::output::{Output, fail_with, note};
+use crate::cli::selection::{TopicScope, partitions_in};
+use crate::cli::table::{Table, cell, row};
 use crate::cli::time;
 use crate::client::admin::{GroupDescription, PartitionOffsets, Positions};
 use crate::record::TopicPartition;
@@ -52,7 +52,7 @@ pub(super) struct Reset {
     /// In every partition that the group has a commit for
     #[arg(long, conflicts_with = "topic")]
     all_topics: bool,
-    /// Only print the new offsets, as it does anyway
+    /// Only print the new offsets, which is the default
     #[arg(long, conflicts_with = "execute")]
     dry_run: bool,
     /// Commit the new offsets
@@ -63,11 +63,11 @@ pub(super) struct Reset {
     export: bool,
 }
 
-/// What is known of the logs that any of the groups is to move in.
-struct Logs {
+/// Offsets in the logs of all the partitions that are being reset.
+struct LogBounds {
     starts: PartitionOffsets,
     ends: PartitionOffsets,
-    /// Of the first record from the given time on, where there is one.
+    /// The offset of the first record from the given time on, where there is one.
     at_time: PartitionOffsets,
 }
 
@@ -76,7 +76,7 @@ impl Reset {
         &self,
         admin: &Admin,
         names: &[String],
-        scopes: &[Scope],
+        scopes: &[TopicScope],
         out: Output,
     ) -> Result<()> {
         ensure!(
@@ -99,15 +99,13 @@ impl Reset {
                 }
                 anyhow::Ok(offsets)
             };
-            let group = Some(name.clone());
+            let line = |(partition, new_offset)| OffsetReset {
+                group: Some(name.clone()),
+                name: partition,
+                new_offset,
+            };
             match reset.await {
-                Ok(offsets) => {
-                    moves.extend(offsets.into_iter().map(|(name, new_offset)| Move {
-                        group: group.clone(),
-                        name,
-                        new_offset,
-                    }));
-                }
+                Ok(offsets) => moves.extend(offsets.into_iter().map(line)),
                 Err(error) => errors.push(error),
             }
         }
@@ -117,14 +115,14 @@ impl Reset {
         fail_with(errors)
     }
 
-    async fn look_up(&self, admin: &Admin, partitions: Vec<TopicPartition>) -> Result<Logs> {
+    async fn look_up(&self, admin: &Admin, partitions: Vec<TopicPartition>) -> Result<LogBounds> {
         let ends = admin.high_watermarks(&partitions).await?;
         let readable = Vec::from_iter(ends.keys().cloned());
         let at_time = match self.to_datetime.or(self.by_duration) {
             Some(time) => admin.offsets(&readable, OffsetSpec::Time(SystemTime::try_from(time)?)).await?,
             None => PartitionOffsets::new(),
         };
-        Ok(Logs { starts: admin.offsets(&readable, OffsetSpec::Earliest).await?, ends, at_time })
+        Ok(LogBounds { starts: admin.offsets(&readable, OffsetSpec::Earliest).await?, ends, at_time })
     }
 
     fn plan(
@@ -132,8 +130,8 @@ impl Reset {
         group: &GroupDescription,
         commits: &Positions,
         scoped: &[TopicPartition],
-        file: &[Move],
-        logs: &Logs,
+        file: &[OffsetReset],
+        logs: &LogBounds,
     ) -> Result<PartitionOffsets> {
         let (group_name, state) = (&group.listing.group, &group.listing.state);
         ensure!(
@@ -178,26 +176,19 @@ impl Reset {
         Ok(offsets)
     }
 
-    fn print(&self, moves: &[Move], has_several_groups: bool, out: Output) -> Result<()> {
+    fn print(&self, moves: &[OffsetReset], has_several_groups: bool, out: Output) -> Result<()> {
         if !self.execute && !self.dry_run {
             note("This is a dry run. Add --execute to commit these offsets.");
         }
-        let row = |Move { group, name, new_offset }: &Move| {
-            vec![
-                cell(group.as_ref()),
-                name.topic.to_string(),
-                name.partition.to_string(),
-                new_offset.to_string(),
-            ]
+        let row = |OffsetReset { group, name, new_offset }: &OffsetReset| {
+            row![cell(group.as_ref()), name.topic, name.partition, new_offset]
         };
         out.print(&moves, || {
             if self.export {
                 return moves.iter().map(|it| csv::line(it, has_several_groups)).collect();
             }
-            format!(
-                "\n{}",
-                Table::new(out, &["GROUP", "TOPIC", "PARTITION", "NEW-OFFSET"]).lines(moves.iter().map(row))
-            )
+            let mut table = Table::new(out, &["GROUP", "TOPIC", "PARTITION", "NEW-OFFSET"]);
+            format!("\n{}", table.lines(moves.iter().map(row)))
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Lines of any bytes, as editors and shells write them.
+//! Splits standard input into lines. A line is a record's bytes, so it is not decoded.
 
 use std::io::{BufRead, Read};
 
@@ -11,7 +11,7 @@ pub(super) struct Lines<R> {
     input: R,
     line: Vec<u8>,
     longest: usize,
-    /// Nothing but the line feed is taken off.
+    /// Only the line feed is removed, and not a carriage return or a byte-order mark.
     raw: bool,
     is_first: bool,
 }
@@ -70,7 +70,7 @@ mod tests {
     }
 
     #[test]
-    fn a_line_that_is_too_long_is_passed_over_whole() {
+    fn a_line_that_is_too_long_is_skipped_whole() {
         let expected = [Ok(b"12345678".to_vec()), Err(TooLong), Ok(b"next".to_vec()), Err(TooLong)];
         assert_eq!(read(b"12345678\n123456789\nnext\n123456789abc", false), expected);
     }

@@ -1,4 +1,4 @@
-//! `produce`, after `kafka-console-producer`.
+//! `produce`, modelled on `kafka-console-producer`.
 
 mod input;
 mod syntax;
@@ -13,12 +13,11 @@ use serde_json::json;
 
 use self::input::Lines;
 use self::syntax::Syntax;
-use super::connection::connect;
-use super::output::note;
+use super::connection::{Connection, connect};
+use super::output::{Output, note};
 use super::properties::Property;
 use super::selection::{self, topic_name};
-use super::stop::Stop;
-use super::{Connection, Output};
+use super::stop::Interrupt;
 use crate::admin::Admin;
 use crate::client::thread::on_thread;
 use crate::config::KafkaConfig;
@@ -26,10 +25,10 @@ use crate::error::SendError;
 use crate::producer::KafkaTemplate;
 use crate::record::{Headers, ProducerRecord, TopicName};
 
-/// Later failures are only counted.
+/// After this many failures, the rest are counted but not printed.
 const FAILURES_SHOWN: u64 = 10;
 
-/// How long a broker has to create a topic that is missing, if it does that.
+/// How long a broker has to auto-create a missing topic.
 const AUTO_CREATION_MS: u32 = 5_000;
 
 #[derive(Args)]
@@ -97,22 +96,18 @@ impl SendCounts {
 impl Produce {
     pub(super) async fn run(self, connection: &Connection, out: Output) -> Result<()> {
         let syntax = Syntax::new(&self.reader_property)?;
-        let config = self.tuned(connection.config()?);
+        let config = self.with_options(connection.config()?);
         config.validate()?;
-        let config = self.fitted(&connect(&config).await?, config).await?;
+        let config = self.fit_to_topic(&connect(&config).await?, config).await?;
         let longest_line = syntax.longest_line(config.producer_settings()?.max_record_bytes);
         let (template, counts) = (KafkaTemplate::new(&config).await?, Arc::new(SendCounts::default()));
 
-        let (mut stop, topic) = (Stop::on_signal()?, self.topic.clone());
+        let (mut stop, topic) = (Interrupt::on_signal()?, self.topic.clone());
         let (sender, counts_for_sender) = (template.clone(), Arc::clone(&counts));
-        // A read from a terminal cannot be cancelled, so it is left behind on its thread.
+        // A read from a terminal cannot be cancelled, so it runs on a thread that is abandoned on a signal.
         let reading = on_thread(move |_| {
-            Ok(self.send_lines(
-                Lines::new(io::stdin().lock(), longest_line, self.raw),
-                &syntax,
-                &sender,
-                &counts_for_sender,
-            ))
+            let lines = Lines::new(io::stdin().lock(), longest_line, self.raw);
+            Ok(self.send_lines(lines, &syntax, &sender, &counts_for_sender))
         });
         let read = tokio::select! {
             read = reading => read?,
@@ -139,7 +134,7 @@ impl Produce {
         }
     }
 
-    fn tuned(&self, mut config: KafkaConfig) -> KafkaConfig {
+    fn with_options(&self, mut config: KafkaConfig) -> KafkaConfig {
         let number = |given: Option<u32>| given.map(|number| number.to_string());
         for (name, given) in [
             ("compression.type", self.compression_codec.clone()),
@@ -151,25 +146,20 @@ impl Produce {
         ] {
             config = given.into_iter().fold(config, |config, value| config.set(name, value));
         }
-        or_else(
-            or_else(config, "client.id", "console-producer"),
-            "topic.metadata.propagation.max.ms",
-            AUTO_CREATION_MS,
-        )
+        let config = with_default(config, "client.id", "console-producer");
+        with_default(config, "topic.metadata.propagation.max.ms", AUTO_CREATION_MS)
     }
 
-    /// A broker refuses a whole batch that is over the topic's limit, however small its records.
-    async fn fitted(&self, admin: &Admin, config: KafkaConfig) -> Result<KafkaConfig> {
+    /// Checks `--partition`, and fits `batch.size` to the topic. A broker refuses a whole batch that is over the
+    /// topic's limit, however small its records.
+    async fn fit_to_topic(&self, admin: &Admin, config: KafkaConfig) -> Result<KafkaConfig> {
         if let Some(partition) = self.partition {
-            selection::partition(
-                &admin.layouts(std::slice::from_ref(&self.topic)).await?,
-                &self.topic,
-                partition,
-            )?;
+            let layouts = admin.layouts(std::slice::from_ref(&self.topic)).await?;
+            selection::partition(&layouts, &self.topic, partition)?;
         }
         let limit = admin.setting(&self.topic, "max.message.bytes").await?;
         Ok(match limit.and_then(|bytes| bytes.parse::<u32>().ok()) {
-            Some(limit) => or_else(config, "batch.size", (limit / 10 * 9).clamp(1, 1_000_000)),
+            Some(limit) => with_default(config, "batch.size", (limit / 10 * 9).clamp(1, 1_000_000)),
             None => config,
         })
     }
@@ -206,7 +196,7 @@ impl Produce {
                 template.send_record(ProducerRecord { partition: self.partition, ..record }).add_callback(
                     move |_| _ = on_success.confirmed.fetch_add(1, SeqCst),
                     move |error| {
-                        // Any other failure would meet the next record too.
+                        // Any failure other than the size would also hit the next record.
                         on_failure
                             .halted
                             .fetch_or(is_sync || !matches!(error, SendError::TooLarge { .. }), SeqCst);
@@ -219,7 +209,7 @@ impl Produce {
     }
 }
 
-/// Sets a producer property that the user has not.
-fn or_else(config: KafkaConfig, name: &str, value: impl ToString) -> KafkaConfig {
+/// Sets a producer property, unless the user has set it.
+fn with_default(config: KafkaConfig, name: &str, value: impl ToString) -> KafkaConfig {
     if config.get(name).is_some() { config } else { config.set(format!("producer.{name}"), value) }
 }

@@ -57,7 +57,7 @@ impl Syntax {
         Ok(syntax)
     }
 
-    /// No longer line can make a record of at most `record_bytes`, short of one that is nearly all separators.
+    /// A line longer than this cannot fit in a record of `record_bytes`, unless it consists almost entirely of separators.
     pub(super) fn longest_line(&self, record_bytes: usize) -> usize {
         record_bytes.saturating_mul(2).saturating_add(self.after_key.len() + self.after_headers.len())
     }

@@ -19,7 +19,7 @@ use crate::record::TopicName;
 #[derive(Args)]
 #[group(multiple = true, conflicts_with_all = ["list", "create", "alter", "delete"])]
 #[command(next_help_heading = "With --describe, show only")]
-pub(super) struct Only {
+pub(super) struct DescribeFilter {
     /// The topic with this id
     #[arg(long, value_name = "ID", allow_hyphen_values = true)]
     topic_id: Option<String>,
@@ -42,7 +42,7 @@ pub(super) struct Only {
     topics_with_overrides: bool,
 }
 
-impl Only {
+impl DescribeFilter {
     fn needs_min_isr(&self) -> bool {
         self.under_min_isr_partitions || self.at_min_isr_partitions
     }
@@ -60,24 +60,29 @@ impl Only {
 }
 
 #[derive(Serialize)]
-struct Description {
+struct TopicReport {
     topic: TopicName,
     topic_id: Option<String>,
     internal: bool,
     partition_count: usize,
     replication_factor: usize,
-    /// Those that are not at Kafka's default.
+    /// The settings that are not at Kafka's default.
     configs: BTreeMap<String, String>,
     partitions: Vec<PartitionInfo>,
 }
 
-pub(super) async fn print(admin: &Admin, mut topics: TopicLayouts, only: &Only, out: Output) -> Result<()> {
+pub(super) async fn print(
+    admin: &Admin,
+    mut topics: TopicLayouts,
+    only: &DescribeFilter,
+    out: Output,
+) -> Result<()> {
     if let Some(id) = &only.topic_id {
         topics.retain(|_, layout| id_of(layout).as_ref() == Some(id));
         anyhow::ensure!(!topics.is_empty(), "no topic has the id `{id}`");
     }
     let mut settings = match admin.settings(&Vec::from_iter(topics.keys().cloned())).await {
-        // Reading them is a right of its own.
+        // Reading settings needs a permission of its own, DescribeConfigs.
         Err(error @ Error::Admin { retriable: false, .. })
             if !only.needs_min_isr() && !only.topics_with_overrides =>
         {
@@ -97,12 +102,12 @@ fn describe(
     settings: TopicSettings,
     topic: TopicName,
     layout: TopicLayout,
-    only: &Only,
-) -> Option<Description> {
+    only: &DescribeFilter,
+) -> Option<TopicReport> {
     let min_isr = settings.get("min.insync.replicas").and_then(|(count, _)| count.parse().ok()).unwrap_or(1);
     let has_overrides = settings.values().any(|(_, set_by)| *set_by == SetBy::Topic);
     let changed = settings.into_iter().filter(|(_, (_, set_by))| *set_by != SetBy::Nobody);
-    let mut description = Description {
+    let mut description = TopicReport {
         topic,
         topic_id: id_of(&layout),
         internal: layout.is_internal,
@@ -122,8 +127,8 @@ fn id_of(layout: &TopicLayout) -> Option<String> {
     layout.id.map(|id| URL_SAFE_NO_PAD.encode(id.0.to_be_bytes()))
 }
 
-fn lines(description: &Description, only: &Only) -> String {
-    let Description { topic, topic_id, partition_count, replication_factor, configs, partitions, .. } =
+fn lines(description: &TopicReport, only: &DescribeFilter) -> String {
+    let TopicReport { topic, topic_id, partition_count, replication_factor, configs, partitions, .. } =
         description;
     let mut text = String::new();
     if !only.picks_partitions() {
@@ -138,7 +143,7 @@ fn lines(description: &Description, only: &Only) -> String {
         partitions.iter().filter(|_| !only.topics_with_overrides)
     {
         let leader = leader.map_or_else(|| "none".to_owned(), |id| id.to_string());
-        // librdkafka does not ask for eligible leader replicas. This is how Kafka's tool says that it does not know them.
+        // The admin client does not report eligible leader replicas. Kafka's tool also prints N/A for unknown ones.
         let _ = writeln!(
             text,
             "\tTopic: {topic}\tPartition: {partition}\tLeader: {leader}\tReplicas: {}\tIsr: {}\tElr: N/A\tLastKnownElr: N/A",

@@ -1,4 +1,4 @@
-//! `topics`, after `kafka-topics`.
+//! `topics`, modelled on `kafka-topics`.
 
 mod describe;
 
@@ -6,9 +6,10 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::{ArgGroup, Args, value_parser};
 use serde_json::json;
 
+use super::connection::Connection;
+use super::output::Output;
 use super::properties::Property;
 use super::selection::{Selection, topic_name};
-use super::{Connection, Output};
 use crate::admin::Admin;
 use crate::client::admin::TopicLayouts;
 use crate::config::NewTopic;
@@ -16,7 +17,7 @@ use crate::record::TopicName;
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("action").required(true))]
-pub(super) struct Topics {
+pub(super) struct TopicsCommand {
     /// Print the names of topics
     #[arg(long, group = "action")]
     list: bool,
@@ -61,7 +62,7 @@ pub(super) struct Topics {
     #[arg(long, conflicts_with_all = ["create", "alter", "delete"])]
     exclude_internal: bool,
     #[command(flatten)]
-    only: describe::Only,
+    only: describe::DescribeFilter,
 }
 
 /// The brokers of one partition.
@@ -73,7 +74,7 @@ fn replicas(text: &str) -> Result<Replicas> {
     ids.map(Replicas).context("write broker ids with colons between them")
 }
 
-impl Topics {
+impl TopicsCommand {
     pub(super) async fn run(self, connection: &Connection, out: Output) -> Result<()> {
         let given = self.topic.as_deref();
         if self.create {
@@ -88,7 +89,7 @@ impl Topics {
         }
 
         let mut found = selection.find(&admin).await?;
-        // A pattern that is too wide must not take every group's offsets with it.
+        // A pattern that is too wide must not alter or delete `__consumer_offsets` and the other internal topics.
         let spares_internal = (self.alter || self.delete) && matches!(selection, Selection::Pattern(..));
         found.retain(|_, layout| !(layout.is_internal && (self.exclude_internal || spares_internal)));
         if let Some(missing) =
@@ -132,9 +133,8 @@ impl Topics {
             );
         }
         for (name, layout) in topics {
-            admin
-                .grow(name, total, placement.iter().skip(layout.partitions.len()).cloned().collect())
-                .await?;
+            let added = placement.iter().skip(layout.partitions.len()).cloned().collect();
+            admin.grow(name.clone(), total, added).await?;
         }
         out.print(&json!({ "altered": Vec::from_iter(topics.keys()), "partitions": total }), String::new)
     }

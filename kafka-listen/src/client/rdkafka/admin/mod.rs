@@ -9,14 +9,15 @@ mod response;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use self::request::{Argument, Request};
-use super::ffi::{self as c, ErrorCode, ErrorKind};
+use self::request::{AdminArg, Request};
+use super::ffi::{self as c, ErrorCode, ErrorKind, events, millis, text};
 use super::list::List;
-use super::native::{About, Topic};
-use super::{Kind, Native, Queue, events, millis, text};
+use super::native::{About, Kind, Native, Topic};
+use super::queue::Queue;
 use crate::client::admin::{
-    AdminClient, AdminError, AdminResult, ClusterInfo, GroupDescription, GroupListing, LayoutResults, LogEnd,
-    OffsetSpec, PartitionOffsets, Positions, SettingsByTopic, topics_of,
+    AdminAttempt, AdminClient, AdminError, AdminResult, ClusterInfo, GroupDescription, GroupListing,
+    LayoutResults, LogEnd, OffsetSpec, PartitionErrors, PartitionOffsets, Positions, SettingsByTopic,
+    topics_of,
 };
 use crate::client::epoch_millis;
 use crate::config::{NewTopic, Properties};
@@ -29,7 +30,6 @@ const EARLIEST: i64 = -2;
 const LATEST: i64 = -1;
 
 pub(crate) struct RdkafkaAdmin {
-    // The queue must be dropped before the client.
     main: Queue,
     client: Native,
 }
@@ -43,10 +43,6 @@ impl RdkafkaAdmin {
         let admin = Self { main: Queue::main(&client), client };
         admin.client.connect(&admin.main, &properties)?;
         Ok(admin)
-    }
-
-    fn request(&self, timeout: Duration) -> Request<'_> {
-        Request::new(&self.client, None, timeout)
     }
 }
 
@@ -65,70 +61,73 @@ impl AdminClient for RdkafkaAdmin {
         self.main.errors().last().map(|(_, reason)| reason)
     }
 
-    fn describe_cluster(&self, timeout: Duration) -> AdminResult<ClusterInfo> {
-        self.request(timeout).send(c::rd_kafka_DescribeCluster).read(response::cluster)
+    fn attempt(&self, timeout: Duration) -> Box<dyn AdminAttempt + '_> {
+        Box::new(RdkafkaAttempt { client: &self.client, timeout })
+    }
+}
+
+struct RdkafkaAttempt<'client> {
+    client: &'client Native,
+    timeout: Duration,
+}
+
+impl RdkafkaAttempt<'_> {
+    fn request(&self) -> Request<'_> {
+        Request::new(self.client, None, self.timeout)
+    }
+}
+
+impl AdminAttempt for RdkafkaAttempt<'_> {
+    fn describe_cluster(&self) -> AdminResult<ClusterInfo> {
+        self.request().send(c::rd_kafka_DescribeCluster).read(response::cluster)
     }
 
-    fn list_topics(&self, timeout: Duration) -> AdminResult<Vec<TopicName>> {
-        Ok(self.client.metadata(About::AllTopics, timeout)?.topic_names().map(TopicName::from).collect())
+    fn list_topics(&self) -> AdminResult<Vec<TopicName>> {
+        Ok(self.client.metadata(About::AllTopics, self.timeout)?.topic_names().map(TopicName::from).collect())
     }
 
-    fn describe_topics(&self, topics: &[TopicName], timeout: Duration) -> AdminResult<LayoutResults> {
+    fn describe_topics(&self, topics: &[TopicName]) -> AdminResult<LayoutResults> {
         let Some(first) = topics.first() else { return Ok(LayoutResults::new()) };
         // By default librdkafka asks the last controller that it heard of, and waits if that broker is down.
-        let probe = Topic::new(&self.client, first)?;
-        let live_broker = self.client.metadata(About::Topic(&probe), timeout)?.answered_by();
-        Request::new(&self.client, live_broker, timeout).describe_topics(topics)?.read(response::layouts)
+        // The request therefore goes to whichever broker answers this probe.
+        let probe = self.client.metadata(About::Topic(&Topic::new(self.client, first)?), self.timeout)?;
+        Request::new(self.client, probe.answered_by(), self.timeout)
+            .describe_topics(topics)?
+            .read(response::layouts)
     }
 
-    fn topic_settings(&self, topics: &[TopicName], timeout: Duration) -> AdminResult<SettingsByTopic> {
+    fn topic_settings(&self, topics: &[TopicName]) -> AdminResult<SettingsByTopic> {
         let resources = topics.iter().map(|topic| request::topic_resource(topic));
-        self.request(timeout).send_with(c::rd_kafka_DescribeConfigs, resources)?.read(response::settings)
+        self.request().send_with(c::rd_kafka_DescribeConfigs, resources)?.read(response::settings)
     }
 
-    fn create_topics(
-        &self,
-        topics: &[&NewTopic],
-        replicas: &[Vec<i32>],
-        timeout: Duration,
-    ) -> AdminResult<usize> {
+    fn create_topics(&self, topics: &[&NewTopic], replicas: &[Vec<i32>]) -> AdminResult<usize> {
         let topics = topics.iter().map(|topic| request::new_topic(topic, replicas));
-        self.request(timeout).send_with(c::rd_kafka_CreateTopics, topics)?.read(|result| {
+        self.request().send_with(c::rd_kafka_CreateTopics, topics)?.read(|result| {
             let topics = result.items(c::rd_kafka_CreateTopics_result_topics);
             response::check_topics(topics, Some(ErrorKind::TopicAlreadyExists))
         })
     }
 
-    fn create_partitions(
-        &self,
-        topic: &str,
-        total: usize,
-        replicas: &[Vec<i32>],
-        timeout: Duration,
-    ) -> AdminResult<()> {
+    fn create_partitions(&self, topic: &str, total: usize, replicas: &[Vec<i32>]) -> AdminResult<()> {
         let partitions = request::new_partitions(topic, total, replicas);
-        self.request(timeout).send_with(c::rd_kafka_CreatePartitions, [partitions])?.read(|result| {
+        self.request().send_with(c::rd_kafka_CreatePartitions, [partitions])?.read(|result| {
             response::check_topics(result.items(c::rd_kafka_CreatePartitions_result_topics), None).map(drop)
         })
     }
 
-    fn delete_topics(&self, topics: &[TopicName], timeout: Duration) -> AdminResult<()> {
+    fn delete_topics(&self, topics: &[TopicName]) -> AdminResult<()> {
         let (new, destroy) = (c::rd_kafka_DeleteTopic_new, c::rd_kafka_DeleteTopic_destroy);
-        let topics = topics.iter().map(|topic| Argument::named(topic, new, destroy));
-        self.request(timeout).send_with(c::rd_kafka_DeleteTopics, topics)?.read(|result| {
+        let topics = topics.iter().map(|topic| AdminArg::named(topic, new, destroy));
+        self.request().send_with(c::rd_kafka_DeleteTopics, topics)?.read(|result| {
             let topics = result.items(c::rd_kafka_DeleteTopics_result_topics);
             response::check_topics(topics, Some(ErrorKind::UnknownTopicOrPartition)).map(drop)
         })
     }
 
-    fn list_offsets(
-        &self,
-        partitions: &[TopicPartition],
-        spec: OffsetSpec,
-        timeout: Duration,
-    ) -> AdminResult<Positions> {
+    fn list_offsets(&self, partitions: &[TopicPartition], spec: OffsetSpec) -> AdminResult<Positions> {
         // Describing the topics also refreshes the leaders that librdkafka has cached.
-        let layouts = self.describe_topics(&topics_of(partitions), timeout)?;
+        let layouts = self.describe_topics(&topics_of(partitions))?;
         for name in partitions {
             let layout = layouts.get(&name.topic).map(Result::as_ref).transpose().map_err(Clone::clone)?;
             if layout.and_then(|layout| layout.partition(name.partition)).is_none() {
@@ -142,7 +141,7 @@ impl AdminClient for RdkafkaAdmin {
         };
         let list = list_of(partitions.iter().map(|name| (name, timestamp)));
         // SAFETY: the client and the list are live.
-        match unsafe { c::rd_kafka_offsets_for_times(self.client.ptr(), list.ptr(), millis(timeout)) } {
+        match unsafe { c::rd_kafka_offsets_for_times(self.client.ptr(), list.ptr(), millis(self.timeout)) } {
             ErrorCode::NONE => {}
             code => return Err(code.into()),
         }
@@ -153,16 +152,12 @@ impl AdminClient for RdkafkaAdmin {
         }
     }
 
-    fn log_ends(
-        &self,
-        by_leader: &[Vec<TopicPartition>],
-        timeout: Duration,
-    ) -> BTreeMap<TopicPartition, LogEnd> {
+    fn log_ends(&self, by_leader: &[Vec<TopicPartition>]) -> BTreeMap<TopicPartition, LogEnd> {
         use c::rd_kafka_IsolationLevel_t::*;
         let send = |partitions: &Vec<TopicPartition>| {
             let list = list_of(partitions.iter().map(|name| (name, LATEST)));
             [RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED, RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED]
-                .map(|level| self.request(timeout).list_offsets(&list, level))
+                .map(|level| self.request().list_offsets(&list, level))
         };
         let mut ends = BTreeMap::new();
         for requests in Vec::from_iter(by_leader.iter().map(send)) {
@@ -176,43 +171,35 @@ impl AdminClient for RdkafkaAdmin {
         ends
     }
 
-    fn list_groups(&self, timeout: Duration) -> AdminResult<Vec<GroupListing>> {
-        self.request(timeout).send(c::rd_kafka_ListConsumerGroups).read(response::listings)
+    fn list_groups(&self) -> AdminResult<Vec<GroupListing>> {
+        self.request().send(c::rd_kafka_ListConsumerGroups).read(response::listings)
     }
 
-    fn describe_groups(&self, groups: &[String], timeout: Duration) -> AdminResult<Vec<GroupDescription>> {
-        self.request(timeout).describe_groups(groups)?.read(response::groups)
+    fn describe_groups(&self, groups: &[String]) -> AdminResult<Vec<GroupDescription>> {
+        self.request().describe_groups(groups)?.read(response::groups)
     }
 
-    fn group_offsets(&self, groups: &[String], timeout: Duration) -> AdminResult<Vec<Positions>> {
+    fn group_offsets(&self, groups: &[String]) -> AdminResult<Vec<Positions>> {
         // librdkafka takes one group per request, so all the requests are sent before the first is awaited.
         let send = |group: &String| {
             let (new, destroy) =
                 (c::rd_kafka_ListConsumerGroupOffsets_new, c::rd_kafka_ListConsumerGroupOffsets_destroy);
-            let all_partitions = Argument::group_partitions(group, None, new, destroy);
-            self.request(timeout).send_with(c::rd_kafka_ListConsumerGroupOffsets, [all_partitions])
+            let all_partitions = AdminArg::group_partitions(group, None, new, destroy);
+            self.request().send_with(c::rd_kafka_ListConsumerGroupOffsets, [all_partitions])
         };
         let read = |sent: AdminResult<Request<'_>>| {
-            sent?.read(|result| {
-                response::positions(
-                    result.group_partitions(c::rd_kafka_ListConsumerGroupOffsets_result_groups)?,
-                )
-            })
+            let groups = c::rd_kafka_ListConsumerGroupOffsets_result_groups;
+            sent?.read(|result| response::positions(result.group_partitions(groups)?))
         };
         Vec::from_iter(groups.iter().map(send)).into_iter().map(read).collect()
     }
 
-    fn alter_group_offsets(
-        &self,
-        group: &str,
-        offsets: &PartitionOffsets,
-        timeout: Duration,
-    ) -> AdminResult<()> {
+    fn alter_group_offsets(&self, group: &str, offsets: &PartitionOffsets) -> AdminResult<()> {
         let list = list_of(offsets.iter().map(|(name, offset)| (name, *offset)));
         let (new, destroy) =
             (c::rd_kafka_AlterConsumerGroupOffsets_new, c::rd_kafka_AlterConsumerGroupOffsets_destroy);
-        let change = Argument::group_partitions(group, Some(&list), new, destroy);
-        self.request(timeout).send_with(c::rd_kafka_AlterConsumerGroupOffsets, [change])?.read(|result| {
+        let change = AdminArg::group_partitions(group, Some(&list), new, destroy);
+        self.request().send_with(c::rd_kafka_AlterConsumerGroupOffsets, [change])?.read(|result| {
             let entries = result.group_partitions(c::rd_kafka_AlterConsumerGroupOffsets_result_groups)?;
             if entries.iter().any(|entry| entry.code().kind() == ErrorKind::UnknownMemberId) {
                 return Err(AdminError::fatal("the group has become active"));
@@ -225,21 +212,20 @@ impl AdminClient for RdkafkaAdmin {
         &self,
         group: &str,
         partitions: &[TopicPartition],
-        timeout: Duration,
-    ) -> AdminResult<BTreeMap<TopicPartition, String>> {
+    ) -> AdminResult<PartitionErrors> {
         let (new, destroy) =
             (c::rd_kafka_DeleteConsumerGroupOffsets_new, c::rd_kafka_DeleteConsumerGroupOffsets_destroy);
-        let change = Argument::group_partitions(group, Some(&List::of(partitions)), new, destroy);
-        self.request(timeout).send_with(c::rd_kafka_DeleteConsumerGroupOffsets, [change])?.read(|result| {
+        let change = AdminArg::group_partitions(group, Some(&List::of(partitions)), new, destroy);
+        self.request().send_with(c::rd_kafka_DeleteConsumerGroupOffsets, [change])?.read(|result| {
             let entries = result.group_partitions(c::rd_kafka_DeleteConsumerGroupOffsets_result_groups)?;
             let refused = entries.iter().filter(|entry| entry.code().is_error());
             Ok(refused.map(|entry| (entry.name(), entry.code().to_string())).collect())
         })
     }
 
-    fn delete_group(&self, group: &str, timeout: Duration) -> AdminResult<()> {
-        let group = Argument::named(group, c::rd_kafka_DeleteGroup_new, c::rd_kafka_DeleteGroup_destroy);
-        let sent = self.request(timeout).send_with(c::rd_kafka_DeleteGroups, [group])?;
+    fn delete_group(&self, group: &str) -> AdminResult<()> {
+        let group = AdminArg::named(group, c::rd_kafka_DeleteGroup_new, c::rd_kafka_DeleteGroup_destroy);
+        let sent = self.request().send_with(c::rd_kafka_DeleteGroups, [group])?;
         sent.read(|result| result.group_partitions(c::rd_kafka_DeleteGroups_result_groups).map(drop))
     }
 }

@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use super::response::{Borrowed, ResultEvent, admin_error};
 use crate::client::admin::{AdminError, AdminResult};
-use crate::client::rdkafka::ffi::{self as c, ErrorCode, ErrorKind};
+use crate::client::rdkafka::ffi::{self as c, ErrorCode, ErrorKind, millis};
 use crate::client::rdkafka::list::List;
-use crate::client::rdkafka::{Native, Queue, millis};
+use crate::client::rdkafka::native::Native;
+use crate::client::rdkafka::queue::Queue;
 use crate::config::NewTopic;
 use crate::record::TopicName;
 
@@ -25,7 +26,7 @@ const MESSAGE_SIZE: usize = 256;
 /// One request, with a queue of its own for the result.
 pub(super) struct Request<'client> {
     client: &'client Native,
-    options: Argument<c::rd_kafka_AdminOptions_t>,
+    options: AdminArg<c::rd_kafka_AdminOptions_t>,
     queue: Queue,
     deadline: Instant,
 }
@@ -41,7 +42,7 @@ impl<'client> Request<'client> {
             if let Some(broker) = broker {
                 c::rd_kafka_AdminOptions_set_broker(options, broker, ptr::null_mut(), 0);
             }
-            Argument(options, c::rd_kafka_AdminOptions_destroy)
+            AdminArg(options, c::rd_kafka_AdminOptions_destroy)
         };
         // librdkafka reports a timeout as the result, so this later deadline is only a safeguard.
         let deadline = Instant::now() + timeout + Duration::from_secs(1);
@@ -59,7 +60,7 @@ impl<'client> Request<'client> {
     pub(super) fn send_with<T>(
         self,
         call: unsafe extern "C" fn(ClientPtr, *mut *mut T, usize, OptionsPtr, QueuePtr),
-        arguments: impl IntoIterator<Item = AdminResult<Argument<T>>>,
+        arguments: impl IntoIterator<Item = AdminResult<AdminArg<T>>>,
     ) -> AdminResult<Self> {
         let arguments = arguments.into_iter().collect::<AdminResult<Vec<_>>>()?;
         let mut array = Vec::from_iter(arguments.iter().map(|argument| argument.0));
@@ -79,15 +80,10 @@ impl<'client> Request<'client> {
     }
 
     pub(super) fn describe_groups(self, groups: &[String]) -> AdminResult<Self> {
+        let client = self.client.ptr();
         // SAFETY: the client, the options, the queue and the names are live.
         with_c_strings(groups, |names, count| unsafe {
-            c::rd_kafka_DescribeConsumerGroups(
-                self.client.ptr(),
-                names,
-                count,
-                self.options.0,
-                self.queue.ptr(),
-            );
+            c::rd_kafka_DescribeConsumerGroups(client, names, count, self.options.0, self.queue.ptr());
         })?;
         Ok(self)
     }
@@ -113,9 +109,9 @@ impl<'client> Request<'client> {
 }
 
 /// An object that librdkafka has allocated for a request, such as a `NewTopic`, and the function that frees it.
-pub(super) struct Argument<T>(*mut T, Destructor<T>);
+pub(super) struct AdminArg<T>(*mut T, Destructor<T>);
 
-impl<T> Argument<T> {
+impl<T> AdminArg<T> {
     /// An argument that holds only the name of a topic or a group.
     pub(super) fn named(
         name: &str,
@@ -161,24 +157,24 @@ impl<T> Argument<T> {
     }
 }
 
-impl<T> Drop for Argument<T> {
+impl<T> Drop for AdminArg<T> {
     fn drop(&mut self) {
         // SAFETY: this is the only owner.
         unsafe { (self.1)(self.0) };
     }
 }
 
-pub(super) fn topic_resource(topic: &str) -> AdminResult<Argument<c::rd_kafka_ConfigResource_t>> {
+pub(super) fn topic_resource(topic: &str) -> AdminResult<AdminArg<c::rd_kafka_ConfigResource_t>> {
     let (kind, name) = (c::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC, c_string(topic)?);
     // SAFETY: the constructor copies the name.
     let new = unsafe { c::rd_kafka_ConfigResource_new(kind, name.as_ptr()) };
-    Argument::or_error(new, c::rd_kafka_ConfigResource_destroy, b"a topic needs a name\0")
+    AdminArg::or_error(new, c::rd_kafka_ConfigResource_destroy, b"a topic needs a name\0")
 }
 
 pub(super) fn new_topic(
     topic: &NewTopic,
     replicas: &[Vec<i32>],
-) -> AdminResult<Argument<c::rd_kafka_NewTopic_t>> {
+) -> AdminResult<AdminArg<c::rd_kafka_NewTopic_t>> {
     let (name, mut message) = (c_string(&topic.name)?, [0; MESSAGE_SIZE]);
     let [partitions, factor] =
         [topic.partitions, topic.replicas].map(|count| count.unwrap_or(CLUSTER_DEFAULT));
@@ -186,7 +182,7 @@ pub(super) fn new_topic(
     unsafe {
         let buffer = message.as_mut_ptr().cast();
         let new = c::rd_kafka_NewTopic_new(name.as_ptr(), partitions, factor, buffer, MESSAGE_SIZE);
-        let argument = Argument::or_error(new, c::rd_kafka_NewTopic_destroy, &message)?;
+        let argument = AdminArg::or_error(new, c::rd_kafka_NewTopic_destroy, &message)?;
         for (setting, value) in &topic.config {
             c::rd_kafka_NewTopic_set_config(new, c_string(setting)?.as_ptr(), c_string(value)?.as_ptr());
         }
@@ -198,13 +194,13 @@ pub(super) fn new_partitions(
     topic: &str,
     total: usize,
     replicas: &[Vec<i32>],
-) -> AdminResult<Argument<c::rd_kafka_NewPartitions_t>> {
+) -> AdminResult<AdminArg<c::rd_kafka_NewPartitions_t>> {
     let (name, mut message) = (c_string(topic)?, [0; MESSAGE_SIZE]);
     // SAFETY: the constructor copies the name, and the buffer has the size given.
     let new = unsafe {
         c::rd_kafka_NewPartitions_new(name.as_ptr(), total, message.as_mut_ptr().cast(), MESSAGE_SIZE)
     };
-    Argument::or_error(new, c::rd_kafka_NewPartitions_destroy, &message)?
+    AdminArg::or_error(new, c::rd_kafka_NewPartitions_destroy, &message)?
         .with_replicas(replicas, c::rd_kafka_NewPartitions_set_replica_assignment)
 }
 

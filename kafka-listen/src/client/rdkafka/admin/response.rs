@@ -10,7 +10,8 @@ use crate::client::admin::{
 };
 use crate::client::rdkafka::ffi::{self as c, ErrorCode, ErrorKind};
 use crate::client::rdkafka::list::{Entry, entries};
-use crate::client::rdkafka::{Event, array, text};
+use crate::client::rdkafka::queue::Event;
+use crate::client::rdkafka::{array, text};
 
 /// One of librdkafka's accessors. It takes a `const` object, and returns a value or a pointer into the same event.
 type Accessor<T, Value> = unsafe extern "C" fn(*const T) -> Value;
