@@ -1,5 +1,6 @@
 //! The properties that each kind of client gets: the user's, over defaults that are safe and quick.
 
+use std::fmt;
 use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use tokio::runtime::Handle;
 use super::catalog::Side;
 use super::properties::Properties;
 use super::value::{flag, number};
-use super::{KafkaConfig, Tokens};
+use super::{BearerToken, KafkaConfig, Provider, Tokens};
 use crate::error::ConfigError;
 
 const MAX_IN_FLIGHT: &str = "max.in.flight.requests.per.connection";
@@ -143,6 +144,29 @@ impl KafkaConfig {
             consumer(&users, "replies", group.as_deref().unwrap_or("kafka-listen-replies"), 0);
         properties.share_prefetch(Properties::DEFAULT_PREFETCH_BYTES, partitions);
         Ok(properties)
+    }
+
+    /// Authenticates with SASL/OAUTHBEARER, and gets tokens from `provider`. It needs the cargo feature `tls`.
+    ///
+    /// The provider runs on the tokio runtime that the app or template starts on: at the start, and again before each
+    /// token expires. All clients share its tokens. `security.protocol` is `sasl_ssl` unless it is set.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use kafka_listen::{BearerToken, KafkaConfig};
+    /// let config = KafkaConfig::new("kafka:9093").token_provider(async || {
+    ///     let token = std::fs::read_to_string("/var/run/secrets/kafka/token")?;
+    ///     anyhow::Ok(BearerToken::new(token.trim(), Duration::from_secs(600)))
+    /// });
+    /// ```
+    #[must_use = "this returns the changed configuration"]
+    pub fn token_provider<Fetch, E>(mut self, provider: impl Fn() -> Fetch + Send + Sync + 'static) -> Self
+    where
+        Fetch: Future<Output = Result<BearerToken, E>> + Send + 'static,
+        E: fmt::Display,
+    {
+        self.provider = Some(Arc::new(Provider::new(provider)));
+        self
     }
 
     /// What the user has said for one kind of client.

@@ -3,6 +3,7 @@
 use super::keys::{APP_KEYS, Applied};
 use super::options::ListenerOptions;
 use super::value::near_miss;
+pub(super) use super::value::variable_form;
 use super::{KafkaConfig, catalog, rules, slips};
 use crate::error::ConfigError;
 
@@ -47,11 +48,6 @@ impl KafkaConfig {
         super::log_passed_over("the environment", &ignored);
         Ok(())
     }
-}
-
-/// How a listener's id or a placeholder's name is written in a variable.
-pub(super) fn variable_form(name: &str) -> String {
-    name.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_uppercase() } else { '_' }).collect()
 }
 
 fn app_key(name: &str) -> Option<String> {

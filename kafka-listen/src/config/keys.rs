@@ -3,6 +3,7 @@
 use super::catalog::{self, Side};
 use super::options::ListenerOptions;
 use super::properties::{Origin, Properties};
+pub(super) use super::rules::Applied;
 use super::rules::{self, Placement};
 use super::topic::{NewTopic, check_topic_name};
 use super::value::{duration, flag, near_miss, number, size, suggestion};
@@ -19,12 +20,6 @@ pub(super) const APP_KEYS: [&str; 6] = [
 ];
 
 const SECTIONS: [&str; 6] = ["producer", "consumer", "listener", "listeners", "topics", "values"];
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Applied {
-    Taken,
-    PassedOver,
-}
 
 /// An error completes a sentence that starts with the key.
 pub(super) type ApplyResult = Result<Applied, String>;

@@ -1,7 +1,7 @@
 //! Fills in `${NAME}` and `${NAME:default}`.
 
 use super::KafkaConfig;
-use super::environment::variable_form;
+use super::value::variable_form;
 
 impl KafkaConfig {
     /// Replaces each placeholder in `text`. What is put in is not searched again.

@@ -19,6 +19,13 @@ pub(super) enum Placement {
     Ignored,
 }
 
+/// Whether a key that was accepted has any effect.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Applied {
+    Taken,
+    PassedOver,
+}
+
 /// Keys of Java clients, and beginnings of keys, that have no use here.
 const IGNORED: &str = "
     auto.commit.interval.ms auto.include.jmx.reporter config.providers consumer.timeout.ms default.api.timeout.ms

@@ -1,7 +1,7 @@
 //! Finds values that are legal text but almost surely a mistake. No message quotes a value, which may be a secret.
 
 use super::catalog::is_secret;
-use super::environment::variable_form;
+use super::value::variable_form;
 
 /// Finds the syntax of another format in a value from a properties file or a variable, where it would be taken as written.
 pub(super) fn check_plain_text(key: &str, value: &str) -> Result<(), String> {

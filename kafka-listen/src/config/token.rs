@@ -8,14 +8,12 @@ use std::time::{Duration, SystemTime};
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
-use super::KafkaConfig;
-
 /// Shorter than the time that `start()` waits for the cluster, so that its error can name the provider as the cause.
 const PROVIDER_TIMEOUT: Duration = Duration::from_secs(6);
 
 type Fetching = Pin<Box<dyn Future<Output = Result<BearerToken, String>> + Send>>;
 
-/// What a [token provider](KafkaConfig::token_provider) returns. Its `Debug` output hides the token.
+/// What a [token provider](crate::KafkaConfig::token_provider) returns. Its `Debug` output hides the token.
 #[derive(Clone)]
 pub struct BearerToken {
     pub(crate) value: String,
@@ -87,22 +85,8 @@ impl Tokens {
     }
 }
 
-impl KafkaConfig {
-    /// Authenticates with SASL/OAUTHBEARER, and gets tokens from `provider`. It needs the cargo feature `tls`.
-    ///
-    /// The provider runs on the tokio runtime that the app or template starts on: at the start, and again before each
-    /// token expires. All clients share its tokens. `security.protocol` is `sasl_ssl` unless it is set.
-    ///
-    /// ```
-    /// # use std::time::Duration;
-    /// # use kafka_listen::{BearerToken, KafkaConfig};
-    /// let config = KafkaConfig::new("kafka:9093").token_provider(async || {
-    ///     let token = std::fs::read_to_string("/var/run/secrets/kafka/token")?;
-    ///     anyhow::Ok(BearerToken::new(token.trim(), Duration::from_secs(600)))
-    /// });
-    /// ```
-    #[must_use = "this returns the changed configuration"]
-    pub fn token_provider<Fetch, E>(mut self, provider: impl Fn() -> Fetch + Send + Sync + 'static) -> Self
+impl Provider {
+    pub(super) fn new<Fetch, E>(provider: impl Fn() -> Fetch + Send + Sync + 'static) -> Self
     where
         Fetch: Future<Output = Result<BearerToken, E>> + Send + 'static,
         E: fmt::Display,
@@ -111,7 +95,6 @@ impl KafkaConfig {
             let fetching = provider();
             Box::pin(async move { fetching.await.map_err(|error| format!("{error:#}")) })
         };
-        self.provider = Some(Arc::new(Provider { fetch: Box::new(fetch), last: Mutex::default() }));
-        self
+        Self { fetch: Box::new(fetch), last: Mutex::default() }
     }
 }

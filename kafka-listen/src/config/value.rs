@@ -46,6 +46,11 @@ pub(super) fn items(text: &str) -> impl Iterator<Item = &str> {
     text.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 
+/// How a listener's id or a placeholder's name is written in a variable.
+pub(super) fn variable_form(name: &str) -> String {
+    name.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_uppercase() } else { '_' }).collect()
+}
+
 /// "; did you mean …?" with the name that is closest to `wrong`, or nothing if none is close.
 pub(crate) fn suggestion<'a>(wrong: &str, names: impl IntoIterator<Item = &'a str>) -> String {
     const LEAST_LIKENESS: f64 = 0.6;
