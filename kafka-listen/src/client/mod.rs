@@ -33,6 +33,10 @@ pub(crate) fn new_consumer(
     rdkafka::driver::Driver::new(properties, options, waker)
 }
 
+pub(crate) fn producer_factory<T: producer::SendToken>() -> Arc<dyn producer::ProducerFactory<T>> {
+    Arc::new(rdkafka::producer::RdProducerFactory)
+}
+
 /// A waker for a thread that waits in `park`.
 pub(crate) fn unparker(thread: Thread) -> Waker {
     struct Unparker(Thread);

@@ -18,7 +18,7 @@ use super::states::TemplateStates;
 use super::transaction::TxnState;
 use super::transaction_pool::TransactionPool;
 use crate::client::producer::{Outgoing, SendOutcome, SendResult};
-use crate::client::rdkafka::producer::RdProducerFactory;
+use crate::client::producer_factory;
 use crate::client::thread::on_thread;
 use crate::codec::{Encode, EncodeContext, Part, States, Tombstone};
 use crate::config::KafkaConfig;
@@ -96,12 +96,12 @@ impl KafkaTemplate {
     /// # Errors
     /// If a setting is wrong, or no broker answers within 10 s.
     pub async fn new(config: &KafkaConfig) -> Result<Self, Error> {
-        Ok(Self::open(Arc::new(RdProducerFactory), config, Pipeline::connect).await?.with_telemetry())
+        Ok(Self::open(producer_factory(), config, Pipeline::connect).await?.with_telemetry())
     }
 
     /// Checks the settings, and leaves it to the first send to make a producer.
     pub(crate) async fn on_demand(config: &KafkaConfig) -> Result<Self, Error> {
-        Ok(Self::open(Arc::new(RdProducerFactory), config, Pipeline::check).await?.with_telemetry())
+        Ok(Self::open(producer_factory(), config, Pipeline::check).await?.with_telemetry())
     }
 
     /// Makes a pipeline, and runs `prepare` on it on a thread that may block.
@@ -260,7 +260,7 @@ impl KafkaTemplate {
         config: impl FnOnce() -> KafkaConfig,
     ) -> Result<Self, Error> {
         let aux_producer = Arc::clone(self.inner.aux_producers.lock().entry(purpose).or_default());
-        let open = async || Self::open(Arc::new(RdProducerFactory), &config(), Pipeline::check).await;
+        let open = async || Self::open(producer_factory(), &config(), Pipeline::check).await;
         aux_producer.get_or_try_init(open).await.cloned()
     }
 
