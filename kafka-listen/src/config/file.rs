@@ -54,13 +54,14 @@ pub(super) fn read(path: &Path) -> Result<Pairs, String> {
         return Err("is over 1 MiB, which is too large for a configuration file".to_owned());
     }
     // The decoder follows a byte-order mark, so this also reads UTF-16.
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-    if is_malformed {
-        let line =
-            text.chars().take_while(|c| *c != char::REPLACEMENT_CHARACTER).filter(|c| *c == '\n').count() + 1;
-        return Err(format!("line {line} is not UTF-8; save the file as UTF-8"));
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let pairs = if has_extension(path, "toml") { toml(&text) } else { properties(&text) }?;
+    // Bytes of another encoding do no harm in a comment.
+    let is_garbled = |text: &str| text.contains([char::REPLACEMENT_CHARACTER, '\0']);
+    match pairs.iter().find(|(key, value)| is_garbled(key) || is_garbled(value)) {
+        Some((key, _)) => Err(format!("the setting {key:?} is not UTF-8; save the file as UTF-8")),
+        None => Ok(pairs),
     }
-    if has_extension(path, "toml") { toml(&text) } else { properties(&text) }
 }
 
 fn properties(text: &str) -> Result<Pairs, String> {

@@ -63,7 +63,8 @@ fn a_misspelt_key_is_named_with_its_file_and_the_nearest_right_one() {
         assert_says(from_text("kafka.toml", text), &["kafka.toml: ", hint]);
     }
     assert_says(from_text("big.properties", vec![b'#'; 2 << 20]), &["over 1 MiB"]);
-    assert_says(from_text("latin.properties", b"acks=all\nclient.id=caf\xe9"), &["line 2 is not UTF-8"]);
+    assert_says(from_text("latin.properties", b"client.id=caf\xe9"), &["client.id", "UTF-8"]);
+    from_text("comment.properties", b"# caf\xe9\nbootstrap.servers=localhost:9092").unwrap();
 }
 
 #[test]
@@ -108,7 +109,7 @@ fn a_file_that_would_be_misread_gets_a_message_that_names_the_cause() {
         ("[producer]\nlinger.ms=5", "must end in `.toml`"),
         ("ssl.ca.location=C:\\certs\\ca.pem", "lost its backslashes"),
         ("linger.ms=5\nssl.ca.location=C:\\users\\ca.pem", "line 2 has a `\\u`"),
-        ("l\0i\0n\0", "is not a known setting"),
+        ("l\0i\0n\0", "not UTF-8"),
         ("sasl.password=${env:SECRET}", "set KAFKA_SASL_PASSWORD"),
         ("group.instance.id=pod-${HOSTNAME}", "takes no placeholder"),
         ("sasl.username=<API_KEY>", "template's blank"),
