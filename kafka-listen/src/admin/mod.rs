@@ -32,13 +32,6 @@ const CREATE: Timeouts = Timeouts { total: Duration::from_secs(30), ..READ };
 /// A broker answers one connection's requests in order, so with more in flight the last one would time out.
 const REQUESTS_AT_ONCE: usize = 4;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct TopicInfo {
-    /// `None` if the brokers are too old to have topic ids.
-    pub(crate) id: Option<TopicId>,
-    pub(crate) partitions: i32,
-}
-
 /// For each partition, where its log ends or why that is not known.
 pub(crate) type LogEnds = BTreeMap<TopicPartition, Result<LogEnd, NoLogEnd>>;
 
@@ -94,15 +87,6 @@ impl Admin {
     pub(crate) async fn topic_names(&self) -> Result<Vec<TopicName>, Error> {
         let names = self.ask_shared(&self.inner.topic_names, [], |client, _| client.list_topics());
         names.await.map(Arc::unwrap_or_clone).map_err(failed_to("list the topics"))
-    }
-
-    /// The id and the partition count of each of `topics` that exists.
-    pub(crate) async fn describe(
-        &self,
-        topics: &[TopicName],
-    ) -> Result<BTreeMap<TopicName, TopicInfo>, Error> {
-        let info = |layout: TopicLayout| TopicInfo { id: layout.id, partitions: layout.partition_count() };
-        Ok(self.layouts(topics).await?.into_iter().map(|(name, layout)| (name, info(layout))).collect())
     }
 
     /// The layout of each of `topics` that exists.

@@ -4,7 +4,7 @@ use base64::display::Base64Display;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Serialize, Serializer};
 
-use crate::record::{RawHeaders, RawRecord};
+use crate::record::RawRecord;
 
 /// Bytes that are written as a string if they are UTF-8, and otherwise as `{"base64": "…"}`.
 pub(super) struct JsonBytes<'a>(pub(super) &'a [u8]);
@@ -26,12 +26,20 @@ pub(super) struct JsonRecord<'a> {
     timestamp: i64,
     key: Option<JsonBytes<'a>>,
     value: Option<JsonBytes<'a>>,
-    #[serde(serialize_with = "in_order")]
-    headers: RawHeaders<'a>,
+    /// A list, since names may repeat.
+    headers: Vec<JsonHeader<'a>>,
+}
+
+#[derive(Serialize)]
+struct JsonHeader<'a> {
+    name: JsonBytes<'a>,
+    value: Option<JsonBytes<'a>>,
 }
 
 impl<'a> From<RawRecord<'a>> for JsonRecord<'a> {
     fn from(record: RawRecord<'a>) -> Self {
+        let header =
+            |(name, value): (_, Option<_>)| JsonHeader { name: JsonBytes(name), value: value.map(JsonBytes) };
         Self {
             topic: record.topic(),
             partition: record.partition(),
@@ -39,23 +47,9 @@ impl<'a> From<RawRecord<'a>> for JsonRecord<'a> {
             timestamp: record.timestamp(),
             key: record.key().map(JsonBytes),
             value: record.value().map(JsonBytes),
-            headers: record.headers(),
+            headers: record.headers().map(header).collect(),
         }
     }
-}
-
-/// Writes headers as a list, since their names may repeat.
-fn in_order<S: Serializer>(headers: &RawHeaders<'_>, serializer: S) -> Result<S::Ok, S::Error> {
-    #[derive(Serialize)]
-    struct JsonHeader<'a> {
-        name: JsonBytes<'a>,
-        value: Option<JsonBytes<'a>>,
-    }
-    serializer.collect_seq(
-        headers
-            .clone()
-            .map(|(name, value)| JsonHeader { name: JsonBytes(name), value: value.map(JsonBytes) }),
-    )
 }
 
 pub(super) fn push_line(buffer: &mut Vec<u8>, value: &impl Serialize) -> serde_json::Result<()> {

@@ -1,7 +1,6 @@
 //! A consumer that one command drives: records of the partitions that it holds, and what its group asks of it.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::ops::Range;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
@@ -11,83 +10,67 @@ use tokio::sync::Notify;
 
 use super::output::note;
 use crate::client::consumer::{
-    Consumer, ConsumerError, ConsumerEvent, ConsumerOptions, Demand, Fetched, Rebalance, Severity,
+    Consumer, ConsumerError, ConsumerEvent, ConsumerOptions, Demand, Fetched, Offsets, Rebalance, Severity,
 };
 use crate::client::{self, unique_number};
 use crate::config::{KafkaConfig, Properties};
 use crate::policy::window::Position;
-use crate::record::{Chunk, RawRecord, TopicPartition};
+use crate::record::{Chunk, TopicPartition};
 
 /// How long a partition may give neither a record nor its end, before a command that has to finish gives up.
 pub(super) const STALL_LIMIT: Duration = Duration::from_secs(30);
+
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(10);
+
+type CommitFailures = BTreeMap<TopicPartition, ConsumerError>;
 
 pub(super) struct Reader {
     pub(super) consumer: Box<dyn Consumer>,
     /// The partitions that it holds, each with whether it has been read to the end of its log.
     is_at_end: BTreeMap<TopicPartition, bool>,
-    wakeup: Arc<Wakeup>,
+    signal: Arc<PollSignal>,
     /// The partitions that still have their turn in this round.
     round: Vec<TopicPartition>,
-    /// Taken from the consumer and not handed on yet.
-    steps: VecDeque<Step>,
+    /// Records that have been taken from the consumer and not handed on yet.
+    chunks: VecDeque<Chunk>,
+    /// The caller takes these from the front, and answers them. Nothing is fetched while one is waiting.
+    pub(super) rebalances: VecDeque<Rebalance>,
     last_error: Option<String>,
-    commits_answered: u64,
-    commit_failures: BTreeMap<TopicPartition, ConsumerError>,
-    pub(super) is_closed: bool,
+    unanswered_commits: u64,
+    /// The answer to the latest commit that has one.
+    commit_failures: CommitFailures,
+    is_closed: bool,
 }
 
 #[derive(Default)]
-struct Wakeup(Notify);
+struct PollSignal(Notify);
 
-impl Wake for Wakeup {
+impl Wake for PollSignal {
     fn wake(self: Arc<Self>) {
         self.0.notify_one();
-    }
-}
-
-pub(super) enum Step {
-    Records(Records),
-    Rebalance(Rebalance),
-}
-
-/// A run of one partition's records.
-pub(super) struct Records {
-    chunk: Chunk,
-    range: Range<usize>,
-}
-
-impl Records {
-    pub(super) fn iter(&self) -> impl DoubleEndedIterator<Item = RawRecord<'_>> {
-        self.range.clone().map(|index| self.chunk.get(index))
-    }
-
-    /// Drops those outside `offsets`.
-    pub(super) fn keep(&mut self, offsets: Range<i64>) {
-        let count_below = |offset| self.iter().take_while(|record| record.offset() < offset).count();
-        self.range =
-            self.range.start + count_below(offsets.start)..self.range.start + count_below(offsets.end);
     }
 }
 
 impl Reader {
     /// Without a group it reads what it is assigned, and commits nothing.
     pub(super) fn new(config: &KafkaConfig, group: Option<&str>, partitions: usize) -> Result<Self> {
-        // librdkafka wants a name all the same. Kafka's tool makes up this kind, so access rules often allow it.
+        // librdkafka always needs a group id. Kafka's tool makes up ids of this form, so ACLs often allow them.
         let made_up = format!("console-consumer-{}", unique_number() % 100_000);
         let properties = config.console_properties(group.unwrap_or(&made_up), partitions)?;
         let options = ConsumerOptions {
             prefetch_bytes: Properties::DEFAULT_PREFETCH_BYTES,
             uses_group: group.is_some(),
         };
-        let wakeup = Arc::<Wakeup>::default();
+        let signal = Arc::<PollSignal>::default();
         Ok(Self {
-            consumer: Box::new(client::new_consumer(properties, options, Waker::from(Arc::clone(&wakeup)))?),
+            consumer: Box::new(client::new_consumer(properties, options, Waker::from(Arc::clone(&signal)))?),
             is_at_end: BTreeMap::new(),
-            wakeup,
+            signal,
             round: Vec::new(),
-            steps: VecDeque::new(),
+            chunks: VecDeque::new(),
+            rebalances: VecDeque::new(),
             last_error: None,
-            commits_answered: 0,
+            unanswered_commits: 0,
             commit_failures: BTreeMap::new(),
             is_closed: false,
         })
@@ -106,7 +89,7 @@ impl Reader {
 
     /// Gives up every partition, and the records that have not been handed on. It is not for a member of a group.
     pub(super) fn unassign_all(&mut self) {
-        self.steps.clear();
+        self.chunks.clear();
         if self.holds_any() {
             self.unassign(&Vec::from_iter(self.is_at_end.keys().cloned()));
         }
@@ -125,46 +108,53 @@ impl Reader {
         self.is_at_end.iter().find(|(_, is_at_end)| !**is_at_end).map(|(name, _)| name)
     }
 
-    /// The next step, if one is ready. It takes records of each partition in turn.
-    pub(super) fn poll(&mut self) -> Result<Option<Step>> {
-        if self.steps.is_empty() {
+    /// The next records, if any are ready. It takes records of each partition in turn.
+    pub(super) fn poll(&mut self) -> Result<Option<Chunk>> {
+        if self.chunks.is_empty() {
             self.take_events()?;
         }
-        while self.steps.is_empty() {
+        while self.chunks.is_empty() && self.rebalances.is_empty() {
             if self.round.is_empty() {
                 self.round = self.consumer.ready_partitions().into_iter().map(|ready| ready.name).collect();
             }
             let Some(name) = self.round.pop() else { break };
             self.fetch(name)?;
         }
-        if matches!(self.steps.front(), Some(Step::Records(_))) {
-            // Writing them out takes as long as the reader of the output likes.
-            self.consumer.expect_no_polls();
+        // Writing records out takes as long as the reader of the output likes.
+        Ok(self.chunks.pop_front().inspect(|_| self.consumer.expect_no_polls()))
+    }
+
+    /// Commits, and returns the partitions that failed. `None` if the coordinator does not answer in time.
+    pub(super) async fn commit(&mut self, offsets: &Offsets) -> Result<Option<CommitFailures>> {
+        self.consumer.commit(offsets);
+        self.unanswered_commits += 1;
+        let is_answered = |reader: &Self| reader.unanswered_commits == 0;
+        self.take_events_until(Instant::now() + COMMIT_TIMEOUT, is_answered).await?;
+        Ok(is_answered(self).then(|| std::mem::take(&mut self.commit_failures)))
+    }
+
+    pub(super) async fn leave_group(&mut self, deadline: Instant) -> Result<()> {
+        self.consumer.close(deadline, false);
+        self.take_events_until(deadline, |reader| reader.is_closed).await
+    }
+
+    async fn take_events_until(&mut self, deadline: Instant, is_done: impl Fn(&Self) -> bool) -> Result<()> {
+        loop {
+            self.take_events()?;
+            if is_done(self) || Instant::now() >= deadline {
+                return Ok(());
+            }
+            self.wait(deadline).await;
         }
-        Ok(self.steps.pop_front())
     }
 
-    /// For a member that wants no more records.
-    pub(super) fn next_rebalance(&mut self) -> Result<Option<Rebalance>> {
-        self.take_events()?;
-        Ok(std::iter::from_fn(|| self.steps.pop_front()).find_map(|step| match step {
-            Step::Rebalance(rebalance) => Some(rebalance),
-            Step::Records(_) => None,
-        }))
-    }
-
-    /// The partitions that the `number`-th commit failed for, once it is the latest to have been answered.
-    pub(super) fn answer_to_commit(&self, number: u64) -> Option<&BTreeMap<TopicPartition, ConsumerError>> {
-        Some(&self.commit_failures).filter(|_| self.commits_answered == number)
-    }
-
-    /// Takes in what the group has said. A rebalance waits its turn in [`poll`](Self::poll).
-    pub(super) fn take_events(&mut self) -> Result<()> {
+    fn take_events(&mut self) -> Result<()> {
         while let Some(event) = self.consumer.next_event() {
             match event {
-                ConsumerEvent::Rebalance(rebalance) => self.steps.push_back(Step::Rebalance(rebalance)),
+                ConsumerEvent::Rebalance(rebalance) => self.rebalances.push_back(rebalance),
                 ConsumerEvent::Committed(failures) => {
-                    (self.commit_failures, self.commits_answered) = (failures, self.commits_answered + 1);
+                    self.commit_failures = failures;
+                    self.unanswered_commits -= 1;
                 }
                 ConsumerEvent::TopicRecreated(_) => {
                     bail!("a topic was deleted and created again while it was being read")
@@ -179,10 +169,10 @@ impl Reader {
     /// Waits until there may be something to poll.
     pub(super) async fn wait(&mut self, deadline: Instant) {
         let deadline = self.consumer.prepare_to_wait(Instant::now()).map_or(deadline, |at| at.min(deadline));
-        let _ = tokio::time::timeout_at(deadline.into(), self.wakeup.0.notified()).await;
+        let _ = tokio::time::timeout_at(deadline.into(), self.signal.0.notified()).await;
     }
 
-    /// For a wait that has gone on too long.
+    /// The error for a wait that has gone on too long.
     pub(super) fn stalled(&self, doing: impl std::fmt::Display) -> anyhow::Error {
         anyhow!("cannot {doing}: {}", self.last_error.as_deref().unwrap_or("the cluster does not answer"))
     }
@@ -192,7 +182,7 @@ impl Reader {
             match fetched {
                 Fetched::Records(chunk) => {
                     self.is_at_end.insert(name.clone(), false);
-                    self.steps.push_back(Step::Records(Records { range: 0..chunk.len(), chunk }));
+                    self.chunks.push_back(chunk);
                 }
                 Fetched::End(_) => _ = self.is_at_end.insert(name.clone(), true),
                 Fetched::Deleted(_) | Fetched::Truncated(_) => {}

@@ -1,4 +1,4 @@
-//! Reads given stretches of logs once, in order. What is written meanwhile is left out.
+//! Reads given ranges of offsets once, in order. What is written meanwhile is left out.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -6,11 +6,11 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::reader::{Reader, Records, STALL_LIMIT, Step};
+use super::reader::{Reader, STALL_LIMIT};
 use crate::admin::{Admin, OffsetSpec};
 use crate::config::KafkaConfig;
 use crate::policy::window::Position;
-use crate::record::TopicPartition;
+use crate::record::{Chunk, TopicPartition};
 
 /// The next partition waits this long behind the last fetch for the one before it.
 const FETCH_WAIT_MS: u32 = 10;
@@ -34,12 +34,12 @@ impl Scan {
             admin.offsets(partitions, OffsetSpec::Earliest),
             admin.offsets(partitions, OffsetSpec::Latest)
         )?;
-        let stretch =
+        let range =
             |((name, start), end): ((_, i64), i64)| (name, start.max(offsets.start)..end.min(offsets.end));
         let left: VecDeque<_> = starts
             .into_iter()
             .zip(ends.into_values())
-            .map(stretch)
+            .map(range)
             .filter(|(_, offsets)| !offsets.is_empty())
             .collect();
         if left.is_empty() {
@@ -56,7 +56,7 @@ impl Scan {
     }
 
     /// Dropping the future loses nothing.
-    pub(super) async fn next(&mut self) -> Result<Option<Records>> {
+    pub(super) async fn next(&mut self) -> Result<Option<Chunk>> {
         let mut deadline = Instant::now() + STALL_LIMIT;
         while let (Some(reader), Some((name, offsets))) = (&mut self.reader, self.left.front_mut()) {
             if !reader.holds(name) {
@@ -64,17 +64,16 @@ impl Scan {
                 reader.assign([(name.clone(), Position::without_epoch(offsets.start))]);
             }
             match reader.poll()? {
-                Some(Step::Records(mut records)) => {
+                Some(mut records) => {
                     let Some(last) = records.iter().next_back() else { continue };
                     let next = last.offset() + 1;
-                    records.keep(offsets.clone());
+                    records.retain(offsets);
                     offsets.start = offsets.start.max(next);
                     if offsets.is_empty() {
                         self.left.pop_front();
                     }
                     return Ok(Some(records));
                 }
-                Some(Step::Rebalance(_)) => {}
                 None if reader.behind().is_none() => {
                     self.left.pop_front();
                     deadline = Instant::now() + STALL_LIMIT;

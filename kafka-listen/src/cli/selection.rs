@@ -33,15 +33,16 @@ impl Selection {
     pub(super) async fn find(&self, admin: &Admin) -> Result<TopicLayouts> {
         Ok(match self {
             Self::Names(names) => admin.layouts(names).await?,
-            Self::Pattern(..) => {
-                let mut names = admin.topic_names().await?;
-                names.retain(|name| self.has(name));
-                admin.layouts(&names).await?
-            }
+            Self::Pattern(..) => admin.layouts(&self.listed(admin).await?).await?,
         })
     }
 
-    pub(super) fn has(&self, topic: &TopicName) -> bool {
+    /// The names that the cluster lists, out of those selected.
+    pub(super) async fn listed(&self, admin: &Admin) -> Result<Vec<TopicName>> {
+        Ok(admin.topic_names().await?.into_iter().filter(|name| self.has(name)).collect())
+    }
+
+    fn has(&self, topic: &TopicName) -> bool {
         match self {
             Self::Names(names) => names.contains(topic),
             Self::Pattern(_, pattern) => pattern.is_match(topic),

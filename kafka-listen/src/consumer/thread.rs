@@ -176,9 +176,9 @@ impl PollThread {
             Request::OnRevoked(names) => self.run_hook(id, context.on_revoked.clone(), names),
             Request::FlushSends => self.run_on_runtime(id, async move { context.template.flush().await }),
             Request::TopicIds(topics) => self.look_up(async move {
-                let described = context.admin.describe(&topics).await.unwrap_or_default().into_iter();
+                let described = context.admin.layouts(&topics).await.unwrap_or_default().into_iter();
                 finished(Response::TopicIds(
-                    described.filter_map(|(topic, info)| Some((topic, info.id?))).collect(),
+                    described.filter_map(|(topic, layout)| Some((topic, layout.id?))).collect(),
                 ))
             }),
             Request::LogEnds(names) => self.look_up(async move {

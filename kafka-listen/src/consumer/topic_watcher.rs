@@ -11,7 +11,6 @@ use super::beat::next_beat;
 use super::event::MemberEvent;
 use super::thread::MemberHandle;
 use super::topics::{FoundTopic, Topics};
-use crate::admin::TopicInfo;
 use crate::config::{OnFailure, Subscription};
 use crate::dispatch::context::Context;
 use crate::error::Error;
@@ -104,7 +103,7 @@ async fn refresh_metadata(context: &Context, before: &Topics) -> Result<(Topics,
         std::iter::once(source.clone()).chain(retries).collect()
     };
     let wanted: Vec<TopicName> = sources.iter().flat_map(chain).collect();
-    let mut described = admin.describe(&wanted).await?;
+    let mut described = admin.layouts(&wanted).await?;
 
     let mut prepared = Ok(());
     let mut may_have_created = false;
@@ -119,13 +118,14 @@ async fn refresh_metadata(context: &Context, before: &Topics) -> Result<(Topics,
         }
     }
     if may_have_created {
-        described = admin.describe(&wanted).await?;
+        described = admin.layouts(&wanted).await?;
     }
 
     let mut topics = Topics::default();
     for (hops, name) in sources.iter().flat_map(|source| chain(source).into_iter().enumerate()) {
         match described.get(&name) {
-            Some(&TopicInfo { id, partitions, .. }) => {
+            Some(layout) => {
+                let (id, partitions) = (layout.id, layout.partition_count());
                 let absent = settings.partitions.iter().flatten().filter(|fixed| **fixed >= partitions);
                 topics
                     .missing

@@ -51,6 +51,16 @@ impl Chunk {
         RawRecord { chunk: self, entry: &self.entries[index] }
     }
 
+    pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = RawRecord<'_>> {
+        self.entries.iter().map(|entry| RawRecord { chunk: self, entry })
+    }
+
+    /// Drops the records that are outside `offsets`.
+    #[cfg(feature = "cli")]
+    pub(crate) fn retain(&mut self, offsets: &std::ops::Range<i64>) {
+        self.entries.retain(|entry| offsets.contains(&entry.offset));
+    }
+
     /// The heap memory that the chunk holds.
     pub(crate) fn memory_bytes(&self) -> usize {
         self.data_capacity + self.entries.capacity() * size_of::<RecordEntry>()

@@ -44,38 +44,28 @@ impl<'a> Letter<'a> {
         let has_retry_names = !has_origin(DEAD_LETTER_PREFIX) && has_origin(RETRY_PREFIX);
         let prefix = if has_retry_names { RETRY_PREFIX } else { DEAD_LETTER_PREFIX };
 
-        let (mut origin, mut failure) = ([None; 4], [None; 4]);
-        for (name, value) in fields(prefix) {
-            let slot = match name.strip_prefix(b"key-").unwrap_or(name) {
-                b"original-topic" => &mut origin[0],
-                b"original-partition" => &mut origin[1],
-                b"original-offset" => &mut origin[2],
-                b"original-timestamp" => &mut origin[3],
-                b"exception-fqcn" => &mut failure[0],
-                b"exception-cause-fqcn" => &mut failure[1],
-                b"exception-message" => &mut failure[2],
-                b"exception-stacktrace" => &mut failure[3],
-                _ => continue,
-            };
-            // Spring may repeat a header at each hop. After retry topics the first one names the source, else the last.
-            if !(has_retry_names && slot.is_some() && name.starts_with(b"original-")) {
-                *slot = Some(value);
-            }
-        }
-        let mut groups = record.headers().get_all(GROUP).flatten();
-        let group = if has_retry_names { groups.next() } else { groups.last() };
-        let ([topic, partition, offset, timestamp], [wrapper, cause, error, stack_trace]) = (origin, failure);
+        // Spring may repeat a header at each hop. After retry topics the first one names the source, else the last.
+        let of_source = |values: &mut dyn Iterator<Item = &'a [u8]>| {
+            if has_retry_names { values.next() } else { values.last() }
+        };
+        // The headers about a key that could not be decoded have `key-` before the usual name.
+        let values = |wanted: &'static str| {
+            let named = fields(prefix)
+                .filter(move |(name, _)| name.strip_prefix(b"key-").unwrap_or(name) == wanted.as_bytes());
+            named.map(|(_, value)| value)
+        };
+        let (origin, failure) = (|name| of_source(&mut values(name)), |name| values(name).last());
         let text = |bytes: Option<&'a [u8]>| str::from_utf8(bytes?).ok().filter(|text| !text.is_empty());
         Self {
             record,
-            topic: text(topic).filter(|topic| check_topic_name(topic).is_ok()),
-            partition: partition.and_then(integer).and_then(|partition| partition.try_into().ok()),
-            offset: offset.and_then(integer),
-            timestamp: timestamp.and_then(integer),
-            group: text(group),
-            error_type: cause.or(wrapper),
-            error,
-            stack_trace,
+            topic: text(origin("original-topic")).filter(|topic| check_topic_name(topic).is_ok()),
+            partition: origin("original-partition").and_then(|bytes| integer(bytes)?.try_into().ok()),
+            offset: origin("original-offset").and_then(integer),
+            timestamp: origin("original-timestamp").and_then(integer),
+            group: text(of_source(&mut record.headers().get_all(GROUP).flatten())),
+            error_type: failure("exception-cause-fqcn").or_else(|| failure("exception-fqcn")),
+            error: failure("exception-message"),
+            stack_trace: failure("exception-stacktrace"),
             replays: record.headers().get_str(REPLAYS).and_then(|count| count.parse().ok()).unwrap_or(0),
             has_retry_names,
         }

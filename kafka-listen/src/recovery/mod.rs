@@ -8,7 +8,7 @@ mod replay;
 mod topics;
 
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use self::headers::{Detail, NextAttempt, RecordOrigin};
 pub(crate) use self::headers::{attempts_made, due};
@@ -90,14 +90,9 @@ impl Recovery {
             attempt: attempts_made.saturating_add(1),
             due: now.checked_add(delay.min(self.settings.max_retry_delay)).unwrap_or(now),
         };
-        let target = FailureTopic {
-            name: &self.settings.retry_topic(&origin.topic, hop),
-            source: &origin.topic,
-            read_from: record.topic(),
-            delay: Some(delay),
-        };
+        let topic = self.settings.retry_topic(&origin.topic, hop);
         let headers = |detail| origin.retry_headers(&self.settings.group, failure, next, detail);
-        self.publish(record, origin.partition, target, headers).await
+        self.publish(record, &origin, &topic, Some(delay), headers).await
     }
 
     /// Copies `record`, which has been through `hops` retry topics, to the dead-letter topic of its original topic.
@@ -108,31 +103,27 @@ impl Recovery {
         failure: &Failure,
     ) -> CopyResult {
         let origin = RecordOrigin::of(record, hops > 0);
-        let target = FailureTopic {
-            name: &self.settings.dead_letter_topic(&origin.topic),
-            source: &origin.topic,
-            read_from: record.topic(),
-            delay: None,
-        };
+        let topic = self.settings.dead_letter_topic(&origin.topic);
         let headers = |detail| origin.dead_letter_headers(&self.settings.group, failure, detail);
-        self.publish(record, origin.partition, target, headers).await
+        self.publish(record, &origin, &topic, None, headers).await
     }
 
     async fn publish(
         &self,
         record: RawRecord<'_>,
-        partition: i32,
-        target: FailureTopic<'_>,
+        origin: &RecordOrigin,
+        topic: &TopicName,
+        delay: Option<Duration>,
         headers: impl Fn(Detail) -> Headers,
     ) -> CopyResult {
+        let target = FailureTopic { name: topic, source: &origin.topic, read_from: record.topic(), delay };
         let partitions = self.topics.ensure(target).await?;
-        let partition = Some(partition).filter(|partition| (0..partitions).contains(partition));
-        let bare = ProducerRecord::new(target.name, record.value()).key(record.key());
+        let mut partition = Some(origin.partition).filter(|partition| (0..partitions).contains(partition));
+        let bare = ProducerRecord::new(topic, record.value()).key(record.key());
         let copy = |partition, detail| ProducerRecord { partition, headers: headers(detail), ..bare.clone() };
 
         let template = self.template.aux_producer("copies", || copy_config(&self.config)).await?;
-        let (mut result, mut partition) =
-            (self.send(&template, copy(partition, Detail::Full)).await, partition);
+        let mut result = self.send(&template, copy(partition, Detail::Full)).await;
         if matches!(result, Err(Error::Send(SendError::UnknownPartition { .. }))) {
             // The producer has not heard yet that the topic has grown.
             partition = None;
@@ -146,7 +137,7 @@ impl Recovery {
             }
         }
         // The topic may have been deleted or changed since it was last described.
-        result.inspect_err(|_| self.topics.forget(target.name))
+        result.inspect_err(|_| self.topics.forget(topic))
     }
 
     async fn send(

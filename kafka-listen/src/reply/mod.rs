@@ -95,8 +95,7 @@ impl Requester {
         let names: Vec<_> = (0..partitions).map(|partition| TopicPartition::new(&topic, partition)).collect();
         // The start offsets are fixed before any request is sent, so no reply can land before them.
         let ends = admin.offsets(&names, OffsetSpec::Latest).await?;
-        let replies =
-            Replies::start(config.reply_properties(names.len())?, ends.into_iter().collect()).await?;
+        let replies = Replies::start(config.reply_properties(names.len())?, ends).await?;
         let inner = RequesterInner {
             topic,
             partitions,

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+use crate::client::admin::PartitionOffsets;
 use crate::client::consumer::{
     Consumer, ConsumerError, ConsumerEvent, ConsumerOptions, Demand, Fetched, Severity,
 };
@@ -16,7 +17,7 @@ use crate::client::{self, unparker};
 use crate::config::Properties;
 use crate::error::Error;
 use crate::policy::window::Position;
-use crate::record::{CORRELATION_ID, Chunk, ChunkBuilder, RawRecord, TopicPartition};
+use crate::record::{CORRELATION_ID, Chunk, ChunkBuilder, RawRecord};
 
 /// Records and events wake the thread sooner.
 const IDLE_WAIT: Duration = Duration::from_secs(1);
@@ -41,25 +42,19 @@ pub(super) struct Claim<'a> {
 
 impl Replies {
     /// Reads each partition from its offset, outside any group.
-    pub(super) async fn start(
-        properties: Properties,
-        starts: Vec<(TopicPartition, i64)>,
-    ) -> Result<Arc<Self>, Error> {
+    pub(super) async fn start(properties: Properties, offsets: PartitionOffsets) -> Result<Arc<Self>, Error> {
         let (started, answer) = oneshot::channel();
         spawn("kafka-replies", move || {
-            let (names, offsets): (Vec<_>, Vec<_>) = starts.into_iter().unzip();
-            let connect = |offsets: &[i64]| {
+            let connect = |start_at: fn(i64) -> Option<Position>| {
                 let options =
                     ConsumerOptions { prefetch_bytes: Properties::DEFAULT_PREFETCH_BYTES, uses_group: false };
                 let mut consumer =
                     client::new_consumer(properties.clone(), options, unparker(thread::current()))?;
-                let start_of = |index| offsets.get(index).copied().map(Position::without_epoch);
-                consumer.assign(&Vec::from_iter(
-                    names.iter().enumerate().map(|(at, name)| (name.clone(), start_of(at))),
-                ));
+                let starts = offsets.iter().map(|(name, offset)| (name.clone(), start_at(*offset)));
+                consumer.assign(&Vec::from_iter(starts));
                 Ok::<_, Error>(consumer)
             };
-            let mut consumer = match connect(&offsets) {
+            let mut consumer = match connect(|offset| Some(Position::without_epoch(offset))) {
                 Ok(consumer) => consumer,
                 Err(error) => return drop(started.send(Err(error))),
             };
@@ -73,7 +68,7 @@ impl Replies {
             while let Some(replies) = weak.upgrade() {
                 let Some(wait) = replies.poll(&mut consumer) else {
                     // The reply topic is new, so all of it is read.
-                    match connect(&[]) {
+                    match connect(|_| None) {
                         Ok(fresh) => consumer = fresh,
                         Err(error) => return *replies.error.lock() = Some(error.to_string()),
                     }
@@ -110,7 +105,7 @@ impl Replies {
             match fetched {
                 Fetched::Records(chunk) => {
                     *self.error.lock() = None;
-                    (0..chunk.len()).for_each(|index| self.deliver(chunk.get(index)));
+                    chunk.iter().for_each(|record| self.deliver(record));
                 }
                 Fetched::Error(error) => self.note(error),
                 _ => {}

@@ -14,34 +14,34 @@ const LIFETIME: Duration = Duration::from_secs(1);
 /// Looks up the histogram and the counter that the end of an operation updates.
 type EndLookup = fn(&[Label]) -> (Histogram, Counter);
 
-/// The handles for one kind of operation on one topic. `Start` holds any that are updated when an operation starts.
-pub(super) struct TopicMetrics<Start> {
+/// The handles for one kind of operation on one topic. `AtStart` holds any that are updated when an operation starts.
+pub(super) struct TopicMetrics<AtStart> {
     in_flight: Gauge,
-    at_start: Start,
+    at_start: AtStart,
     at_success: (Histogram, Counter),
     look_up: EndLookup,
     labels: Vec<Label>,
 }
 
-impl<Start> TopicMetrics<Start> {
-    pub(super) fn new(in_flight: Gauge, at_start: Start, look_up: EndLookup, labels: Vec<Label>) -> Self {
+impl<AtStart> TopicMetrics<AtStart> {
+    pub(super) fn new(in_flight: Gauge, at_start: AtStart, look_up: EndLookup, labels: Vec<Label>) -> Self {
         Self { in_flight, at_start, at_success: look_up(&labels), look_up, labels }
     }
 }
 
 /// Measures one operation, which counts as in flight until this meter or one of its clones is ended.
 #[derive(Clone)]
-pub(super) struct Meter<Start> {
-    metrics: Arc<TopicMetrics<Start>>,
+pub(super) struct Meter<AtStart> {
+    metrics: Arc<TopicMetrics<AtStart>>,
     began: Instant,
 }
 
-impl<Start> Meter<Start> {
+impl<AtStart> Meter<AtStart> {
     #[inline]
     pub(super) fn start(
-        cache: &HandleCache<TopicMetrics<Start>>,
+        cache: &HandleCache<TopicMetrics<AtStart>>,
         topic: &str,
-        look_up: impl FnOnce() -> TopicMetrics<Start>,
+        look_up: impl FnOnce() -> TopicMetrics<AtStart>,
     ) -> Self {
         let began = Instant::now();
         let metrics = cache.get(topic, began, look_up);
@@ -49,7 +49,7 @@ impl<Start> Meter<Start> {
         Self { metrics, began }
     }
 
-    pub(super) fn at_start(&self) -> &Start {
+    pub(super) fn at_start(&self) -> &AtStart {
         &self.metrics.at_start
     }
 

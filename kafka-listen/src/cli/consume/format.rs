@@ -1,9 +1,10 @@
 //! How `consume` prints a record, by the properties of Kafka's console consumer.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 
 use anyhow::{Context, Result, anyhow, bail};
-use clap::Args;
+use clap::{Args, ValueEnum};
 
 use super::offsets_topic;
 use crate::cli::json;
@@ -42,18 +43,8 @@ enum Style {
     Commits,
 }
 
-/// In the order that they are printed in.
-const FIELDS: [(&str, Field); 7] = [
-    ("print.timestamp", Field::Timestamp),
-    ("print.partition", Field::Partition),
-    ("print.offset", Field::Offset),
-    ("print.epoch", Field::Epoch),
-    ("print.headers", Field::Headers),
-    ("print.key", Field::Key),
-    ("print.value", Field::Value),
-];
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+/// What the `print.*` properties name, in the order that it is printed in.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 enum Field {
     Timestamp,
     Partition,
@@ -65,7 +56,7 @@ enum Field {
 }
 
 struct Fields {
-    shown: Vec<Field>,
+    shown: BTreeSet<Field>,
     between_fields: Vec<u8>,
     between_headers: Vec<u8>,
     after_record: Vec<u8>,
@@ -114,7 +105,7 @@ impl Format {
 impl Fields {
     fn new(options: &FormatOptions) -> Result<Self> {
         let mut fields = Self {
-            shown: vec![Field::Value],
+            shown: [Field::Value].into(),
             between_fields: "\t".into(),
             between_headers: ",".into(),
             after_record: "\n".into(),
@@ -123,11 +114,11 @@ impl Fields {
             value: options.value_deserializer.as_deref().map_or(Ok(None), decoder)?,
         };
         for property in &options.formatter_property {
-            match (property.key.as_str(), FIELDS.iter().find(|(key, _)| *key == property.key)) {
-                (_, Some((_, field))) => {
-                    fields.shown.retain(|shown| shown != field);
-                    fields.shown.extend(property.flag()?.then_some(*field));
-                }
+            let field =
+                property.key.strip_prefix("print.").and_then(|name| Field::from_str(name, false).ok());
+            match (property.key.as_str(), field) {
+                (_, Some(field)) if property.flag()? => _ = fields.shown.insert(field),
+                (_, Some(field)) => _ = fields.shown.remove(&field),
                 ("key.separator", _) => fields.between_fields = property.bytes(),
                 ("headers.separator", _) => fields.between_headers = property.bytes(),
                 ("line.separator", _) => fields.after_record = property.bytes(),
@@ -139,7 +130,6 @@ impl Fields {
                 ),
             }
         }
-        fields.shown.sort_unstable();
         Ok(fields)
     }
 

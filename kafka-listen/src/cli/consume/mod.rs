@@ -1,19 +1,16 @@
-//! `consume`, after `kafka-console-consumer`.
+//! `consume`, modelled on `kafka-console-consumer`.
 
-mod commits;
 mod format;
 mod offsets_topic;
 mod session;
 mod source;
-
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::{ArgGroup, Args, value_parser};
 
 use self::format::{Format, FormatOptions};
 use self::session::{Limits, Session};
-use self::source::{Source, Start};
+use self::source::{Source, StartOffset};
 use super::connection::{Connection, connect};
 use super::output::{Output, note};
 use super::selection::{Selection, topic_name};
@@ -42,16 +39,9 @@ pub(super) struct Consume {
     partition: Option<i32>,
     /// Where in that partition to start: a number, earliest or latest
     #[arg(long, requires = "partition", conflicts_with = "from_beginning")]
-    offset: Option<Start>,
-    /// Exit after this many records
-    #[arg(long, value_name = "N")]
-    max_messages: Option<u64>,
-    /// Exit when there has been nothing to read for this long
-    #[arg(long, value_name = "MS")]
-    timeout_ms: Option<u32>,
-    /// Exit when every partition has been read to its end
-    #[arg(long, short)]
-    exit_at_end: bool,
+    offset: Option<StartOffset>,
+    #[command(flatten)]
+    limits: Limits,
     /// Whether records of open and aborted transactions show [default: read_committed]
     #[arg(long, value_name = "LEVEL", value_parser = ["read_committed", "read_uncommitted"])]
     isolation_level: Option<String>,
@@ -72,17 +62,13 @@ impl Consume {
             "--partition reads outside any group, and `group.id` names one; leave out one of them"
         );
         let from_beginning = self.from_beginning || config.default_start() == Some(StartFrom::Earliest);
-        let start = self.offset.unwrap_or(if from_beginning { Start::Earliest } else { Start::Latest });
+        let start =
+            self.offset.unwrap_or(if from_beginning { StartOffset::Earliest } else { StartOffset::Latest });
         let selection = self.include.unwrap_or_else(|| Selection::Names(Vec::from_iter(self.topic)));
         let source = Source::find(connect(&config).await?, selection, self.partition, start).await?;
 
-        let limits = Limits {
-            records: self.max_messages.unwrap_or(u64::MAX),
-            quiet: self.timeout_ms.map(|millis| Duration::from_millis(millis.into())),
-            at_end: self.exit_at_end,
-        };
-        let mut session = Session::new(&config, group, connection.may_commit()?, source)?;
-        let read = session.print(&format, out, limits, Interrupt::on_signal()?).await;
+        let mut session = Session::new(&config, group, connection.may_commit()?, source, self.limits)?;
+        let read = session.print(&format, out, Interrupt::on_signal()?).await;
         let closed = session.close().await;
         if read.is_ok() && !out.json {
             note(format_args!("Processed a total of {} messages", session.printed));

@@ -4,50 +4,56 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use clap::Args;
 
-use super::commits::ConsoleCommits;
 use super::format::Format;
 use super::source::Source;
 use crate::cli::output::{Output, note};
-use crate::cli::reader::{Reader, Records, STALL_LIMIT, Step};
+use crate::cli::reader::{Reader, STALL_LIMIT};
 use crate::cli::stop::Interrupt;
-use crate::client::consumer::{Offsets, Rebalance, Severity};
+use crate::client::consumer::{Committed, Offsets, Rebalance, Severity};
 use crate::config::KafkaConfig;
 use crate::policy::window::Position;
-use crate::record::TopicPartition;
+use crate::record::{Chunk, TopicPartition};
 
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Between two looks for new topics and partitions, and the same while there is nothing to read at all.
+/// How often to look for new topics and partitions: usually, and while a topic is missing.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(5);
 const EAGER_REFRESH_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A group waits 45 s for a member that was killed.
 const JOIN_LIMIT: Duration = Duration::from_secs(60);
 
-/// For the last commit, and again for leaving the group.
+/// The time limit for the last commit, and again for leaving the group.
 const CLOSE_LIMIT: Duration = Duration::from_secs(10);
 
 /// Records, events and signals end a wait sooner.
 const TICK: Duration = Duration::from_millis(100);
 
-/// When to end.
-#[derive(Clone, Copy)]
+#[derive(Args)]
 pub(super) struct Limits {
-    pub(super) records: u64,
-    /// With everything read, and nothing new for this long.
-    pub(super) quiet: Option<Duration>,
-    pub(super) at_end: bool,
+    /// Exit after this many records
+    #[arg(long, value_name = "N")]
+    max_messages: Option<usize>,
+    /// Exit when there has been nothing to read for this long
+    #[arg(long, value_name = "MS")]
+    timeout_ms: Option<u32>,
+    /// Exit when every partition has been read to its end
+    #[arg(long, short)]
+    exit_at_end: bool,
 }
 
 pub(super) struct Session {
     reader: Reader,
     source: Source,
     group: Option<String>,
-    /// `None` if nothing is to be committed.
-    commits: Option<ConsoleCommits>,
+    limits: Limits,
+    may_commit: bool,
+    /// The offsets that are still to be committed. They follow what has been written out.
+    owed: Offsets,
     has_joined: bool,
-    pub(super) printed: u64,
+    pub(super) printed: usize,
 }
 
 impl Session {
@@ -56,49 +62,49 @@ impl Session {
         group: Option<&str>,
         may_commit: bool,
         source: Source,
+        limits: Limits,
     ) -> Result<Self> {
         Ok(Self {
             reader: Reader::new(config, group, source.partitions().len())?,
             source,
             group: group.map(str::to_owned),
-            commits: (group.is_some() && may_commit).then(ConsoleCommits::default),
+            limits,
+            may_commit: may_commit && group.is_some(),
+            owed: Offsets::new(),
             has_joined: group.is_none(),
             printed: 0,
         })
     }
 
-    pub(super) async fn print(
-        &mut self,
-        format: &Format,
-        out: Output,
-        limits: Limits,
-        mut stop: Interrupt,
-    ) -> Result<()> {
+    pub(super) async fn print(&mut self, format: &Format, out: Output, mut stop: Interrupt) -> Result<()> {
         match self.source.missing() {
-            Some(missing) if limits.at_end => return Err(missing.into()),
+            Some(missing) if self.limits.exit_at_end => return Err(missing.into()),
             Some(missing) => note(format_args!("warning: {missing}; waiting for it")),
             None => self.follow().await?,
         }
         let [mut active_at, mut committed_at, mut refreshed_at] = [Instant::now(); 3];
         let mut buffer = Vec::new();
-        while self.printed < limits.records && !stop.is_asked() {
-            match self.reader.poll()? {
-                Some(Step::Records(records)) => {
-                    if !self.write(&records, limits.records, format, out, &mut buffer)? {
-                        break;
+        while self.records_left() > 0 && !stop.is_asked() {
+            if let Some(records) = self.reader.poll()? {
+                if !self.write(&records, format, out, &mut buffer)? {
+                    break;
+                }
+                active_at = Instant::now();
+            } else if let Some(rebalance) = self.reader.rebalances.pop_front() {
+                match rebalance {
+                    Rebalance::Assign(names) => {
+                        self.take(names).await?;
+                        active_at = Instant::now();
                     }
-                    active_at = Instant::now();
+                    Rebalance::Revoke { names, .. } => self.give_up(&names).await?,
                 }
-                Some(Step::Rebalance(Rebalance::Assign(names))) => {
-                    self.take(names).await?;
-                    active_at = Instant::now();
-                }
-                Some(Step::Rebalance(Rebalance::Revoke { names, .. })) => self.give_up(&names).await?,
-                None if self.is_over(limits, active_at.elapsed())? => break,
-                None => tokio::select! {
+            } else if self.is_over(active_at.elapsed())? {
+                break;
+            } else {
+                tokio::select! {
                     () = self.reader.wait(Instant::now() + TICK) => {}
                     () = stop.asked() => {}
-                },
+                }
             }
             if committed_at.elapsed() >= COMMIT_INTERVAL {
                 self.commit().await?;
@@ -128,27 +134,19 @@ impl Session {
             return Ok(());
         }
         let committed = self.commit_last().await;
-        let deadline = Instant::now() + CLOSE_LIMIT;
-        self.reader.consumer.close(deadline, false);
-        while !self.reader.is_closed && Instant::now() < deadline {
-            self.reader.wait(deadline).await;
-            self.reader.take_events()?;
-        }
+        self.reader.leave_group(Instant::now() + CLOSE_LIMIT).await?;
         committed
     }
 
+    fn records_left(&self) -> usize {
+        self.limits.max_messages.map_or(usize::MAX, |most| most - self.printed)
+    }
+
     /// Returns false if nobody reads the output any more.
-    fn write(
-        &mut self,
-        records: &Records,
-        most: u64,
-        format: &Format,
-        out: Output,
-        buffer: &mut Vec<u8>,
-    ) -> Result<bool> {
+    fn write(&mut self, records: &Chunk, format: &Format, out: Output, buffer: &mut Vec<u8>) -> Result<bool> {
         buffer.clear();
         let (mut last, mut count, mut failure) = (None, 0, Ok(()));
-        for record in records.iter().take(usize::try_from(most - self.printed).unwrap_or(usize::MAX)) {
+        for record in records.iter().take(self.records_left()) {
             failure = format.push(record, buffer);
             if failure.is_err() {
                 break;
@@ -159,16 +157,16 @@ impl Session {
             return Ok(false);
         }
         self.printed += count;
-        if let (Some(commits), Some(last)) = (&mut self.commits, last) {
-            commits.owe(TopicPartition::new(last.topic(), last.partition()), Position::after(last));
+        if let Some(last) = last {
+            self.owe(TopicPartition::new(last.topic(), last.partition()), Position::after(last));
         }
         failure.map(|()| true)
     }
 
-    /// Silence ends the command well only if it is known that there is nothing to read.
-    fn is_over(&self, limits: Limits, quiet_for: Duration) -> Result<bool> {
-        let timed_out = limits.quiet.is_some_and(|limit| quiet_for >= limit);
-        if !timed_out && !limits.at_end {
+    /// A quiet period ends the command successfully only if it is known that there is nothing to read.
+    fn is_over(&self, quiet_for: Duration) -> Result<bool> {
+        let timed_out = self.limits.timeout_ms.is_some_and(|limit| quiet_for.as_millis() >= limit.into());
+        if !timed_out && !self.limits.exit_at_end {
             return Ok(false);
         }
         match (self.source.missing(), self.reader.behind(), &self.group) {
@@ -213,14 +211,13 @@ impl Session {
         let start = |name| stored.get(name).map(|it| it.position).or_else(|| fresh.get(name).copied());
         self.reader.assign(names.iter().filter_map(|name| Some((name.clone(), start(name)?))));
         self.has_joined = true;
-        if let Some(commits) = &mut self.commits {
-            // For every partition of a topic that is new to the group, or the next member would take its own for added ones.
-            let taken = BTreeSet::from_iter(&names);
-            let is_first = |name: &TopicPartition| {
-                taken.contains(name) || !(begun.contains(&name.topic) || self.reader.holds(name))
-            };
-            let first = fresh.into_iter().filter(|(name, _)| is_first(name));
-            first.for_each(|(name, start)| commits.owe(name, start));
+        // A topic that is new to the group gets a commit for every partition. Otherwise the next member would
+        // conclude that its partitions were added later, and read them from their start.
+        let taken = BTreeSet::from_iter(&names);
+        for (name, start) in fresh {
+            if taken.contains(&name) || !(begun.contains(&name.topic) || self.reader.holds(&name)) {
+                self.owe(name, start);
+            }
         }
         self.commit().await.map(drop)
     }
@@ -243,39 +240,55 @@ impl Session {
             note(format_args!("warning: records since the last commit may be read again: {reason}"));
         }
         self.reader.unassign(names);
-        self.commits.iter_mut().for_each(|commits| _ = commits.forget_others(&self.reader));
+        self.forget_others();
         Ok(())
     }
 
-    /// Returns why it failed, if that may pass.
-    async fn commit(&mut self) -> Result<Option<String>> {
-        let Some(commits) = &mut self.commits else { return Ok(None) };
-        let failure = commits.settle(&mut self.reader).await;
-        commits.forget_others(&self.reader);
-        failure
+    fn owe(&mut self, name: TopicPartition, position: Position) {
+        if self.may_commit {
+            self.owed.insert(name, Committed { position, metadata: Vec::new() });
+        }
     }
 
-    /// A rebalance refuses commits, and has to be seen through first.
+    /// Gives up on the partitions that the reader does not hold, since their next owner commits for them.
+    /// Returns whether anything was owed for one.
+    fn forget_others(&mut self) -> bool {
+        let before = self.owed.len();
+        self.owed.retain(|name, _| self.reader.holds(name));
+        self.owed.len() < before
+    }
+
+    /// Commits what is owed, and waits for the answer. Returns why it failed, if the error is transient.
+    async fn commit(&mut self) -> Result<Option<String>> {
+        if self.owed.is_empty() {
+            return Ok(None);
+        }
+        let answer = self.reader.commit(&self.owed).await;
+        self.forget_others();
+        let Some(failures) = answer? else {
+            return Ok(Some("the group's coordinator does not answer".into()));
+        };
+        self.owed.retain(|name, _| failures.contains_key(name));
+        match failures.values().min_by_key(|error| error.severity) {
+            Some(error) if error.severity <= Severity::Fatal => bail!("cannot commit: {error}"),
+            error => Ok(error.map(ToString::to_string)),
+        }
+    }
+
+    /// A rebalance refuses commits, so it is answered first, without printing anything more.
     async fn commit_last(&mut self) -> Result<()> {
         let deadline = Instant::now() + CLOSE_LIMIT;
         while let Some(reason) = self.commit().await? {
-            self.answer_group().await?;
-            let is_lost = self.commits.as_mut().is_some_and(|commits| commits.forget_others(&self.reader));
-            if is_lost || Instant::now() >= deadline {
+            match self.reader.rebalances.pop_front() {
+                Some(Rebalance::Assign(names)) => {
+                    self.reader.assign(names.into_iter().map(|name| (name, Position::without_epoch(0))))
+                }
+                Some(Rebalance::Revoke { names, .. }) => self.reader.unassign(&names),
+                None => self.reader.wait(Instant::now() + TICK).await,
+            }
+            if self.forget_others() || Instant::now() >= deadline {
                 bail!("cannot commit, so the group will read some of these records again: {reason}");
             }
-        }
-        Ok(())
-    }
-
-    /// Answers the group without printing or committing.
-    async fn answer_group(&mut self) -> Result<()> {
-        match self.reader.next_rebalance()? {
-            Some(Rebalance::Assign(names)) => {
-                self.reader.assign(names.into_iter().map(|name| (name, Position::without_epoch(0))))
-            }
-            Some(Rebalance::Revoke { names, .. }) => self.reader.unassign(&names),
-            None => self.reader.wait(Instant::now() + TICK).await,
         }
         Ok(())
     }

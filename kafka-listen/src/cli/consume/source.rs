@@ -12,13 +12,13 @@ use crate::policy::window::Position;
 use crate::record::{TopicName, TopicPartition};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Start {
+pub(super) enum StartOffset {
     Earliest,
     Latest,
     At(i64),
 }
 
-impl FromStr for Start {
+impl FromStr for StartOffset {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -36,8 +36,8 @@ pub(super) struct Source {
     selection: Selection,
     only_partition: Option<i32>,
     found: TopicLayouts,
-    start: Start,
-    /// `start` is for these. All of a later partition is new.
+    start: StartOffset,
+    /// `start` applies to these partitions, which existed at the start. Later ones are read from their beginning.
     first: BTreeSet<TopicPartition>,
 }
 
@@ -46,7 +46,7 @@ impl Source {
         admin: Admin,
         selection: Selection,
         only_partition: Option<i32>,
-        start: Start,
+        start: StartOffset,
     ) -> Result<Self> {
         let mut source = Self {
             admin,
@@ -95,11 +95,11 @@ impl Source {
         begun: &BTreeSet<&TopicName>,
     ) -> Result<BTreeMap<TopicPartition, Position>> {
         let skips = |name: &TopicPartition| {
-            self.start != Start::Earliest && self.first.contains(name) && !begun.contains(&name.topic)
+            self.start != StartOffset::Earliest && self.first.contains(name) && !begun.contains(&name.topic)
         };
         let (skipping, whole): (Vec<_>, Vec<_>) = names.into_iter().partition(skips);
         let mut starts = self.admin.offsets(&skipping, OffsetSpec::Latest).await?;
-        if let Start::At(offset) = self.start {
+        if let StartOffset::At(offset) = self.start {
             // librdkafka would go back to the start of the log.
             for (name, end) in self.admin.high_watermarks(&skipping).await? {
                 ensure!(offset <= end, "offset {offset} is beyond the end of {name}, which is at {end}");

@@ -146,7 +146,7 @@ fn has_usual_name(topic: &TopicName) -> bool {
 async fn point_to_letters(admin: &Admin, topic: &TopicName) {
     for name in SUFFIXES.map(|suffix| TopicName::from(format!("{topic}{suffix}"))) {
         // This is only a hint, so a missing permission is not an error.
-        if admin.describe(std::slice::from_ref(&name)).await.is_ok_and(|found| !found.is_empty()) {
+        if admin.layouts(std::slice::from_ref(&name)).await.is_ok_and(|found| !found.is_empty()) {
             note(format_args!(
                 "warning: reading `{topic}` as a dead-letter topic; its own dead letters are in `{name}`"
             ));

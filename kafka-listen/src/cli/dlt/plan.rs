@@ -23,7 +23,7 @@ pub(super) struct ReplayRules {
     /// Have every group handle them
     #[arg(long, conflicts_with = "for_group")]
     for_all_groups: bool,
-    /// HoldReason back a record that has been replayed this many times, and has failed each time
+    /// Hold back a record that has been replayed this many times, and has failed each time
     #[arg(long, value_name = "N", default_value_t = 3)]
     max_replays: u32,
     /// Send to a compacted topic, where an old record replaces newer ones with its key
@@ -108,7 +108,7 @@ impl<'a> Planner<'a> {
     }
 
     async fn check_target(&self, topic: TopicName) -> Result<Result<i32, HoldReason>> {
-        let Some(info) = self.admin.describe(std::slice::from_ref(&topic)).await?.remove(&topic) else {
+        let Some(layout) = self.admin.layouts(std::slice::from_ref(&topic)).await?.remove(&topic) else {
             return Ok(Err(HoldReason::Missing(topic)));
         };
         let policy = self.admin.setting(&topic, "cleanup.policy").await?;
@@ -121,7 +121,7 @@ impl<'a> Planner<'a> {
         Ok(if is_compacted && !self.rules.allow_compacted {
             Err(HoldReason::Compacted(topic))
         } else {
-            Ok(info.partitions)
+            Ok(layout.partition_count())
         })
     }
 }

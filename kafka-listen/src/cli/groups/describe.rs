@@ -12,7 +12,7 @@ use crate::client::admin::{GroupDescription, MemberDescription, PartitionOffsets
 use crate::record::{TopicName, TopicPartition};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum GroupView {
+pub(super) enum GroupTable {
     Offsets,
     Members,
     State,
@@ -55,13 +55,13 @@ struct PartitionLag<'a> {
 pub(super) async fn print(
     admin: &Admin,
     groups: Vec<(GroupDescription, Positions)>,
-    view: GroupView,
+    view: GroupTable,
     verbose: bool,
     out: Output,
 ) -> Result<()> {
     let (groups, unknown): (Vec<_>, Vec<_>) = groups.into_iter().partition(|(group, _)| group.exists());
     let mut ends = BTreeMap::new();
-    if view == GroupView::Offsets || out.json {
+    if view == GroupTable::Offsets || out.json {
         let all = groups.iter().flat_map(|(group, commits)| partitions(group, commits)).cloned();
         ends = admin.high_watermarks(&Vec::from_iter(all)).await?;
     }
@@ -119,14 +119,14 @@ fn progress<'a>(
 
 fn table(
     GroupReport { group, offsets }: &GroupReport<'_>,
-    view: GroupView,
+    view: GroupTable,
     verbose: bool,
     out: Output,
 ) -> String {
     // The admin client does not report the epochs of the `consumer` protocol.
     let (name, unknown) = (&group.listing.group, "-");
     let (heading, rows): (&str, Vec<Vec<String>>) = match view {
-        GroupView::Offsets => (
+        GroupTable::Offsets => (
             "GROUP,TOPIC,PARTITION,LEADER-EPOCH,CURRENT-OFFSET,LOG-END-OFFSET,LAG,CONSUMER-ID,HOST,CLIENT-ID",
             Vec::from_iter(offsets.iter().map(|it| {
                 let [current, end, lag] = [it.current_offset, it.log_end_offset, it.lag].map(cell);
@@ -145,7 +145,7 @@ fn table(
                 ]
             })),
         ),
-        GroupView::Members => (
+        GroupTable::Members => (
             "GROUP,CONSUMER-ID,GROUP-INSTANCE-ID,HOST,CLIENT-ID,#PARTITIONS,CURRENT-EPOCH,CURRENT-ASSIGNMENT,TARGET-EPOCH,TARGET-ASSIGNMENT",
             Vec::from_iter(group.members.iter().map(|it| {
                 let [id, host, client] = [&it.consumer_id, &it.host, &it.client_id].map(Some).map(cell);
@@ -155,7 +155,7 @@ fn table(
                 row![name, id, instance, host, client, count, unknown, current, unknown, target]
             })),
         ),
-        GroupView::State => {
+        GroupTable::State => {
             let coordinator =
                 group.coordinator.as_ref().map(|it| format!("{}:{}  ({})", it.host, it.port, it.id));
             let (strategy, state) = (cell(Some(&group.assignment_strategy)), &group.listing.state);

@@ -12,7 +12,7 @@ use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgGroup, Args};
 use serde_json::json;
 
-use self::describe::GroupView;
+use self::describe::GroupTable;
 use super::connection::Connection;
 use super::output::{Output, fail_with};
 use super::selection::{TopicScope, partitions_in};
@@ -104,9 +104,9 @@ impl GroupsCommand {
             // A group that was listed a moment ago may have been deleted since.
             groups.retain(|(group, _)| group.exists() || !self.all_groups);
             let view = match (self.members, self.state) {
-                (true, _) => GroupView::Members,
-                (_, Some(_)) => GroupView::State,
-                _ => GroupView::Offsets,
+                (true, _) => GroupTable::Members,
+                (_, Some(_)) => GroupTable::State,
+                _ => GroupTable::Offsets,
             };
             describe::print(&admin, groups, view, self.verbose, out).await
         } else if self.reset_offsets {

@@ -83,9 +83,7 @@ impl TopicsCommand {
         let selection = Selection::names_or_pattern(given.unwrap_or(".*")).context("cannot use --topic")?;
         let admin = connection.admin().await?;
         if self.list && !self.exclude_internal {
-            let mut names = admin.topic_names().await?;
-            names.retain(|name| selection.has(name));
-            return list(names, out);
+            return list(selection.listed(&admin).await?, out);
         }
 
         let mut found = selection.find(&admin).await?;
