@@ -19,7 +19,7 @@ use crate::client::admin::{
     TOPICS_PER_CALL, TopicLayout, TopicLayouts, topics_of,
 };
 pub(crate) use crate::client::admin::{LogEnd, OffsetSpec, TopicId};
-use crate::client::rdkafka::admin::RdkafkaAdmin;
+use crate::client::connect_admin;
 use crate::client::thread::on_thread;
 use crate::config::{KafkaConfig, NewTopic, check_topic_name};
 use crate::error::Error;
@@ -69,7 +69,7 @@ impl Admin {
     pub(crate) async fn connect(config: &KafkaConfig) -> Result<Self, Error> {
         let (properties, longest_attempt) =
             (config.admin_properties()?, READ.per_attempt.mul_f64(MOST_SLOWDOWN));
-        on_thread(move |_| RdkafkaAdmin::connect(properties, longest_attempt).map(Self::new)).await
+        on_thread(move |_| connect_admin(properties, longest_attempt).map(Self::new)).await
     }
 
     pub(crate) fn new(client: impl AdminClient + 'static) -> Self {

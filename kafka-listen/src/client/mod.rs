@@ -16,8 +16,9 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::task::{Wake, Waker};
 use std::thread::Thread;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
+use self::admin::AdminClient;
 use self::consumer::{Consumer, ConsumerOptions};
 pub(crate) use self::producer::GroupMetadata;
 pub(crate) use self::rdkafka::cache::prefetch_shared;
@@ -31,6 +32,11 @@ pub(crate) fn new_consumer(
     waker: Waker,
 ) -> Result<impl Consumer + use<>, Error> {
     rdkafka::driver::Driver::new(properties, options, waker)
+}
+
+/// Blocks until the cluster has answered. A connection that leaves a request unanswered for `hung_after` is dropped.
+pub(crate) fn connect_admin(properties: Properties, hung_after: Duration) -> Result<impl AdminClient, Error> {
+    rdkafka::admin::RdkafkaAdmin::connect(properties, hung_after)
 }
 
 pub(crate) fn producer_factory<T: producer::SendToken>() -> Arc<dyn producer::ProducerFactory<T>> {
