@@ -1,11 +1,10 @@
 //! From values to bytes.
 
 use std::error::Error;
-use std::fmt;
 use std::sync::Arc;
 
 use super::common::{BoxError, Part};
-use super::states::{BorrowedStates, States};
+use super::states::{StateType, States};
 use crate::record::Headers;
 
 /// A type that can be sent as a key or a value.
@@ -88,30 +87,25 @@ pub struct EncodeContext<'a> {
     topic: &'a str,
     part: Part,
     headers: &'a mut Headers,
-    states: BorrowedStates<'a>,
+    states: &'a States,
 }
 
 impl<'a> EncodeContext<'a> {
     /// A context with no state, to try an encoder in a unit test.
     #[inline]
     pub fn new(topic: &'a str, part: Part, headers: &'a mut Headers) -> Self {
-        Self { topic, part, headers, states: BorrowedStates::default() }
+        Self { topic, part, headers, states: States::NONE }
     }
 
-    /// Lends the context a state, for [`state`](Self::state) to return.
-    ///
-    /// # Panics
-    /// On the fifth state of one context.
+    /// Adds a state for [`state`](Self::state) to return. This is only for unit tests, because the state is never freed.
     #[must_use]
-    pub fn with_state<T: Send + Sync + 'static>(mut self, state: &'a T) -> Self {
-        self.states.push(state);
-        self
+    pub fn with_state<T: Send + Sync + 'static>(self, state: T) -> Self {
+        Self { states: self.states.leak_with(state), ..self }
     }
 
     #[inline]
-    pub(crate) fn with_states(mut self, states: &'a States) -> Self {
-        self.states.app = Some(states);
-        self
+    pub(crate) fn with_states(self, states: &'a States) -> Self {
+        Self { states, ..self }
     }
 
     /// The topic that the record goes to.
@@ -139,29 +133,18 @@ impl<'a> EncodeContext<'a> {
     /// # Errors
     /// If neither the template nor its app was given such a state.
     pub fn state<T: 'static>(&self) -> Result<&'a T, EncodeError> {
-        self.states.get().map_err(EncodeError::new)
+        self.states.get().ok_or_else(|| EncodeError::new(StateType::of::<T>().missing()))
     }
 }
 
 /// Why a key or a value could not be encoded.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, thiserror::Error)]
+#[error(transparent)]
 pub struct EncodeError(Arc<dyn Error + Send + Sync>);
 
 impl EncodeError {
     /// Wraps an error or a message.
     pub fn new(cause: impl Into<BoxError>) -> Self {
         Self(cause.into().into())
-    }
-}
-
-impl fmt::Display for EncodeError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl Error for EncodeError {
-    fn source(&self) -> Option<&(dyn Error + 'static)> {
-        self.0.source()
     }
 }

@@ -2,8 +2,6 @@
 
 use std::path::Path;
 
-use super::catalog::Side;
-use super::defaults::{check_consumer, consumer};
 use super::{DEFAULT_PREFIX, KafkaConfig, Properties, StartFrom, file};
 use crate::error::{ConfigError, Error};
 
@@ -31,15 +29,7 @@ impl KafkaConfig {
         group: &str,
         partitions: usize,
     ) -> Result<Properties, ConfigError> {
-        self.check_keys()?;
-        let mut users = self.properties_for(Side::Consumer);
-        // A consumer with the service's instance id would fence the service.
-        users.remove("group.instance.id");
-        users.set_default("client.id", "console-consumer");
-        check_consumer(&users)?;
-        let mut properties = consumer(&users, "console", group, 0);
-        properties.share_prefetch(Properties::DEFAULT_PREFETCH_BYTES, partitions);
-        Ok(properties)
+        self.standalone_consumer("console-consumer", group, partitions)
     }
 }
 

@@ -39,7 +39,7 @@ pub(crate) struct ProducerSettings {
     pub(crate) max_record_bytes: usize,
     /// Beyond this many unresolved sends, a caller that waits for room is held back.
     pub(crate) queue: Load,
-    /// Beyond this many more, a send fails.
+    /// This many more sends may wait for room in the queue. Any further send fails.
     pub(crate) line: Load,
     pub(crate) transaction_id_prefix: String,
     pub(crate) transaction_timeout: Duration,
@@ -77,7 +77,8 @@ impl KafkaConfig {
     pub(crate) fn producer_settings(&self) -> Result<ProducerSettings, ConfigError> {
         self.check_keys()?;
         let mut properties = self.properties_for(Side::Producer);
-        connection(&mut properties, "kafka-listen")?;
+        require_servers(&properties)?;
+        connection_defaults(&mut properties, "kafka-listen");
         keep_order(&mut properties)?;
         properties.set_default("partitioner", "murmur2_random");
         // Batches still form under load, while earlier ones are in flight.
@@ -127,7 +128,8 @@ impl KafkaConfig {
     pub(crate) fn admin_properties(&self) -> Result<Properties, ConfigError> {
         self.check_keys()?;
         let mut properties = self.properties_for(Side::Producer).only(|side| side == Side::Both);
-        connection(&mut properties, "kafka-listen-admin")?;
+        require_servers(&properties)?;
+        connection_defaults(&mut properties, "kafka-listen-admin");
         properties.set("allow.auto.create.topics", false);
         properties.remove("message.max.bytes");
         Ok(properties)
@@ -135,13 +137,24 @@ impl KafkaConfig {
 
     /// For the consumer that reads a reply topic. librdkafka wants a group's name, but it joins none and commits nothing.
     pub(crate) fn reply_properties(&self, partitions: usize) -> Result<Properties, ConfigError> {
+        let group = self.listener_defaults.group.as_ref().and_then(|group| self.expand(group).ok());
+        self.standalone_consumer("replies-0", group.as_deref().unwrap_or("kafka-listen-replies"), partitions)
+    }
+
+    /// For a consumer of about this many partitions that is not a listener's.
+    pub(super) fn standalone_consumer(
+        &self,
+        client_id: &str,
+        group: &str,
+        partitions: usize,
+    ) -> Result<Properties, ConfigError> {
         self.check_keys()?;
         let mut users = self.properties_for(Side::Consumer);
+        // A consumer with the service's instance id would fence the service.
         users.remove("group.instance.id");
+        users.set_default("client.id", client_id);
         check_consumer(&users)?;
-        let group = self.listener_defaults.group.as_ref().and_then(|group| self.expand(group).ok());
-        let mut properties =
-            consumer(&users, "replies", group.as_deref().unwrap_or("kafka-listen-replies"), 0);
+        let mut properties = consumer(&users, client_id, group, 0);
         properties.share_prefetch(Properties::DEFAULT_PREFETCH_BYTES, partitions);
         Ok(properties)
     }
@@ -165,7 +178,10 @@ impl KafkaConfig {
         Fetch: Future<Output = Result<BearerToken, E>> + Send + 'static,
         E: fmt::Display,
     {
-        self.provider = Some(Arc::new(Provider::new(provider)));
+        self.provider = Some(Arc::new(Provider::new(move || {
+            let fetching = provider();
+            Box::pin(async move { fetching.await.map_err(|error| format!("{error:#}")) })
+        })));
         self
     }
 
@@ -227,11 +243,6 @@ pub(super) fn check_consumer(users: &Properties) -> Result<(), ConfigError> {
         )),
         _ => Ok(()),
     }
-}
-
-fn connection(properties: &mut Properties, client_id: &str) -> Result<(), ConfigError> {
-    connection_defaults(properties, client_id);
-    require_servers(properties)
 }
 
 fn connection_defaults(properties: &mut Properties, client_id: &str) {

@@ -86,15 +86,7 @@ impl Tokens {
 }
 
 impl Provider {
-    pub(super) fn new<Fetch, E>(provider: impl Fn() -> Fetch + Send + Sync + 'static) -> Self
-    where
-        Fetch: Future<Output = Result<BearerToken, E>> + Send + 'static,
-        E: fmt::Display,
-    {
-        let fetch = move || -> Fetching {
-            let fetching = provider();
-            Box::pin(async move { fetching.await.map_err(|error| format!("{error:#}")) })
-        };
+    pub(super) fn new(fetch: impl Fn() -> Fetching + Send + Sync + 'static) -> Self {
         Self { fetch: Box::new(fetch), last: Mutex::default() }
     }
 }

@@ -172,8 +172,8 @@ impl PollThread {
         let context = Arc::clone(&self.dispatcher.context);
         let finished = move |response| MemberEvent::Finished(id, response);
         match request {
-            Request::OnAssigned(names) => self.run_hook(id, context.on_assigned.clone(), names),
-            Request::OnRevoked(names) => self.run_hook(id, context.on_revoked.clone(), names),
+            Request::OnAssigned(names) => self.run_hooks(id, context.listener.on_assigned.clone(), names),
+            Request::OnRevoked(names) => self.run_hooks(id, context.listener.on_revoked.clone(), names),
             Request::FlushSends => self.run_on_runtime(id, async move { context.template.flush().await }),
             Request::TopicIds(topics) => self.look_up(async move {
                 let described = context.admin.layouts(&topics).await.unwrap_or_default().into_iter();
@@ -192,16 +192,21 @@ impl PollThread {
         self.lookup = Some(Box::pin(lookup));
     }
 
-    /// Tells a hook of the user's about those of `names` that are not retry topics, if there are any.
-    fn run_hook(&self, id: RequestId, hook: Option<PartitionHook>, mut names: Vec<TopicPartition>) {
+    /// Tells the user's hooks about those of `names` that are not retry topics, if there are any.
+    fn run_hooks(&self, id: RequestId, hooks: Vec<PartitionHook>, mut names: Vec<TopicPartition>) {
         let context = &self.dispatcher.context;
         names.retain(|name| context.settings.is_source(&name.topic));
-        let Some(hook) = hook.filter(|_| !names.is_empty()) else {
+        if hooks.is_empty() || names.is_empty() {
             return self.own.send(MemberEvent::Finished(id, Response::Done));
-        };
+        }
         let listener = context.id.clone();
         let call = async move {
-            if let Err(panic) = catch_async(async { hook(names).await }).await {
+            let in_order = async {
+                for hook in hooks {
+                    hook(names.clone()).await;
+                }
+            };
+            if let Err(panic) = catch_async(in_order).await {
                 tracing::error!(listener, error = ?panic.to_string(), "a rebalance hook failed");
             }
         };

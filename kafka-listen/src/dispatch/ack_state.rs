@@ -1,6 +1,6 @@
 //! Decides how one handler call ends, from its return value, its acknowledgment, its sends and the work after it.
 //!
-//! The handler's return and the acknowledgment race. Whichever comes second acts on both.
+//! The handler's return and the acknowledgment race. Whichever comes second settles or fails the records.
 
 use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
@@ -8,11 +8,11 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 
 use super::assigned_partition::{AssignedPartition, CommitWaiter};
-use super::caller;
+use super::{Task, caller};
 use crate::ack::{Acknowledge, Acknowledgment, CommitError, CommitReply, Decline};
 use crate::handler::{AfterHandler, Failure, FailureKind};
 use crate::policy::record_slice::{self, RecordSlices};
-use crate::policy::schedule::Outcome;
+use crate::policy::schedule::JobOutcome;
 use crate::policy::work::{Fault, Retry, Tries};
 use crate::producer::SendScope;
 
@@ -43,22 +43,16 @@ pub(crate) struct AckState {
 }
 
 impl AckState {
-    pub(crate) fn new(
-        assigned: Arc<AssignedPartition>,
-        slices: RecordSlices,
-        tries: Tries,
-        settles: bool,
-    ) -> Self {
-        let decline = Mutex::new(Decline::Dropped);
+    pub(crate) fn new(task: &Task, slices: RecordSlices, settles: bool) -> Self {
         Self {
-            assigned,
+            assigned: Arc::clone(&task.assigned),
             slices,
-            tries,
+            tries: task.job.tries(),
             settles,
             sends: OnceLock::new(),
             work: OnceLock::new(),
             flags: AtomicU8::new(0),
-            decline,
+            decline: Mutex::new(Decline::Dropped),
         }
     }
 
@@ -106,14 +100,14 @@ impl AckState {
         true
     }
 
-    /// Ends any other call. Returns the outcome for the scheduler, if the records are not settled.
-    pub(crate) async fn conclude(&self, result: Result<(), Failure>) -> Option<Outcome<Failure>> {
+    /// Ends a call that `succeed_at_once` could not end. Returns the outcome for the scheduler, if the records are not settled.
+    pub(crate) async fn conclude(&self, result: Result<(), Failure>) -> Option<JobOutcome<Failure>> {
         let flags = self.flags.fetch_or(ENDED, SeqCst);
         let nack = (flags & DECLINED != 0).then(|| *self.decline.lock());
         // Work that did not succeed may have undone what the handler did for any of the records.
-        let stands = self.work.get().is_none_or(AfterHandler::has_succeeded);
+        let work_succeeded = self.work.get().is_none_or(AfterHandler::has_succeeded);
         let (handled, fault) = match (result, nack) {
-            (Err(failure), _) if flags & ACKNOWLEDGED != 0 && stands => {
+            (Err(failure), _) if flags & ACKNOWLEDGED != 0 && work_succeeded => {
                 let record = self.slices[0].get(0);
                 tracing::warn!(
                     topic = %record.topic(), partition = record.partition(), offset = record.offset(),
@@ -125,8 +119,9 @@ impl AckState {
             (Ok(()), Some(how)) => (0, Some(self.declined(how))),
             (Err(failure), nack) => {
                 // In manual mode only the acknowledgment settles, whatever the failure names.
-                let handled =
-                    failure.index().filter(|_| flags & ISSUED == 0 && failure.handler_ran() && stands);
+                let handled = failure
+                    .index()
+                    .filter(|_| flags & ISSUED == 0 && failure.handler_ran() && work_succeeded);
                 let (index, retry) = match nack {
                     Some(Decline::Nack { index, delay }) => (failure.index().or(index), Retry::After(delay)),
                     _ => (failure.index(), Retry::WithBackoff),
@@ -139,7 +134,7 @@ impl AckState {
             Ok(()) => fault?,
             Err(failure) => self.fault(failure, None, Retry::WithBackoff),
         };
-        Some(Outcome { done_below: self.slices[0].first_offset(), fault: Some(fault) })
+        Some(JobOutcome { done_below: self.slices[0].first_offset(), fault: Some(fault) })
     }
 
     /// Notes that the call was cancelled from outside.
@@ -172,7 +167,7 @@ impl AckState {
         Ok(())
     }
 
-    /// For an acknowledgment, which may come while the handler or its work is still running.
+    /// Waits for the work after the handler and for the sends, then settles. An acknowledgment may come before either ends.
     async fn settle_after_work(&self, count: usize) -> Result<(), Failure> {
         if let Some(work) = self.work.get() {
             work.outcome().await?;
@@ -286,14 +281,13 @@ impl Acknowledge for AckState {
     }
 
     fn acknowledge_first(self: Arc<Self>, count: usize) {
-        if !self.must_wait() {
-            return if count > 0 {
-                self.settle_first(count)
-            };
+        if self.must_wait() {
+            // If a send or the work fails, these records stay unsettled and are retried with the rest.
+            let ack_state = Arc::clone(&self);
+            self.in_background(async move { drop(ack_state.settle_after_work(count).await) });
+        } else if count > 0 {
+            self.settle_first(count);
         }
-        // If a send or the work fails, these records stay unsettled and are retried with the rest.
-        let ack_state = Arc::clone(&self);
-        self.in_background(async move { drop(ack_state.settle_after_work(count).await) });
     }
 
     fn decline(&self, how: Decline) {

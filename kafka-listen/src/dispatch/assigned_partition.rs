@@ -1,4 +1,4 @@
-//! One period of holding one partition: what its poll thread, the workers and the acknowledgments share.
+//! The state that the poll thread, the workers and the acknowledgments share for one assignment of one partition.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -17,7 +17,7 @@ use crate::policy::schedule::AssignmentId;
 use crate::policy::window::Position;
 
 /// What a transaction needs to commit an offset: who the member is, and which incarnation of the topic it reads.
-pub(crate) type Membership = (GroupMetadata, Option<Incarnation>);
+pub(crate) type CommitIdentity = (GroupMetadata, Option<Incarnation>);
 
 /// A call to `Acknowledgment::commit` that waits for the broker.
 pub(crate) struct CommitWaiter {
@@ -33,9 +33,9 @@ pub(crate) struct AssignedPartition {
     /// Weak, so that an acknowledgment kept in the app's own state does not keep the app alive.
     pub(crate) dispatcher: Weak<Dispatcher>,
     poll_thread: Waker,
-    /// Something has been settled since the poll thread last looked.
+    /// A record has been settled since the poll thread last called `take_changed`.
     changed: AtomicBool,
-    /// A handler of the listener has succeeded since the scheduler last looked.
+    /// A handler of the listener has succeeded since the dispatcher last told the scheduler so.
     succeeded: Arc<AtomicBool>,
     /// Acknowledgments that handlers have kept past their return.
     held_acks: AtomicUsize,
@@ -45,18 +45,13 @@ pub(crate) struct AssignedPartition {
     commit_waiters: Mutex<Option<Vec<CommitWaiter>>>,
     abandoned: AtomicBool,
     skipped: Mutex<Vec<i64>>,
-    /// Notified when either of the two above changes.
+    /// Notified when `abandoned` or `skipped` changes.
     interrupt: Notify,
-    transactions: Mutex<TransactionNews>,
+    membership_requests: Mutex<Vec<oneshot::Sender<CommitIdentity>>>,
+    /// The position that the latest transaction committed, until the poll thread takes it.
+    stored: Mutex<Option<Position>>,
     /// A transaction may or may not have been committed.
     in_doubt: AtomicBool,
-}
-
-/// What the workers of a transactional listener have for the poll thread.
-#[derive(Default)]
-struct TransactionNews {
-    membership_requests: Vec<oneshot::Sender<Membership>>,
-    stored: Option<Position>,
 }
 
 /// Makes the assigned partitions of one member.
@@ -82,7 +77,8 @@ impl PartitionFactory {
             abandoned: AtomicBool::new(false),
             skipped: Mutex::default(),
             interrupt: Notify::new(),
-            transactions: Mutex::default(),
+            membership_requests: Mutex::default(),
+            stored: Mutex::default(),
             in_doubt: AtomicBool::new(false),
         })
     }
@@ -115,7 +111,7 @@ impl AssignedPartition {
         self.changed.load(SeqCst)
     }
 
-    /// Call before reading the marks, so that whatever is settled later wakes the poll thread again.
+    /// Call this before reading the settled bits, so that a record settled later wakes the poll thread again.
     pub(crate) fn take_changed(&self) -> bool {
         self.changed.swap(false, SeqCst)
     }
@@ -160,24 +156,24 @@ impl AssignedPartition {
     }
 
     /// The identity under which a transaction may commit an offset. `None` if it may not.
-    pub(crate) async fn membership(&self) -> Option<Membership> {
+    pub(crate) async fn membership(&self) -> Option<CommitIdentity> {
         let (request, answer) = oneshot::channel();
-        self.transactions.lock().membership_requests.push(request);
+        self.membership_requests.lock().push(request);
         self.poll_thread.wake_by_ref();
         answer.await.ok()
     }
 
-    pub(crate) fn take_membership_requests(&self) -> Vec<oneshot::Sender<Membership>> {
-        std::mem::take(&mut self.transactions.lock().membership_requests)
+    pub(crate) fn take_membership_requests(&self) -> Vec<oneshot::Sender<CommitIdentity>> {
+        std::mem::take(&mut self.membership_requests.lock())
     }
 
     /// Call before settling the records that the transaction covered.
     pub(crate) fn note_stored(&self, position: Position) {
-        self.transactions.lock().stored = Some(position);
+        *self.stored.lock() = Some(position);
     }
 
     pub(crate) fn take_stored(&self) -> Option<Position> {
-        self.transactions.lock().stored.take()
+        self.stored.lock().take()
     }
 
     pub(crate) fn doubt(&self) {
@@ -207,7 +203,7 @@ impl AssignedPartition {
         self.commit_waiters.lock().take();
     }
 
-    /// Drops `work` if the partition is revoked without waiting for it.
+    /// Runs `work`, but drops it and returns `None` if the partition is abandoned first.
     pub(crate) async fn unless_abandoned<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;

@@ -1,4 +1,4 @@
-//! Tells whether a control was called by the listener's own handler or hook, which the control must not wait for.
+//! Tells whether `stop`, `seek` or the like was called from the listener's own handler or hook, where waiting would deadlock.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ tokio::task_local! {
     static RUNNING_FOR: Arc<Dispatcher>;
 }
 
-/// Marks `work` as one that this run of a listener waits for before it stops or seeks.
+/// Runs `work` as a handler or hook of this dispatcher, so that [`is_within`] is true inside it.
 pub(crate) fn within<F: Future>(
     dispatcher: &Arc<Dispatcher>,
     work: F,

@@ -11,9 +11,9 @@ use crate::admin::Admin;
 use crate::codec::States;
 use crate::config::{KafkaConfig, ListenerSettings, OnFailure, Ordering};
 use crate::error::Error;
-use crate::handler::{ErasedHandler, Failure, FailureKind, HandlerInterceptor, Recoverer};
+use crate::handler::{ErasedHandler, Failure, FailureKind, HandlerInterceptor};
 use crate::health::{ProblemKind, Problems};
-use crate::listener::{Listener, PartitionHook, RecordFilter};
+use crate::listener::Listener;
 use crate::policy::record_slice::RecordSlice;
 use crate::policy::retry::{RetryRules, after};
 use crate::policy::schedule::Rules;
@@ -26,13 +26,13 @@ use crate::telemetry::ListenerTelemetry;
 /// A due time that lies this far beyond the longest delay comes from a wrong clock, and is ignored.
 const CLOCK_SKEW: Duration = Duration::from_secs(3600);
 
-/// The most records of a handler that takes one at a time. A failure can make all of them come again.
+/// The most records in one transaction of a single-record handler. One failure can redeliver all of them.
 const RECORDS_PER_TRANSACTION: usize = 5000;
 
 /// The default concurrency of a transactional listener. Each open transaction needs a producer to itself.
 const OPEN_TRANSACTIONS: usize = 8;
 
-/// A commit or a join waits out any rebalance, so even the shortest `stuck_after` allows it this long.
+/// A commit or a join has to wait for any rebalance, so it gets at least this long, whatever `stuck_after` is.
 const LEAST_PATIENCE: Duration = Duration::from_secs(5);
 
 /// What an app gives each of its listeners.
@@ -56,11 +56,9 @@ pub(crate) struct ListenerFailure {
 pub(crate) struct Context {
     pub(crate) id: String,
     pub(crate) settings: ListenerSettings,
+    pub(crate) listener: Listener,
+    /// The listener's handler, inside all its interceptors.
     pub(crate) handler: ErasedHandler,
-    pub(crate) filter: Option<RecordFilter>,
-    pub(crate) recoverer: Option<Arc<dyn Recoverer>>,
-    pub(crate) on_assigned: Option<PartitionHook>,
-    pub(crate) on_revoked: Option<PartitionHook>,
     pub(crate) config: Arc<KafkaConfig>,
     pub(crate) states: States,
     pub(crate) template: KafkaTemplate,
@@ -72,9 +70,9 @@ pub(crate) struct Context {
     pub(crate) telemetry: ListenerTelemetry,
     pub(crate) runtime: Handle,
     pub(crate) app_stopping: watch::Receiver<bool>,
-    /// Asks the topic watcher to look at the cluster without waiting for its turn.
+    /// Asks the topic watcher to refresh metadata before its interval is over.
     pub(crate) refresh_now: Notify,
-    /// The same, without even a rest since its last look.
+    /// Like `refresh_now`, but also skips the minimum pause between two refreshes.
     pub(crate) refresh_at_once: Notify,
     paused: AtomicBool,
     failures: mpsc::UnboundedSender<ListenerFailure>,
@@ -89,10 +87,7 @@ impl Context {
             telemetry: ListenerTelemetry::new(listener.id(), &settings.group, handler.needs().batch),
             handler,
             problems: Problems::new(listener.id()),
-            filter: listener.filter,
-            recoverer: listener.recoverer,
-            on_assigned: listener.on_assigned,
-            on_revoked: listener.on_revoked,
+            listener,
             config: Arc::clone(config),
             states: states.clone(),
             template: template.clone(),
@@ -131,9 +126,9 @@ impl Context {
         }
     }
 
-    /// Whether this is what follows a record's last attempt. A recoverer takes the place of any.
+    /// Whether `on_failure` applies after a record's last attempt. It never does if the listener has a recoverer.
     pub(crate) fn ends_with(&self, on_failure: OnFailure) -> bool {
-        self.recoverer.is_none() && self.settings.on_failure == on_failure
+        self.listener.recoverer.is_none() && self.settings.on_failure == on_failure
     }
 
     /// The most handler calls at once. Under partition order, the lanes keep it to one per partition.
@@ -150,10 +145,10 @@ impl Context {
         let needs = self.handler.needs();
         self.settings.ordering != Ordering::Partition
             || needs.manual
-            || (needs.batch && self.filter.is_some())
+            || (needs.batch && self.listener.filter.is_some())
     }
 
-    /// How long the listener may get nowhere with the cluster before that is a problem.
+    /// How long a commit or a join may make no progress before health reports a problem.
     pub(crate) fn patience(&self) -> Duration {
         self.settings.stuck_after.max(LEAST_PATIENCE)
     }
@@ -170,7 +165,7 @@ impl Context {
         self.paused.store(paused, SeqCst);
     }
 
-    /// The calls that have failed for a record, here and on the topics that it came through.
+    /// How many calls have failed for a record, on this topic and on the topics that it came through.
     pub(crate) fn attempts_made(&self, record: RawRecord<'_>, hops: usize, tries: Tries) -> u32 {
         tries.calls.saturating_add(if hops > 0 { recovery::attempts_made(record) } else { 0 })
     }

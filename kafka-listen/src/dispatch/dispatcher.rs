@@ -15,7 +15,7 @@ use super::context::Context;
 use super::stop::StopSignal;
 use crate::handler::Failure;
 use crate::health::ProblemKind;
-use crate::policy::schedule::{AssignmentId, Job, Outcome, Scheduler};
+use crate::policy::schedule::{AssignmentId, Job, JobOutcome, Scheduler};
 
 pub(crate) struct Dispatcher {
     pub(crate) context: Arc<Context>,
@@ -25,26 +25,26 @@ pub(crate) struct Dispatcher {
     /// Idle workers wait here. Closing it ends them.
     work_to_do: Semaphore,
     timer_moved: Notify,
-    /// Counts pauses and stops. A worker that sees it move gives the rest of its run back.
+    /// Counts pauses and stops. When it changes, each worker returns the rest of its job to the scheduler.
     interruptions: AtomicU64,
     succeeded: Arc<AtomicBool>,
 }
 
-/// Start what a dispatcher gives its jobs to.
+/// The functions that spawn a worker and a recovery task. They are passed in because both depend on the dispatcher.
 pub(super) struct Spawners {
     pub(super) worker: fn(&Arc<Dispatcher>),
-    pub(super) verdict: fn(&Arc<Dispatcher>, Task),
+    pub(super) recovery: fn(&Arc<Dispatcher>, Task),
 }
 
 struct DispatchState {
     scheduler: Scheduler<Failure>,
     assigned_partitions: BTreeMap<AssignmentId, Arc<AssignedPartition>>,
-    /// Those that have been stopped, and still have jobs out.
+    /// The partitions that have been stopped and still have running jobs.
     draining: Vec<Arc<AssignedPartition>>,
     workers: usize,
     idle_workers: usize,
-    /// A worker has been called and has not asked for its job yet. It will call the next, if one is needed.
-    worker_on_its_way: bool,
+    /// A worker has been woken or spawned, and has not asked for a job yet. When it asks, it wakes another if needed.
+    worker_is_waking: bool,
     in_outage: bool,
 }
 
@@ -70,7 +70,7 @@ impl Dispatcher {
                 draining: Vec::new(),
                 workers: 0,
                 idle_workers: 0,
-                worker_on_its_way: false,
+                worker_is_waking: false,
                 in_outage: false,
             }),
             work_to_do: Semaphore::new(0),
@@ -82,7 +82,7 @@ impl Dispatcher {
         dispatcher
     }
 
-    /// Runs `change` on the scheduler, then starts whatever it made possible.
+    /// Runs `change` on the scheduler, then wakes a worker or the timer if that is now needed.
     pub(crate) fn schedule<R>(
         self: &Arc<Self>,
         change: impl FnOnce(&mut Scheduler<Failure>, Instant) -> R,
@@ -108,7 +108,7 @@ impl Dispatcher {
         });
     }
 
-    /// No handler call starts on these partitions after this returns. Each is marked as drained when its last has ended.
+    /// No handler call starts on these partitions after this returns. Each is marked as drained when its last job ends.
     pub(crate) fn stop_dispatch(self: &Arc<Self>, ids: &[AssignmentId]) {
         self.interrupt(|state| {
             ids.iter().for_each(|id| state.scheduler.stop(*id));
@@ -130,7 +130,7 @@ impl Dispatcher {
         });
     }
 
-    /// Pauses or resumes as the listener now wants. That is read under the lock, so the last word stands.
+    /// Copies the listener's paused flag to the scheduler. The flag is read under the lock, so the latest value wins.
     pub(crate) fn follow_pause(self: &Arc<Self>) {
         self.interrupt(|state| state.scheduler.set_paused(self.context.is_paused()));
     }
@@ -145,7 +145,7 @@ impl Dispatcher {
         self.timer_moved.notify_one();
     }
 
-    /// Stops the listener for a reason of its own.
+    /// Stops the listener because of a failure, and reports the failure to health and to the app.
     pub(crate) fn fail(self: &Arc<Self>, kind: ProblemKind, reason: String) {
         if self.stop.mark_failed() {
             // Reported first, so that whoever sees the listener end also sees why.
@@ -161,17 +161,17 @@ impl Dispatcher {
         self.interruptions.load(SeqCst) != task.interruptions
     }
 
-    /// Hands in a worker's last job, and waits for its next. `None` means that the listener has stopped.
+    /// Finishes a worker's previous job, and waits for its next. `None` means that the listener has stopped.
     pub(crate) async fn next_job(
         self: &Arc<Self>,
-        mut finished: Option<(Job<Failure>, Outcome<Failure>)>,
+        mut finished: Option<(Job<Failure>, JobOutcome<Failure>)>,
         reach: usize,
     ) -> Option<Task> {
-        let mut was_called = finished.is_none();
+        let mut was_woken = finished.is_none();
         loop {
             let task = self.update(|state, now| {
-                if std::mem::take(&mut was_called) {
-                    state.worker_on_its_way = false;
+                if std::mem::take(&mut was_woken) {
+                    state.worker_is_waking = false;
                 }
                 if let Some((job, outcome)) = finished.take() {
                     state.scheduler.finish(job, outcome, now);
@@ -187,11 +187,11 @@ impl Dispatcher {
             });
             match task {
                 // A slow dead-letter topic must not use up the handler's concurrency.
-                Some(task) if task.job.verdict().is_some() => (self.spawners.verdict)(self, task),
+                Some(task) if task.job.recovery().is_some() => (self.spawners.recovery)(self, task),
                 Some(task) => return Some(task),
                 None => {
                     self.work_to_do.acquire().await.ok()?.forget();
-                    was_called = true;
+                    was_woken = true;
                 }
             }
         }
@@ -221,15 +221,15 @@ impl Dispatcher {
             self.context.report_outage(state.in_outage);
         }
 
-        if !state.worker_on_its_way && state.scheduler.may_have_job() {
+        if !state.worker_is_waking && state.scheduler.may_have_job() {
             if state.idle_workers > 0 {
                 state.idle_workers -= 1;
-                state.worker_on_its_way = true;
+                state.worker_is_waking = true;
                 drop(state);
                 self.work_to_do.add_permits(1);
             } else if state.workers < self.context.concurrency() {
                 state.workers += 1;
-                state.worker_on_its_way = true;
+                state.worker_is_waking = true;
                 drop(state);
                 (self.spawners.worker)(self);
             }

@@ -5,9 +5,9 @@ pub(crate) mod assigned_partition;
 pub(crate) mod caller;
 pub(crate) mod context;
 mod dispatcher;
+mod recover;
 mod stop;
 mod transaction;
-mod verdict;
 mod worker;
 
 use std::sync::Arc;
@@ -18,9 +18,9 @@ use self::dispatcher::{Spawners, Task};
 
 /// Begins one run of a listener. Workers start as they are needed.
 pub(crate) fn start(context: Arc<Context>) -> Arc<Dispatcher> {
-    let verdict = |dispatcher: &Arc<Dispatcher>, task| {
-        let carrying_out = verdict::carry_out(Arc::clone(dispatcher), task);
-        dispatcher.context.runtime.spawn(caller::within(dispatcher, carrying_out));
+    let recovery = |dispatcher: &Arc<Dispatcher>, task| {
+        let recovering = recover::run(Arc::clone(dispatcher), task);
+        dispatcher.context.runtime.spawn(caller::within(dispatcher, recovering));
     };
-    Dispatcher::start(context, Spawners { worker: worker::spawn, verdict })
+    Dispatcher::start(context, Spawners { worker: worker::spawn, recovery })
 }

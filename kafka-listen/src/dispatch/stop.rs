@@ -16,18 +16,18 @@ pub(crate) struct StopSignal {
 }
 
 impl StopSignal {
-    /// Has a poll thread woken when the signal is raised.
+    /// Registers a poll thread to be woken when the signal is raised.
     pub(crate) fn watch(&self, waker: Waker) {
         self.poll_threads.lock().push(waker);
     }
 
-    /// The first deadline stands.
+    /// If the signal has been raised before, the earlier deadline is kept.
     pub(crate) fn raise(&self, deadline: Instant) {
         self.deadline.get_or_init(|| deadline);
         self.poll_threads.lock().iter().for_each(Waker::wake_by_ref);
     }
 
-    /// Once raised: until when handlers may run.
+    /// The time until which handlers may run, or `None` if the signal has not been raised.
     pub(crate) fn deadline(&self) -> Option<Instant> {
         self.deadline.get().copied()
     }

@@ -11,7 +11,7 @@ use crate::handler::Failure;
 use crate::health::ProblemKind;
 use crate::policy::commit_metadata::CommitMetadata;
 use crate::policy::record_slice::RecordSlice;
-use crate::policy::schedule::Outcome;
+use crate::policy::schedule::JobOutcome;
 use crate::policy::window::Position;
 use crate::policy::work::{Fault, Retry};
 use crate::producer::{KafkaTemplate, SendScope, Transaction, enclosing};
@@ -19,14 +19,14 @@ use crate::record::{RawRecord, TopicPartition};
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 
-/// How long a transaction takes more records. Its output cannot be read until it commits.
+/// How long a transaction accepts further records. Its output cannot be read until it commits.
 const TIME_SLICE: Duration = Duration::from_millis(100);
 
-/// The subject of the problem that transactions are failing.
+/// The key under which health reports failing transactions.
 const SUBJECT: &str = "transactions";
 
 /// Every record of the job comes again, and none loses an attempt.
-const NOTHING_DONE: Outcome<Failure> = Outcome { done_below: i64::MIN, fault: None };
+const NOTHING_DONE: JobOutcome<Failure> = JobOutcome { done_below: i64::MIN, fault: None };
 
 /// The transaction that the handler calls of one job send in.
 pub(crate) struct JobTransaction {
@@ -47,11 +47,11 @@ impl JobTransaction {
 }
 
 /// Runs the handler calls of a job: in a transaction if the listener is transactional, and otherwise with none.
-pub(crate) async fn around<Calls: Future<Output = Outcome<Failure>>>(
+pub(crate) async fn around<Calls: Future<Output = JobOutcome<Failure>>>(
     dispatcher: &Arc<Dispatcher>,
     task: &Task,
     calls: impl FnOnce(Option<Arc<JobTransaction>>) -> Calls,
-) -> Outcome<Failure> {
+) -> JobOutcome<Failure> {
     let (context, assigned) = (&dispatcher.context, &task.assigned);
     if !context.settings.transactional {
         return calls(None).await;
@@ -73,14 +73,14 @@ pub(crate) async fn around<Calls: Future<Output = Outcome<Failure>>>(
         .unwrap_or(NOTHING_DONE)
 }
 
-/// Commits the records that `outcome` calls done, or aborts so that they come again.
+/// Commits the records that `outcome` reports as done, or aborts so that they come again.
 async fn end(
     dispatcher: &Arc<Dispatcher>,
     Task { job, assigned, .. }: &Task,
     transaction: Transaction,
     shared: &JobTransaction,
-    outcome: Outcome<Failure>,
-) -> Outcome<Failure> {
+    outcome: JobOutcome<Failure>,
+) -> JobOutcome<Failure> {
     // A call that is not done may have sent something, and only an abort takes that out of the transaction.
     let must_abort = shared.last_sender.load(SeqCst) >= outcome.done_below;
     let done =
@@ -92,11 +92,14 @@ async fn end(
         let alone = done().count() == 1 && !must_abort;
         let (cause, culprit) = (Arc::new(Failure::send_failed(error)), alone.then(|| first.offset()));
         transaction.abort().await;
-        return Outcome { fault: Some(Fault { cause, culprit, retry: Retry::WithBackoff }), ..NOTHING_DONE };
+        return JobOutcome {
+            fault: Some(Fault { cause, culprit, retry: Retry::WithBackoff }),
+            ..NOTHING_DONE
+        };
     }
     let Some(last) = done().last().filter(|_| !must_abort) else {
         transaction.abort().await;
-        return Outcome { fault: outcome.fault, ..NOTHING_DONE };
+        return JobOutcome { fault: outcome.fault, ..NOTHING_DONE };
     };
     if !commit(dispatcher, assigned, transaction, last).await {
         return NOTHING_DONE;
@@ -132,7 +135,7 @@ pub(crate) async fn commit(
             true
         }
         Err(error) => {
-            // It may have been committed all the same. Only the group's offset can tell.
+            // The transaction may have been committed despite the error. Only the group's committed offset can tell.
             dispatcher.stop_dispatch(&[assigned.id]);
             report(dispatcher, assigned, &error).await;
             assigned.doubt();

@@ -17,13 +17,12 @@ use crate::ack::Acknowledgment;
 use crate::codec::States;
 use crate::config::Ordering;
 use crate::handler::panic::catch;
-use crate::handler::{AfterHandler, Call, CallSource, Failure, Slot};
+use crate::handler::{Call, CallParts, CallSource, Failure, Slot};
 use crate::health::ProblemKind;
 use crate::policy::record_slice::{self, RecordSlice, RecordSlices};
-use crate::policy::schedule::{Job, Outcome};
+use crate::policy::schedule::{Job, JobOutcome};
 use crate::policy::work::{Fault, Retry};
 use crate::producer::KafkaTemplate;
-use crate::record::TopicName;
 
 /// How long a worker stays with one partition, and keeps its runtime thread, before others get a turn.
 const TIME_SLICE: Duration = Duration::from_millis(1);
@@ -35,7 +34,7 @@ const CALLS_PER_CLOCK_CHECK: usize = 16;
 const LONGEST_REACH: usize = 128;
 const QUICK_JOB: Duration = Duration::from_micros(100);
 
-const ALL_DONE: Outcome<Failure> = Outcome { done_below: i64::MAX, fault: None };
+const ALL_DONE: JobOutcome<Failure> = JobOutcome { done_below: i64::MAX, fault: None };
 
 pub(crate) fn spawn(dispatcher: &Arc<Dispatcher>) {
     let context = &dispatcher.context;
@@ -92,7 +91,7 @@ struct Worker<'a> {
     dispatcher: &'a Arc<Dispatcher>,
     slot: Box<dyn Slot>,
     blocking: bool,
-    /// A call of the current job had to wait.
+    /// Whether a handler call of the current job has returned `Pending`.
     waited: bool,
 }
 
@@ -103,7 +102,7 @@ impl Worker<'_> {
         task: &Task,
         transaction: Option<Arc<JobTransaction>>,
         until: Instant,
-    ) -> Outcome<Failure> {
+    ) -> JobOutcome<Failure> {
         let (context, job) = (&self.dispatcher.context, &task.job);
         let until = transaction.as_ref().map_or(until, |transaction| transaction.until);
         let first = job.slices().next().expect("a job has work");
@@ -114,12 +113,12 @@ impl Worker<'_> {
             let may_be_slow = self.waited || self.blocking || count % CALLS_PER_CLOCK_CHECK == 0;
             let time_is_up = count > 0 && may_be_slow && Instant::now() > until;
             if time_is_up || job.is_narrowed() || self.dispatcher.is_interrupted(task) {
-                return Outcome { done_below: run.get(index).offset(), fault: None };
+                return JobOutcome { done_below: run.get(index).offset(), fault: None };
             }
             match self.is_for_the_handler(task, run, index) {
                 Ok(true) => {}
                 Ok(false) => continue,
-                Err(fault) => return Outcome { done_below: run.get(index).offset(), fault: Some(fault) },
+                Err(fault) => return JobOutcome { done_below: run.get(index).offset(), fault: Some(fault) },
             }
             live.move_to(task, run, index);
             let outcome = if observed {
@@ -134,19 +133,23 @@ impl Worker<'_> {
         ALL_DONE
     }
 
-    async fn run_batch(&mut self, task: &Task, transaction: Option<Arc<JobTransaction>>) -> Outcome<Failure> {
+    async fn run_batch(
+        &mut self,
+        task: &Task,
+        transaction: Option<Arc<JobTransaction>>,
+    ) -> JobOutcome<Failure> {
         let mut slices = RecordSlices::new();
         for slice in task.job.slices() {
             for index in 0..slice.len() {
                 match self.is_for_the_handler(task, slice, index) {
                     Ok(true) => record_slice::append(&mut slices, slice.one(index)),
                     Ok(false) => {}
-                    Err(fault) => return Outcome { done_below: i64::MIN, fault: Some(fault) },
+                    Err(fault) => return JobOutcome { done_below: i64::MIN, fault: Some(fault) },
                 }
             }
         }
         if slices.is_empty() || self.dispatcher.is_interrupted(task) {
-            return Outcome { done_below: i64::MIN, fault: None };
+            return JobOutcome { done_below: i64::MIN, fault: None };
         }
         let live = LiveCall::new(&self.dispatcher.context, task, slices, transaction);
         self.observed_call(&live, None).await.unwrap_or(ALL_DONE)
@@ -165,8 +168,8 @@ impl Worker<'_> {
             return Ok(false);
         }
         let record = || slice.get(index);
-        let wanted = match &context.filter {
-            // It passed the filter on its first topic.
+        let wanted = match &context.listener.filter {
+            // A record on a retry topic has already passed the filter on its source topic.
             _ if assigned.hops > 0 => context.recovery.is_our_retry(record()),
             _ if context.recovery.is_replay_for_another(record()) => false,
             Some(filter) => catch(|| filter(record())).map_err(|panic| Fault {
@@ -187,7 +190,7 @@ impl Worker<'_> {
         &mut self,
         live: &Arc<LiveCall>,
         job: Option<&Job<Failure>>,
-    ) -> Option<Outcome<Failure>> {
+    ) -> Option<JobOutcome<Failure>> {
         let (telemetry, ack_state) = (&self.dispatcher.context.telemetry, &live.ack_state);
         let observation =
             telemetry.begin_call(record_slice::records(&ack_state.slices), ack_state.len(), live.attempt());
@@ -203,7 +206,11 @@ impl Worker<'_> {
     ///
     /// If the call has to wait, other workers get the other lanes of `job`.
     #[inline]
-    async fn call(&mut self, live: &Arc<LiveCall>, job: Option<&Job<Failure>>) -> Option<Outcome<Failure>> {
+    async fn call(
+        &mut self,
+        live: &Arc<LiveCall>,
+        job: Option<&Job<Failure>>,
+    ) -> Option<JobOutcome<Failure>> {
         let (settings, ack_state) = (&self.dispatcher.context.settings, &*live.ack_state);
         let timeout = settings.timeout.map(|timeout| (timeout, Instant::now()));
         self.slot.start(Call::of(live.clone()));
@@ -235,7 +242,7 @@ impl Worker<'_> {
         }
         ack_state.cancel();
         self.slot.cancel();
-        Some(Outcome { done_below: first_offset, fault: None })
+        Some(JobOutcome { done_below: first_offset, fault: None })
     }
 }
 
@@ -272,18 +279,13 @@ struct LiveCall {
 impl LiveCall {
     fn new(
         context: &Arc<Context>,
-        Task { job, assigned, .. }: &Task,
+        task: &Task,
         slices: RecordSlices,
         transaction: Option<Arc<JobTransaction>>,
     ) -> Arc<Self> {
         Arc::new(Self {
             context: Arc::clone(context),
-            ack_state: Arc::new(AckState::new(
-                Arc::clone(assigned),
-                slices,
-                job.tries(),
-                transaction.is_none(),
-            )),
+            ack_state: Arc::new(AckState::new(task, slices, transaction.is_none())),
             transaction,
             template: OnceLock::new(),
             extensions: Mutex::default(),
@@ -308,12 +310,16 @@ impl LiveCall {
 
 #[async_trait]
 impl CallSource for LiveCall {
-    fn slices(&self) -> &[RecordSlice] {
-        &self.ack_state.slices
-    }
-
-    fn group(&self) -> &str {
-        &self.context.settings.group
+    #[inline]
+    fn parts(&self) -> CallParts<'_> {
+        CallParts {
+            slices: &self.ack_state.slices,
+            group: &self.context.settings.group,
+            states: &self.context.states,
+            send_to: self.context.settings.send_to.as_ref(),
+            extensions: &self.extensions,
+            after_handler: &self.ack_state.work,
+        }
     }
 
     fn attempt(&self) -> u32 {
@@ -321,13 +327,9 @@ impl CallSource for LiveCall {
         self.context.attempts_made(slices[0].get(0), assigned.hops, *tries).saturating_add(1)
     }
 
-    fn states(&self) -> &States {
-        &self.context.states
-    }
-
     fn template(&self) -> KafkaTemplate {
         if let Some(transaction) = &self.transaction {
-            return transaction.template_for(self.slices()[0].first_offset());
+            return transaction.template_for(self.ack_state.slices[0].first_offset());
         }
         let scoped = self.template.get_or_init(|| {
             let (template, sends) = self.context.template.scoped();
@@ -337,20 +339,8 @@ impl CallSource for LiveCall {
         scoped.clone()
     }
 
-    fn send_to(&self) -> Option<&TopicName> {
-        self.context.settings.send_to.as_ref()
-    }
-
     fn acknowledgment(&self) -> Acknowledgment {
         Arc::clone(&self.ack_state).issue()
-    }
-
-    fn extensions(&self) -> &Mutex<States> {
-        &self.extensions
-    }
-
-    fn after_handler(&self) -> &OnceLock<AfterHandler> {
-        &self.ack_state.work
     }
 
     async fn confirmed(&self) -> Result<(), Failure> {

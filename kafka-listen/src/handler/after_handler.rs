@@ -8,19 +8,19 @@ use tokio::sync::watch;
 use super::failure::Failure;
 use super::panic::{catch, catch_async};
 
-type Step = Box<dyn FnOnce(Result<(), Failure>) -> RunningStep + Send>;
+type AfterHandlerStep = Box<dyn FnOnce(Result<(), Failure>) -> RunningStep + Send>;
 type RunningStep = Pin<Box<dyn Future<Output = Result<(), Failure>> + Send>>;
 
 /// The work that one call has registered. A call that registers none never creates this.
 #[derive(Default)]
 pub(crate) struct AfterHandler {
-    steps: Mutex<Vec<Step>>,
+    steps: Mutex<Vec<AfterHandlerStep>>,
     /// `None` while the work is pending.
     outcome: watch::Sender<Option<Result<(), Failure>>>,
 }
 
 impl AfterHandler {
-    pub(super) fn push(&self, step: Step) {
+    pub(super) fn push(&self, step: AfterHandlerStep) {
         self.steps.lock().push(step);
         self.outcome.send_replace(None);
     }

@@ -85,14 +85,11 @@ impl<V: Decode> FromCall for Batch<V> {
     const KIND: ArgumentKind = ArgumentKind::Batch;
 
     async fn from_call(call: &Call) -> Result<Self, Failure> {
-        let mut records = Vec::with_capacity(call.record_count());
-        for slice in call.slices() {
-            for index in 0..slice.len() {
-                let raw = slice.get(index);
-                match DecodeContext::of(raw, Part::Value, call.states()).decode(raw.value()).await {
-                    Ok(value) => records.push(ConsumerRecord::decoded(raw, value)),
-                    Err(error) => return Err(Failure::undecodable(error).at(records.len())),
-                }
+        let (mut records, states) = (Vec::with_capacity(call.record_count()), call.parts().states);
+        for raw in call.records() {
+            match DecodeContext::of(raw, Part::Value, states).decode(raw.value()).await {
+                Ok(value) => records.push(ConsumerRecord::decoded(raw, value)),
+                Err(error) => return Err(Failure::undecodable(error).at(records.len())),
             }
         }
         Ok(Self(records))

@@ -20,19 +20,24 @@ use crate::record::{RawRecord, TopicName};
 #[derive(Clone)]
 pub struct Call(Arc<dyn CallSource>);
 
+/// What a [`CallSource`] lends to its call.
+pub(crate) struct CallParts<'a> {
+    /// Never empty.
+    pub(crate) slices: &'a [RecordSlice],
+    pub(crate) group: &'a str,
+    pub(crate) states: &'a States,
+    pub(crate) send_to: Option<&'a TopicName>,
+    pub(crate) extensions: &'a Mutex<States>,
+    pub(crate) after_handler: &'a OnceLock<AfterHandler>,
+}
+
 /// What a [`Call`] reads from: a worker's current records, or those of a unit test.
 #[async_trait]
 pub(crate) trait CallSource: Any + Send + Sync {
-    /// Never empty.
-    fn slices(&self) -> &[RecordSlice];
-    fn group(&self) -> &str;
+    fn parts(&self) -> CallParts<'_>;
     fn attempt(&self) -> u32;
-    fn states(&self) -> &States;
     fn template(&self) -> KafkaTemplate;
-    fn send_to(&self) -> Option<&TopicName>;
     fn acknowledgment(&self) -> Acknowledgment;
-    fn extensions(&self) -> &Mutex<States>;
-    fn after_handler(&self) -> &OnceLock<AfterHandler>;
 
     /// Waits for the call's sends. Fails if one of them failed, or if the handler declined its records.
     async fn confirmed(&self) -> Result<(), Failure> {
@@ -54,17 +59,17 @@ impl Call {
     /// The record, or the first of a batch.
     #[inline]
     pub fn record(&self) -> RawRecord<'_> {
-        self.0.slices()[0].get(0)
+        self.parts().slices[0].get(0)
     }
 
     /// Every record, in offset order: one, unless the handler takes a batch.
-    pub fn records(&self) -> impl Iterator<Item = RawRecord<'_>> + Clone {
-        record_slice::records(self.0.slices())
+    pub fn records(&self) -> impl Iterator<Item = RawRecord<'_>> + Clone + Send {
+        record_slice::records(self.parts().slices)
     }
 
     /// How many records there are.
     pub fn record_count(&self) -> usize {
-        self.0.slices().iter().map(RecordSlice::len).sum()
+        self.parts().slices.iter().map(RecordSlice::len).sum()
     }
 
     /// The topic that the records came from.
@@ -74,7 +79,7 @@ impl Call {
 
     /// The listener's consumer group.
     pub fn group(&self) -> &str {
-        self.0.group()
+        self.parts().group
     }
 
     /// Which attempt this is, from 1.
@@ -91,26 +96,22 @@ impl Call {
     #[inline]
     pub async fn value<T: Decode>(&self) -> Result<T, Failure> {
         let record = self.record();
-        DecodeContext::of(record, Part::Value, self.states())
-            .decode(record.value())
-            .await
-            .map_err(Failure::undecodable)
+        let context = DecodeContext::of(record, Part::Value, self.parts().states);
+        context.decode(record.value()).await.map_err(Failure::undecodable)
     }
 
     /// The key of [`record`](Self::record), decoded.
     #[inline]
     pub async fn key<T: Decode>(&self) -> Result<T, Failure> {
         let record = self.record();
-        DecodeContext::of(record, Part::Key, self.states())
-            .decode(record.key())
-            .await
-            .map_err(Failure::undecodable)
+        let context = DecodeContext::of(record, Part::Key, self.parts().states);
+        context.decode(record.key()).await.map_err(Failure::undecodable)
     }
 
     /// The last header of [`record`](Self::record) that has this name, decoded. An absent one reads as a null.
     pub async fn header<T: Decode>(&self, name: &str) -> Result<T, Failure> {
         let record = self.record();
-        let context = DecodeContext::of_header(record, name, self.states());
+        let context = DecodeContext::of_header(record, name, self.parts().states);
         context.decode(record.headers().get(name)).await.map_err(Failure::undecodable)
     }
 
@@ -123,17 +124,17 @@ impl Call {
     /// The app's state of type `T`.
     #[inline]
     pub fn state<T: 'static>(&self) -> Result<&T, Failure> {
-        self.states().get().ok_or_else(|| Failure::missing_state(StateType::of::<T>()))
+        self.parts().states.get().ok_or_else(|| Failure::missing_state(StateType::of::<T>()))
     }
 
     /// Attaches a value to this call, in place of any earlier one of its type. The next call starts with none.
     pub fn set_extension<T: Clone + Send + Sync + 'static>(&self, value: T) {
-        self.0.extensions().lock().set(value);
+        self.parts().extensions.lock().set(value);
     }
 
     /// A clone of the value of type `T` that an interceptor or an earlier argument has attached to this call.
     pub fn extension<T: Clone + 'static>(&self) -> Option<T> {
-        self.0.extensions().lock().get().cloned()
+        self.parts().extensions.lock().get().cloned()
     }
 
     /// Registers `work` to run after the handler, and before the records are settled. Call it from
@@ -149,8 +150,8 @@ impl Call {
     where
         F: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
-        self.0
-            .after_handler()
+        self.parts()
+            .after_handler
             .get_or_init(AfterHandler::default)
             .push(Box::new(|result| Box::pin(async { work(result).await.map_err(Failure::new) })));
     }
@@ -160,7 +161,7 @@ impl Call {
         &self,
         handler: impl Future<Output = Result<(), Failure>>,
     ) -> Result<(), Failure> {
-        let work = AbandonOnDrop(self.0.after_handler());
+        let work = AbandonOnDrop(self.parts().after_handler);
         let result = handler.await;
         match (work.0.get().filter(|work| work.is_pending()), result) {
             (Some(work), Ok(())) => work.run(self.0.confirmed().await).await,
@@ -171,17 +172,9 @@ impl Call {
         }
     }
 
-    pub(super) fn send_to(&self) -> Option<&TopicName> {
-        self.0.send_to()
-    }
-
-    pub(super) fn slices(&self) -> &[RecordSlice] {
-        self.0.slices()
-    }
-
     #[inline]
-    pub(crate) fn states(&self) -> &States {
-        self.0.states()
+    pub(super) fn parts(&self) -> CallParts<'_> {
+        self.0.parts()
     }
 
     /// From now on only the acknowledgment settles the records.

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 
 use super::after_handler::AfterHandler;
-use super::call::{Call, CallSource};
+use super::call::{Call, CallParts, CallSource};
 use crate::ack::Acknowledgment;
 use crate::codec::{Encode, EncodeContext, Part, States};
 use crate::policy::record_slice::RecordSlice;
@@ -84,39 +84,20 @@ fn encode<V: Encode>(record: ConsumerRecord<V>) -> RecordSlice {
 }
 
 impl CallSource for FakeCall {
-    fn slices(&self) -> &[RecordSlice] {
-        &self.slices
-    }
-
-    fn group(&self) -> &str {
-        "test"
+    fn parts(&self) -> CallParts<'_> {
+        let Self { slices, states, send_to, extensions, after_handler, .. } = self;
+        CallParts { slices, group: "test", states, send_to: send_to.as_ref(), extensions, after_handler }
     }
 
     fn attempt(&self) -> u32 {
         self.attempt
     }
 
-    fn states(&self) -> &States {
-        &self.states
-    }
-
     fn template(&self) -> KafkaTemplate {
         self.template.clone()
     }
 
-    fn send_to(&self) -> Option<&TopicName> {
-        self.send_to.as_ref()
-    }
-
     fn acknowledgment(&self) -> Acknowledgment {
         Acknowledgment::fake().0
-    }
-
-    fn extensions(&self) -> &Mutex<States> {
-        &self.extensions
-    }
-
-    fn after_handler(&self) -> &OnceLock<AfterHandler> {
-        &self.after_handler
     }
 }

@@ -12,8 +12,9 @@ use crate::codec::BoxError;
 /// An error that another attempt would not cure. The record goes straight to `on_failure`.
 ///
 /// It is recognised inside `anyhow::Error`, and inside any error that gives it as a `source`.
-#[derive(Debug)]
-pub struct Permanent(Mark);
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.error)]
+pub struct Permanent(#[source] Mark);
 
 impl Permanent {
     /// Marks an error or a message as permanent.
@@ -25,8 +26,9 @@ impl Permanent {
 /// An error of one record of a [`Batch`](super::Batch). It says that those before it were handled.
 ///
 /// It is recognised wherever [`Permanent`] is, and either may wrap the other.
-#[derive(Debug)]
-pub struct FailedAt(Mark);
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.error)]
+pub struct FailedAt(#[source] Mark);
 
 impl FailedAt {
     /// Pins an error or a message on the record at `index`.
@@ -53,23 +55,6 @@ impl<T, E: Into<BoxError>> ResultExt<T> for Result<T, E> {
         self.map_err(|error| FailedAt::new(index, error))
     }
 }
-
-macro_rules! reads_as_the_marked_error {
-    ($($wrapper:ty),*) => {$(
-        impl fmt::Display for $wrapper {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.0.error.fmt(f)
-            }
-        }
-
-        impl Error for $wrapper {
-            fn source(&self) -> Option<&(dyn Error + 'static)> {
-                Some(&self.0)
-            }
-        }
-    )*};
-}
-reads_as_the_marked_error!(Permanent, FailedAt);
 
 #[derive(Debug)]
 pub(super) struct Mark {

@@ -21,7 +21,7 @@ pub(crate) use self::after_handler::AfterHandler;
 pub use self::argument::{ArgumentKind, Attempt, FromCall, Key, State, Topic};
 pub use self::batch::Batch;
 pub use self::call::Call;
-pub(crate) use self::call::CallSource;
+pub(crate) use self::call::{CallParts, CallSource};
 pub(crate) use self::erased::{ErasedHandler, Slot};
 pub use self::failure::{Failure, FailureKind};
 pub use self::function::{BlockingHandler, Handler, HandlerOutput};

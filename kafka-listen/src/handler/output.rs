@@ -96,7 +96,7 @@ impl<'a> Outbox<'a> {
     /// Call this before the handler, which is then not run for a request that cannot be answered.
     pub(crate) fn open(call: &'a Call, is_batch: bool, is_manual: bool) -> Result<Self, Failure> {
         let input = (!is_batch).then(|| call.record());
-        let topic = match call.send_to() {
+        let topic = match call.parts().send_to {
             Some(topic) => topic.clone(),
             None => reply_topic(call.record()).map_err(refusal)?,
         };

@@ -90,25 +90,6 @@ impl<Returns> ListenerBuilder<Returns> {
         self.options.set_property(property, &value.to_string());
         self
     }
-
-    fn finish<F, Running, Output>(self, needs: Needs, publishes: bool, handler: F) -> Listener
-    where
-        F: Fn(Call) -> Running + Send + Sync + 'static,
-        Running: Future<Output = Result<Output, Failure>> + Send + 'static,
-        Output: HandlerOutput,
-    {
-        Listener {
-            id: self.id,
-            options: self.options,
-            handler: ErasedHandler::new(needs, handler),
-            publishes,
-            interceptors: Vec::new(),
-            filter: None,
-            recoverer: None,
-            on_assigned: None,
-            on_revoked: None,
-        }
-    }
 }
 
 impl ListenerBuilder {
@@ -153,7 +134,17 @@ impl ListenerBuilder {
         Running: Future<Output = Result<Output, Failure>> + Send + 'static,
         Output: HandlerOutput,
     {
-        self.finish(needs, false, handler)
+        Listener {
+            id: self.id,
+            options: self.options,
+            handler: ErasedHandler::new(needs, handler),
+            publishes: false,
+            interceptors: Vec::new(),
+            filter: None,
+            recoverer: None,
+            on_assigned: Vec::new(),
+            on_revoked: Vec::new(),
+        }
     }
 }
 
@@ -182,13 +173,15 @@ impl ListenerBuilder<Publishing> {
         Output: Publish,
     {
         let (is_batch, is_manual) = (needs.batch, needs.manual);
-        self.finish(needs, true, move |call| {
+        let builder = ListenerBuilder::<()> { id: self.id, options: self.options, returns: PhantomData };
+        let listener = builder.call_handler(needs, move |call| {
             let running = handler(call.clone());
             async move {
                 let outbox = Outbox::open(&call, is_batch, is_manual)?;
                 // A handler that fails returns no output, so the records before one that it names are not done.
                 running.await?.publish(&outbox).map_err(Failure::with_nothing_done)
             }
-        })
+        });
+        Listener { publishes: true, ..listener }
     }
 }

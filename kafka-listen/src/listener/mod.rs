@@ -20,7 +20,7 @@ pub(crate) const TRANSACTIONAL_AND_MANUAL: &str =
 
 pub(crate) const ANSWERS_A_BATCH: &str = "each request names its own reply topic, so a `Batch` cannot be answered; take one record, or give `send_to` a topic";
 
-pub(crate) type RecordFilter = Arc<dyn Fn(RawRecord<'_>) -> bool + Send + Sync>;
+type RecordFilter = Arc<dyn Fn(RawRecord<'_>) -> bool + Send + Sync>;
 
 pub(crate) type PartitionHook =
     Arc<dyn Fn(Vec<TopicPartition>) -> Pin<Box<dyn Future<Output = ()> + Send>> + Send + Sync>;
@@ -50,8 +50,8 @@ pub struct Listener {
     interceptors: Vec<Arc<dyn HandlerInterceptor>>,
     pub(crate) filter: Option<RecordFilter>,
     pub(crate) recoverer: Option<Arc<dyn Recoverer>>,
-    pub(crate) on_assigned: Option<PartitionHook>,
-    pub(crate) on_revoked: Option<PartitionHook>,
+    pub(crate) on_assigned: Vec<PartitionHook>,
+    pub(crate) on_revoked: Vec<PartitionHook>,
 }
 
 impl Listener {
@@ -98,7 +98,7 @@ impl Listener {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        self.on_assigned = Some(add_hook(self.on_assigned, hook));
+        self.on_assigned.push(Arc::new(move |partitions| Box::pin(hook(partitions))));
         self
     }
 
@@ -110,12 +110,15 @@ impl Listener {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        self.on_revoked = Some(add_hook(self.on_revoked, hook));
+        self.on_revoked.push(Arc::new(move |partitions| Box::pin(hook(partitions))));
         self
     }
 
     /// For a unit test: makes one attempt at a call from [`Call::new`], with no broker. It runs the listener's
     /// interceptors, the handler and any [work after it](Call::after_handler). No filter or option but `send_to` applies.
+    ///
+    /// # Panics
+    /// If the listener has a `send_to` topic, and `call` has been cloned.
     pub async fn call(&self, mut call: Call) -> Result<(), Failure> {
         if let Some(topic) = &self.options.send_to {
             call = call.with_send_to(topic.clone());
@@ -141,17 +144,15 @@ impl Listener {
             return Err(Error::MissingState { listener: self.id.clone(), state: state.name() });
         }
         let settings = config.listener_settings(&self.id, &self.options, !needs.blocking)?;
-        let mistakes = [
-            (settings.transactional && needs.manual, TRANSACTIONAL_AND_MANUAL),
-            (self.publishes && settings.send_to.is_none() && needs.batch, ANSWERS_A_BATCH),
-            (
-                !self.publishes && settings.send_to.is_some(),
-                "`send_to` is configured, but its handler returns nothing to send",
-            ),
-        ];
-        match mistakes.iter().find(|(is_made, _)| *is_made) {
-            Some((_, reason)) => Err(invalid(reason)),
-            None => Ok(settings),
+        if settings.transactional && needs.manual {
+            return Err(invalid(TRANSACTIONAL_AND_MANUAL));
+        }
+        match (self.publishes, &settings.send_to) {
+            (true, None) if needs.batch => Err(invalid(ANSWERS_A_BATCH)),
+            (false, Some(_)) => {
+                Err(invalid("`send_to` is configured, but its handler returns nothing to send"))
+            }
+            _ => Ok(settings),
         }
     }
 
@@ -159,25 +160,6 @@ impl Listener {
     pub(crate) fn intercepted_handler(&self, app_wide: &[Arc<dyn HandlerInterceptor>]) -> ErasedHandler {
         handler::intercept(&self.id, self.handler.clone(), [app_wide, &self.interceptors].concat())
     }
-}
-
-fn add_hook<F>(
-    earlier: Option<PartitionHook>,
-    hook: impl Fn(Vec<TopicPartition>) -> F + Send + Sync + 'static,
-) -> PartitionHook
-where
-    F: Future<Output = ()> + Send + 'static,
-{
-    let hook = Arc::new(hook);
-    Arc::new(move |partitions| {
-        let (earlier, hook) = (earlier.clone(), Arc::clone(&hook));
-        Box::pin(async move {
-            if let Some(earlier) = earlier {
-                earlier(partitions.clone()).await;
-            }
-            hook(partitions).await;
-        })
-    })
 }
 
 impl fmt::Debug for Listener {

@@ -1,8 +1,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-
 use crate::codec::{StateType, States};
 use crate::config::{ListenerSettings, Subscription};
 use crate::prelude::*;
@@ -183,19 +181,4 @@ fn send_to_and_transactional_reach_the_settings_and_configuration_overrides_them
     assert_eq!(settings.send_to.as_deref(), Some("c"));
     let refusal = builder().handler(|| async {}).resolve(&config("built"), &States::default()).unwrap_err();
     assert!(refusal.to_string().contains("returns nothing to send"), "{refusal}");
-}
-
-#[test]
-fn a_second_hook_runs_after_the_first() {
-    let ran = Arc::new(Mutex::new(Vec::new()));
-    let note = |name: &'static str| {
-        let ran = Arc::clone(&ran);
-        move |partitions: Vec<TopicPartition>| {
-            ran.lock().push(format!("{name} {}", partitions[0]));
-            async {}
-        }
-    };
-    let listener = builder().handler(|| async {}).on_assigned(note("first")).on_assigned(note("second"));
-    pollster::block_on(listener.on_assigned.unwrap()(vec![TopicPartition::new("a", 1)]));
-    assert_eq!(*ran.lock(), ["first a-1", "second a-1"]);
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 const INTERVAL: Duration = Duration::from_millis(100);
 
-/// One commit in flight; at once after a quiet spell or on request, and otherwise one an interval.
+/// Allows one commit in flight, and one per interval. A requested commit, or the first that shows progress, goes at once.
 #[derive(Debug, Default)]
 pub(crate) struct Pacer {
     in_flight: bool,
@@ -16,7 +16,7 @@ pub(crate) struct Pacer {
 impl Pacer {
     /// The earliest time for the next commit, or `None` while one is in flight.
     pub(crate) fn next_at(&self, requested: bool, now: Instant) -> Option<Instant> {
-        // A request does not hurry the retry of a failure, or we would hammer a coordinator that is failing.
+        // After a failed commit the interval always applies, so that a failing coordinator is not flooded.
         let hurried = (requested || self.quiet) && !self.last_failed;
         (!self.in_flight).then(|| self.last_sent.filter(|_| !hurried).map_or(now, |sent| sent + INTERVAL))
     }
@@ -25,7 +25,7 @@ impl Pacer {
         self.last_sent.filter(|_| self.in_flight)
     }
 
-    /// A commit that only stores where a partition starts does not end a quiet spell.
+    /// A commit that only stores a partition's start offset shows no progress, and does not delay the next commit.
     pub(crate) fn sent(&mut self, now: Instant, shows_progress: bool) {
         self.in_flight = true;
         self.last_sent = Some(now);

@@ -8,9 +8,9 @@ use std::fmt;
 /// The most bytes that come before the done map.
 pub(super) const PREFIX_BYTES: usize = 40;
 
-/// Tells a topic from an earlier one of the same name. Commits go by name, so they can land on the wrong one.
+/// Tells a topic from an earlier one of the same name. A commit names its topic, so it can reach a recreated one.
 ///
-/// It holds the ends of the two ids, which is enough to tell them apart and leaves the room to the done map.
+/// It keeps only the last few characters of the cluster id and of the topic id, to leave room for the done map.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Incarnation {
     cluster: String,
@@ -50,7 +50,7 @@ pub(crate) struct CommitMetadata<'a> {
 impl<'a> CommitMetadata<'a> {
     /// Reads the metadata of a commit at `offset`.
     ///
-    /// It says nothing if it is somebody else's, is damaged, or was written for another offset, as after a reset.
+    /// The result is empty if the metadata is from another client, is damaged, or is for another offset, as after a reset.
     pub(crate) fn decode(metadata: &'a [u8], offset: i64) -> Self {
         let parse = || {
             let (incarnation, rest) = match str::from_utf8(metadata).ok()?.split_once(' ')? {

@@ -15,13 +15,13 @@ const EMPTY_BITMAP: u8 = b'?';
 /// Kafka's default `offset.metadata.max.bytes`.
 pub(crate) const DEFAULT_METADATA_LIMIT: usize = 4096;
 
-/// Room for what comes before the map, the two numbers and the body's first step.
+/// The bytes reserved for the metadata's prefix, `end`, `epoch` and the body's first skip count.
 const HEADER_BYTES: usize = PREFIX_BYTES + 56;
 
 /// What an earlier owner of a partition had finished beyond its commit.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct DoneMap {
-    /// Nothing from here on is done.
+    /// No record at or above this offset is done.
     pub(crate) end: i64,
     /// The leader epoch of the last record done. A newer one below `end` shows that the log was rewritten.
     pub(crate) epoch: i32,
@@ -59,7 +59,7 @@ impl DoneMap {
 
     /// The text for a commit at `offset` whose metadata may have `limit` bytes, and the `end` that it describes.
     ///
-    /// What does not fit is left out, and so would be handled again. The text is empty if nothing is left.
+    /// Finished records that do not fit are left out, so the next owner handles them again. The text may be empty.
     pub(crate) fn encode(&self, offset: i64, limit: usize) -> (String, i64) {
         let mut body = String::new();
         let (mut end, mut next_group) = (self.end, offset / GROUP);

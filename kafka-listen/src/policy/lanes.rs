@@ -10,13 +10,13 @@ use smallvec::SmallVec;
 
 use super::work::{LaneId, Work};
 
-/// Room for this many is not worth giving back.
+/// Capacity for this many lanes is kept when the map is shrunk.
 const KEPT_LANES: usize = 16;
 
 /// The work of one job, in offset order.
 pub(super) type Parts<F> = SmallVec<[Work<F>; 1]>;
 
-/// Lanes by the offset at their head, lowest first, which closes gaps soonest.
+/// Lanes by the offset at their head, lowest first, so that the committed offset advances soonest.
 type ByOffset = BinaryHeap<Head>;
 
 /// A lane and the offset at its head. One number, unlike a tuple, is compared without a branch.
@@ -33,7 +33,7 @@ impl Head {
     }
 }
 
-/// A lane's id is an offset or a keyed hash already, so it only needs spreading.
+/// A lane's id is already an offset or a keyed hash, so one multiplication is enough to hash it.
 #[derive(Default)]
 struct LaneHasher(u64);
 
@@ -52,11 +52,11 @@ impl Hasher for LaneHasher {
 }
 
 pub(super) struct Lanes<F> {
-    /// Only lanes that have work, or whose work is out.
+    /// A lane exists only while it has queued work or a running job.
     lanes: HashMap<LaneId, Lane<F>, BuildHasherDefault<LaneHasher>>,
     ready: ByOffset,
     sleeping: BinaryHeap<Reverse<(Instant, LaneId)>>,
-    /// Retries that wait out their delay beside their lane, not in it.
+    /// Retries that rejoin their lane only when their delay has passed, so that they do not block it.
     aside: BTreeMap<(Instant, i64), Work<F>>,
     /// Records in all lanes.
     queued: usize,
@@ -64,12 +64,12 @@ pub(super) struct Lanes<F> {
 
 struct Lane<F> {
     queue: VecDeque<Work<F>>,
-    state: State,
+    state: LaneState,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
-    /// Its head is waiting out a delay, or it has not been looked at yet.
+enum LaneState {
+    /// The lane's first record is waiting for a delay, or `wake` has not examined the lane yet.
     Asleep,
     /// Listed in `ready`.
     Ready,
@@ -100,7 +100,7 @@ impl<F> Lanes<F> {
     pub(super) fn insert(&mut self, work: Work<F>, now: Instant) {
         let id = work.lane;
         self.queued += work.slice.len();
-        let new_lane = || Lane { queue: VecDeque::with_capacity(1), state: State::Asleep };
+        let new_lane = || Lane { queue: VecDeque::with_capacity(1), state: LaneState::Asleep };
         let lane = self.lanes.entry(id).or_insert_with(new_lane);
         let offset = work.slice.first_offset();
         let place = match lane.queue.back() {
@@ -123,7 +123,7 @@ impl<F> Lanes<F> {
         }
     }
 
-    /// Takes the oldest work that can run, whole. Its lane is busy until [`free`](Self::free).
+    /// Takes all of the oldest [`Work`] that can run. Its lane is busy until [`free`](Self::free).
     pub(super) fn take_run(&mut self) -> Parts<F> {
         let lane = self.ready.pop().map(Head::lane);
         lane.map(|lane| self.take_head(lane, usize::MAX)).into_iter().collect()
@@ -140,7 +140,7 @@ impl<F> Lanes<F> {
             let source = if from_held { &mut held } else { &mut self.ready };
             let Some(id) = source.peek().map(|head| head.lane()) else { break };
             let head = &self.lanes[&id].queue[0];
-            let head_limit = if head.verdict.is_some() { 1 } else { head.batch_limit };
+            let head_limit = if head.recovery.is_some() { 1 } else { head.batch_limit };
             if count > 0 && (head_limit <= count || head.not_before.is_some_and(|due| due > now)) {
                 if from_held {
                     held.pop();
@@ -163,7 +163,7 @@ impl<F> Lanes<F> {
 
     fn take_head(&mut self, id: LaneId, at_most: usize) -> Work<F> {
         let lane = self.lanes.get_mut(&id).expect("a lane that is listed exists");
-        lane.state = State::Busy;
+        lane.state = LaneState::Busy;
         let work = if lane.queue[0].slice.len() > at_most {
             lane.queue[0].split_front(at_most)
         } else {
@@ -173,19 +173,19 @@ impl<F> Lanes<F> {
         work
     }
 
-    /// Lets a busy lane go on.
+    /// Makes a busy lane available for its next job.
     pub(super) fn free(&mut self, id: LaneId, now: Instant) {
-        if let Some(lane) = self.lanes.get_mut(&id).filter(|lane| lane.state == State::Busy) {
-            lane.state = State::Asleep;
+        if let Some(lane) = self.lanes.get_mut(&id).filter(|lane| lane.state == LaneState::Busy) {
+            lane.state = LaneState::Asleep;
             self.wake(id, now);
         }
     }
 
-    /// Looks at the head of a sleeping lane again.
+    /// Drops the settled records at the head of a sleeping lane. Then the lane becomes ready, sleeps on, or is removed.
     pub(super) fn wake(&mut self, id: LaneId, now: Instant) {
         let Entry::Occupied(mut entry) = self.lanes.entry(id) else { return };
         let lane = entry.get_mut();
-        if lane.state != State::Asleep {
+        if lane.state != LaneState::Asleep {
             return;
         }
         while let Some(head) = lane.queue.front_mut() {
@@ -199,7 +199,7 @@ impl<F> Lanes<F> {
                 }
                 Some(due) if due > now => self.sleeping.push(Reverse((due, id))),
                 _ => {
-                    lane.state = State::Ready;
+                    lane.state = LaneState::Ready;
                     self.ready.push(Head::new(head.slice.first_offset(), id));
                 }
             }
@@ -208,7 +208,7 @@ impl<F> Lanes<F> {
         entry.remove();
     }
 
-    /// Gives back the room that a burst has left. Any partition may for a while have had most of the window.
+    /// Frees capacity after a burst. Otherwise each partition could keep enough for the listener's whole window.
     pub(super) fn trim(&mut self) {
         if self.lanes.capacity() > 4 * self.lanes.len() + KEPT_LANES {
             self.lanes.shrink_to(2 * self.lanes.len());
@@ -217,7 +217,7 @@ impl<F> Lanes<F> {
         }
     }
 
-    /// Wakes all that is due.
+    /// Wakes the lanes and retries whose delay has passed.
     pub(super) fn tick(&mut self, now: Instant) {
         while let Some(entry) = self.aside.first_entry().filter(|entry| entry.key().0 <= now) {
             let work = entry.remove();

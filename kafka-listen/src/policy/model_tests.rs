@@ -12,7 +12,7 @@ use super::commit_metadata::PREFIX_BYTES;
 use super::done_map::DoneMap;
 use super::record_slice::RecordSlice;
 use super::retry::RetryRules;
-use super::schedule::{AssignmentId, Job, Outcome, Rules, Scheduler};
+use super::schedule::{AssignmentId, Job, JobOutcome, Rules, Scheduler};
 use super::window::{Position, Window};
 use super::work::{Fault, Retry, Tries};
 use crate::config::Ordering;
@@ -218,7 +218,7 @@ impl World {
                     assert!(in_order, "{offset} overtakes {earlier}");
                 }
             }
-            if job.verdict().is_some() {
+            if job.recovery().is_some() {
                 assert!(self.blame.get(&offset) >= Some(&ATTEMPTS), "{offset} is given up on too soon");
             } else {
                 let tried = job.tries().failures;
@@ -262,7 +262,7 @@ impl World {
         let (assigned, is_batch) = (job.assigned, self.rules.batch.is_some());
         let (done_below, fault) = match ending {
             _ if records.is_empty() => (i64::MAX, None),
-            Ending::Defer if job.verdict().is_none() => {
+            Ending::Defer if job.recovery().is_none() => {
                 if assigned == self.assigned {
                     self.out_of_order.extend(records.iter().map(RecordSlice::first_offset));
                 }
@@ -293,7 +293,7 @@ impl World {
                 (0, Some(self.fault(assigned, culprit, Retry::WithBackoff)))
             }
         };
-        self.scheduler.finish(job, Outcome { done_below, fault }, self.now);
+        self.scheduler.finish(job, JobOutcome { done_below, fault }, self.now);
     }
 
     /// Commits, and checks that the broker then knows exactly what is done.

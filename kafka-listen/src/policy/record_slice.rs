@@ -8,13 +8,13 @@ use smallvec::SmallVec;
 
 use crate::record::{Chunk, RawRecord};
 
-/// A chunk, and one bit a record that any thread may set and nobody clears.
+/// A chunk, and one settled bit per record. Any thread may set a bit, and no bit is ever cleared.
 struct Marked {
     chunk: Chunk,
     settled: SmallVec<[AtomicU64; 4]>,
 }
 
-/// Neighbouring records of one chunk. Clones and parts share the chunk and its marks.
+/// Consecutive records of one chunk. Clones and parts share the chunk and its marks.
 #[derive(Clone)]
 pub(crate) struct RecordSlice {
     marked: Arc<Marked>,
@@ -166,6 +166,6 @@ pub(crate) fn append(slices: &mut RecordSlices, slice: RecordSlice) {
 }
 
 /// Every record of `slices`, in order.
-pub(crate) fn records(slices: &[RecordSlice]) -> impl Iterator<Item = RawRecord<'_>> + Clone {
+pub(crate) fn records(slices: &[RecordSlice]) -> impl Iterator<Item = RawRecord<'_>> + Clone + Send {
     slices.iter().flat_map(RecordSlice::iter)
 }

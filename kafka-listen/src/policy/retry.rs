@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::work::{Next, Retry};
+use super::work::{RecoveryRoute, Retry};
 
-/// This many records in a row using up their attempts means that the handler is down, not that they are bad.
+/// When this many records in a row use up their attempts, the cause is taken to be an outage and not bad records.
 const OUTAGE_STREAK: u32 = 10;
 
 /// Longer delays are cut to this, which keeps deadlines from overflowing.
@@ -25,14 +25,14 @@ pub(crate) struct RetryRules {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Decision {
     TryAgainAt(Instant),
-    Then(Next),
+    Then(RecoveryRoute),
 }
 
 /// The retry rules of one listener, and its memory of recent failures.
 pub(super) struct Retries {
     rules: RetryRules,
     jitter: fastrand::Rng,
-    /// Records given up on for want of attempts since the last success.
+    /// How many records have used up their attempts since the last successful call.
     streak: u32,
     last_give_up: Option<Instant>,
 }
@@ -55,14 +55,14 @@ impl Retries {
         // A retry topic's delay is the back-off, so each one gives a single attempt.
         let attempts = if hops == 0 { self.rules.attempts } else { 1 };
         match retry {
-            Retry::Never if !self.rules.forever => return Decision::Then(Next::GiveUp),
+            Retry::Never if !self.rules.forever => return Decision::Then(RecoveryRoute::GiveUp),
             Retry::Never => {}
             _ if failures < attempts => {}
-            _ if hops < self.rules.retry_topics => return Decision::Then(Next::RetryTopic(hops)),
+            _ if hops < self.rules.retry_topics => return Decision::Then(RecoveryRoute::RetryTopic(hops)),
             _ if !self.rules.forever && self.may_give_up(now) => {
                 self.streak = self.streak.saturating_add(1);
                 self.last_give_up = Some(now);
-                return Decision::Then(Next::GiveUp);
+                return Decision::Then(RecoveryRoute::GiveUp);
             }
             _ => {}
         }
@@ -88,7 +88,7 @@ impl Retries {
     }
 }
 
-/// `now + delay`, for any delay that a user can write.
+/// `now + delay`, capped so that no configured delay can overflow it.
 pub(crate) fn after(now: Instant, delay: Duration) -> Instant {
     now + delay.min(LONGEST_DELAY)
 }
@@ -98,7 +98,7 @@ mod tests {
     use super::*;
 
     const SECOND: Duration = Duration::from_secs(1);
-    const GIVE_UP: Decision = Decision::Then(Next::GiveUp);
+    const GIVE_UP: Decision = Decision::Then(RecoveryRoute::GiveUp);
 
     fn retries(retry_topics: usize, forever: bool) -> Retries {
         Retries::new(
@@ -128,8 +128,14 @@ mod tests {
     fn a_record_goes_through_its_attempts_then_each_retry_topic() {
         let (mut retries, now) = (retries(2, false), Instant::now());
         assert_eq!(retries.decide(Retry::After(SECOND), 2, 0, now), Decision::TryAgainAt(now + SECOND));
-        assert_eq!(retries.decide(Retry::WithBackoff, 3, 0, now), Decision::Then(Next::RetryTopic(0)));
-        assert_eq!(retries.decide(Retry::WithBackoff, 1, 1, now), Decision::Then(Next::RetryTopic(1)));
+        assert_eq!(
+            retries.decide(Retry::WithBackoff, 3, 0, now),
+            Decision::Then(RecoveryRoute::RetryTopic(0))
+        );
+        assert_eq!(
+            retries.decide(Retry::WithBackoff, 1, 1, now),
+            Decision::Then(RecoveryRoute::RetryTopic(1))
+        );
         assert_eq!(retries.decide(Retry::WithBackoff, 1, 2, now), GIVE_UP);
         assert_eq!(retries.decide(Retry::Never, 1, 0, now), GIVE_UP);
     }

@@ -10,18 +10,18 @@ use smallvec::SmallVec;
 use super::lanes::{Lanes, Parts};
 use super::record_slice::RecordSlice;
 use super::retry::{self, Decision, Retries, RetryRules};
-use super::work::{Fault, LaneId, Retry, Tries, Verdict, Work};
+use super::work::{Fault, LaneId, PendingRecovery, Retry, Tries, Work};
 use crate::config::Ordering;
 use crate::record::RawRecord;
 
-/// Names one period of holding one partition. Ids are never reused, so what comes late finds nothing to change.
+/// Identifies one assignment of one partition. Ids are never reused, so a late result cannot affect a later assignment.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct AssignmentId(pub(crate) u64);
 
 #[derive(Debug, Clone)]
 pub(crate) struct Rules {
     pub(crate) ordering: Ordering,
-    /// For a batch handler: the most records in a call, and how long the first waits for that many.
+    /// For a batch handler: the most records in a call, and how long the oldest record waits for the batch to fill.
     pub(crate) batch: Option<(usize, Duration)>,
     pub(crate) retry: RetryRules,
 }
@@ -30,7 +30,7 @@ pub(crate) struct Rules {
 pub(crate) struct Job<F> {
     pub(crate) assigned: AssignmentId,
     parts: Parts<F>,
-    /// The one part that is still the worker's, after [`Scheduler::narrow`].
+    /// The index of the only part that the worker still has after [`Scheduler::narrow`].
     kept: OnceLock<usize>,
 }
 
@@ -45,7 +45,7 @@ impl<F> Job<F> {
         self.kept.get().is_some()
     }
 
-    /// Whether it may hold up records that a call of its own need not.
+    /// Whether the job has other parts, which a slow handler call would delay needlessly.
     pub(crate) fn can_narrow(&self) -> bool {
         self.parts.len() > 1 && !self.is_narrowed()
     }
@@ -54,15 +54,15 @@ impl<F> Job<F> {
         self.parts[0].tries
     }
 
-    /// If set, the job is not for the handler: it is to carry this out for its one record.
-    pub(crate) fn verdict(&self) -> Option<&Verdict<F>> {
-        self.parts[0].verdict.as_ref()
+    /// If this is set, the job recovers its one record and does not call the handler.
+    pub(crate) fn recovery(&self) -> Option<&PendingRecovery<F>> {
+        self.parts[0].recovery.as_ref()
     }
 }
 
 /// How a [`Job`] ended.
-pub(crate) struct Outcome<F> {
-    /// Records below this offset are settled, or wait for an acknowledgment. Unsettled ones from it on come again.
+pub(crate) struct JobOutcome<F> {
+    /// Records below this offset are settled, or wait for an acknowledgment. The other unsettled records are redelivered.
     pub(crate) done_below: i64,
     pub(crate) fault: Option<Fault<F>>,
 }
@@ -80,10 +80,10 @@ pub(crate) struct Scheduler<F> {
     retries: Retries,
     key_hasher: RandomState,
     partitions: BTreeMap<AssignmentId, ScheduledPartition<F>>,
-    /// Partitions that may have a job, taking turns.
+    /// The partitions that may have a job, in round-robin order.
     turns: VecDeque<AssignmentId>,
     paused: bool,
-    /// No later than the first time at which [`tick`](Self::tick) has something to do.
+    /// When to call [`tick`](Self::tick) next. It may be too early, but is never too late.
     next_due: Option<Instant>,
 }
 
@@ -92,7 +92,7 @@ struct ScheduledPartition<F> {
     /// How many retry topics its records have passed through.
     hops: usize,
     has_turn: bool,
-    /// No more jobs start, and no failure counts.
+    /// Once set, no more jobs start, and failures no longer use up attempts.
     stopped: bool,
     jobs_out: usize,
     failures: BTreeMap<i64, FailedAttempts<F>>,
@@ -120,7 +120,7 @@ impl<F> Scheduler<F> {
         );
     }
 
-    /// Stops dispatch for good. Jobs that are out may finish.
+    /// Stops dispatching a partition permanently. Its running jobs may finish.
     pub(crate) fn stop(&mut self, id: AssignmentId) {
         if let Some(partition) = self.partitions.get_mut(&id) {
             partition.stopped = true;
@@ -164,8 +164,9 @@ impl<F> Scheduler<F> {
         });
     }
 
-    /// A handler that takes one record at a time gets one run of one lane, or with a `reach` above 1 that many
-    /// records of any lanes, which spares it a visit for each. It must then [`narrow`](Self::narrow) before it waits.
+    /// Returns the next job. For a single-record handler, that is consecutive records of one lane. With a `reach` above
+    /// 1 it is up to that many records of any lanes, which saves taking the lock for each lane. The worker must then
+    /// call [`narrow`](Self::narrow) before it waits for a handler.
     pub(crate) fn take(&mut self, reach: usize, now: Instant) -> Option<Job<F>> {
         let reaches_out = reach > 1 && self.ordering != Ordering::Partition;
         while self.may_have_job() {
@@ -188,21 +189,21 @@ impl<F> Scheduler<F> {
         None
     }
 
-    /// Takes back all of a job but the run that has the record at `offset`. Those before it are done.
+    /// Shrinks a job to the part that holds `offset`. Earlier parts are done, and later parts go back to their lanes.
     pub(crate) fn narrow(&mut self, job: &Job<F>, offset: i64, now: Instant) {
         let kept = *job
             .kept
             .get_or_init(|| job.parts.partition_point(|part| part.slice.first_offset() <= offset) - 1);
         self.change(job.assigned, now, |partition, _| {
             for later in job.parts[kept + 1..].iter().rev() {
-                partition.lanes.insert(Work { slice: later.slice.clone(), verdict: None, ..*later }, now);
+                partition.lanes.insert(Work { slice: later.slice.clone(), recovery: None, ..*later }, now);
             }
             let others = job.parts.iter().filter(|part| part.lane != job.parts[kept].lane);
             others.for_each(|part| partition.lanes.free(part.lane, now));
         });
     }
 
-    pub(crate) fn finish(&mut self, mut job: Job<F>, outcome: Outcome<F>, now: Instant) {
+    pub(crate) fn finish(&mut self, mut job: Job<F>, outcome: JobOutcome<F>, now: Instant) {
         if let Some(kept) = job.kept.take() {
             job.parts = [job.parts.swap_remove(kept)].into();
         }
@@ -223,7 +224,7 @@ impl<F> Scheduler<F> {
         });
     }
 
-    /// Fails a call that had returned, and was waiting for its acknowledgment. Its lanes have moved on since.
+    /// Fails a call whose handler had returned and kept its acknowledgment. Later records of its lanes may have run.
     pub(crate) fn fail_late(
         &mut self,
         id: AssignmentId,
@@ -240,13 +241,13 @@ impl<F> Scheduler<F> {
         });
     }
 
-    /// Lets the lane of a record that was settled from outside go on without waiting for its delay.
+    /// Wakes the lane of a record that the user has skipped, so that the lane does not wait for the record's back-off.
     pub(crate) fn skip(&mut self, id: AssignmentId, record: RawRecord<'_>, now: Instant) {
         let lane = self.lane_of(record);
         self.change(id, now, |partition, _| partition.lanes.wake(lane, now));
     }
 
-    /// Makes runnable all whose delay has passed.
+    /// Wakes the lanes and batches whose delay has passed.
     pub(crate) fn tick(&mut self, now: Instant) {
         if self.next_due.take_if(|due| *due <= now).is_some() {
             for id in self.partitions.keys().copied().collect::<Vec<_>>() {
@@ -262,7 +263,7 @@ impl<F> Scheduler<F> {
         Some((failed.attempts, Arc::clone(&failed.cause)))
     }
 
-    /// Frees what a partition no longer needs.
+    /// Drops the failures of a partition's settled records, and frees its unused lane capacity.
     pub(crate) fn tidy(&mut self, id: AssignmentId) {
         if let Some(partition) = self.partitions.get_mut(&id) {
             partition.failures.retain(|_, failed| !failed.record.is_settled(0));
@@ -304,7 +305,7 @@ impl<F> Scheduler<F> {
         parts
     }
 
-    /// Two keys with one hash only wait for each other, which is safe.
+    /// Two keys with the same hash share a lane, which costs concurrency but keeps their order.
     fn lane_of(&self, record: RawRecord<'_>) -> LaneId {
         match self.ordering {
             Ordering::Partition => 0,
@@ -320,13 +321,13 @@ impl<F> ScheduledPartition<F> {
         if self.stopped || !self.lanes.has_ready() {
             return None;
         }
-        // Only a short batch is worth the look at the work itself, which is seldom in the cache.
+        // Reading the first record usually misses the CPU cache, so it is done only for a batch that is not full.
         let Some((_, wait)) = batch.filter(|(max, _)| self.lanes.queued() < *max) else { return Some(now) };
         let first = self.lanes.first_ready()?;
         Some(if first.tries == Tries::default() { retry::after(first.arrived, wait) } else { now })
     }
 
-    /// Marks the records of a failed call with what is to happen to them next.
+    /// Updates the attempt counts, delays and batch limits of the records of a failed call.
     fn after_fault(
         &mut self,
         mut left: Parts<F>,
@@ -338,7 +339,7 @@ impl<F> ScheduledPartition<F> {
             return left;
         }
         let Some(culprit) = fault.culprit else {
-            // Halving the batch until the bad record stands alone costs the good ones no attempt.
+            // The batch is halved until the bad record is alone in it, so the good records lose no attempt.
             let half = left.iter().map(|work| work.slice.unsettled_count()).sum::<usize>().div_ceil(2);
             for work in &mut left {
                 work.tries.calls = work.tries.calls.saturating_add(1);
@@ -371,15 +372,15 @@ impl<F> ScheduledPartition<F> {
     fn charge(&mut self, work: &mut Work<F>, fault: &Fault<F>, retries: &mut Retries, now: Instant) {
         work.batch_limit = 1;
         work.tries.failures = work.tries.failures.saturating_add(1);
-        if work.verdict.is_some() {
-            // The record stays unsettled for as long as its verdict cannot be carried out.
+        if work.recovery.is_some() {
+            // The record stays unsettled for as long as its recovery fails.
             work.not_before = Some(retries.backoff(work.tries.failures, now));
         } else {
             work.tries.calls = work.tries.calls.saturating_add(1);
             match retries.decide(fault.retry, work.tries.failures, self.hops, now) {
                 Decision::TryAgainAt(due) => work.not_before = Some(due),
-                Decision::Then(next) => {
-                    work.verdict = Some(Verdict { next, cause: Arc::clone(&fault.cause) });
+                Decision::Then(route) => {
+                    work.recovery = Some(PendingRecovery { route, cause: Arc::clone(&fault.cause) });
                     work.tries.failures = 0;
                 }
             }

@@ -35,7 +35,7 @@ pub(crate) struct Checkpoint {
     pub(crate) position: Position,
     /// The text of a [`DoneMap`], or nothing.
     pub(crate) done_map: String,
-    /// Each record below this that was settled at the time is on record as done.
+    /// The position and the done map cover every record below this offset that was settled at the checkpoint.
     pub(crate) described_end: i64,
 }
 
@@ -43,25 +43,25 @@ pub(crate) struct Checkpoint {
 pub(crate) struct Window {
     released: VecDeque<Released>,
     staged: VecDeque<RecordSlice>,
-    /// Where fetching goes on.
+    /// The position of the next record to fetch.
     next: Position,
-    /// Just past the highest record seen settled.
+    /// The position after the highest settled record, as of the last sweep.
     settled_end: Position,
-    /// The part of an earlier owner's map that has not been passed yet.
+    /// The done map that the partition's previous owner committed, until the released records pass its end.
     inherited: Option<DoneMap>,
     load: Load,
-    /// Present if records can settle out of order. Then no more are released than a map can describe.
+    /// Present if records can settle out of order. Releasing then stops before the done map outgrows the metadata.
     map: Option<MapSize>,
 }
 
 struct Released {
     slice: RecordSlice,
-    /// Both as of the last sweep.
+    /// This count and `map` are as of the last sweep.
     unsettled: usize,
     map: MapSize,
 }
 
-/// The size of the map of a run of unsettled offsets.
+/// The encoded size of the done map for a sequence of unsettled offsets.
 #[derive(Debug, Clone, Copy, Default)]
 struct MapSize {
     bytes: usize,
@@ -104,7 +104,7 @@ impl Window {
         }
     }
 
-    /// Where fetching goes on.
+    /// The position of the next record to fetch.
     pub(crate) fn next(&self) -> Position {
         self.next
     }
@@ -138,8 +138,8 @@ impl Window {
         self.next.offset = self.next.offset.max(offset);
     }
 
-    /// Hands out the next staged records: those that are `due`, and that metadata of `metadata_limit` bytes could
-    /// describe however they come to settle. Records that an earlier owner finished come out settled.
+    /// Returns the next staged records that are `due`, for as long as their done map would fit in `metadata_limit`
+    /// bytes whatever order they settle in. Records that the previous owner finished are returned already settled.
     pub(crate) fn release(
         &mut self,
         metadata_limit: usize,
@@ -175,7 +175,7 @@ impl Window {
         if front.is_empty() {
             self.staged.pop_front();
         }
-        // A count that cannot be right makes the next sweep look closely.
+        // `usize::MAX` never equals the real count, so the next sweep recomputes this slice.
         match self.released.back_mut().and_then(|last| last.slice.absorb(&slice).then_some(last)) {
             Some(last) => last.unsettled = usize::MAX,
             None => self.released.push_back(Released {
@@ -187,7 +187,7 @@ impl Window {
         Some(slice)
     }
 
-    /// Takes note of what has been settled, and frees the chunks that are done with.
+    /// Recomputes the load and the map size, and frees the chunks whose records are all settled.
     pub(crate) fn sweep(&mut self) {
         let mut load = Load::default();
         let mut map = MapSize::default();
@@ -241,7 +241,7 @@ impl Window {
         let (end, epoch) =
             inherited.map_or((self.settled_end.offset, self.settled_end.epoch), |map| (map.end, map.epoch));
 
-        // One pass gives both the position and the map, since marks are set while we read them.
+        // One pass gives both the position and the map, because workers may settle records between two passes.
         let mut records = self.unsettled().peekable();
         let position = records.peek().map_or(frontier, |record| Position::of(*record));
         let mut unsettled: Vec<i64> =

@@ -93,7 +93,7 @@ async fn a_recoverer_gets_the_record_and_its_failure_in_place_of_the_dead_letter
 }
 
 #[tokio::test]
-async fn hooks_run_before_the_first_record_and_after_the_last() {
+async fn hooks_run_in_order_before_the_first_record_and_after_the_last() {
     let stage = Stage::with(["1"]);
     let hook = |event: &'static str| {
         let notes = stage.notes.clone();
@@ -105,9 +105,8 @@ async fn hooks_run_before_the_first_record_and_after_the_last() {
             }
         }
     };
-    let notes = stage.run(listener!(count).on_assigned(hook("assigned")).on_revoked(hook("revoked"))).await;
-    assert_eq!(
-        notes,
-        [format!("assigned {}-0", stage.topic), "1/1".to_owned(), format!("revoked {}-0", stage.topic)]
-    );
+    let listener = listener!(count).on_assigned(hook("assigned")).on_assigned(hook("then"));
+    let notes = stage.run(listener.on_revoked(hook("revoked"))).await;
+    let note = |event| format!("{event} {}-0", stage.topic);
+    assert_eq!(notes, [note("assigned"), note("then"), "1/1".to_owned(), note("revoked")]);
 }

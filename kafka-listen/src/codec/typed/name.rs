@@ -1,7 +1,5 @@
 //! Asks a value for its serde name, with a serializer that stops at the first thing that it is told.
 
-use std::fmt;
-
 use serde::ser::{self, Impossible};
 use serde::{Serialize, Serializer};
 
@@ -21,16 +19,9 @@ impl Name {
 struct Probe;
 
 /// The probe's answer. It travels as an error, because that is what ends serialization.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("stopped at the type's name")]
 struct Found(Option<Name>);
-
-impl fmt::Display for Found {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("stopped at the type's name")
-    }
-}
-
-impl std::error::Error for Found {}
 
 impl ser::Error for Found {
     fn custom<T>(_: T) -> Self {

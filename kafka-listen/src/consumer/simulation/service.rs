@@ -28,15 +28,15 @@ use crate::policy::commit_metadata::CommitMetadata;
 use crate::policy::flow::Load;
 use crate::policy::record_slice::RecordSlice;
 use crate::policy::retry::RetryRules;
-use crate::policy::schedule::{AssignmentId, Job, Outcome, Rules, Scheduler};
+use crate::policy::schedule::{AssignmentId, Job, JobOutcome, Rules, Scheduler};
 use crate::policy::window::Position;
 use crate::record::TopicPartition;
 
 /// As often as the real poll thread looks without being woken.
 const IDLE_WAKE: Duration = Duration::from_secs(1);
 
-const ALL_DONE: Outcome<()> = Outcome { done_below: i64::MAX, fault: None };
-const NOTHING_DONE: Outcome<()> = Outcome { done_below: i64::MIN, fault: None };
+const ALL_DONE: JobOutcome<()> = JobOutcome { done_below: i64::MAX, fault: None };
+const NOTHING_DONE: JobOutcome<()> = JobOutcome { done_below: i64::MIN, fault: None };
 
 #[derive(Default)]
 struct WakeFlag(AtomicBool);
@@ -416,13 +416,13 @@ impl SimulatedListener {
         true
     }
 
-    fn doubt(&mut self, call: &RunningCall) -> Outcome<()> {
+    fn doubt(&mut self, call: &RunningCall) -> JobOutcome<()> {
         self.scheduler.stop(call.assigned.id);
         call.assigned.doubt();
         NOTHING_DONE
     }
 
-    fn finish(&mut self, call: RunningCall, outcome: Outcome<()>) {
+    fn finish(&mut self, call: RunningCall, outcome: JobOutcome<()>) {
         self.scheduler.finish(call.job, outcome, self.now());
         self.mark_drained();
     }
