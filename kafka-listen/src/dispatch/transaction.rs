@@ -33,7 +33,7 @@ pub(crate) struct JobTransaction {
     /// No further call starts after this time.
     pub(crate) until: Instant,
     template: KafkaTemplate,
-    sends: SendScope,
+    pub(crate) sends: SendScope,
     /// The offset of the last call that took the template, or -1.
     last_sender: AtomicI64,
 }

@@ -344,6 +344,9 @@ impl CallSource for LiveCall {
     }
 
     async fn confirmed(&self) -> Result<(), Failure> {
+        if let Some(transaction) = &self.transaction {
+            transaction.sends.confirmed().await.map_err(Failure::send_failed)?;
+        }
         self.ack_state.confirmed().await
     }
 }

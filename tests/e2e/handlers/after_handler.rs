@@ -231,7 +231,15 @@ async fn the_work_waits_for_the_sends_and_learns_that_one_failed() {
         }
     }
 
-    assert_eq!(Stage::with(["a"]).run(listener!(forward)).await, ["a rolled back", "a committed"]);
+    #[kafka_listener(topic = "${topic}", transactional = true)]
+    async fn in_a_transaction(tx: Tx, template: KafkaTemplate) {
+        forward(tx, template).await;
+    }
+
+    for listener in listeners![forward, in_a_transaction] {
+        let id = listener.id().to_owned();
+        assert_eq!(Stage::with(["a"]).run(listener).await, ["a rolled back", "a committed"], "{id}");
+    }
 }
 
 #[tokio::test]
