@@ -13,12 +13,12 @@ impl KafkaConfig {
         Ok(config)
     }
 
-    /// What `group.id` says.
+    /// The value of `group.id`.
     pub(crate) fn default_group(&self) -> Option<&str> {
         self.listener_defaults.group.as_deref()
     }
 
-    /// What `auto.offset.reset` says.
+    /// The value of `auto.offset.reset`.
     pub(crate) fn default_start(&self) -> Option<StartFrom> {
         self.listener_defaults.from
     }
@@ -33,7 +33,7 @@ impl KafkaConfig {
     }
 }
 
-/// What a file says for a key that [`KafkaConfig`] ignores.
+/// A file's value for a key that [`KafkaConfig`] ignores.
 pub(crate) fn value_in_file(path: &Path, key: &str) -> Result<Option<String>, ConfigError> {
     let pairs = file::read(path).map_err(ConfigError::new)?;
     Ok(pairs.into_iter().rfind(|(name, _)| name.trim() == key).map(|(_, value)| value.trim().to_owned()))

@@ -135,7 +135,7 @@ impl KafkaConfig {
         Ok(properties)
     }
 
-    /// For the consumer that reads a reply topic. librdkafka wants a group's name, but it joins none and commits nothing.
+    /// For the consumer that reads a reply topic. librdkafka requires a `group.id`, but this consumer joins no group.
     pub(crate) fn reply_properties(&self, partitions: usize) -> Result<Properties, ConfigError> {
         let group = self.listener_defaults.group.as_ref().and_then(|group| self.expand(group).ok());
         self.standalone_consumer("replies-0", group.as_deref().unwrap_or("kafka-listen-replies"), partitions)
@@ -185,7 +185,7 @@ impl KafkaConfig {
         self
     }
 
-    /// What the user has said for one kind of client.
+    /// The properties that the user has set for one kind of client.
     pub(super) fn properties_for(&self, client: Side) -> Properties {
         let mut properties = self.common.only(|side| side == Side::Both || side == client);
         properties.overlay(if client == Side::Consumer { &self.consumer } else { &self.producer });

@@ -32,8 +32,9 @@ impl KafkaConfig {
                 ignored.push(key);
                 continue;
             }
-            let slip = if has_extension(path, "toml") { Ok(()) } else { slips::check_plain_text(key, value) };
-            slip.and(outcome).map_err(|reason| ConfigError::for_key(key, reason).found_in(Some(&name)))?;
+            let syntax =
+                if has_extension(path, "toml") { Ok(()) } else { slips::check_plain_text(key, value) };
+            syntax.and(outcome).map_err(|reason| ConfigError::for_key(key, reason).found_in(Some(&name)))?;
         }
         super::log_passed_over(&name, &ignored);
         Ok(())

@@ -60,7 +60,7 @@ macro_rules! declare_settings {
         pub(crate) struct ListenerSettings {
             pub(crate) subscription: Subscription,
             $($(#[$doc])* pub(crate) $name: setting_type!($type $(, $default)?),)*
-            /// The user's, for the app and for this listener.
+            /// The consumer properties that the user set, for the app and for this listener.
             properties: Properties,
             id: String,
         }

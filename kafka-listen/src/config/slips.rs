@@ -25,7 +25,7 @@ pub(super) fn check_plain_text(key: &str, value: &str) -> Result<(), String> {
     Err(reason.to_owned())
 }
 
-/// Finds a blank that was never filled in: `{{ API_KEY }}`, `<API_KEY>` or `${API_KEY}`.
+/// Finds a template variable that was never filled in: `{{ API_KEY }}`, `<API_KEY>` or `${API_KEY}`.
 pub(super) fn check_filled_in(property: &str, value: &str) -> Result<(), String> {
     let inside = |open, close| value.strip_prefix(open).and_then(|rest: &str| rest.strip_suffix(close));
     let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphabetic() || "_- ".contains(c));
