@@ -1,5 +1,6 @@
 //! Ordering, retries, rebalances and control of listeners.
 
+mod compression;
 mod control;
 mod control_from_within;
 mod failures;

@@ -1,27 +1,20 @@
-//! A hint to the processor, for loops over records that another thread touched last.
+//! A hint to the processor, for loops over sends that another thread touched last.
 
-const LINE: usize = 64;
-
-/// Starts to bring the `bytes` from `start` on into this core's cache, to be written. Any address will do.
+/// Starts to bring the contents of an `Arc`, and the two counts before them, into this core's cache to be written.
 ///
-/// Without it, each record costs a wait for the other core, which is longer than the work on the record.
+/// Without it, each send costs a wait for the other core, which is longer than the work on the send.
 #[inline(always)]
-pub(crate) fn prefetch<T>(start: *const T, bytes: usize) {
-    for line in (0..bytes).step_by(LINE).map(|offset| start.wrapping_byte_add(offset)) {
-        // SAFETY: the instruction neither reads nor writes, and cannot fault.
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub(crate) fn prefetch_shared<T>(contents: *const T) {
+    const LINE: usize = 64;
+    const COUNTS: usize = 2 * size_of::<usize>();
+    // An `Arc` seldom starts where a cache line does, and so reaches into one more.
+    for offset in (0..COUNTS + size_of::<T>() + LINE / 2).step_by(LINE) {
+        let line = contents.wrapping_byte_sub(COUNTS).wrapping_byte_add(offset);
+        // SAFETY: the instruction neither reads nor writes, and cannot fault at any address.
         #[cfg(target_arch = "x86_64")]
         unsafe {
             std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, preserves_flags, readonly));
         }
-        #[cfg(not(target_arch = "x86_64"))]
-        let _ = line;
     }
-}
-
-/// [`prefetch`] for the contents of an `Arc`, and the two counts before them.
-#[inline(always)]
-pub(crate) fn prefetch_shared<T>(contents: *const T) {
-    const COUNTS: usize = 2 * size_of::<usize>();
-    // They seldom start where a line does, and so reach into one more.
-    prefetch(contents.wrapping_byte_sub(COUNTS), COUNTS + size_of::<T>() + LINE / 2);
 }

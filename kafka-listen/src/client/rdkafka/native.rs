@@ -65,14 +65,14 @@ impl Native {
     ) -> Result<Self, ConfigError> {
         version::check_linked()?;
         security::check(properties, has_feature)?;
-        let (config, feed) = (client_config(properties)?, TokenFeed::new(properties)?);
+        let (mut config, feed) = (client_config(properties)?, TokenFeed::new(properties)?);
+        config.set("enabled_events", wanted.to_string());
         let native_config = config.create_native_config().map_err(|error| config_error(properties, error))?;
         let conf = native_config.ptr();
         interceptors.push(Arc::new(Pacing::default()));
         let interceptors = Arc::new(Interceptors(interceptors));
         // SAFETY: the configuration is live. The feed becomes the client's context, and the interceptors outlive it.
         unsafe {
-            c::rd_kafka_conf_set_events(conf, wanted);
             interceptors.install(conf);
             feed.install(conf);
         }

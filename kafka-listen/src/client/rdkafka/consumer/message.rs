@@ -1,10 +1,10 @@
 //! One fetched record, or an error in the place of one.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_int};
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
 
-use crate::client::rdkafka::ffi::{self as c, ErrorCode};
+use crate::client::rdkafka::ffi::{self as c, ErrorCode, array};
 use crate::client::rdkafka::queue::Queue;
 use crate::record::TimestampType;
 
@@ -47,12 +47,13 @@ impl<'q> Message<'q> {
         // SAFETY: the message is ours, and owns its key, value and headers. librdkafka parses the headers into the
         // message without a lock, and a `Message` is not `Sync`.
         unsafe {
-            if !(*message).err.is_error() {
+            let c::rd_kafka_message_t { err: code, offset, key, key_len, payload, len, .. } = *message;
+            if !code.is_error() {
                 c::rd_kafka_message_headers(message, &raw mut headers);
             }
             MessageFields {
-                code: (*message).err,
-                offset: (*message).offset,
+                code,
+                offset,
                 leader_epoch: c::rd_kafka_message_leader_epoch(message),
                 timestamp: c::rd_kafka_message_timestamp(message, &raw mut stamp),
                 timestamp_type: match stamp {
@@ -60,8 +61,8 @@ impl<'q> Message<'q> {
                     LOG_APPEND_TIME => TimestampType::LogAppendTime,
                     _ => TimestampType::NotAvailable,
                 },
-                key: nullable((*message).key, (*message).key_len),
-                value: nullable((*message).payload, (*message).len),
+                key: (!key.is_null()).then(|| array(key.cast(), key_len)),
+                value: (!payload.is_null()).then(|| array(payload.cast(), len)),
                 headers,
             }
         }
@@ -85,17 +86,12 @@ impl<'m> MessageFields<'m> {
             // SAFETY: the message owns the headers. If this one exists, its name is set and ends in a NUL.
             unsafe {
                 let found = c::rd_kafka_header_get_all(headers, index, &mut name, &mut value, &mut length);
-                (!found.is_error()).then(|| (CStr::from_ptr(name).to_bytes(), nullable(value, length)))
+                found.result().ok()?;
+                Some((
+                    CStr::from_ptr(name).to_bytes(),
+                    (!value.is_null()).then(|| array(value.cast(), length)),
+                ))
             }
         })
     }
-}
-
-/// Keeps null distinct from empty.
-///
-/// # Safety
-/// `start` is null, or points to `length` bytes that stay valid for `'a`.
-unsafe fn nullable<'a>(start: *const c_void, length: usize) -> Option<&'a [u8]> {
-    // SAFETY: the caller vouches for it.
-    (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start.cast(), length) })
 }
