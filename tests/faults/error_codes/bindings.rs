@@ -100,7 +100,8 @@ fn every_function_that_hands_out_an_enum_is_declared_again_with_integers() {
 fn the_rdkafka_crates_calls_that_return_a_brokers_code_are_not_used() {
     let unsound = r"((?:Base|Stream)Consumer|(?:Base|Threaded|Future)Producer|\.fetch_(?:metadata|watermarks|group_list)\()";
     assert_eq!(captures(unsound, "let c: BaseConsumer; c.fetch_metadata(").len(), 2);
-    for path in files(&Path::new(env!("CARGO_MANIFEST_DIR")).join("kafka-listen/src/client")) {
+    let client = Path::new(env!("CARGO_MANIFEST_DIR")).join("kafka-listen/src/client");
+    for path in files(&client).into_iter().filter(|path| !path.ends_with("tests.rs")) {
         let code = code_of(&path);
         let without_tests = code.split("\nmod tests {").next().unwrap();
         assert_eq!(captures(unsound, without_tests), BTreeSet::new(), "in {}", path.display());

@@ -7,6 +7,8 @@ mod error;
 mod message;
 mod prefetch;
 mod queue;
+#[cfg(all(test, feature = "testing", feature = "cli"))]
+mod tests;
 mod watched_queue;
 
 use std::cell::{Cell, RefCell};

@@ -3,7 +3,7 @@
 //! librdkafka limits each partition's queue, but not their sum. The consumer's thread measures that sum, but only as
 //! often as it polls. So a response waits, before it is unpacked, while the sum is too large or is not known.
 //!
-//! It blocks in `on_response_received`, which rdkafka.h forbids, to keep memory bounded. Test: THROTTLE_TESTS
+//! It blocks in `on_response_received`, which rdkafka.h forbids, to keep memory bounded. Test: `consumer/tests.rs`.
 
 use std::time::{Duration, Instant};
 

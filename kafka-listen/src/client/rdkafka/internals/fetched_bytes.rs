@@ -1,7 +1,7 @@
 //! Counts the bytes of fetch responses. A consumer compares them with the memory of their records to size its fetches.
 //!
 //! It relies on librdkafka having one fetch out on each connection thread, and unpacking the response on that thread
-//! before it sends the next fetch. Test: FETCHED_TESTS
+//! before it sends the next fetch. Test: `consumer/tests.rs`.
 
 use std::cell::Cell;
 use std::sync::Arc;

@@ -2,7 +2,8 @@
 //!
 //! rdkafka.h offers a running client's configuration only for reading. This relies on librdkafka reading
 //! `fetch.max.bytes` and `fetch.wait.max.ms` afresh for each fetch, and `retry.backoff.ms` for each retry.
-//! Tests: `tests/faults/listeners/coordinator.rs`, and `memory::well_compressed` in `tests/chaos`.
+//! Tests, in that order: `memory::well_compressed` in `tests/chaos`,
+//! `small_queues_do_not_make_a_backlog_look_like_idleness` in `tests/e2e`, and `consumer/tests.rs`.
 
 use std::ffi::{CStr, CString};
 use std::ptr;

@@ -2,7 +2,8 @@
 //! them a consumer would skip records after a topic is recreated or its log is truncated.
 //!
 //! It relies on the wording of two lines, and on each being queued before any record that is fetched under the new
-//! metadata. Tests: `tests/e2e/listeners/recreation.rs` and `tests/faults/listeners/logs_that_change.rs`.
+//! metadata. Tests: `a_recreated_topic_is_read_from_its_start_however_long_it_is` in `tests/e2e`, and
+//! `a_truncation_beyond_the_listeners_position_skips_nothing_that_was_prefetched` in `tests/faults`.
 
 use crate::record::{TopicName, TopicPartition};
 

@@ -1,7 +1,7 @@
 //! Tells a refused login or certificate from a lost connection, so that a start fails at once and names the cause.
 //!
 //! It relies on the English text of librdkafka's errors, because both cases have the same codes.
-//! Tests: `a_wrong_password_fails_the_start` in `tests/faults`, and the `security` suite.
+//! Test: `a_wrong_password_fails_the_start` in `tests/faults`. The `security` suite covers certificates.
 
 use crate::client::rdkafka::ffi::{ErrorCode, ErrorKind};
 

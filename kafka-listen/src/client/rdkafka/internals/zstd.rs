@@ -7,7 +7,8 @@
 //! failure, queues an error, and fetches the rest again after `fetch.error.backoff.ms`.
 //!
 //! It relies on that behaviour of both libraries to keep memory bounded. zstd calls the functions only on platforms with
-//! weak symbols, such as Linux, and not on macOS or Windows. Tests: those below, and ZSTD_TESTS
+//! weak symbols, such as Linux, and not on macOS or Windows. Tests: those below, and
+//! `memory::records_that_suddenly_compress_well` in `tests/chaos`.
 
 use std::cell::RefCell;
 use std::ffi::{c_int, c_uint, c_ulonglong};
