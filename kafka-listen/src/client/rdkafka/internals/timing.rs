@@ -4,7 +4,8 @@
 //! the back-off ends first, the retry is in the connection's queue when the address arrives. librdkafka then fails that
 //! queue, and concludes that the coordinator has gone again. That repeats with no heartbeat, join or error. The lookup
 //! is usually the slower, because it waits behind an idle fetch. So while a commit is overdue the fetch wait is short,
-//! and if that is not enough the back-off is long. Test: `consumer/tests.rs`.
+//! and if that is not enough the back-off is long. Tests: `consumer/tests.rs`, and
+//! `a_commit_gets_through_though_the_broker_is_far_away` in `tests/faults`.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
