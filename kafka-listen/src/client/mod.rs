@@ -21,7 +21,6 @@ use std::time::{Duration, SystemTime};
 use self::admin::AdminClient;
 use self::consumer::{Consumer, ConsumerOptions};
 pub(crate) use self::producer::GroupMetadata;
-pub(crate) use self::rdkafka::cache::prefetch_shared;
 use crate::config::Properties;
 use crate::error::Error;
 

@@ -10,7 +10,6 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod admin;
-pub(crate) mod cache;
 pub(crate) mod consumer;
 pub(super) mod driver;
 mod ffi;
