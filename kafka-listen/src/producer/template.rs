@@ -243,8 +243,8 @@ impl KafkaTemplate {
         self.with(|inner| inner.states = Arc::new(inner.states.adopt(states)))
     }
 
-    pub(crate) fn states(&self) -> &States {
-        &self.inner.states.own
+    pub(crate) fn states(&self) -> Arc<States> {
+        self.inner.states.current().into_owned()
     }
 
     /// A template whose sends, and those of its clones, can be waited for together.
@@ -297,8 +297,7 @@ impl KafkaTemplate {
     ) -> SendFuture {
         let TemplateInner { states, hooks: user_hooks, telemetry, .. } = &*self.inner;
         let watchers = &SendWatchers::begin(topic, user_hooks.as_ref(), *telemetry);
-        let adopted = states.adopted();
-        let states = adopted.as_ref().unwrap_or(&states.own);
+        let states = &states.current();
         let mut buffers = BUFFERS.try_with(Cell::take).unwrap_or_default();
         let [key_buffer, value_buffer] = &mut buffers;
         let mut encode = |field, part, buffer| {

@@ -146,9 +146,8 @@ impl Requester {
         };
         let timed_out = |_| RequestError::TimedOut { topic, timeout: self.timeout, cause: replies.error() };
         let reply = tokio::time::timeout(self.timeout, answered).await.map_err(timed_out)??;
-        let reply = reply.get(0);
-        let value =
-            DecodeContext::of(reply, Part::Value, self.template.states()).decode(reply.value()).await?;
+        let (reply, states) = (reply.get(0), self.template.states());
+        let value = DecodeContext::of(reply, Part::Value, &states).decode(reply.value()).await?;
         Ok(ConsumerRecord::decoded(reply, value))
     }
 }

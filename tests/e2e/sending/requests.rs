@@ -66,3 +66,27 @@ async fn a_request_that_fails_says_how_and_the_next_one_works() {
     assert_eq!((reply.topic().as_str(), reply.value().as_str()), (replies.as_str(), "hello"));
     app.shutdown().await.unwrap();
 }
+
+/// A reply, after the text that the app has as its state.
+struct Prefixed(String);
+
+impl Decode for Prefixed {
+    async fn decode(bytes: &[u8], context: &DecodeContext<'_>) -> Result<Self, DecodeError> {
+        Ok(Self(format!("{}{}", context.state::<String>()?, String::from_utf8_lossy(bytes))))
+    }
+}
+
+#[tokio::test]
+async fn a_requester_on_an_adopted_template_decodes_with_the_state_of_the_app() {
+    let (kafka, topic, responder) = start().await;
+    let template = KafkaTemplate::new(&kafka.config()).await.unwrap();
+    let requester = Requester::with_template(template.clone(), &kafka.config(), unique("replies")).await;
+    let requester = requester.unwrap().with_timeout(wait::DEADLINE);
+    let app = KafkaApp::new(kafka.config()).state("re: ".to_owned()).with_template(template);
+    let app = app.start().await.unwrap();
+
+    let Prefixed(reply) = requester.request(&topic, "hello").await.unwrap();
+    assert_eq!(reply, "re: hello");
+    app.shutdown().await.unwrap();
+    responder.shutdown().await.unwrap();
+}

@@ -92,6 +92,17 @@ fn the_clones_of_an_adopted_template_see_the_state_of_the_app_beneath_their_own(
 }
 
 #[test]
+fn after_an_app_has_failed_to_start_the_clones_see_the_state_of_the_next_one() {
+    let (template, probe) = KafkaTemplate::fake();
+    for app in ["first", "second", "third"] {
+        let mut states = States::default();
+        states.insert(app.to_owned());
+        let _apps_copy = template.with_states(&states);
+        assert_eq!(state_of(&template, &probe).as_deref(), Some(app));
+    }
+}
+
+#[test]
 fn a_state_that_holds_the_adopted_template_is_freed_with_the_app() {
     let (service, mut states) = (Arc::new(KafkaTemplate::fake().0), States::default());
     states.insert(Arc::clone(&service));
