@@ -13,20 +13,18 @@ use smallbox::{SmallBox, smallbox};
 use super::hooks::{SendWatchers, contain_panic};
 use super::in_flight::{LEAST_PACE, LinePosition, SendEntry};
 use super::pipeline::Pipeline;
-use super::scope::SendScope;
 use crate::client::producer::{SendOutcome, SendResult, SendToken};
 use crate::error::SendError;
 
 /// A send that is under way. It resolves when a broker has confirmed the record, or when the send has failed for good.
 ///
 /// Dropping it cancels nothing. If the send then fails, that is logged.
-pub struct SendFuture(pub(super) FutureStage);
-
-pub(super) enum FutureStage {
-    Sent(Arc<PendingSend>, Arc<Pipeline>, Option<LinePosition>),
-    /// It never reached the producer.
-    Ready(Box<SendOutcome>),
-    Taken,
+pub struct SendFuture {
+    /// `None` once the result has been taken.
+    pending: Option<Arc<PendingSend>>,
+    /// `None` if the send never reached a producer.
+    pipeline: Option<Arc<Pipeline>>,
+    position: Option<LinePosition>,
 }
 
 impl SendFuture {
@@ -47,28 +45,38 @@ impl SendFuture {
         on_failure: impl FnOnce(SendError) + Send + 'static,
     ) -> Queued {
         let callback = move |outcome: SendOutcome| outcome.map_or_else(on_failure, on_success);
-        match std::mem::replace(&mut self.0, FutureStage::Taken) {
-            FutureStage::Sent(pending, pipeline, position) => {
-                let position = match pending.set_callback(SendCallback::new(callback)) {
-                    Some((callback, outcome)) => pipeline.call_back_late(callback, outcome),
-                    None => position,
-                };
-                Queued(position.map(|position| (pipeline, position)))
+        let pending =
+            self.pending.take().expect("`add_callback` on a `SendFuture` that has given its result");
+        if let Some((callback, outcome)) = pending.set_callback(SendCallback::new(callback)) {
+            match &self.pipeline {
+                Some(pipeline) => self.position = pipeline.call_back_late(callback, outcome),
+                None => callback.run(outcome),
             }
-            FutureStage::Ready(outcome) => {
-                contain_panic(|| callback(*outcome));
-                Queued(None)
-            }
-            FutureStage::Taken => panic!("`add_callback` on a `SendFuture` that has given its result"),
         }
+        self.room()
+    }
+
+    #[inline]
+    pub(super) fn sent(
+        pending: Arc<PendingSend>,
+        pipeline: Arc<Pipeline>,
+        position: Option<LinePosition>,
+    ) -> Self {
+        Self { pending: Some(pending), pipeline: Some(pipeline), position }
+    }
+
+    /// Resolves a send that never reached a producer. Its hooks run on this thread.
+    #[cold]
+    pub(super) fn resolved(outcome: SendOutcome, watchers: SendWatchers) -> Self {
+        let pending = PendingSend::new(SendEntry::default(), watchers);
+        pending.resolve(outcome).run();
+        Self { pending: Some(Arc::new(pending)), pipeline: None, position: None }
     }
 
     /// Waits for room in the queue, and leaves the result where it is.
+    #[inline]
     pub(super) fn room(&self) -> Queued {
-        match &self.0 {
-            FutureStage::Sent(_, pipeline, Some(position)) => Queued(Some((Arc::clone(pipeline), *position))),
-            _ => Queued(None),
-        }
+        Queued(self.position.and_then(|position| Some((self.pipeline.clone()?, position))))
     }
 }
 
@@ -76,27 +84,19 @@ impl Future for SendFuture {
     type Output = Result<SendResult, SendError>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        if let FutureStage::Sent(pending, ..) = &self.0 {
-            let outcome = ready!(pending.poll(context.waker()));
-            self.0 = FutureStage::Taken;
-            return Poll::Ready(outcome);
-        }
-        match std::mem::replace(&mut self.0, FutureStage::Taken) {
-            FutureStage::Ready(outcome) => Poll::Ready(*outcome),
-            _ => panic!("a `SendFuture` was polled after it had given its result"),
-        }
+        let pending = self.pending.as_ref().expect("a `SendFuture` was polled after it had given its result");
+        let outcome = ready!(pending.poll(context.waker()));
+        (self.pending, self.pipeline) = (None, None);
+        Poll::Ready(outcome)
     }
 }
 
 impl Drop for SendFuture {
     #[inline]
     fn drop(&mut self) {
-        let unseen = match &self.0 {
-            FutureStage::Sent(pending, ..) => pending.abandon(),
-            FutureStage::Ready(outcome) => SendOutcome::clone(outcome).err(),
-            FutureStage::Taken => None,
-        };
-        unseen.inspect(|error| log_unobserved(error, 1));
+        if let Some(error) = self.pending.as_ref().and_then(|pending| pending.abandon()) {
+            log_unobserved(&error, 1);
+        }
     }
 }
 
@@ -179,7 +179,6 @@ impl SendCallback {
 pub(super) struct PendingSend {
     state: Mutex<PendingState>,
     pub(super) entry: SendEntry,
-    scope: Option<SendScope>,
     watchers: SendWatchers,
 }
 
@@ -201,27 +200,32 @@ pub(super) enum AfterSend {
     Unobserved(SendError),
 }
 
+impl AfterSend {
+    fn run(self) {
+        match self {
+            Self::Nothing => {}
+            Self::Run(callback, outcome) => callback.run(outcome),
+            Self::Unobserved(error) => log_unobserved(&error, 1),
+        }
+    }
+}
+
 impl PendingSend {
     #[inline]
-    pub(super) fn new(entry: SendEntry, scope: Option<SendScope>, watchers: SendWatchers) -> Self {
-        Self { state: Mutex::new(PendingState::Awaited(None)), entry, scope, watchers }
+    pub(super) fn new(entry: SendEntry, watchers: SendWatchers) -> Self {
+        Self { state: Mutex::new(PendingState::Awaited(None)), entry, watchers }
     }
 
     #[inline]
     pub(super) fn resolve(&self, outcome: SendOutcome) -> AfterSend {
-        self.watchers.measure(&outcome);
-        self.scope.iter().for_each(|scope| scope.end(outcome.as_ref().err()));
+        self.watchers.end(&outcome);
         let Some(hooks) = self.watchers.hooks.as_ref().filter(|hooks| hooks.wants_result()).cloned() else {
             return self.hand_over(outcome);
         };
         let after_send = self.hand_over(outcome.clone());
         let both = move |outcome| {
             hooks.on_result(&outcome);
-            match after_send {
-                AfterSend::Nothing => {}
-                AfterSend::Run(callback, outcome) => callback.run(outcome),
-                AfterSend::Unobserved(error) => log_unobserved(&error, 1),
-            }
+            after_send.run();
         };
         AfterSend::Run(SendCallback::new(both), outcome)
     }
@@ -330,7 +334,7 @@ impl Pool {
     #[cold]
     fn allocate(&mut self) {
         self.last_bunch = (2 * self.last_bunch).clamp(1, LARGEST_BUNCH);
-        let vacant = || Arc::new(PendingSend::new(SendEntry::default(), None, SendWatchers::default()));
+        let vacant = || Arc::new(PendingSend::new(SendEntry::default(), SendWatchers::default()));
         self.states.extend(std::iter::repeat_with(vacant).take(self.last_bunch));
     }
 

@@ -1,8 +1,9 @@
-//! What follows a send besides its caller: interceptors, the partitioner, a span and metrics.
+//! What follows a send besides its caller: interceptors, the partitioner, a span, metrics and a handler's scope.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
 
+use super::scope::SendScope;
 use crate::client::producer::{SendOutcome, SendResult};
 use crate::codec::BoxError;
 use crate::error::SendError;
@@ -54,6 +55,7 @@ pub(super) struct SendWatchers {
     /// It is outside `hooks`, so that measuring a send takes no allocation and no job on the callback thread.
     meter: Option<SendMeter>,
     pub(super) hooks: Option<Arc<SendHooks>>,
+    scope: Option<SendScope>,
 }
 
 impl SendWatchers {
@@ -62,16 +64,18 @@ impl SendWatchers {
         topic: &str,
         user: Option<&Arc<UserHooks>>,
         telemetry: Option<SendTelemetry>,
+        scope: Option<SendScope>,
     ) -> Self {
         let span = telemetry.and_then(|_| SendSpan::begin(topic));
         let hooks = (span.is_some() || user.is_some())
             .then(|| Arc::new(SendHooks { user: user.cloned(), span, record: OnceLock::new() }));
-        Self { meter: telemetry.and_then(|telemetry| telemetry.meter(topic)), hooks }
+        Self { meter: telemetry.and_then(|telemetry| telemetry.meter(topic)), hooks, scope }
     }
 
     #[inline]
-    pub(super) fn measure(&self, outcome: &SendOutcome) {
+    pub(super) fn end(&self, outcome: &SendOutcome) {
         self.meter.iter().for_each(|meter| contain_panic(|| meter.end(outcome.as_ref().err())));
+        self.scope.iter().for_each(|scope| scope.end(outcome.as_ref().err()));
     }
 }
 

@@ -17,11 +17,10 @@ use parking_lot::{Condvar, Mutex};
 use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
 
-use super::future::{FutureStage, PendingSend, Pool, SendCallback, SendFuture};
+use super::future::{PendingSend, Pool, SendCallback, SendFuture};
 use super::hooks::SendWatchers;
 use super::in_flight::{InFlightSends, LinePosition, SendEntry};
 use super::reporter;
-use super::scope::SendScope;
 use crate::client::epoch_millis;
 use crate::client::producer::{Outgoing, Producer, ProducerFactory, RecordSender, SendOutcome};
 use crate::client::thread::spawn;
@@ -66,14 +65,15 @@ pub(super) struct PipelineState {
     pub(super) has_threads: bool,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+/// The phase that ends the pipeline sooner is the lesser, and a pipeline only ever moves to a lesser one.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum PipelinePhase {
-    #[default]
-    Open,
-    /// Every template is gone. The sends that were made go on until they resolve.
-    Abandoned,
     /// The sends that have not resolved by then are failed.
     ClosingBy(Instant),
+    /// Every template is gone. The sends that were made go on until they resolve.
+    Abandoned,
+    #[default]
+    Open,
 }
 
 #[derive(Default)]
@@ -131,9 +131,7 @@ impl PipelineOwner {
 
 impl Drop for PipelineOwner {
     fn drop(&mut self) {
-        self.0.change_phase(
-            |phase| if phase == PipelinePhase::Open { PipelinePhase::Abandoned } else { phase },
-        );
+        self.0.advance_to(PipelinePhase::Abandoned);
     }
 }
 
@@ -156,12 +154,11 @@ impl Pipeline {
         self.start_threads(&mut state)
     }
 
-    /// If this succeeds, the scope gets the send's result later. The caller passes an error on to the scope.
+    /// If this succeeds, `watchers` get the send's result later. The caller passes an error on to them.
     #[inline]
     pub(super) fn send(
         self: &Arc<Self>,
         record: &Outgoing<'_>,
-        scope: Option<&SendScope>,
         watchers: &SendWatchers,
     ) -> Result<SendFuture, SendError> {
         let (size, limit) = (record.size(), self.settings.max_record_bytes);
@@ -176,14 +173,14 @@ impl Pipeline {
             return Err(SendError::QueueFull);
         }
         let entry = state.in_flight.next_entry(size as u64);
-        let pending = state.pool.wrap(PendingSend::new(entry, scope.cloned(), watchers.clone()));
+        let pending = state.pool.wrap(PendingSend::new(entry, watchers.clone()));
         match &mut state.producer {
             Some((_, sender)) => sender.send(record, Arc::clone(&pending))?,
             None => self.wait_for_a_producer(&mut state, record, Arc::clone(&pending))?,
         }
         let position = state.in_flight.admit(entry);
         drop(state);
-        Ok(SendFuture(FutureStage::Sent(pending, Arc::clone(self), position)))
+        Ok(SendFuture::sent(pending, Arc::clone(self), position))
     }
 
     #[cold]
@@ -309,10 +306,7 @@ impl Pipeline {
     }
 
     pub(super) fn begin_close(&self, deadline: Instant) {
-        self.change_phase(|phase| match phase {
-            PipelinePhase::ClosingBy(earlier) => PipelinePhase::ClosingBy(earlier.min(deadline)),
-            _ => PipelinePhase::ClosingBy(deadline),
-        });
+        self.advance_to(PipelinePhase::ClosingBy(deadline));
         self.flush();
     }
 
@@ -322,9 +316,9 @@ impl Pipeline {
         closed.wait_for(Option::is_some).await.ok().and_then(|unsent| unsent.clone()).unwrap_or_default()
     }
 
-    fn change_phase(&self, next: impl FnOnce(PipelinePhase) -> PipelinePhase) {
+    fn advance_to(&self, phase: PipelinePhase) {
         let mut state = self.state.lock();
-        state.phase = next(state.phase);
+        state.phase = state.phase.min(phase);
         if !state.has_threads {
             // There is no reporter to finish the close, and no send to wait for.
             self.closed.send_modify(|closed| _ = closed.get_or_insert_default());

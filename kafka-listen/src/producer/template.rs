@@ -10,14 +10,14 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::fake::SendProbe;
-use super::future::{FutureStage, SendAllError, SendFuture};
+use super::future::{SendAllError, SendFuture};
 use super::hooks::{SendInterceptor, SendWatchers, UserHooks};
 use super::pipeline::{Factory, Pipeline, PipelineOwner};
 use super::scope::SendScope;
 use super::states::TemplateStates;
 use super::transaction::TxnState;
 use super::transaction_pool::TransactionPool;
-use crate::client::producer::{Outgoing, SendOutcome, SendResult};
+use crate::client::producer::{Outgoing, SendResult};
 use crate::client::producer_factory;
 use crate::client::thread::on_thread;
 use crate::codec::{Encode, EncodeContext, Part, States, Tombstone};
@@ -296,7 +296,7 @@ impl KafkaTemplate {
         value: &dyn Encode,
     ) -> SendFuture {
         let TemplateInner { states, hooks: user_hooks, telemetry, .. } = &*self.inner;
-        let watchers = &SendWatchers::begin(topic, user_hooks.as_ref(), *telemetry);
+        let watchers = &SendWatchers::begin(topic, user_hooks.as_ref(), *telemetry, self.scope.clone());
         let states = &states.current();
         let mut buffers = BUFFERS.try_with(Cell::take).unwrap_or_default();
         let [key_buffer, value_buffer] = &mut buffers;
@@ -306,25 +306,28 @@ impl KafkaTemplate {
         };
         let encoded = encode(key, Part::Key, key_buffer)
             .and_then(|key| Ok((key, encode(value, Part::Value, value_buffer)?)));
-        let sent = encoded.and_then(|(key, value)| {
+        let mut intercepted = None;
+        let record = encoded.and_then(|(key, value)| {
             // The record is copied only for the user's hooks, and the trace context is added after those have run.
             if let (Some(hooks), None) = (&watchers.hooks, user_hooks) {
                 hooks.add_trace_context(&mut headers);
             }
             let record = Outgoing { topic, partition, timestamp, key, value, headers: &headers };
-            match (&watchers.hooks, user_hooks) {
-                (Some(hooks), Some(_)) => {
-                    self.hand_over(&Outgoing::of(&hooks.intercept(record.to_record())?), watchers)
-                }
-                _ => self.hand_over(&record, watchers),
-            }
+            let (Some(hooks), Some(_)) = (&watchers.hooks, user_hooks) else { return Ok(record) };
+            Ok(Outgoing::of(intercepted.insert(hooks.intercept(record.to_record())?)))
         });
+        // The scope counts the send before its report can come, and after the user's code, which may panic.
+        self.scope.iter().for_each(SendScope::begin);
+        let sent = record.and_then(|record| self.hand_over(&record, watchers));
         for buffer in &mut buffers {
             buffer.clear();
             buffer.shrink_to(LARGEST_KEPT_BUFFER);
         }
         let _ = BUFFERS.try_with(|kept| kept.set(buffers));
-        sent.unwrap_or_else(|error| self.resolve_now(Err(error), watchers))
+        sent.unwrap_or_else(|error| {
+            self.inner.transaction.iter().for_each(|state| state.lock().require_abort(&error));
+            SendFuture::resolved(Err(error), watchers.clone())
+        })
     }
 
     #[inline]
@@ -342,12 +345,7 @@ impl KafkaTemplate {
             return Err(SendError::TransactionEnded);
         }
         match &self.inner.destination {
-            Destination::Cluster(owner, _) => {
-                // The scope counts the send first, because its report may come before `send` returns.
-                let scope = self.scope.as_ref().inspect(|scope| scope.begin());
-                let sent = owner.0.send(record, scope, watchers);
-                sent.inspect_err(|error| scope.into_iter().for_each(|scope| scope.end(Some(error))))
-            }
+            Destination::Cluster(owner, _) => owner.0.send(record, watchers),
             Destination::Fake(probe) => {
                 let record = record.to_record();
                 let sent = probe.confirm(&record)?;
@@ -356,24 +354,9 @@ impl KafkaTemplate {
                     None => probe.keep([record]),
                 }
                 drop(transaction);
-                Ok(self.resolve_now(Ok(sent), watchers))
+                Ok(SendFuture::resolved(Ok(sent), watchers.clone()))
             }
         }
-    }
-
-    /// Ends a send that never reached a producer.
-    #[cold]
-    fn resolve_now(&self, outcome: SendOutcome, watchers: &SendWatchers) -> SendFuture {
-        if let (Some(scope), Err(error)) = (&self.scope, &outcome) {
-            scope.begin();
-            scope.end(Some(error));
-        }
-        if let (Some(state), Err(error)) = (&self.inner.transaction, &outcome) {
-            state.lock().require_abort(error);
-        }
-        watchers.measure(&outcome);
-        watchers.hooks.iter().for_each(|hooks| hooks.on_result(&outcome));
-        SendFuture(FutureStage::Ready(Box::new(outcome)))
     }
 
     fn pipeline(&self) -> Option<&Pipeline> {
