@@ -4,28 +4,14 @@
 
 use broker_sim::{Cluster, Record};
 
-use crate::config::ListenerSettings;
-use crate::config::observer::Observer;
+use crate::app::AppHandle;
+use crate::consumer::Container;
 
 /// The most dead letters of one topic whose errors are quoted.
 const QUOTED: usize = 3;
 
-/// A listener of this process.
-pub(super) struct KnownListener {
-    name: String,
-    settings: ListenerSettings,
-}
-
-pub(super) fn readers(observer: &Observer) -> Vec<KnownListener> {
-    let apps = observer.apps.all();
-    let readers = apps.iter().flat_map(|app| app.containers()).map(|listener| KnownListener {
-        name: format!("`{}`{}", listener.id(), if listener.is_running() { "" } else { " (not running)" }),
-        settings: listener.settings().clone(),
-    });
-    readers.collect()
-}
-
-pub(super) fn describe(cluster: &Cluster, readers: &[KnownListener]) -> Vec<String> {
+pub(super) fn describe(cluster: &Cluster, apps: &[AppHandle]) -> Vec<String> {
+    let readers: Vec<&Container> = apps.iter().flat_map(AppHandle::containers).collect();
     let mut findings = Vec::new();
     if readers.is_empty() {
         findings.push("there is no listener; was the app dropped, or never started?".to_owned());
@@ -33,20 +19,24 @@ pub(super) fn describe(cluster: &Cluster, readers: &[KnownListener]) -> Vec<Stri
     let topics: Vec<_> = cluster.topics().into_iter().filter(|topic| !topic.internal).collect();
     for topic in topics.iter().map(|topic| &topic.name) {
         let Ok(records) = cluster.records(topic) else { continue };
-        let theirs = readers.iter().filter(|reader| reader.settings.is_source(topic));
-        let names: Vec<&str> = theirs.map(|reader| reader.name.as_str()).collect();
+        let theirs = readers.iter().filter(|reader| reader.settings().is_source(topic));
+        let names: Vec<String> = theirs.map(|reader| name_of(reader)).collect();
         let read_by = if names.is_empty() { String::new() } else { format!(", for {}", names.join(" and ")) };
         if !records.is_empty() || !names.is_empty() {
             findings.push(format!("`{topic}` has {} record(s){read_by}", records.len()));
         }
         findings.extend(records.iter().filter_map(|record| dead_letter(topic, record)).take(QUOTED));
     }
-    for KnownListener { name, settings } in readers {
-        if !topics.iter().any(|topic| settings.is_source(&topic.name)) {
-            findings.push(format!("nothing has been sent to the topics of listener {name}"));
+    for reader in readers {
+        if !topics.iter().any(|topic| reader.settings().is_source(&topic.name)) {
+            findings.push(format!("nothing has been sent to the topics of listener {}", name_of(reader)));
         }
     }
     findings
+}
+
+fn name_of(listener: &Container) -> String {
+    format!("`{}`{}", listener.id(), if listener.is_running() { "" } else { " (not running)" })
 }
 
 fn dead_letter(topic: &str, record: &Record) -> Option<String> {

@@ -134,8 +134,8 @@ impl TestKafka {
         if findings.is_empty() {
             findings.push("all has settled, so nothing more is on its way".to_owned());
         }
-        let readers = overview::readers(&self.rig.observer);
-        findings.extend(self.ask(move |cluster| overview::describe(cluster, &readers)).await);
+        let apps = self.rig.observer.apps.all();
+        findings.extend(self.ask(move |cluster| overview::describe(cluster, &apps)).await);
         WaitError::TimedOut { what, after: self.timeout, findings }
     }
 
