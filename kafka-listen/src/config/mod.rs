@@ -37,13 +37,12 @@ use std::time::Duration;
 #[cfg(feature = "cli")]
 pub(crate) use self::console::value_in_file;
 pub(crate) use self::defaults::{LARGEST_RECORD, Load, ProducerSettings};
-use self::environment::variable_form;
-use self::keys::Applied;
 pub(crate) use self::options::{ListenerOptions, Topics};
 pub use self::options::{OnFailure, Ordering, StartFrom};
 pub use self::plain_client::ClientKind;
 use self::properties::Origin;
 pub(crate) use self::properties::Properties;
+use self::rules::Applied;
 pub(crate) use self::settings::{ListenerSettings, Subscription};
 pub use self::token::BearerToken;
 use self::token::Provider;
@@ -52,6 +51,7 @@ pub use self::topic::NewTopic;
 pub(crate) use self::topic::check_topic_name;
 #[cfg(feature = "cli")]
 pub(crate) use self::topic::topic_pattern;
+use self::value::variable_form;
 use crate::error::{ConfigError, Error};
 
 /// The file that [`KafkaConfig::load`] looks for in the working directory.
@@ -283,7 +283,7 @@ impl KafkaConfig {
 
 fn log_passed_over(source: &str, keys: &[&str]) {
     if !keys.is_empty() {
-        tracing::info!(source, ?keys, "passing over settings that have no use here");
+        tracing::info!(source, ?keys, "ignoring settings that have no use here");
     }
 }
 
