@@ -110,3 +110,12 @@ async fn an_adopted_template_is_flushed_and_closed_with_the_app() {
     assert_eq!(rig.kafka.read(&rig.topic).len(), 1);
     assert!(matches!(template.send(&rig.topic, "late").await, Err(SendError::Closed)));
 }
+
+/// The client that checks the producer's settings has no servers, and librdkafka remarks on that.
+#[tokio::test]
+async fn an_app_that_never_sends_logs_nothing_about_missing_servers() {
+    let kafka = Kafka::start();
+    let config = KafkaConfig::new(kafka.config().get("bootstrap.servers").unwrap());
+    KafkaApp::new(config).start().await.unwrap().shutdown().await.unwrap();
+    assert_eq!(logs::containing(&["No `bootstrap.servers` configured"]), [""; 0]);
+}

@@ -47,6 +47,7 @@ impl<T: SendToken> ProducerFactory<T> for RdProducerFactory {
         // librdkafka checks some settings only when it makes a client. With no address, this one connects to nothing.
         let mut properties = properties.clone();
         properties.set("bootstrap.servers", "");
+        // Nothing polls it, so its remark about the missing address never reaches the log.
         ProducerFactory::<T>::create(self, &properties).map(drop)
     }
 
