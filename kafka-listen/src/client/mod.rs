@@ -14,9 +14,8 @@ pub(crate) mod thread;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::task::{Wake, Waker};
-use std::thread::Thread;
-use std::time::{Duration, SystemTime};
+use std::task::Waker;
+use std::time::Duration;
 
 use self::admin::AdminClient;
 use self::consumer::{Consumer, ConsumerOptions};
@@ -30,7 +29,7 @@ pub(crate) fn new_consumer(
     options: ConsumerOptions,
     waker: Waker,
 ) -> Result<impl Consumer + use<>, Error> {
-    rdkafka::driver::Driver::new(properties, options, waker)
+    rdkafka::consumer::RdkafkaConsumer::new(properties, options, waker)
 }
 
 /// Blocks until the cluster has answered. A connection that leaves a request unanswered for `hung_after` is dropped.
@@ -40,26 +39,6 @@ pub(crate) fn connect_admin(properties: Properties, hung_after: Duration) -> Res
 
 pub(crate) fn producer_factory<T: producer::SendToken>() -> Arc<dyn producer::ProducerFactory<T>> {
     Arc::new(rdkafka::producer::RdProducerFactory)
-}
-
-/// A waker for a thread that waits in `park`.
-pub(crate) fn unparker(thread: Thread) -> Waker {
-    struct Unparker(Thread);
-    impl Wake for Unparker {
-        fn wake(self: Arc<Self>) {
-            self.0.unpark();
-        }
-
-        fn wake_by_ref(self: &Arc<Self>) {
-            self.0.unpark();
-        }
-    }
-    Waker::from(Arc::new(Unparker(thread)))
-}
-
-/// A time as Kafka has it. One before 1970 becomes 0.
-pub(crate) fn epoch_millis(time: SystemTime) -> i64 {
-    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis().try_into().unwrap_or(i64::MAX)
 }
 
 /// A number that no other call returns, here or in another process. Unlike `fastrand`, the system seeds it.

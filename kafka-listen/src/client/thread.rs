@@ -1,5 +1,9 @@
 //! Keeps blocking calls off the async runtime.
 
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+use std::thread::Thread;
+
 use tokio::sync::oneshot;
 
 use crate::error::Error;
@@ -22,4 +26,19 @@ pub(crate) async fn on_thread<T: Send + 'static>(
 /// Starts a thread that nobody joins.
 pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), Error> {
     std::thread::Builder::new().name(name.to_owned()).spawn(work).map(drop).map_err(Error::Thread)
+}
+
+/// A waker for a thread that waits in `park`.
+pub(crate) fn unparker(thread: Thread) -> Waker {
+    struct Unparker(Thread);
+    impl Wake for Unparker {
+        fn wake(self: Arc<Self>) {
+            self.0.unpark();
+        }
+
+        fn wake_by_ref(self: &Arc<Self>) {
+            self.0.unpark();
+        }
+    }
+    Waker::from(Arc::new(Unparker(thread)))
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::common::{BoxError, Part};
-use super::states::{StateType, States};
+use super::states::{BorrowedStates, StateType, States};
 use crate::record::{RawHeaders, RawRecord};
 
 /// A type that a key, a value or a header can be read as. As a handler's argument, it is the record's value.
@@ -102,25 +102,31 @@ pub struct DecodeContext<'a> {
     header_name: Option<&'a str>,
     /// `None` in a unit test.
     record: Option<RawRecord<'a>>,
-    states: &'a States,
+    states: BorrowedStates<'a>,
 }
 
 impl<'a> DecodeContext<'a> {
     /// A context with no headers and no state, to try a decoder in a unit test.
     #[inline]
     pub fn new(topic: &'a str, part: Part) -> Self {
-        Self { topic, part, header_name: None, record: None, states: States::NONE }
+        Self { topic, part, header_name: None, record: None, states: BorrowedStates::default() }
     }
 
-    /// Adds a state for [`state`](Self::state) to return. This is only for unit tests, because the state is never freed.
+    /// Lends the context a state, for [`state`](Self::state) to return.
+    ///
+    /// # Panics
+    /// On the fifth state of one context.
     #[must_use]
-    pub fn with_state<T: Send + Sync + 'static>(self, state: T) -> Self {
-        Self { states: self.states.leak_with(state), ..self }
+    pub fn with_state<T: Send + Sync + 'static>(mut self, state: &'a T) -> Self {
+        self.states.push(state);
+        self
     }
 
     #[inline]
     pub(crate) fn of(record: RawRecord<'a>, part: Part, states: &'a States) -> Self {
-        Self { record: Some(record), states, ..Self::new(record.topic(), part) }
+        let mut context = Self { record: Some(record), ..Self::new(record.topic(), part) };
+        context.states.app = Some(states);
+        context
     }
 
     pub(crate) fn of_header(record: RawRecord<'a>, name: &'a str, states: &'a States) -> Self {
@@ -147,7 +153,7 @@ impl<'a> DecodeContext<'a> {
     /// # Errors
     /// If the app has none. That is no fault of the record, so the error is transient.
     pub fn state<T: 'static>(&self) -> Result<&'a T, DecodeError> {
-        self.states.get().ok_or_else(|| DecodeError::transient(StateType::of::<T>().missing()))
+        self.states.get().map_err(DecodeError::transient)
     }
 
     /// Owns `bytes`, without a copy if they are part of the record.

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::sync::Arc;
 
 use super::common::{BoxError, Part};
-use super::states::{StateType, States};
+use super::states::{BorrowedStates, States};
 use crate::record::Headers;
 
 /// A type that can be sent as a key or a value.
@@ -87,25 +87,30 @@ pub struct EncodeContext<'a> {
     topic: &'a str,
     part: Part,
     headers: &'a mut Headers,
-    states: &'a States,
+    states: BorrowedStates<'a>,
 }
 
 impl<'a> EncodeContext<'a> {
     /// A context with no state, to try an encoder in a unit test.
     #[inline]
     pub fn new(topic: &'a str, part: Part, headers: &'a mut Headers) -> Self {
-        Self { topic, part, headers, states: States::NONE }
+        Self { topic, part, headers, states: BorrowedStates::default() }
     }
 
-    /// Adds a state for [`state`](Self::state) to return. This is only for unit tests, because the state is never freed.
+    /// Lends the context a state, for [`state`](Self::state) to return.
+    ///
+    /// # Panics
+    /// On the fifth state of one context.
     #[must_use]
-    pub fn with_state<T: Send + Sync + 'static>(self, state: T) -> Self {
-        Self { states: self.states.leak_with(state), ..self }
+    pub fn with_state<T: Send + Sync + 'static>(mut self, state: &'a T) -> Self {
+        self.states.push(state);
+        self
     }
 
     #[inline]
-    pub(crate) fn with_states(self, states: &'a States) -> Self {
-        Self { states, ..self }
+    pub(crate) fn with_states(mut self, states: &'a States) -> Self {
+        self.states.app = Some(states);
+        self
     }
 
     /// The topic that the record goes to.
@@ -133,7 +138,7 @@ impl<'a> EncodeContext<'a> {
     /// # Errors
     /// If neither the template nor its app was given such a state.
     pub fn state<T: 'static>(&self) -> Result<&'a T, EncodeError> {
-        self.states.get().ok_or_else(|| EncodeError::new(StateType::of::<T>().missing()))
+        self.states.get().map_err(EncodeError::new)
     }
 }
 

@@ -37,8 +37,6 @@ impl fmt::Debug for StateType {
 pub(crate) struct States(Vec<(StateType, Arc<dyn Any + Send + Sync>)>);
 
 impl States {
-    pub(super) const NONE: &Self = &Self(Vec::new());
-
     /// Returns `false`, and keeps the earlier one, if there is a state of this type.
     pub(crate) fn insert<T: Send + Sync + 'static>(&mut self, state: T) -> bool {
         let is_new = !self.contains(StateType::of::<T>());
@@ -59,14 +57,27 @@ impl States {
         self.0.iter().find(|(held, _)| held.id == TypeId::of::<T>())?.1.downcast_ref()
     }
 
-    /// These states and `state`, leaked. A codec's context cannot own them, because it lends them for longer than it lives.
-    pub(super) fn leak_with<T: Send + Sync + 'static>(&self, state: T) -> &'static Self {
-        let states = Box::leak(Box::new(self.clone()));
-        states.set(state);
-        states
-    }
-
     pub(crate) fn contains(&self, wanted: StateType) -> bool {
         self.0.iter().any(|(held, _)| held.id == wanted.id)
+    }
+}
+
+/// The states that a codec's context borrows. Its size is fixed, because a `DecodeContext` is `Copy`.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct BorrowedStates<'a> {
+    pub(super) app: Option<&'a States>,
+    /// From `with_state`, newest first.
+    given: [Option<&'a (dyn Any + Send + Sync)>; 4],
+}
+
+impl<'a> BorrowedStates<'a> {
+    pub(super) fn push(&mut self, state: &'a (dyn Any + Send + Sync)) {
+        self.given.rotate_right(1);
+        assert!(self.given[0].replace(state).is_none(), "a context takes at most four states");
+    }
+
+    pub(super) fn get<T: 'static>(&self) -> Result<&'a T, String> {
+        let given = self.given.iter().flatten().find_map(|&state| state.downcast_ref());
+        given.or_else(|| self.app?.get()).ok_or_else(|| StateType::of::<T>().missing())
     }
 }

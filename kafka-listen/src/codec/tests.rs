@@ -101,22 +101,22 @@ fn each_type_of_state_is_held_once() {
 }
 
 #[test]
-fn a_context_returns_the_newest_state_of_each_type_that_it_was_given() {
-    let decoding = DecodeContext::new("topic", Part::Value).with_state(1_u8).with_state("a").with_state(2_u8);
+fn a_context_returns_the_newest_state_of_each_type_that_it_was_lent() {
+    let decoding =
+        DecodeContext::new("topic", Part::Value).with_state(&1_u8).with_state(&"a").with_state(&2_u8);
     assert_eq!((decoding.state::<u8>().unwrap(), decoding.state::<&str>().unwrap()), (&2, &"a"));
     assert!(decoding.state::<u16>().unwrap_err().is_transient());
 
     let (mut headers, mut of_the_app) = (Headers::new(), States::default());
     of_the_app.insert(3_u16);
     let encoding =
-        EncodeContext::new("topic", Part::Key, &mut headers).with_states(&of_the_app).with_state(1_u8);
+        EncodeContext::new("topic", Part::Key, &mut headers).with_state(&1_u8).with_states(&of_the_app);
     assert_eq!((encoding.state::<u8>().unwrap(), encoding.state::<u16>().unwrap()), (&1, &3));
     assert!(encoding.state::<u32>().unwrap_err().to_string().contains("`u32`"));
 }
 
 #[test]
-fn a_context_takes_any_number_of_states() {
-    let context = DecodeContext::new("topic", Part::Value).with_state(1_u8).with_state(2_u16);
-    let context = context.with_state(3_u32).with_state(4_u64).with_state(5_u128);
-    assert_eq!((context.state::<u8>().unwrap(), context.state::<u128>().unwrap()), (&1, &5));
+#[should_panic = "at most four states"]
+fn a_fifth_state_is_refused() {
+    let _ = [(); 5].iter().fold(DecodeContext::new("topic", Part::Value), DecodeContext::with_state);
 }

@@ -26,7 +26,7 @@ pub(super) enum MemberEvent {
     Offsets(Vec<TopicPartition>, Result<Offsets, ConsumerError>),
     /// What the latest metadata refresh found.
     Topics(Arc<Topics>),
-    Finished(RequestId, Response),
+    Finished(RequestId, MemberResponse),
     /// `moved` gets the number of the partitions that this member will move. `pending` is dropped once they have.
     Seek {
         targets: BTreeMap<TopicPartition, Position>,
@@ -69,7 +69,7 @@ pub(super) enum ListenerAction {
     StopDispatch(Vec<AssignmentId>),
     Close(Arc<AssignedPartition>),
     /// To be answered with [`MemberEvent::Finished`].
-    Request(RequestId, Request),
+    Request(RequestId, MemberRequest),
     RefreshTopics,
     /// Publishes the health of the partitions.
     Report,
@@ -87,7 +87,7 @@ pub(super) enum ListenerAction {
 }
 
 /// Work that may take long, so that the member must go on polling meanwhile.
-pub(super) enum Request {
+pub(super) enum MemberRequest {
     OnAssigned(Vec<TopicPartition>),
     OnRevoked(Vec<TopicPartition>),
     /// Waits for the sends that handlers made through the app's template, which no record waits for.
@@ -96,7 +96,7 @@ pub(super) enum Request {
     LogEnds(Vec<TopicPartition>),
 }
 
-pub(super) enum Response {
+pub(super) enum MemberResponse {
     Done,
     /// It lacks the topics for which the cluster gave no id.
     TopicIds(BTreeMap<TopicName, TopicId>),
@@ -146,7 +146,7 @@ impl Actions {
         self.listener(ListenerAction::Reply(Box::new(reply)));
     }
 
-    pub(super) fn request(&mut self, request: Request) {
+    pub(super) fn request(&mut self, request: MemberRequest) {
         (self.last_request, self.awaits_response) = (RequestId(self.last_request.0 + 1), true);
         self.listener(ListenerAction::Request(self.last_request, request));
     }

@@ -5,7 +5,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::container::Container;
 use super::inspect::Inspection;
-use super::thread::Command;
+use super::thread::PollCommand;
 use crate::codec::States;
 use crate::config::ListenerSettings;
 
@@ -30,7 +30,7 @@ impl Container {
         let mut answers = Vec::new();
         for member in self.running().iter().flat_map(|run| &run.members) {
             let (reply, answer) = oneshot::channel();
-            member.command(Command::Inspect(reply));
+            member.command(PollCommand::Inspect(reply));
             answers.push(answer);
         }
         async move {

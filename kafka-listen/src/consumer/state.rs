@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::commits::Committer;
 use super::event::{
-    Actions, ClientAction, ListenerAction, MemberAction, MemberEvent, Phase, Request, Response,
+    Actions, ClientAction, ListenerAction, MemberAction, MemberEvent, MemberRequest, MemberResponse, Phase,
 };
 use super::partition::{Partition, PartitionState, Restart, Start, index_of, summary};
 use super::settings::MemberSettings;
@@ -533,7 +533,7 @@ impl Member {
     fn begin_assignment(&mut self, names: Vec<TopicPartition>) {
         self.committer.starts_for_others.clear();
         let topics = BTreeSet::from_iter(names.iter().map(|name| name.topic.clone()));
-        self.actions.request(Request::TopicIds(topics.into_iter().collect()));
+        self.actions.request(MemberRequest::TopicIds(topics.into_iter().collect()));
         self.stage = Stage::LookingUp(names, Lookup::TopicIds);
     }
 
@@ -559,18 +559,18 @@ impl Member {
         same_topic.map(|(name, _)| name.clone()).collect()
     }
 
-    fn on_response(&mut self, response: Response, now: Instant) {
+    fn on_response(&mut self, response: MemberResponse, now: Instant) {
         let Stage::LookingUp(names, lookup) = &mut self.stage else { return };
         let names = names.clone();
         *lookup = Lookup::Offsets;
         match response {
-            Response::TopicIds(found) => {
+            MemberResponse::TopicIds(found) => {
                 // Without an answer, the ids of the last metadata refresh have to do.
                 let id_of = |topic: &TopicName| found.get(topic).copied().or_else(|| self.topic_id(topic));
                 let ids = names.iter().filter_map(|name| Some((name.topic.clone(), id_of(&name.topic)?)));
                 self.note_topic_ids(ids.collect());
             }
-            Response::LogEnds(Ok(mut ends)) if !self.is_leaving() => {
+            MemberResponse::LogEnds(Ok(mut ends)) if !self.is_leaving() => {
                 let starts = names
                     .into_iter()
                     .map(|name| (ends.remove(&name).map_or(Start::Earliest, Start::At), name));
@@ -580,7 +580,7 @@ impl Member {
                     ends.into_iter().map(|(name, end)| (name.clone(), end, self.incarnation(&name.topic)));
                 self.committer.starts_for_others = others.collect();
             }
-            Response::LogEnds(Err(error)) => {
+            MemberResponse::LogEnds(Err(error)) => {
                 self.on_failed_lookup(
                     Severity::Retriable,
                     format!("cannot find the end of the log: {error}"),
@@ -604,7 +604,7 @@ impl Member {
             }
             Stage::LookingUp(_, lookup) if group_may_be_new => {
                 *lookup = Lookup::LogEnds;
-                self.actions.request(Request::LogEnds(asked.to_vec()));
+                self.actions.request(MemberRequest::LogEnds(asked.to_vec()));
             }
             Stage::LookingUp(names, _) => {
                 let mut start_of = |name| offsets.remove(name).map_or(Start::Earliest, Start::Committed);
@@ -644,7 +644,7 @@ impl Member {
         // The hook may seek, which goes by this report.
         self.report(now);
         self.actions.listener(ListenerAction::Reach(Phase::Assigned));
-        self.actions.request(Request::OnAssigned(names.clone()));
+        self.actions.request(MemberRequest::OnAssigned(names.clone()));
         self.stage = Stage::Starting { names, deadline: self.drain_deadline(now) };
     }
 
@@ -686,7 +686,7 @@ impl Member {
         if self.enter(&names, || PartitionState::Draining) {
             let ids = self.held(&names).map(|partition| partition.assigned.id).collect();
             self.actions.listener(ListenerAction::StopDispatch(ids));
-            self.actions.request(Request::OnRevoked(names.clone()));
+            self.actions.request(MemberRequest::OnRevoked(names.clone()));
         } else {
             self.actions.forget_request();
         }
@@ -715,7 +715,7 @@ impl Member {
         }
         if self.enter(&names, || PartitionState::Committing) {
             // Commits go on during the flush, so a send that is stuck cannot keep them from the broker.
-            self.actions.request(Request::FlushSends);
+            self.actions.request(MemberRequest::FlushSends);
         }
         self.committer.stale_generations = 0;
         let deadline = self.commit_deadline.into_iter().fold(flush_by.max(now + COMMIT_GRACE), Instant::min);

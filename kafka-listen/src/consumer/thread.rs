@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 
 use super::beat::next_beat;
-use super::event::{ListenerAction, MemberEvent, Phase, Request, RequestId, Response};
+use super::event::{ListenerAction, MemberEvent, MemberRequest, MemberResponse, Phase, RequestId};
 #[cfg(feature = "testing")]
 use super::inspect::Inspection;
 use super::poll::{self, Host};
@@ -21,7 +21,7 @@ use super::state::Member;
 use super::topics::Topics;
 use crate::admin::OffsetSpec;
 use crate::client::consumer::{Consumer, ConsumerOptions};
-use crate::client::{self, unparker};
+use crate::client::{self, thread::unparker};
 use crate::config::Properties;
 use crate::dispatch::context::Context;
 use crate::dispatch::{Dispatcher, caller};
@@ -37,7 +37,7 @@ const IDLE_WAKE: Duration = Duration::from_secs(1);
 /// What a rebalance may take besides its drains: a heartbeat's interval, lookups and the last commit.
 const REBALANCE_MARGIN: Duration = Duration::from_secs(10);
 
-pub(super) enum Command {
+pub(super) enum PollCommand {
     Event(MemberEvent),
     /// It is answered once no rebalance is under way.
     #[cfg(feature = "testing")]
@@ -46,7 +46,7 @@ pub(super) enum Command {
 
 #[derive(Clone)]
 pub(super) struct MemberHandle {
-    commands: Sender<Command>,
+    commands: Sender<PollCommand>,
     waker: Waker,
     pub(super) status: Arc<MemberStatus>,
 }
@@ -75,20 +75,20 @@ impl MemberHandle {
     }
 
     /// A member that has ended drops the command, and with it any reply channel.
-    pub(super) fn command(&self, command: Command) {
+    pub(super) fn command(&self, command: PollCommand) {
         let _ = self.commands.send(command);
         self.waker.wake_by_ref();
     }
 
     pub(super) fn send(&self, event: MemberEvent) {
-        self.command(Command::Event(event));
+        self.command(PollCommand::Event(event));
     }
 }
 
 struct PollThread {
     dispatcher: Arc<Dispatcher>,
     own: MemberHandle,
-    inbox: Receiver<Command>,
+    inbox: Receiver<PollCommand>,
     reporter: HealthReporter,
     /// A question to the cluster. It is polled here, since handlers may keep the runtime busy.
     lookup: Option<Pin<Box<dyn Future<Output = MemberEvent>>>>,
@@ -98,7 +98,7 @@ struct PollThread {
 }
 
 impl PollThread {
-    fn new(dispatcher: Arc<Dispatcher>, own: MemberHandle, inbox: Receiver<Command>) -> Self {
+    fn new(dispatcher: Arc<Dispatcher>, own: MemberHandle, inbox: Receiver<PollCommand>) -> Self {
         dispatcher.stop.watch(own.waker.clone());
         Self {
             reporter: HealthReporter::new(&dispatcher, &own.status),
@@ -168,22 +168,26 @@ impl PollThread {
         }
     }
 
-    fn begin(&mut self, id: RequestId, request: Request) {
+    fn begin(&mut self, id: RequestId, request: MemberRequest) {
         let context = Arc::clone(&self.dispatcher.context);
         let finished = move |response| MemberEvent::Finished(id, response);
         match request {
-            Request::OnAssigned(names) => self.run_hooks(id, context.listener.on_assigned.clone(), names),
-            Request::OnRevoked(names) => self.run_hooks(id, context.listener.on_revoked.clone(), names),
-            Request::FlushSends => self.run_on_runtime(id, async move { context.template.flush().await }),
-            Request::TopicIds(topics) => self.look_up(async move {
+            MemberRequest::OnAssigned(names) => {
+                self.run_hooks(id, context.listener.on_assigned.clone(), names)
+            }
+            MemberRequest::OnRevoked(names) => self.run_hooks(id, context.listener.on_revoked.clone(), names),
+            MemberRequest::FlushSends => {
+                self.run_on_runtime(id, async move { context.template.flush().await })
+            }
+            MemberRequest::TopicIds(topics) => self.look_up(async move {
                 let described = context.admin.layouts(&topics).await.unwrap_or_default().into_iter();
-                finished(Response::TopicIds(
+                finished(MemberResponse::TopicIds(
                     described.filter_map(|(topic, layout)| Some((topic, layout.id?))).collect(),
                 ))
             }),
-            Request::LogEnds(names) => self.look_up(async move {
+            MemberRequest::LogEnds(names) => self.look_up(async move {
                 let ends = context.admin.positions(&names, OffsetSpec::Latest).await;
-                finished(Response::LogEnds(ends.map_err(|error| error.to_string())))
+                finished(MemberResponse::LogEnds(ends.map_err(|error| error.to_string())))
             }),
         }
     }
@@ -197,7 +201,7 @@ impl PollThread {
         let context = &self.dispatcher.context;
         names.retain(|name| context.settings.is_source(&name.topic));
         if hooks.is_empty() || names.is_empty() {
-            return self.own.send(MemberEvent::Finished(id, Response::Done));
+            return self.own.send(MemberEvent::Finished(id, MemberResponse::Done));
         }
         let listener = context.id.clone();
         let call = async move {
@@ -218,7 +222,7 @@ impl PollThread {
         struct AnswerOnDrop(MemberHandle, RequestId);
         impl Drop for AnswerOnDrop {
             fn drop(&mut self) {
-                self.0.send(MemberEvent::Finished(self.1, Response::Done));
+                self.0.send(MemberEvent::Finished(self.1, MemberResponse::Done));
             }
         }
         let answer = AnswerOnDrop(self.own.clone(), id);
@@ -246,9 +250,9 @@ impl<C: Consumer> Host<C> for PollThread {
             return Some(answer);
         }
         self.inbox.try_iter().find_map(|command| match command {
-            Command::Event(event) => Some(event),
+            PollCommand::Event(event) => Some(event),
             #[cfg(feature = "testing")]
-            Command::Inspect(reply) => {
+            PollCommand::Inspect(reply) => {
                 self.inspections.push(reply);
                 None
             }

@@ -75,7 +75,7 @@ impl SendProbe {
             return Err(error);
         }
         let (topic, partition) = (record.topic.clone(), record.partition.unwrap_or(0));
-        let timestamp = record.timestamp.unwrap_or_else(|| crate::client::epoch_millis(SystemTime::now()));
+        let timestamp = record.timestamp.unwrap_or_else(|| crate::record::epoch_millis(SystemTime::now()));
 
         let next = fake.next_offsets.entry((topic.clone(), partition)).or_default();
         *next += 1;

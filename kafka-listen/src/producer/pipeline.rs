@@ -21,11 +21,11 @@ use super::future::{PendingSend, Pool, SendCallback, SendFuture};
 use super::hooks::SendWatchers;
 use super::in_flight::{InFlightSends, LinePosition, SendEntry};
 use super::reporter;
-use crate::client::epoch_millis;
 use crate::client::producer::{Outgoing, Producer, ProducerFactory, RecordSender, SendOutcome};
 use crate::client::thread::spawn;
 use crate::config::{ProducerSettings, check_topic_name};
 use crate::error::{Error, SendError, Unsent};
+use crate::record::epoch_millis;
 use crate::record::{ProducerRecord, TopicName};
 
 /// How long one call of the producer's flush lasts, and so how long it can outlive the template's flush.

@@ -5,8 +5,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use crate::client::epoch_millis;
 use crate::handler::Failure;
+use crate::record::epoch_millis;
 use crate::record::{Headers, RawHeaders, RawRecord, TimestampType, TopicName};
 
 pub(super) const DEAD_LETTER_PREFIX: &str = "kafka_dlt-";

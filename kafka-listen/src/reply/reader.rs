@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+use crate::client;
 use crate::client::admin::PartitionOffsets;
 use crate::client::consumer::{
     Consumer, ConsumerError, ConsumerEvent, ConsumerOptions, Demand, Fetched, Severity,
 };
-use crate::client::thread::spawn;
-use crate::client::{self, unparker};
+use crate::client::thread::{spawn, unparker};
 use crate::config::Properties;
 use crate::error::Error;
 use crate::policy::window::Position;

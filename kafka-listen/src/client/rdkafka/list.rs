@@ -9,7 +9,7 @@ use super::ffi::{self as c, ErrorCode, array, text};
 use crate::policy::window::Position;
 use crate::record::TopicPartition;
 
-/// A list refers to no client, except after some of a consumer's calls. `Consumer::call` makes those, and frees the list.
+/// A list refers to no client, except after some of a consumer's calls. `ConsumerHandle` makes those, and frees the list.
 pub(super) struct List(TopicPartitionList);
 
 /// One entry of a list.
@@ -26,6 +26,13 @@ impl List {
         for name in names {
             list.0.add_partition(&name.topic, name.partition);
         }
+        list
+    }
+
+    pub(super) fn at<'a>(positions: impl Iterator<Item = (&'a TopicPartition, Position)>) -> Self {
+        let mut list = Self::new();
+        positions
+            .for_each(|(name, position)| _ = list.add(&name.topic, name.partition).set_position(position));
         list
     }
 
@@ -95,7 +102,7 @@ impl Entry {
     }
 
     /// For an entry that has no metadata yet.
-    pub(super) fn set_metadata(&mut self, metadata: &str) {
+    pub(super) fn set_metadata(&mut self, metadata: &[u8]) {
         if metadata.is_empty() {
             return;
         }

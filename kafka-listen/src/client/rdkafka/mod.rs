@@ -11,13 +11,11 @@
 
 pub(crate) mod admin;
 pub(crate) mod consumer;
-pub(super) mod driver;
 mod ffi;
 mod internals;
 mod interop;
 mod list;
 mod log;
-mod log_position;
 mod native;
 pub(crate) mod producer;
 mod queue;

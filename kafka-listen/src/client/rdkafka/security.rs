@@ -8,9 +8,9 @@ use rdkafka::client::{Client, ClientContext};
 use tokio::runtime::Handle;
 
 use super::ffi::{self as c, text};
-use crate::client::epoch_millis;
 use crate::config::{BearerToken, Properties, Tokens};
 use crate::error::ConfigError;
+use crate::record::epoch_millis;
 
 /// librdkafka wants a name for the token's subject, and only logs it.
 const PRINCIPAL: &std::ffi::CStr = c"kafka-listen";

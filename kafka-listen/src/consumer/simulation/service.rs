@@ -17,7 +17,7 @@ use crate::ack::CommitError;
 use crate::admin::TopicId;
 use crate::client::consumer::{Committed, Consumer};
 use crate::client::fake_consumer::{self, FakeCluster, FakeConsumer, MissingSafeguard, RecordId, TOPIC};
-use crate::consumer::event::{ListenerAction, MemberEvent, Request, RequestId, Response};
+use crate::consumer::event::{ListenerAction, MemberEvent, MemberRequest, MemberResponse, RequestId};
 use crate::consumer::poll::{self, Host};
 use crate::consumer::settings::MemberSettings;
 use crate::consumer::state::{COMMIT_GRACE, LEAVE_GRACE, Member};
@@ -77,7 +77,7 @@ pub(super) struct SimulatedListener {
     pub(super) calls: Vec<RunningCall>,
     held_acks: Vec<(Arc<AssignedPartition>, RecordSlice)>,
     awaited_commits: Vec<oneshot::Receiver<Result<(), CommitError>>>,
-    requests: Vec<(RequestId, Request)>,
+    requests: Vec<(RequestId, MemberRequest)>,
     problems: BTreeSet<(ProblemKind, String)>,
     /// Whether the current turn has dispatched anything, or begun a request.
     has_acted: bool,
@@ -248,7 +248,7 @@ impl Service {
                 .listener
                 .requests
                 .iter()
-                .any(|(_, it)| matches!(it, Request::TopicIds(_) | Request::LogEnds(_)));
+                .any(|(_, it)| matches!(it, MemberRequest::TopicIds(_) | MemberRequest::LogEnds(_)));
         self.rebalance_began =
             (session.has_open_rebalance && !awaits_cluster).then(|| self.rebalance_began.unwrap_or(now));
         ensure(
@@ -463,11 +463,11 @@ impl SimulatedListener {
         let Some((id, request)) = self.requests.pop() else { return };
         let cluster = self.cluster.borrow();
         let response = match request {
-            Request::TopicIds(topics) => {
+            MemberRequest::TopicIds(topics) => {
                 let id = topics_of(&cluster).id_of(&TOPIC.into()).filter(|_| succeeds);
-                Response::TopicIds(topics.into_iter().filter_map(|topic| Some((topic, id?))).collect())
+                MemberResponse::TopicIds(topics.into_iter().filter_map(|topic| Some((topic, id?))).collect())
             }
-            Request::LogEnds(names)
+            MemberRequest::LogEnds(names)
                 if succeeds && names.iter().all(|it| (it.partition as usize) < cluster.logs.len()) =>
             {
                 let ends: BTreeMap<_, _> = names
@@ -477,10 +477,12 @@ impl SimulatedListener {
                 ends.iter().for_each(|(name, end)| {
                     checker.waive_below(&cluster, name.partition as usize, end.offset)
                 });
-                Response::LogEnds(Ok(ends))
+                MemberResponse::LogEnds(Ok(ends))
             }
-            Request::LogEnds(_) => Response::LogEnds(Err("no leader".to_owned())),
-            Request::OnAssigned(_) | Request::OnRevoked(_) | Request::FlushSends => Response::Done,
+            MemberRequest::LogEnds(_) => MemberResponse::LogEnds(Err("no leader".to_owned())),
+            MemberRequest::OnAssigned(_) | MemberRequest::OnRevoked(_) | MemberRequest::FlushSends => {
+                MemberResponse::Done
+            }
         };
         drop(cluster);
         self.send(MemberEvent::Finished(id, response));

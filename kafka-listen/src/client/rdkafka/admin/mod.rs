@@ -19,10 +19,10 @@ use crate::client::admin::{
     LayoutResults, LogEnd, OffsetSpec, PartitionErrors, PartitionOffsets, Positions, SettingsByTopic,
     topics_of,
 };
-use crate::client::epoch_millis;
 use crate::config::{NewTopic, Properties};
 use crate::error::Error;
 use crate::policy::window::Position;
+use crate::record::epoch_millis;
 use crate::record::{TopicName, TopicPartition};
 
 /// The timestamps with which ListOffsets asks for the start and the end of a log.

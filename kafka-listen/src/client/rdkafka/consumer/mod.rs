@@ -1,9 +1,12 @@
-//! One member of a consumer group, driven by the one thread that owns it.
+//! Makes librdkafka's consumer keep the promises of [`Consumer`].
 //!
-//! Rebalances, commit results and errors come as events on the group's queue. Records never do: each partition has
-//! a [`PartitionQueue`] of its own, opened before it is assigned.
+//! Each partition has a queue of its own. A partition for which the caller has no room is not drained, so librdkafka
+//! stops fetching it. It is paused only when the prefetch budget is spent, since that drops its queue and costs a fetch.
 
 mod error;
+mod group;
+mod handle;
+mod log_position;
 mod message;
 mod prefetch;
 mod queue;
@@ -11,97 +14,72 @@ mod queue;
 mod tests;
 mod watched_queue;
 
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
-use std::ptr::{self, NonNull};
-use std::rc::Rc;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::{Duration, Instant};
 
+use self::group::{GroupMembership, JoinState};
+use self::handle::{ConsumerHandle, ListCall, SHORT_WAIT};
+use self::log_position::{Continuity, LogPosition};
 use self::prefetch::Prefetch;
-pub(crate) use self::queue::PartitionQueue;
+use self::queue::{FetchState, PartitionQueue};
 use self::watched_queue::WatchedQueue;
-use super::ffi::{self as c, ErrorKind, events, millis, text};
+use super::ffi::{self as c, ErrorKind, events};
 use super::internals::fetch_throttle::FetchThrottle;
 use super::internals::fetched_bytes::FetchedBytes;
 use super::internals::interceptor::Interceptor;
 use super::internals::partial_commits::PartialCommits;
 use super::internals::timing::Timing;
-use super::internals::{metadata_log, record_size};
-use super::list::{Entry, List, c_name};
+use super::internals::{metadata_log, record_size, rejection};
+use super::list::{Entry, List};
 use super::log::DEBUG_LEVEL;
 use super::native::{About, Kind, Native};
 use super::queue::{Event, Queue, QueueName};
-use crate::client::consumer::{Committed, ConsumerError, Severity};
+use crate::client::consumer::{
+    Committed, Consumer, ConsumerError, ConsumerEvent, ConsumerOptions, Demand, Fetched, Offsets,
+    ReadyPartition, Rebalance, Severity,
+};
 use crate::client::producer::GroupMetadata;
 use crate::config::Properties;
 use crate::error::Error;
+use crate::policy::flow::{self, Prefetched};
 use crate::policy::window::Position;
 use crate::record::{TopicName, TopicPartition};
 
-/// For calls that wait only on librdkafka's own threads, or whose answer we can do without.
-const SHORT_WAIT: Duration = Duration::from_secs(2);
+/// How often a seek is tried again, and growing queues are measured against the budget.
+const RECHECK: Duration = Duration::from_millis(50);
 
-pub(crate) enum ConsumerEvent {
-    /// To be answered with [`Consumer::assign`].
-    Assign(Vec<TopicPartition>),
-    /// To be answered with [`Consumer::unassign`].
-    Revoke(Vec<TopicPartition>),
-    /// The answer to [`Consumer::commit`]: the partitions that failed, sorted.
-    Committed(Vec<(TopicPartition, ConsumerError)>),
-    /// A topic was deleted and created again. librdkafka goes on reading it at the old offsets.
-    TopicIdChanged(TopicName),
-    /// What the latest metadata says of a partition. It comes before librdkafka acts on a new leader epoch.
-    LeaderEpoch(TopicPartition, i32),
-    Error(ConsumerError),
-}
+/// librdkafka raises no event as a close goes on, so it is polled this often.
+const CLOSE_STEP: Duration = Duration::from_millis(2);
 
-pub(crate) struct Commit<'a> {
-    pub(crate) partition: &'a TopicPartition,
-    pub(crate) position: Position,
-    pub(crate) metadata: &'a str,
-}
+type Queues = BTreeMap<TopicPartition, PartitionQueue>;
 
-pub(crate) struct Consumer {
-    client: Native,
-    events: WatchedQueue,
-    prefetch: Rc<RefCell<Prefetch>>,
-    timing: RefCell<Timing>,
+pub(crate) struct RdkafkaConsumer {
+    queues: Queues,
+    handle: ConsumerHandle,
+    group: GroupMembership,
+    prefetch: Prefetch,
+    timing: Timing,
     partial_commits: Arc<PartialCommits>,
+    waker: Waker,
+    uses_group: bool,
     user_wants_debug: bool,
-    is_static: bool,
-    is_classic: bool,
-    closing: Cell<Closing>,
+    /// `None` for a consumer whose partitions are assigned by hand.
+    subscription: Option<Vec<TopicName>>,
+    events: VecDeque<ConsumerEvent>,
+    /// The partitions whose queues the caller has had no room for, since the last wait.
+    waiting: Vec<Prefetched<TopicPartition>>,
+    rounds: usize,
+    /// How many seeks librdkafka refused in the last round.
+    refused_seeks: usize,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Closing {
-    NotBegun,
-    Unsubscribing,
-    Begun,
-    /// A fatal error has ended the membership, so there is nothing to wait for.
-    Refused,
-}
-
-/// The calls that take a list of partitions.
-enum ListCall {
-    Subscribe,
-    Assign,
-    Unassign,
-    IncrementalAssign,
-    IncrementalUnassign,
-    Pause,
-    Resume,
-    Seek,
-    Commit,
-    Committed(Duration),
-}
-
-impl Consumer {
-    /// `wake` is called from librdkafka's threads when there is an event, and must only signal.
+impl RdkafkaConsumer {
     pub(crate) fn new(
         mut properties: Properties,
-        wake: impl Fn() + Clone + Send + Sync + 'static,
+        options: ConsumerOptions,
+        waker: Waker,
     ) -> Result<Self, Error> {
         let users_debug = properties.get("debug").map(|debug| format!("{debug},"));
         // `metadata_log` reads these lines.
@@ -110,178 +88,320 @@ impl Consumer {
         record_size::limit_queued_records(&mut properties);
         let wanted = events::ERROR | c::RD_KAFKA_EVENT_REBALANCE | c::RD_KAFKA_EVENT_OFFSET_COMMIT;
         let fetched = Arc::new(FetchedBytes::default());
-        let throttle = Arc::new(FetchThrottle::new(wake.clone()));
+        let for_throttle = waker.clone();
+        let throttle = Arc::new(FetchThrottle::new(move || for_throttle.wake_by_ref()));
         let partial_commits = Arc::new(PartialCommits::default());
         let interceptors: Vec<Arc<dyn Interceptor>> =
             vec![fetched.clone(), throttle.clone(), partial_commits.clone()];
         let client = Native::intercepted(Kind::Consumer, &properties, wanted, interceptors, |_| ())?;
+        let events = WatchedQueue::new(Queue::open(&client, QueueName::Group), waker.clone());
         Ok(Self {
-            events: WatchedQueue::new(Queue::open(&client, QueueName::Group), wake),
-            prefetch: Rc::new(RefCell::new(Prefetch::new(&client, fetched, throttle))),
-            timing: RefCell::new(Timing::new(&client, properties.get("fetch.wait.max.ms").is_some())),
-            client,
+            queues: Queues::new(),
+            group: GroupMembership::new(&properties),
+            prefetch: Prefetch::new(&client, options.prefetch_bytes, fetched, throttle),
+            timing: Timing::new(&client, properties.get("fetch.wait.max.ms").is_some()),
+            handle: ConsumerHandle { client, events },
             partial_commits,
+            waker,
+            uses_group: options.uses_group,
             user_wants_debug: users_debug.is_some(),
-            is_static: properties.get("group.instance.id").is_some(),
-            is_classic: properties.get("group.protocol") != Some("consumer"),
-            closing: Cell::new(Closing::NotBegun),
+            subscription: None,
+            events: VecDeque::new(),
+            waiting: Vec::new(),
+            rounds: 0,
+            refused_seeks: 0,
         })
     }
 
-    /// Replaces the subscription.
-    pub(crate) fn subscribe<'a>(
-        &self,
-        topics: impl Iterator<Item = &'a TopicName>,
-    ) -> Result<(), ConsumerError> {
-        let names: Vec<_> = topics.map(|topic| TopicPartition::new(topic.clone(), -1)).collect();
-        self.call(ListCall::Subscribe, List::of(&names), |_| ())
+    fn review_fetches(&mut self, now: Instant) {
+        self.timing.apply(self.prefetch.review(|prefetch| queued_bytes(&self.queues, prefetch), now), now);
     }
 
-    /// Makes the group notice added partitions now. Only a listing of all topics does that.
-    pub(crate) fn refresh_metadata(&self) {
-        let _ = self.client.metadata(About::AllTopics, SHORT_WAIT);
-    }
-
-    /// Never waits. Calling it also tells librdkafka that the member is alive.
-    pub(crate) fn next_event(&self) -> Option<ConsumerEvent> {
+    fn take_native_events(&mut self) {
         self.review_fetches(Instant::now());
-        std::iter::from_fn(|| self.events.queue.poll_unlogged(Duration::ZERO))
-            .find_map(|event| self.read(&event))
+        while let Some(event) = self.handle.events.queue.poll_unlogged(Duration::ZERO) {
+            let event = self.read(&event);
+            self.events.extend(event);
+        }
     }
 
-    /// When to call [`next_event`](Self::next_event) even if there is none, so that the fetch wait and the retry
-    /// back-off change in time.
-    pub(crate) fn poll_by(&self, now: Instant) -> Option<Instant> {
-        let wait_grows_at = self.prefetch.borrow().fetch_wait.grows_at(now);
-        self.timing.borrow().changes_at(now).into_iter().chain(wait_grows_at).min()
-    }
-
-    /// Says that the next call of [`next_event`](Self::next_event) may be long in coming, and that the caller needs no
-    /// answer from a broker before it. Fetching then stops at the budget, however long that takes.
-    #[cfg(feature = "cli")]
-    pub(crate) fn expect_no_polls(&self) {
-        self.prefetch.borrow().throttle.allow_endless_waits();
-    }
-
-    fn review_fetches(&self, now: Instant) {
-        self.timing.borrow_mut().apply(self.prefetch.borrow_mut().review(now), now);
-    }
-
-    fn read(&self, event: &Event) -> Option<ConsumerEvent> {
+    fn read(&mut self, event: &Event) -> Option<ConsumerEvent> {
         if let Some(line) = event.log_line() {
             if line.level < DEBUG_LEVEL || self.user_wants_debug {
                 line.emit();
             }
-            let epoch = || {
-                metadata_log::leader_epoch(&line.text)
-                    .map(|(name, epoch)| ConsumerEvent::LeaderEpoch(name, epoch))
-            };
-            return metadata_log::recreated_topic(&line.text)
-                .map(ConsumerEvent::TopicIdChanged)
-                .or_else(epoch);
-        }
-        let names = || event.partitions().iter().map(Entry::name).collect();
-        match (event.kind(), event.error()) {
-            (c::RD_KAFKA_EVENT_REBALANCE, Some((code, _))) if code.kind() == ErrorKind::AssignPartitions => {
-                Some(ConsumerEvent::Assign(names()))
+            if let Some((name, epoch)) = metadata_log::leader_epoch(&line.text) {
+                self.queues.get_mut(&name)?.position.note_leader_epoch(epoch);
             }
-            (c::RD_KAFKA_EVENT_REBALANCE, _) => Some(ConsumerEvent::Revoke(names())),
+            let topic = metadata_log::recreated_topic(&line.text)?;
+            let of_topic = self.queues.iter_mut().filter(|(name, _)| name.topic == topic);
+            of_topic.for_each(|(_, queue)| queue.state = FetchState::Recreated);
+            return Some(ConsumerEvent::TopicRecreated(topic));
+        }
+        match (event.kind(), event.error()) {
+            (c::RD_KAFKA_EVENT_REBALANCE, error) => {
+                let names = event.partitions().iter().map(Entry::name).collect();
+                let rebalance = match error.map(|(code, _)| code.kind()) {
+                    Some(ErrorKind::AssignPartitions) => Rebalance::Assign(names),
+                    _ => Rebalance::Revoke { names, lost: self.handle.assignment_lost() },
+                };
+                self.group.unanswered.push_back(Some(rebalance.clone()));
+                (!self.group.is_closing()).then_some(ConsumerEvent::Rebalance(rebalance))
+            }
             (c::RD_KAFKA_EVENT_OFFSET_COMMIT, error) => {
-                self.timing.borrow_mut().commits.pop_front();
+                self.timing.commits.pop_front();
                 let of_all = error.map(|(code, reason)| ConsumerError::new(code, reason));
                 let error_of =
                     |entry: &Entry| ConsumerError::check(entry.code()).err().or_else(|| of_all.clone());
                 let unstored =
                     event.partitions().iter().filter(|entry| !self.partial_commits.take_stored(entry));
-                let mut failures: Vec<_> =
-                    unstored.filter_map(|entry| Some((entry.name(), error_of(entry)?))).collect();
-                failures.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
-                Some(ConsumerEvent::Committed(failures))
+                Some(ConsumerEvent::Committed(
+                    unstored.filter_map(|it| Some((it.name(), error_of(it)?))).collect(),
+                ))
             }
-            (_, error) => error.map(|(code, reason)| {
-                ConsumerEvent::Error(match self.client.fatal_error() {
-                    Some((_, reason)) => ConsumerError::new(ErrorKind::Fatal.into(), reason),
-                    None => ConsumerError::new(code, reason),
-                })
-            }),
+            (_, Some((code, reason))) => Some(ConsumerEvent::Error(match self.handle.client.fatal_error() {
+                Some((_, reason)) => ConsumerError::new(ErrorKind::Fatal.into(), reason),
+                None if !rejection::is_about_coordinator(&reason) => ConsumerError::new(code, reason),
+                None if self.uses_group => {
+                    ConsumerError::new(code, format!("cannot use the group: {reason}"))
+                }
+                // librdkafka looks for the coordinator even of a group that it will never use.
+                None => return None,
+            })),
+            _ => None,
         }
     }
 
-    /// Gives a partition a queue of its own. Call it before each assignment, after dropping the partition's last queue.
-    pub(crate) fn open_queue(
-        &self,
-        name: &TopicPartition,
-        wake: impl Fn() + Send + Sync + 'static,
-    ) -> PartitionQueue {
-        let queue = WatchedQueue::new(Queue::open(&self.client, QueueName::Partition(name)), wake);
-        PartitionQueue::new(name.clone(), queue, Rc::clone(&self.prefetch))
+    /// Makes a call without which the consumer cannot go on.
+    fn call_or_fail(&mut self, doing: &str, call: ListCall, list: List) {
+        if let Err(error) = self.handle.call(call, list) {
+            let message = format!("cannot {doing}: {error}");
+            self.raise(ConsumerEvent::Error(ConsumerError { severity: Severity::Fatal, message }));
+        }
     }
 
-    /// Starts fetching, in answer to an assignment or, if `fixed`, without a subscription.
-    pub(crate) fn assign(
-        &self,
-        positions: &[(TopicPartition, Option<Position>)],
-        fixed: bool,
-    ) -> Result<(), ConsumerError> {
-        let mut list = List::new();
-        for (name, position) in positions {
-            let entry = list.add(&name.topic, name.partition);
-            if let Some(position) = position {
-                entry.set_position(*position);
+    fn raise(&mut self, event: ConsumerEvent) {
+        self.events.push_back(event);
+        self.waker.wake_by_ref();
+    }
+
+    /// A rebalance pauses the partitions that stay, and librdkafka may resume them a batch too early.
+    fn seek_after_rebalance(&mut self) {
+        if self.subscription.is_some() {
+            self.queues.values_mut().for_each(PartitionQueue::distrust);
+        }
+    }
+
+    /// Pauses or resumes partitions, and puts them in `state`.
+    fn pause_or_resume(&mut self, call: ListCall, names: &[TopicPartition], state: FetchState) {
+        if !names.is_empty() {
+            // Both calls fail only for a partition that librdkafka does not have.
+            drop(self.handle.call(call, List::of(names)));
+        }
+        for name in names {
+            let queue = self.queues.get_mut(name).expect("the names are of partitions that it holds");
+            queue.state = state;
+            if queue.is_paused() {
+                queue.discard(&mut self.prefetch);
             }
         }
-        if !positions.is_empty() {
-            let now = Instant::now();
-            self.prefetch.borrow_mut().restart(now);
+    }
+
+    fn names_in(&self, state: FetchState) -> Vec<TopicPartition> {
+        self.queues.iter().filter(|(_, queue)| queue.state == state).map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Passes on one item of a partition's queue. Returns false if the rest of what was drained is void.
+    fn check(&mut self, name: &TopicPartition, item: Fetched, checked: &mut Vec<Fetched>) -> bool {
+        let first_offset = match &item {
+            Fetched::Records(chunk) => Some(chunk.get(0).offset()),
+            Fetched::End(offset) => Some(*offset),
+            _ => None,
+        };
+        if first_offset.is_some_and(|offset| !self.queues[name].position.expects(offset)) {
+            // Any change of metadata that explains the jump is in the queue of events by now.
+            self.take_native_events();
+        }
+        let queue = self.queues.get_mut(name).expect("only the caller unassigns");
+        if queue.state == FetchState::Recreated {
+            return false;
+        }
+        match queue.position.advance(&item, || self.handle.watermarks(name).0) {
+            Continuity::Unbroken => {}
+            Continuity::Deleted(offsets) => checked.push(Fetched::Deleted(offsets)),
+            Continuity::Doubtful => queue.distrust(),
+            Continuity::Truncated => {
+                checked.push(Fetched::Truncated(queue.position.next()));
+                queue.distrust();
+            }
+        }
+        let is_trusted = queue.state == FetchState::Fetching;
+        checked.extend(is_trusted.then_some(item));
+        is_trusted
+    }
+}
+
+impl Consumer for RdkafkaConsumer {
+    fn subscribe(&mut self, topics: &[TopicName]) {
+        let before = self.subscription.replace(topics.to_vec()).unwrap_or_default();
+        if before == topics {
+            // Only a listing of all topics makes librdkafka's group notice added partitions now.
+            return drop(self.handle.client.metadata(About::AllTopics, SHORT_WAIT));
+        }
+        if topics.is_empty() {
+            self.group.state = JoinState::Stable;
+        } else if before.is_empty() {
+            self.group.state = JoinState::Joining { admitted_at: None };
+        }
+        let names = Vec::from_iter(topics.iter().map(|topic| TopicPartition::new(topic.clone(), -1)));
+        self.call_or_fail("subscribe", ListCall::Subscribe, List::of(&names));
+    }
+
+    fn next_event(&mut self) -> Option<ConsumerEvent> {
+        if self.events.is_empty() {
+            self.take_native_events();
+            self.events.extend(self.group.advance(&self.handle));
+        }
+        self.events.pop_front()
+    }
+
+    fn assign(&mut self, starts: &[(TopicPartition, Option<Position>)]) {
+        self.group.state = JoinState::Stable;
+        if matches!(self.group.unanswered.pop_front(), Some(None)) {
+            return;
+        }
+        self.seek_after_rebalance();
+        let (now, by_hand) = (Instant::now(), self.subscription.is_none());
+        if !starts.is_empty() {
+            self.prefetch.restart(queued_bytes(&self.queues, &self.prefetch), now);
             self.review_fetches(now);
         }
-        let call =
-            if fixed || self.is_cooperative() { ListCall::IncrementalAssign } else { ListCall::Assign };
-        self.call(call, list, |_| ())?;
-        if fixed && !positions.is_empty() {
-            // With no subscription, librdkafka would wait up to a second to look for the partitions' leaders.
-            let _ = self.client.metadata(About::KnownTopics, SHORT_WAIT);
+        for (name, start) in starts {
+            // Opened before the partition is assigned, so that none of its records goes to the group's queue.
+            let queue = Queue::open(&self.handle.client, QueueName::Partition(name));
+            let queue =
+                PartitionQueue::new(name.clone(), WatchedQueue::new(queue, self.waker.clone()), *start);
+            self.queues.insert(name.clone(), queue);
         }
-        Ok(())
+        let list = List::at(starts.iter().map(|(name, _)| (name, self.queues[name].position.next())));
+        self.call_or_fail("take its partitions", ListCall::Assign { by_hand }, list);
+        if by_hand && !starts.is_empty() {
+            // With no subscription, librdkafka would wait up to a second to look for the partitions' leaders.
+            drop(self.handle.client.metadata(About::KnownTopics, SHORT_WAIT));
+        }
     }
 
-    /// Answers a revocation.
-    pub(crate) fn unassign(&self, names: &[TopicPartition]) -> Result<(), ConsumerError> {
-        let call = if self.is_cooperative() { ListCall::IncrementalUnassign } else { ListCall::Unassign };
-        self.call(call, List::of(names), |_| ())
+    fn unassign(&mut self, names: &[TopicPartition]) {
+        self.group.unanswered.pop_front();
+        // librdkafka would remember a pause, and keep the partition silent if it came back.
+        let paused = names.iter().filter(|name| self.queues.get(name).is_some_and(PartitionQueue::is_paused));
+        self.pause_or_resume(ListCall::Resume, &Vec::from_iter(paused.cloned()), FetchState::MustSeek);
+        names.iter().for_each(|name| drop(self.queues.remove(name)));
+        self.call_or_fail("give its partitions up", ListCall::Unassign, List::of(names));
+        self.seek_after_rebalance();
+        if self.subscription.as_ref().is_some_and(|topics| !topics.is_empty()) {
+            self.group.state = JoinState::Joining { admitted_at: None };
+        }
     }
 
-    fn is_cooperative(&self) -> bool {
-        // SAFETY: the client is live, and the name is static or null.
-        unsafe { text(c::rd_kafka_rebalance_protocol(self.client.ptr())) == "COOPERATIVE" }
+    fn seek(&mut self, name: &TopicPartition, position: Position) {
+        if let Some(queue) = self.queues.get_mut(name) {
+            queue.position = LogPosition::new(Some(position));
+            queue.distrust();
+        }
     }
 
-    /// Whether the group has given this member's partitions away without a revocation.
-    pub(crate) fn assignment_lost(&self) -> bool {
-        // SAFETY: the client is live.
-        unsafe { c::rd_kafka_assignment_lost(self.client.ptr()) != 0 }
+    fn ready_partitions(&mut self) -> Vec<ReadyPartition> {
+        let owed = self.names_in(FetchState::MustSeek);
+        self.refused_seeks = 0;
+        if !owed.is_empty() {
+            self.prefetch.fetch_size.expect_waste();
+            let list = List::at(owed.iter().map(|name| (name, self.queues[name].position.next())));
+            // librdkafka refuses to seek a partition until it has started to fetch it. The entries tell which, even after
+            // a timeout, and those are tried again.
+            drop(self.handle.call_and_read(ListCall::Seek, list, |entry| {
+                match self.queues.get_mut(&entry.name()) {
+                    Some(queue) if !entry.code().is_error() => queue.state = FetchState::Fetching,
+                    _ => self.refused_seeks += 1,
+                }
+            }));
+        }
+
+        let ready = self.queues.iter().filter(|(_, queue)| queue.is_paused() || queue.has_records());
+        let mut ready = Vec::from_iter(
+            ready.map(|(name, queue)| ReadyPartition { name: name.clone(), is_paused: queue.is_paused() }),
+        );
+        self.rounds = self.rounds.wrapping_add(1);
+        let first = self.rounds.checked_rem(ready.len()).unwrap_or(0);
+        ready.rotate_left(first);
+        ready
     }
 
-    /// This member's id and generation. `None` if it has `subscribed` and is not in a generation of its group.
-    pub(crate) fn group_metadata(&self, subscribed: bool) -> Option<GroupMetadata> {
-        // SAFETY: the client is live, and the result is null or ours.
-        let member = unsafe {
-            GroupMetadata::adopt(
-                NonNull::new(c::rd_kafka_consumer_group_metadata(self.client.ptr()))?.as_ptr(),
-            )
+    fn fetch(&mut self, name: &TopicPartition, demand: Demand) -> Vec<Fetched> {
+        let (mut checked, most) = (Vec::new(), demand.room.min(demand.records_per_call));
+        let Some(queue) = self.queues.get_mut(name) else { return checked };
+        if queue.is_paused() {
+            // A fetch that was in flight at the pause still lands in the queue.
+            queue.discard(&mut self.prefetch);
+            if demand.room >= demand.unsettled.max(1) {
+                queue.state = FetchState::MustResume;
+            }
+        }
+        let takes_any = queue.has_records() && most > 0;
+        let drained = if takes_any {
+            queue.drain(most, demand.records_per_chunk, &mut self.prefetch)
+        } else {
+            Vec::new()
         };
-        (!subscribed || (!member.member_id.is_empty() && member.generation() >= 0)).then_some(member)
+        if queue.has_records() && most == demand.room {
+            self.waiting.push(queue.measure_backlog(&self.prefetch, demand.unsettled + most));
+        }
+        for item in drained {
+            if !self.check(name, item, &mut checked) {
+                break;
+            }
+        }
+        checked
     }
 
-    /// The commits of those of `names` that have one.
-    pub(crate) fn committed(
-        &self,
-        names: &[TopicPartition],
-        timeout: Duration,
-    ) -> Result<BTreeMap<TopicPartition, Committed>, ConsumerError> {
+    fn prepare_to_wait(&mut self, now: Instant) -> Option<Instant> {
+        let has_waiting = !self.waiting.is_empty();
+        let mut to_pause = flow::partitions_to_pause(std::mem::take(&mut self.waiting), self.prefetch.budget);
+        to_pause
+            .retain(|name| self.queues.get(name).is_some_and(|queue| queue.state != FetchState::Recreated));
+        if !to_pause.is_empty() {
+            tracing::debug!(partitions = to_pause.len(), "the prefetch budget is spent");
+            self.prefetch.fetch_size.expect_waste();
+        }
+        self.pause_or_resume(ListCall::Pause, &to_pause, FetchState::Paused);
+        // The seek also wakes librdkafka's fetcher, which resuming does not.
+        let to_resume = self.names_in(FetchState::MustResume);
+        self.pause_or_resume(ListCall::Resume, &to_resume, FetchState::MustSeek);
+
+        let owed_seeks = self.queues.values().filter(|queue| queue.state == FetchState::MustSeek).count();
+        let wake_ups = [
+            (owed_seeks > self.refused_seeks || !self.events.is_empty()).then_some(now),
+            self.group.is_closing().then(|| now + CLOSE_STEP),
+            (has_waiting || owed_seeks > 0).then(|| now + RECHECK),
+            self.timing.changes_at(now),
+            self.prefetch.fetch_wait.grows_at(now),
+        ];
+        wake_ups.into_iter().flatten().min()
+    }
+
+    #[cfg(feature = "cli")]
+    fn expect_no_polls(&self) {
+        self.prefetch.throttle.allow_endless_waits();
+    }
+
+    fn log_end(&self, name: &TopicPartition) -> Option<i64> {
+        self.handle.watermarks(name).1
+    }
+
+    fn committed(&mut self, names: &[TopicPartition]) -> Result<Offsets, ConsumerError> {
         let (mut found, mut failure) = (BTreeMap::new(), None);
         if !names.is_empty() {
-            self.call(ListCall::Committed(timeout), List::of(names), |entry| {
+            self.handle.call_and_read(ListCall::Committed, List::of(names), |entry| {
                 let error = ConsumerError::check(entry.code()).err();
                 failure = failure.take().or(error.filter(|error| error.severity != Severity::MissingTopic));
                 if let Some(position) = entry.position() {
@@ -292,176 +412,46 @@ impl Consumer {
         failure.map_or(Ok(found), Err)
     }
 
-    /// Sends a commit. Unless this fails, one [`ConsumerEvent::Committed`] follows.
-    pub(crate) fn commit<'a>(&self, commits: impl Iterator<Item = Commit<'a>>) -> Result<(), ConsumerError> {
+    fn commit(&mut self, offsets: &Offsets) {
         let mut list = List::new();
-        for Commit { partition, position, metadata } in commits {
-            list.add(&partition.topic, partition.partition).set_position(position).set_metadata(metadata);
+        for (name, Committed { position, metadata }) in offsets {
+            list.add(&name.topic, name.partition).set_position(*position).set_metadata(metadata);
         }
-        self.call(ListCall::Commit, list, |_| ())?;
-        self.timing.borrow_mut().commits.push_back(Instant::now());
-        Ok(())
-    }
-
-    /// Sets how much may be fetched ahead of the caller, from the next assignment on.
-    pub(crate) fn set_prefetch_bytes(&self, bytes: usize) {
-        self.prefetch.borrow_mut().budget = bytes;
-    }
-
-    /// Stops fetching, and voids what has been fetched.
-    pub(crate) fn pause(&self, names: &[TopicPartition]) {
-        self.prefetch.borrow_mut().fetch_size.expect_waste();
-        // Like `resume`, it fails only for a partition that librdkafka does not have.
-        let _ = self.call(ListCall::Pause, List::of(names), |_| ());
-    }
-
-    pub(crate) fn resume(&self, names: &[TopicPartition]) {
-        let _ = self.call(ListCall::Resume, List::of(names), |_| ());
-    }
-
-    /// Returns the partitions that have moved. One that has not started fetching does not move.
-    pub(crate) fn seek(&self, targets: &[(TopicPartition, Position)]) -> Vec<TopicPartition> {
-        self.prefetch.borrow_mut().fetch_size.expect_waste();
-        let (mut list, mut moved) = (List::new(), Vec::new());
-        for (name, position) in targets {
-            list.add(&name.topic, name.partition).set_position(*position);
-        }
-        // After a timeout, the entries say which partitions did not answer.
-        let _ = self.call(ListCall::Seek, list, |entry| {
-            moved.extend(entry.code().result().ok().map(|()| entry.name()))
-        });
-        moved
-    }
-
-    /// The start and the end of a partition's log, as of its last fetch.
-    pub(crate) fn watermarks(&self, name: &TopicPartition) -> (Option<i64>, Option<i64>) {
-        let (client, topic, mut start, mut end) = (self.client.ptr(), c_name(&name.topic), -1, -1);
-        // SAFETY: the client is live, and the name is only read.
-        unsafe {
-            c::rd_kafka_get_watermark_offsets(client, topic.as_ptr(), name.partition, &mut start, &mut end)
+        // librdkafka would send it with an empty member id, for which the broker fences a static member.
+        let sent = if self.handle.assignment_lost() {
+            let message = "the group has moved on without this member".to_owned();
+            Err(ConsumerError { severity: Severity::PartitionsLost, message })
+        } else {
+            self.handle.call(ListCall::Commit, list)
         };
-        ((start >= 0).then_some(start), (end >= 0).then_some(end))
-    }
-
-    /// Makes a call, and then shows each entry of the list to `read`, even if the call has failed.
-    ///
-    /// A call may leave references to the client's partitions in the list, which would stall the client's destruction.
-    /// So this takes the list and frees it.
-    fn call(&self, call: ListCall, list: List, read: impl FnMut(&Entry)) -> Result<(), ConsumerError> {
-        let (client, entries, check) = (self.client.ptr(), list.ptr(), ConsumerError::check);
-        // SAFETY: the client, its queue and the list are live. librdkafka copies the list or writes results into it.
-        let result = unsafe {
-            match call {
-                ListCall::Subscribe if list.entries().is_empty() => check(c::rd_kafka_unsubscribe(client)),
-                ListCall::Subscribe => check(c::rd_kafka_subscribe(client, entries)),
-                ListCall::Assign => check(c::rd_kafka_assign(client, entries)),
-                ListCall::Unassign => check(c::rd_kafka_assign(client, ptr::null())),
-                ListCall::IncrementalAssign => take_error(c::rd_kafka_incremental_assign(client, entries)),
-                ListCall::IncrementalUnassign => {
-                    take_error(c::rd_kafka_incremental_unassign(client, entries))
-                }
-                ListCall::Pause => check(c::rd_kafka_pause_partitions(client, entries)),
-                ListCall::Resume => check(c::rd_kafka_resume_partitions(client, entries)),
-                ListCall::Seek => {
-                    take_error(c::rd_kafka_seek_partitions(client, entries, millis(SHORT_WAIT)))
-                }
-                ListCall::Commit => check(c::rd_kafka_commit_queue(
-                    client,
-                    entries,
-                    self.events.queue.ptr(),
-                    None,
-                    ptr::null_mut(),
-                )),
-                ListCall::Committed(timeout) => {
-                    check(c::rd_kafka_committed(client, entries, millis(timeout)))
-                }
+        match sent {
+            Ok(()) => self.timing.commits.push_back(Instant::now()),
+            Err(error) => {
+                let failures = offsets.keys().map(|name| (name.clone(), error.clone()));
+                self.raise(ConsumerEvent::Committed(failures.collect()));
             }
-        };
-        list.entries().iter().for_each(read);
-        result
-    }
-
-    /// False while the coordinator may know this member by an id, or in an epoch, that the member has not heard yet.
-    /// If it were closed then, it would send no request to leave.
-    pub(crate) fn is_able_to_leave(&self) -> bool {
-        if self.is_static || self.closing.get() != Closing::NotBegun || self.client.fatal_error().is_some() {
-            return true;
-        }
-        if self.is_classic { self.is_member() } else { self.has_member_epoch() }
-    }
-
-    /// Whether a group of the `consumer` protocol has admitted this member.
-    pub(crate) fn has_member_epoch(&self) -> bool {
-        !self.is_classic
-            && self.closing.get() == Closing::NotBegun
-            && self.group_metadata(false).is_some_and(|member| member.generation() > 0)
-    }
-
-    /// Makes even a static member leave when it is closed, so that its group assigns the partitions afresh.
-    pub(crate) fn force_rebalance_on_close(&self) {
-        if self.is_static && self.is_classic && self.closing.get() == Closing::NotBegun {
-            self.unsubscribe_to_leave();
         }
     }
 
-    /// Takes the next step of closing without waiting, and says whether the consumer is closed. Rebalances have to be
-    /// answered between calls.
-    pub(crate) fn close_step(&self) -> bool {
-        // librdkafka leaves a classic group as the last step of giving up its partitions. A cooperative member that is
-        // closed with none would never leave, so it unsubscribes first. A static member is meant to stay in its group.
-        let must_unsubscribe =
-            || self.is_classic && !self.is_static && self.holds_nothing() && self.is_member();
-        match self.closing.get() {
-            Closing::NotBegun if must_unsubscribe() => self.unsubscribe_to_leave(),
-            Closing::Unsubscribing if self.is_member() => {}
-            Closing::NotBegun | Closing::Unsubscribing => {
-                let (client, queue) = (self.client.ptr(), self.events.queue.ptr());
-                // SAFETY: the client and the queue are live.
-                let begun = unsafe { take_error(c::rd_kafka_consumer_close_queue(client, queue)) };
-                self.closing.set(if begun.is_ok() { Closing::Begun } else { Closing::Refused });
-            }
-            Closing::Begun | Closing::Refused => {}
-        }
-        // SAFETY: the client is live.
-        self.closing.get() == Closing::Refused
-            || unsafe { c::rd_kafka_consumer_closed(self.client.ptr()) != 0 }
+    fn group_metadata(&self) -> Option<GroupMetadata> {
+        // Read first: a member that has lost its place has an identity that the broker would not check.
+        let member = self.handle.group_metadata()?;
+        let is_in_group = !member.member_id.is_empty() && member.generation >= 0;
+        ((is_in_group || self.subscription.is_none()) && !self.handle.assignment_lost()).then_some(member)
     }
 
-    fn unsubscribe_to_leave(&self) {
-        drop(self.subscribe(std::iter::empty()));
-        self.closing.set(Closing::Unsubscribing);
+    fn awaits_assignment(&self) -> bool {
+        matches!(self.group.state, JoinState::Joining { .. })
     }
 
-    fn holds_nothing(&self) -> bool {
-        let mut list = ptr::null_mut();
-        // SAFETY: the client is live. If the call succeeds, the list is ours to free.
-        unsafe {
-            if c::rd_kafka_assignment(self.client.ptr(), &raw mut list).is_error() {
-                return false;
-            }
-            let count = (*list).cnt;
-            c::rd_kafka_topic_partition_list_destroy(list);
-            count == 0
-        }
-    }
-
-    /// Whether the coordinator has given this member an id, and no fatal error keeps it from using that.
-    fn is_member(&self) -> bool {
-        self.group_metadata(false).is_some_and(|member| !member.member_id.is_empty())
-            && self.client.fatal_error().is_none()
+    fn close(&mut self, deadline: Instant, forces_rebalance: bool) {
+        self.queues.clear();
+        self.events.retain(|event| !matches!(event, ConsumerEvent::Rebalance(_)));
+        self.group.close(deadline, forces_rebalance);
+        self.waker.wake_by_ref();
     }
 }
 
-/// # Safety
-/// `error` is null, or ours to free.
-unsafe fn take_error(error: *mut c::rd_kafka_error_t) -> Result<(), ConsumerError> {
-    if error.is_null() {
-        return Ok(());
-    }
-    // SAFETY: the caller vouches for it, and its text is copied before it is freed.
-    unsafe {
-        let copy = ConsumerError::new(c::rd_kafka_error_code(error), text(c::rd_kafka_error_string(error)));
-        c::rd_kafka_error_destroy(error);
-        Err(copy)
-    }
+fn queued_bytes(queues: &Queues, prefetch: &Prefetch) -> usize {
+    queues.values().map(|queue| record_size::queued_bytes(queue.load(prefetch))).sum()
 }

@@ -3,19 +3,15 @@
 //! Three limits work together. The fetch size follows what earlier responses have unpacked to. A zstd response that
 //! swells far more than those is cut short. No response is unpacked while the partitions' queues are over the budget.
 
-use std::cell::Cell;
-use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::watched_queue::WatchedQueue;
 use crate::client::rdkafka::internals::fetch_throttle::FetchThrottle;
 use crate::client::rdkafka::internals::fetched_bytes::FetchedBytes;
 use crate::client::rdkafka::internals::live_setting::LiveSetting;
 use crate::client::rdkafka::internals::record_size::queued_bytes;
 use crate::client::rdkafka::internals::zstd::ZstdLimit;
 use crate::client::rdkafka::native::Native;
-use crate::config::Properties;
 use crate::policy::fetch_size::{FetchSize, Traffic};
 use crate::policy::fetch_wait::FetchWait;
 use crate::policy::flow::Load;
@@ -27,11 +23,11 @@ const ZSTD_SHARE: usize = 4;
 const LEAST_ZSTD_BYTES: usize = 1 << 20;
 
 pub(super) struct Prefetch {
-    /// A change applies from the next assignment on.
     pub(super) budget: usize,
-    queues: Vec<Weak<QueuedRecords>>,
     /// The size of the latest records, which stands in for that of a partition that has not been read yet.
-    record_bytes: usize,
+    pub(super) record_bytes: usize,
+    /// The size of the records that have left the queues, without librdkafka's overhead. It may wrap.
+    pub(super) chunk_bytes: usize,
     /// The memory of the records that have left the queues. It may wrap.
     bytes_gone: usize,
     /// The bytes on the wire when the queues were last measured.
@@ -43,39 +39,30 @@ pub(super) struct Prefetch {
     pub(super) fetch_wait: FetchWait,
 }
 
-/// A partition's queue, as the consumer measures it against the budget.
-pub(super) struct QueuedRecords {
-    pub(super) queue: WatchedQueue,
-    /// The size of the records that were taken last.
-    record_bytes: Cell<Option<usize>>,
-}
-
 impl Prefetch {
     /// `fetched` and `throttle` are interceptors of `client`.
-    pub(super) fn new(client: &Native, fetched: Arc<FetchedBytes>, throttle: Arc<FetchThrottle>) -> Self {
+    pub(super) fn new(
+        client: &Native,
+        budget: usize,
+        fetched: Arc<FetchedBytes>,
+        throttle: Arc<FetchThrottle>,
+    ) -> Self {
         let full_queue = Load {
             records: LiveSetting::of(client, c"queued.min.messages").at_start,
             bytes: LiveSetting::of(client, c"queued.max.messages.kbytes").at_start * 1000,
         };
         Self {
-            budget: Properties::DEFAULT_PREFETCH_BYTES,
-            queues: Vec::new(),
+            budget,
+            chunk_bytes: 0,
             record_bytes: 0,
             bytes_gone: 0,
             measured_at: 0,
             fetched,
             throttle,
-            fetch_size: FetchSize::new(Properties::DEFAULT_PREFETCH_BYTES, Traffic::default()),
+            fetch_size: FetchSize::new(budget, Traffic::default()),
             fetch_size_setting: LiveSetting::of(client, c"fetch.max.bytes"),
             fetch_wait: FetchWait::new(full_queue, Instant::now()),
         }
-    }
-
-    /// Counts `queue` against the budget until the result is dropped.
-    pub(super) fn add_queue(&mut self, queue: WatchedQueue) -> Rc<QueuedRecords> {
-        let records = Rc::new(QueuedRecords { queue, record_bytes: Cell::new(None) });
-        self.queues.push(Rc::downgrade(&records));
-        records
     }
 
     pub(super) fn zstd(&self) -> &ZstdLimit {
@@ -84,38 +71,31 @@ impl Prefetch {
 
     /// Makes fetches small and short before new partitions start. Nothing is known of their records yet, and the first
     /// partition to start must not hold the others up.
-    pub(super) fn restart(&mut self, now: Instant) {
-        self.queues.retain(|queue| queue.strong_count() > 0);
-        let memory_bytes = self.bytes_gone.wrapping_add(self.queued_bytes());
+    pub(super) fn restart(&mut self, queued_bytes: usize, now: Instant) {
+        let memory_bytes = self.bytes_gone.wrapping_add(queued_bytes);
         self.fetch_size =
             FetchSize::new(self.budget, Traffic { wire_bytes: self.fetched.bytes(), memory_bytes });
         self.fetch_wait.restart(now);
         self.zstd().set((self.budget / ZSTD_SHARE).max(LEAST_ZSTD_BYTES));
     }
 
-    /// librdkafka tells only the number of records in a queue, so their size is an estimate.
-    pub(super) fn load(&self, queued: &QueuedRecords) -> Load {
-        let records = queued.queue.len();
-        Load { records, bytes: records * queued.record_bytes.get().unwrap_or(self.record_bytes) }
-    }
-
-    pub(super) fn note_taken(&mut self, from: &QueuedRecords, taken: Load) {
+    pub(super) fn note_taken(&mut self, taken: Load) {
         self.record_bytes = taken.bytes.div_ceil(taken.records);
-        from.record_bytes.set(Some(self.record_bytes));
-        self.bytes_gone = self.bytes_gone.wrapping_add(queued_bytes(taken));
+        self.note_gone(taken);
         self.fetch_wait.note_taken(taken);
     }
 
-    /// Notes that all records in a queue are about to be thrown away.
-    pub(super) fn note_discarded(&mut self, queued: &QueuedRecords) {
-        self.bytes_gone = self.bytes_gone.wrapping_add(queued_bytes(self.load(queued)));
+    /// Notes records that have been taken from a queue or thrown away.
+    pub(super) fn note_gone(&mut self, gone: Load) {
+        self.chunk_bytes = self.chunk_bytes.wrapping_add(gone.bytes);
+        self.bytes_gone = self.bytes_gone.wrapping_add(queued_bytes(gone));
     }
 
     /// Measures the queues if anything has come, sets the fetch size, and returns the fetch wait.
-    pub(super) fn review(&mut self, now: Instant) -> Duration {
+    pub(super) fn review(&mut self, measure: impl Fn(&Self) -> usize, now: Instant) -> Duration {
         let wire_bytes = self.fetched.bytes();
         let has_grown = std::mem::replace(&mut self.measured_at, wire_bytes) != wire_bytes;
-        let queued = (has_grown || self.throttle.awaits_measurement()).then(|| self.queued_bytes());
+        let queued = (has_grown || self.throttle.awaits_measurement()).then(|| measure(self));
         let traffic =
             queued.map(|queued| Traffic { wire_bytes, memory_bytes: self.bytes_gone.wrapping_add(queued) });
         if let Some(traffic) = traffic.filter(|traffic| self.fetch_size.is_due(*traffic)) {
@@ -133,9 +113,5 @@ impl Prefetch {
         }
         self.throttle.limit_waits(now);
         self.fetch_wait.at(now)
-    }
-
-    fn queued_bytes(&self) -> usize {
-        self.queues.iter().filter_map(Weak::upgrade).map(|queue| queued_bytes(self.load(&queue))).sum()
     }
 }

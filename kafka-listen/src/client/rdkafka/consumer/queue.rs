@@ -1,49 +1,102 @@
 //! A partition's own queue, drained in batches and copied into chunks.
 
-use std::cell::RefCell;
-use std::rc::Rc;
-
+use super::log_position::LogPosition;
 use super::message::{Message, MessageFields};
-use super::prefetch::{Prefetch, QueuedRecords};
+use super::prefetch::Prefetch;
 use super::watched_queue::WatchedQueue;
 use crate::client::consumer::{ConsumerError, Fetched};
 use crate::client::rdkafka::ffi::ErrorKind;
+use crate::client::rdkafka::internals::record_size::queued_bytes;
 use crate::client::rdkafka::internals::zstd::CutsSeen;
-use crate::policy::flow::Load;
+use crate::policy::flow::{Load, Prefetched};
+use crate::policy::window::Position;
 use crate::record::{Chunk, ChunkBuilder, TopicPartition};
 
 /// One unsettled record keeps its whole chunk in memory, so chunks end at about this size.
 const CHUNK_BYTES: usize = 256 * 1024;
 
 /// The records that librdkafka has fetched for one partition.
-pub(crate) struct PartitionQueue {
+pub(super) struct PartitionQueue {
     name: TopicPartition,
-    records: Rc<QueuedRecords>,
-    prefetch: Rc<RefCell<Prefetch>>,
+    queue: WatchedQueue,
+    pub(super) state: FetchState,
+    pub(super) position: LogPosition,
+    /// The size of the records that were taken last.
+    record_bytes: Option<usize>,
+    backlog: Option<Backlog>,
     cuts_seen: CutsSeen,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum FetchState {
+    Fetching,
+    /// librdkafka's position cannot be trusted until it has been told ours.
+    MustSeek,
+    Paused,
+    MustResume,
+    /// librdkafka would read the new topic at the offsets of the deleted one.
+    Recreated,
+}
+
+/// Measures how long the front of a queue has waited.
+struct Backlog {
+    /// What is left of the records that were queued when the measuring began.
+    records: usize,
+    /// The consumer's `chunk_bytes` at that time, plus what this partition has added to it since.
+    chunk_bytes: usize,
+}
+
 impl PartitionQueue {
-    pub(super) fn new(name: TopicPartition, queue: WatchedQueue, prefetch: Rc<RefCell<Prefetch>>) -> Self {
-        let records = prefetch.borrow_mut().add_queue(queue);
-        Self { name, records, prefetch, cuts_seen: CutsSeen::default() }
+    pub(super) fn new(name: TopicPartition, queue: WatchedQueue, start: Option<Position>) -> Self {
+        // librdkafka checks a position against the log's leader epochs when it seeks, but not when it starts.
+        let needs_check = start.is_some_and(|start| start.offset > 0 && start.epoch >= 0);
+        let state = if needs_check { FetchState::MustSeek } else { FetchState::Fetching };
+        let (position, cuts_seen) = (LogPosition::new(start), CutsSeen::default());
+        Self { name, queue, state, position, record_bytes: None, backlog: None, cuts_seen }
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
+        matches!(self.state, FetchState::Paused | FetchState::MustResume)
     }
 
     /// Costs no lock.
-    pub(crate) fn may_have_records(&self) -> bool {
-        self.records.queue.may_have_messages()
+    pub(super) fn has_records(&self) -> bool {
+        self.state == FetchState::Fetching && self.queue.may_have_messages()
     }
 
-    /// The number of queued records, and an estimate of their size.
-    pub(crate) fn load(&self) -> Load {
-        self.prefetch.borrow().load(&self.records)
+    /// A paused partition needs no mark, since a seek follows each resumption.
+    pub(super) fn distrust(&mut self) {
+        if self.state == FetchState::Fetching {
+            (self.state, self.backlog) = (FetchState::MustSeek, None);
+        }
+    }
+
+    /// librdkafka tells only the number of records in a queue, so their size is an estimate.
+    pub(super) fn load(&self, prefetch: &Prefetch) -> Load {
+        let records = self.queue.len();
+        Load { records, bytes: records * self.record_bytes.unwrap_or(prefetch.record_bytes) }
+    }
+
+    pub(super) fn measure_backlog(
+        &mut self,
+        prefetch: &Prefetch,
+        unsettled: usize,
+    ) -> Prefetched<TopicPartition> {
+        let (queued, chunk_bytes) = (self.load(prefetch), prefetch.chunk_bytes);
+        let backlog = self.backlog.get_or_insert(Backlog { records: queued.records, chunk_bytes });
+        let overtaken_by = chunk_bytes.wrapping_sub(backlog.chunk_bytes);
+        Prefetched { partition: self.name.clone(), bytes: queued_bytes(queued), overtaken_by, unsettled }
     }
 
     /// Takes up to `most` records without waiting, in chunks of up to `chunk_records`.
-    pub(crate) fn drain(&mut self, most: usize, chunk_records: usize) -> Vec<Fetched> {
-        let mut prefetch = self.prefetch.borrow_mut();
+    pub(super) fn drain(
+        &mut self,
+        most: usize,
+        chunk_records: usize,
+        prefetch: &mut Prefetch,
+    ) -> Vec<Fetched> {
         let finished_cuts = prefetch.zstd().finished_cuts();
-        let messages = self.records.queue.take(most);
+        let messages = self.queue.take(most);
         let fields: Vec<MessageFields> = messages.iter().map(Message::fields).collect();
         let (mut fetched, mut rest) = (Vec::new(), fields.as_slice());
         while let Some(first) = rest.first() {
@@ -52,7 +105,13 @@ impl PartitionQueue {
                 ErrorKind::NoError => {
                     let chunk = self.copy_chunk(&rest[..rest.len().min(chunk_records)]);
                     count = chunk.len();
-                    prefetch.note_taken(&self.records, Load { records: count, bytes: chunk.memory_bytes() });
+                    let bytes = chunk.memory_bytes();
+                    prefetch.note_taken(Load { records: count, bytes });
+                    self.record_bytes = Some(prefetch.record_bytes);
+                    self.backlog = self.backlog.take().and_then(|backlog| {
+                        let records = backlog.records.checked_sub(count).filter(|left| *left > 0)?;
+                        Some(Backlog { records, chunk_bytes: backlog.chunk_bytes.wrapping_add(bytes) })
+                    });
                     fetched.push(Fetched::Records(chunk));
                 }
                 // librdkafka fetches the rest of a response that was cut short again.
@@ -67,16 +126,17 @@ impl PartitionQueue {
         }
         if messages.len() < most {
             self.cuts_seen.catch_up(finished_cuts);
+            self.backlog = None;
         }
         fetched
     }
 
     /// Frees the records of a paused partition. librdkafka means to, but its purge stops at the marker that the
     /// pause has put at the front of the queue, and so they stay until someone reads past them.
-    pub(crate) fn discard(&mut self) {
-        self.prefetch.borrow_mut().note_discarded(&self.records);
-        while self.may_have_records() {
-            self.drain(1, 1);
+    pub(super) fn discard(&mut self, prefetch: &mut Prefetch) {
+        prefetch.note_gone(self.load(prefetch));
+        while self.queue.may_have_messages() {
+            self.drain(1, 1, prefetch);
         }
     }
 

@@ -2,13 +2,13 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::mpsc;
+use std::task::Wake;
 
 use broker_sim::Cluster;
 use rdkafka::ClientConfig;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _};
 
 use super::*;
-use crate::client::consumer::Fetched;
 use crate::config::KafkaConfig;
 
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -29,15 +29,26 @@ fn start_cluster() -> Cluster {
     Cluster::builder().topic("orders", 2, 1).start().unwrap()
 }
 
-fn consumer(config: &KafkaConfig, wake: impl Fn() + Clone + Send + Sync + 'static) -> Consumer {
-    Consumer::new(config.console_properties("g", 1).unwrap(), wake).unwrap()
+#[derive(Default)]
+struct WakeCount(AtomicUsize);
+
+impl Wake for WakeCount {
+    fn wake(self: Arc<Self>) {
+        self.0.fetch_add(1, SeqCst);
+    }
+}
+
+fn consumer(config: &KafkaConfig, waker: &Waker) -> RdkafkaConsumer {
+    let options = ConsumerOptions { prefetch_bytes: Properties::DEFAULT_PREFETCH_BYTES, uses_group: true };
+    RdkafkaConsumer::new(config.console_properties("g", 1).unwrap(), options, waker.clone()).unwrap()
+}
+
+fn first_partition() -> TopicPartition {
+    TopicPartition::new("orders", 0)
 }
 
 /// Writes the records, and has a new consumer start to fetch them.
-fn fetch_backlog(
-    cluster: &Cluster,
-    wake: impl Fn() + Clone + Send + Sync + 'static,
-) -> (Consumer, PartitionQueue) {
+fn fetch_backlog(cluster: &Cluster, waker: &Waker) -> RdkafkaConsumer {
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", cluster.bootstrap_servers()).set("batch.num.messages", "1");
     let producer: BaseProducer = config.create().unwrap();
@@ -46,18 +57,16 @@ fn fetch_backlog(
     }
     producer.flush(DEADLINE).unwrap();
 
-    let consumer = consumer(&KafkaConfig::new(cluster.bootstrap_servers()), wake);
-    let name = TopicPartition::new("orders", 0);
-    let queue = consumer.open_queue(&name, || ());
-    consumer.assign(&[(name, Some(Position::without_epoch(0)))], true).unwrap();
-    (consumer, queue)
+    let mut consumer = consumer(&KafkaConfig::new(cluster.bootstrap_servers()), waker);
+    consumer.assign(&[(first_partition(), None)]);
+    consumer
 }
 
-fn read_all(consumer: &Consumer, queue: &mut PartitionQueue) {
+fn read_all(consumer: &mut RdkafkaConsumer) {
     let mut read = 0;
     until("all records", || {
         while consumer.next_event().is_some() {}
-        for item in queue.drain(RECORDS, RECORDS) {
+        for item in consumer.fetch(&first_partition(), Demand::UNLIMITED) {
             if let Fetched::Records(chunk) = item {
                 read += chunk.len();
             }
@@ -67,14 +76,16 @@ fn read_all(consumer: &Consumer, queue: &mut PartitionQueue) {
 }
 
 /// Commits `offset` for the first partitions, and returns those that are reported as failed.
-fn commit(consumer: &Consumer, partitions: i32, offset: i64) -> Vec<i32> {
+fn commit(consumer: &mut RdkafkaConsumer, partitions: i32, offset: i64) -> Vec<i32> {
     let names = Vec::from_iter((0..partitions).map(|partition| TopicPartition::new("orders", partition)));
     let position = Position::without_epoch(offset);
-    consumer.commit(names.iter().map(|partition| Commit { partition, position, metadata: "m" })).unwrap();
+    consumer.commit(
+        &names.into_iter().map(|name| (name, Committed { position, metadata: b"m".to_vec() })).collect(),
+    );
     let mut failures = None;
     until("the commit's answer", || {
         if let Some(ConsumerEvent::Committed(failed)) = consumer.next_event() {
-            failures = Some(failed.iter().map(|(name, _)| name.partition).collect());
+            failures = Some(failed.keys().map(|name| name.partition).collect());
         }
         failures.is_some()
     });
@@ -84,10 +95,10 @@ fn commit(consumer: &Consumer, partitions: i32, offset: i64) -> Vec<i32> {
 #[test]
 fn fetched_bytes_are_counted_so_fetches_grow() {
     let cluster = start_cluster();
-    let (consumer, mut queue) = fetch_backlog(&cluster, || ());
-    let first_size = consumer.prefetch.borrow().fetch_size.get();
-    read_all(&consumer, &mut queue);
-    assert!(consumer.prefetch.borrow().fetch_size.get() > 2 * first_size);
+    let mut consumer = fetch_backlog(&cluster, Waker::noop());
+    let first_size = consumer.prefetch.fetch_size.get();
+    read_all(&mut consumer);
+    assert!(consumer.prefetch.fetch_size.get() > 2 * first_size);
 }
 
 #[test]
@@ -95,17 +106,17 @@ fn the_throttle_stops_fetching_and_holds_no_lock_while_it_does() {
     let (finish, finished) = mpsc::channel();
     // On a thread of its own, so that a deadlock fails the test.
     std::thread::spawn(move || {
-        let (cluster, wakes) = (start_cluster(), Arc::new(AtomicUsize::new(0)));
-        let count = Arc::clone(&wakes);
-        let (consumer, mut queue) = fetch_backlog(&cluster, move || _ = count.fetch_add(1, SeqCst));
+        let (cluster, wakes) = (start_cluster(), Arc::<WakeCount>::default());
+        let mut consumer = fetch_backlog(&cluster, &Waker::from(Arc::clone(&wakes)));
         consumer.expect_no_polls();
-        // Events wake a consumer that does not poll only once. A response that waits does so again and again.
-        until("a response to wait", || wakes.load(SeqCst) >= 4);
-        assert!(queue.load().records < RECORDS / 2, "{:?}", queue.load());
+        // Each of its two queues wakes a consumer that does not poll only once. A response that waits does so again and again.
+        until("a response to wait", || wakes.0.load(SeqCst) >= 5);
+        let queued = consumer.queues[&first_partition()].load(&consumer.prefetch);
+        assert!(queued.records < RECORDS / 2, "{queued:?}");
         // These take the locks of the client, of the partition and of its queue.
-        consumer.watermarks(&TopicPartition::new("orders", 0));
-        drop(consumer.open_queue(&TopicPartition::new("other", 0), || ()));
-        read_all(&consumer, &mut queue);
+        consumer.log_end(&first_partition());
+        drop(Queue::open(&consumer.handle.client, QueueName::Partition(&TopicPartition::new("other", 0))));
+        read_all(&mut consumer);
         finish.send(())
     });
     finished.recv_timeout(2 * DEADLINE).unwrap();
@@ -115,14 +126,15 @@ fn the_throttle_stops_fetching_and_holds_no_lock_while_it_does() {
 fn an_overdue_commit_makes_the_next_retry_wait_for_the_longest_back_off() {
     let cluster = start_cluster();
     let config = KafkaConfig::new(cluster.bootstrap_servers());
-    let consumer = consumer(&config.set("retry.backoff.ms", 1).set("retry.backoff.max.ms", 2_000), || ());
-    assert_eq!(commit(&consumer, 1, 1), [0; 0]);
+    let mut consumer =
+        consumer(&config.set("retry.backoff.ms", 1).set("retry.backoff.max.ms", 2_000), Waker::noop());
+    assert_eq!(commit(&mut consumer, 1, 1), [0; 0]);
 
     let started = Instant::now();
-    consumer.timing.borrow_mut().commits.push_back(started - Duration::from_secs(3));
+    consumer.timing.commits.push_back(started - Duration::from_secs(3));
     consumer.review_fetches(started);
     cluster.fail_next("OffsetCommit", 1, "COORDINATOR_LOAD_IN_PROGRESS").unwrap();
-    assert_eq!(commit(&consumer, 1, 2), [0; 0]);
+    assert_eq!(commit(&mut consumer, 1, 2), [0; 0]);
     // librdkafka takes up to a fifth off a back-off.
     assert!(started.elapsed() >= Duration::from_millis(1_500), "{:?}", started.elapsed());
 }
@@ -130,9 +142,9 @@ fn an_overdue_commit_makes_the_next_retry_wait_for_the_longest_back_off() {
 #[test]
 fn a_commit_fails_for_just_the_partitions_that_the_broker_did_not_store() {
     let cluster = start_cluster();
-    let consumer = consumer(&KafkaConfig::new(cluster.bootstrap_servers()), || ());
-    assert_eq!(commit(&consumer, 3, 7), [2]);
+    let mut consumer = consumer(&KafkaConfig::new(cluster.bootstrap_servers()), Waker::noop());
+    assert_eq!(commit(&mut consumer, 3, 7), [2]);
 
     cluster.fail_next("OffsetCommit", 1, "UNKNOWN_SERVER_ERROR").unwrap();
-    assert_eq!(commit(&consumer, 3, 7), [0, 1, 2]);
+    assert_eq!(commit(&mut consumer, 3, 7), [0, 1, 2]);
 }

@@ -4,6 +4,7 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::task::Waker;
 
 use super::message::Message;
 use crate::client::rdkafka::ffi as c;
@@ -17,19 +18,19 @@ pub(super) struct WatchedQueue {
 
 struct QueueWakeup {
     is_set: AtomicBool,
-    wake: Box<dyn Fn() + Send + Sync>,
+    waker: Waker,
 }
 
 impl WatchedQueue {
-    /// `wake` is called with the queue locked, so it must only signal. A queue has room for only one watcher.
-    pub(super) fn new(queue: Queue, wake: impl Fn() + Send + Sync + 'static) -> Self {
+    /// `waker` is called with the queue locked, so it must only signal. A queue has room for only one watcher.
+    pub(super) fn new(queue: Queue, waker: Waker) -> Self {
         unsafe extern "C" fn set(_: *mut c::rd_kafka_t, wakeup: *mut c_void) {
             // SAFETY: `drop` removes this callback, under the queue's lock, before the wakeup is freed.
             let wakeup = unsafe { &*wakeup.cast::<QueueWakeup>() };
             wakeup.is_set.store(true, SeqCst);
-            (wakeup.wake)();
+            wakeup.waker.wake_by_ref();
         }
-        let wakeup = Arc::new(QueueWakeup { is_set: AtomicBool::new(true), wake: Box::new(wake) });
+        let wakeup = Arc::new(QueueWakeup { is_set: AtomicBool::new(true), waker });
         // SAFETY: the queue is live, and `set` gets the pointer that it expects.
         unsafe { c::rd_kafka_queue_cb_event_enable(queue.ptr(), Some(set), Arc::as_ptr(&wakeup) as _) };
         Self { queue, wakeup }

@@ -12,3 +12,8 @@ pub(crate) fn is_rejection(code: ErrorCode, reason: &str) -> bool {
     reason.contains(" alert ")
         || (matches!(code.kind(), ErrorKind::Authentication | ErrorKind::SSL) && !is_lost)
 }
+
+/// Whether a consumer's error is about its group's coordinator. Test: the access rules in `tests/faults/cli`.
+pub(crate) fn is_about_coordinator(reason: &str) -> bool {
+    reason.starts_with("FindCoordinator")
+}

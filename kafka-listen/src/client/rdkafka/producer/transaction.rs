@@ -30,16 +30,12 @@ impl GroupMetadata {
             copy
         }
     }
-
-    pub(in crate::client::rdkafka) fn generation(&self) -> i32 {
-        self.generation
-    }
 }
 
 pub(super) fn send_offset(client: &Native, offset: TxnOffset, timeout: Duration) -> Result<(), TxnError> {
     let (group, partition, position, metadata) = offset;
     let mut list = List::new();
-    list.add(&partition.topic, partition.partition).set_position(position).set_metadata(&metadata);
+    list.add(&partition.topic, partition.partition).set_position(position).set_metadata(metadata.as_bytes());
     let c_string = |id: String| CString::new(id).expect("the ids were read from C strings");
     let (group_id, member_id) = (c_string(group.group_id), c_string(group.member_id));
     let instance_id = group.instance_id.map(c_string);
