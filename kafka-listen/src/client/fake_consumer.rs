@@ -109,7 +109,7 @@ pub(crate) struct OpenTransaction {
     topic_id: u128,
 }
 
-pub(crate) struct FakeCluster {
+pub(crate) struct FakeKafka {
     pub(crate) now: Instant,
     pub(crate) topic_id: u128,
     pub(crate) logs: Vec<FakeLog>,
@@ -143,7 +143,7 @@ fn error(severity: Severity) -> ConsumerError {
     ConsumerError { severity, message: format!("{severity:?}") }
 }
 
-impl FakeCluster {
+impl FakeKafka {
     pub(crate) fn new(partitions: usize, now: Instant) -> Self {
         Self {
             now,
@@ -348,12 +348,12 @@ impl FakeCluster {
 
 /// Dropping it without a close leaves its session for the script to end, as a crash does.
 pub(crate) struct FakeConsumer {
-    cluster: Rc<RefCell<FakeCluster>>,
+    cluster: Rc<RefCell<FakeKafka>>,
     pub(crate) session: usize,
 }
 
 impl FakeConsumer {
-    pub(crate) fn new(cluster: &Rc<RefCell<FakeCluster>>, waker: Waker) -> Self {
+    pub(crate) fn new(cluster: &Rc<RefCell<FakeKafka>>, waker: Waker) -> Self {
         let session = cluster.borrow_mut().next_number() as usize;
         let state = FakeSession {
             waker,

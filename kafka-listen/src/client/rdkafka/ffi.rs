@@ -155,62 +155,62 @@ same_layout!(rd_kafka_message_t: err, rkt, partition, payload, len, key, key_len
 same_layout!(rd_kafka_topic_partition_t: topic, partition, offset, metadata, metadata_size, opaque, err);
 same_layout!(rd_kafka_metadata_topic_t: topic, partition_cnt, partitions, err);
 
-type Client = *mut rd_kafka_t;
-type List = rd_kafka_topic_partition_list_t;
-type Message = rd_kafka_message_t;
-type Text = *const c_char;
+pub(super) type RawClient = *mut rd_kafka_t;
+pub(super) type RawList = rd_kafka_topic_partition_list_t;
+type RawMessage = rd_kafka_message_t;
+pub(super) type RawText = *const c_char;
 type Opaque = *mut c_void;
 
-type CommitCallback = unsafe extern "C" fn(Client, ErrorCode, *mut List, Opaque);
+type CommitCallback = unsafe extern "C" fn(RawClient, ErrorCode, *mut RawList, Opaque);
 
 // One line for each function reads as a table.
 #[rustfmt::skip]
 unsafe extern "C" {
     // Errors.
-    fn rd_kafka_err2str(code: ErrorCode) -> Text;
+    fn rd_kafka_err2str(code: ErrorCode) -> RawText;
     pub(super) fn rd_kafka_last_error() -> ErrorCode;
     pub(super) fn rd_kafka_error_code(error: *const rd_kafka_error_t) -> ErrorCode;
     pub(super) fn rd_kafka_event_error(event: *mut rd_kafka_event_t) -> ErrorCode;
-    pub(super) fn rd_kafka_fatal_error(client: Client, reason: *mut c_char, size: usize) -> ErrorCode;
+    pub(super) fn rd_kafka_fatal_error(client: RawClient, reason: *mut c_char, size: usize) -> ErrorCode;
 
     // Any client.
-    pub(super) fn rd_kafka_metadata(client: Client, all_topics: c_int, topic: *mut rd_kafka_topic_t, found: *mut *const rd_kafka_metadata_t, timeout: c_int) -> ErrorCode;
-    pub(super) fn rd_kafka_offsets_for_times(client: Client, offsets: *mut List, timeout: c_int) -> ErrorCode;
-    pub(super) fn rd_kafka_oauthbearer_set_token(client: Client, token: Text, expiry: i64, principal: Text, extensions: *mut Text, count: usize, reason: *mut c_char, size: usize) -> ErrorCode;
-    pub(super) fn rd_kafka_oauthbearer_set_token_failure(client: Client, reason: Text) -> ErrorCode;
+    pub(super) fn rd_kafka_metadata(client: RawClient, all_topics: c_int, topic: *mut rd_kafka_topic_t, found: *mut *const rd_kafka_metadata_t, timeout: c_int) -> ErrorCode;
+    pub(super) fn rd_kafka_offsets_for_times(client: RawClient, offsets: *mut RawList, timeout: c_int) -> ErrorCode;
+    pub(super) fn rd_kafka_oauthbearer_set_token(client: RawClient, token: RawText, expiry: i64, principal: RawText, extensions: *mut RawText, count: usize, reason: *mut c_char, size: usize) -> ErrorCode;
+    pub(super) fn rd_kafka_oauthbearer_set_token_failure(client: RawClient, reason: RawText) -> ErrorCode;
 
     // Records.
-    pub(super) fn rd_kafka_event_message_next(event: *mut rd_kafka_event_t) -> *const Message;
-    pub(super) fn rd_kafka_message_destroy(message: *mut Message);
-    pub(super) fn rd_kafka_message_timestamp(message: *const Message, timestamp_type: *mut c_int) -> i64;
-    pub(super) fn rd_kafka_message_leader_epoch(message: *const Message) -> i32;
-    pub(super) fn rd_kafka_message_status(message: *const Message) -> c_int;
-    pub(super) fn rd_kafka_message_headers(message: *const Message, found: *mut *mut rd_kafka_headers_t) -> ErrorCode;
-    pub(super) fn rd_kafka_header_add(headers: *mut rd_kafka_headers_t, name: Text, name_size: isize, value: *const c_void, value_size: isize) -> ErrorCode;
-    pub(super) fn rd_kafka_header_get_all(headers: *const rd_kafka_headers_t, index: usize, name: *mut Text, value: *mut *const c_void, size: *mut usize) -> ErrorCode;
+    pub(super) fn rd_kafka_event_message_next(event: *mut rd_kafka_event_t) -> *const RawMessage;
+    pub(super) fn rd_kafka_message_destroy(message: *mut RawMessage);
+    pub(super) fn rd_kafka_message_timestamp(message: *const RawMessage, timestamp_type: *mut c_int) -> i64;
+    pub(super) fn rd_kafka_message_leader_epoch(message: *const RawMessage) -> i32;
+    pub(super) fn rd_kafka_message_status(message: *const RawMessage) -> c_int;
+    pub(super) fn rd_kafka_message_headers(message: *const RawMessage, found: *mut *mut rd_kafka_headers_t) -> ErrorCode;
+    pub(super) fn rd_kafka_header_add(headers: *mut rd_kafka_headers_t, name: RawText, name_size: isize, value: *const c_void, value_size: isize) -> ErrorCode;
+    pub(super) fn rd_kafka_header_get_all(headers: *const rd_kafka_headers_t, index: usize, name: *mut RawText, value: *mut *const c_void, size: *mut usize) -> ErrorCode;
 
     // Producers.
-    pub(super) fn rd_kafka_flush(client: Client, timeout: c_int) -> ErrorCode;
-    pub(super) fn rd_kafka_purge(client: Client, flags: c_int) -> ErrorCode;
+    pub(super) fn rd_kafka_flush(client: RawClient, timeout: c_int) -> ErrorCode;
+    pub(super) fn rd_kafka_purge(client: RawClient, flags: c_int) -> ErrorCode;
 
     // Consumers.
-    pub(super) fn rd_kafka_poll_set_consumer(client: Client) -> ErrorCode;
-    pub(super) fn rd_kafka_subscribe(client: Client, topics: *const List) -> ErrorCode;
-    pub(super) fn rd_kafka_unsubscribe(client: Client) -> ErrorCode;
-    pub(super) fn rd_kafka_assign(client: Client, partitions: *const List) -> ErrorCode;
-    pub(super) fn rd_kafka_assignment(client: Client, found: *mut *mut List) -> ErrorCode;
-    pub(super) fn rd_kafka_pause_partitions(client: Client, partitions: *mut List) -> ErrorCode;
-    pub(super) fn rd_kafka_resume_partitions(client: Client, partitions: *mut List) -> ErrorCode;
-    pub(super) fn rd_kafka_committed(client: Client, partitions: *mut List, timeout: c_int) -> ErrorCode;
-    pub(super) fn rd_kafka_commit_queue(client: Client, offsets: *const List, queue: *mut rd_kafka_queue_t, call: Option<CommitCallback>, opaque: Opaque) -> ErrorCode;
-    pub(super) fn rd_kafka_get_watermark_offsets(client: Client, topic: Text, partition: i32, start: *mut i64, end: *mut i64) -> ErrorCode;
+    pub(super) fn rd_kafka_poll_set_consumer(client: RawClient) -> ErrorCode;
+    pub(super) fn rd_kafka_subscribe(client: RawClient, topics: *const RawList) -> ErrorCode;
+    pub(super) fn rd_kafka_unsubscribe(client: RawClient) -> ErrorCode;
+    pub(super) fn rd_kafka_assign(client: RawClient, partitions: *const RawList) -> ErrorCode;
+    pub(super) fn rd_kafka_assignment(client: RawClient, found: *mut *mut RawList) -> ErrorCode;
+    pub(super) fn rd_kafka_pause_partitions(client: RawClient, partitions: *mut RawList) -> ErrorCode;
+    pub(super) fn rd_kafka_resume_partitions(client: RawClient, partitions: *mut RawList) -> ErrorCode;
+    pub(super) fn rd_kafka_committed(client: RawClient, partitions: *mut RawList, timeout: c_int) -> ErrorCode;
+    pub(super) fn rd_kafka_commit_queue(client: RawClient, offsets: *const RawList, queue: *mut rd_kafka_queue_t, call: Option<CommitCallback>, opaque: Opaque) -> ErrorCode;
+    pub(super) fn rd_kafka_get_watermark_offsets(client: RawClient, topic: RawText, partition: i32, start: *mut i64, end: *mut i64) -> ErrorCode;
     pub(super) fn rd_kafka_topic_partition_get_leader_epoch(entry: *const rd_kafka_topic_partition_t) -> i32;
     pub(super) fn rd_kafka_topic_partition_set_leader_epoch(entry: *mut rd_kafka_topic_partition_t, epoch: i32);
 
     // Admin requests.
     pub(super) fn rd_kafka_AdminOptions_set_request_timeout(options: *mut rd_kafka_AdminOptions_t, timeout: c_int, reason: *mut c_char, size: usize) -> ErrorCode;
     pub(super) fn rd_kafka_AdminOptions_set_broker(options: *mut rd_kafka_AdminOptions_t, broker: i32, reason: *mut c_char, size: usize) -> ErrorCode;
-    pub(super) fn rd_kafka_NewTopic_set_config(topic: *mut rd_kafka_NewTopic_t, name: Text, value: Text) -> ErrorCode;
+    pub(super) fn rd_kafka_NewTopic_set_config(topic: *mut rd_kafka_NewTopic_t, name: RawText, value: RawText) -> ErrorCode;
     pub(super) fn rd_kafka_NewTopic_set_replica_assignment(topic: *mut rd_kafka_NewTopic_t, partition: i32, brokers: *mut i32, count: usize, reason: *mut c_char, size: usize) -> ErrorCode;
     pub(super) fn rd_kafka_topic_result_error(result: *const rd_kafka_topic_result_t) -> ErrorCode;
     pub(super) fn rd_kafka_ConfigResource_error(resource: *const rd_kafka_ConfigResource_t) -> ErrorCode;
@@ -226,8 +226,8 @@ unsafe extern "C" {
     pub(super) fn rd_kafka_ConsumerGroupListing_type(group: *const rd_kafka_ConsumerGroupListing_t) -> c_int;
     pub(super) fn rd_kafka_ConsumerGroupDescription_state(group: *const rd_kafka_ConsumerGroupDescription_t) -> c_int;
     pub(super) fn rd_kafka_ConsumerGroupDescription_type(group: *const rd_kafka_ConsumerGroupDescription_t) -> c_int;
-    pub(super) fn rd_kafka_consumer_group_state_name(state: c_int) -> Text;
-    pub(super) fn rd_kafka_consumer_group_type_name(group_type: c_int) -> Text;
+    pub(super) fn rd_kafka_consumer_group_state_name(state: c_int) -> RawText;
+    pub(super) fn rd_kafka_consumer_group_type_name(group_type: c_int) -> RawText;
 }
 
 #[cfg(test)]

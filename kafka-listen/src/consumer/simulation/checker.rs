@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::client::consumer::Committed;
-use crate::client::fake_consumer::{FakeCluster, RecordId, TOPIC};
+use crate::client::fake_consumer::{FakeKafka, RecordId, TOPIC};
 use crate::policy::commit_metadata::{CommitMetadata, Incarnation};
 use crate::record::TopicPartition;
 
@@ -45,17 +45,17 @@ impl Checker {
         ids.into_iter().for_each(|id| *self.handled.entry(id).or_default() += 1);
     }
 
-    pub(super) fn waive_below(&mut self, cluster: &FakeCluster, partition: usize, offset: i64) {
+    pub(super) fn waive_below(&mut self, cluster: &FakeKafka, partition: usize, offset: i64) {
         self.waived.extend(cluster.logs[partition].records[..offset as usize].iter().map(|(_, id)| *id));
     }
 
-    fn first_unhandled(&self, cluster: &FakeCluster, partition: usize) -> Option<i64> {
+    fn first_unhandled(&self, cluster: &FakeKafka, partition: usize) -> Option<i64> {
         let is_done = |id| self.handled.contains_key(id) || self.waived.contains(id);
         cluster.logs[partition].records.iter().position(|(_, id)| !is_done(id)).map(|offset| offset as i64)
     }
 
     /// Where a member that was given this partition now would start.
-    fn start_of(cluster: &FakeCluster, partition: usize) -> i64 {
+    fn start_of(cluster: &FakeKafka, partition: usize) -> i64 {
         let current = Incarnation::new(CLUSTER_ID, cluster.topic_id);
         let is_for_this_topic = |Committed { position, metadata }: &&Committed| {
             CommitMetadata::decode(metadata, position.offset).incarnation.is_none_or(|named| named == current)
@@ -65,7 +65,7 @@ impl Checker {
         stored.map_or(0, |committed| cluster.logs[partition].validate(committed.position))
     }
 
-    pub(super) fn check_commits(&self, cluster: &FakeCluster) -> Result<(), Violation> {
+    pub(super) fn check_commits(&self, cluster: &FakeKafka) -> Result<(), Violation> {
         (0..cluster.logs.len()).try_for_each(|partition| {
             let (start, unhandled) =
                 (Self::start_of(cluster, partition), self.first_unhandled(cluster, partition));
@@ -81,7 +81,7 @@ impl Checker {
     }
 
     /// Checks that every record has been handled, and that the group has stored that.
-    pub(super) fn check_all_done(&self, cluster: &FakeCluster) -> Result<(), Violation> {
+    pub(super) fn check_all_done(&self, cluster: &FakeKafka) -> Result<(), Violation> {
         cluster.logs.iter().enumerate().try_for_each(|(partition, log)| {
             let (start, end) = (Self::start_of(cluster, partition), log.end().offset);
             ensure(start == end, Promise::NoSilentStall, || {

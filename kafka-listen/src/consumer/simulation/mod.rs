@@ -18,7 +18,7 @@ use tokio::sync::{mpsc, oneshot};
 use self::checker::{Checker, Promise, Violation, ensure};
 use self::service::{CallEnding, Service};
 use super::event::MemberEvent;
-use crate::client::fake_consumer::{FakeCluster, MissingSafeguard, RecordId, TOPIC};
+use crate::client::fake_consumer::{FakeKafka, MissingSafeguard, RecordId, TOPIC};
 use crate::config::Ordering;
 use crate::policy::window::Position;
 use crate::record::TopicPartition;
@@ -106,7 +106,7 @@ impl Scenario {
 struct Simulation {
     rng: Rng,
     scenario: Scenario,
-    cluster: Rc<RefCell<FakeCluster>>,
+    cluster: Rc<RefCell<FakeKafka>>,
     services: Vec<Service>,
     /// The sessions of the services that have ended, which the coordinator has yet to drop.
     dead_sessions: Vec<usize>,
@@ -119,7 +119,7 @@ impl Simulation {
     fn new(seed: u64, missing_safeguard: Option<MissingSafeguard>) -> Self {
         let mut rng = Rng::with_seed(seed);
         let (scenario, mut cluster) =
-            (Scenario::new(&mut rng), FakeCluster::new(rng.usize(1..5), Instant::now()));
+            (Scenario::new(&mut rng), FakeKafka::new(rng.usize(1..5), Instant::now()));
         (cluster.is_eager, cluster.missing_safeguard) = (rng.bool(), missing_safeguard);
         let cluster = Rc::new(RefCell::new(cluster));
         let services = vec![Service::start(&cluster, &scenario)];

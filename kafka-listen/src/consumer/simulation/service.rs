@@ -16,7 +16,7 @@ use super::{DRAIN_TIMEOUT, PATIENCE, Scenario};
 use crate::ack::CommitError;
 use crate::admin::TopicId;
 use crate::client::consumer::{Committed, Consumer};
-use crate::client::fake_consumer::{self, FakeCluster, FakeConsumer, MissingSafeguard, RecordId, TOPIC};
+use crate::client::fake_consumer::{self, FakeConsumer, FakeKafka, MissingSafeguard, RecordId, TOPIC};
 use crate::consumer::event::{ListenerAction, MemberEvent, MemberRequest, MemberResponse, RequestId};
 use crate::consumer::poll::{self, Host};
 use crate::consumer::settings::MemberSettings;
@@ -48,7 +48,7 @@ impl Wake for WakeFlag {
 }
 
 /// What the topic watcher would find now.
-pub(super) fn topics_of(cluster: &FakeCluster) -> Topics {
+pub(super) fn topics_of(cluster: &FakeKafka) -> Topics {
     let id = (!cluster.lacks(MissingSafeguard::VanishedPartitions)).then_some(TopicId(cluster.topic_id));
     let found = FoundTopic { id, partitions: cluster.logs.len() as i32, hops: 0 };
     Topics { found: [(TOPIC.into(), found)].into(), missing: Vec::new() }
@@ -67,7 +67,7 @@ pub(super) struct Service {
 
 /// All of a listener but its member.
 pub(super) struct SimulatedListener {
-    cluster: Rc<RefCell<FakeCluster>>,
+    cluster: Rc<RefCell<FakeKafka>>,
     woken: Arc<WakeFlag>,
     inbox: VecDeque<MemberEvent>,
     topics: Arc<Topics>,
@@ -113,7 +113,7 @@ impl RunningCall {
 }
 
 impl Service {
-    pub(super) fn start(cluster: &Rc<RefCell<FakeCluster>>, scenario: &Scenario) -> Self {
+    pub(super) fn start(cluster: &Rc<RefCell<FakeKafka>>, scenario: &Scenario) -> Self {
         let (now, topics, woken) =
             (cluster.borrow().now, Arc::new(topics_of(&cluster.borrow())), Arc::<WakeFlag>::default());
         let settings = MemberSettings {

@@ -6,7 +6,7 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::Arc;
 
-use crate::client::rdkafka::ffi::{self as c, ErrorCode, text};
+use crate::client::rdkafka::ffi::{self as c, ErrorCode, RawClient, RawList, RawText, text};
 use crate::client::rdkafka::list::{Entry, entries};
 
 /// Kafka's number for the Fetch request.
@@ -53,26 +53,22 @@ impl Interceptors {
     }
 }
 
-type Client = *mut c::rd_kafka_t;
-type Text = *const c_char;
-type List = *const c::rd_kafka_topic_partition_list_t;
-
 // These are declared again for the reason that `ffi` gives. librdkafka passes each last argument on to the callback.
 #[rustfmt::skip]
 #[expect(improper_ctypes, reason = "librdkafka never looks behind the pointer to the interceptors")]
 unsafe extern "C" {
-    fn rd_kafka_conf_interceptor_add_on_new(conf: *mut c::rd_kafka_conf_t, name: Text, call: unsafe extern "C" fn(Client, *const c_void, &Interceptors, Text, usize) -> ErrorCode, all: &Interceptors) -> ErrorCode;
-    fn rd_kafka_interceptor_add_on_thread_start(client: Client, name: Text, call: unsafe extern "C" fn(Client, c_int, Text, &Interceptors) -> ErrorCode, all: &Interceptors) -> ErrorCode;
-    fn rd_kafka_interceptor_add_on_request_sent(client: Client, name: Text, call: extern "C" fn(Client, c_int, Text, i32, i16, i16, i32, usize, &Interceptors) -> ErrorCode, all: &Interceptors) -> ErrorCode;
-    fn rd_kafka_interceptor_add_on_response_received(client: Client, name: Text, call: extern "C" fn(Client, c_int, Text, i32, i16, i16, i32, usize, i64, ErrorCode, &Interceptors) -> ErrorCode, all: &Interceptors) -> ErrorCode;
-    fn rd_kafka_interceptor_add_on_commit(client: Client, name: Text, call: unsafe extern "C" fn(Client, List, ErrorCode, &Interceptors) -> ErrorCode, all: &Interceptors) -> ErrorCode;
+    fn rd_kafka_conf_interceptor_add_on_new(conf: *mut c::rd_kafka_conf_t, name: RawText, call: unsafe extern "C" fn(RawClient, *const c_void, &Interceptors, RawText, usize) -> ErrorCode, all: &Interceptors) -> ErrorCode;
+    fn rd_kafka_interceptor_add_on_thread_start(client: RawClient, name: RawText, call: unsafe extern "C" fn(RawClient, c_int, RawText, &Interceptors) -> ErrorCode, all: &Interceptors) -> ErrorCode;
+    fn rd_kafka_interceptor_add_on_request_sent(client: RawClient, name: RawText, call: extern "C" fn(RawClient, c_int, RawText, i32, i16, i16, i32, usize, &Interceptors) -> ErrorCode, all: &Interceptors) -> ErrorCode;
+    fn rd_kafka_interceptor_add_on_response_received(client: RawClient, name: RawText, call: extern "C" fn(RawClient, c_int, RawText, i32, i16, i16, i32, usize, i64, ErrorCode, &Interceptors) -> ErrorCode, all: &Interceptors) -> ErrorCode;
+    fn rd_kafka_interceptor_add_on_commit(client: RawClient, name: RawText, call: unsafe extern "C" fn(RawClient, *const RawList, ErrorCode, &Interceptors) -> ErrorCode, all: &Interceptors) -> ErrorCode;
 }
 
 unsafe extern "C" fn on_new(
-    client: Client,
+    client: RawClient,
     _: *const c_void,
     all: &Interceptors,
-    _: Text,
+    _: RawText,
     _: usize,
 ) -> ErrorCode {
     // SAFETY: this callback is the one place where a client takes interceptors, and they outlive the client.
@@ -84,16 +80,21 @@ unsafe extern "C" fn on_new(
     }
 }
 
-unsafe extern "C" fn on_thread_start(_: Client, _type: c_int, name: Text, all: &Interceptors) -> ErrorCode {
+unsafe extern "C" fn on_thread_start(
+    _: RawClient,
+    _type: c_int,
+    name: RawText,
+    all: &Interceptors,
+) -> ErrorCode {
     // SAFETY: the name outlives the call.
     let name = unsafe { text(name) };
     all.each(|interceptor| interceptor.thread_started(&name))
 }
 
 extern "C" fn on_request_sent(
-    _: Client,
+    _: RawClient,
     _socket: c_int,
-    _broker_name: Text,
+    _broker_name: RawText,
     _broker: i32,
     api: i16,
     _version: i16,
@@ -105,9 +106,9 @@ extern "C" fn on_request_sent(
 }
 
 extern "C" fn on_response_received(
-    _: Client,
+    _: RawClient,
     _socket: c_int,
-    _broker_name: Text,
+    _broker_name: RawText,
     _broker: i32,
     api: i16,
     _version: i16,
@@ -122,7 +123,12 @@ extern "C" fn on_response_received(
     if is_fetch { all.each(|interceptor| interceptor.fetch_received(bytes)) } else { ErrorCode::NONE }
 }
 
-unsafe extern "C" fn on_commit(_: Client, offsets: List, error: ErrorCode, all: &Interceptors) -> ErrorCode {
+unsafe extern "C" fn on_commit(
+    _: RawClient,
+    offsets: *const RawList,
+    error: ErrorCode,
+    all: &Interceptors,
+) -> ErrorCode {
     // SAFETY: the list outlives the call.
     let entries = unsafe { entries(offsets) };
     if error.is_error() {
