@@ -72,7 +72,7 @@ impl KafkaApp {
 
     /// Gives handlers a value to take as `State<T>`. Each type can be given once.
     pub fn state<T: Clone + Send + Sync + 'static>(mut self, state: T) -> Self {
-        if !self.states.insert(state) {
+        if !self.states.set(state) {
             self.state_given_twice = Some(std::any::type_name::<T>());
         }
         self

@@ -10,10 +10,10 @@ use tokio::sync::Notify;
 
 use super::output::note;
 use crate::client::consumer::{
-    Consumer, ConsumerError, ConsumerEvent, ConsumerOptions, Demand, Fetched, Offsets, Rebalance, Severity,
+    Consumer, ConsumerError, ConsumerEvent, Demand, Fetched, Offsets, Rebalance, Severity,
 };
 use crate::client::{self, unique_number};
-use crate::config::{KafkaConfig, Properties};
+use crate::config::KafkaConfig;
 use crate::policy::window::Position;
 use crate::record::{Chunk, TopicPartition};
 
@@ -57,13 +57,13 @@ impl Reader {
         // librdkafka always needs a group id. Kafka's tool makes up ids of this form, so ACLs often allow them.
         let made_up = format!("console-consumer-{}", unique_number() % 100_000);
         let properties = config.console_properties(group.unwrap_or(&made_up), partitions)?;
-        let options = ConsumerOptions {
-            prefetch_bytes: Properties::DEFAULT_PREFETCH_BYTES,
-            uses_group: group.is_some(),
-        };
         let signal = Arc::<PollSignal>::default();
         Ok(Self {
-            consumer: Box::new(client::new_consumer(properties, options, Waker::from(Arc::clone(&signal)))?),
+            consumer: Box::new(client::new_consumer(
+                properties,
+                group.is_some(),
+                Waker::from(Arc::clone(&signal)),
+            )?),
             is_at_end: BTreeMap::new(),
             signal,
             round: Vec::new(),

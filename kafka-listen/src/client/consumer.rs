@@ -68,14 +68,6 @@ pub(crate) trait Consumer {
     fn close(&mut self, deadline: Instant, forces_rebalance: bool);
 }
 
-/// What a consumer is for.
-pub(crate) struct ConsumerOptions {
-    /// How much it may fetch ahead of its caller.
-    pub(crate) prefetch_bytes: usize,
-    /// False if it will neither subscribe nor commit, so that its group does not matter.
-    pub(crate) uses_group: bool,
-}
-
 pub(crate) enum ConsumerEvent {
     /// The group waits until it is answered. Rebalances are answered in their order.
     Rebalance(Rebalance),

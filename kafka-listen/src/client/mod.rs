@@ -18,18 +18,19 @@ use std::task::Waker;
 use std::time::Duration;
 
 use self::admin::AdminClient;
-use self::consumer::{Consumer, ConsumerOptions};
+use self::consumer::Consumer;
 pub(crate) use self::producer::GroupMetadata;
 use crate::config::Properties;
 use crate::error::Error;
 
 /// Makes a consumer, without waiting for a connection. The waker is called when there is something to poll.
+/// Unless it `uses_group`, it will neither subscribe nor commit.
 pub(crate) fn new_consumer(
     properties: Properties,
-    options: ConsumerOptions,
+    uses_group: bool,
     waker: Waker,
 ) -> Result<impl Consumer + use<>, Error> {
-    rdkafka::consumer::RdkafkaConsumer::new(properties, options, waker)
+    rdkafka::consumer::RdkafkaConsumer::new(properties, uses_group, waker)
 }
 
 /// Blocks until the cluster has answered. A connection that leaves a request unanswered for `hung_after` is dropped.

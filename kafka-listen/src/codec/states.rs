@@ -37,19 +37,24 @@ impl fmt::Debug for StateType {
 pub(crate) struct States(Vec<(StateType, Arc<dyn Any + Send + Sync>)>);
 
 impl States {
-    /// Returns `false`, and keeps the earlier one, if there is a state of this type.
-    pub(crate) fn insert<T: Send + Sync + 'static>(&mut self, state: T) -> bool {
-        let is_new = !self.contains(StateType::of::<T>());
-        if is_new {
-            self.set(state);
-        }
-        is_new
-    }
-
-    /// Replaces any earlier state of this type.
-    pub(crate) fn set<T: Send + Sync + 'static>(&mut self, state: T) {
+    /// Replaces any earlier state of this type, and returns whether there was none.
+    pub(crate) fn set<T: Send + Sync + 'static>(&mut self, state: T) -> bool {
+        let count = self.0.len();
         self.0.retain(|(held, _)| held.id != TypeId::of::<T>());
         self.0.push((StateType::of::<T>(), Arc::new(state)));
+        self.0.len() > count
+    }
+
+    pub(crate) fn and<T: Send + Sync + 'static>(&self, state: T) -> Self {
+        let mut states = self.clone();
+        states.set(state);
+        states
+    }
+
+    /// These states, and those of `base` whose types are not among them.
+    pub(crate) fn over(&self, base: &Self) -> Self {
+        let others = base.0.iter().filter(|(held, _)| !self.contains(*held));
+        Self(self.0.iter().chain(others).cloned().collect())
     }
 
     #[inline]

@@ -93,10 +93,10 @@ fn a_result_takes_bad_bytes_but_not_a_transient_failure() {
 #[test]
 fn each_type_of_state_is_held_once() {
     let mut states = States::default();
-    assert!(states.insert(1_u8) && states.insert("two") && !states.insert(3_u8));
+    assert!(states.set(1_u8) && states.set("two") && !states.set(3_u8));
     assert_eq!(
         (states.get::<u8>(), states.get::<&str>(), states.get::<u16>()),
-        (Some(&1), Some(&"two"), None)
+        (Some(&3), Some(&"two"), None)
     );
 }
 
@@ -108,7 +108,7 @@ fn a_context_returns_the_newest_state_of_each_type_that_it_was_lent() {
     assert!(decoding.state::<u16>().unwrap_err().is_transient());
 
     let (mut headers, mut of_the_app) = (Headers::new(), States::default());
-    of_the_app.insert(3_u16);
+    of_the_app.set(3_u16);
     let encoding =
         EncodeContext::new("topic", Part::Key, &mut headers).with_state(&1_u8).with_states(&of_the_app);
     assert_eq!((encoding.state::<u8>().unwrap(), encoding.state::<u16>().unwrap()), (&1, &3));

@@ -27,7 +27,7 @@ const CLASSIC_ONLY: [&str; 4] =
 
 /// An amount of sends.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Load {
+pub(crate) struct SendLoad {
     pub(crate) records: u64,
     pub(crate) bytes: u64,
 }
@@ -38,9 +38,9 @@ pub(crate) struct ProducerSettings {
     /// The most bytes of key, value and headers in one of the user's records.
     pub(crate) max_record_bytes: usize,
     /// Beyond this many unresolved sends, a caller that waits for room is held back.
-    pub(crate) queue: Load,
+    pub(crate) queue: SendLoad,
     /// This many more sends may wait for room in the queue. Any further send fails.
-    pub(crate) line: Load,
+    pub(crate) line: SendLoad,
     pub(crate) transaction_id_prefix: String,
     pub(crate) transaction_timeout: Duration,
     pub(crate) max_transactions: NonZeroU16,
@@ -93,7 +93,7 @@ impl KafkaConfig {
         let max_record_bytes = properties.read("message.max.bytes", number)?.unwrap_or(1 << 20);
         let records = properties.read("queue.buffering.max.messages", number)?.unwrap_or(100_000);
         let kibibytes: u32 = properties.read("queue.buffering.max.kbytes", number)?.unwrap_or(32 << 10);
-        let queue = Load {
+        let queue = SendLoad {
             records: if records == 0 { u32::MAX.into() } else { records },
             bytes: u64::from(kibibytes) << 10,
         };

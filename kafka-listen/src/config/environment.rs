@@ -4,7 +4,7 @@ use super::keys::{APP_KEYS, Applied};
 use super::options::ListenerOptions;
 use super::value::near_miss;
 pub(super) use super::value::variable_form;
-use super::{KafkaConfig, catalog, rules, slips};
+use super::{KafkaConfig, catalog, mistakes, rules};
 use crate::error::ConfigError;
 
 impl KafkaConfig {
@@ -37,15 +37,15 @@ impl KafkaConfig {
                     }
                     continue;
                 };
-            if outcome == Ok(Applied::PassedOver) {
+            if outcome == Ok(Applied::Ignored) {
                 ignored.push(variable.as_str());
                 continue;
             }
-            slips::check_plain_text(&key, value.trim())
+            mistakes::check_plain_text(&key, value.trim())
                 .and(outcome)
                 .map_err(|reason| ConfigError::for_key(&key, reason).found_in(Some(variable)))?;
         }
-        super::log_passed_over("the environment", &ignored);
+        super::log_ignored("the environment", &ignored);
         Ok(())
     }
 }

@@ -8,7 +8,7 @@ use java_properties::PropertiesIter;
 use toml::{Table, Value};
 
 use super::keys::Applied;
-use super::{KafkaConfig, slips, spring};
+use super::{KafkaConfig, mistakes, spring};
 use crate::error::ConfigError;
 
 const LARGEST_FILE: u64 = 1 << 20;
@@ -28,15 +28,15 @@ impl KafkaConfig {
         for (key, value) in &pairs {
             let (key, value) = (key.trim(), value.trim());
             let outcome = apply(self, key, value, &origin);
-            if outcome == Ok(Applied::PassedOver) {
+            if outcome == Ok(Applied::Ignored) {
                 ignored.push(key);
                 continue;
             }
             let syntax =
-                if has_extension(path, "toml") { Ok(()) } else { slips::check_plain_text(key, value) };
+                if has_extension(path, "toml") { Ok(()) } else { mistakes::check_plain_text(key, value) };
             syntax.and(outcome).map_err(|reason| ConfigError::for_key(key, reason).found_in(Some(&name)))?;
         }
-        super::log_passed_over(&name, &ignored);
+        super::log_ignored(&name, &ignored);
         Ok(())
     }
 }

@@ -102,7 +102,7 @@ impl KafkaConfig {
                 properties.insert(name, value, origin.clone());
             }
             Placement::Option { name, value } => self.listener_defaults.set(name, &value)?,
-            Placement::Ignored => return Ok(Applied::PassedOver),
+            Placement::Ignored => return Ok(Applied::Ignored),
         }
         Ok(Applied::Taken)
     }
@@ -148,7 +148,7 @@ impl ListenerOptions {
         match place(Side::Consumer, name, value, origin)? {
             Placement::Property { name, value, .. } => self.properties.insert(name, value, origin.clone()),
             Placement::Option { name, value } => self.set(name, &value)?,
-            Placement::Ignored => return Ok(Applied::PassedOver),
+            Placement::Ignored => return Ok(Applied::Ignored),
         }
         Ok(Applied::Taken)
     }

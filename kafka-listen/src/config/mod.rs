@@ -8,6 +8,7 @@ mod environment;
 mod file;
 mod java_security;
 mod keys;
+mod mistakes;
 #[cfg(feature = "testing")]
 pub(crate) mod observer;
 mod options;
@@ -17,7 +18,6 @@ mod prefetch;
 mod properties;
 mod rules;
 mod settings;
-mod slips;
 mod spring;
 #[cfg(feature = "testing")]
 pub(crate) mod test_defaults;
@@ -36,8 +36,8 @@ use std::time::Duration;
 
 #[cfg(feature = "cli")]
 pub(crate) use self::console::value_in_file;
-pub(crate) use self::defaults::{LARGEST_RECORD, Load, ProducerSettings};
-pub(crate) use self::options::{ListenerOptions, Topics};
+pub(crate) use self::defaults::{LARGEST_RECORD, ProducerSettings, SendLoad};
+pub(crate) use self::options::{ListenerOptions, TopicSelection};
 pub use self::options::{OnFailure, Ordering, StartFrom};
 pub use self::plain_client::ClientKind;
 use self::properties::Origin;
@@ -98,7 +98,7 @@ pub struct KafkaConfig {
     values: BTreeMap<String, String>,
     drain_timeout: Duration,
     create_topics: bool,
-    line: Load,
+    line: SendLoad,
     transaction_id_prefix: Option<String>,
     max_transactions: NonZeroU16,
     provider: Option<Arc<Provider>>,
@@ -185,7 +185,7 @@ impl KafkaConfig {
         let key = property.as_ref();
         match self.apply(key, value.to_string().trim(), &None) {
             Ok(Applied::Taken) => {}
-            Ok(Applied::PassedOver) => log_passed_over("code", &[key]),
+            Ok(Applied::Ignored) => log_ignored("code", &[key]),
             Err(reason) => drop(self.mistake.get_or_insert(ConfigError::for_key(key, reason))),
         }
         self
@@ -272,7 +272,7 @@ impl KafkaConfig {
             values: BTreeMap::new(),
             drain_timeout: Duration::from_secs(10),
             create_topics: true,
-            line: Load { records: 400_000, bytes: 128 << 20 },
+            line: SendLoad { records: 400_000, bytes: 128 << 20 },
             transaction_id_prefix: None,
             max_transactions: const { NonZeroU16::new(32).unwrap() },
             provider: None,
@@ -281,7 +281,7 @@ impl KafkaConfig {
     }
 }
 
-fn log_passed_over(source: &str, keys: &[&str]) {
+fn log_ignored(source: &str, keys: &[&str]) {
     if !keys.is_empty() {
         tracing::info!(source, ?keys, "ignoring settings that have no use here");
     }

@@ -50,7 +50,7 @@ pub enum OnFailure {
 
 /// The topics that a listener reads, with placeholders still in them.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Topics {
+pub(crate) enum TopicSelection {
     Named(Vec<String>),
     Pattern(String),
 }
@@ -61,7 +61,7 @@ macro_rules! declare_options {
         /// overrides for its id; the last to give an option wins.
         #[derive(Debug, Clone, Default)]
         pub(crate) struct ListenerOptions {
-            pub(crate) topics: Option<Topics>,
+            pub(crate) topics: Option<TopicSelection>,
             $(pub(crate) $name: Option<$type>,)*
             /// Properties for its consumers alone. Add to them with [`Self::set_property`].
             pub(super) properties: Properties,
@@ -75,8 +75,8 @@ macro_rules! declare_options {
             /// Sets an option from text. An error completes a sentence that starts with the option's name.
             pub(crate) fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
                 match name {
-                    "topic" | "topics" => self.topics = Some(Topics::Named(items(value).map(str::to_owned).collect())),
-                    "pattern" => self.topics = Some(Topics::Pattern(value.to_owned())),
+                    "topic" | "topics" => self.topics = Some(TopicSelection::Named(items(value).map(str::to_owned).collect())),
+                    "pattern" => self.topics = Some(TopicSelection::Pattern(value.to_owned())),
                     $(stringify!($name) => self.$name = Some($kind(value)?),)*
                     _ => return Err(format!("is not a listener option{}", suggestion(name, Self::NAMES.iter().copied()))),
                 }

@@ -25,6 +25,7 @@ impl Properties {
     /// librdkafka applies its limits to each partition's queue, and checks them only before a fetch. So these sizes only
     /// keep the queues near the budget.
     pub(crate) fn share_prefetch(&mut self, budget: usize, partitions: usize) {
+        self.prefetch_bytes = budget;
         let share = budget / partitions.max(1);
         // The other half is for what librdkafka spends on each record. The client limits the number of records to suit.
         let queued_bytes = share / 2;

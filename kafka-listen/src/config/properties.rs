@@ -19,6 +19,8 @@ pub(crate) struct Properties {
     values: BTreeMap<&'static str, (String, Origin)>,
     /// Set for a client that authenticates with the user's token provider.
     pub(crate) tokens: Option<Tokens>,
+    /// How much a consumer may fetch ahead of its caller. [`share_prefetch`](Self::share_prefetch) sets it.
+    pub(crate) prefetch_bytes: usize,
     /// Set by the test kit, to shorten the defaults that only some clients may have.
     pub(super) has_test_defaults: bool,
     #[cfg(feature = "testing")]

@@ -1,7 +1,7 @@
 //! What becomes of a client property: it is kept, translated from Java, ignored or refused.
 
 use super::catalog::{self, Side};
-use super::slips;
+use super::mistakes;
 use super::value::{choice, flag, items, size};
 
 pub(super) enum Placement {
@@ -23,7 +23,7 @@ pub(super) enum Placement {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Applied {
     Taken,
-    PassedOver,
+    Ignored,
 }
 
 /// Keys of Java clients, and beginnings of keys, that have no use here.
@@ -122,7 +122,7 @@ pub(super) fn place(written: &str, value: &str, in_code: bool) -> Result<Option<
         };
     }
     if known.is_some() && !in_code {
-        slips::check_filled_in(name, value)?;
+        mistakes::check_filled_in(name, value)?;
     }
     let for_producer =
         |name, value: usize| Placement::Property { name, side: Side::Producer, value: value.to_string() };

@@ -7,7 +7,7 @@ use kafka_listen_macros::with_listener_options;
 use regex_lite::Regex;
 
 use super::catalog::Side;
-use super::options::{ListenerOptions, OnFailure, Ordering, StartFrom, Topics};
+use super::options::{ListenerOptions, OnFailure, Ordering, StartFrom, TopicSelection};
 use super::properties::Properties;
 use super::topic::{check_topic_name, derived_name, topic_pattern};
 use super::value::items;
@@ -168,10 +168,10 @@ impl KafkaConfig {
         Ok(settings)
     }
 
-    fn subscription(&self, topics: Option<Topics>) -> Result<Subscription, String> {
+    fn subscription(&self, topics: Option<TopicSelection>) -> Result<Subscription, String> {
         let written = match topics {
-            Some(Topics::Named(written)) => written,
-            Some(Topics::Pattern(pattern)) => {
+            Some(TopicSelection::Named(written)) => written,
+            Some(TopicSelection::Pattern(pattern)) => {
                 let pattern = self.expand(&pattern)?;
                 return topic_pattern(&pattern)
                     .map(Subscription::Pattern)

@@ -92,14 +92,14 @@ impl KafkaConfig {
         let (section, name) = name.split_at(section.map_or(0, str::len));
         if let Some(reason) = refusal(name) {
             let is_off = value.is_empty() || value.eq_ignore_ascii_case("false");
-            return if is_off { Ok(Applied::PassedOver) } else { Err(reason.to_owned()) };
+            return if is_off { Ok(Applied::Ignored) } else { Err(reason.to_owned()) };
         }
         let (ours, convert) = if let Some(property) = client_property(name) {
             (property, same as Convert)
         } else if let Some((_, ours, convert)) = KEYS.iter().find(|(known, ..)| is_spelling_of(known, name)) {
             (*ours, *convert)
         } else if IGNORED.iter().any(|start| name.starts_with(start)) {
-            return Ok(Applied::PassedOver);
+            return Ok(Applied::Ignored);
         } else {
             let hint = suggestion(name, KEYS.iter().map(|(known, ..)| *known));
             return Err(format!("is not a setting of Spring Kafka{hint}"));

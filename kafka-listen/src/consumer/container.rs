@@ -64,7 +64,7 @@ pub(crate) struct Container {
 /// One period from start to stop.
 #[derive(Clone)]
 pub(super) struct Run {
-    dispatcher: Arc<Dispatcher>,
+    pub(super) dispatcher: Arc<Dispatcher>,
     pub(super) members: Vec<MemberHandle>,
 }
 
@@ -88,7 +88,7 @@ impl Container {
 
     /// Whether its latest run stopped by itself.
     pub(crate) fn has_failed(&self) -> bool {
-        self.run.lock().as_ref().is_some_and(|run| run.dispatcher.stop.has_failed())
+        self.run.lock().as_ref().is_some_and(|run| run.dispatcher.has_failed())
     }
 
     /// Starts the consumers, unless they are running. They join their group in the background.
@@ -124,7 +124,7 @@ impl Container {
 
         // Read only now that the run can be seen, so that neither a pause nor a shutdown slips between.
         run.dispatcher.follow_pause();
-        if *self.context.app_stopping.borrow() {
+        if *self.context.app.stopping.borrow() {
             self.begin_stop(Instant::now());
         }
         Ok(())
@@ -153,7 +153,7 @@ impl Container {
     /// For the listener's own handlers and hooks it returns at once, since the run is waiting for them.
     pub(crate) async fn stopped(&self) -> Vec<Uncommitted> {
         let Some(run) = self.run_unless_caller() else { return Vec::new() };
-        let Some(deadline) = run.dispatcher.stop.deadline() else { return Vec::new() };
+        let Some(deadline) = run.dispatcher.stop_deadline() else { return Vec::new() };
         let give_up_at = deadline + COMMIT_GRACE + LEAVE_GRACE + THREAD_GRACE;
         if tokio::time::timeout_at(give_up_at.into(), run.reached(Phase::Ended)).await.is_err() {
             tracing::warn!(listener = self.id(), "did not stop in time, and is left to end by itself");
@@ -210,7 +210,7 @@ impl Container {
         names: &[TopicPartition],
         to: SeekTo,
     ) -> Result<BTreeMap<TopicPartition, Position>, Error> {
-        let look_up = async |spec| self.context.admin.positions(names, spec).await;
+        let look_up = async |spec| self.context.app.admin.positions(names, spec).await;
         match to {
             SeekTo::Earliest => look_up(OffsetSpec::Earliest).await,
             SeekTo::Latest => look_up(OffsetSpec::Latest).await,
@@ -250,8 +250,8 @@ impl Container {
     pub(crate) fn health(&self) -> ListenerHealth {
         let run = self.run.lock().clone();
         let state = match &run {
-            Some(run) if run.dispatcher.stop.has_failed() => ListenerState::Failed,
-            Some(run) if run.dispatcher.stop.deadline().is_none() => {
+            Some(run) if run.dispatcher.has_failed() => ListenerState::Failed,
+            Some(run) if run.dispatcher.stop_deadline().is_none() => {
                 // Brings an outage up to date: an acknowledgment that ends one takes no lock.
                 run.dispatcher.schedule(|_, _| ());
                 if run.members.iter().any(|member| *member.status.phase.borrow() < Phase::Joined) {
@@ -278,7 +278,7 @@ impl Container {
     }
 
     pub(super) fn running(&self) -> Option<Run> {
-        self.run.lock().clone().filter(|run| run.dispatcher.stop.deadline().is_none())
+        self.run.lock().clone().filter(|run| run.dispatcher.stop_deadline().is_none())
     }
 
     /// Whether the current task is one of this listener's handlers or hooks.

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use tokio::sync::{mpsc, oneshot};
 
+use super::partition::Partition;
 use super::topics::Topics;
 use crate::admin::TopicId;
 use crate::client::consumer::{ConsumerError, ConsumerEvent, Fetched, Offsets};
@@ -39,9 +40,14 @@ pub(super) enum MemberEvent {
         offset: i64,
         skipped: oneshot::Sender<bool>,
     },
+    /// The test kit asks how things stand. It is answered once no rebalance is under way, and hurries the next commit.
+    #[cfg_attr(not(feature = "testing"), expect(dead_code))]
+    Inspect(Inspector),
     /// The listener stops, and its handlers have until this time.
     Stop(Instant),
 }
+
+pub(super) type Inspector = Box<dyn FnOnce(&[Partition], &Topics) + Send>;
 
 pub(super) enum MemberAction {
     Client(ClientAction),
@@ -75,6 +81,7 @@ pub(super) enum ListenerAction {
     Report,
     /// Lets the caller of a control go on. It is an action so that the caller sees the effects of those before it.
     Reply(Box<dyn FnOnce()>),
+    Inspect(Inspector),
     Reach(Phase),
     Raise(ProblemKind, String, String),
     Withdraw(ProblemKind, String),

@@ -10,8 +10,6 @@ mod beat;
 mod commits;
 mod container;
 mod event;
-#[cfg(feature = "testing")]
-mod inspect;
 mod partition;
 mod poll;
 #[cfg(feature = "testing")]
@@ -29,4 +27,4 @@ mod topics;
 pub(crate) use self::container::Container;
 pub use self::container::SeekTo;
 #[cfg(feature = "testing")]
-pub(crate) use self::inspect::{Held, Inspection};
+pub(crate) use self::probe::{Held, Inspection};

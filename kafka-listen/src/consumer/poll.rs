@@ -48,7 +48,7 @@ pub(super) fn turn<C: Consumer>(
     [has_fetched.then_some(now), tick_at, poll_at].into_iter().flatten().min()
 }
 
-pub(super) fn perform_actions<C: Consumer>(member: &mut Member, consumer: &mut C, host: &mut impl Host<C>) {
+fn perform_actions<C: Consumer>(member: &mut Member, consumer: &mut C, host: &mut impl Host<C>) {
     while let Some(action) = member.next_action() {
         match action {
             MemberAction::Listener(action) => host.perform(action, member, consumer),

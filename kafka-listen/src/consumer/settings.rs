@@ -42,7 +42,7 @@ impl MemberSettings {
         Self {
             listener: context.id.clone(),
             group: settings.group.clone(),
-            cluster_id: context.admin.cluster_id(),
+            cluster_id: context.app.admin.cluster_id(),
             index,
             consumers: settings.consumers,
             fixed_partitions: settings.partitions.clone(),
@@ -53,7 +53,7 @@ impl MemberSettings {
             transactional: settings.transactional,
             settles_out_of_order: context.settles_out_of_order(),
             window_limit: Load { records: settings.max_unsettled, bytes: settings.max_unsettled_bytes },
-            drain_timeout: context.config.drain_timeout(),
+            drain_timeout: context.app.config.drain_timeout(),
             patience: context.patience(),
             assignors: properties
                 .get("partition.assignment.strategy")

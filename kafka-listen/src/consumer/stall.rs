@@ -107,7 +107,7 @@ impl StallWatcher {
         let patience = context.patience();
         let quiet = self.idle.iter().filter(|(_, (_, clock))| now - clock.well_at >= patience / 2);
         let names: Vec<TopicPartition> = quiet.map(|(name, _)| name.clone()).collect();
-        let ends = context.admin.log_ends(&names).await;
+        let ends = context.app.admin.log_ends(&names).await;
 
         let mut stalled = BTreeMap::<String, Vec<TopicPartition>>::new();
         for name in names {
@@ -141,7 +141,7 @@ fn cause_in_log(position: i64, LogEnd { high_watermark, last_stable }: LogEnd) -
 async fn cause_in_group(context: &Context) -> String {
     let group = &context.settings.group;
     let new_protocol = context.settings.consumer_properties(0).get("group.protocol") == Some("consumer");
-    match context.admin.group_state(group).await {
+    match context.app.admin.group_state(group).await {
         Err(error) => format!(
             "group `{group}` has no coordinator that answers ({error}); a new cluster has none while it has fewer \
              brokers than `offsets.topic.replication.factor`"

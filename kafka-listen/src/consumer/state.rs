@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 
 use super::commits::Committer;
 use super::event::{
-    Actions, ClientAction, ListenerAction, MemberAction, MemberEvent, MemberRequest, MemberResponse, Phase,
+    Actions, ClientAction, Inspector, ListenerAction, MemberAction, MemberEvent, MemberRequest,
+    MemberResponse, Phase,
 };
 use super::partition::{Partition, PartitionState, Restart, Start, index_of, summary};
 use super::settings::MemberSettings;
@@ -85,6 +86,7 @@ pub(super) struct Member {
     lookup_failed_at: Option<Instant>,
     /// When fetching last gave an error, while that is an open problem.
     fetch_error_at: Option<Instant>,
+    inspectors: Vec<Inspector>,
     actions: Actions,
 }
 
@@ -151,6 +153,7 @@ impl Member {
             lookup_failed_at: None,
             next_report: now,
             fetch_error_at: None,
+            inspectors: Vec::new(),
             actions: Actions::default(),
         }
     }
@@ -227,6 +230,7 @@ impl Member {
                 let was_unsettled = self.skip(&partition, offset).is_some();
                 self.actions.reply(move || _ = skipped.send(was_unsettled));
             }
+            MemberEvent::Inspect(inspector) => self.inspectors.push(inspector),
             MemberEvent::Stop(deadline) => self.on_stop(deadline, now),
         }
     }
@@ -234,8 +238,12 @@ impl Member {
     /// Does all that the events, the workers' marks and the time allow. Returns when to call it again at the latest.
     pub(super) fn tick(&mut self, now: Instant) -> Option<Instant> {
         let restarts_at = self.finish_restarts(now);
-        let commit_at = self.committer.commit(&mut self.partitions, false, &mut self.actions, now);
+        let hurry = !self.inspectors.is_empty();
+        let commit_at = self.committer.commit(&mut self.partitions, hurry, &mut self.actions, now);
         let stage_at = self.advance(now);
+        if stage_at.is_none() && matches!(self.stage, Stage::Steady) {
+            self.inspectors.drain(..).for_each(|it| self.actions.listener(ListenerAction::Inspect(it)));
+        }
         let report_at = if now < self.next_report {
             Some(self.next_report)
         } else {
@@ -245,21 +253,6 @@ impl Member {
         let due_at = self.partitions.iter().filter(|it| it.is_active()).filter_map(|it| it.due_at).min();
         let sweep_at = self.needs_sweep().then_some(self.next_sweep);
         [restarts_at, commit_at, stage_at, report_at, due_at, sweep_at].into_iter().flatten().min()
-    }
-
-    /// Whether no rebalance, lookup or change of subscription is under way.
-    #[cfg(feature = "testing")]
-    pub(super) fn is_steady(&self) -> bool {
-        matches!(self.stage, Stage::Steady)
-            && self.rebalances.is_empty()
-            && !self.is_leaving()
-            && self.follows_its_topics()
-            && !self.partitions.iter().any(Partition::is_in_doubt)
-    }
-
-    #[cfg(feature = "testing")]
-    pub(super) fn commit_at_once(&mut self, now: Instant) {
-        self.committer.commit(&mut self.partitions, true, &mut self.actions, now);
     }
 
     // Taking records in: `sweep`, `share_window`, and then `demand` and a `Fetched` event for each ready partition.

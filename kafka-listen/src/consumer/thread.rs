@@ -7,20 +7,15 @@ use std::task::{self, Poll, Waker};
 use std::thread;
 use std::time::{Duration, Instant};
 
-#[cfg(feature = "testing")]
-use tokio::sync::oneshot;
-
 use super::beat::next_beat;
 use super::event::{ListenerAction, MemberEvent, MemberRequest, MemberResponse, Phase, RequestId};
-#[cfg(feature = "testing")]
-use super::inspect::Inspection;
 use super::poll::{self, Host};
 use super::report::{HealthReporter, MemberStatus};
 use super::settings::MemberSettings;
 use super::state::Member;
 use super::topics::Topics;
 use crate::admin::OffsetSpec;
-use crate::client::consumer::{Consumer, ConsumerOptions};
+use crate::client::consumer::Consumer;
 use crate::client::{self, thread::unparker};
 use crate::config::Properties;
 use crate::dispatch::context::Context;
@@ -37,16 +32,9 @@ const IDLE_WAKE: Duration = Duration::from_secs(1);
 /// What a rebalance may take besides its drains: a heartbeat's interval, lookups and the last commit.
 const REBALANCE_MARGIN: Duration = Duration::from_secs(10);
 
-pub(super) enum PollCommand {
-    Event(MemberEvent),
-    /// It is answered once no rebalance is under way.
-    #[cfg(feature = "testing")]
-    Inspect(oneshot::Sender<Inspection>),
-}
-
 #[derive(Clone)]
 pub(super) struct MemberHandle {
-    commands: Sender<PollCommand>,
+    events: Sender<MemberEvent>,
     waker: Waker,
     pub(super) status: Arc<MemberStatus>,
 }
@@ -58,60 +46,42 @@ impl MemberHandle {
         index: usize,
         topics: &Arc<Topics>,
     ) -> Result<Self, Error> {
-        let ((commands, inbox), status) = (mpsc::channel(), Arc::new(MemberStatus::new()));
+        let ((events, inbox), status) = (mpsc::channel(), Arc::new(MemberStatus::new()));
         let (dispatcher, topics) = (Arc::clone(dispatcher), Arc::clone(topics));
-        let (own_commands, own_status) = (commands.clone(), Arc::clone(&status));
+        let (own_events, own_status) = (events.clone(), Arc::clone(&status));
         #[cfg(feature = "testing")]
         let observed = dispatcher.context.settings.consumer_properties(index).observe_poll_thread();
         let body = move || {
             #[cfg(feature = "testing")]
             let _observed = observed;
-            let own = Self { commands: own_commands, waker: unparker(thread::current()), status: own_status };
-            PollThread::new(dispatcher, own, inbox).run(index, topics);
+            let own = Self { events: own_events, waker: unparker(thread::current()), status: own_status };
+            let reporter = HealthReporter::new(&dispatcher, &own.status);
+            PollThread { dispatcher, own, inbox, reporter, lookup: None, has_seen_stop: false }
+                .run(index, topics);
         };
         let thread =
             thread::Builder::new().name("kafka-poll".to_owned()).spawn(body).map_err(Error::Thread)?;
-        Ok(Self { commands, waker: unparker(thread.thread().clone()), status })
+        Ok(Self { events, waker: unparker(thread.thread().clone()), status })
     }
 
-    /// A member that has ended drops the command, and with it any reply channel.
-    pub(super) fn command(&self, command: PollCommand) {
-        let _ = self.commands.send(command);
-        self.waker.wake_by_ref();
-    }
-
+    /// A member that has ended drops the event, and with it any reply channel.
     pub(super) fn send(&self, event: MemberEvent) {
-        self.command(PollCommand::Event(event));
+        let _ = self.events.send(event);
+        self.waker.wake_by_ref();
     }
 }
 
 struct PollThread {
     dispatcher: Arc<Dispatcher>,
     own: MemberHandle,
-    inbox: Receiver<PollCommand>,
+    inbox: Receiver<MemberEvent>,
     reporter: HealthReporter,
     /// A question to the cluster. It is polled here, since handlers may keep the runtime busy.
     lookup: Option<Pin<Box<dyn Future<Output = MemberEvent>>>>,
     has_seen_stop: bool,
-    #[cfg(feature = "testing")]
-    inspections: Vec<oneshot::Sender<Inspection>>,
 }
 
 impl PollThread {
-    fn new(dispatcher: Arc<Dispatcher>, own: MemberHandle, inbox: Receiver<PollCommand>) -> Self {
-        dispatcher.stop.watch(own.waker.clone());
-        Self {
-            reporter: HealthReporter::new(&dispatcher, &own.status),
-            dispatcher,
-            own,
-            inbox,
-            lookup: None,
-            has_seen_stop: false,
-            #[cfg(feature = "testing")]
-            inspections: Vec::new(),
-        }
-    }
-
     fn run(mut self, index: usize, topics: Arc<Topics>) {
         match catch(|| self.run_member(index, topics)) {
             Ok(Ok(())) => {}
@@ -128,13 +98,11 @@ impl PollThread {
     fn run_member(&mut self, index: usize, topics: Arc<Topics>) -> Result<(), Error> {
         let context = Arc::clone(&self.dispatcher.context);
         let settings = MemberSettings::new(&context, index, &topics);
-        let factory = self.dispatcher.partition_factory(self.own.waker.clone());
+        let factory = self.dispatcher.add_member(self.own.waker.clone());
         let mut member = Member::new(settings, factory, topics, Instant::now());
-        while self.dispatcher.stop.deadline().is_none() {
+        while self.dispatcher.stop_deadline().is_none() {
             let properties = consumer_properties(&context, index, member.topics().partition_count());
-            let options =
-                ConsumerOptions { prefetch_bytes: context.settings.prefetch_bytes, uses_group: true };
-            let mut consumer = client::new_consumer(properties, options, self.own.waker.clone())?;
+            let mut consumer = client::new_consumer(properties, true, self.own.waker.clone())?;
             member.handle(MemberEvent::Connected, Instant::now());
             let mut wake_at = Instant::now();
             while !member.is_closed() {
@@ -143,29 +111,12 @@ impl PollThread {
                 if context.settings.transactional {
                     answer_transactions(&member, &consumer);
                 }
-                #[cfg(feature = "testing")]
-                self.answer_inspections(&mut member, &mut consumer);
                 let now = Instant::now();
                 let next_look = self.reporter.look_interval().map(|interval| now + interval.min(IDLE_WAKE));
                 wake_at = due.into_iter().chain(next_look).fold(next_beat(now, IDLE_WAKE), Instant::min);
             }
         }
         Ok(())
-    }
-
-    /// Also hurries the next commit and heartbeat, since somebody is waiting for them.
-    #[cfg(feature = "testing")]
-    fn answer_inspections(&mut self, member: &mut Member, consumer: &mut impl Consumer) {
-        if !self.inspections.is_empty() && member.is_steady() {
-            member.commit_at_once(Instant::now());
-            poll::perform_actions(member, consumer, self);
-            consumer.group_metadata();
-            self.inspections
-                .drain(..)
-                .for_each(|reply| _ = reply.send(Inspection::of(member, &self.dispatcher)));
-            // The commit may have made room in a window.
-            self.own.waker.wake_by_ref();
-        }
     }
 
     fn begin(&mut self, id: RequestId, request: MemberRequest) {
@@ -177,16 +128,16 @@ impl PollThread {
             }
             MemberRequest::OnRevoked(names) => self.run_hooks(id, context.listener.on_revoked.clone(), names),
             MemberRequest::FlushSends => {
-                self.run_on_runtime(id, async move { context.template.flush().await })
+                self.run_on_runtime(id, async move { context.app.template.flush().await })
             }
             MemberRequest::TopicIds(topics) => self.look_up(async move {
-                let described = context.admin.layouts(&topics).await.unwrap_or_default().into_iter();
+                let described = context.app.admin.layouts(&topics).await.unwrap_or_default().into_iter();
                 finished(MemberResponse::TopicIds(
                     described.filter_map(|(topic, layout)| Some((topic, layout.id?))).collect(),
                 ))
             }),
             MemberRequest::LogEnds(names) => self.look_up(async move {
-                let ends = context.admin.positions(&names, OffsetSpec::Latest).await;
+                let ends = context.app.admin.positions(&names, OffsetSpec::Latest).await;
                 finished(MemberResponse::LogEnds(ends.map_err(|error| error.to_string())))
             }),
         }
@@ -239,7 +190,7 @@ impl<C: Consumer> Host<C> for PollThread {
     }
 
     fn next_event(&mut self) -> Option<MemberEvent> {
-        if let Some(deadline) = self.dispatcher.stop.deadline().filter(|_| !self.has_seen_stop) {
+        if let Some(deadline) = self.dispatcher.stop_deadline().filter(|_| !self.has_seen_stop) {
             self.has_seen_stop = true;
             return Some(MemberEvent::Stop(deadline));
         }
@@ -249,14 +200,7 @@ impl<C: Consumer> Host<C> for PollThread {
             self.lookup = None;
             return Some(answer);
         }
-        self.inbox.try_iter().find_map(|command| match command {
-            PollCommand::Event(event) => Some(event),
-            #[cfg(feature = "testing")]
-            PollCommand::Inspect(reply) => {
-                self.inspections.push(reply);
-                None
-            }
-        })
+        self.inbox.try_recv().ok()
     }
 
     fn perform(&mut self, action: ListenerAction, member: &Member, consumer: &C) {
@@ -275,6 +219,11 @@ impl<C: Consumer> Host<C> for PollThread {
             ListenerAction::RefreshTopics => dispatcher.context.refresh_now.notify_one(),
             ListenerAction::Report => self.reporter.report(member, consumer, Instant::now()),
             ListenerAction::Reply(reply) => reply(),
+            ListenerAction::Inspect(inspect) => {
+                // Somebody is waiting for the group, so this hurries the next heartbeat.
+                consumer.group_metadata();
+                inspect(member.partitions(), member.topics());
+            }
             ListenerAction::Reach(phase) => status.reach(phase),
             ListenerAction::Raise(kind, subject, message) => {
                 dispatcher.context.problems.raise(kind, &subject, message)
@@ -309,7 +258,8 @@ fn consumer_properties(context: &Context, index: usize, partitions: usize) -> Pr
     properties.set_default("topic.metadata.refresh.interval.ms", 20_000);
     // In a rebalance the group waits only this long for a member, and then hands its partitions on while its handlers are
     // still running. One rebalance can meet the wait for an assignment hook, and then a drain.
-    let needed = MOST_MS.min(2 * context.config.drain_timeout().as_millis() + REBALANCE_MARGIN.as_millis());
+    let needed =
+        MOST_MS.min(2 * context.app.config.drain_timeout().as_millis() + REBALANCE_MARGIN.as_millis());
     if properties
         .get(MAX_POLL_INTERVAL)
         .map_or(Ok(DEFAULT_MS), str::parse)

@@ -12,7 +12,7 @@ use super::event::MemberEvent;
 use super::thread::MemberHandle;
 use super::topics::{FoundTopic, Topics};
 use crate::config::{OnFailure, Subscription};
-use crate::dispatch::context::Context;
+use crate::dispatch::context::{Context, Services};
 use crate::error::Error;
 use crate::health::ProblemKind;
 use crate::record::TopicName;
@@ -81,8 +81,12 @@ async fn follow_the_cluster(context: &Context, members: &[MemberHandle], topics:
 
     for MemberHandle { status, .. } in members {
         // Without an answer, lag is reckoned from the last fetch.
-        let ends =
-            context.admin.log_ends(&status.partitions_where(|it| it.window_full)).await.unwrap_or_default();
+        let ends = context
+            .app
+            .admin
+            .log_ends(&status.partitions_where(|it| it.window_full))
+            .await
+            .unwrap_or_default();
         *status.log_ends.lock() =
             ends.into_iter().filter_map(|(name, end)| Some((name, end.ok()?.last_stable))).collect();
     }
@@ -91,7 +95,7 @@ async fn follow_the_cluster(context: &Context, members: &[MemberHandle], topics:
 
 /// Returns what there is to read, and whether the topics for failed records are ready.
 async fn refresh_metadata(context: &Context, before: &Topics) -> Result<(Topics, Result<(), Error>), Error> {
-    let Context { settings, admin, recovery, .. } = context;
+    let Context { settings, recovery, app: Services { admin, .. }, .. } = context;
     let sources = match &settings.subscription {
         Subscription::Topics(names) => names.clone(),
         Subscription::Pattern(_) => {
@@ -111,7 +115,7 @@ async fn refresh_metadata(context: &Context, before: &Topics) -> Result<(Topics,
         let is_whole = chain(source).iter().all(|name| described.contains_key(name));
         let is_new = !before.found.contains_key(source);
         // Retry topics take their size from the source, so they wait for it unless they only have to be checked.
-        let can_prepare = described.contains_key(source) || !context.config.creates_topics();
+        let can_prepare = described.contains_key(source) || !context.app.config.creates_topics();
         if can_prepare && (is_new || !is_whole) {
             prepared = prepared.and(recovery.prepare(source, context.ends_with(OnFailure::DeadLetter)).await);
             may_have_created |= !is_whole;

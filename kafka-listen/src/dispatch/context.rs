@@ -36,6 +36,7 @@ const OPEN_TRANSACTIONS: usize = 8;
 const LEAST_PATIENCE: Duration = Duration::from_secs(5);
 
 /// What an app gives each of its listeners.
+#[derive(Clone)]
 pub(crate) struct Services {
     pub(crate) config: Arc<KafkaConfig>,
     pub(crate) states: States,
@@ -59,28 +60,23 @@ pub(crate) struct Context {
     pub(crate) listener: Listener,
     /// The listener's handler, inside all its interceptors.
     pub(crate) handler: ErasedHandler,
-    pub(crate) config: Arc<KafkaConfig>,
-    pub(crate) states: States,
-    pub(crate) template: KafkaTemplate,
-    pub(crate) admin: Admin,
+    pub(crate) app: Services,
     pub(crate) recovery: Recovery,
     /// Keeps the user's recoverer to the listener's concurrency.
     pub(crate) recoverer_turns: Semaphore,
     pub(crate) problems: Problems,
     pub(crate) telemetry: ListenerTelemetry,
     pub(crate) runtime: Handle,
-    pub(crate) app_stopping: watch::Receiver<bool>,
     /// Asks the topic watcher to refresh metadata before its interval is over.
     pub(crate) refresh_now: Notify,
     /// Like `refresh_now`, but also skips the minimum pause between two refreshes.
     pub(crate) refresh_at_once: Notify,
     paused: AtomicBool,
-    failures: mpsc::UnboundedSender<ListenerFailure>,
 }
 
 impl Context {
     pub(crate) fn new(listener: Listener, settings: ListenerSettings, services: &Services) -> Self {
-        let Services { config, states, template, admin, interceptors, stopping, failures } = services;
+        let Services { config, template, admin, interceptors, .. } = services;
         let handler = listener.intercepted_handler(interceptors);
         Self {
             id: listener.id().to_owned(),
@@ -88,21 +84,16 @@ impl Context {
             handler,
             problems: Problems::new(listener.id()),
             listener,
-            config: Arc::clone(config),
-            states: states.clone(),
-            template: template.clone(),
-            admin: admin.clone(),
+            app: services.clone(),
             recovery: Recovery::new(template.clone(), admin.clone(), Arc::clone(config), &settings),
             recoverer_turns: Semaphore::new(
                 settings.concurrency.unwrap_or(usize::MAX).min(Semaphore::MAX_PERMITS),
             ),
             settings,
             runtime: Handle::current(),
-            app_stopping: stopping.clone(),
             refresh_now: Notify::new(),
             refresh_at_once: Notify::new(),
             paused: AtomicBool::new(false),
-            failures: failures.clone(),
         }
     }
 
@@ -154,7 +145,7 @@ impl Context {
     }
 
     pub(crate) fn drain_deadline(&self) -> Instant {
-        after(Instant::now(), self.config.drain_timeout())
+        after(Instant::now(), self.app.config.drain_timeout())
     }
 
     pub(crate) fn is_paused(&self) -> bool {
@@ -207,7 +198,7 @@ impl Context {
     }
 
     pub(crate) fn tell_the_app(&self, kind: ProblemKind, reason: String) {
-        let _ = self.failures.send(ListenerFailure { listener: self.id.clone(), kind, reason });
+        let _ = self.app.failures.send(ListenerFailure { listener: self.id.clone(), kind, reason });
     }
 
     pub(crate) fn fatal_error(&self) -> Option<Error> {

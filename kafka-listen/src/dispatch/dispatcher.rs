@@ -1,9 +1,9 @@
 //! The scheduler of one running listener, and the pool of workers that take its jobs.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::Instant;
 
@@ -12,14 +12,15 @@ use tokio::sync::{Notify, Semaphore};
 
 use super::assigned_partition::{AssignedPartition, PartitionFactory};
 use super::context::Context;
-use super::stop::StopSignal;
 use crate::handler::Failure;
 use crate::health::ProblemKind;
 use crate::policy::schedule::{AssignmentId, Job, JobOutcome, Scheduler};
 
 pub(crate) struct Dispatcher {
     pub(crate) context: Arc<Context>,
-    pub(crate) stop: StopSignal,
+    /// Set once, by the app, by the user, or by the listener itself when it fails.
+    stop_deadline: OnceLock<Instant>,
+    has_failed: AtomicBool,
     spawners: Spawners,
     state: Mutex<DispatchState>,
     /// Idle workers wait here. Closing it ends them.
@@ -41,6 +42,8 @@ struct DispatchState {
     assigned_partitions: BTreeMap<AssignmentId, Arc<AssignedPartition>>,
     /// The partitions that have been stopped and still have running jobs.
     draining: Vec<Arc<AssignedPartition>>,
+    /// They are woken when the listener stops.
+    poll_threads: Vec<Waker>,
     workers: usize,
     idle_workers: usize,
     /// A worker has been woken or spawned, and has not asked for a job yet. When it asks, it wakes another if needed.
@@ -63,11 +66,13 @@ impl Dispatcher {
         let dispatcher = Arc::new(Self {
             context,
             spawners,
-            stop: StopSignal::default(),
+            stop_deadline: OnceLock::new(),
+            has_failed: AtomicBool::new(false),
             state: Mutex::new(DispatchState {
                 scheduler,
                 assigned_partitions: BTreeMap::new(),
                 draining: Vec::new(),
+                poll_threads: Vec::new(),
                 workers: 0,
                 idle_workers: 0,
                 worker_is_waking: false,
@@ -90,7 +95,17 @@ impl Dispatcher {
         self.update(|state, now| change(&mut state.scheduler, now))
     }
 
-    pub(crate) fn partition_factory(self: &Arc<Self>, poll_thread: Waker) -> PartitionFactory {
+    /// Once the listener stops: until when handlers may run.
+    pub(crate) fn stop_deadline(&self) -> Option<Instant> {
+        self.stop_deadline.get().copied()
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.has_failed.load(SeqCst)
+    }
+
+    pub(crate) fn add_member(self: &Arc<Self>, poll_thread: Waker) -> PartitionFactory {
+        self.state.lock().poll_threads.push(poll_thread.clone());
         PartitionFactory {
             dispatcher: Arc::downgrade(self),
             poll_thread,
@@ -101,7 +116,7 @@ impl Dispatcher {
     pub(crate) fn open(self: &Arc<Self>, assigned: Arc<AssignedPartition>) {
         self.update(|state, _| {
             state.scheduler.open(assigned.id, assigned.hops);
-            if self.stop.deadline().is_some() {
+            if self.stop_deadline().is_some() {
                 state.scheduler.stop(assigned.id);
             }
             state.assigned_partitions.insert(assigned.id, assigned);
@@ -139,7 +154,8 @@ impl Dispatcher {
     pub(crate) fn begin_stop(self: &Arc<Self>, deadline: Instant) {
         self.interrupt(|state| {
             state.assigned_partitions.keys().for_each(|id| state.scheduler.stop(*id));
-            self.stop.raise(deadline);
+            self.stop_deadline.get_or_init(|| deadline);
+            state.poll_threads.iter().for_each(Waker::wake_by_ref);
         });
         self.work_to_do.close();
         self.timer_moved.notify_one();
@@ -147,7 +163,7 @@ impl Dispatcher {
 
     /// Stops the listener because of a failure, and reports the failure to health and to the app.
     pub(crate) fn fail(self: &Arc<Self>, kind: ProblemKind, reason: String) {
-        if self.stop.mark_failed() {
+        if !self.has_failed.swap(true, SeqCst) {
             // Reported first, so that whoever sees the listener end also sees why.
             self.context.problems.raise(kind, "", reason.clone());
             self.begin_stop(self.context.drain_deadline());
@@ -239,7 +255,7 @@ impl Dispatcher {
 
     /// Wakes retries and waiting batches when they are due.
     async fn keep_time(self: Arc<Self>) {
-        while self.stop.deadline().is_none() {
+        while self.stop_deadline().is_none() {
             let wait = self.schedule(|scheduler, now| {
                 scheduler.tick(now);
                 scheduler.next_due().map(|due| due.saturating_duration_since(now))

@@ -6,7 +6,6 @@ pub(crate) mod caller;
 pub(crate) mod context;
 mod dispatcher;
 mod recover;
-mod stop;
 mod transaction;
 mod worker;
 

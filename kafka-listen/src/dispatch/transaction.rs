@@ -56,7 +56,7 @@ pub(crate) async fn around<Calls: Future<Output = JobOutcome<Failure>>>(
     if !context.settings.transactional {
         return calls(None).await;
     }
-    let transaction = match assigned.unless_abandoned(context.template.begin()).await {
+    let transaction = match assigned.unless_abandoned(context.app.template.begin()).await {
         Some(Ok(transaction)) => transaction,
         Some(Err(error)) => {
             report(dispatcher, assigned, &error).await;

@@ -315,7 +315,7 @@ impl CallSource for LiveCall {
         CallParts {
             slices: &self.ack_state.slices,
             group: &self.context.settings.group,
-            states: &self.context.states,
+            states: &self.context.app.states,
             send_to: self.context.settings.send_to.as_ref(),
             extensions: &self.extensions,
             after_handler: &self.ack_state.work,
@@ -332,7 +332,7 @@ impl CallSource for LiveCall {
             return transaction.template_for(self.ack_state.slices[0].first_offset());
         }
         let scoped = self.template.get_or_init(|| {
-            let (template, sends) = self.context.template.scoped();
+            let (template, sends) = self.context.app.template.scoped();
             self.ack_state.sends.get_or_init(|| sends);
             template
         });

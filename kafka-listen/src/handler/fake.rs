@@ -46,7 +46,7 @@ impl Call {
     /// Adds a state, as [`KafkaApp::state`](crate::KafkaApp::state) does.
     #[must_use]
     pub fn with_state<T: Send + Sync + 'static>(self, state: T) -> Self {
-        self.change(|fake: &mut FakeCall| fake.states.set(state))
+        self.change(|fake: &mut FakeCall| _ = fake.states.set(state))
     }
 
     /// Sets which attempt this is.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use kafka_listen_macros::with_listener_options;
 
 use super::Listener;
-use crate::config::{ListenerOptions, OnFailure, Ordering, StartFrom, Topics};
+use crate::config::{ListenerOptions, OnFailure, Ordering, StartFrom, TopicSelection};
 use crate::handler::{
     BlockingHandler, Call, ErasedHandler, Failure, Handler, HandlerOutput, Needs, Outbox, Publish,
 };
@@ -69,17 +69,17 @@ impl<Returns> ListenerBuilder<Returns> {
     /// Reads these topics, beside any that were named before, and in place of a pattern.
     pub fn topics(mut self, topics: impl IntoIterator<Item: AsRef<str>>) -> Self {
         let mut names = match self.options.topics {
-            Some(Topics::Named(earlier)) => earlier,
+            Some(TopicSelection::Named(earlier)) => earlier,
             _ => Vec::new(),
         };
         names.extend(topics.into_iter().map(|topic| topic.as_ref().to_owned()));
-        self.options.topics = Some(Topics::Named(names));
+        self.options.topics = Some(TopicSelection::Named(names));
         self
     }
 
     /// Reads every topic, now or later, whose whole name matches this regular expression, in place of named topics.
     pub fn pattern(mut self, pattern: impl Into<String>) -> Self {
-        self.options.topics = Some(Topics::Pattern(pattern.into()));
+        self.options.topics = Some(TopicSelection::Pattern(pattern.into()));
         self
     }
 

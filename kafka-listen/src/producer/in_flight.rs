@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use crate::config::Load;
+use crate::config::SendLoad;
 
 /// The least number of sends that a caller who waits for room may have in flight. A producer sends faster while its
 /// records fit in the processor's cache, so this is the limit as long as delivery reports come quickly.
@@ -33,7 +33,7 @@ pub(super) struct SendEntry {
 
 /// The total of a send and all sends before it. The send has room once the unfinished part of that fits in the queue.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct LinePosition(Load);
+pub(super) struct LinePosition(SendLoad);
 
 struct WaitingFlush {
     /// The number of the last send that it waits for.
@@ -45,12 +45,12 @@ struct WaitingFlush {
 
 #[derive(Default)]
 pub(super) struct InFlightSends {
-    queue: Load,
-    line: Load,
+    queue: SendLoad,
+    line: SendLoad,
     /// How many records of the queue are in use, between [`LEAST_PACE`] and all of them.
     pace: u64,
-    admitted: Load,
-    released: Load,
+    admitted: SendLoad,
+    released: SendLoad,
     released_at_review: u64,
     /// By the number of the send.
     waiting_for_room: BTreeMap<u64, (LinePosition, Waker)>,
@@ -58,7 +58,7 @@ pub(super) struct InFlightSends {
 }
 
 impl InFlightSends {
-    pub(super) fn new(queue: Load, line: Load) -> Self {
+    pub(super) fn new(queue: SendLoad, line: SendLoad) -> Self {
         Self { queue, line, pace: LEAST_PACE, ..Self::default() }
     }
 
@@ -85,7 +85,7 @@ impl InFlightSends {
     /// Counts a send. Returns its position if it is beyond the queue.
     #[inline]
     pub(super) fn admit(&mut self, entry: SendEntry) -> Option<LinePosition> {
-        self.admitted = Load { records: entry.number, bytes: self.admitted.bytes + entry.bytes };
+        self.admitted = SendLoad { records: entry.number, bytes: self.admitted.bytes + entry.bytes };
         Some(LinePosition(self.admitted)).filter(|position| !self.has_room(*position))
     }
 
@@ -165,7 +165,7 @@ mod tests {
     use super::*;
 
     fn in_flight() -> InFlightSends {
-        InFlightSends::new(Load { records: 2, bytes: 100 }, Load { records: 2, bytes: 100 })
+        InFlightSends::new(SendLoad { records: 2, bytes: 100 }, SendLoad { records: 2, bytes: 100 })
     }
 
     fn admit(in_flight: &mut InFlightSends, bytes: u64) -> (SendEntry, Option<LinePosition>) {
@@ -193,7 +193,7 @@ mod tests {
 
     #[test]
     fn the_pace_widens_up_to_the_queue_and_narrows_again() {
-        let queue = Load { records: 3 * LEAST_PACE, bytes: 100 };
+        let queue = SendLoad { records: 3 * LEAST_PACE, bytes: 100 };
         let mut in_flight = InFlightSends::new(queue, queue);
         let sends: Vec<_> = (0..=queue.records).map(|_| admit(&mut in_flight, 0)).collect();
         let positions: Vec<LinePosition> = sends.iter().filter_map(|(_, position)| *position).collect();
@@ -213,7 +213,7 @@ mod tests {
     #[test]
     fn the_pace_widens_while_sends_trickle_and_not_while_they_flow() {
         for (ended, widens) in [(QUICK_FLOW - 1, true), (QUICK_FLOW, false)] {
-            let queue = Load { records: 100_000, bytes: 100 };
+            let queue = SendLoad { records: 100_000, bytes: 100 };
             let mut in_flight = InFlightSends::new(queue, queue);
             let (entries, positions): (Vec<_>, Vec<_>) =
                 (0..=ended + LEAST_PACE).map(|_| admit(&mut in_flight, 0)).unzip();

@@ -21,8 +21,6 @@ pub use self::fake::SendProbe;
 pub use self::future::{Queued, SendAllError, SendFuture};
 pub use self::hooks::SendInterceptor;
 pub(crate) use self::scope::SendScope;
-#[cfg(feature = "testing")]
-pub(crate) use self::states::GivenStates;
 pub use self::template::KafkaTemplate;
 pub(crate) use self::transaction::Transaction;
 pub(crate) use self::transaction_pool::enclosing;

@@ -7,29 +7,11 @@ use parking_lot::Mutex;
 
 use crate::codec::States;
 
-type SetState = dyn Fn(&mut States) + Send + Sync;
-
-/// The values from calls of `with_state`, which take precedence over an app's.
-#[derive(Clone, Default)]
-pub(crate) struct GivenStates(Vec<Arc<SetState>>);
-
-impl GivenStates {
-    pub(crate) fn and<T: Clone + Send + Sync + 'static>(&self, state: T) -> Self {
-        let set: Arc<SetState> = Arc::new(move |states| states.set(state.clone()));
-        Self([&self.0[..], &[set]].concat())
-    }
-
-    pub(crate) fn over(&self, base: &States) -> States {
-        let mut states = base.clone();
-        self.0.iter().for_each(|set| set(&mut states));
-        states
-    }
-}
-
 /// Shared by a template and its clones.
 #[derive(Default)]
 pub(super) struct TemplateStates {
-    given: GivenStates,
+    /// The values from calls of `with_state`, which take precedence over an app's.
+    given: States,
     own: Arc<States>,
     /// The states of the app's copy of the template. They often hold the template, so a strong reference would leak.
     adopted: OnceLock<Weak<States>>,
@@ -59,7 +41,7 @@ impl TemplateStates {
         copy
     }
 
-    fn new(given: GivenStates, base: &States) -> Self {
+    fn new(given: States, base: &States) -> Self {
         Self { own: Arc::new(given.over(base)), given, ..Self::default() }
     }
 }

@@ -77,12 +77,7 @@ pub(crate) struct ChunkBuilder {
 impl ChunkBuilder {
     /// `bytes` is the capacity for keys, values and headers. Both capacities grow if they must.
     pub(crate) fn with_capacity(topic: TopicName, partition: i32, records: usize, bytes: usize) -> Self {
-        Self::with_buffer(topic, partition, records, Vec::with_capacity(bytes))
-    }
-
-    /// `data` must be empty. It receives the keys, values and headers.
-    pub(crate) fn with_buffer(topic: TopicName, partition: i32, records: usize, data: Vec<u8>) -> Self {
-        Self { topic, partition, entries: Vec::with_capacity(records), data }
+        Self { topic, partition, entries: Vec::with_capacity(records), data: Vec::with_capacity(bytes) }
     }
 
     /// The bytes that [`push`](Self::push) takes for these parts.
@@ -128,13 +123,8 @@ impl ChunkBuilder {
     }
 
     pub(crate) fn finish(self) -> Chunk {
-        self.finish_with(Bytes::from)
-    }
-
-    /// `share` wraps the buffer, and so decides what happens to it once the last record has been dropped.
-    pub(crate) fn finish_with(self, share: impl FnOnce(Vec<u8>) -> Bytes) -> Chunk {
         let Self { topic, partition, entries, data } = self;
-        Chunk { topic, partition, entries, data_capacity: data.capacity(), data: share(data) }
+        Chunk { topic, partition, entries, data_capacity: data.capacity(), data: data.into() }
     }
 }
 

@@ -10,9 +10,7 @@ use tokio::sync::oneshot;
 
 use crate::client;
 use crate::client::admin::PartitionOffsets;
-use crate::client::consumer::{
-    Consumer, ConsumerError, ConsumerEvent, ConsumerOptions, Demand, Fetched, Severity,
-};
+use crate::client::consumer::{Consumer, ConsumerError, ConsumerEvent, Demand, Fetched, Severity};
 use crate::client::thread::{spawn, unparker};
 use crate::config::Properties;
 use crate::error::Error;
@@ -46,10 +44,8 @@ impl Replies {
         let (started, answer) = oneshot::channel();
         spawn("kafka-replies", move || {
             let connect = |start_at: fn(i64) -> Option<Position>| {
-                let options =
-                    ConsumerOptions { prefetch_bytes: Properties::DEFAULT_PREFETCH_BYTES, uses_group: false };
                 let mut consumer =
-                    client::new_consumer(properties.clone(), options, unparker(thread::current()))?;
+                    client::new_consumer(properties.clone(), false, unparker(thread::current()))?;
                 let starts = offsets.iter().map(|(name, offset)| (name.clone(), start_at(*offset)));
                 consumer.assign(&Vec::from_iter(starts));
                 Ok::<_, Error>(consumer)

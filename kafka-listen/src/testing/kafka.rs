@@ -11,9 +11,9 @@ use tokio::runtime::Handle;
 
 use super::faults::injector::Injector;
 use super::faults::strike::{evict_members, leader_of};
+use crate::codec::States;
 use crate::config::KafkaConfig;
 use crate::config::observer::Observer;
-use crate::producer::GivenStates;
 use crate::record::TopicPartition;
 
 /// How long the end of a test waits for its consumers, and then for its other clients.
@@ -29,7 +29,7 @@ const PAUSE: Duration = Duration::from_micros(200);
 pub struct TestKafka {
     pub(super) rig: Arc<Rig>,
     pub(super) timeout: Duration,
-    pub(super) states: GivenStates,
+    pub(super) states: States,
 }
 
 impl TestKafka {

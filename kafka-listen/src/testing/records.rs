@@ -98,7 +98,7 @@ impl TestKafka {
         let listeners = apps.iter().flat_map(|app| app.containers());
         let mut merged = listeners.map(|listener| self.states.over(listener.states()));
         let found = merged.find(|states| needed.iter().all(|state| states.contains(*state)));
-        found.unwrap_or_else(|| self.states.over(&States::default()))
+        found.unwrap_or_else(|| self.states.clone())
     }
 }
 

@@ -80,7 +80,7 @@ fn a_template_has_the_last_state_that_it_was_given() {
 #[test]
 fn the_clones_of_an_adopted_template_see_the_state_of_the_app_beneath_their_own() {
     let ((plain, probe), mut states) = (KafkaTemplate::fake(), States::default());
-    states.insert("app".to_owned());
+    states.set("app".to_owned());
     for (template, expected) in
         [(plain.with_state(7), "app"), (plain.with_state("own".to_owned()), "own"), (plain, "app")]
     {
@@ -96,7 +96,7 @@ fn after_an_app_has_failed_to_start_the_clones_see_the_state_of_the_next_one() {
     let (template, probe) = KafkaTemplate::fake();
     for app in ["first", "second", "third"] {
         let mut states = States::default();
-        states.insert(app.to_owned());
+        states.set(app.to_owned());
         let _apps_copy = template.with_states(&states);
         assert_eq!(state_of(&template, &probe).as_deref(), Some(app));
     }
@@ -105,7 +105,7 @@ fn after_an_app_has_failed_to_start_the_clones_see_the_state_of_the_next_one() {
 #[test]
 fn a_state_that_holds_the_adopted_template_is_freed_with_the_app() {
     let (service, mut states) = (Arc::new(KafkaTemplate::fake().0), States::default());
-    states.insert(Arc::clone(&service));
+    states.set(Arc::clone(&service));
     drop((service.with_states(&states), states));
     assert_eq!(Arc::strong_count(&service), 1);
 }

@@ -37,8 +37,8 @@ use super::log::DEBUG_LEVEL;
 use super::native::{About, Kind, Native};
 use super::queue::{Event, Queue, QueueName};
 use crate::client::consumer::{
-    Committed, Consumer, ConsumerError, ConsumerEvent, ConsumerOptions, Demand, Fetched, Offsets,
-    ReadyPartition, Rebalance, Severity,
+    Committed, Consumer, ConsumerError, ConsumerEvent, Demand, Fetched, Offsets, ReadyPartition, Rebalance,
+    Severity,
 };
 use crate::client::producer::GroupMetadata;
 use crate::config::Properties;
@@ -76,11 +76,7 @@ pub(crate) struct RdkafkaConsumer {
 }
 
 impl RdkafkaConsumer {
-    pub(crate) fn new(
-        mut properties: Properties,
-        options: ConsumerOptions,
-        waker: Waker,
-    ) -> Result<Self, Error> {
+    pub(crate) fn new(mut properties: Properties, uses_group: bool, waker: Waker) -> Result<Self, Error> {
         let users_debug = properties.get("debug").map(|debug| format!("{debug},"));
         // `metadata_log` reads these lines.
         properties.set("debug", format!("{}metadata", users_debug.as_deref().unwrap_or_default()));
@@ -98,12 +94,12 @@ impl RdkafkaConsumer {
         Ok(Self {
             queues: Queues::new(),
             group: GroupMembership::new(&properties),
-            prefetch: Prefetch::new(&client, options.prefetch_bytes, fetched, throttle),
+            prefetch: Prefetch::new(&client, properties.prefetch_bytes, fetched, throttle),
             timing: Timing::new(&client, properties.get("fetch.wait.max.ms").is_some()),
             handle: ConsumerHandle { client, events },
             partial_commits,
             waker,
-            uses_group: options.uses_group,
+            uses_group,
             user_wants_debug: users_debug.is_some(),
             subscription: None,
             events: VecDeque::new(),

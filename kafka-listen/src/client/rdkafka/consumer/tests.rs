@@ -39,8 +39,7 @@ impl Wake for WakeCount {
 }
 
 fn consumer(config: &KafkaConfig, waker: &Waker) -> RdkafkaConsumer {
-    let options = ConsumerOptions { prefetch_bytes: Properties::DEFAULT_PREFETCH_BYTES, uses_group: true };
-    RdkafkaConsumer::new(config.console_properties("g", 1).unwrap(), options, waker.clone()).unwrap()
+    RdkafkaConsumer::new(config.console_properties("g", 1).unwrap(), true, waker.clone()).unwrap()
 }
 
 fn first_partition() -> TopicPartition {
