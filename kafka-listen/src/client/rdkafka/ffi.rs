@@ -215,12 +215,6 @@ unsafe extern "C" {
     pub(super) fn rd_kafka_topic_result_error(result: *const rd_kafka_topic_result_t) -> ErrorCode;
     pub(super) fn rd_kafka_ConfigResource_error(resource: *const rd_kafka_ConfigResource_t) -> ErrorCode;
     pub(super) fn rd_kafka_ConfigEntry_source(entry: *const rd_kafka_ConfigEntry_t) -> c_int;
-}
-
-// The admin requests that only the binary makes.
-#[cfg(feature = "cli")]
-#[rustfmt::skip]
-unsafe extern "C" {
     pub(super) fn rd_kafka_NewPartitions_set_replica_assignment(partitions: *mut rd_kafka_NewPartitions_t, index: i32, brokers: *mut i32, count: usize, reason: *mut c_char, size: usize) -> ErrorCode;
     pub(super) fn rd_kafka_ConsumerGroupListing_state(group: *const rd_kafka_ConsumerGroupListing_t) -> c_int;
     pub(super) fn rd_kafka_ConsumerGroupListing_type(group: *const rd_kafka_ConsumerGroupListing_t) -> c_int;

@@ -18,6 +18,7 @@ use super::security::{self, TokenFeed};
 use super::version;
 use crate::config::{Properties, catalog};
 use crate::error::ConfigError;
+use crate::record::TopicName;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Kind {
@@ -42,21 +43,12 @@ struct NativeInner {
 impl Native {
     /// Makes a client that puts its log and the `wanted` events on its main queue. It does not wait for a connection.
     pub(super) fn new(kind: Kind, properties: &Properties, wanted: c_int) -> Result<Self, ConfigError> {
-        Self::with(kind, properties, wanted, |_| ())
+        Self::with(kind, properties, wanted, Vec::new(), |_| ())
     }
 
-    /// Like [`new`](Self::new), and `finish` may change the configuration last.
+    /// Like [`new`](Self::new). The client calls the `interceptors` in their order, and `finish` may change its
+    /// configuration last.
     pub(super) fn with(
-        kind: Kind,
-        properties: &Properties,
-        wanted: c_int,
-        finish: impl FnOnce(*mut c::rd_kafka_conf_t),
-    ) -> Result<Self, ConfigError> {
-        Self::intercepted(kind, properties, wanted, Vec::new(), finish)
-    }
-
-    /// Like [`with`](Self::with), and the client calls the `interceptors` in their order.
-    pub(super) fn intercepted(
         kind: Kind,
         properties: &Properties,
         wanted: c_int,
@@ -124,8 +116,9 @@ impl Native {
             c::rd_kafka_metadata(self.ptr(), all.into(), topic, &raw mut found, millis(timeout)).result()?;
             let topics: &[c::rd_kafka_metadata_topic_t] =
                 array((*found).topics.cast(), (*found).topic_cnt.try_into().unwrap_or(0));
-            let topics = topics.iter().map(|topic| text(topic.topic).into_owned()).collect();
-            let metadata = Metadata { broker: (*found).orig_broker_id, topics };
+            let topics = topics.iter().map(|topic| text(topic.topic).as_ref().into()).collect();
+            let metadata =
+                Metadata { answered_by: Some((*found).orig_broker_id).filter(|id| *id >= 0), topics };
             c::rd_kafka_metadata_destroy(found);
             Ok(metadata)
         }
@@ -187,24 +180,14 @@ fn config_error(properties: &Properties, error: KafkaError) -> ConfigError {
 pub(super) enum About<'a> {
     /// The brokers, and the topics that the client has used. The request may let the broker create those topics.
     KnownTopics,
-    Topic(&'a Topic),
+    Topic(&'a TopicHandle),
     AllTopics,
 }
 
 pub(super) struct Metadata {
-    broker: i32,
-    topics: Vec<String>,
-}
-
-impl Metadata {
     /// The broker that answered, unless it was reached as a bootstrap address and has no id.
-    pub(super) fn answered_by(&self) -> Option<i32> {
-        Some(self.broker).filter(|id| *id >= 0)
-    }
-
-    pub(super) fn topic_names(self) -> impl Iterator<Item = String> {
-        self.topics.into_iter()
-    }
+    pub(super) answered_by: Option<i32>,
+    pub(super) topics: Vec<TopicName>,
 }
 
 /// One of librdkafka's objects, with the client that has to outlive it.
@@ -238,10 +221,9 @@ impl<T> Drop for ClientObject<T> {
     }
 }
 
-/// A client's handle on a topic.
-pub(super) struct Topic(ClientObject<c::rd_kafka_topic_t>);
+pub(super) struct TopicHandle(ClientObject<c::rd_kafka_topic_t>);
 
-impl Topic {
+impl TopicHandle {
     pub(super) fn new(client: &Native, name: &str) -> Result<Self, ErrorCode> {
         let name = CString::new(name).map_err(|_| ErrorKind::InvalidTopic)?;
         // SAFETY: the client is live, the name is copied, and a null configuration means the client's default.

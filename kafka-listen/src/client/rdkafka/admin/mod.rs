@@ -12,7 +12,7 @@ use std::time::Duration;
 use self::request::{AdminArg, Request};
 use super::ffi::{self as c, ErrorCode, ErrorKind, events, millis, text};
 use super::list::List;
-use super::native::{About, Kind, Native, Topic};
+use super::native::{About, Kind, Native, TopicHandle};
 use super::queue::Queue;
 use crate::client::admin::{
     AdminAttempt, AdminClient, AdminError, AdminResult, ClusterInfo, GroupDescription, GroupListing,
@@ -83,15 +83,16 @@ impl AdminAttempt for RdkafkaAttempt<'_> {
     }
 
     fn list_topics(&self) -> AdminResult<Vec<TopicName>> {
-        Ok(self.client.metadata(About::AllTopics, self.timeout)?.topic_names().map(TopicName::from).collect())
+        Ok(self.client.metadata(About::AllTopics, self.timeout)?.topics)
     }
 
     fn describe_topics(&self, topics: &[TopicName]) -> AdminResult<LayoutResults> {
         let Some(first) = topics.first() else { return Ok(LayoutResults::new()) };
         // By default librdkafka asks the last controller that it heard of, and waits if that broker is down.
         // The request therefore goes to whichever broker answers this probe.
-        let probe = self.client.metadata(About::Topic(&Topic::new(self.client, first)?), self.timeout)?;
-        Request::new(self.client, probe.answered_by(), self.timeout)
+        let probe =
+            self.client.metadata(About::Topic(&TopicHandle::new(self.client, first)?), self.timeout)?;
+        Request::new(self.client, probe.answered_by, self.timeout)
             .describe_topics(topics)?
             .read(response::layouts)
     }

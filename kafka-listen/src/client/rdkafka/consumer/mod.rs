@@ -89,7 +89,7 @@ impl RdkafkaConsumer {
         let partial_commits = Arc::new(PartialCommits::default());
         let interceptors: Vec<Arc<dyn Interceptor>> =
             vec![fetched.clone(), throttle.clone(), partial_commits.clone()];
-        let client = Native::intercepted(Kind::Consumer, &properties, wanted, interceptors, |_| ())?;
+        let client = Native::with(Kind::Consumer, &properties, wanted, interceptors, |_| ())?;
         let events = WatchedQueue::new(Queue::open(&client, QueueName::Group), waker.clone());
         Ok(Self {
             queues: Queues::new(),

@@ -134,8 +134,7 @@ mod tests {
         let config = crate::config::KafkaConfig::new(cluster.bootstrap_servers());
         let (properties, verdicts) = (config.admin_properties().unwrap(), Arc::new(Verdicts::default()));
         let client =
-            Native::intercepted(Kind::Producer, &properties, events::ERROR, vec![verdicts.clone()], |_| ())
-                .unwrap();
+            Native::with(Kind::Producer, &properties, events::ERROR, vec![verdicts.clone()], |_| ()).unwrap();
         client.connect(&Queue::main(&client), &properties).unwrap();
         drop(client);
         assert_eq!(*verdicts.0.lock(), [true, false]);

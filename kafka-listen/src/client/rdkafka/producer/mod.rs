@@ -25,7 +25,7 @@ use crate::client::rdkafka::ffi::{
     self as c, ErrorCode, ErrorKind, rd_kafka_vu_s__bindgen_ty_1 as Argument,
     rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 as Memory, rd_kafka_vu_t as Vu,
 };
-use crate::client::rdkafka::native::{About, Topic};
+use crate::client::rdkafka::native::{About, TopicHandle};
 use crate::client::rdkafka::{Event, Kind, Native, Queue, events, millis, text};
 use crate::client::thread::spawn;
 use crate::config::{Properties, check_topic_name};
@@ -53,10 +53,15 @@ impl<T: SendToken> ProducerFactory<T> for RdProducerFactory {
 
     fn create(&self, properties: &Properties) -> Result<Arc<dyn Producer<T>>, ConfigError> {
         // SAFETY: the configuration is live, and `send` gives each record a token.
-        let client =
-            Native::with(Kind::Producer, properties, events::DELIVERY | events::ERROR, |conf| unsafe {
+        let client = Native::with(
+            Kind::Producer,
+            properties,
+            events::DELIVERY | events::ERROR,
+            Vec::new(),
+            |conf| unsafe {
                 partitioner::install::<T>(conf, properties.get("partitioner"));
-            })?;
+            },
+        )?;
         Ok(Arc::new(RdProducer {
             polled: Mutex::default(),
             main: Queue::main(&client),
@@ -257,7 +262,7 @@ struct RdSender<T> {
 
 struct OpenTopic {
     name: TopicName,
-    handle: Topic,
+    handle: TopicHandle,
     in_flight: u64,
 }
 
@@ -325,7 +330,7 @@ impl<T> RdSender<T> {
             return Ok(*at);
         }
         check_topic_name(name).map_err(|reason| SendError::invalid(name, reason))?;
-        let handle = Topic::new(&self.producer.client, name)
+        let handle = TopicHandle::new(&self.producer.client, name)
             .map_err(|code| SendError::invalid(name, code.to_string()))?;
         let name = TopicName::from(name);
         self.index.insert(name.clone(), self.topics.len());
