@@ -334,11 +334,8 @@ impl Member {
                     partition.window.reach_end(offset);
                 }
                 Fetched::Deleted(offsets) => {
-                    let (first, last) = (offsets.start, offsets.end - 1);
-                    self.report_gap(
-                        name,
-                        &format!("offsets {first} to {last} were deleted before they were read"),
-                    );
+                    let offsets = format!("offsets {} to {}", offsets.start, offsets.end - 1);
+                    self.report_gap(name, &format!("{offsets} were deleted before they were read"));
                 }
                 Fetched::Truncated(end) => {
                     let (first_open, expected) =
@@ -435,7 +432,6 @@ impl Member {
                 Some(Rebalance::Revoke { names, lost }) => {
                     let (listener, partitions) = (&self.settings.listener, summary(&names));
                     if lost {
-                        self.committer.is_forbidden = true;
                         tracing::warn!(
                             listener, %partitions,
                             "the group has moved on without this member, so records since its last commit will be repeated"
@@ -574,11 +570,8 @@ impl Member {
                 self.committer.starts_for_others = others.collect();
             }
             MemberResponse::LogEnds(Err(error)) => {
-                self.on_failed_lookup(
-                    Severity::Retriable,
-                    format!("cannot find the end of the log: {error}"),
-                    now,
-                );
+                let message = format!("cannot find the end of the log: {error}");
+                self.on_failed_lookup(Severity::Retriable, message, now);
             }
             _ => {}
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, Semaphore, mpsc, watch};
@@ -15,7 +15,7 @@ use crate::handler::{ErasedHandler, Failure, FailureKind, HandlerInterceptor};
 use crate::health::{ProblemKind, Problems};
 use crate::listener::Listener;
 use crate::policy::record_slice::RecordSlice;
-use crate::policy::retry::{RetryRules, after};
+use crate::policy::retry::RetryRules;
 use crate::policy::schedule::Rules;
 use crate::policy::work::{Fault, Tries};
 use crate::producer::KafkaTemplate;
@@ -144,10 +144,6 @@ impl Context {
         self.settings.stuck_after.max(LEAST_PATIENCE)
     }
 
-    pub(crate) fn drain_deadline(&self) -> Instant {
-        after(Instant::now(), self.app.config.drain_timeout())
-    }
-
     pub(crate) fn is_paused(&self) -> bool {
         self.paused.load(SeqCst)
     }
@@ -195,10 +191,6 @@ impl Context {
             tracing::info!(listener = self.id, "records are succeeding again");
             self.problems.withdraw(ProblemKind::Outage, "");
         }
-    }
-
-    pub(crate) fn tell_the_app(&self, kind: ProblemKind, reason: String) {
-        let _ = self.app.failures.send(ListenerFailure { listener: self.id.clone(), kind, reason });
     }
 
     pub(crate) fn fatal_error(&self) -> Option<Error> {

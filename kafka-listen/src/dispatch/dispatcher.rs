@@ -11,9 +11,10 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 
 use super::assigned_partition::{AssignedPartition, PartitionFactory};
-use super::context::Context;
+use super::context::{Context, ListenerFailure};
 use crate::handler::Failure;
 use crate::health::ProblemKind;
+use crate::policy::retry::after;
 use crate::policy::schedule::{AssignmentId, Job, JobOutcome, Scheduler};
 
 pub(crate) struct Dispatcher {
@@ -166,8 +167,9 @@ impl Dispatcher {
         if !self.has_failed.swap(true, SeqCst) {
             // Reported first, so that whoever sees the listener end also sees why.
             self.context.problems.raise(kind, "", reason.clone());
-            self.begin_stop(self.context.drain_deadline());
-            self.context.tell_the_app(kind, reason);
+            let Context { id, app, .. } = &*self.context;
+            self.begin_stop(after(Instant::now(), app.config.drain_timeout()));
+            let _ = app.failures.send(ListenerFailure { listener: id.clone(), kind, reason });
         }
     }
 

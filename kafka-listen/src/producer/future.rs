@@ -13,6 +13,7 @@ use smallbox::{SmallBox, smallbox};
 use super::hooks::{SendWatchers, contain_panic};
 use super::in_flight::{LEAST_PACE, LinePosition, SendEntry};
 use super::pipeline::Pipeline;
+use crate::client::cache::prefetch;
 use crate::client::producer::{SendOutcome, SendResult, SendToken};
 use crate::error::SendError;
 
@@ -301,6 +302,9 @@ pub(super) fn log_unobserved(error: &SendError, records: u64) {
     tracing::error!(%error, records, "a send failed, and nothing awaited it or had a callback on it");
 }
 
+/// How many sends ahead of its use a state is fetched into the cache.
+pub(super) const LOOKAHEAD: usize = 2;
+
 /// The most states that are allocated at once.
 const LARGEST_BUNCH: usize = 1024;
 
@@ -318,6 +322,9 @@ impl Pool {
     #[inline]
     pub(super) fn wrap(&mut self, pending: PendingSend) -> Arc<PendingSend> {
         loop {
+            if let Some(soon) = self.states.get(LOOKAHEAD) {
+                prefetch(soon);
+            }
             let Some(mut spare) = self.states.pop_front() else {
                 self.allocate();
                 continue;

@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 
 use parking_lot::MutexGuard;
 
-use super::future::{AfterSend, PendingSend, Pool, log_unobserved};
+use super::future::{AfterSend, LOOKAHEAD, PendingSend, Pool, log_unobserved};
 use super::in_flight::{InFlightSends, REVIEW_INTERVAL, SendEntry};
 use super::pipeline::{Pipeline, PipelinePhase, PipelineState, SharedProducer, WaitingSend, not_sent};
+use crate::client::cache::prefetch;
 use crate::client::producer::{Outgoing, SendOutcome};
 use crate::client::thread::spawn;
 use crate::error::{Error, SendError, Unsent};
@@ -87,7 +88,9 @@ impl<'a> Reporter<'a> {
         // The records of one batch fail for one reason, so one line of the log covers them all.
         let (mut failed, mut unobserved) = (0, None);
         self.pipeline.change_callbacks(|queue| {
-            for (pending, outcome) in self.reports.drain(..) {
+            let mut reports = self.reports.drain(..);
+            while let Some((pending, outcome)) = reports.next() {
+                reports.as_slice().get(LOOKAHEAD).inspect(|(soon, _)| prefetch(soon));
                 failed += u64::from(outcome.is_err());
                 match pending.resolve(outcome) {
                     AfterSend::Run(callback, outcome) => queue.jobs.push((callback, outcome, pending.entry)),

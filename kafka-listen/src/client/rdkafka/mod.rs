@@ -1,4 +1,4 @@
-//! The Kafka client, built on the rdkafka crate. No other module imports that crate or has unsafe code.
+//! The Kafka client, built on the rdkafka crate. No other module imports that crate.
 //!
 //! The crate's safe API configures and creates each client, and builds lists of partitions. The other calls go through
 //! `rdkafka::bindings`, for three reasons. The crate's consumers and producers take no interceptors, poll in steps of
@@ -24,4 +24,4 @@ mod version;
 
 use self::ffi::{array, events, millis, text};
 use self::native::{Kind, Native};
-use self::queue::{Event, Queue};
+use self::queue::{Event, Queue, QueueName};

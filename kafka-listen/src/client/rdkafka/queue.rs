@@ -25,7 +25,9 @@ pub(super) struct Queue(ClientObject<c::rd_kafka_queue_t>);
 
 /// Which of a client's queues to open.
 pub(super) enum QueueName<'a> {
+    /// The queue for errors, log lines and delivery reports. Its owner has to poll it, or they pile up.
     Main,
+    /// An empty queue, for the answer to one request.
     New,
     /// The queue of a consumer's group. The main queue is forwarded to it.
     Group,
@@ -34,16 +36,6 @@ pub(super) enum QueueName<'a> {
 }
 
 impl Queue {
-    /// The queue for errors, log lines and delivery reports. Its owner has to poll it, or they pile up.
-    pub(super) fn main(client: &Native) -> Self {
-        Self::open(client, QueueName::Main)
-    }
-
-    /// An empty queue, for the answer to one request.
-    pub(super) fn new(client: &Native) -> Self {
-        Self::open(client, QueueName::New)
-    }
-
     pub(super) fn open(client: &Native, name: QueueName) -> Self {
         // SAFETY: the client is live. Each call returns null, or a reference to a queue that is ours to give up.
         let queue = unsafe {

@@ -13,7 +13,7 @@ use self::request::{AdminArg, Request};
 use super::ffi::{self as c, ErrorCode, ErrorKind, events, millis, text};
 use super::list::List;
 use super::native::{About, Kind, Native, TopicHandle};
-use super::queue::Queue;
+use super::queue::{Queue, QueueName};
 use crate::client::admin::{
     AdminAttempt, AdminClient, AdminError, AdminResult, ClusterInfo, GroupDescription, GroupListing,
     LayoutResults, LogEnd, OffsetSpec, PartitionErrors, PartitionOffsets, Positions, SettingsByTopic,
@@ -40,7 +40,7 @@ impl RdkafkaAdmin {
         // A request's own timeout leaves the connection open, and librdkafka would go on asking that broker for metadata.
         properties.set_default("socket.timeout.ms", hung_after.as_millis());
         let client = Native::new(Kind::Producer, &properties, events::ERROR)?;
-        let admin = Self { main: Queue::main(&client), client };
+        let admin = Self { main: Queue::open(&client, QueueName::Main), client };
         admin.client.connect(&admin.main, &properties)?;
         Ok(admin)
     }

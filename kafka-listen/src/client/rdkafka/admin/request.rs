@@ -9,7 +9,7 @@ use crate::client::admin::{AdminError, AdminResult};
 use crate::client::rdkafka::ffi::{self as c, ErrorCode, ErrorKind, millis};
 use crate::client::rdkafka::list::List;
 use crate::client::rdkafka::native::Native;
-use crate::client::rdkafka::queue::Queue;
+use crate::client::rdkafka::queue::{Queue, QueueName};
 use crate::config::NewTopic;
 use crate::record::TopicName;
 
@@ -46,7 +46,7 @@ impl<'client> Request<'client> {
         };
         // librdkafka reports a timeout as the result, so this later deadline is only a safeguard.
         let deadline = Instant::now() + timeout + Duration::from_secs(1);
-        Self { client, options, queue: Queue::new(client), deadline }
+        Self { client, options, queue: Queue::open(client, QueueName::New), deadline }
     }
 
     /// Sends a request that has no arguments.

@@ -112,7 +112,7 @@ mod tests {
 
         use crate::client::rdkafka::ffi::events;
         use crate::client::rdkafka::native::{Kind, Native};
-        use crate::client::rdkafka::queue::Queue;
+        use crate::client::rdkafka::queue::{Queue, QueueName};
 
         #[derive(Default)]
         struct Verdicts(Mutex<Vec<bool>>);
@@ -135,7 +135,7 @@ mod tests {
         let (properties, verdicts) = (config.admin_properties().unwrap(), Arc::new(Verdicts::default()));
         let client =
             Native::with(Kind::Producer, &properties, events::ERROR, vec![verdicts.clone()], |_| ()).unwrap();
-        client.connect(&Queue::main(&client), &properties).unwrap();
+        client.connect(&Queue::open(&client, QueueName::Main), &properties).unwrap();
         drop(client);
         assert_eq!(*verdicts.0.lock(), [true, false]);
     }

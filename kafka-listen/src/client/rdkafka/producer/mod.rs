@@ -26,7 +26,7 @@ use crate::client::rdkafka::ffi::{
     rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 as Memory, rd_kafka_vu_t as Vu,
 };
 use crate::client::rdkafka::native::{About, TopicHandle};
-use crate::client::rdkafka::{Event, Kind, Native, Queue, events, millis, text};
+use crate::client::rdkafka::{Event, Kind, Native, Queue, QueueName, events, millis, text};
 use crate::client::thread::spawn;
 use crate::config::{Properties, check_topic_name};
 use crate::error::{ConfigError, Error, SendError};
@@ -64,7 +64,7 @@ impl<T: SendToken> ProducerFactory<T> for RdProducerFactory {
         )?;
         Ok(Arc::new(RdProducer {
             polled: Mutex::default(),
-            main: Queue::main(&client),
+            main: Queue::open(&client, QueueName::Main),
             client,
             is_transactional: properties.get("transactional.id").is_some(),
             properties: properties.clone(),
