@@ -3,6 +3,7 @@
 mod cli;
 mod error_codes;
 mod groups;
+mod links;
 mod listeners;
 mod reconnections;
 mod sending;

@@ -7,6 +7,7 @@ mod batch;
 mod client;
 mod codec;
 mod connection;
+mod link;
 mod process;
 mod record;
 pub mod tools;
@@ -16,6 +17,7 @@ pub use batch::Batch;
 pub use client::{Client, Committed, Transactional};
 pub use codec::Codec;
 pub use connection::Connection;
+pub use link::Link;
 pub use process::Process;
 pub use record::Record;
 
