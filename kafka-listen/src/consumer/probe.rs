@@ -45,7 +45,7 @@ impl Inspection {
                 name: name.clone(),
                 position,
                 is_dispatched: window.find(position).is_some(),
-                failed: dispatcher.failures_at(assigned.id, position),
+                failed: dispatcher.failures_at(assigned, position),
                 due_in: due_at.map(|due| due.saturating_duration_since(Instant::now().into_std())),
                 // Read after the position, so that a call which has just settled its record is not missed.
                 is_handling: dispatcher.schedule(|scheduler, _| scheduler.has_jobs_out(assigned.id)),

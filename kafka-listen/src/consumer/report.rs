@@ -101,9 +101,7 @@ impl HealthReporter {
     }
 
     pub(super) fn report(&mut self, member: &Member, consumer: &impl Consumer, now: Instant) {
-        self.dispatcher.schedule(|scheduler, _| {
-            member.partitions().iter().for_each(|it| scheduler.tidy(it.assigned.id))
-        });
+        self.dispatcher.tidy(member.partitions().iter().map(|it| &*it.assigned));
         let earlier = std::mem::take(&mut self.oldest);
         let health = member.partitions().iter().map(|partition| {
             let Partition { name, window, is_starved, due_at, .. } = partition;
@@ -161,7 +159,7 @@ impl HealthReporter {
         if age < stuck_after {
             return None;
         }
-        let (attempts, last_error) = self.dispatcher.failures_at(assigned.id, offset).unzip();
+        let (attempts, last_error) = self.dispatcher.failures_at(assigned, offset).unzip();
         let attempts = attempts.unwrap_or(0);
         if oldest.logged_at.is_none_or(|at| now - at >= stuck_after) {
             oldest.logged_at = Some(now);

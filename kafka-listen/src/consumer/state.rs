@@ -680,9 +680,9 @@ impl Member {
     }
 
     fn is_drained(&self, partition: &Partition) -> bool {
-        // An acknowledgment is worth waiting for only if it can be committed.
+        // An acknowledgment or a send is worth waiting for only if its record can be committed.
         let can_commit = partition.is_current() && !self.committer.is_forbidden;
-        partition.assigned.is_drained() && !(can_commit && partition.assigned.has_held_acks())
+        partition.assigned.is_drained() && !(can_commit && partition.assigned.awaits_settling())
     }
 
     fn begin_last_commit(

@@ -1,5 +1,7 @@
 //! The state that the poll thread, the workers and the acknowledgments share for one assignment of one partition.
 
+use std::collections::BTreeMap;
+use std::future::poll_fn;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Weak};
@@ -11,10 +13,15 @@ use tokio::sync::{Notify, oneshot};
 use super::Dispatcher;
 use crate::ack::CommitReply;
 use crate::client::GroupMetadata;
+use crate::error::SendError;
+use crate::handler::Failure;
 use crate::policy::commit_metadata::Incarnation;
 use crate::policy::record_slice::{self, RecordSlice};
 use crate::policy::schedule::AssignmentId;
+use crate::policy::unconfirmed::{CallId, NotConfirmed, Unconfirmed};
 use crate::policy::window::Position;
+use crate::policy::work::LaneId;
+use crate::producer::{Room, SendCounter};
 
 /// What a transaction needs to commit an offset: who the member is, and which incarnation of the topic it reads.
 pub(crate) type CommitIdentity = (GroupMetadata, Option<Incarnation>);
@@ -24,6 +31,22 @@ pub(crate) struct CommitWaiter {
     /// The highest offset that it acknowledged.
     pub(crate) offset: i64,
     pub(crate) reply: CommitReply,
+}
+
+/// The sends of a partition's calls.
+#[derive(Default)]
+pub(crate) struct Sends {
+    pub(crate) calls: Unconfirmed<Failure>,
+    /// The open calls whose latest send is beyond the template's queue.
+    pub(crate) lacking_room: BTreeMap<CallId, Room>,
+}
+
+impl Sends {
+    #[inline]
+    pub(crate) fn release(&mut self, call: CallId) {
+        self.lacking_room.remove(&call);
+        self.calls.release(call);
+    }
 }
 
 pub(crate) struct AssignedPartition {
@@ -39,6 +62,10 @@ pub(crate) struct AssignedPartition {
     succeeded: Arc<AtomicBool>,
     /// Acknowledgments that handlers have kept past their return.
     held_acks: AtomicUsize,
+    /// Never take the dispatcher's lock while holding this one.
+    sends: Mutex<Sends>,
+    /// Whether any call has returned and is not confirmed yet. A listener that sends nothing reads only this.
+    has_unconfirmed: AtomicBool,
     /// Dispatch has stopped for good, and the last call has ended.
     drained: AtomicBool,
     /// `None` once nothing more will be committed.
@@ -72,6 +99,8 @@ impl PartitionFactory {
             changed: AtomicBool::new(false),
             succeeded: Arc::clone(&self.succeeded),
             held_acks: AtomicUsize::new(0),
+            sends: Mutex::default(),
+            has_unconfirmed: AtomicBool::new(false),
             drained: AtomicBool::new(false),
             commit_waiters: Mutex::new(Some(Vec::new())),
             abandoned: AtomicBool::new(false),
@@ -135,8 +164,50 @@ impl AssignedPartition {
         self.drained.load(SeqCst)
     }
 
-    pub(crate) fn has_held_acks(&self) -> bool {
-        self.held_acks.load(SeqCst) > 0
+    /// Whether calls that have returned still wait for an acknowledgment, or for their sends.
+    pub(crate) fn awaits_settling(&self) -> bool {
+        self.held_acks.load(SeqCst) > 0 || self.has_unconfirmed.load(SeqCst)
+    }
+
+    /// Runs `change` on the sends, then tells the poll thread and the dispatcher what has followed from it.
+    #[inline]
+    pub(crate) fn with_sends<R>(&self, change: impl FnOnce(&mut Sends) -> R) -> R {
+        let mut sends = self.sends.lock();
+        let result = change(&mut sends);
+        let (progress, has_unconfirmed) = (sends.calls.take_progress(), !sends.calls.is_empty());
+        if progress.has_succeeded {
+            self.note_success();
+        }
+        if progress.has_settled {
+            self.mark_changed();
+        }
+        // This comes after the mark, so that a drain which it ends finds the settled records for its last commit.
+        if self.has_unconfirmed.load(Relaxed) != has_unconfirmed {
+            self.has_unconfirmed.store(has_unconfirmed, SeqCst);
+            if self.is_drained() {
+                self.poll_thread.wake_by_ref();
+            }
+        }
+        drop(sends);
+        if progress.needs_rewind
+            && let Some(dispatcher) = self.dispatcher.upgrade()
+        {
+            dispatcher.rewind_soon(self.id);
+        }
+        result
+    }
+
+    /// Opens a call that waits for the unconfirmed calls of `lanes`, if there are any.
+    ///
+    /// Check for an interruption afterwards. A rewind then either includes the call, or has interrupted its job.
+    #[inline]
+    pub(crate) fn follow(&self, lanes: &[LaneId]) -> Option<CallId> {
+        if self.has_unconfirmed.load(SeqCst) { self.sends.lock().calls.follow(lanes) } else { None }
+    }
+
+    /// Waits for the sends of a call, and of the calls before it in its lanes.
+    pub(crate) async fn confirmed(&self, call: CallId) -> Result<(), NotConfirmed<Failure>> {
+        poll_fn(|cx| self.sends.lock().calls.poll_confirmed(call, cx.waker())).await
     }
 
     pub(crate) fn wait_for_commit(&self, waiter: CommitWaiter) {
@@ -188,6 +259,7 @@ impl AssignedPartition {
     /// Settles a record that the user chose to skip, and cancels the call that has it.
     pub(crate) fn skip(&self, record: &RecordSlice) {
         self.settle(record, 0);
+        self.with_sends(|sends| sends.calls.skip(record.first_offset()));
         self.skipped.lock().push(record.first_offset());
         self.interrupt.notify_waiters();
     }
@@ -201,6 +273,7 @@ impl AssignedPartition {
     pub(crate) fn close(&self) {
         self.abandon();
         self.commit_waiters.lock().take();
+        self.with_sends(|sends| sends.calls.clear());
     }
 
     /// Runs `work`, but drops it and returns `None` if the partition is abandoned first.
@@ -221,6 +294,24 @@ impl AssignedPartition {
                 return;
             }
             notified.await;
+        }
+    }
+}
+
+impl SendCounter for AssignedPartition {
+    fn begin(&self, call: u64) {
+        self.sends.lock().calls.begin_send(CallId(call));
+    }
+
+    fn end(&self, call: u64, failure: Option<&SendError>) {
+        let failure = failure.map(|error| Arc::new(Failure::send_failed(error.clone())));
+        self.with_sends(|sends| sends.calls.end_send(CallId(call), failure));
+    }
+
+    fn lacks_room(&self, call: u64, room: Room) {
+        let mut sends = self.sends.lock();
+        if sends.calls.is_open(CallId(call)) {
+            sends.lacking_room.insert(CallId(call), room);
         }
     }
 }

@@ -16,6 +16,7 @@ use crate::handler::Failure;
 use crate::health::ProblemKind;
 use crate::policy::retry::after;
 use crate::policy::schedule::{AssignmentId, Job, JobOutcome, Scheduler};
+use crate::policy::work::HandledAs;
 
 pub(crate) struct Dispatcher {
     pub(crate) context: Arc<Context>,
@@ -27,7 +28,7 @@ pub(crate) struct Dispatcher {
     /// Idle workers wait here. Closing it ends them.
     work_to_do: Semaphore,
     timer_moved: Notify,
-    /// Counts pauses and stops. When it changes, each worker returns the rest of its job to the scheduler.
+    /// Counts pauses, stops and rewinds. When it changes, each worker returns the rest of its job to the scheduler.
     interruptions: AtomicU64,
     succeeded: Arc<AtomicBool>,
 }
@@ -132,10 +133,56 @@ impl Dispatcher {
         });
     }
 
-    /// The failed attempts of an unsettled record, and why the last one failed.
-    pub(crate) fn failures_at(self: &Arc<Self>, id: AssignmentId, offset: i64) -> Option<(u32, String)> {
-        let (attempts, cause) = self.schedule(|scheduler, _| scheduler.failures_at(id, offset))?;
-        Some((attempts, cause.to_string()))
+    /// The failed attempts of an unsettled record, and why the last one failed or what the record waits for.
+    pub(crate) fn failures_at(
+        self: &Arc<Self>,
+        assigned: &AssignedPartition,
+        offset: i64,
+    ) -> Option<(u32, String)> {
+        match self.schedule(|scheduler, _| scheduler.failures_at(assigned.id, offset)) {
+            Some((attempts, cause)) => Some((attempts, cause.to_string())),
+            None => assigned
+                .with_sends(|sends| sends.calls.find(offset))
+                .map(|_| (0, "no broker has confirmed its sends yet".to_owned())),
+        }
+    }
+
+    /// Frees what these partitions no longer need.
+    pub(crate) fn tidy<'a>(
+        self: &Arc<Self>,
+        partitions: impl Iterator<Item = &'a AssignedPartition> + Clone,
+    ) {
+        self.schedule(|scheduler, _| partitions.clone().for_each(|assigned| scheduler.tidy(assigned.id)));
+        partitions.for_each(|assigned| assigned.with_sends(|sends| sends.calls.trim()));
+    }
+
+    /// Has the records of a partition's failed sends come again, with the later records of their lanes.
+    ///
+    /// That is left to a task, because the caller is the producer's thread and may hold its locks.
+    pub(super) fn rewind_soon(self: &Arc<Self>, id: AssignmentId) {
+        let dispatcher = Arc::clone(self);
+        self.context.runtime.spawn(async move { dispatcher.rewind(id) });
+    }
+
+    fn rewind(self: &Arc<Self>, id: AssignmentId) {
+        let mut failed = Vec::new();
+        self.update(|state, now| {
+            let Some(assigned) = state.assigned_partitions.get(&id) else { return };
+            // Workers are interrupted first, or one could start a record that no longer has any call to wait for.
+            self.interruptions.fetch_add(1, SeqCst);
+            let calls = assigned.with_sends(|sends| sends.calls.rewind());
+            failed.extend(
+                calls.iter().filter(|(handled, _)| matches!(handled.kind, HandledAs::Success)).filter_map(
+                    |(handled, fault)| {
+                        Some((handled.records[0].clone(), assigned.hops, handled.tries, fault.clone()?))
+                    },
+                ),
+            );
+            state.scheduler.rewind(id, calls, now);
+        });
+        failed
+            .iter()
+            .for_each(|(first, hops, tries, fault)| self.context.log_fault(first, *hops, *tries, fault));
     }
 
     pub(crate) fn close(self: &Arc<Self>, assigned: &AssignedPartition) {

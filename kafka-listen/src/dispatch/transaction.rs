@@ -14,7 +14,7 @@ use crate::policy::record_slice::RecordSlice;
 use crate::policy::schedule::JobOutcome;
 use crate::policy::window::Position;
 use crate::policy::work::{Fault, Retry};
-use crate::producer::{KafkaTemplate, SendScope, Transaction, enclosing};
+use crate::producer::{KafkaTemplate, ScopedSends, Transaction, enclosing};
 use crate::record::{RawRecord, TopicPartition};
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
@@ -33,7 +33,7 @@ pub(crate) struct JobTransaction {
     /// No further call starts after this time.
     pub(crate) until: Instant,
     template: KafkaTemplate,
-    pub(crate) sends: SendScope,
+    pub(crate) sends: Arc<ScopedSends>,
     /// The offset of the last call that took the template, or -1.
     last_sender: AtomicI64,
 }

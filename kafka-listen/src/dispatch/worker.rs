@@ -1,7 +1,7 @@
 //! A worker: a long-lived task, or a thread for a plain `fn`, that makes one handler call at a time.
 
 use std::future::poll_fn;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
@@ -21,8 +21,9 @@ use crate::handler::{Call, CallParts, CallSource, Failure, Slot};
 use crate::health::ProblemKind;
 use crate::policy::record_slice::{self, RecordSlice, RecordSlices};
 use crate::policy::schedule::{Job, JobOutcome};
-use crate::policy::work::{Fault, Retry};
+use crate::policy::work::{Fault, LaneId, LaneIds, Retry};
 use crate::producer::KafkaTemplate;
+use crate::record::RawRecord;
 
 /// How long a worker stays with one partition, and keeps its runtime thread, before others get a turn.
 const TIME_SLICE: Duration = Duration::from_millis(1);
@@ -105,22 +106,27 @@ impl Worker<'_> {
     ) -> JobOutcome<Failure> {
         let (context, job) = (&self.dispatcher.context, &task.job);
         let until = transaction.as_ref().map_or(until, |transaction| transaction.until);
-        let first = job.slices().next().expect("a job has work");
-        let mut live = LiveCall::new(context, task, [first.one(0)].into(), transaction);
-        let records = job.slices().flat_map(|run| (0..run.len()).map(move |index| (run, index)));
+        let (lane, first) = job.runs().next().expect("a job has work");
+        let ack_state = AckState::new(task, [first.one(0)].into(), [lane].into(), transaction.is_none());
+        let mut live = LiveCall::new(context, ack_state, transaction);
+        let records = job.runs().flat_map(|(lane, run)| (0..run.len()).map(move |index| (lane, run, index)));
         let observed = context.telemetry.is_on();
-        for (count, (run, index)) in records.enumerate() {
+        for (count, (lane, run, index)) in records.enumerate() {
+            live.move_to(task, lane, run, index);
             let may_be_slow = self.waited || self.blocking || count % CALLS_PER_CLOCK_CHECK == 0;
             let time_is_up = count > 0 && may_be_slow && Instant::now() > until;
             if time_is_up || job.is_narrowed() || self.dispatcher.is_interrupted(task) {
                 return JobOutcome { done_below: run.get(index).offset(), fault: None };
             }
-            match self.is_for_the_handler(task, run, index) {
+            if run.is_settled(index) {
+                continue;
+            }
+            match self.is_wanted(task, run.get(index)) {
                 Ok(true) => {}
-                Ok(false) => continue,
+                Ok(false) if live.ack_state.ignore() => continue,
+                Ok(false) => return JobOutcome { done_below: run.get(index).offset(), fault: None },
                 Err(fault) => return JobOutcome { done_below: run.get(index).offset(), fault: Some(fault) },
             }
-            live.move_to(task, run, index);
             let outcome = if observed {
                 self.observed_call(&live, Some(job)).await
             } else {
@@ -128,6 +134,9 @@ impl Worker<'_> {
             };
             if let Some(outcome) = outcome {
                 return outcome;
+            }
+            if let Some(room) = live.transaction.as_ref().and_then(|it| it.sends.take_room()) {
+                task.assigned.unless_abandoned(room).await;
             }
         }
         ALL_DONE
@@ -140,49 +149,39 @@ impl Worker<'_> {
     ) -> JobOutcome<Failure> {
         let mut slices = RecordSlices::new();
         for slice in task.job.slices() {
-            for index in 0..slice.len() {
-                match self.is_for_the_handler(task, slice, index) {
+            for index in slice.unsettled() {
+                match self.is_wanted(task, slice.get(index)) {
                     Ok(true) => record_slice::append(&mut slices, slice.one(index)),
-                    Ok(false) => {}
+                    Ok(false) => task.assigned.settle(slice, index),
                     Err(fault) => return JobOutcome { done_below: i64::MIN, fault: Some(fault) },
                 }
             }
         }
-        if slices.is_empty() || self.dispatcher.is_interrupted(task) {
+        let lanes: LaneIds = task.job.runs().map(|(lane, _)| lane).collect();
+        let mut ack_state = AckState::new(task, slices, lanes, transaction.is_none());
+        ack_state.follow();
+        if ack_state.slices.is_empty() || self.dispatcher.is_interrupted(task) {
             return JobOutcome { done_below: i64::MIN, fault: None };
         }
-        let live = LiveCall::new(&self.dispatcher.context, task, slices, transaction);
+        let live = LiveCall::new(&self.dispatcher.context, ack_state, transaction);
         self.observed_call(&live, None).await.unwrap_or(ALL_DONE)
     }
 
-    /// Whether a record is still to be handled. One that the listener does not want is settled here.
+    /// Whether a record is for the handler.
     #[inline]
-    fn is_for_the_handler(
-        &self,
-        task: &Task,
-        slice: &RecordSlice,
-        index: usize,
-    ) -> Result<bool, Fault<Failure>> {
-        let (context, assigned) = (&self.dispatcher.context, &task.assigned);
-        if slice.is_settled(index) {
-            return Ok(false);
-        }
-        let record = || slice.get(index);
-        let wanted = match &context.listener.filter {
+    fn is_wanted(&self, task: &Task, record: RawRecord<'_>) -> Result<bool, Fault<Failure>> {
+        let context = &self.dispatcher.context;
+        match &context.listener.filter {
             // A record on a retry topic has already passed the filter on its source topic.
-            _ if assigned.hops > 0 => context.recovery.is_our_retry(record()),
-            _ if context.recovery.is_replay_for_another(record()) => false,
-            Some(filter) => catch(|| filter(record())).map_err(|panic| Fault {
+            _ if task.assigned.hops > 0 => Ok(context.recovery.is_our_retry(record)),
+            _ if context.recovery.is_replay_for_another(record) => Ok(false),
+            Some(filter) => catch(|| filter(record)).map_err(|panic| Fault {
                 cause: Arc::new(panic),
-                culprit: Some(record().offset()),
+                culprit: Some(record.offset()),
                 retry: Retry::WithBackoff,
-            })?,
-            None => true,
-        };
-        if !wanted {
-            assigned.settle(slice, index);
+            }),
+            None => Ok(true),
         }
-        Ok(wanted)
     }
 
     /// [`Self::call`] with a span and metrics. It is separate so that a call without telemetry pays for neither.
@@ -229,11 +228,7 @@ impl Worker<'_> {
         }
         let to_the_end = async {
             let result = complete(&mut *self.slot, Call::of(live.clone()), first_poll, timeout).await;
-            if result.is_ok() && ack_state.succeed_at_once() {
-                None
-            } else {
-                ack_state.conclude(result).await
-            }
+            ack_state.end(result).await
         };
         tokio::select! {
             biased;
@@ -271,39 +266,35 @@ struct LiveCall {
     /// In an `Arc` of its own, so that an acknowledgment that is kept does not keep the app's state alive.
     ack_state: Arc<AckState>,
     transaction: Option<Arc<JobTransaction>>,
-    /// Set once the handler has asked for one.
-    template: OnceLock<KafkaTemplate>,
     extensions: Mutex<States>,
 }
 
 impl LiveCall {
     fn new(
         context: &Arc<Context>,
-        task: &Task,
-        slices: RecordSlices,
+        ack_state: AckState,
         transaction: Option<Arc<JobTransaction>>,
     ) -> Arc<Self> {
-        Arc::new(Self {
-            context: Arc::clone(context),
-            ack_state: Arc::new(AckState::new(task, slices, transaction.is_none())),
-            transaction,
-            template: OnceLock::new(),
-            extensions: Mutex::default(),
-        })
+        let (context, ack_state) = (Arc::clone(context), Arc::new(ack_state));
+        Arc::new(Self { context, ack_state, transaction, extensions: Mutex::default() })
     }
 
     /// Becomes the call for another record of the job, in place if nobody else has a reference to it.
     #[inline]
-    fn move_to(self: &mut Arc<Self>, task: &Task, run: &RecordSlice, index: usize) {
+    fn move_to(self: &mut Arc<Self>, task: &Task, lane: LaneId, run: &RecordSlice, index: usize) {
         if let Some(live) = Arc::get_mut(self)
             && let Some(ack_state) = Arc::get_mut(&mut live.ack_state)
         {
             ack_state.slices[0].point_at(run, index);
+            ack_state.lanes[0] = lane;
             ack_state.reset();
-            live.template.take();
+            ack_state.follow();
             *live.extensions.get_mut() = States::default();
         } else {
-            *self = Self::new(&self.context, task, [run.one(index)].into(), self.transaction.clone());
+            let mut ack_state =
+                AckState::new(task, [run.one(index)].into(), [lane].into(), self.transaction.is_none());
+            ack_state.follow();
+            *self = Self::new(&self.context, ack_state, self.transaction.clone());
         }
     }
 }
@@ -331,12 +322,7 @@ impl CallSource for LiveCall {
         if let Some(transaction) = &self.transaction {
             return transaction.template_for(self.ack_state.slices[0].first_offset());
         }
-        let scoped = self.template.get_or_init(|| {
-            let (template, sends) = self.context.app.template.scoped();
-            self.ack_state.sends.get_or_init(|| sends);
-            template
-        });
-        scoped.clone()
+        self.context.app.template.in_scope(self.ack_state.scope())
     }
 
     fn acknowledgment(&self) -> Acknowledgment {

@@ -1,5 +1,7 @@
 //! Publishing what a handler returns.
 
+use std::borrow::Cow;
+
 use super::argument::Key;
 use super::call::Call;
 use super::failure::Failure;
@@ -87,7 +89,7 @@ pub struct Outbox<'a> {
     call: &'a Call,
     /// `None` for a batch, whose output belongs to no one record.
     input: Option<RawRecord<'a>>,
-    topic: TopicName,
+    topic: Cow<'a, TopicName>,
     /// The one that a request asks for, if `topic` is its reply topic.
     partition: Option<i32>,
 }
@@ -97,8 +99,8 @@ impl<'a> Outbox<'a> {
     pub(crate) fn open(call: &'a Call, is_batch: bool, is_manual: bool) -> Result<Self, Failure> {
         let input = (!is_batch).then(|| call.record());
         let topic = match call.parts().send_to {
-            Some(topic) => topic.clone(),
-            None => reply_topic(call.record()).map_err(refusal)?,
+            Some(topic) => Cow::Borrowed(topic),
+            None => Cow::Owned(reply_topic(call.record()).map_err(refusal)?),
         };
         let request = input.map(RawRecord::headers).unwrap_or_default();
         let is_the_reply_topic = request.get_str(REPLY_TOPIC) == Some(topic.as_str());
@@ -119,7 +121,12 @@ impl<'a> Outbox<'a> {
 
     /// Sends to the listener's `send_to` topic, or to the requester.
     pub fn send(&self, key: impl Encode, value: impl Encode) {
-        self.send_record(ProducerRecord::new(&self.topic, value).key(key));
+        if self.input.is_some_and(|input| !input.headers().is_empty()) {
+            self.send_record(ProducerRecord::new(&*self.topic, value).key(key));
+        } else {
+            // The input is no request, so the output needs no header and no copy of the topic's name.
+            drop(self.call.template().send_keyed(&*self.topic, key, value));
+        }
     }
 
     /// Sends a record to its own topic.
@@ -130,7 +137,7 @@ impl<'a> Outbox<'a> {
         if let Some(id) = request.get(CORRELATION_ID).filter(|_| !record.headers.contains(CORRELATION_ID)) {
             record.headers.append(CORRELATION_ID, id);
         }
-        if record.topic == self.topic {
+        if record.topic == *self.topic {
             record.partition = record.partition.or(self.partition);
         }
         // The template belongs to the call, so the worker learns whether the send succeeded.

@@ -112,9 +112,9 @@ pub struct StuckRecord {
     pub offset: i64,
     /// How long it has been the oldest unsettled record.
     pub age: Duration,
-    /// The attempts that have failed. With none, its handler is still running or holds its acknowledgment.
+    /// The attempts that have failed. With none, it waits for its handler, its acknowledgment or its sends.
     pub attempts: u32,
-    /// Why the last one failed.
+    /// Why the last one failed, or that no broker has confirmed its sends.
     pub last_error: Option<String>,
 }
 

@@ -33,9 +33,11 @@ impl Head {
     }
 }
 
+pub(super) type LaneMap<V> = HashMap<LaneId, V, BuildHasherDefault<LaneHasher>>;
+
 /// A lane's id is already an offset or a keyed hash, so one multiplication is enough to hash it.
 #[derive(Default)]
-struct LaneHasher(u64);
+pub(super) struct LaneHasher(u64);
 
 impl Hasher for LaneHasher {
     fn write(&mut self, _: &[u8]) {
@@ -53,7 +55,7 @@ impl Hasher for LaneHasher {
 
 pub(super) struct Lanes<F> {
     /// A lane exists only while it has queued work or a running job.
-    lanes: HashMap<LaneId, Lane<F>, BuildHasherDefault<LaneHasher>>,
+    lanes: LaneMap<Lane<F>>,
     ready: ByOffset,
     sleeping: BinaryHeap<Reverse<(Instant, LaneId)>>,
     /// Retries that rejoin their lane only when their delay has passed, so that they do not block it.
@@ -99,9 +101,30 @@ impl<F> Lanes<F> {
     /// Puts `work` in its lane, in offset order.
     pub(super) fn insert(&mut self, work: Work<F>, now: Instant) {
         let id = work.lane;
+        if self.place(work) == 0 {
+            self.wake(id, now);
+        }
+    }
+
+    /// Puts work back ahead of what its lanes have, in offset order. Even a lane that was ready waits for its delay.
+    pub(super) fn put_back(&mut self, works: Vec<Work<F>>, now: Instant) {
+        let ids: Vec<LaneId> = works.iter().map(|work| work.lane).collect();
+        works.into_iter().rev().for_each(|work| _ = self.place(work));
+        for id in &ids {
+            if let Some(lane) = self.lanes.get_mut(id).filter(|lane| lane.state == LaneState::Ready) {
+                lane.state = LaneState::Asleep;
+            }
+        }
+        self.ready.retain(|head| self.lanes[&head.lane()].state == LaneState::Ready);
+        ids.chunk_by(LaneId::eq).for_each(|same| self.wake(same[0], now));
+    }
+
+    /// Returns the work's index in its lane's queue.
+    #[inline]
+    fn place(&mut self, work: Work<F>) -> usize {
         self.queued += work.slice.len();
         let new_lane = || Lane { queue: VecDeque::with_capacity(1), state: LaneState::Asleep };
-        let lane = self.lanes.entry(id).or_insert_with(new_lane);
+        let lane = self.lanes.entry(work.lane).or_insert_with(new_lane);
         let offset = work.slice.first_offset();
         let place = match lane.queue.back() {
             Some(last) if last.slice.first_offset() > offset => {
@@ -110,9 +133,7 @@ impl<F> Lanes<F> {
             _ => lane.queue.len(),
         };
         lane.queue.insert(place, work);
-        if place == 0 {
-            self.wake(id, now);
-        }
+        place
     }
 
     /// Like [`insert`](Self::insert), but later records of the lane do not wait for the work's delay.

@@ -12,6 +12,7 @@ mod lanes;
 pub(crate) mod record_slice;
 pub(crate) mod retry;
 pub(crate) mod schedule;
+pub(crate) mod unconfirmed;
 pub(crate) mod window;
 pub(crate) mod work;
 

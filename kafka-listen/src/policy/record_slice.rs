@@ -165,6 +165,24 @@ pub(crate) fn append(slices: &mut RecordSlices, slice: RecordSlice) {
     }
 }
 
+/// The first `count` records of `slices`.
+#[inline]
+pub(crate) fn first(slices: &[RecordSlice], mut count: usize) -> RecordSlices {
+    let mut first = RecordSlices::new();
+    for RecordSlice { marked, range } in slices {
+        let taken = range.len().min(count);
+        if taken > 0 {
+            first.push(RecordSlice { marked: Arc::clone(marked), range: range.start..range.start + taken });
+        }
+        count -= taken;
+    }
+    first
+}
+
+pub(crate) fn settle_all(slices: &[RecordSlice]) {
+    slices.iter().for_each(|slice| (0..slice.len()).for_each(|index| slice.settle(index)));
+}
+
 /// Every record of `slices`, in order.
 pub(crate) fn records(slices: &[RecordSlice]) -> impl Iterator<Item = RawRecord<'_>> + Clone + Send {
     slices.iter().flat_map(RecordSlice::iter)

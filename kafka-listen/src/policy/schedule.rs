@@ -5,12 +5,10 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use smallvec::SmallVec;
-
 use super::lanes::{Lanes, Parts};
 use super::record_slice::RecordSlice;
 use super::retry::{self, Decision, Retries, RetryRules};
-use super::work::{Fault, LaneId, PendingRecovery, Retry, Tries, Work};
+use super::work::{Fault, Handled, HandledAs, LaneId, LaneIds, PendingRecovery, Retry, Tries, Work};
 use crate::config::Ordering;
 use crate::record::RawRecord;
 
@@ -37,8 +35,13 @@ pub(crate) struct Job<F> {
 impl<F> Job<F> {
     /// The records, in offset order: one batch, or a run to handle one by one. Some may be settled already.
     pub(crate) fn slices(&self) -> impl Iterator<Item = &RecordSlice> {
+        self.runs().map(|(_, slice)| slice)
+    }
+
+    /// The [`slices`](Self::slices), each with its lane.
+    pub(crate) fn runs(&self) -> impl Iterator<Item = (LaneId, &RecordSlice)> {
         let parts = self.kept.get().map_or(&self.parts[..], |kept| &self.parts[*kept..=*kept]);
-        parts.iter().map(|part| &part.slice)
+        parts.iter().map(|part| (part.lane, &part.slice))
     }
 
     pub(crate) fn is_narrowed(&self) -> bool {
@@ -62,7 +65,7 @@ impl<F> Job<F> {
 
 /// How a [`Job`] ended.
 pub(crate) struct JobOutcome<F> {
-    /// Records below this offset are settled, or wait for an acknowledgment. The other unsettled records are redelivered.
+    /// Records below this offset are settled, or wait for an acknowledgment or for sends. The others are redelivered.
     pub(crate) done_below: i64,
     pub(crate) fault: Option<Fault<F>>,
 }
@@ -209,7 +212,7 @@ impl<F> Scheduler<F> {
         }
         self.change(job.assigned, now, |partition, retries| {
             partition.jobs_out -= 1;
-            let lanes: SmallVec<[LaneId; 1]> = job.parts.iter().map(|part| part.lane).collect();
+            let lanes: LaneIds = job.parts.iter().map(|part| part.lane).collect();
             let mut left = job.parts;
             left.retain(|part| {
                 part.slice.drop_front(part.slice.count_below(outcome.done_below));
@@ -238,6 +241,37 @@ impl<F> Scheduler<F> {
             for work in partition.after_fault(left, fault, retries, now) {
                 partition.lanes.insert_when_due(work, now);
             }
+        });
+    }
+
+    /// Takes back the records of calls that a failed send has rewound. They go ahead of the rest of their lanes, so
+    /// running jobs must give back what they have not started.
+    pub(crate) fn rewind(
+        &mut self,
+        id: AssignmentId,
+        calls: Vec<(Handled<F>, Option<Fault<F>>)>,
+        now: Instant,
+    ) {
+        let parts_of = |Handled { records, tries, kind, .. }| {
+            let mut parts: Parts<F> =
+                records.into_iter().flat_map(|slice| self.work_of(slice, tries, now)).collect();
+            if let (Some(first), HandledAs::Recovery(recovery)) = (parts.first_mut(), kind) {
+                first.recovery = Some(recovery);
+            }
+            parts
+        };
+        let calls: Vec<_> = calls.into_iter().map(|(handled, fault)| (parts_of(handled), fault)).collect();
+        self.change(id, now, |partition, retries| {
+            let mut works = Vec::new();
+            for (parts, fault) in calls {
+                works.extend(match fault {
+                    Some(fault) => partition.after_fault(parts, fault, retries, now),
+                    None => parts,
+                });
+            }
+            works.sort_unstable_by_key(|work| work.slice.first_offset());
+            works.dedup_by(|next, work| work.absorb(next));
+            partition.lanes.put_back(works, now);
         });
     }
 

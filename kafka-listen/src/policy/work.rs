@@ -3,10 +3,15 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::record_slice::RecordSlice;
+use smallvec::SmallVec;
+
+use super::record_slice::{RecordSlice, RecordSlices};
 
 /// Records that are handled one call at a time share a lane.
-pub(super) type LaneId = u64;
+pub(crate) type LaneId = u64;
+
+/// The lanes of one job or call. A lane may be listed more than once.
+pub(crate) type LaneIds = SmallVec<[LaneId; 1]>;
 
 /// How often records have been tried.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -35,13 +40,43 @@ impl<F> Work<F> {
         Self { slice, lane, arrived, tries, batch_limit: usize::MAX, not_before: None, recovery: None }
     }
 
+    /// Grows to cover `next`, if that follows directly and neither has failed.
+    pub(super) fn absorb(&mut self, next: &Self) -> bool {
+        let is_fresh = |work: &Self| work.tries == Tries::default();
+        self.lane == next.lane && is_fresh(self) && is_fresh(next) && self.slice.absorb(&next.slice)
+    }
+
     /// Removes and returns the first `count` records.
     pub(super) fn split_front(&mut self, count: usize) -> Self {
         Self { slice: self.slice.split_front(count), recovery: self.recovery.take(), ..*self }
     }
 }
 
+/// Records that a call has finished with, as the scheduler needs them if they have to come again.
+pub(crate) struct Handled<F> {
+    pub(crate) records: RecordSlices,
+    /// The call had only this one record, so a failed send is that record's failure.
+    pub(crate) was_alone: bool,
+    pub(crate) tries: Tries,
+    pub(crate) kind: HandledAs<F>,
+}
+
+pub(crate) enum HandledAs<F> {
+    /// The handler has succeeded.
+    Success,
+    /// The record was not for the handler.
+    Filtered,
+    Recovery(PendingRecovery<F>),
+}
+
+impl<F> Handled<F> {
+    pub(super) fn culprit(&self) -> Option<i64> {
+        self.was_alone.then(|| self.records[0].first_offset())
+    }
+}
+
 /// The recovery of a record that has used up its attempts on this topic.
+#[derive(Clone)]
 pub(crate) struct PendingRecovery<F> {
     pub(crate) route: RecoveryRoute,
     /// The handler's last failure.
@@ -57,6 +92,7 @@ pub(crate) enum RecoveryRoute {
 }
 
 /// A failed handler call, or a failed recovery.
+#[derive(Clone)]
 pub(crate) struct Fault<F> {
     pub(crate) cause: Arc<F>,
     /// The offset of the record that failed. `None` if a batch failed as a whole.

@@ -74,9 +74,14 @@ impl SendFuture {
         Self { pending: Some(Arc::new(pending)), pipeline: None, position: None }
     }
 
+    #[inline]
+    pub(super) fn is_beyond_the_queue(&self) -> bool {
+        self.position.is_some()
+    }
+
     /// Waits for room in the queue, and leaves the result where it is.
     #[inline]
-    pub(super) fn room(&self) -> Queued {
+    pub(crate) fn room(&self) -> Queued {
         Queued(self.position.and_then(|position| Some((self.pipeline.clone()?, position))))
     }
 }

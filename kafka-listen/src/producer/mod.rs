@@ -20,7 +20,7 @@ mod transaction_pool;
 pub use self::fake::SendProbe;
 pub use self::future::{Queued, SendAllError, SendFuture};
 pub use self::hooks::SendInterceptor;
-pub(crate) use self::scope::SendScope;
+pub(crate) use self::scope::{Room, ScopedSends, SendCounter, SendScope};
 pub use self::template::KafkaTemplate;
 pub(crate) use self::transaction::Transaction;
 pub(crate) use self::transaction_pool::enclosing;

@@ -13,7 +13,7 @@ use super::fake::SendProbe;
 use super::future::{SendAllError, SendFuture};
 use super::hooks::{SendInterceptor, SendWatchers, UserHooks};
 use super::pipeline::{Factory, Pipeline, PipelineOwner};
-use super::scope::SendScope;
+use super::scope::{ScopedSends, SendScope};
 use super::states::TemplateStates;
 use super::transaction::TxnState;
 use super::transaction_pool::TransactionPool;
@@ -248,9 +248,14 @@ impl KafkaTemplate {
     }
 
     /// A template whose sends, and those of its clones, can be waited for together.
-    pub(crate) fn scoped(&self) -> (Self, SendScope) {
-        let scope = SendScope::default();
-        (Self { inner: Arc::clone(&self.inner), scope: Some(scope.clone()) }, scope)
+    pub(crate) fn scoped(&self) -> (Self, Arc<ScopedSends>) {
+        let sends = Arc::<ScopedSends>::default();
+        (self.in_scope(SendScope { counter: sends.clone(), number: 0 }), sends)
+    }
+
+    #[inline]
+    pub(crate) fn in_scope(&self, scope: SendScope) -> Self {
+        Self { inner: Arc::clone(&self.inner), scope: Some(scope) }
     }
 
     /// A template with a producer of its own and no hooks, which is made at the first call for each `purpose`.
@@ -319,6 +324,11 @@ impl KafkaTemplate {
         // The scope counts the send before its report can come, and after the user's code, which may panic.
         self.scope.iter().for_each(SendScope::begin);
         let sent = record.and_then(|record| self.hand_over(&record, watchers));
+        if let (Some(scope), Ok(sent)) = (&self.scope, &sent)
+            && sent.is_beyond_the_queue()
+        {
+            scope.counter.lacks_room(scope.number, Box::pin(sent.room()));
+        }
         for buffer in &mut buffers {
             buffer.clear();
             buffer.shrink_to(LARGEST_KEPT_BUFFER);

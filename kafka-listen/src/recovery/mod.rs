@@ -14,16 +14,27 @@ use self::headers::{Detail, NextAttempt, RecordOrigin};
 pub(crate) use self::headers::{attempts_made, due};
 #[cfg(feature = "cli")]
 pub(crate) use self::letter::Letter;
-use self::topics::{FailureTopic, FailureTopics};
+use self::topics::{FailureTopic, FailureTopics, KnownTopic};
 use crate::admin::Admin;
 use crate::config::{KafkaConfig, LARGEST_RECORD, ListenerSettings};
 use crate::error::{Error, SendError};
 use crate::handler::Failure;
-use crate::producer::{KafkaTemplate, Transaction};
+use crate::producer::{KafkaTemplate, SendFuture, Transaction};
 use crate::record::{Headers, ProducerRecord, RawRecord, TopicName};
 
-/// `Ok` means that the broker has confirmed the copy. A transactional listener gets the open transaction that holds it.
-type CopyResult = Result<Option<Transaction>, Error>;
+pub(crate) enum Copied {
+    /// The broker has confirmed the copy. A transactional listener gets the open transaction that holds it.
+    Confirmed(Option<Transaction>),
+    /// The copy has its place in line. Pass it to [`Recovery::confirmed`].
+    Sent(SentCopy),
+}
+
+pub(crate) struct SentCopy {
+    topic: TopicName,
+    sending: SendFuture,
+}
+
+type CopyResult = Result<Copied, Error>;
 
 /// Writes one listener's failed records to its retry and dead-letter topics.
 pub(crate) struct Recovery {
@@ -76,13 +87,14 @@ impl Recovery {
         Ok(())
     }
 
-    /// Copies `record` to the `hop`-th retry topic, and resolves when a broker has confirmed that.
+    /// Copies `record` to the `hop`-th retry topic. Unless it `may_run_ahead`, it waits for a broker to confirm that.
     pub(crate) async fn retry(
         &self,
         record: RawRecord<'_>,
         hop: usize,
         attempts_made: u32,
         failure: &Failure,
+        may_run_ahead: bool,
     ) -> CopyResult {
         let (origin, delay, now) =
             (RecordOrigin::of(record, hop > 0), self.settings.retry_topics[hop], SystemTime::now());
@@ -92,7 +104,7 @@ impl Recovery {
         };
         let topic = self.settings.retry_topic(&origin.topic, hop);
         let headers = |detail| origin.retry_headers(&self.settings.group, failure, next, detail);
-        self.publish(record, &origin, &topic, Some(delay), headers).await
+        self.publish(record, &origin, &topic, Some(delay), headers, may_run_ahead).await
     }
 
     /// Copies `record`, which has been through `hops` retry topics, to the dead-letter topic of its original topic.
@@ -101,11 +113,16 @@ impl Recovery {
         record: RawRecord<'_>,
         hops: usize,
         failure: &Failure,
+        may_run_ahead: bool,
     ) -> CopyResult {
         let origin = RecordOrigin::of(record, hops > 0);
         let topic = self.settings.dead_letter_topic(&origin.topic);
         let headers = |detail| origin.dead_letter_headers(&self.settings.group, failure, detail);
-        self.publish(record, &origin, &topic, None, headers).await
+        self.publish(record, &origin, &topic, None, headers, may_run_ahead).await
+    }
+
+    pub(crate) async fn confirmed(&self, SentCopy { topic, sending }: SentCopy) -> Result<(), SendError> {
+        sending.await.map(drop).inspect_err(|_| self.topics.forget(&topic))
     }
 
     async fn publish(
@@ -115,15 +132,27 @@ impl Recovery {
         topic: &TopicName,
         delay: Option<Duration>,
         headers: impl Fn(Detail) -> Headers,
+        may_run_ahead: bool,
     ) -> CopyResult {
         let target = FailureTopic { name: topic, source: &origin.topic, read_from: record.topic(), delay };
-        let partitions = self.topics.ensure(target).await?;
+        let KnownTopic { partitions, largest_copy } = self.topics.ensure(target).await?;
         let mut partition = Some(origin.partition).filter(|partition| (0..partitions).contains(partition));
         let bare = ProducerRecord::new(topic, record.value()).key(record.key());
         let copy = |partition, detail| ProducerRecord { partition, headers: headers(detail), ..bare.clone() };
 
         let template = self.template.aux_producer("copies", || copy_config(&self.config)).await?;
-        let mut result = self.send(&template, copy(partition, Detail::Full)).await;
+        let full = copy(partition, Detail::Full);
+        let size = size_of_copy(&full);
+        // A copy that needs a second try below would be overtaken, so later ones follow only a copy that is sure to fit.
+        if may_run_ahead && size <= largest_copy {
+            let sending = template.send_record(full);
+            sending.room().await;
+            return Ok(Copied::Sent(SentCopy { topic: topic.clone(), sending }));
+        }
+        let mut result = self.send(&template, full).await;
+        if result.is_ok() && !self.settings.transactional {
+            self.topics.note_copy(target, size);
+        }
         if matches!(result, Err(Error::Send(SendError::UnknownPartition { .. }))) {
             // The producer has not heard yet that the topic has grown.
             partition = None;
@@ -148,8 +177,13 @@ impl Recovery {
         let transaction = if self.settings.transactional { Some(template.begin().await?) } else { None };
         let template = transaction.as_ref().map_or_else(|| template.clone(), Transaction::template);
         template.send_record(copy).await?;
-        Ok(transaction)
+        Ok(Copied::Confirmed(transaction))
     }
+}
+
+fn size_of_copy(copy: &ProducerRecord<Option<&[u8]>, Option<&[u8]>>) -> usize {
+    let headers = copy.headers.iter().flat_map(|(name, value)| [Some(name), value]);
+    headers.chain([copy.key, copy.value]).flatten().map(<[u8]>::len).sum()
 }
 
 /// The producer settings for copies. A record is settled once its copy is stored, so the user's weaker settings do not apply.

@@ -15,13 +15,20 @@ use crate::record::TopicName;
 pub(super) struct FailureTopics {
     admin: Admin,
     may_create: bool,
-    /// The partition counts of the failure topics that are known to exist, by failure topic and source.
-    known: Mutex<HashMap<(TopicName, TopicName), i32>>,
+    /// The failure topics that are known to exist, by failure topic and source.
+    known: Mutex<HashMap<(TopicName, TopicName), KnownTopic>>,
     /// The source topics of each dead-letter topic that the listener names explicitly, and so shares among its topics.
     sources: Mutex<HashMap<TopicName, BTreeSet<TopicName>>>,
     /// The failure topics and sources whose durability has been compared. The lock also keeps a burst of failures
     /// from all making the same requests.
     compared: tokio::sync::Mutex<HashSet<(TopicName, TopicName)>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct KnownTopic {
+    pub(super) partitions: i32,
+    /// The size of the largest copy that it has taken at the first try.
+    pub(super) largest_copy: usize,
 }
 
 /// A retry or dead-letter topic for the failures of `source`.
@@ -46,16 +53,16 @@ impl FailureTopics {
         self.sources.lock().entry(name.clone()).or_default().insert(source.clone());
     }
 
-    /// Creates the topic if it is missing and that is allowed. Returns how many partitions it has.
-    pub(super) async fn ensure(&self, target: FailureTopic<'_>) -> Result<i32, Error> {
+    /// Creates the topic if it is missing and that is allowed.
+    pub(super) async fn ensure(&self, target: FailureTopic<'_>) -> Result<KnownTopic, Error> {
         let pair = (target.name.clone(), target.source.clone());
         let known = || self.known.lock().get(&pair).copied();
-        if let Some(partitions) = known() {
-            return Ok(partitions);
+        if let Some(topic) = known() {
+            return Ok(topic);
         }
         let mut compared = self.compared.lock().await;
-        if let Some(partitions) = known() {
-            return Ok(partitions);
+        if let Some(topic) = known() {
+            return Ok(topic);
         }
         let found = self.admin.layouts(&[target.name.clone(), target.source.clone()]).await?;
         let partitions = match found.get(target.name) {
@@ -69,8 +76,15 @@ impl FailureTopics {
             None if self.may_create => self.create(target, found).await?,
             None => return Err(unusable(target, "it does not exist, and `create_topics` is false")),
         };
-        self.known.lock().insert(pair, partitions);
-        Ok(partitions)
+        let topic = KnownTopic { partitions, largest_copy: 0 };
+        self.known.lock().insert(pair, topic);
+        Ok(topic)
+    }
+
+    pub(super) fn note_copy(&self, target: FailureTopic<'_>, size: usize) {
+        if let Some(topic) = self.known.lock().get_mut(&(target.name.clone(), target.source.clone())) {
+            topic.largest_copy = topic.largest_copy.max(size);
+        }
     }
 
     /// Makes the next `ensure` describe the topic again.

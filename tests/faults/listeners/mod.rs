@@ -5,6 +5,7 @@ mod coordinator;
 mod corruption;
 mod logs_that_change;
 mod refusals;
+mod sends;
 mod slow_links;
 mod stalls;
 mod transactional;

@@ -126,10 +126,13 @@ impl GroupView<'_> {
 
     /// Why the first unsettled record has not been settled.
     fn holdup(&self, listener: &ListenerView, held: &Held) -> String {
+        // A record that has a reason and no failed attempt waits for its sends.
+        let failed = held.failed.clone().filter(|(attempts, _)| *attempts > 0);
         let state = match held.due_in {
             _ if listener.health.state == ListenerState::Paused => "the listener is paused".to_owned(),
+            _ if held.failed != failed => "waiting for a broker to confirm its sends".to_owned(),
             _ if held.is_handling => "the handler is running".to_owned(),
-            _ if held.failed.is_some() => "waiting to be tried again".to_owned(),
+            _ if failed.is_some() => "waiting to be tried again".to_owned(),
             _ if held.is_dispatched => "waiting for its turn or its acknowledgment".to_owned(),
             Some(wait) => format!(
                 "due in {}, which `max_retry_delay` would shorten",
@@ -139,7 +142,7 @@ impl GroupView<'_> {
         };
         let is_retry = !listener.settings.is_source(&held.name.topic);
         let earlier = is_retry.then(|| self.failures_before(held)).flatten();
-        match [earlier, held.failed.clone()].into_iter().flatten().reduce(|a, b| (a.0 + b.0, b.1)) {
+        match [earlier, failed].into_iter().flatten().reduce(|a, b| (a.0 + b.0, b.1)) {
             Some((attempts, error)) => {
                 format!("{state}; {attempts} failed attempt(s), the last with: {error}")
             }
