@@ -18,3 +18,5 @@ pub(crate) mod work;
 
 #[cfg(test)]
 mod model_tests;
+#[cfg(test)]
+mod unconfirmed_tests;

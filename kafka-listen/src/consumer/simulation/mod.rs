@@ -74,6 +74,8 @@ struct Scenario {
     ordering: Ordering,
     transactional: bool,
     manual_acks: bool,
+    /// Its handler returns before its sends are confirmed.
+    sends: bool,
     starts_at_end: bool,
     window: usize,
     faults: Vec<InjectedFault>,
@@ -82,14 +84,18 @@ struct Scenario {
 impl Scenario {
     fn new(rng: &mut Rng) -> Self {
         let transactional = rng.u8(..3) == 0;
-        Self {
+        let mut scenario = Self {
             ordering: if transactional || rng.bool() { Ordering::Partition } else { Ordering::None },
             transactional,
             manual_acks: !transactional && rng.u8(..3) == 0,
             starts_at_end: rng.u8(..5) == 0,
             window: rng.usize(4..80),
             faults: FAULTS.into_iter().filter(|_| rng.bool()).collect(),
-        }
+            sends: false,
+        };
+        // It takes no number from `rng`, so that the regression seeds keep their schedules.
+        scenario.sends = !transactional && !scenario.manual_acks && rng.get_seed() % 2 == 1;
+        scenario
     }
 
     fn settles_out_of_order(&self) -> bool {
@@ -177,6 +183,7 @@ impl Simulation {
                     self.advance_call(index, call, gives_back);
                 }
             }
+            68..74 if self.scenario.sends => _ = service.listener.confirm_send(which, &mut self.checker),
             68..74 => _ = service.listener.acknowledge(which, self.rng.bool(), &mut self.checker),
             74..76 => self.drop_dead_sessions(),
             76..77 => self.end_a_transaction(),
@@ -247,6 +254,7 @@ impl Simulation {
             _ if gives_back => CallEnding::GiveBack,
             Scenario { transactional: true, .. } => CallEnding::CommitTransaction,
             Scenario { manual_acks: true, .. } => CallEnding::HoldAck,
+            Scenario { sends: true, .. } => CallEnding::Send,
             _ => CallEnding::Settle,
         };
         self.services[service].advance_call(call, ending, &mut self.transactions, &mut self.checker);
@@ -304,6 +312,7 @@ impl Simulation {
                 service.listener.refresh_topics();
                 service.listener.answer_request(true, &mut self.checker);
                 while service.listener.start_call(false)
+                    || service.listener.confirm_send(0, &mut self.checker)
                     || service.listener.acknowledge(0, false, &mut self.checker)
                 {}
                 while !self.services[index].listener.calls.is_empty() {

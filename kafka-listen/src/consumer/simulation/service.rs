@@ -22,14 +22,17 @@ use crate::consumer::poll::{self, Host};
 use crate::consumer::settings::MemberSettings;
 use crate::consumer::state::{COMMIT_GRACE, LEAVE_GRACE, Member};
 use crate::consumer::topics::{FoundTopic, Topics};
-use crate::dispatch::assigned_partition::{AssignedPartition, CommitWaiter, PartitionFactory};
+use crate::dispatch::assigned_partition::{AssignedPartition, CommitWaiter, PartitionFactory, Sends};
+use crate::handler::Failure;
 use crate::health::ProblemKind;
 use crate::policy::commit_metadata::CommitMetadata;
 use crate::policy::flow::Load;
 use crate::policy::record_slice::RecordSlice;
 use crate::policy::retry::RetryRules;
 use crate::policy::schedule::{AssignmentId, Job, JobOutcome, Rules, Scheduler};
+use crate::policy::unconfirmed::CallId;
 use crate::policy::window::Position;
+use crate::policy::work::{Handled, HandledAs, LaneIds};
 use crate::record::TopicPartition;
 
 /// As often as the real poll thread looks without being woken.
@@ -76,6 +79,8 @@ pub(super) struct SimulatedListener {
     stopped: BTreeSet<AssignmentId>,
     pub(super) calls: Vec<RunningCall>,
     held_acks: Vec<(Arc<AssignedPartition>, RecordSlice)>,
+    /// The unconfirmed sends of calls that have returned, oldest first.
+    sends: VecDeque<(Arc<AssignedPartition>, CallId, Vec<RecordId>)>,
     awaited_commits: Vec<oneshot::Receiver<Result<(), CommitError>>>,
     requests: Vec<(RequestId, MemberRequest)>,
     problems: BTreeSet<(ProblemKind, String)>,
@@ -158,6 +163,7 @@ impl Service {
             stopped: BTreeSet::new(),
             calls: Vec::new(),
             held_acks: Vec::new(),
+            sends: VecDeque::new(),
             awaited_commits: Vec::new(),
             requests: Vec::new(),
             problems: BTreeSet::new(),
@@ -325,6 +331,21 @@ impl Service {
                 call.settle();
                 ALL_DONE
             }
+            (CallEnding::Send, _) => {
+                let (lanes, records): (LaneIds, _) =
+                    call.job.runs().map(|(lane, run)| (lane, run.clone())).unzip();
+                let handled: Handled<Failure> =
+                    Handled { records, was_alone: false, tries: call.job.tries(), kind: HandledAs::Success };
+                let id = call.assigned.with_sends(|Sends { calls, .. }| {
+                    let id = calls.follow(&lanes).unwrap_or_else(|| calls.open());
+                    calls.begin_send(id);
+                    calls.queue(id, &lanes, handled, true);
+                    calls.release(id);
+                    id
+                });
+                listener.sends.push_back((Arc::clone(&call.assigned), id, call.unsettled_ids()));
+                ALL_DONE
+            }
             (CallEnding::HoldAck, _) => {
                 for slice in call.job.slices() {
                     call.assigned.hold_ack();
@@ -384,6 +405,8 @@ impl Service {
 pub(super) enum CallEnding {
     Settle,
     HoldAck,
+    /// Returns with a send that is confirmed later.
+    Send,
     /// Writes the transaction's offset, or else commits the transaction.
     CommitTransaction,
     /// Fails, so that the records come again. If the transaction's offset was written, the outcome is in doubt.
@@ -455,6 +478,15 @@ impl SimulatedListener {
             self.awaited_commits.push(answer);
         }
         assigned.release_ack();
+        true
+    }
+
+    /// Confirms one send, and returns whether there was one.
+    pub(super) fn confirm_send(&mut self, which: usize, checker: &mut Checker) -> bool {
+        let send = which.checked_rem(self.sends.len()).and_then(|index| self.sends.remove(index));
+        let Some((assigned, call, records)) = send else { return false };
+        checker.note_handled(records);
+        assigned.with_sends(|sends| sends.calls.end_send(call, None));
         true
     }
 
