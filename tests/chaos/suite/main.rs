@@ -13,4 +13,5 @@ mod fleet;
 #[cfg(target_os = "linux")]
 mod memory;
 mod rolling;
+mod slow_link;
 mod storm;
