@@ -49,8 +49,8 @@ pub enum CommitError {
     /// The listener lost the partition first. Its next owner may get the record again.
     #[error("not committed: the listener no longer holds the partition")]
     Revoked,
-    /// A send made through the handler's template failed, so the record comes again.
-    #[error("not committed: a send made for the record failed: {0}")]
+    /// A send failed that was made for this record, or for an earlier one that it follows, so the record comes again.
+    #[error("not committed: a send made for the record, or for one before it, failed: {0}")]
     SendFailed(String),
     /// The call has [work after its handler](crate::Call::after_handler) that failed, or that cannot run before the
     /// caller of `commit` has returned.
@@ -65,7 +65,8 @@ impl Acknowledgment {
 
     /// Settles the record, for good: it does not come again even if the handler then fails.
     ///
-    /// If the handler takes a `KafkaTemplate`, this takes effect once the broker has confirmed its sends.
+    /// It takes effect once the broker has confirmed the call's sends, and those of earlier records that the listener's
+    /// `ordering` ties it to. If one of them fails, the record comes again after all.
     /// If the call has [work after its handler](crate::Call::after_handler), it takes effect only if that succeeds.
     /// The offset is committed shortly after, in the background.
     pub fn acknowledge(mut self) {
@@ -74,7 +75,7 @@ impl Acknowledgment {
 
     /// Acknowledges at once, and resolves when the broker has stored this record as done.
     ///
-    /// It does not wait for earlier records: a gap is described in the commit's metadata.
+    /// It waits for the sends of earlier records, but not for their acknowledgments: a gap is described in the commit's metadata.
     /// A commit that fails is tried again for as long as the listener holds the partition.
     pub fn commit(mut self) -> impl Future<Output = Result<(), CommitError>> + Send + 'static {
         let (reply, stored) = oneshot::channel();
