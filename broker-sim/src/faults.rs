@@ -41,6 +41,8 @@ pub(crate) struct Faults {
     brokers: RwLock<BTreeMap<i32, BrokerFaults>>,
     changed: Notify,
     script: Mutex<Vec<Scripted>>,
+    /// How many requests of each API have come by, whether or not they met a fault.
+    received: Mutex<BTreeMap<i16, u64>>,
 }
 
 impl Faults {
@@ -108,13 +110,18 @@ impl Faults {
         }
     }
 
-    /// Takes the next fault that is queued for an API.
+    /// Counts a request, and takes the next fault that is queued for its API.
     pub fn next_for(&self, api_key: i16) -> Option<RequestFault> {
+        *self.received.lock().entry(api_key).or_default() += 1;
         let mut script = self.script.lock();
         let position = script.iter().position(|entry| entry.api_key == api_key)?;
         let entry = &mut script[position];
         entry.left -= 1;
         Some(if entry.left == 0 { script.remove(position).fault } else { entry.fault })
+    }
+
+    pub fn received(&self, api_key: i16) -> u64 {
+        self.received.lock().get(&api_key).copied().unwrap_or(0)
     }
 
     /// How many requests are still to meet a scripted fault.

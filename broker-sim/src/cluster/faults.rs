@@ -100,6 +100,13 @@ impl Cluster {
         Ok(())
     }
 
+    /// How many requests of an API the brokers have received from clients, including those that met a fault.
+    ///
+    /// `api` is as for [`fail_next`](Cluster::fail_next).
+    pub fn requests_received(&self, api: &str) -> Result<u64> {
+        Ok(self.shared.faults.received(api_key(api)?))
+    }
+
     /// How many requests have yet to meet a fault from [`fail_next`](Cluster::fail_next) or
     /// [`lose_next_replies`](Cluster::lose_next_replies).
     pub fn pending_request_faults(&self) -> usize {

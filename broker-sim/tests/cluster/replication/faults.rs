@@ -23,6 +23,7 @@ fn failed_requests_are_counted_and_not_applied() {
     rig.fail_next("Produce", usize::MAX, "UNKNOWN_SERVER_ERROR").unwrap();
     rig.clear_request_faults();
     assert_eq!(rig.send(0, ALL, "e"), Ok(1));
+    assert_eq!(["Produce", "Fetch", "EndTxn"].map(|api| rig.requests_received(api).unwrap()), [5, 2, 0]);
 }
 
 #[test]
