@@ -61,3 +61,15 @@ async fn a_commit_that_nobody_answers_is_in_doubt() {
     let error = commit_after(&template, &topic, || kafka.cluster().kill(0).unwrap()).await.unwrap_err();
     assert!(matches!(error, TransactionError::InDoubt(_)), "{error}");
 }
+
+#[tokio::test]
+async fn a_commit_finds_a_coordinator_that_has_moved_though_a_lookup_takes_longer_than_any_back_off() {
+    let (kafka, topic, template) = start(1, &[]).await;
+    let cluster = kafka.cluster();
+    let trouble = || {
+        cluster.latency(0, Duration::from_millis(1_100)).unwrap();
+        cluster.fail_next("EndTxn", 1, "NOT_COORDINATOR").unwrap();
+    };
+    commit_after(&template, &topic, trouble).await.unwrap();
+    assert_eq!(cluster.pending_request_faults(), 0);
+}

@@ -30,7 +30,7 @@ use super::internals::fetch_throttle::FetchThrottle;
 use super::internals::fetched_bytes::FetchedBytes;
 use super::internals::interceptor::Interceptor;
 use super::internals::partial_commits::PartialCommits;
-use super::internals::timing::Timing;
+use super::internals::timing::{self, LookupTime, Timing};
 use super::internals::{metadata_log, record_size, rejection};
 use super::list::{Entry, List};
 use super::log::DEBUG_LEVEL;
@@ -82,20 +82,22 @@ impl RdkafkaConsumer {
         properties.set("debug", format!("{}metadata", users_debug.as_deref().unwrap_or_default()));
         properties.set("enable.partition.eof", true);
         record_size::limit_queued_records(&mut properties);
+        timing::allow_long_backoffs(&mut properties);
         let wanted = events::ERROR | c::RD_KAFKA_EVENT_REBALANCE | c::RD_KAFKA_EVENT_OFFSET_COMMIT;
         let fetched = Arc::new(FetchedBytes::default());
         let for_throttle = waker.clone();
         let throttle = Arc::new(FetchThrottle::new(move || for_throttle.wake_by_ref()));
         let partial_commits = Arc::new(PartialCommits::default());
+        let lookup_time = Arc::new(LookupTime::default());
         let interceptors: Vec<Arc<dyn Interceptor>> =
-            vec![fetched.clone(), throttle.clone(), partial_commits.clone()];
+            vec![fetched.clone(), throttle.clone(), partial_commits.clone(), lookup_time.clone()];
         let client = Native::with(Kind::Consumer, &properties, wanted, interceptors, |_| ())?;
         let events = WatchedQueue::new(Queue::open(&client, QueueName::Group), waker.clone());
         Ok(Self {
             queues: Queues::new(),
             group: GroupMembership::new(&properties),
             prefetch: Prefetch::new(&client, properties.prefetch_bytes, fetched, throttle),
-            timing: Timing::new(&client, properties.get("fetch.wait.max.ms").is_some()),
+            timing: Timing::new(&client, properties.get("fetch.wait.max.ms").is_some(), lookup_time),
             handle: ConsumerHandle { client, events },
             partial_commits,
             waker,

@@ -122,15 +122,17 @@ fn the_throttle_stops_fetching_and_holds_no_lock_while_it_does() {
 }
 
 #[test]
-fn an_overdue_commit_makes_the_next_retry_wait_for_the_longest_back_off() {
+fn an_overdue_commit_makes_the_next_retry_wait_for_longer_than_a_lookup() {
     let cluster = start_cluster();
     let config = KafkaConfig::new(cluster.bootstrap_servers());
-    let mut consumer =
-        consumer(&config.set("retry.backoff.ms", 1).set("retry.backoff.max.ms", 2_000), Waker::noop());
+    let mut consumer = consumer(&config.set("retry.backoff.ms", 1), Waker::noop());
     assert_eq!(commit(&mut consumer, 1, 1), [0; 0]);
 
     let started = Instant::now();
     consumer.timing.commits.push_back(started - Duration::from_secs(3));
+    // A lookup from the consumer's start may still be answered, so this one is kept apart from those.
+    consumer.timing.lookup_time = Arc::default();
+    consumer.timing.lookup_time.coordinator_received(Duration::from_secs(1));
     consumer.review_fetches(started);
     cluster.fail_next("OffsetCommit", 1, "COORDINATOR_LOAD_IN_PROGRESS").unwrap();
     assert_eq!(commit(&mut consumer, 1, 2), [0; 0]);

@@ -5,12 +5,14 @@
 
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::client::rdkafka::ffi::{self as c, ErrorCode, RawClient, RawList, RawText, text};
 use crate::client::rdkafka::list::{Entry, entries};
 
-/// Kafka's number for the Fetch request.
+/// Kafka's numbers for these requests.
 const FETCH_API: i16 = 1;
+const FIND_COORDINATOR_API: i16 = 10;
 
 const NAME: *const c_char = c"kafka-listen".as_ptr();
 
@@ -24,6 +26,9 @@ pub(crate) trait Interceptor: Send + Sync {
 
     /// Runs on librdkafka's connection thread, before the response is unpacked.
     fn fetch_received(&self, _bytes: usize) {}
+
+    /// Runs on librdkafka's connection thread, when a request for a coordinator's address has been answered.
+    fn coordinator_received(&self, _round_trip: Duration) {}
 
     /// Runs on librdkafka's main thread, before the commit's event is queued, if the commit failed for any partition.
     fn commit_failed(&self, _entries: &[Entry]) {}
@@ -114,13 +119,20 @@ extern "C" fn on_response_received(
     _version: i16,
     _correlation_id: i32,
     bytes: usize,
-    _round_trip: i64,
+    round_trip_micros: i64,
     _error: ErrorCode,
     all: &Interceptors,
 ) -> ErrorCode {
-    // A request that has failed without a response comes here too, with no bytes, from any thread and with locks held.
-    let is_fetch = api == FETCH_API && bytes > 0;
-    if is_fetch { all.each(|interceptor| interceptor.fetch_received(bytes)) } else { ErrorCode::NONE }
+    match api {
+        // A request that has failed without a response comes here too, from any thread and with locks held.
+        _ if bytes == 0 => ErrorCode::NONE,
+        FETCH_API => all.each(|interceptor| interceptor.fetch_received(bytes)),
+        FIND_COORDINATOR_API => {
+            let round_trip = Duration::from_micros(round_trip_micros.try_into().unwrap_or(0));
+            all.each(|interceptor| interceptor.coordinator_received(round_trip))
+        }
+        _ => ErrorCode::NONE,
+    }
 }
 
 unsafe extern "C" fn on_commit(
