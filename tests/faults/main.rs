@@ -6,4 +6,5 @@ mod groups;
 mod links;
 mod listeners;
 mod reconnections;
+mod round_trips;
 mod sending;

@@ -58,6 +58,8 @@ impl ProducerSettings {
         properties.set("acks", "all");
         properties.remove("retries");
         properties.remove(MAX_IN_FLIGHT);
+        // A broker refuses a transaction until the markers of the last one are written, which takes far less than 100 ms.
+        properties.set_default("retry.backoff.ms", 20);
         // A request to commit offsets at a coordinator that has left the cluster waits until some connection closes.
         // Until then the producer cannot be destroyed, even after it has been replaced.
         properties.set_default(

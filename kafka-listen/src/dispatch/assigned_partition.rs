@@ -79,6 +79,8 @@ pub(crate) struct AssignedPartition {
     stored: Mutex<Option<Position>>,
     /// A transaction may or may not have been committed.
     in_doubt: AtomicBool,
+    /// The latest transaction of a job was committed.
+    pub(super) is_committing_well: AtomicBool,
 }
 
 /// Makes the assigned partitions of one member.
@@ -109,6 +111,7 @@ impl PartitionFactory {
             membership_requests: Mutex::default(),
             stored: Mutex::default(),
             in_doubt: AtomicBool::new(false),
+            is_committing_well: AtomicBool::new(false),
         })
     }
 }

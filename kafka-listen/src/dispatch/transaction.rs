@@ -85,7 +85,11 @@ async fn end(
     let must_abort = shared.last_sender.load(SeqCst) >= outcome.done_below;
     let done =
         || job.slices().flat_map(RecordSlice::iter).take_while(|record| record.offset() < outcome.done_below);
-    if let Err(error) = shared.sends.confirmed().await
+    // The offset can go out while the records are in flight, but a failure of either then fails the other too. So that
+    // is done only after a success, and a job whose sends fail in that way comes again to find out who is to blame.
+    let overlaps = assigned.is_committing_well.swap(false, SeqCst) && !must_abort;
+    if !overlaps
+        && let Err(error) = shared.sends.confirmed().await
         && let Some(first) = done().next()
     {
         // One failed send fails the others too, so a record is blamed only if no other could have sent.
@@ -101,9 +105,19 @@ async fn end(
         transaction.abort().await;
         return JobOutcome { fault: outcome.fault, ..NOTHING_DONE };
     };
-    if !commit(dispatcher, assigned, transaction, last).await {
+    let Some(with_offset) = add_offset(dispatcher, assigned, transaction, last).await else {
+        return NOTHING_DONE;
+    };
+    if overlaps && shared.sends.confirmed().await.is_err() {
+        if let Ok(transaction) = with_offset {
+            transaction.abort().await;
+        }
         return NOTHING_DONE;
     }
+    if !finish(dispatcher, assigned, with_offset, last).await {
+        return NOTHING_DONE;
+    }
+    assigned.is_committing_well.store(true, SeqCst);
     for slice in job.slices() {
         (0..slice.count_below(outcome.done_below)).for_each(|index| assigned.settle(slice, index));
     }
@@ -118,6 +132,19 @@ pub(crate) async fn commit(
     transaction: Transaction,
     last: RawRecord<'_>,
 ) -> bool {
+    match add_offset(dispatcher, assigned, transaction, last).await {
+        Some(with_offset) => finish(dispatcher, assigned, with_offset, last).await,
+        None => false,
+    }
+}
+
+/// Adds the offset after `last`. Returns `None`, after an abort, if the member may not commit it.
+async fn add_offset(
+    dispatcher: &Arc<Dispatcher>,
+    assigned: &AssignedPartition,
+    transaction: Transaction,
+    last: RawRecord<'_>,
+) -> Option<Result<Transaction, Error>> {
     let partition = TopicPartition::new(last.topic(), last.partition());
     let position = Position::after(last);
     let Some((member, incarnation)) = assigned.membership().await else {
@@ -125,12 +152,22 @@ pub(crate) async fn commit(
         dispatcher.stop_dispatch(&[assigned.id]);
         transaction.abort().await;
         assigned.doubt();
-        return false;
+        return None;
     };
     let metadata = CommitMetadata { incarnation, done_map: "" }.encode(position.offset);
-    match transaction.commit(Some((member, partition, position, metadata))).await {
+    Some(transaction.with_offset((member, partition, position, metadata)).await)
+}
+
+/// Commits a transaction that has the offset after `last`, or reports why it could not take that offset.
+async fn finish(
+    dispatcher: &Arc<Dispatcher>,
+    assigned: &AssignedPartition,
+    with_offset: Result<Transaction, Error>,
+    last: RawRecord<'_>,
+) -> bool {
+    match async { with_offset?.commit().await }.await {
         Ok(()) => {
-            assigned.note_stored(position);
+            assigned.note_stored(Position::after(last));
             dispatcher.context.problems.withdraw(ProblemKind::Commit, SUBJECT);
             true
         }

@@ -75,7 +75,7 @@ impl KafkaTemplate {
         }
         let transaction = self.begin().await?;
         match enclosing(work(transaction.template())).await {
-            Ok(value) => Ok(transaction.commit(None).await.map(|()| value)?),
+            Ok(value) => Ok(transaction.commit().await.map(|()| value)?),
             Err(error) => {
                 transaction.abort().await;
                 Err(error)
@@ -121,11 +121,26 @@ impl Transaction {
         self.template.clone()
     }
 
-    /// Waits for the sends, and commits them with `offset`. If it cannot, it aborts.
+    /// Makes `offset` part of the transaction, without waiting for the sends. If it cannot, it aborts.
+    ///
+    /// # Errors
+    /// [`Error::Transaction`]. A send that fails meanwhile can cause it, and it fails the sends that are left.
+    pub(crate) async fn with_offset(mut self, offset: TxnOffset) -> Result<Self, Error> {
+        on_thread(move |_| {
+            if let Some(Err(error)) = self.lease.as_ref().map(|lease| lease.send_offset(offset)) {
+                self.end();
+                return Err(self.lease.take().expect("it has just been used").fail(error).into());
+            }
+            Ok(self)
+        })
+        .await
+    }
+
+    /// Waits for the sends, and commits them. If it cannot, it aborts.
     ///
     /// # Errors
     /// [`Error::Transaction`]. Only [`TransactionError::InDoubt`] leaves open whether it was committed.
-    pub(crate) async fn commit(mut self, offset: Option<TxnOffset>) -> Result<(), Error> {
+    pub(crate) async fn commit(mut self) -> Result<(), Error> {
         let TxnState { abort_reason, staged, .. } = self.end();
         if let Some(reason) = abort_reason {
             self.abort().await;
@@ -135,7 +150,7 @@ impl Transaction {
             probe.keep(staged);
         }
         let Some(lease) = self.lease.take() else { return Ok(()) };
-        on_thread(move |_| Ok(lease.commit(offset)?)).await
+        on_thread(move |_| Ok(lease.commit()?)).await
     }
 
     /// If no broker takes the abort, the transaction is left to time out.

@@ -26,6 +26,9 @@ const INIT_TIMEOUT: Duration = Duration::from_secs(30);
 /// producer then backs off, so transactions that follow each other this closely alternate between two producers.
 const MARKER_TIME: Duration = Duration::from_millis(1);
 
+/// A transaction that lasts longer gains too little from a second producer to wait while one connects.
+const SHORT_TRANSACTION: Duration = Duration::from_millis(50);
+
 /// How long the group coordinator has to take an offset. Readers of the transaction's output wait as long.
 const OFFSET_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -53,8 +56,9 @@ pub(super) struct TransactionPool {
 
 #[derive(Default)]
 struct PoolState {
-    /// Each producer, with the time at which it came back.
-    idle: VecDeque<(Arc<PipelineOwner>, Instant)>,
+    idle: VecDeque<Arc<PipelineOwner>>,
+    /// When the last transaction ended, if it was a short one.
+    short_one_ended_at: Option<Instant>,
     all: Vec<Weak<Pipeline>>,
     lent: usize,
     /// The last offset got no answer in time. The next one gets longer, in case the cluster is only slow.
@@ -66,6 +70,7 @@ pub(super) struct ProducerLease {
     pub(super) owner: Arc<PipelineOwner>,
     pool: Arc<TransactionPool>,
     is_reusable: bool,
+    lent_at: Instant,
     permit: Arc<OwnedSemaphorePermit>,
 }
 
@@ -139,8 +144,8 @@ impl TransactionPool {
     fn take_idle(&self) -> Option<Arc<PipelineOwner>> {
         let mut state = self.state.lock();
         let may_add = state.all.len() < usize::from(self.settings.max_transactions.get());
-        let needs_a_second = state.idle.len() == 1 && state.idle[0].1.elapsed() < MARKER_TIME && may_add;
-        if needs_a_second { None } else { state.idle.pop_front().map(|(owner, _)| owner) }
+        let follows_closely = state.short_one_ended_at.is_some_and(|at| at.elapsed() < MARKER_TIME);
+        if state.idle.len() == 1 && follows_closely && may_add { None } else { state.idle.pop_front() }
     }
 
     fn lease(
@@ -153,7 +158,8 @@ impl TransactionPool {
             return Err(closed());
         }
         state.lent += 1;
-        Ok(ProducerLease { owner, pool: Arc::clone(self), is_reusable: false, permit: Arc::clone(permit) })
+        let (pool, permit) = (Arc::clone(self), Arc::clone(permit));
+        Ok(ProducerLease { owner, pool, is_reusable: false, lent_at: Instant::now(), permit })
     }
 }
 
@@ -163,21 +169,24 @@ impl ProducerLease {
         self.producer()?.begin_transaction()
     }
 
-    pub(super) fn commit(self, offset: Option<TxnOffset>) -> Result<(), TransactionError> {
-        let added = offset.map_or(Ok(()), |offset| self.send_offset(offset));
-        let (was_requested, timeout) = (added.is_ok(), self.pool.settings.transaction_timeout);
-        let Err(error) =
-            added.and_then(|()| self.retry(timeout, |producer| producer.commit_transaction(STEP)))
-        else {
+    pub(super) fn commit(self) -> Result<(), TransactionError> {
+        let timeout = self.pool.settings.transaction_timeout;
+        let Err(error) = self.retry(timeout, |producer| producer.commit_transaction(STEP)) else {
             self.give_back();
             return Ok(());
         };
-        if error.class == ErrorClass::Abortable {
-            self.abort();
-        } else if was_requested && error.cause == TxnCause::Other {
+        if error.class != ErrorClass::Abortable && error.cause == TxnCause::Other {
             return Err(TransactionError::InDoubt(error.reason));
         }
-        Err(uncommitted(error))
+        Err(self.fail(error))
+    }
+
+    /// Ends a transaction that `error` has kept from committing.
+    pub(super) fn fail(self, error: TxnError) -> TransactionError {
+        if error.class == ErrorClass::Abortable {
+            self.abort();
+        }
+        uncommitted(error)
     }
 
     pub(super) fn abort(self) {
@@ -188,7 +197,7 @@ impl ProducerLease {
         }
     }
 
-    fn send_offset(&self, offset: TxnOffset) -> Result<(), TxnError> {
+    pub(super) fn send_offset(&self, offset: TxnOffset) -> Result<(), TxnError> {
         let longest = self.pool.settings.transaction_timeout / 2;
         let timeout =
             if self.pool.state.lock().was_unanswered { longest } else { longest.min(OFFSET_TIMEOUT) };
@@ -241,7 +250,8 @@ impl Drop for ProducerLease {
             self.owner.0.begin_close(Instant::now());
         }
         let mut state = self.pool.state.lock();
-        state.idle.extend(self.is_reusable.then(|| (Arc::clone(&self.owner), Instant::now())));
+        state.idle.extend(self.is_reusable.then(|| Arc::clone(&self.owner)));
+        state.short_one_ended_at = Some(Instant::now()).filter(|now| *now - self.lent_at < SHORT_TRANSACTION);
         state.all.retain(|pipeline| pipeline.strong_count() > 0);
         state.lent -= 1;
         self.pool.returned.notify_all();

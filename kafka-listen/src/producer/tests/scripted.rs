@@ -92,12 +92,8 @@ impl Scene {
             self.send_with(&transaction.template(), "t", value);
         }
         let position = Position { offset: 1, epoch: 0 };
-        block_on(transaction.commit(Some((
-            GroupMetadata::default(),
-            TopicPartition::new("in", 0),
-            position,
-            String::new(),
-        ))))
+        let offset = (GroupMetadata::default(), TopicPartition::new("in", 0), position, String::new());
+        block_on(block_on(transaction.with_offset(offset))?.commit())
     }
 
     fn txn_calls(&self) -> String {
@@ -296,7 +292,7 @@ fn a_failed_send_aborts_its_transaction_and_retires_the_producer() {
     let transaction = block_on(scene.template.begin()).unwrap();
     drop(["a", "b"].map(|value| scene.send_with(&transaction.template(), "t", value)));
     scene.once_it_has(0, &["a", "b"], |producer| producer.fail("corrupt"));
-    let error = block_on(transaction.commit(None)).unwrap_err();
+    let error = block_on(transaction.commit()).unwrap_err();
     assert!(matches!(error, Error::Transaction(TransactionError::Aborted(_))), "{error}");
     scene.expect(&[("a", "corrupt"), ("b", "purged")]);
     scene.transact(&[]).unwrap();

@@ -1,0 +1,80 @@
+//! Requests that follow one another each cost a round trip, so these tests count them, or hold back their replies.
+
+use std::time::Duration;
+
+use broker_sim::Cluster;
+use kafka_listen::prelude::*;
+use support::listening::{Pipeline, Rig};
+use support::{Kafka, wait};
+
+fn start() -> Kafka {
+    Kafka::embedded(Cluster::builder().start().unwrap())
+}
+
+fn requests(kafka: &Kafka, api: &str) -> u64 {
+    kafka.cluster().requests_received(api).unwrap()
+}
+
+/// A transactional listener that has committed its first record.
+async fn running(pipeline: &Pipeline) -> RunningApp {
+    let Pipeline { rig, .. } = pipeline;
+    let app = rig.start(pipeline.listener(rig.listener().attempts(1))).await;
+    rig.write(&["0"]);
+    rig.commits(1).await;
+    app
+}
+
+#[tokio::test]
+async fn a_listeners_offset_goes_out_while_its_records_are_in_flight() {
+    let pipeline @ Pipeline { rig, .. } = &Pipeline::on(start());
+    let _app = running(pipeline).await;
+    let cluster = rig.kafka.cluster();
+    // No record can be sent before its partition has been added to the transaction.
+    cluster.fail_next("AddPartitionsToTxn", usize::MAX, "CONCURRENT_TRANSACTIONS").unwrap();
+    rig.write(&["1"]);
+    wait::equal_async("the offsets", 2, || requests(&rig.kafka, "TxnOffsetCommit")).await;
+    assert_eq!((requests(&rig.kafka, "EndTxn"), rig.committed()), (1, Some(1)));
+
+    cluster.clear_request_faults();
+    rig.commits(2).await;
+    assert_eq!(rig.probe.calls(), ["0", "1"]);
+    assert_eq!(pipeline.outputs().await, ["0", "1"]);
+}
+
+#[tokio::test]
+async fn an_offset_that_is_refused_while_records_are_in_flight_costs_them_no_attempt() {
+    let pipeline @ Pipeline { rig, .. } = &Pipeline::on(start());
+    let _app = running(pipeline).await;
+    let cluster = rig.kafka.cluster();
+    cluster.fail_next("AddPartitionsToTxn", usize::MAX, "CONCURRENT_TRANSACTIONS").unwrap();
+    cluster.fail_next("TxnOffsetCommit", 1, "ILLEGAL_GENERATION").unwrap();
+    rig.write(&["1"]);
+    rig.probe.sees(&["0", "1", "1"]).await;
+
+    cluster.clear_request_faults();
+    rig.commits(2).await;
+    assert_eq!(rig.dead_values(), [""; 0]);
+    assert_eq!(pipeline.outputs().await, ["0", "1"]);
+}
+
+#[tokio::test]
+async fn a_send_that_is_refused_after_its_offset_went_out_commits_nothing_but_its_dead_letter() {
+    let pipeline @ Pipeline { rig, .. } = &Pipeline::on(start());
+    let _app = running(pipeline).await;
+    rig.write(&["huge"]);
+    rig.commits(2).await;
+    assert_eq!(rig.dead_values(), ["huge"]);
+    assert_eq!(pipeline.outputs().await, ["0"]);
+}
+
+#[tokio::test]
+async fn transactions_on_a_slow_link_do_not_wait_for_a_second_producer() {
+    let Rig { kafka, topic, .. } = &Rig::on(start(), 1);
+    let template = KafkaTemplate::new(&kafka.config()).await.unwrap();
+    kafka.cluster().latency(0, Duration::from_millis(20)).unwrap();
+    for _ in 0..5 {
+        template.transaction(async |tx| anyhow::Ok(tx.send(topic, "v").await?)).await.unwrap();
+    }
+    assert_eq!(kafka.cluster().transactions().unwrap().len(), 1);
+    assert_eq!(["Produce", "EndTxn", "DescribeConfigs"].map(|api| requests(kafka, api)), [5, 5, 0]);
+}
