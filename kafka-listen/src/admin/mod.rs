@@ -190,10 +190,14 @@ impl Admin {
 
     /// The partition count of a topic, which is created first if it is missing and `may_create`.
     pub(crate) async fn partitions_of(&self, topic: &NewTopic, may_create: bool) -> Result<i32, Error> {
+        let names = std::slice::from_ref(&topic.name);
         if may_create {
-            self.create(std::slice::from_ref(topic)).await?;
+            match self.layouts(names).await?.get(&topic.name).map(TopicLayout::partition_count) {
+                Some(count @ 1..) => return Ok(count),
+                _ => self.create(std::slice::from_ref(topic)).await?,
+            }
         }
-        self.ask_about("use", vec![topic.name.clone()], self.reads, move |client, names| {
+        self.ask_about("use", names.to_vec(), self.reads, move |client, names| {
             match existing(client, names)?.values().next().map(TopicLayout::partition_count) {
                 Some(count @ 1..) => Ok(count),
                 None if !may_create => {

@@ -51,6 +51,24 @@ struct RequesterInner {
     requests: AtomicU64,
 }
 
+impl RequesterInner {
+    async fn start(config: &KafkaConfig, topic: TopicName) -> Result<Arc<Self>, Error> {
+        let admin = Admin::connect(config).await?;
+        let partitions = admin.partitions_of(&NewTopic::new(&topic), config.creates_topics()).await?;
+        let names: Vec<_> = (0..partitions).map(|partition| TopicPartition::new(&topic, partition)).collect();
+        // The start offsets are fixed before any request is sent, so no reply can land before them.
+        let ends = admin.offsets(&names, OffsetSpec::Latest);
+        let replies = Replies::start(config.reply_properties(names.len())?, ends).await?;
+        Ok(Arc::new(Self {
+            topic,
+            partitions,
+            replies,
+            instance: unique_number(),
+            requests: AtomicU64::new(0),
+        }))
+    }
+}
+
 /// Why a request has no reply.
 #[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
@@ -81,7 +99,9 @@ impl Requester {
     /// # Errors
     /// If a setting is wrong, no broker answers within 10 s, or the topic is missing and cannot be created.
     pub async fn new(config: &KafkaConfig, reply_topic: impl Into<TopicName>) -> Result<Self, Error> {
-        Self::with_template(KafkaTemplate::new(config).await?, config, reply_topic).await
+        let (template, inner) =
+            tokio::try_join!(KafkaTemplate::new(config), RequesterInner::start(config, reply_topic.into()))?;
+        Ok(Self { template, timeout: DEFAULT_TIMEOUT, inner })
     }
 
     /// Like [`new`](Self::new), and sends through `template`. An app's template also lends its state to the codecs.
@@ -90,20 +110,11 @@ impl Requester {
         config: &KafkaConfig,
         reply_topic: impl Into<TopicName>,
     ) -> Result<Self, Error> {
-        let (topic, admin) = (reply_topic.into(), Admin::connect(config).await?);
-        let partitions = admin.partitions_of(&NewTopic::new(&topic), config.creates_topics()).await?;
-        let names: Vec<_> = (0..partitions).map(|partition| TopicPartition::new(&topic, partition)).collect();
-        // The start offsets are fixed before any request is sent, so no reply can land before them.
-        let ends = admin.offsets(&names, OffsetSpec::Latest).await?;
-        let replies = Replies::start(config.reply_properties(names.len())?, ends).await?;
-        let inner = RequesterInner {
-            topic,
-            partitions,
-            replies,
-            instance: unique_number(),
-            requests: AtomicU64::new(0),
-        };
-        Ok(Self { template, timeout: DEFAULT_TIMEOUT, inner: Arc::new(inner) })
+        Ok(Self {
+            template,
+            timeout: DEFAULT_TIMEOUT,
+            inner: RequesterInner::start(config, reply_topic.into()).await?,
+        })
     }
 
     /// A requester on the same connections whose requests wait this long, from the send to the reply. The default is 5 s.

@@ -39,21 +39,24 @@ pub(super) struct Claim<'a> {
 }
 
 impl Replies {
-    /// Reads each partition from its offset, outside any group.
-    pub(super) async fn start(properties: Properties, offsets: PartitionOffsets) -> Result<Arc<Self>, Error> {
-        let (started, answer) = oneshot::channel();
+    /// Reads each partition from its offset, outside any group. The consumer connects while `offsets` is awaited.
+    pub(super) async fn start(
+        properties: Properties,
+        offsets: impl Future<Output = Result<PartitionOffsets, Error>>,
+    ) -> Result<Arc<Self>, Error> {
+        let ((found, looked_up), (started, answer)) =
+            (oneshot::channel::<PartitionOffsets>(), oneshot::channel());
         spawn("kafka-replies", move || {
-            let connect = |start_at: fn(i64) -> Option<Position>| {
-                let mut consumer =
-                    client::new_consumer(properties.clone(), false, unparker(thread::current()))?;
-                let starts = offsets.iter().map(|(name, offset)| (name.clone(), start_at(*offset)));
-                consumer.assign(&Vec::from_iter(starts));
-                Ok::<_, Error>(consumer)
-            };
-            let mut consumer = match connect(|offset| Some(Position::without_epoch(offset))) {
+            let connect = || client::new_consumer(properties.clone(), false, unparker(thread::current()));
+            let mut consumer = match connect() {
                 Ok(consumer) => consumer,
                 Err(error) => return drop(started.send(Err(error))),
             };
+            let Ok(offsets) = looked_up.blocking_recv() else { return };
+            let starts = |start_at: fn(i64) -> Option<Position>| {
+                Vec::from_iter(offsets.iter().map(|(name, offset)| (name.clone(), start_at(*offset))))
+            };
+            consumer.assign(&starts(|offset| Some(Position::without_epoch(offset))));
             let replies = Arc::new(Self {
                 waiting: Mutex::default(),
                 error: Mutex::default(),
@@ -63,17 +66,19 @@ impl Replies {
             drop(started.send(Ok(replies)));
             while let Some(replies) = weak.upgrade() {
                 let Some(wait) = replies.poll(&mut consumer) else {
-                    // The reply topic is new, so all of it is read.
-                    match connect(|_| None) {
+                    match connect() {
                         Ok(fresh) => consumer = fresh,
                         Err(error) => return *replies.error.lock() = Some(error.to_string()),
                     }
+                    // The reply topic is new, so all of it is read.
+                    consumer.assign(&starts(|_| None));
                     continue;
                 };
                 drop(replies);
                 thread::park_timeout(wait);
             }
         })?;
+        drop(found.send(offsets.await?));
         answer.await.expect("the thread answers unless it panics")
     }
 

@@ -8,7 +8,7 @@ use super::ffi::{self as c, ErrorCode, ErrorKind, events, millis, text};
 use super::internals::rejection::is_rejection;
 use super::list::{Entry, c_name, entries};
 use super::log::LogLine;
-use super::native::{About, ClientObject, Native};
+use super::native::{About, ClientObject, Metadata, Native};
 use crate::config::Properties;
 use crate::error::Error;
 use crate::record::TopicPartition;
@@ -78,6 +78,11 @@ impl Queue {
         }
     }
 
+    pub(super) fn len(&self) -> usize {
+        // SAFETY: the queue is live.
+        unsafe { c::rd_kafka_queue_length(self.ptr()) }
+    }
+
     /// Ends the wait in `poll`, or else the next one.
     pub(super) fn wake(&self) {
         // SAFETY: the queue is live.
@@ -94,14 +99,14 @@ impl Queue {
 
 impl Native {
     /// Waits until the cluster answers a new client, which must have asked for [`events::ERROR`].
-    pub(super) fn connect(&self, main: &Queue, properties: &Properties) -> Result<(), Error> {
+    pub(super) fn connect(&self, main: &Queue, properties: &Properties) -> Result<Metadata, Error> {
         let deadline = Instant::now() + CONNECT_TIMEOUT;
         let servers = || properties.get("bootstrap.servers").unwrap_or_default().to_owned();
         let mut reason = format!("no answer within {CONNECT_TIMEOUT:?}");
         let mut timeout = FIRST_PROBE_TIMEOUT;
         while let Some(time_left) = deadline.checked_duration_since(Instant::now()) {
-            if self.metadata(About::KnownTopics, timeout.min(time_left)).is_ok() {
-                return Ok(());
+            if let Ok(answer) = self.metadata(About::KnownTopics, timeout.min(time_left)) {
+                return Ok(answer);
             }
             for (code, error) in main.errors() {
                 if is_rejection(code, &error) {

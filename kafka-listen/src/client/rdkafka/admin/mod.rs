@@ -9,6 +9,8 @@ mod response;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use parking_lot::Mutex;
+
 use self::request::{AdminArg, Request};
 use super::ffi::{self as c, ErrorCode, ErrorKind, events, millis, text};
 use super::list::List;
@@ -32,6 +34,8 @@ const LATEST: i64 = -1;
 pub(crate) struct RdkafkaAdmin {
     main: Queue,
     client: Native,
+    /// The broker that last answered a request for metadata.
+    last_broker: Mutex<Option<i32>>,
 }
 
 impl RdkafkaAdmin {
@@ -40,9 +44,9 @@ impl RdkafkaAdmin {
         // A request's own timeout leaves the connection open, and librdkafka would go on asking that broker for metadata.
         properties.set_default("socket.timeout.ms", hung_after.as_millis());
         let client = Native::new(Kind::Producer, &properties, events::ERROR)?;
-        let admin = Self { main: Queue::open(&client, QueueName::Main), client };
-        admin.client.connect(&admin.main, &properties)?;
-        Ok(admin)
+        let main = Queue::open(&client, QueueName::Main);
+        let last_broker = Mutex::new(client.connect(&main, &properties)?.answered_by);
+        Ok(Self { main, client, last_broker })
     }
 }
 
@@ -62,12 +66,13 @@ impl AdminClient for RdkafkaAdmin {
     }
 
     fn attempt(&self, timeout: Duration) -> Box<dyn AdminAttempt + '_> {
-        Box::new(RdkafkaAttempt { client: &self.client, timeout })
+        Box::new(RdkafkaAttempt { client: &self.client, last_broker: &self.last_broker, timeout })
     }
 }
 
 struct RdkafkaAttempt<'client> {
     client: &'client Native,
+    last_broker: &'client Mutex<Option<i32>>,
     timeout: Duration,
 }
 
@@ -88,13 +93,16 @@ impl AdminAttempt for RdkafkaAttempt<'_> {
 
     fn describe_topics(&self, topics: &[TopicName]) -> AdminResult<LayoutResults> {
         let Some(first) = topics.first() else { return Ok(LayoutResults::new()) };
-        // By default librdkafka asks the last controller that it heard of, and waits if that broker is down.
-        // The request therefore goes to whichever broker answers this probe.
-        let probe =
-            self.client.metadata(About::Topic(&TopicHandle::new(self.client, first)?), self.timeout)?;
-        Request::new(self.client, probe.answered_by, self.timeout)
-            .describe_topics(topics)?
-            .read(response::layouts)
+        // By default librdkafka asks the last controller that it heard of, and waits if that broker is down. So the
+        // request goes to the broker that answered last time, while a probe finds out which one answers now.
+        let ask = |broker| Request::new(self.client, broker, self.timeout).describe_topics(topics);
+        let last = *self.last_broker.lock();
+        let early = last.map(|_| ask(last)).transpose()?;
+        let topic = TopicHandle::new(self.client, first)?;
+        let now = self.client.metadata(About::Topic(&topic), self.timeout)?.answered_by;
+        *self.last_broker.lock() = now;
+        let early = early.filter(|early| now == last || early.has_result());
+        early.map_or_else(|| ask(now), Ok)?.read(response::layouts)
     }
 
     fn topic_settings(&self, topics: &[TopicName]) -> AdminResult<SettingsByTopic> {

@@ -97,6 +97,10 @@ impl<'client> Request<'client> {
         self
     }
 
+    pub(super) fn has_result(&self) -> bool {
+        self.queue.len() > 0
+    }
+
     /// Waits for the result of the request that was sent, and lends it to `parse`.
     pub(super) fn read<T>(self, parse: impl FnOnce(ResultEvent<'_>) -> AdminResult<T>) -> AdminResult<T> {
         let event = self.queue.poll(self.deadline.saturating_duration_since(Instant::now()));

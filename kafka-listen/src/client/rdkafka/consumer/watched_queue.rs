@@ -42,8 +42,7 @@ impl WatchedQueue {
     }
 
     pub(super) fn len(&self) -> usize {
-        // SAFETY: the queue is live.
-        if self.may_have_messages() { unsafe { c::rd_kafka_queue_length(self.queue.ptr()) } } else { 0 }
+        if self.may_have_messages() { self.queue.len() } else { 0 }
     }
 
     /// Takes up to `most` messages without waiting.
