@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import usage
-from contenders import BROKER_SIM, ROOT, TARGET, BenchError
+from contenders import BROKER_SIM, LINK, ROOT, TARGET, BenchError
 
 KAFKA_SCRIPT = ROOT / "tests" / "kafka" / "kafka"
 # What kafka-server-start.sh passes.
@@ -19,6 +19,9 @@ KAFKA_JVM = (
 )
 # Trials write new topics, and a minute's worth of deleted ones would take gigabytes.
 KAFKA_SETTINGS = ("--config", "log.segment.delete.delay.ms=100", "--config", "log.initial.task.delay.ms=100")
+# A client goes where the broker tells it to, so each round trip needs a listener of its own.
+ROUND_TRIPS_MS = (2, 20)
+PROXIED = tuple(word for ms in ROUND_TRIPS_MS for word in ("--proxied", f"LINK_{ms}"))
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,16 @@ class Cluster:
         while usage.share_of_core(self.pids, 0.15) > 0.2 and time.monotonic() < deadline:
             pass
 
+    @contextmanager
+    def link(self, round_trip_ms: int) -> Iterator[str]:
+        """Runs a delaying proxy, and gives the bootstrap servers that lead through it."""
+        servers = (self.folder / f"LINK_{round_trip_ms}.servers").read_text().strip()
+        command = (*LINK.command, str(round_trip_ms), servers)
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+            if not (process.stdout and process.stdout.readline()):
+                raise BenchError("the delaying proxy did not start")
+            yield servers
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -53,7 +66,7 @@ class Layout:
 
 # For programs that need none, or start their own.
 NO_CLUSTER = Layout("none", 0, is_apache=False)
-KAFKA = Layout("kafka-1", 1, is_apache=True, parent=Path("/dev/shm"))
+KAFKA = Layout("kafka-1", 1, is_apache=True, parent=Path("/dev/shm"), options=PROXIED)
 SECURE_KAFKA = Layout("kafka-tls", 1, is_apache=True, parent=Path("/dev/shm"), options=("--secure",))
 THREE_KAFKAS = Layout("kafka-3", 3, is_apache=True)
 ONE_SIM = Layout("broker-sim-1", 1, is_apache=False)

@@ -2,8 +2,9 @@
 
 import statistics
 import sys
+import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from contenders import BROKER_SIM, Contender
@@ -30,17 +31,22 @@ class Comparison:
 
     workload: str
     peer: str
+    # The ratio that must hold, and the one that we aim for.
+    floor: float | None
     goal: float | None
     measure: Measure
     pairs: tuple[tuple[Trial, Trial], ...]
     # Where the measure's own would mislead.
     unit: str = ""
 
-    def scaled(self, factor: float) -> "Comparison":
-        def scale(trial: Trial) -> Trial:
-            return replace(trial, load=trial.load.scaled(factor))
+    def map_trials(self, change: Callable[[Trial], Trial]) -> "Comparison":
+        return replace(self, pairs=tuple((change(ours), change(theirs)) for ours, theirs in self.pairs))
 
-        return replace(self, pairs=tuple((scale(ours), scale(theirs)) for ours, theirs in self.pairs))
+    def scaled(self, factor: float) -> "Comparison":
+        return self.map_trials(lambda trial: replace(trial, load=trial.load.scaled(factor)))
+
+    def over(self, round_trip_ms: int) -> "Comparison":
+        return self.map_trials(lambda trial: replace(trial, round_trip_ms=round_trip_ms))
 
     def row(self, medians: Medians) -> Row:
         figures = [(medians[ours, self.measure], medians[theirs, self.measure]) for ours, theirs in self.pairs]
@@ -48,8 +54,13 @@ class Comparison:
         rounded = (float(f"{number:.4g}") for number in (ours, theirs, self.measure.ratio(ours, theirs)))
         return Row(self.workload, self.peer, self.unit or self.measure.unit, *rounded)
 
+    def is_below_floor(self, ratio: float) -> bool:
+        return self.floor is not None and ratio < self.floor
+
     def verdict(self, row: Row) -> str:
-        return "short" if self.goal and row.ratio < self.goal else ""
+        if self.is_below_floor(row.ratio):
+            return "BELOW THE FLOOR"
+        return "short of the goal" if self.goal and row.ratio < self.goal else ""
 
 
 def with_tools(comparisons: list[Comparison]) -> list[Comparison]:
@@ -76,7 +87,8 @@ def contenders_of(trials: list[Trial]) -> list[Contender]:
 
 def warm_up(session: Session, trials: list[Trial]) -> None:
     for trial in trials:
-        if trial.primer:
+        if trial.primer and trial.primer not in session.primers:
+            session.primers.add(trial.primer)
             replace(trial.primer, is_timed=False).run(session)
         for _ in range(trial.warm_ups):
             replace(trial, is_timed=False).run(session)
@@ -86,11 +98,13 @@ def measure(session: Session, trials: list[Trial], rounds: int, prefix: str = ""
     samples: dict[tuple[Trial, Measure], list[float]] = defaultdict(list)
     for number in range(1, rounds + 1):
         for trial in trials:
+            start = time.monotonic()
             figures = trial.run(session)
             for kind, value in figures.items():
                 samples[trial, kind].append(value)
             shown = ", ".join(f"{kind.name} {figure(value)} {kind.unit}" for kind, value in figures.items())
-            print(f"{prefix}round {number}: {trial.label():<40} {shown}", file=sys.stderr)
+            took = time.monotonic() - start
+            print(f"{prefix}round {number}: {trial.label():<48} {took:4.1f} s  {shown}", file=sys.stderr)
     return {key: statistics.median(values) for key, values in samples.items()}
 
 

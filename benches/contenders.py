@@ -104,6 +104,7 @@ OURS_WITH_SPANS = replace(OURS_WITH_EXTRAS, command=(*OURS_WITH_EXTRAS.command, 
 SERVICE = workspace_program("service", "bench-service")
 BROKER_SIM = workspace_program("broker-sim", "broker-sim")
 KAFKA_LISTEN = workspace_program("kafka-listen", "kafka-listen")
+LINK = workspace_program("link", "bench-link")
 TOPICS = workspace_program("topics", "bench-topics")
 
 RDKAFKA = workspace_program("rdkafka", "bench-rdkafka")
@@ -114,7 +115,6 @@ RUSTSTREAM = separate_rust_program(
 
 SPRING = jvm_program("spring")
 # The fixed heap that is best for speed would decide the footprint by itself.
-SPRING_OWN_HEAP = jvm_program("spring", ("-XX:+UseParallelGC",))
 SPRING_SMALL_HEAP = replace(jvm_program("spring", ("-Xmx64m", "-XX:+UseSerialGC")), name="spring-small-heap")
 # Its nodes log errors at every shutdown.
 EMBEDDED_KAFKA = jvm_program("embedded-kafka", log_level="off")

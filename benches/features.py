@@ -18,6 +18,7 @@ LIBRARY = [
     of_trial("retries", Trial(trials.read, OURS, "retries", MEDIUM)),
     of_trial("retry-topics", Trial(trials.read, OURS, "retry-topics", MEDIUM)),
     of_trial("dead-letters", Trial(trials.read_and_publish, OURS, "dead-letters", SMALL)),
+    of_trial("relay", Trial(trials.read_and_publish, OURS, "relay", MEDIUM)),
     of_trial("send-to", Trial(trials.read_and_publish, OURS, "send-to", MEDIUM)),
     of_trial("exactly-once", Trial(trials.read_and_publish, OURS, "exactly-once", SMALL)),
     of_trial("request-reply", Trial(trials.write_and_read, OURS, "request-reply", Load(2_000, concurrency=64))),

@@ -39,6 +39,11 @@ class Feature:
     contenders: tuple[Contender, ...]
     # Takes the size, and gives the seconds for each of the things that it times.
     time: Callable[[Session, int], dict[str, float]]
+    # The trial that it runs, if it is made of one.
+    trial: Trial | None = None
+
+    def over(self, round_trip_ms: int) -> "Feature":
+        return of_trial(self.name, replace(self.trial, round_trip_ms=round_trip_ms)) if self.trial else self
 
     def measure(self, session: Session, rounds: int, scale: float) -> list[Growth]:
         size = max(round(self.size * scale), 2)
@@ -55,4 +60,4 @@ def of_trial(name: str, trial: Trial) -> Feature:
     def time(session: Session, records: int) -> dict[str, float]:
         return {name: records / replace(trial, load=replace(trial.load, records=records)).run(session)[RATE]}
 
-    return Feature(name, trial.load.records, "records", (trial.contender,), time)
+    return Feature(name, trial.load.records, "records", (trial.contender,), time, trial)

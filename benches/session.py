@@ -9,11 +9,11 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from clusters import Cluster, Layout
-from contenders import RDKAFKA, TOPICS, BenchError, Contender
+from contenders import LINK, RDKAFKA, TOPICS, BenchError, Contender
 
 TRIAL_DEADLINE_S = 120
 # What a session runs by itself.
-HELPERS = (TOPICS, RDKAFKA)
+HELPERS = (TOPICS, RDKAFKA, LINK)
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ class Topic:
     name: str
     layout: Layout
     load: Load
+    # How far it is from the program that is asked.
+    round_trip_ms: int = 0
 
 
 def new_name() -> str:
@@ -59,11 +61,23 @@ class Session(ExitStack):
         self.clusters: dict[Layout, Cluster] = {}
         self.programs: dict[Contender, subprocess.Popen[str]] = {}
         self.backlogs: dict[str, Topic] = {}
+        self.reused: dict[tuple[Layout, int], Topic] = {}
+        self.links: dict[tuple[Layout, int], str] = {}
+        # The primers that have run.
+        self.primers: set[object] = set()
 
     def cluster(self, layout: Layout) -> Cluster:
         if layout not in self.clusters:
             self.clusters[layout] = self.enter_context(layout.start(self.keep_in))
         return self.clusters[layout]
+
+    def servers(self, topic: Topic) -> str:
+        if not topic.layout.brokers:
+            return ""
+        cluster, key = self.cluster(topic.layout), (topic.layout, topic.round_trip_ms)
+        if topic.round_trip_ms and key not in self.links:
+            self.links[key] = self.enter_context(cluster.link(topic.round_trip_ms))
+        return self.links.get(key, cluster.servers)
 
     def program(self, contender: Contender) -> subprocess.Popen[str]:
         if contender not in self.programs:
@@ -78,10 +92,9 @@ class Session(ExitStack):
 
     def ask(self, contender: Contender, mode: str, topic: Topic, group: str = "") -> tuple[int, float]:
         """Returns the records and the seconds of the program's answer."""
-        cluster = self.cluster(topic.layout).servers if topic.layout.brokers else ""
         request = asdict(topic.load) | {
             "mode": mode,
-            "servers": cluster,
+            "servers": self.servers(topic),
             "topic": topic.name,
             "replicas": topic.layout.brokers,
             "group": group,
@@ -108,6 +121,14 @@ class Session(ExitStack):
         self.ask(TOPICS, "create", replace(topic, load=replace(load, properties=tuple((settings or {}).items()))))
         return topic
 
+    def reuse(self, layout: Layout, load: Load) -> Topic:
+        """A topic that trials share if they write little, since many partitions take long to create and delete."""
+        key = (layout, load.partitions)
+        if key not in self.reused:
+            self.reused[key] = self.create(layout, load)
+            self.cluster(layout).settle()
+        return replace(self.reused[key], load=load)
+
     def fill(self, topic: Topic) -> float:
         return self.time(RDKAFKA, "send-threaded", topic)
 
@@ -123,13 +144,14 @@ class Session(ExitStack):
 
     def backlog(self, layout: Layout, load: Load) -> Topic:
         """A full topic, named for its load, so that trials share it and a kept cluster still has it."""
-        name = f"backlog-{uuid.uuid5(uuid.NAMESPACE_OID, repr((layout.name, load))).hex[:12]}"
+        content = (layout.name, replace(load, concurrency=0))
+        name = f"backlog-{uuid.uuid5(uuid.NAMESPACE_OID, repr(content)).hex[:12]}"
         if name not in self.backlogs:
             topic = self.backlogs[name] = Topic(name, layout, load)
             if not self.keep_in or self.stored(topic) == 0:
                 self.fill(self.create(layout, load, name))
             expect(f"the topic {name} holds", self.stored(topic), load)
-        return self.backlogs[name]
+        return replace(self.backlogs[name], load=load)
 
     def delete_backlogs(self) -> None:
         while self.backlogs:

@@ -7,14 +7,16 @@ from dataclasses import asdict, astuple, replace
 import comparison
 import options
 import workloads
+from clusters import ROUND_TRIPS_MS
 from commands import COMMANDS
 from comparison import Comparison
-from contenders import build
+from contenders import OURS, RDKAFKA, SPRING, build
 from features import LIBRARY, TELEMETRY, TLS
 from growth import Feature
 from report import Cell, print_table, save
 from session import HELPERS, Load, Session
 from storage import STORAGE
+from trials import Trial, read
 
 USUAL = Load(500_000)
 # Each changes one thing. Large values come to about 200 MB.
@@ -34,7 +36,8 @@ SHAPES = {
 
 def listen(load: Load) -> list[Comparison]:
     """Small records are read too quickly for so few."""
-    return workloads.listen(load.scaled(3) if load.size <= USUAL.size else load)
+    ours = Trial(read, OURS, "listen", load.scaled(3) if load.size <= USUAL.size else load)
+    return [workloads.against(ours, "spring", None, 2, SPRING), workloads.against(ours, "rdkafka", None, 1.5, RDKAFKA)]
 
 
 SHAPED: dict[str, Callable[[Load], list[Comparison]]] = {
@@ -43,8 +46,10 @@ SHAPED: dict[str, Callable[[Load], list[Comparison]]] = {
     "broker": workloads.broker,
 }
 SIZED = {"library": LIBRARY, "telemetry": TELEMETRY, "tls": TLS, "commands": COMMANDS, "storage": STORAGE}
+# The parts whose cluster has a delaying proxy.
+LINKED = ("listen", "send", "library", "telemetry")
 # The parts that share a session, and so a broker.
-STAGES = [("listen", "send", "library", "telemetry"), ("tls",), ("broker",), ("commands", "storage")]
+STAGES = [LINKED, ("tls",), ("broker",), ("commands", "storage")]
 
 
 def parse_arguments(arguments: list[str]) -> argparse.Namespace:
@@ -54,7 +59,19 @@ def parse_arguments(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument(
         "--case", action="append", choices=cases, metavar="CASE", help=f"only this; may be repeated: {', '.join(cases)}"
     )
-    chosen = options.parse(parser, arguments, "PART", [*SHAPED, *SIZED])
+    parser.add_argument(
+        "--round-trip",
+        type=int,
+        choices=ROUND_TRIPS_MS,
+        default=0,
+        help=f"put a proxy with a round trip of so many ms before Kafka; for the parts {', '.join(LINKED)}",
+    )
+    parts = [*SHAPED, *SIZED]
+    chosen = options.parse(parser, arguments, "PART", parts)
+    if chosen.round_trip and chosen.names == parts:
+        chosen.names = LINKED
+    if chosen.round_trip and not set(chosen.names) <= set(LINKED):
+        parser.error(f"--round-trip goes only with {', '.join(LINKED)}")
     chosen.case = chosen.case or cases
     return chosen
 
@@ -62,7 +79,11 @@ def parse_arguments(arguments: list[str]) -> argparse.Namespace:
 def main(arguments: list[str]) -> None:
     chosen = parse_arguments(arguments)
     shaped = {
-        part: {shape: options.select(make(load), chosen) for shape, load in SHAPES.items() if shape in chosen.case}
+        part: {
+            shape: [each.over(chosen.round_trip) for each in options.select(make(load), chosen)]
+            for shape, load in SHAPES.items()
+            if shape in chosen.case
+        }
         for part, make in SHAPED.items()
         if part in chosen.names
     }
@@ -108,6 +129,7 @@ def compare_shapes(
 
 
 def compare_sizes(session: Session, features: list[Feature], chosen: argparse.Namespace) -> list[dict[str, Cell]]:
+    features = [feature.over(chosen.round_trip) for feature in features]
     rows = [row for feature in features for row in feature.measure(session, chosen.rounds, chosen.scale)]
     print_table(
         ("feature", "unit", "size", "seconds", "at ten times", "growth", "a second", ""),

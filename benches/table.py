@@ -2,9 +2,12 @@
 
 import argparse
 from dataclasses import asdict, astuple
+from pathlib import Path
 
 import comparison
 import options
+import summary
+from comparison import Comparison, Row
 from contenders import build
 from report import print_table, save
 from session import Session
@@ -14,13 +17,26 @@ EPILOG = "Other commands, each with its own --help: sweep, idle, soak."
 
 
 def main(arguments: list[str]) -> None:
-    everything = [each for stage in STAGES for each in stage]
+    everything = [each for stage in STAGES for group in stage for each in group]
     parser = argparse.ArgumentParser(prog="benches/run", description=__doc__, epilog=EPILOG)
     options.add_to(parser, everything, rounds=5)
+    parser.add_argument(
+        "--summarize",
+        nargs="+",
+        type=Path,
+        metavar="FILE",
+        help="run nothing, and print a Markdown table of the median and range of the runs in these JSON files",
+    )
     chosen = options.parse(parser, arguments, "WORKLOAD", [each.workload for each in everything])
+    if chosen.summarize:
+        summary.print_markdown([each for each in everything if each.workload in chosen.names], chosen.summarize)
+        return
 
-    stages = [options.select([each for each in stage if each.workload in chosen.names], chosen) for stage in STAGES]
-    comparisons = [each for stage in stages for each in stage]
+    stages = [
+        [options.select([each for each in group if each.workload in chosen.names], chosen) for group in stage]
+        for stage in STAGES
+    ]
+    comparisons = [each for stage in stages for group in stage for each in group]
     if not comparisons:
         parser.error("none of those workloads has one of those peers")
     build(comparison.contenders_of(comparison.trials_of(comparisons, chosen.only)))
@@ -28,16 +44,19 @@ def main(arguments: list[str]) -> None:
         return
 
     medians: comparison.Medians = {}
+    results: list[tuple[Comparison, Row]] = []
     for stage in stages:
-        trials = comparison.trials_of(stage, chosen.only)
         with Session(chosen.keep) as session:
-            comparison.warm_up(session, trials)
-            medians |= comparison.measure(session, trials, chosen.rounds)
+            for group in stage:
+                trials = comparison.trials_of(group, chosen.only)
+                comparison.warm_up(session, trials)
+                medians |= comparison.measure(session, trials, chosen.rounds)
+                if not chosen.only:
+                    results += [(each, each.row(medians)) for each in group]
+                    save(chosen.json, [asdict(row) for _, row in results])
 
     if chosen.only:
         comparison.print_medians(medians)
         return
-    rows = [each.row(medians) for each in comparisons]
-    lines = [(*astuple(row), each.goal, each.verdict(row)) for each, row in zip(comparisons, rows, strict=True)]
-    print_table(("workload", "peer", "unit", "ours", "theirs", "ratio", "goal", ""), lines)
-    save(chosen.json, [asdict(row) for row in rows])
+    lines = [(*astuple(row), each.floor, each.goal, each.verdict(row)) for each, row in results]
+    print_table(("workload", "peer", "unit", "ours", "theirs", "ratio", "floor", "goal", ""), lines)

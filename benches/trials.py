@@ -3,7 +3,8 @@
 import itertools
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 import usage
@@ -37,7 +38,7 @@ Figures = dict[Measure, float]
 READ_PASSES = 2
 # About what a record's key and framing add to its value.
 RECORD_OVERHEAD = 25
-# For `prepare_memory`.
+# For `touched_memory`.
 LEAST_PREPARED_BYTES = 10_000_000
 PIECE_BYTES = 600_000
 HAND_BACK_S = 2.5
@@ -55,17 +56,20 @@ class Trial:
     # Another trial, which is run once before those.
     primer: "Trial | None" = None
     is_timed: bool = True
+    # Of a proxy between the program and the broker. Setting up and checking go around it.
+    round_trip_ms: int = 0
 
     def run(self, session: Session) -> Figures:
         return self.method(session, self)
 
     def label(self) -> str:
-        who = self.layout.name if self.method is serve else self.contender.name
-        concurrency = f" at {self.load.concurrency}" if self.load.concurrency else ""
-        return " ".join([who, self.mode + concurrency, *(f"{name}={value}" for name, value in self.load.properties)])
+        words = [self.contender.name if self.layout.brokers < 3 else self.layout.name, self.mode]
+        words += [f"at {self.load.concurrency}"] if self.load.concurrency else []
+        words += [f"over {self.round_trip_ms} ms on {self.load.partitions}"] if self.round_trip_ms else []
+        return " ".join([*words, *(f"{name}={value}" for name, value in self.load.properties)])
 
     def time(self, session: Session, topic: Topic, group: str = "") -> float:
-        return session.time(self.contender, self.mode, topic, group)
+        return session.time(self.contender, self.mode, replace(topic, round_trip_ms=self.round_trip_ms), group)
 
 
 def rate(load: Load, seconds: float) -> Figures:
@@ -73,20 +77,34 @@ def rate(load: Load, seconds: float) -> Figures:
     return {RATE: (load.records - 1) / seconds}
 
 
-def prepare_memory(trial: Trial) -> None:
-    """Touches and frees as much memory as the trial will take in the page cache.
+@contextmanager
+def hand_back() -> Iterator[None]:
+    """Lasts until the pages that were free at its start have gone back to the host.
 
     A virtual machine may hand free pages back to its host, and the first touch of such a page is many times slower.
-    Without this, a trial's speed would depend on what the trial before it had freed. Linux hands pages back 2 s after
-    the first of them is freed, so the memory is held until that has passed for earlier frees. Pages may go back at once
-    when over 1 GiB is freed, so a trial should write less than that.
+    Linux does so 2 s after the first of them is freed.
+    """
+    deadline = time.monotonic() + HAND_BACK_S
+    yield
+    time.sleep(max(deadline - time.monotonic(), 0))
+
+
+@contextmanager
+def touched_memory(trial: Trial, wait: bool = True) -> Iterator[None]:
+    """Touches as much memory as the trial will take in the page cache, and frees it at the end.
+
+    Without this, a trial's speed would depend on what the trial before it had freed. With `wait`, the memory is held
+    until earlier frees can no longer take it along to the host. Pages may go back at once when over 1 GiB is freed, so
+    a trial should write less than that.
     """
     stored_bytes = trial.load.records * (trial.load.size + RECORD_OVERHEAD) * trial.layout.brokers
-    if trial.is_timed and stored_bytes >= LEAST_PREPARED_BYTES:
-        # A file beside the brokers' own, written in pieces like theirs, draws on the same lists of free pages.
-        with tempfile.TemporaryFile(dir=trial.layout.parent, buffering=0) as file:
-            file.writelines(itertools.repeat(bytes(PIECE_BYTES), round(stored_bytes * 1.15 / PIECE_BYTES)))
-            time.sleep(HAND_BACK_S)
+    if not trial.is_timed or stored_bytes < LEAST_PREPARED_BYTES:
+        yield
+        return
+    # A file beside the brokers' own, written in pieces like theirs, draws on the same lists of free pages.
+    with tempfile.TemporaryFile(dir=trial.layout.parent, buffering=0) as file, hand_back() if wait else nullcontext():
+        file.writelines(itertools.repeat(bytes(PIECE_BYTES), round(stored_bytes * 1.15 / PIECE_BYTES)))
+        yield
 
 
 def time_and_check_commits(session: Session, trial: Trial, topic: Topic, group: str = "") -> float:
@@ -101,12 +119,18 @@ def read(session: Session, trial: Trial) -> Figures:
 
 
 def read_and_publish(session: Session, trial: Trial) -> Figures:
-    """The program writes each record to <group>-out."""
-    group = new_name()
-    output = session.create(trial.layout, trial.load, f"{group}-out")
-    seconds = time_and_check_commits(session, trial, session.backlog(trial.layout, trial.load), group)
-    check_readable_and_delete(session, output)
-    return rate(trial.load, seconds)
+    """The program writes each record to <group>-out.
+
+    A handler can run ahead of its sends, so the time is at least that from the first output to the last, by the
+    broker's clock.
+    """
+    group, backlog = new_name(), session.backlog(trial.layout, trial.load)
+    with touched_memory(trial, wait=False):
+        output = session.create(trial.layout, trial.load, f"{group}-out", {"message.timestamp.type": "LogAppendTime"})
+    seconds = time_and_check_commits(session, trial, backlog, group)
+    if trial.mode != "exactly-once":
+        expect(f"{trial.label()} stored", session.stored(output), trial.load)
+    return rate(trial.load, max(seconds, check_readable_and_delete(session, output)))
 
 
 def read_in_new_process(session: Session, trial: Trial) -> Figures:
@@ -118,12 +142,21 @@ def read_in_new_process(session: Session, trial: Trial) -> Figures:
 
 
 def write(session: Session, trial: Trial) -> Figures:
-    topic = session.create(trial.layout, trial.load)
-    prepare_memory(trial)
+    with touched_memory(trial, wait=not trial.round_trip_ms):
+        topic = session.create(trial.layout, trial.load)
     seconds = trial.time(session, topic)
     expect(f"{trial.label()} stored", session.stored(topic), trial.load)
     session.delete(topic)
     return rate(trial.load, seconds)
+
+
+def write_little(session: Session, trial: Trial) -> Figures:
+    """Of the two figures, the one applies that the mode's seconds stand for."""
+    topic = session.reuse(trial.layout, trial.load)
+    before = session.stored(topic)
+    seconds = trial.time(session, topic)
+    expect(f"{trial.label()} stored", session.stored(topic) - before, trial.load)
+    return {P99: seconds * 1000} if trial.mode == "steady" else rate(trial.load, seconds)
 
 
 def write_in_transactions(session: Session, trial: Trial) -> Figures:
@@ -133,10 +166,14 @@ def write_in_transactions(session: Session, trial: Trial) -> Figures:
     return rate(trial.load, seconds)
 
 
-def check_readable_and_delete(session: Session, topic: Topic) -> None:
-    """End offsets count markers and aborted records too, so a read_committed consumer does the counting."""
-    session.time(RDKAFKA, "listen", topic)
+def check_readable_and_delete(session: Session, topic: Topic) -> float:
+    """Returns the seconds between its first and last timestamp.
+
+    End offsets count markers and aborted records too, so a read_committed consumer does the counting.
+    """
+    seconds = session.time(RDKAFKA, "time-span", topic)
     session.delete(topic)
+    return seconds
 
 
 def write_and_read(session: Session, trial: Trial) -> Figures:
@@ -159,11 +196,11 @@ def run_cycles(session: Session, trial: Trial) -> Figures:
 def serve(session: Session, trial: Trial) -> Figures:
     """Measures the cluster while rdkafka writes a topic, and then while it reads it."""
     cluster = session.cluster(trial.layout)
-    topic = session.create(trial.layout, trial.load)
-    cluster.settle()
+    with touched_memory(trial):
+        topic = session.create(trial.layout, trial.load)
+        cluster.settle()
     gigabytes = trial.load.records * trial.load.size / 1e9
 
-    prepare_memory(trial)
     usage.reset_peak(cluster.pids)
     before = usage.cpu_seconds(cluster.pids)
     seconds = trial.time(session, topic)
@@ -181,6 +218,17 @@ def serve(session: Session, trial: Trial) -> Figures:
     figures[READ_CPU] = (usage.cpu_seconds(cluster.pids) - before) / gigabytes / READ_PASSES
     session.delete(topic)
     return figures
+
+
+def serve_on_untouched_pages(session: Session, trial: Trial) -> Figures:
+    """The writing of `serve`, once the host has taken back the free pages."""
+    with hand_back():
+        topic = session.create(trial.layout, trial.load)
+        session.cluster(trial.layout).settle()
+    seconds = trial.time(session, topic)
+    expect(f"{trial.label()} stored", session.stored(topic), trial.load)
+    session.delete(topic)
+    return {THROUGHPUT: trial.load.records * trial.load.size / 1e6 / seconds}
 
 
 def read_over_tls(session: Session, trial: Trial) -> Figures:

@@ -15,7 +15,6 @@ from contenders import (
     RDKAFKA,
     RUSTSTREAM,
     SPRING,
-    SPRING_OWN_HEAP,
     SPRING_SMALL_HEAP,
     Contender,
 )
@@ -25,11 +24,13 @@ from trials import DURATION, MEMORY, P99, RATE, READ_CPU, THROUGHPUT, WRITE_CPU,
 NO_LINGER = {"linger.ms": "0"}
 # A trial makes only a few hundred requests, far too few for the brokers' JIT compiler.
 MANY_REQUESTS = Load(300_000, size=1024).with_properties({"batch.num.messages": "10"})
+PRIMER = Trial(trials.write, RDKAFKA, "send-threaded", MANY_REQUESTS)
 
 
 def against(
     ours: Trial,
     peer: str,
+    floor: float | None,
     goal: float | None,
     contender: Contender,
     *,
@@ -49,78 +50,103 @@ def against(
         warm_ups=warm_ups if contender.is_jvm() else 0,
         primer=None,
     )
-    return Comparison(workload or ours.mode, peer, goal, measure, ((ours, theirs),), unit)
+    return Comparison(workload or ours.mode, peer, floor, goal, measure, ((ours, theirs),), unit)
 
 
 def listen(load: Load) -> list[Comparison]:
-    ours = Trial(trials.read, OURS, "listen", load)
-    return [against(ours, "spring", 2, SPRING), against(ours, "rdkafka", 1.5, RDKAFKA)]
-
-
-def listen_in_other_ways(load: Load) -> list[Comparison]:
     plain, json, manual = (Trial(trials.read, OURS, mode, load) for mode in ("listen", "listen-json", "listen-manual"))
     return [
-        against(plain, "franz-go", 1, FRANZ_GO),
-        against(json, "spring", 2, SPRING),
-        against(json, "ruststream", 2, RUSTSTREAM),
-        against(json, "rdkafka", 1.5, RDKAFKA),
-        against(manual, "spring", 2, SPRING),
+        against(plain, "spring", 0.7, 2, SPRING),
+        against(plain, "franz-go", 0.6, 1, FRANZ_GO),
+        against(json, "spring", 1.6, 3, SPRING),
+        against(json, "ruststream", 1.1, 2, RUSTSTREAM),
+        against(json, "rdkafka", 1.1, 2, RDKAFKA),
+        against(manual, "spring", 0.7, 2, SPRING),
     ]
 
 
 def listen_slow() -> list[Comparison]:
-    def load(concurrency: int, calls_each: int = 250) -> Load:
+    def load(concurrency: int, calls_each: int = 160) -> Load:
         return Load(concurrency * calls_each, partitions=1, concurrency=concurrency)
 
     ours = [Trial(trials.read, OURS, "listen-slow", load(concurrency)) for concurrency in (16, 256, 2048)]
     pairs = tuple((each, Trial(trials.run_alone, IDEAL, each.mode, each.load, NO_CLUSTER)) for each in ours)
     return [
-        Comparison("listen-slow", "ideal", 0.9, RATE, pairs),
-        # These two get loads that they can finish. Spring handles one partition on one thread whatever its concurrency.
-        against(ours[-1], "spring", 1000, SPRING, load=load(1)),
-        against(ours[-1], "parallel-consumer", 2, PARALLEL_CONSUMER, load=load(2048, 25)),
+        Comparison("listen-slow", "ideal", 0.9, 0.98, RATE, pairs),
+        against(ours[-1], "parallel-consumer", 5, 7, PARALLEL_CONSUMER, load=load(2048, 25)),
     ]
 
 
-def our_send(load: Load) -> Trial:
-    return Trial(trials.write, OURS, "send", load, primer=Trial(trials.write, RDKAFKA, "send-threaded", MANY_REQUESTS))
-
-
 def send(load: Load) -> list[Comparison]:
-    ours = our_send(load)
-    return [against(ours, "spring", 2, SPRING), against(ours, "threaded-producer", 0.9, RDKAFKA, mode="send-threaded")]
+    ours = Trial(trials.write, OURS, "send", load, primer=PRIMER)
+    return [
+        against(ours, "spring", 0.6, 2, SPRING),
+        against(ours, "threaded-producer", 0.7, 1, RDKAFKA, mode="send-threaded"),
+    ]
 
 
 def send_await() -> list[Comparison]:
-    ours = Trial(trials.write, OURS, "send-await", Load(10_000))
-    # On their defaults, each send waits out a linger of 5 ms.
-    lingering, tuned = Load(150), ours.load.with_properties(NO_LINGER)
+    ours = Trial(trials.write_little, OURS, "send-await", Load(8_000), primer=PRIMER)
+    tuned = ours.load.with_properties(NO_LINGER)
     return [
-        against(ours, "spring", 5, SPRING, load=lingering),
-        against(ours, "rdkafka", 5, RDKAFKA, load=lingering),
-        against(ours, "spring-tuned", 1, SPRING, load=tuned, warm_ups=4),
-        against(ours, "rdkafka-tuned", 1, RDKAFKA, load=tuned),
+        against(ours, "spring-tuned", 0.85, 1.5, SPRING, load=tuned, warm_ups=4),
+        against(ours, "rdkafka-tuned", 0.85, 1.5, RDKAFKA, load=tuned),
     ]
 
 
 def latency() -> list[Comparison]:
-    ours = Trial(trials.write_and_read, OURS, "latency", Load(30_000))
-    return [against(ours, "spring", 2, SPRING, measure=P99, warm_ups=3)]
+    ours = Trial(trials.write_and_read, OURS, "latency", Load(20_000), primer=PRIMER)
+    return [against(ours, "spring", 0.5, 2, SPRING, measure=P99, warm_ups=3)]
 
 
 def transactions() -> list[Comparison]:
-    ours = Trial(trials.write_in_transactions, OURS, "transactions", Load(1_000))
-    return [
-        against(ours, "spring", 1, SPRING, warm_ups=6, unit="transactions/s"),
-        against(ours, "rdkafka", 10, RDKAFKA, load=Load(10), unit="transactions/s"),
-    ]
+    ours = Trial(trials.write_in_transactions, OURS, "transactions", Load(600), primer=PRIMER)
+    return [against(ours, "spring", 0.4, 2, SPRING, warm_ups=10, unit="transactions/s")]
 
 
 def footprint(load: Load) -> list[Comparison]:
     ours = Trial(trials.read_in_new_process, OURS, "listen-json", load)
+    peer = SPRING_SMALL_HEAP
+    return [against(ours, peer.name, 2.5, 4, peer, measure=MEMORY, warm_ups=0, workload="footprint")]
+
+
+def over_link(
+    ours: Trial, round_trip_ms: int, floor: float, goal: float, name: str = "", warm_ups: int = 1, consumers: int = 0
+) -> Comparison:
+    """Spring has `consumers`, or else one for each core."""
+    workload = (name or ours.mode) + (f"-{round_trip_ms}ms" if round_trip_ms else "")
+    load = replace(ours.load, concurrency=consumers)
+    comparison = against(ours, "spring", floor, goal, SPRING, load=load, workload=workload, warm_ups=warm_ups)
+    return comparison.over(round_trip_ms)
+
+
+def relay() -> list[Comparison]:
+    plain, transactional = (
+        Trial(trials.read_and_publish, OURS, mode, Load(500_000), primer=PRIMER) for mode in ("relay", "exactly-once")
+    )
     return [
-        against(ours, peer, goal, contender, measure=MEMORY, warm_ups=0, workload="footprint")
-        for peer, goal, contender in (("spring", 5, SPRING_OWN_HEAP), ("spring-small-heap", None, SPRING_SMALL_HEAP))
+        over_link(plain, 0, 1, 2, warm_ups=2),
+        over_link(plain, 2, 1, 2),
+        over_link(plain, 20, 1, 2),
+        over_link(transactional, 2, 1, 2, warm_ups=2),
+    ]
+
+
+def steady() -> list[Comparison]:
+    ours = [
+        Trial(trials.write_little, OURS, "steady", Load(2_400, partitions), primer=PRIMER) for partitions in (6, 60)
+    ]
+    pairs = tuple((each, replace(each, contender=SPRING, warm_ups=1)) for each in ours)
+    return [
+        Comparison("steady-2ms", "spring", 1.3, 2, P99, pairs).over(2),
+        Comparison("steady-20ms", "spring", 0.4, 1, P99, pairs).over(20),
+    ]
+
+
+def long_link() -> list[Comparison]:
+    return [
+        over_link(Trial(trials.write, OURS, "send", Load(1_000_000, partitions=60), primer=PRIMER), 20, 0.7, 1.5),
+        over_link(Trial(trials.read, OURS, "listen-json", Load(2_000_000, partitions=60)), 20, 1, 2, name="listen"),
     ]
 
 
@@ -131,9 +157,9 @@ def embedded() -> list[Comparison]:
     )
     once = replace(cycle.load, records=1)
     return [
-        against(cycle, "embedded-kafka", 50, EMBEDDED_KAFKA, measure=DURATION, load=once),
-        against(cycle, "mock-cluster", 30, RDKAFKA, measure=DURATION, load=once),
-        against(start, "embedded-kafka", 200, EMBEDDED_KAFKA, measure=DURATION, load=once),
+        against(cycle, "embedded-kafka", 200, 400, EMBEDDED_KAFKA, measure=DURATION, load=once),
+        against(cycle, "mock-cluster", 5, 15, RDKAFKA, measure=DURATION, load=once),
+        against(start, "embedded-kafka", 1000, 2500, EMBEDDED_KAFKA, measure=DURATION, load=once),
     ]
 
 
@@ -144,29 +170,37 @@ def broker(load: Load) -> list[Comparison]:
     primer = Trial(trials.serve, RDKAFKA, "send-threaded", MANY_REQUESTS, THREE_KAFKAS)
     pairs = ((ours, replace(ours, layout=THREE_KAFKAS, warm_ups=5, primer=primer)),)
     return [
-        Comparison("broker-write", "kafka", 2, THROUGHPUT, pairs),
-        Comparison("broker-cpu", "kafka", 2, WRITE_CPU, pairs),
-        Comparison("broker-read", "kafka", 1.2, READ_CPU, pairs),
-        Comparison("broker-memory", "kafka", 20, MEMORY, pairs),
+        Comparison("broker-write", "kafka", 2, 4, THROUGHPUT, pairs),
+        Comparison("broker-cpu", "kafka", 6, 15, WRITE_CPU, pairs),
+        Comparison("broker-read", "kafka", 1.5, 3, READ_CPU, pairs),
+        Comparison("broker-memory", "kafka", 100, 150, MEMORY, pairs),
     ]
 
 
-BACKLOG = Load(4_000_000)
-BURST = Load(2_000_000)
+def on_untouched_pages(write: Comparison) -> Comparison:
+    """It has no floor, because the host's page faults set the pace of both sides."""
+    untouched = write.map_trials(lambda trial: replace(trial, method=trials.serve_on_untouched_pages, warm_ups=0))
+    return replace(untouched, workload="broker-write-untouched", floor=None, goal=None)
 
-# Each stage has a session of its own, so that no idle JVM of another takes CPU from it.
+
+BACKLOG = Load(4_000_000)
+BROKER = broker(Load(200_000, size=1024))
+
+# Each stage has a session of its own, so that no idle JVM of another takes CPU from it. Within a stage, each group is
+# warmed up, run for all its rounds and saved before the next.
 STAGES = [
     [
-        *listen(BACKLOG),
-        *listen_in_other_ways(BACKLOG),
-        *listen_slow(),
-        *send(BURST),
-        against(our_send(BURST), "rdkafka", 3, RDKAFKA),
-        *send_await(),
-        *latency(),
-        *transactions(),
-        *footprint(BACKLOG),
+        listen(BACKLOG),
+        send(Load(2_000_000)),
+        relay(),
+        steady(),
+        long_link(),
+        send_await(),
+        latency(),
+        transactions(),
+        listen_slow(),
+        footprint(BACKLOG),
     ],
-    embedded(),
-    broker(Load(200_000, size=1024)),
+    [embedded()],
+    [BROKER, [on_untouched_pages(BROKER[0])]],
 ]

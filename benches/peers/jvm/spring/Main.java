@@ -5,7 +5,8 @@ public final class Main {
             case "send" -> SpringSender.withCallbacks(trial);
             case "send-await" -> SpringSender.awaited(trial);
             case "transactions" -> SpringSender.inTransactions(trial);
-            case "latency" -> SpringLatency.run(trial);
+            case "latency" -> SpringLatency.toListener(trial);
+            case "steady" -> SpringLatency.toAcknowledgment(trial);
             default -> SpringListeners.run(trial);
         });
     }

@@ -1,5 +1,9 @@
+import java.time.Duration;
+import java.util.ArrayList;
 import java.util.HashMap;
+import java.util.List;
 import java.util.Map;
+import java.util.concurrent.CompletableFuture;
 import java.util.function.Consumer;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.common.serialization.ByteArrayDeserializer;
@@ -14,6 +18,7 @@ import org.springframework.kafka.listener.ConcurrentMessageListenerContainer;
 import org.springframework.kafka.listener.ContainerProperties.AckMode;
 import org.springframework.kafka.support.Acknowledgment;
 import org.springframework.kafka.support.serializer.JacksonJsonDeserializer;
+import org.springframework.kafka.transaction.KafkaTransactionManager;
 
 /** One {@code @KafkaListener} for each listen workload; the trial's mode is its id. */
 @EnableKafka
@@ -24,10 +29,13 @@ public class SpringListeners {
 
     private final Stopwatch stopwatch;
     private final Consumer<byte[]> observer;
+    private final SpringSender sender;
+    private String output;
 
-    SpringListeners(Stopwatch stopwatch, Consumer<byte[]> observer) {
+    SpringListeners(Stopwatch stopwatch, Consumer<byte[]> observer, SpringSender sender) {
         this.stopwatch = stopwatch;
         this.observer = observer;
+        this.sender = sender;
     }
 
     // A ConsumerRecord argument is Spring's quickest path: it skips the conversion to a Message.
@@ -47,10 +55,26 @@ public class SpringListeners {
         stopwatch.count();
     }
 
-    @KafkaListener(id = "listen-slow", idIsGroup = false, topics = TOPIC)
-    public void listenSlow(ConsumerRecord<byte[], byte[]> record) throws InterruptedException {
-        Thread.sleep(5);
-        stopwatch.count();
+    // The container commits when this returns, so the sends are confirmed first.
+    @KafkaListener(id = "relay", idIsGroup = false, topics = TOPIC, batch = "true")
+    public void relay(List<ConsumerRecord<byte[], byte[]>> records) {
+        var sends = new ArrayList<CompletableFuture<?>>(records.size());
+        for (var record : records) {
+            stopwatch.count();
+            sends.add(sender.template.send(output, record.key(), record.value()));
+        }
+        sender.template.flush();
+        sends.forEach(CompletableFuture::join);
+    }
+
+    // A batch listener has a transaction for each poll, where a record listener would have one for each record.
+    @KafkaListener(id = "exactly-once", idIsGroup = false, topics = TOPIC, batch = "true",
+            properties = "isolation.level=read_committed")
+    public void exactlyOnce(List<ConsumerRecord<byte[], byte[]>> records) {
+        for (var record : records) {
+            stopwatch.count();
+            sender.template.send(output, record.key(), record.value());
+        }
     }
 
     @KafkaListener(id = "latency", idIsGroup = false, topics = TOPIC, concurrency = "1")
@@ -73,11 +97,12 @@ public class SpringListeners {
         return config;
     }
 
-    private static <V> ConcurrentKafkaListenerContainerFactory<byte[], V> containerFactory(
+    private <V> ConcurrentKafkaListenerContainerFactory<byte[], V> containerFactory(
             Trials.Trial trial, Deserializer<V> values) {
         var factory = new ConcurrentKafkaListenerContainerFactory<byte[], V>();
         factory.setConsumerFactory(new DefaultKafkaConsumerFactory<>(consumerConfig(trial), new ByteArrayDeserializer(), values));
-        factory.setConcurrency(Math.min(trial.partitions(), Runtime.getRuntime().availableProcessors()));
+        int consumers = trial.concurrency() > 0 ? trial.concurrency() : Runtime.getRuntime().availableProcessors();
+        factory.setConcurrency(Math.min(trial.partitions(), consumers));
         factory.setAutoStartup(false);
         var container = factory.getContainerProperties();
         container.setAckMode(switch (trial.mode()) {
@@ -86,6 +111,11 @@ public class SpringListeners {
             case "latency" -> AckMode.TIME;
             default -> AckMode.BATCH;
         });
+        if (sender.factory.transactionCapable()) {
+            container.setKafkaAwareTransactionManager(new KafkaTransactionManager<>(sender.factory));
+        }
+        // So that the consumers resume together.
+        container.setPollTimeoutWhilePaused(Duration.ofMillis(5));
         container.setAckTime(100);
         container.setSyncCommits(false);
         container.setMicrometerEnabled(false);
@@ -94,8 +124,10 @@ public class SpringListeners {
 
     static Trials.Outcome run(Trials.Trial trial) throws InterruptedException {
         var stopwatch = new Stopwatch(trial.records());
-        try (var context = new AnnotationConfigApplicationContext()) {
-            new SpringListeners(stopwatch, value -> {}).start(trial, context);
+        // The sender makes no producer until a listener sends.
+        try (var sender = new SpringSender(trial, SpringSender.forThroughput(trial));
+                var context = new AnnotationConfigApplicationContext()) {
+            new SpringListeners(stopwatch, value -> {}, sender).start(trial, context);
             stopwatch.finished.await();
         }
         return stopwatch.outcome();
@@ -106,6 +138,7 @@ public class SpringListeners {
         Deserializer<?> values = trial.mode().equals("listen-json")
                 ? new JacksonJsonDeserializer<>(Invoice.class, false)
                 : new ByteArrayDeserializer();
+        output = trial.group() + "-out";
         context.registerBean("topic", String.class, trial::topic);
         context.registerBean("kafkaListenerContainerFactory", ConcurrentKafkaListenerContainerFactory.class,
                 () -> containerFactory(trial, values));

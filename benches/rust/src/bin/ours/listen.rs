@@ -48,6 +48,7 @@ fn listener(trial: &Trial) -> anyhow::Result<Listener> {
         "retries" => builder.ordering(Ordering::Key).backoff(RETRY_DELAY).handler(on_flaky_record),
         "retry-topics" => builder.attempts(1).retry_topics([RETRY_DELAY]).handler(on_flaky_record),
         "dead-letters" => builder.dead_letter(output).handler(on_poison),
+        "relay" => builder.send_to(output).handler(on_value_to_copy),
         "send-to" => builder.ordering(Ordering::Key).send_to(output).handler(on_value_to_copy),
         "exactly-once" => builder.transactional(true).send_to(output).handler(on_value_to_copy),
         other => bail!("no mode is named {other}"),

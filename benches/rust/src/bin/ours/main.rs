@@ -17,7 +17,8 @@ fn main() -> anyhow::Result<()> {
         "send" => send::with_callbacks(&trial).await,
         "send-await" => send::awaited(&trial).await,
         "transactions" => send::in_transactions(&trial).await,
-        "latency" => latency::run(&trial).await,
+        "latency" => latency::to_handler(&trial).await,
+        "steady" => latency::to_acknowledgment(&trial).await,
         "request-reply" => requests::run(&trial).await,
         _ => listen::run(&trial).await,
     })

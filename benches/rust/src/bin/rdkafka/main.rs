@@ -12,12 +12,11 @@ use trial::serve;
 
 fn main() -> anyhow::Result<()> {
     serve(async |trial| match trial.mode.as_str() {
-        "listen" => listen::run(&trial, listen::ignore).await,
-        "listen-json" => listen::run(&trial, listen::decode).await,
-        "send" => send::pipelined(&trial).await,
+        "listen" => listen::ignoring(&trial).await,
+        "listen-json" => listen::decoding(&trial).await,
+        "time-span" => listen::time_span(&trial).await,
         "send-threaded" => send::threaded(&trial).await,
         "send-await" => send::awaited(&trial).await,
-        "transactions" => send::in_transactions(&trial),
         "test-cycle" => cycle::run(&trial).await,
         other => bail!("no mode is named {other}"),
     })

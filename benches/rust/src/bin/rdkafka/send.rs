@@ -1,13 +1,12 @@
 //! rdkafka's producers, with idempotence and Java's partitioner.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use rdkafka::client::DefaultClientContext;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{
-    BaseRecord, DeliveryResult, FutureProducer, FutureRecord, Producer, ProducerContext, ThreadedProducer,
+    BaseRecord, DeliveryResult, FutureProducer, FutureRecord, ProducerContext, ThreadedProducer,
 };
 use rdkafka::{ClientConfig, ClientContext};
 use trial::{HEADERS, Outcome, Samples, Stopwatch, Trial};
@@ -16,8 +15,6 @@ use crate::Tokio;
 
 type Futures = FutureProducer<DefaultClientContext, Tokio>;
 
-/// Sends that `FutureProducer` keeps in flight. It is quicker with few, which stay in the cache.
-const PIPELINE: usize = 4_000;
 /// With more, librdkafka's threads spin while they wait for the broker, and on few cores that costs more than it gains.
 const ONE_IN_FLIGHT: (&str, &str) = ("max.in.flight", "1");
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -34,46 +31,12 @@ fn config(trial: &Trial, tuning: &[(&str, &str)]) -> ClientConfig {
     config
 }
 
-pub async fn pipelined(trial: &Trial) -> anyhow::Result<Outcome> {
-    let producer: Futures = config(trial, &[("linger.ms", "0"), ONE_IN_FLIGHT]).create()?;
-    let samples = Samples::new(trial);
-    let stopwatch = Stopwatch::new(trial.records);
-    let mut records = samples.iter();
-    let mut in_flight = VecDeque::with_capacity(PIPELINE);
-    let mut window = 1;
-    loop {
-        for (key, value) in records.by_ref().take(window - in_flight.len()) {
-            let record = FutureRecord::to(&trial.topic).key(key).payload(value);
-            in_flight.push_back(producer.send_result(record).map_err(|(error, _)| error)?);
-        }
-        let Some(oldest) = in_flight.pop_front() else { return Ok(stopwatch.outcome()) };
-        oldest.await?.map_err(|(error, _)| error)?;
-        stopwatch.count();
-        window = PIPELINE;
-    }
-}
-
 pub async fn awaited(trial: &Trial) -> anyhow::Result<Outcome> {
     let producer: Futures = config(trial, &[]).create()?;
     let stopwatch = Stopwatch::new(trial.records);
     for (key, value) in Samples::new(trial).iter() {
         let record = FutureRecord::to(&trial.topic).key(key).payload(value);
         producer.send(record, TIMEOUT).await.map_err(|(error, _)| error)?;
-        stopwatch.count();
-    }
-    Ok(stopwatch.outcome())
-}
-
-pub fn in_transactions(trial: &Trial) -> anyhow::Result<Outcome> {
-    let producer: Futures =
-        config(trial, &[("linger.ms", "0"), ("transactional.id", &trial.group)]).create()?;
-    producer.init_transactions(TIMEOUT)?;
-    let stopwatch = Stopwatch::new(trial.records);
-    for (key, value) in Samples::new(trial).iter() {
-        producer.begin_transaction()?;
-        let record = FutureRecord::to(&trial.topic).key(key).payload(value);
-        drop(producer.send_result(record).map_err(|(error, _)| error)?);
-        producer.commit_transaction(TIMEOUT)?;
         stopwatch.count();
     }
     Ok(stopwatch.outcome())
