@@ -72,6 +72,10 @@ impl SendWatchers {
         Self { meter: telemetry.and_then(|telemetry| telemetry.meter(topic)), hooks, scope }
     }
 
+    pub(super) fn is_in_a_scope(&self) -> bool {
+        self.scope.is_some()
+    }
+
     #[inline]
     pub(super) fn end(&self, outcome: &SendOutcome) {
         self.meter.iter().for_each(|meter| contain_panic(|| meter.end(outcome.as_ref().err())));

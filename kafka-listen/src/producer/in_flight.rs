@@ -71,9 +71,25 @@ impl InFlightSends {
     pub(super) fn is_full_for(&self, bytes: u64) -> bool {
         let records = self.admitted.records - self.released.records + 1;
         let bytes = self.admitted.bytes - self.released.bytes + bytes;
-        records > 1
-            && (records > self.queue.records.saturating_add(self.line.records)
-                || bytes > self.queue.bytes.saturating_add(self.line.bytes))
+        records > 1 && self.is_over_the_limit(records, bytes)
+    }
+
+    /// The same for a handler's send. Earlier records may have filled the queue, and that must not count against it.
+    pub(super) fn is_full_for_handler(&self, bytes: u64) -> bool {
+        let records = self.admitted.records - self.released.records;
+        let ahead = self.admitted.bytes - self.released.bytes;
+        let is_within_the_queue = records <= self.queue.records && ahead <= self.queue.bytes;
+        !is_within_the_queue
+            && self.is_over_the_limit(
+                (records + 1).saturating_sub(self.queue.records),
+                (ahead + bytes).saturating_sub(self.queue.bytes),
+            )
+    }
+
+    #[inline]
+    fn is_over_the_limit(&self, records: u64, bytes: u64) -> bool {
+        records > self.queue.records.saturating_add(self.line.records)
+            || bytes > self.queue.bytes.saturating_add(self.line.bytes)
     }
 
     /// The entry that the next send gets. Nothing is counted until it is admitted.

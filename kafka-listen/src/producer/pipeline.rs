@@ -169,7 +169,9 @@ impl Pipeline {
         let mut state = self.state.lock();
         if state.phase != PipelinePhase::Open {
             return Err(SendError::Closed);
-        } else if state.in_flight.is_full_for(size as u64) {
+        } else if state.in_flight.is_full_for(size as u64)
+            && (!watchers.is_in_a_scope() || state.in_flight.is_full_for_handler(size as u64))
+        {
             return Err(SendError::QueueFull);
         }
         let entry = state.in_flight.next_entry(size as u64);

@@ -13,8 +13,15 @@ struct Relay {
 
 impl Relay {
     fn new() -> Self {
-        let rig =
-            rig_on(2, &[("default.replication.factor", "1"), ("offsets.topic.replication.factor", "1")]);
+        let rig = rig_on(
+            2,
+            &[
+                ("default.replication.factor", "1"),
+                ("offsets.topic.replication.factor", "1"),
+                ("transaction.state.log.replication.factor", "1"),
+                ("transaction.state.log.min.isr", "1"),
+            ],
+        );
         let output = unique("output");
         rig.kafka.create_topic(&output, 1, 2, &[("max.message.bytes", "10000")]);
         rig.kafka.create_topic(&format!("{}-dlt", rig.topic), 1, 2, &[]);
@@ -239,7 +246,7 @@ async fn a_listener_waits_for_room_in_a_small_queue_and_no_send_is_refused() {
     let values: Vec<String> = (0..200).map(|number| number.to_string()).collect();
     rig.kafka.write(&rig.topic, 0, values.iter().map(Record::new));
     relay.hold_sends();
-    let config = rig.kafka.config().set("queue.buffering.max.messages", 10).set("max_waiting_sends", 1);
+    let config = rig.kafka.config().set("queue.buffering.max.messages", 10).set("max_waiting_sends", 0);
     let app = rig.start_with(config.set("listener.stuck_after", "200ms"), relay.relay(rig.listener())).await;
     let stuck = rig.partition_where(&app, |it| it.stuck.is_some() && rig.probe.calls().len() > 10).await;
     assert_eq!(stuck.stuck.unwrap().last_error.unwrap(), "no broker has confirmed its sends yet");
@@ -414,11 +421,29 @@ async fn a_transactional_listener_does_not_overflow_a_small_queue() {
     let rig = &relay.rig;
     let values: Vec<String> = (0..50).map(|number| number.to_string()).collect();
     rig.kafka.write(&rig.topic, 0, values.iter().map(Record::new));
-    let config = rig.kafka.config().set("queue.buffering.max.messages", 10).set("max_waiting_sends", 1);
+    let config = rig.kafka.config().set("queue.buffering.max.messages", 10).set("max_waiting_sends", 0);
     let _app = rig.start_with(config, relay.relay(rig.listener().transactional(true))).await;
     rig.commits(50).await;
     assert_eq!(
         (rig.probe.calls(), read_committed(&rig.kafka, &relay.output).await),
         (values.clone(), values)
     );
+}
+
+#[tokio::test]
+async fn a_transactional_listener_does_not_wait_for_each_send() {
+    let relay = Relay::new();
+    let rig = &relay.rig;
+    let _app = rig.start(relay.relay(rig.listener().transactional(true))).await;
+    // A partition's first record is dispatched alone, and so may get a transaction to itself.
+    rig.write(&["0"]);
+    rig.commits(1).await;
+    relay.hold_sends();
+    rig.write(&["1", "2", "3"]);
+    rig.probe.sees(&["0", "1", "2", "3"]).await;
+    assert_eq!(rig.committed(), Some(1));
+
+    relay.confirm_sends();
+    rig.commits(4).await;
+    assert_eq!(read_committed(&rig.kafka, &relay.output).await, ["0", "1", "2", "3"]);
 }
