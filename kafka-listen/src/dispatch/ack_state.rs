@@ -146,7 +146,7 @@ impl AckState {
             }
             sends.calls.queue(call, &self.lanes, self.handled(ALL), flags & HELD == 0);
             if flags & ISSUED == 0 {
-                sends.calls.release(call);
+                sends.release(call);
                 self.is_released.store(true, Relaxed);
             }
             true

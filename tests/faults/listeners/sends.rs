@@ -330,6 +330,38 @@ async fn work_after_a_handler_waits_for_earlier_sends_and_their_failure_costs_it
 }
 
 #[tokio::test]
+async fn a_timeout_that_passes_while_work_waits_for_earlier_sends_costs_no_attempt() {
+    let relay = Relay::new();
+    let rig = &relay.rig;
+    let (waiting, mut is_dropped) = tokio::sync::mpsc::channel::<()>(1);
+    let waiting = std::sync::Arc::new(parking_lot::Mutex::new(Some(waiting)));
+    let listener =
+        rig.listener().attempts(1).timeout(Duration::from_millis(200)).send_to(&relay.output).handler(
+            async move |value: String, attempt: Attempt, State(probe): State<Probe>, call: Call| {
+                let output = output_of(value, attempt, &probe);
+                if let Some(waiting) = waiting.lock().take_if(|_| output.is_none()) {
+                    call.after_handler(async move |_| {
+                        drop(waiting);
+                        Ok(())
+                    });
+                }
+                output
+            },
+        );
+    let _app = rig.start(listener).await;
+    relay.hold_behind_first().await;
+    rig.write(&["quiet"]);
+    wait::within("the timeout to drop the work", is_dropped.recv()).await;
+
+    relay.confirm_sends();
+    rig.commits(2).await;
+    assert_eq!(
+        (rig.probe.calls(), rig.dead_values()),
+        (["0", "quiet", "quiet"].map(String::from).into(), vec![])
+    );
+}
+
+#[tokio::test]
 async fn skipping_a_record_whose_send_is_stuck_settles_those_behind_it() {
     let relay = Relay::new();
     let rig = &relay.rig;
