@@ -43,7 +43,7 @@ impl Network {
         for _ in 0..dice.u8(..3) {
             match dice.u8(..5) {
                 0 => cluster.lose_next_replies("Produce", 1),
-                1 => cluster.fail_next("Produce", 1, "TOPIC_AUTHORIZATION_FAILED"),
+                1 => cluster.fail_next("Produce", 1, "INVALID_RECORD"),
                 _ => cluster.fail_next("Produce", 1, dice.choice(TRANSIENT_ERRORS).unwrap()),
             }
             .unwrap();
@@ -163,23 +163,24 @@ async fn relay(ordering: Ordering, is_manual: bool) {
     // A small window spreads the sends over many requests, and so over many faults.
     let (config, calls) =
         (network.kafka.config().set("listener.max_unsettled", 1_200), Arc::<AtomicU64>::default());
-    let start = async || {
-        KafkaApp::new(config.clone())
-            .state(Arc::clone(&calls))
-            .listener(listener.clone())
-            .start()
-            .await
-            .unwrap()
-    };
+    let new_app = || KafkaApp::new(config.clone()).state(Arc::clone(&calls)).listener(listener.clone());
 
-    let (mut app, mut strikes) = (start().await, 0);
+    let (first, mut strikes) = (new_app().start().await.unwrap(), 0);
+    let (begin_handover, handover_begins) = tokio::sync::oneshot::channel();
+    let (second, mut begin_handover) = (new_app(), Some(begin_handover));
+    // The partitions change hands while sends are in flight and the faults go on.
+    let handover = tokio::spawn(async move {
+        handover_begins.await.unwrap();
+        let second = second.start().await.unwrap();
+        first.shutdown().await.unwrap();
+        second
+    });
     let is_done = |network: &Network| network.kafka.lag(&group, &input) == 0;
     while !is_done(&network) {
         network.strike();
         strikes += 1;
-        if strikes == 3 {
-            // The partitions change hands with sends in flight.
-            std::mem::replace(&mut app, start().await).shutdown().await.unwrap();
+        if let Some(begin) = begin_handover.take_if(|_| strikes == 3) {
+            begin.send(()).unwrap();
         }
         let enough = network.stored() + 400;
         let has_recovered =
@@ -187,8 +188,8 @@ async fn relay(ordering: Ordering, is_manual: bool) {
         wait::until_async("the relay to get past the faults", || has_recovered() || is_done(&network)).await;
     }
     network.kafka.cluster().clear_request_faults();
-    app.shutdown().await.unwrap();
     assert!(strikes > 3, "only {strikes} rounds of faults struck");
+    handover.await.unwrap().shutdown().await.unwrap();
     check_relay(&network.kafka.read(&network.output), &network.kafka.read(&format!("{input}-dlt")));
     println!("{strikes} rounds of faults, {} calls, {} outputs", calls.load(Relaxed), network.stored());
 }
