@@ -24,10 +24,6 @@ pub(crate) struct FakeProducers<T> {
 
 pub(crate) struct ProducerScript<T> {
     pub(crate) producers: Vec<FakeProducerState<T>>,
-    /// While this is set, `connect` fails as it does when no broker answers.
-    pub(crate) is_unreachable: bool,
-    /// While this is set, `create` fails.
-    pub(crate) refuses_settings: bool,
     /// The first entry is the result of the next transactional call of its name.
     pub(crate) txn_errors: VecDeque<(&'static str, ErrorClass, TxnCause)>,
     /// Each transactional call so far, after the number of its producer, as in `0 commit`.
@@ -38,8 +34,6 @@ pub(crate) struct FakeProducerState<T> {
     pub(crate) transactional_id: Option<String>,
     /// The value of each record that it has accepted, in order. A record's offset is its index here.
     pub(crate) accepted: Vec<String>,
-    /// While this is set, sends are refused. The records that it has stay until they are purged.
-    pub(crate) fatal_error: Option<String>,
     pub(crate) flushes: usize,
     pub(crate) is_dropped: bool,
     in_flight: VecDeque<(TopicName, i64, Arc<T>)>,
@@ -84,8 +78,8 @@ impl<T> FakeProducerState<T> {
 
 impl<T> FakeProducers<T> {
     pub(crate) fn new() -> Arc<Self> {
-        let (producers, is_unreachable, refuses_settings, txn_errors, txn_calls) = Default::default();
-        let script = ProducerScript { producers, is_unreachable, refuses_settings, txn_errors, txn_calls };
+        let (producers, txn_errors, txn_calls) = Default::default();
+        let script = ProducerScript { producers, txn_errors, txn_calls };
         Arc::new(Self { script: Mutex::new(script), changed: Condvar::new() })
     }
 
@@ -115,19 +109,14 @@ impl<T> FakeProducers<T> {
 
 impl<T: SendToken> ProducerFactory<T> for Arc<FakeProducers<T>> {
     fn check(&self, _: &Properties) -> Result<(), ConfigError> {
-        match self.with(|script| script.refuses_settings) {
-            true => Err(ConfigError::new("the settings are refused")),
-            false => Ok(()),
-        }
+        Ok(())
     }
 
     fn create(&self, properties: &Properties) -> Result<Arc<dyn Producer<T>>, ConfigError> {
-        self.check(properties)?;
         let number = self.with(|script| {
             script.producers.push(FakeProducerState {
                 transactional_id: properties.get("transactional.id").map(str::to_owned),
                 accepted: Vec::new(),
-                fatal_error: None,
                 flushes: 0,
                 is_dropped: false,
                 in_flight: VecDeque::new(),
@@ -172,10 +161,7 @@ impl<T> FakeProducer<T> {
 
 impl<T: SendToken> Producer<T> for FakeProducer<T> {
     fn connect(&self) -> Result<(), Error> {
-        match self.all.wait(Duration::from_millis(10), |script| !script.is_unreachable).is_unreachable {
-            true => Err(Error::Unreachable { servers: "fake".to_owned(), reason: "no answer".to_owned() }),
-            false => Ok(()),
-        }
+        Ok(())
     }
 
     fn sender(self: Arc<Self>) -> Box<dyn RecordSender<T>> {
@@ -185,7 +171,7 @@ impl<T: SendToken> Producer<T> for FakeProducer<T> {
     fn poll(&self, timeout: Duration, reports: &mut Vec<(Arc<T>, SendOutcome)>) -> Option<TopicName> {
         let mut script = self.all.wait(timeout, |script| {
             let state = &script.producers[self.number];
-            state.is_woken || !state.reports.is_empty() || (state.fatal_error.is_some() && !state.is_idle())
+            state.is_woken || !state.reports.is_empty()
         });
         let state = &mut script.producers[self.number];
         state.is_woken = false;
@@ -206,10 +192,6 @@ impl<T: SendToken> Producer<T> for FakeProducer<T> {
 
     fn purge(&self) {
         self.with(FakeProducerState::purge);
-    }
-
-    fn fatal_error(&self) -> Option<String> {
-        self.with(|state| state.fatal_error.clone())
     }
 
     fn init_transactions(&self, _: Duration) -> Result<(), TxnError> {
@@ -252,7 +234,6 @@ impl<T: SendToken> RecordSender<T> for Arc<FakeProducer<T>> {
     fn send(&mut self, record: &Outgoing<'_>, token: Arc<T>) -> Result<(), SendError> {
         let topic = TopicName::from(record.topic);
         self.with(|state| {
-            state.fatal_error.as_ref().map_or(Ok(()), |reason| Err(failed(&topic, reason)))?;
             *state.unreported.entry(topic.clone()).or_default() += 1;
             state.in_flight.push_back((topic, state.accepted.len() as i64, token));
             state.accepted.push(String::from_utf8_lossy(record.value.unwrap_or_default()).into_owned());

@@ -1,6 +1,7 @@
 //! The Kafka client, in Kafka's own terms. `rdkafka` implements it.
 
 pub(crate) mod admin;
+mod batching;
 pub(crate) mod cache;
 pub(crate) mod consumer;
 #[cfg(test)]

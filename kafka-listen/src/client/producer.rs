@@ -11,7 +11,8 @@ use crate::error::{ConfigError, Error, SendError};
 use crate::policy::window::Position;
 use crate::record::{Headers, ProducerRecord, TopicName, TopicPartition};
 
-/// Makes producers whose records each carry a `T`. Its calls block, and so does dropping a producer.
+/// Makes producers whose records each carry a `T`. Its calls block, and so does dropping a producer. Only
+/// creating a producer that is not transactional does not block.
 pub(crate) trait ProducerFactory<T>: Send + Sync {
     /// Finds the mistakes that `create` would find, without connecting.
     fn check(&self, properties: &Properties) -> Result<(), ConfigError>;
@@ -34,29 +35,38 @@ pub(crate) trait Producer<T>: Send + Sync {
 
     fn wake(&self);
 
-    /// Ignores `linger.ms` until every record has been reported, or for `timeout`. Returns true if all have been.
+    /// Ends the linger of the records so far. It may wait for up to `timeout`, and returns false if it must be called again.
     fn flush(&self, timeout: Duration) -> bool;
 
     /// Fails the records that are queued or in flight. Their reports follow.
     fn purge(&self);
 
-    /// The error that has made this producer unusable, if there has been one.
-    fn fatal_error(&self) -> Option<String>;
+    fn init_transactions(&self, _timeout: Duration) -> Result<(), TxnError> {
+        unimplemented!()
+    }
 
-    fn init_transactions(&self, timeout: Duration) -> Result<(), TxnError>;
-
-    fn begin_transaction(&self) -> Result<(), TxnError>;
+    fn begin_transaction(&self) -> Result<(), TxnError> {
+        unimplemented!()
+    }
 
     /// Fails with [`TxnCause::Unanswered`] after `timeout`.
-    fn send_offset(self: Arc<Self>, offset: TxnOffset, timeout: Duration) -> Result<(), TxnError>;
+    fn send_offset(self: Arc<Self>, _offset: TxnOffset, _timeout: Duration) -> Result<(), TxnError> {
+        unimplemented!()
+    }
 
     /// Waits for the reports of the transaction's sends. If one has failed, the error is abortable and quotes it.
-    fn commit_transaction(&self, timeout: Duration) -> Result<(), TxnError>;
+    fn commit_transaction(&self, _timeout: Duration) -> Result<(), TxnError> {
+        unimplemented!()
+    }
 
-    fn abort_transaction(&self, timeout: Duration) -> Result<(), TxnError>;
+    fn abort_transaction(&self, _timeout: Duration) -> Result<(), TxnError> {
+        unimplemented!()
+    }
 
     /// Whether another transaction can follow the one that has just been committed or aborted.
-    fn is_reusable(&self) -> bool;
+    fn is_reusable(&self) -> bool {
+        unimplemented!()
+    }
 }
 
 /// The half of a producer that takes records. Its owner's lock orders the sends, so it needs none of its own.
@@ -74,6 +84,7 @@ pub(crate) trait RecordSender<T>: Send {
 /// What travels with a record, and comes back in its delivery report.
 pub(crate) trait SendToken: Send + Sync + 'static {
     /// The partition that the user's partitioner chooses, if any. Any thread may ask, even after `send` has returned.
+    /// It never panics, and is never negative.
     fn partition(&self, partitions: i32) -> Option<i32>;
 
     /// The bytes in the record's key, value and headers.

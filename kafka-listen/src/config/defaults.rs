@@ -13,7 +13,7 @@ use super::value::{flag, number};
 use super::{BearerToken, KafkaConfig, Provider, Tokens};
 use crate::error::ConfigError;
 
-const MAX_IN_FLIGHT: &str = "max.in.flight.requests.per.connection";
+pub(super) const MAX_IN_FLIGHT: &str = "max.in.flight.requests.per.connection";
 
 /// The highest `message.max.bytes` that librdkafka takes.
 pub(crate) const LARGEST_RECORD: usize = 1_000_000_000;
@@ -81,14 +81,14 @@ impl KafkaConfig {
         let mut properties = self.properties_for(Side::Producer);
         require_servers(&properties)?;
         connection_defaults(&mut properties, "kafka-listen");
-        keep_order(&mut properties)?;
+        choose_idempotence(&mut properties)?;
         properties.set_default("partitioner", "murmur2_random");
         // Batches still form under load, while earlier ones are in flight.
         properties.set_default("linger.ms", 0);
-        // Records that stick to a partition bypass a custom partitioner.
+        // In librdkafka, records that stick to a partition bypass a custom partitioner.
         properties.set_default("sticky.partitioning.linger.ms", 0);
         properties.set_default("delivery.timeout.ms", 120_000);
-        // A send to a partition that was added since the last refresh fails, and librdkafka does not refresh first.
+        // Keys reach the partitions that were added to a topic only after a refresh.
         properties.set_default("topic.metadata.refresh.interval.ms", 30_000);
 
         // The template keeps these limits itself, so that a send can wait its turn, and an error can name its limit.
@@ -270,20 +270,12 @@ fn require_servers(properties: &Properties) -> Result<(), ConfigError> {
         .ok_or_else(|| ConfigError::for_key("bootstrap.servers", missing))
 }
 
-/// Turns idempotence on unless, as in Java, `acks` or `retries` rule it out. One request is in flight at a time.
-fn keep_order(properties: &mut Properties) -> Result<(), ConfigError> {
+/// Turns idempotence on unless, as in Java, `acks` or `retries` rule it out.
+fn choose_idempotence(properties: &mut Properties) -> Result<(), ConfigError> {
     properties.set_default("acks", "all");
     let all_acks =
         properties.get("acks").is_some_and(|acks| acks == "-1" || acks.eq_ignore_ascii_case("all"));
     let retries = properties.read("retries", number::<u32>)? != Some(0);
     properties.set_default("enable.idempotence", all_acks && retries);
-    // With more, even idempotence can repeat a record. A batch is stored and its reply lost; its retry and the next batch
-    // meet a transient error; a third is then out of sequence, and librdkafka answers that by renumbering all three.
-    properties.set_default(MAX_IN_FLIGHT, 1);
-    let is_idempotent = properties.read("enable.idempotence", flag)? == Some(true);
-    if !is_idempotent && retries && properties.read(MAX_IN_FLIGHT, number::<u32>)? != Some(1) {
-        return Err(properties
-            .error(MAX_IN_FLIGHT, "must be 1 without idempotence, or a retry could reorder records"));
-    }
-    Ok(())
+    properties.read("enable.idempotence", flag).map(drop)
 }

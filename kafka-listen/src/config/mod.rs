@@ -1,5 +1,6 @@
 //! Settings, from files, the environment and code. Plain data: nothing here talks to a cluster.
 
+mod batching;
 pub(crate) mod catalog;
 #[cfg(feature = "cli")]
 mod console;
@@ -34,6 +35,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use self::batching::{BatchSettings, MOST_BATCH_RECORDS};
 #[cfg(feature = "cli")]
 pub(crate) use self::console::value_in_file;
 pub(crate) use self::defaults::{LARGEST_RECORD, ProducerSettings, SendLoad};

@@ -1,7 +1,7 @@
 //! The properties that a configuration shares with a plain rdkafka client.
 
 use super::catalog::Side;
-use super::defaults::{check_consumer, consumer};
+use super::defaults::{MAX_IN_FLIGHT, check_consumer, consumer};
 use super::{KafkaConfig, Properties, StartFrom};
 use crate::error::ConfigError;
 
@@ -42,6 +42,8 @@ impl KafkaConfig {
                 properties.set("message.max.bytes", settings.max_record_bytes);
                 properties.set("queue.buffering.max.messages", settings.queue.records.min(i32::MAX as u64));
                 properties.set("queue.buffering.max.kbytes", settings.queue.bytes >> 10);
+                // With more, a retry can reorder records or, despite idempotence, repeat them.
+                properties.set_default(MAX_IN_FLIGHT, 1);
                 Ok(properties)
             }
             ClientKind::Consumer => {

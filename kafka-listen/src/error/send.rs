@@ -86,6 +86,14 @@ impl SendError {
         )
     }
 
+    pub(crate) fn over_topic_limit(topic: TopicName, size: usize) -> Self {
+        Self::TooLarge {
+            topic,
+            size,
+            reason: "the record is over the topic's `max.message.bytes`".to_owned(),
+        }
+    }
+
     pub(crate) fn invalid(topic: &str, cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         Self::Invalid { topic: topic.into(), cause: cause.into().into() }
     }

@@ -9,6 +9,7 @@ pub(crate) mod fetch_size;
 pub(crate) mod fetch_wait;
 pub(crate) mod flow;
 mod lanes;
+pub(crate) mod partitioner;
 pub(crate) mod record_slice;
 pub(crate) mod retry;
 pub(crate) mod schedule;

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
@@ -294,7 +295,11 @@ impl PendingSend {
 impl SendToken for PendingSend {
     #[inline]
     fn partition(&self, partitions: i32) -> Option<i32> {
-        self.watchers.hooks.as_ref()?.partition(partitions)
+        /// No topic has this partition, so the send fails.
+        const NOWHERE: i32 = i32::MAX;
+        let hooks = self.watchers.hooks.as_ref()?;
+        let chosen = catch_unwind(AssertUnwindSafe(|| hooks.partition(partitions))).unwrap_or(Some(NOWHERE));
+        chosen.map(|partition| if partition < 0 { NOWHERE } else { partition })
     }
 
     fn size(&self) -> usize {

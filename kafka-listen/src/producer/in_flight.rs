@@ -140,10 +140,6 @@ impl InFlightSends {
         })
     }
 
-    pub(super) fn is_flushing(&self) -> bool {
-        !self.flushes.is_empty()
-    }
-
     /// Takes sends off the count, in any order.
     pub(super) fn release(&mut self, entries: &[SendEntry]) {
         self.released.records += entries.len() as u64;

@@ -5,13 +5,11 @@
 //!   │                       └─► callback thread ─► callbacks
 //!   └─ counted as in flight until it has resolved and its callback has run
 //! ```
-//!
-//! Making a producer blocks. So while there is none, sends wait here in order, and the reporter has one made.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::{Arc, mpsc};
 use std::task::Waker;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use tokio::runtime::Handle;
@@ -23,10 +21,9 @@ use super::in_flight::{InFlightSends, LinePosition, SendEntry};
 use super::reporter;
 use crate::client::producer::{Outgoing, Producer, ProducerFactory, RecordSender, SendOutcome};
 use crate::client::thread::spawn;
-use crate::config::{ProducerSettings, check_topic_name};
+use crate::config::ProducerSettings;
 use crate::error::{Error, SendError, Unsent};
-use crate::record::epoch_millis;
-use crate::record::{ProducerRecord, TopicName};
+use crate::record::TopicName;
 
 /// How long one call of the producer's flush lasts, and so how long it can outlive the template's flush.
 const FLUSH_STEP: Duration = Duration::from_millis(20);
@@ -44,8 +41,6 @@ pub(super) struct Pipeline {
     runtime: Option<Handle>,
     /// The lock is held across the producer's `send`, so that sends are counted in the order of their records.
     pub(super) state: Mutex<PipelineState>,
-    /// Wakes a reporter that has no producer to poll.
-    pub(super) changed: Condvar,
     callbacks: Mutex<CallbackQueue>,
     callbacks_changed: Condvar,
     /// What was not sent, once a close is over.
@@ -55,14 +50,10 @@ pub(super) struct Pipeline {
 #[derive(Default)]
 pub(super) struct PipelineState {
     pub(super) in_flight: InFlightSends,
-    /// `None` until a send needs a producer, again after a fatal error, and once the reporter has ended.
+    /// `None` until a send needs a producer, and once the reporter has ended. Both threads run while there is one.
     pub(super) producer: Option<(SharedProducer, Box<dyn RecordSender<PendingSend>>)>,
-    /// The sends that were made while there was no producer, in order.
-    pub(super) waiting: VecDeque<WaitingSend>,
     pub(super) pool: Pool,
     pub(super) phase: PipelinePhase,
-    /// Whether the reporter and the callback thread are running.
-    pub(super) has_threads: bool,
 }
 
 /// The phase that ends the pipeline sooner is the lesser, and a pipeline only ever moves to a lesser one.
@@ -83,18 +74,10 @@ pub(super) struct CallbackQueue {
     pub(super) has_ended: bool,
 }
 
-pub(super) struct WaitingSend {
-    pub(super) record: ProducerRecord,
-    pub(super) pending: Arc<PendingSend>,
-    pub(super) made_at: Instant,
-}
-
 impl PipelineState {
     /// How many sends have no result yet, by topic.
     pub(super) fn unreported(&self) -> BTreeMap<TopicName, u64> {
-        let mut counts = self.producer.as_ref().map(|(_, sender)| sender.unreported()).unwrap_or_default();
-        self.waiting.iter().for_each(|send| *counts.entry(send.record.topic.clone()).or_default() += 1);
-        counts
+        self.producer.as_ref().map(|(_, sender)| sender.unreported()).unwrap_or_default()
     }
 
     fn wake_producer(&self) {
@@ -110,17 +93,9 @@ impl PipelineOwner {
     pub(super) fn new(factory: Factory, settings: ProducerSettings, runtime: Option<Handle>) -> Self {
         let in_flight = InFlightSends::new(settings.queue, settings.line);
         let state = Mutex::new(PipelineState { in_flight, ..PipelineState::default() });
-        let (changed, callbacks, callbacks_changed, closed) = Default::default();
-        let pipeline = Arc::new(Pipeline {
-            factory,
-            settings,
-            runtime,
-            state,
-            changed,
-            callbacks,
-            callbacks_changed,
-            closed,
-        });
+        let (callbacks, callbacks_changed, closed) = Default::default();
+        let pipeline =
+            Arc::new(Pipeline { factory, settings, runtime, state, callbacks, callbacks_changed, closed });
         #[cfg(feature = "testing")]
         if let Some(observer) = &pipeline.settings.properties.observer {
             observer.producers.add(Arc::<Pipeline>::downgrade(&pipeline));
@@ -149,9 +124,7 @@ impl Pipeline {
             drop(spawn("kafka-close", move || drop(producer)));
             return Err(error);
         }
-        let mut state = self.state.lock();
-        state.producer = Some((Arc::clone(&producer), producer.sender()));
-        self.start_threads(&mut state)
+        self.start(&mut self.state.lock(), producer)
     }
 
     /// If this succeeds, `watchers` get the send's result later. The caller passes an error on to them.
@@ -176,44 +149,36 @@ impl Pipeline {
         }
         let entry = state.in_flight.next_entry(size as u64);
         let pending = state.pool.wrap(PendingSend::new(entry, watchers.clone()));
-        match &mut state.producer {
-            Some((_, sender)) => sender.send(record, Arc::clone(&pending))?,
-            None => self.wait_for_a_producer(&mut state, record, Arc::clone(&pending))?,
+        if state.producer.is_none() {
+            self.start_on_demand(&mut state, record.topic)?;
         }
+        let (_, sender) = state.producer.as_mut().expect("the pipeline has started");
+        sender.send(record, Arc::clone(&pending))?;
         let position = state.in_flight.admit(entry);
         drop(state);
         Ok(SendFuture::sent(pending, Arc::clone(self), position))
     }
 
     #[cold]
-    fn wait_for_a_producer(
-        self: &Arc<Self>,
-        state: &mut PipelineState,
-        record: &Outgoing<'_>,
-        pending: Arc<PendingSend>,
-    ) -> Result<(), SendError> {
-        check_topic_name(record.topic).map_err(|reason| SendError::invalid(record.topic, reason))?;
-        let mut record = record.to_record();
-        record.timestamp.get_or_insert_with(|| epoch_millis(SystemTime::now()));
-        if !state.has_threads {
-            self.start_threads(state).map_err(|error| not_sent(&record.topic, error))?;
-        }
-        if state.waiting.is_empty() {
-            self.changed.notify_one();
-        }
-        state.waiting.push_back(WaitingSend { record, pending, made_at: Instant::now() });
-        Ok(())
+    fn start_on_demand(self: &Arc<Self>, state: &mut PipelineState, topic: &str) -> Result<(), SendError> {
+        let producer = self.factory.create(&self.settings.properties).map_err(Error::from);
+        producer.and_then(|producer| self.start(state, producer)).map_err(|error| {
+            let reason = format!("no producer can be made: {error}");
+            SendError::Failed { topic: topic.into(), reason, possibly_written: false }
+        })
     }
 
-    /// Starts both threads, or neither.
-    fn start_threads(self: &Arc<Self>, state: &mut PipelineState) -> Result<(), Error> {
+    /// Puts a producer to use. It starts both threads, or neither.
+    fn start(self: &Arc<Self>, state: &mut PipelineState, producer: SharedProducer) -> Result<(), Error> {
         let [for_reports, for_callbacks] = [Arc::clone(self), Arc::clone(self)];
         let (both_started, have_both_started) = mpsc::channel();
         spawn("kafka-callbacks", move || {
             have_both_started.recv().into_iter().for_each(|()| for_callbacks.run_callbacks());
         })?;
-        spawn("kafka-reports", move || reporter::run(&for_reports))?;
-        state.has_threads = both_started.send(()).is_ok();
+        let polled = Arc::clone(&producer);
+        spawn("kafka-reports", move || reporter::run(&for_reports, &polled))?;
+        state.producer = Some((Arc::clone(&producer), producer.sender()));
+        let _ = both_started.send(());
         Ok(())
     }
 
@@ -321,11 +286,10 @@ impl Pipeline {
     fn advance_to(&self, phase: PipelinePhase) {
         let mut state = self.state.lock();
         state.phase = state.phase.min(phase);
-        if !state.has_threads {
+        if state.producer.is_none() {
             // There is no reporter to finish the close, and no send to wait for.
             self.closed.send_modify(|closed| _ = closed.get_or_insert_default());
         }
-        self.changed.notify_one();
         state.wake_producer();
     }
 }
@@ -334,15 +298,10 @@ impl Pipeline {
 impl crate::config::observer::ObservedProducer for Pipeline {
     fn unconfirmed(&self) -> Option<BTreeMap<TopicName, u64>> {
         let state = self.state.lock();
-        (state.has_threads && !state.in_flight.is_empty()).then(|| state.unreported())
+        (state.producer.is_some() && !state.in_flight.is_empty()).then(|| state.unreported())
     }
 
     fn close_now(&self) {
         self.begin_close(Instant::now());
     }
-}
-
-/// The error of a send that no producer has had.
-pub(super) fn not_sent(topic: &TopicName, reason: impl ToString) -> SendError {
-    SendError::Failed { topic: topic.clone(), reason: reason.to_string(), possibly_written: false }
 }

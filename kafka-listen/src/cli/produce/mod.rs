@@ -18,7 +18,6 @@ use super::output::{Output, note};
 use super::properties::Property;
 use super::selection::{self, topic_name};
 use super::stop::Interrupt;
-use crate::admin::Admin;
 use crate::client::thread::on_thread;
 use crate::config::KafkaConfig;
 use crate::error::SendError;
@@ -98,7 +97,10 @@ impl Produce {
         let syntax = Syntax::new(&self.reader_property)?;
         let config = self.with_options(connection.config()?);
         config.validate()?;
-        let config = self.fit_to_topic(&connect(&config).await?, config).await?;
+        if let Some(partition) = self.partition {
+            let layouts = connect(&config).await?.layouts(std::slice::from_ref(&self.topic)).await?;
+            selection::partition(&layouts, &self.topic, partition)?;
+        }
         let longest_line = syntax.longest_line(config.producer_settings()?.max_record_bytes);
         let (template, counts) = (KafkaTemplate::new(&config).await?, Arc::new(SendCounts::default()));
 
@@ -148,20 +150,6 @@ impl Produce {
         }
         let config = with_default(config, "client.id", "console-producer");
         with_default(config, "topic.metadata.propagation.max.ms", AUTO_CREATION_MS)
-    }
-
-    /// Checks `--partition`, and fits `batch.size` to the topic. A broker refuses a whole batch that is over the
-    /// topic's limit, however small its records.
-    async fn fit_to_topic(&self, admin: &Admin, config: KafkaConfig) -> Result<KafkaConfig> {
-        if let Some(partition) = self.partition {
-            let layouts = admin.layouts(std::slice::from_ref(&self.topic)).await?;
-            selection::partition(&layouts, &self.topic, partition)?;
-        }
-        let limit = admin.setting(&self.topic, "max.message.bytes").await?;
-        Ok(match limit.and_then(|bytes| bytes.parse::<u32>().ok()) {
-            Some(limit) => with_default(config, "batch.size", (limit / 10 * 9).clamp(1, 1_000_000)),
-            None => config,
-        })
     }
 
     fn send_lines(

@@ -137,8 +137,19 @@ pub(super) struct rd_kafka_topic_partition_t {
 pub(super) struct rd_kafka_metadata_topic_t {
     pub(super) topic: *mut c_char,
     pub(super) partition_cnt: c_int,
-    pub(super) partitions: *mut c_void,
+    pub(super) partitions: *mut rd_kafka_metadata_partition_t,
     pub(super) err: ErrorCode,
+}
+
+#[repr(C)]
+pub(super) struct rd_kafka_metadata_partition_t {
+    pub(super) id: i32,
+    err: ErrorCode,
+    pub(super) leader: i32,
+    replica_cnt: c_int,
+    replicas: *mut i32,
+    isr_cnt: c_int,
+    isrs: *mut i32,
 }
 
 /// Fails the build unless our struct has the size of the bindings' struct, and these fields in the same places.
@@ -154,6 +165,7 @@ macro_rules! same_layout {
 same_layout!(rd_kafka_message_t: err, rkt, partition, payload, len, key, key_len, offset, _private);
 same_layout!(rd_kafka_topic_partition_t: topic, partition, offset, metadata, metadata_size, opaque, err);
 same_layout!(rd_kafka_metadata_topic_t: topic, partition_cnt, partitions, err);
+same_layout!(rd_kafka_metadata_partition_t: id, err, leader, replica_cnt, replicas, isr_cnt, isrs);
 
 pub(super) type RawClient = *mut rd_kafka_t;
 pub(super) type RawList = rd_kafka_topic_partition_list_t;

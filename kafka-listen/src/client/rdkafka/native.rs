@@ -116,9 +116,20 @@ impl Native {
             c::rd_kafka_metadata(self.ptr(), all.into(), topic, &raw mut found, millis(timeout)).result()?;
             let topics: &[c::rd_kafka_metadata_topic_t] =
                 array((*found).topics.cast(), (*found).topic_cnt.try_into().unwrap_or(0));
-            let topics = topics.iter().map(|topic| text(topic.topic).as_ref().into()).collect();
-            let metadata =
-                Metadata { answered_by: Some((*found).orig_broker_id).filter(|id| *id >= 0), topics };
+            let leaders = topics.iter().map(|topic| {
+                let partitions = array(topic.partitions, topic.partition_cnt.try_into().unwrap_or(0));
+                let mut leaders = vec![-1; partitions.len()];
+                for partition in partitions {
+                    leaders.get_mut(partition.id as usize).into_iter().for_each(|it| *it = partition.leader);
+                }
+                topic.err.result().map(|()| leaders)
+            });
+            let metadata = Metadata {
+                answered_by: Some((*found).orig_broker_id).filter(|id| *id >= 0),
+                brokers: (*found).broker_cnt.try_into().unwrap_or(0),
+                topics: topics.iter().map(|topic| text(topic.topic).as_ref().into()).collect(),
+                leaders: leaders.collect(),
+            };
             c::rd_kafka_metadata_destroy(found);
             Ok(metadata)
         }
@@ -187,7 +198,10 @@ pub(super) enum About<'a> {
 pub(super) struct Metadata {
     /// The broker that answered, unless it was reached as a bootstrap address and has no id.
     pub(super) answered_by: Option<i32>,
+    pub(super) brokers: usize,
     pub(super) topics: Vec<TopicName>,
+    /// For each of the topics, the leader of each partition, or -1.
+    pub(super) leaders: Vec<Result<Vec<i32>, ErrorCode>>,
 }
 
 /// One of librdkafka's objects, with the client that has to outlive it.

@@ -39,10 +39,7 @@ fn files_written_for_java_load() {
         .map(|name| consumer.get(name));
     assert_eq!(read, [Some("false"), Some("earliest"), Some("range"), None]);
     assert_eq!((producer.queue.bytes, producer.max_record_bytes), (2048, 5000));
-    assert_eq!(
-        ["enable.idempotence", "max.in.flight"].map(|name| producer.properties.get(name)),
-        [Some("false"), Some("1")]
-    );
+    assert_eq!(producer.properties.get("enable.idempotence"), Some("false"));
 }
 
 #[test]

@@ -103,8 +103,6 @@ fn a_property_that_would_do_harm_is_refused_by_name() {
     for (key, value) in refused {
         assert_says(KafkaConfig::new(SERVERS).set(key, value).validate(), &[&format!("`{key}`")]);
     }
-    let unordered = KafkaConfig::new(SERVERS).set("enable.idempotence", false).set("max.in.flight", 5);
-    assert_says(unordered.validate(), &["max.in.flight", "reorder"]);
     assert_says(from_text("p.properties", "partitioner.class=a.B"), &["p.properties", "with_partitioner"]);
     assert_says(KafkaConfig::new("").validate(), &["`bootstrap.servers` is not set"]);
 }

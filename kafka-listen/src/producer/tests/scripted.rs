@@ -106,40 +106,6 @@ fn is_ready(future: impl Future) -> bool {
 }
 
 #[test]
-fn sends_that_wait_for_a_producer_stay_ahead_of_later_ones() {
-    let scene = Scene::new(&[]);
-    scene.client.with(|script| script.is_unreachable = true);
-    scene.send("a");
-    scene.send("b");
-    scene.once_it_has(0, &[], |_| ());
-    scene.client.with(|script| script.is_unreachable = false);
-    scene.send("c");
-    scene.once_it_has(0, &["a", "b", "c"], |producer| producer.confirm(3));
-    scene.expect(&[("a", "ok"), ("b", "ok"), ("c", "ok")]);
-    scene.finish();
-}
-
-#[test]
-fn sends_that_get_no_producer_fail_in_order() {
-    let scene = Scene::new(&[("delivery.timeout.ms", "200")]);
-    scene.client.with(|script| script.is_unreachable = true);
-    scene.send("a");
-    scene.send("b");
-    scene.expect(&[("a", "delivery.timeout.ms"), ("b", "delivery.timeout.ms")]);
-    scene.finish();
-
-    let scene = Scene::new(&[]);
-    scene.client.with(|script| script.refuses_settings = true);
-    scene.send("c");
-    scene.expect(&[("c", "no producer can be made")]);
-    scene.client.with(|script| script.refuses_settings = false);
-    scene.send("d");
-    scene.once_it_has(0, &["d"], |producer| producer.confirm(1));
-    scene.expect(&[("d", "ok")]);
-    scene.finish();
-}
-
-#[test]
 fn a_full_queue_holds_callers_back_and_then_refuses_sends() {
     let scene = Scene::new(&[("queue.buffering.max.messages", "2"), ("max_waiting_sends", "2")]);
     let mut room = ["a", "b", "c", "d"].map(|value| scene.send(value));
@@ -207,21 +173,6 @@ fn a_flush_ends_the_linger_and_waits_only_for_earlier_sends() {
 }
 
 #[test]
-fn after_a_fatal_error_the_old_sends_fail_before_a_new_producer_gets_any() {
-    let scene = Scene::new(&[]);
-    drop(["a", "b", "c"].map(|value| scene.send(value)));
-    scene.once_it_has(0, &["a", "b", "c"], |producer| {
-        producer.confirm(1);
-        producer.fatal_error = Some("out of sequence".to_owned());
-    });
-    scene.client.wait_until("it is discarded", |script| script.producers[0].is_dropped);
-    scene.send("d");
-    scene.once_it_has(1, &["d"], |producer| producer.confirm(1));
-    scene.expect(&[("a", "ok"), ("b", "purged"), ("c", "purged"), ("d", "ok")]);
-    scene.finish();
-}
-
-#[test]
 fn a_close_waits_for_sends_and_refuses_new_ones() {
     let scene = Scene::new(&[]);
     scene.send("a");
@@ -236,22 +187,18 @@ fn a_close_waits_for_sends_and_refuses_new_ones() {
 
 #[test]
 fn a_close_that_runs_out_of_time_fails_and_counts_what_is_left() {
-    for (is_unreachable, error) in [(false, "purged"), (true, "closed before")] {
-        let scene = Scene::new(&[]);
-        scene.client.with(|script| script.is_unreachable = is_unreachable);
-        drop(
-            [("t", "a"), ("u", "b"), ("t", "c")]
-                .map(|(topic, value)| scene.send_with(&scene.template, topic, value)),
-        );
-        scene.once_it_has(0, if is_unreachable { &[] } else { &["a", "b", "c"] }, |_| ());
-        let unsent = block_on(scene.template.close_by(Instant::now()));
-        assert_eq!(
-            unsent.iter().map(|it| (it.topic.as_str(), it.records)).collect::<Vec<_>>(),
-            [("t", 2), ("u", 1)]
-        );
-        scene.expect(&[("a", error), ("b", error), ("c", error)]);
-        scene.finish();
-    }
+    let scene = Scene::new(&[]);
+    drop(
+        [("t", "a"), ("u", "b"), ("t", "c")]
+            .map(|(topic, value)| scene.send_with(&scene.template, topic, value)),
+    );
+    let unsent = block_on(scene.template.close_by(Instant::now()));
+    assert_eq!(
+        unsent.iter().map(|it| (it.topic.as_str(), it.records)).collect::<Vec<_>>(),
+        [("t", 2), ("u", 1)]
+    );
+    scene.expect(&[("a", "purged"), ("b", "purged"), ("c", "purged")]);
+    scene.finish();
 }
 
 #[test]

@@ -12,7 +12,7 @@ mod prefetch;
 mod queue;
 #[cfg(all(test, feature = "testing", feature = "cli"))]
 mod tests;
-mod watched_queue;
+pub(super) mod watched_queue;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;

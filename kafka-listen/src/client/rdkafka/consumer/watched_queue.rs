@@ -10,8 +10,8 @@ use super::message::Message;
 use crate::client::rdkafka::ffi as c;
 use crate::client::rdkafka::queue::Queue;
 
-pub(super) struct WatchedQueue {
-    pub(super) queue: Queue,
+pub(in crate::client::rdkafka) struct WatchedQueue {
+    pub(in crate::client::rdkafka) queue: Queue,
     /// librdkafka holds a pointer to it.
     wakeup: Arc<QueueWakeup>,
 }
@@ -23,7 +23,7 @@ struct QueueWakeup {
 
 impl WatchedQueue {
     /// `waker` is called with the queue locked, so it must only signal. A queue has room for only one watcher.
-    pub(super) fn new(queue: Queue, waker: Waker) -> Self {
+    pub(in crate::client::rdkafka) fn new(queue: Queue, waker: Waker) -> Self {
         unsafe extern "C" fn set(_: *mut c::rd_kafka_t, wakeup: *mut c_void) {
             // SAFETY: `drop` removes this callback, under the queue's lock, before the wakeup is freed.
             let wakeup = unsafe { &*wakeup.cast::<QueueWakeup>() };

@@ -1,13 +1,14 @@
-//! The producer, on librdkafka.
+//! Producers, on librdkafka. A transactional one takes each record at once, and any other is a batching producer.
 //!
 //! The rdkafka crate's producer does not serve here. It looks the topic up for each record, flushes and commits in
 //! steps of 100 ms, cannot be woken, and reads a broker's unknown error code into an enum that lacks it.
 
+mod batch_client;
 mod partitioner;
+mod record;
 mod transaction;
 
 use std::collections::{BTreeMap, HashMap};
-use std::ffi::c_int;
 use std::marker::PhantomData;
 use std::ptr;
 use std::sync::{Arc, OnceLock, mpsc};
@@ -15,24 +16,21 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use self::batch_client::{RdBatchClient, client_properties};
+use self::record::{is_possibly_written, produce, send_error};
 use self::transaction::check;
+use crate::client::batching::BatchingProducer;
 use crate::client::producer::{
     ErrorClass, Outgoing, Producer, ProducerFactory, RecordSender, SendOutcome, SendResult, SendToken,
     TxnCause, TxnError, TxnOffset,
 };
-use crate::client::rdkafka::ffi::rd_kafka_vtype_t::*;
-use crate::client::rdkafka::ffi::{
-    self as c, ErrorCode, ErrorKind, rd_kafka_vu_s__bindgen_ty_1 as Argument,
-    rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 as Memory, rd_kafka_vu_t as Vu,
-};
+use crate::client::rdkafka::ffi::{self as c, ErrorCode, ErrorKind};
 use crate::client::rdkafka::native::{About, TopicHandle};
 use crate::client::rdkafka::{Event, Kind, Native, Queue, QueueName, events, millis, text};
 use crate::client::thread::spawn;
 use crate::config::{Properties, check_topic_name};
 use crate::error::{ConfigError, Error, SendError};
-use crate::record::{Headers, TopicName};
-
-const ANY_PARTITION: i32 = -1;
+use crate::record::TopicName;
 
 /// How long a new producer waits for its second metadata response, which only makes the first send quicker.
 const WARM_UP_TIMEOUT: Duration = Duration::from_millis(250);
@@ -44,14 +42,21 @@ pub(crate) struct RdProducerFactory;
 
 impl<T: SendToken> ProducerFactory<T> for RdProducerFactory {
     fn check(&self, properties: &Properties) -> Result<(), ConfigError> {
+        properties.batch_settings()?;
         // librdkafka checks some settings only when it makes a client. With no address, this one connects to nothing.
-        let mut properties = properties.clone();
+        let mut properties = client_properties(properties);
         properties.set("bootstrap.servers", "");
         // Nothing polls it, so its remark about the missing address never reaches the log.
-        ProducerFactory::<T>::create(self, &properties).map(drop)
+        Native::new(Kind::Producer, &properties, events::ERROR).map(drop)
     }
 
     fn create(&self, properties: &Properties) -> Result<Arc<dyn Producer<T>>, ConfigError> {
+        if properties.get("transactional.id").is_none() {
+            let (settings, properties) = (properties.batch_settings()?, client_properties(properties));
+            let new_client = move |waker| RdBatchClient::create(&properties, waker);
+            return Ok(BatchingProducer::new(settings, Box::new(new_client)));
+        }
+        let rule = properties.partitioner()?;
         // SAFETY: the configuration is live, and `send` gives each record a token.
         let client = Native::with(
             Kind::Producer,
@@ -59,14 +64,13 @@ impl<T: SendToken> ProducerFactory<T> for RdProducerFactory {
             events::DELIVERY | events::ERROR,
             Vec::new(),
             |conf| unsafe {
-                partitioner::install::<T>(conf, properties.get("partitioner"));
+                partitioner::install::<T>(conf, rule);
             },
         )?;
         Ok(Arc::new(RdProducer {
             polled: Mutex::default(),
             main: Queue::open(&client, QueueName::Main),
             client,
-            is_transactional: properties.get("transactional.id").is_some(),
             properties: properties.clone(),
             first_failure: OnceLock::new(),
             tokens: PhantomData,
@@ -80,7 +84,6 @@ struct RdProducer<T> {
     polled: Mutex<Vec<Event>>,
     main: Queue,
     client: Native,
-    is_transactional: bool,
     properties: Properties,
     /// The first send that failed for a reason of its own, and was not just purged from the queue.
     first_failure: OnceLock<SendError>,
@@ -89,11 +92,7 @@ struct RdProducer<T> {
 
 impl<T: SendToken> Producer<T> for RdProducer<T> {
     fn connect(&self) -> Result<(), Error> {
-        self.client.connect(&self.main, &self.properties)?;
-        // librdkafka asks for a producer id when metadata comes while a broker is up, and otherwise after 500 ms.
-        // The first response closes the bootstrap connection, so a second one is needed.
-        let _ = self.client.metadata(About::KnownTopics, WARM_UP_TIMEOUT);
-        Ok(())
+        connect(&self.client, &self.main, &self.properties)
     }
 
     fn sender(self: Arc<Self>) -> Box<dyn RecordSender<T>> {
@@ -104,8 +103,8 @@ impl<T: SendToken> Producer<T> for RdProducer<T> {
     fn poll(&self, mut timeout: Duration, reports: &mut Vec<(Arc<T>, SendOutcome)>) -> Option<TopicName> {
         // When a send fails a transaction, librdkafka purges its queue only once. A batch that returns to the queue
         // for a retry would stay there until it timed out.
-        if self.is_transactional && !self.is_reusable() && !self.flush(Duration::ZERO) {
-            self.purge_with(c::RD_KAFKA_PURGE_F_QUEUE);
+        if !self.is_reusable() && !self.flush(Duration::ZERO) {
+            purge(&self.client, false);
             timeout = timeout.min(PURGE_INTERVAL);
         }
         let event = self.main.poll(timeout).filter(|event| event.kind() == events::DELIVERY)?;
@@ -120,9 +119,8 @@ impl<T: SendToken> Producer<T> for RdProducer<T> {
                     let timestamp = c::rd_kafka_message_timestamp(message, ptr::null_mut());
                     Ok(SendResult { topic: topic.clone(), partition, offset, timestamp })
                 } else {
-                    let possibly_written = c::rd_kafka_message_status(message)
-                        != c::rd_kafka_msg_status_t::RD_KAFKA_MSG_STATUS_NOT_PERSISTED as c_int;
-                    let error = self.send_error(message.err, topic, token.size(), possibly_written);
+                    let error =
+                        self.send_error(message.err, topic, token.size(), is_possibly_written(message));
                     // The records that a failure has purged may be reported before the one that failed.
                     if message.err.kind() != ErrorKind::PurgeQueue {
                         self.first_failure.get_or_init(|| error.clone());
@@ -145,11 +143,7 @@ impl<T: SendToken> Producer<T> for RdProducer<T> {
     }
 
     fn purge(&self) {
-        self.purge_with(c::RD_KAFKA_PURGE_F_QUEUE | c::RD_KAFKA_PURGE_F_INFLIGHT);
-    }
-
-    fn fatal_error(&self) -> Option<String> {
-        self.client.fatal_error().map(|(code, reason)| format!("{reason} ({code})"))
+        purge(&self.client, true);
     }
 
     fn init_transactions(&self, timeout: Duration) -> Result<(), TxnError> {
@@ -197,11 +191,6 @@ impl<T: SendToken> Producer<T> for RdProducer<T> {
 }
 
 impl<T: SendToken> RdProducer<T> {
-    fn purge_with(&self, flags: c_int) {
-        // SAFETY: the client is live.
-        unsafe { c::rd_kafka_purge(self.client.ptr(), flags | c::RD_KAFKA_PURGE_F_NON_BLOCKING) };
-    }
-
     /// librdkafka's own message only counts the sends that failed.
     fn name_failed_send(&self, error: TxnError) -> TxnError {
         match (error.class, error.cause, self.first_failure.get()) {
@@ -220,30 +209,17 @@ impl<T: SendToken> RdProducer<T> {
         size: usize,
         possibly_written: bool,
     ) -> SendError {
-        let topic = topic.clone();
-        let reason = match code.kind() {
-            ErrorKind::MessageTimedOut => return SendError::TimedOut { topic, possibly_written },
-            ErrorKind::UnknownPartition => return SendError::UnknownPartition { topic },
-            ErrorKind::UnknownTopic | ErrorKind::UnknownTopicOrPartition => {
-                return SendError::UnknownTopic { topic };
+        let reason = match (code.kind(), self.client.fatal_error()) {
+            (ErrorKind::Fatal | ErrorKind::PurgeQueue | ErrorKind::PurgeInflight, Some((code, reason))) => {
+                format!("the producer failed: {reason} ({code})")
             }
-            ErrorKind::MessageSizeTooLarge | ErrorKind::MessageBatchTooLarge => {
-                let reason = "the record, or the batch that it was in (`batch.size`), is over the topic's `max.message.bytes`";
-                return SendError::TooLarge { topic, size, reason: reason.to_owned() };
+            (ErrorKind::PurgeQueue | ErrorKind::PurgeInflight, None) => {
+                "its transaction was aborted before a broker confirmed it".to_owned()
             }
-            ErrorKind::Fatal | ErrorKind::PurgeQueue | ErrorKind::PurgeInflight => {
-                let fatal = self.fatal_error().map(|reason| format!("the producer failed: {reason}"));
-                let event = if self.is_transactional {
-                    "its transaction was aborted"
-                } else {
-                    "the template was closed"
-                };
-                fatal.unwrap_or_else(|| format!("{event} before a broker confirmed it"))
-            }
-            ErrorKind::State if self.is_transactional => "its transaction has failed".to_owned(),
-            _ => code.to_string(),
+            (ErrorKind::State, _) => "its transaction has failed".to_owned(),
+            _ => return send_error(code, topic, size, possibly_written),
         };
-        SendError::Failed { topic, reason, possibly_written }
+        SendError::Failed { topic: topic.clone(), reason, possibly_written }
     }
 }
 
@@ -274,34 +250,10 @@ impl<T: SendToken> RecordSender<T> for RdSender<T> {
         }
         let topic = &mut self.topics[self.last];
         let token = Arc::into_raw(token);
-        let headers = native_headers(record.headers);
-        // Written out, since `map` would copy each of these large unions twice.
-        let arguments = [
-            Vu { vtype: RD_KAFKA_VTYPE_RKT, u: Argument { rkt: topic.handle.ptr() } },
-            Vu {
-                vtype: RD_KAFKA_VTYPE_PARTITION,
-                u: Argument { i32_: record.partition.unwrap_or(ANY_PARTITION) },
-            },
-            Vu { vtype: RD_KAFKA_VTYPE_MSGFLAGS, u: Argument { i: c::RD_KAFKA_MSG_F_COPY } },
-            Vu { vtype: RD_KAFKA_VTYPE_KEY, u: Argument { mem: memory(record.key) } },
-            Vu { vtype: RD_KAFKA_VTYPE_VALUE, u: Argument { mem: memory(record.value) } },
-            Vu { vtype: RD_KAFKA_VTYPE_TIMESTAMP, u: Argument { i64_: record.timestamp.unwrap_or(0) } },
-            Vu { vtype: RD_KAFKA_VTYPE_OPAQUE, u: Argument { ptr: token.cast_mut().cast() } },
-            Vu { vtype: RD_KAFKA_VTYPE_HEADERS, u: Argument { headers } },
-        ];
-        // SAFETY: the key and the value are copied. The headers and the token are librdkafka's if it takes the
-        // record, and still ours if it returns an error.
-        unsafe {
-            let error =
-                c::rd_kafka_produceva(self.producer.client.ptr(), arguments.as_ptr(), arguments.len());
-            if !error.is_null() {
-                let code = c::rd_kafka_error_code(error);
-                c::rd_kafka_error_destroy(error);
-                if !headers.is_null() {
-                    c::rd_kafka_headers_destroy(headers);
-                }
-                return Err(self.producer.send_error(code, &topic.name, Arc::from_raw(token).size(), false));
-            }
+        if let Err(code) = produce(&self.producer.client, &topic.handle, record, token.cast_mut().cast()) {
+            // SAFETY: librdkafka has not taken the token.
+            let size = unsafe { Arc::from_raw(token) }.size();
+            return Err(self.producer.send_error(code, &topic.name, size, false));
         }
         topic.in_flight += 1;
         self.in_flight += 1;
@@ -339,33 +291,17 @@ impl<T> RdSender<T> {
     }
 }
 
-#[inline]
-fn memory(bytes: Option<&[u8]>) -> Memory {
-    Memory {
-        ptr: bytes.map_or(ptr::null(), <[u8]>::as_ptr).cast_mut().cast(),
-        size: bytes.map_or(0, <[u8]>::len),
-    }
+fn connect(client: &Native, main: &Queue, properties: &Properties) -> Result<(), Error> {
+    client.connect(main, properties)?;
+    // librdkafka asks for a producer id when metadata comes while a broker is up, and otherwise after 500 ms.
+    // The first response closes the bootstrap connection, so a second one is needed.
+    let _ = client.metadata(About::KnownTopics, WARM_UP_TIMEOUT);
+    Ok(())
 }
 
-/// Null if there are none. The caller owns the result.
-#[inline]
-fn native_headers(headers: &Headers) -> *mut c::rd_kafka_headers_t {
-    if headers.is_empty() {
-        return ptr::null_mut();
-    }
-    // SAFETY: names and values are given with their lengths, and are copied.
-    unsafe {
-        let native = c::rd_kafka_headers_new(headers.len());
-        for (name, value) in headers {
-            let value = memory(value);
-            c::rd_kafka_header_add(
-                native,
-                name.as_ptr().cast(),
-                name.len().cast_signed(),
-                value.ptr,
-                value.size.cast_signed(),
-            );
-        }
-        native
-    }
+/// Fails the records that are not on the wire, and with `in_flight` the others too.
+fn purge(client: &Native, in_flight: bool) {
+    let flags = c::RD_KAFKA_PURGE_F_QUEUE | if in_flight { c::RD_KAFKA_PURGE_F_INFLIGHT } else { 0 };
+    // SAFETY: the client is live.
+    unsafe { c::rd_kafka_purge(client.ptr(), flags | c::RD_KAFKA_PURGE_F_NON_BLOCKING) };
 }

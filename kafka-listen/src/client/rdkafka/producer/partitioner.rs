@@ -1,45 +1,22 @@
-//! Asks the user's partitioner where a record goes, and falls back on one of librdkafka's.
+//! Places the records of a transactional producer, which librdkafka takes before their partitions are known.
 
-use std::ffi::{c_int, c_void};
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ffi::c_void;
 use std::ptr;
 
 use crate::client::producer::SendToken;
-use crate::client::rdkafka::ffi as c;
+use crate::client::rdkafka::ffi::{self as c, array};
+use crate::policy::partitioner::Partitioner;
 
-/// `fallback` names one of librdkafka's partitioners.
-///
 /// # Safety
 /// `conf` is live, and the opaque of each record that its client takes is a live `T`.
-pub(super) unsafe fn install<T: SendToken>(conf: *mut c::rd_kafka_conf_t, fallback: Option<&str>) {
+pub(super) unsafe fn install<T: SendToken>(conf: *mut c::rd_kafka_conf_t, partitioner: Partitioner) {
+    let index = Partitioner::NAMES.iter().position(|(_, named)| *named == partitioner).unwrap_or(0);
     // SAFETY: the caller vouches for it.
     unsafe {
         let topics = c::rd_kafka_conf_get_default_topic_conf(conf);
         assert!(!topics.is_null(), "the producer's properties include `partitioner`");
-        c::rd_kafka_topic_conf_set_opaque(topics, built_in_partitioner(fallback) as *mut c_void);
+        c::rd_kafka_topic_conf_set_opaque(topics, ptr::without_provenance_mut(index));
         c::rd_kafka_topic_conf_set_partitioner_cb(topics, Some(choose_partition::<T>));
-    }
-}
-
-type PartitionFn = unsafe extern "C" fn(
-    *const c::rd_kafka_topic_t,
-    *const c_void,
-    usize,
-    i32,
-    *mut c_void,
-    *mut c_void,
-) -> i32;
-
-fn built_in_partitioner(name: Option<&str>) -> PartitionFn {
-    match name {
-        Some("random") => c::rd_kafka_msg_partitioner_random,
-        Some("consistent") => c::rd_kafka_msg_partitioner_consistent,
-        Some("consistent_random") => c::rd_kafka_msg_partitioner_consistent_random,
-        Some("murmur2") => c::rd_kafka_msg_partitioner_murmur2,
-        Some("fnv1a") => c::rd_kafka_msg_partitioner_fnv1a,
-        Some("fnv1a_random") => c::rd_kafka_msg_partitioner_fnv1a_random,
-        // librdkafka has refused any other name.
-        _ => c::rd_kafka_msg_partitioner_murmur2_random,
     }
 }
 
@@ -49,20 +26,48 @@ unsafe extern "C" fn choose_partition<T: SendToken>(
     key: *const c_void,
     key_length: usize,
     partitions: i32,
-    fallback: *mut c_void,
+    index: *mut c_void,
     token: *mut c_void,
 ) -> i32 {
-    /// No topic has this partition, so the send fails.
-    const NOWHERE: c_int = c_int::MAX;
-    // SAFETY: the record still holds its token, and the topic's opaque is the function that `install` stored.
+    let (partitioner, none) = (Partitioner::NAMES[index.addr()].1, ptr::null_mut());
+    // SAFETY: the record still holds its token and its key, and the topic is live.
     unsafe {
-        match catch_unwind(AssertUnwindSafe(|| (*token.cast::<T>()).partition(partitions))) {
-            Ok(None) => {
-                let fallback = std::mem::transmute::<*mut c_void, PartitionFn>(fallback);
-                fallback(topic, key, key_length, partitions, ptr::null_mut(), ptr::null_mut())
-            }
-            Ok(Some(partition)) if partition >= 0 => partition,
-            _ => NOWHERE,
+        let bytes = (!key.is_null()).then(|| array(key.cast(), key_length));
+        let chosen =
+            (*token.cast::<T>()).partition(partitions).or_else(|| partitioner.partition(bytes, partitions));
+        chosen.unwrap_or_else(|| {
+            c::rd_kafka_msg_partitioner_random(topic, key, key_length, partitions, none, none)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_rule_places_a_key_where_librdkafka_does() {
+        type Rule = unsafe extern "C" fn(
+            *const c::rd_kafka_topic_t,
+            *const c_void,
+            usize,
+            i32,
+            *mut c_void,
+            *mut c_void,
+        ) -> i32;
+        let rules: [(Partitioner, Rule); 3] = [
+            (Partitioner::Consistent, c::rd_kafka_msg_partitioner_consistent),
+            (Partitioner::Murmur2, c::rd_kafka_msg_partitioner_murmur2),
+            (Partitioner::Fnv1a, c::rd_kafka_msg_partitioner_fnv1a),
+        ];
+        let mut random = fastrand::Rng::with_seed(1);
+        for (ours, theirs) in rules.into_iter().cycle().take(3_000) {
+            let key: Vec<u8> = (0..random.usize(..20)).map(|_| random.u8(..)).collect();
+            let (partitions, none) = (random.i32(1..1_000), ptr::null_mut());
+            // SAFETY: the key is live, and these three rules read nothing else.
+            let expected =
+                unsafe { theirs(ptr::null(), key.as_ptr().cast(), key.len(), partitions, none, none) };
+            assert_eq!(ours.partition(Some(&key), partitions), Some(expected), "{ours:?} of {key:?}");
         }
     }
 }
