@@ -3,6 +3,7 @@
 mod copies;
 mod durability;
 mod placement;
+mod refusals;
 mod requests;
 mod resolving;
 mod transactions;

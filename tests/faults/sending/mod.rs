@@ -1,5 +1,6 @@
 //! Sending while brokers fail.
 
+mod batches;
 mod durability;
 mod first_need;
 mod rights;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::batch::{Batch, BatchState};
+use super::batch::{Batch, BatchState, InvalidSearch};
 use super::client::{BatchReport, Delivery, FatalError, Leaders, NO_LEADER, SharedClient};
 use super::pool::{ClientId, ClientPool, Route, SLOW_BATCH};
 use super::topic::TopicQueue;
@@ -260,17 +260,24 @@ impl<T: SendToken> Accumulator<T> {
         self.pool.end_batch(route, is_written, now);
         let mut again = Vec::new();
         if is_written {
+            self.topics[queue.0].note_written(batch.first_size());
             let (topic, written) = (self.topics[queue.0].name.clone(), batch.take(deliveries.len()));
             self.finished.push_back(FinishedBatch {
                 topic,
                 batch: written,
                 result: Ok((queue.1 as i32, deliveries)),
             });
+        } else if batch.search != Some(InvalidSearch::Over)
+            && deliveries.len() > 1
+            && deliveries.iter().all(|it| matches!(it, Delivery::Invalid(_)))
+        {
+            batch.search = Some(InvalidSearch::Ongoing);
+            again.push(batch.take(batch.len() / 2));
         } else {
             // A run of records with the same fate stays together.
             for run in deliveries.chunk_by(|a, b| std::mem::discriminant(a) == std::mem::discriminant(b)) {
                 let mut part = batch.take(run.len());
-                part.state = self.judge(&part, &run[0], queue.0, route, now);
+                part.state = self.judge(&part, &run[0], queue, route, now);
                 again.push(part);
             }
             self.topics[queue.0].want_lookup();
@@ -288,7 +295,7 @@ impl<T: SendToken> Accumulator<T> {
         &mut self,
         part: &Batch<T>,
         delivery: &Delivery,
-        at: usize,
+        (at, partition): QueueId,
         route: Route,
         now: Instant,
     ) -> BatchState {
@@ -309,6 +316,11 @@ impl<T: SendToken> Accumulator<T> {
                     topic.remember_refusal(part.size(), error.clone(), now);
                 }
                 BatchState::Failed(error)
+            }
+            Delivery::Invalid(error) => {
+                let searches = topic.partitions[partition].batches.iter_mut().flat_map(|it| &mut it.search);
+                searches.for_each(|search| *search = InvalidSearch::Over);
+                BatchState::Failed((**error).clone())
             }
             Delivery::Failed(error) => BatchState::Failed((**error).clone()),
             Delivery::Forbidden(error) => {
@@ -340,11 +352,17 @@ impl<T: SendToken> Accumulator<T> {
         loop {
             let topic = &self.topics[id.0];
             let first = topic.partitions[id.1].batches.front()?;
+            let is_in_doubt = matches!(first.state, BatchState::InDoubt { .. });
             let (count, error) = if let BatchState::Failed(error) = &first.state {
                 (first.len(), error.clone())
             } else if self.has_expired(first.made_at(), now) {
-                (first.count_made(|at| self.has_expired(at, now)), self.expiry_error(&topic.name, false))
-            } else if let Some(error) = topic.recent_refusal(first.first_size(), first.first_token(), now) {
+                (
+                    first.count_made(|at| self.has_expired(at, now)),
+                    self.expiry_error(&topic.name, is_in_doubt),
+                )
+            } else if let Some(error) = topic.recent_refusal(first.first_size(), first.first_token(), now)
+                && !is_in_doubt
+            {
                 (1, error)
             } else {
                 break;

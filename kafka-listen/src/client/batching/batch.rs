@@ -16,6 +16,7 @@ const HEADER_OVERHEAD: usize = 2;
 
 pub(super) struct Batch<T> {
     pub(super) state: BatchState,
+    pub(super) search: Option<InvalidSearch>,
     /// From `start` on, the key and the value of each record.
     bytes: Vec<u8>,
     start: usize,
@@ -33,6 +34,14 @@ pub(super) enum BatchState {
     },
     /// It waits only so that the sends of its partition resolve in order.
     Failed(SendError),
+}
+
+/// Marks a part of a batch that was refused as invalid, and is halved until the record at fault is alone.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum InvalidSearch {
+    Ongoing,
+    /// An invalid record has been found. If this part is refused too, that was not the only one, so all are invalid.
+    Over,
 }
 
 struct QueuedRecord<T> {
@@ -56,7 +65,14 @@ pub(super) fn size_in_batch(record: &Outgoing<'_>) -> usize {
 
 impl<T> Default for Batch<T> {
     fn default() -> Self {
-        Self { state: BatchState::Unsent, bytes: Vec::new(), start: 0, records: VecDeque::new(), size: 0 }
+        Self {
+            state: BatchState::Unsent,
+            search: None,
+            bytes: Vec::new(),
+            start: 0,
+            records: VecDeque::new(),
+            size: 0,
+        }
     }
 }
 
@@ -139,7 +155,7 @@ impl<T> Batch<T> {
         let bytes = self.bytes[self.start..][..length].to_vec();
         self.start += length;
         self.size -= size;
-        Self { state: BatchState::Unsent, bytes, start: 0, records, size }
+        Self { state: BatchState::Unsent, search: self.search, bytes, start: 0, records, size }
     }
 
     /// Each record with its token and the time of its send. That time is also its timestamp, unless it has one.

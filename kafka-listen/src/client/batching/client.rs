@@ -69,6 +69,8 @@ pub(crate) enum Delivery {
     },
     /// The batch is over the topic's limit.
     TooLarge,
+    /// The broker found a record invalid. If that was only one, librdkafka says this of every record in the batch.
+    Invalid(Box<SendError>),
     /// This account may not write to the topic.
     Forbidden(Box<SendError>),
     Failed(Box<SendError>),

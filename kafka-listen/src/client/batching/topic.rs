@@ -15,8 +15,9 @@ use crate::record::TopicName;
 /// The pause between two lookups of a topic that is missing or lacks a leader doubles from the first to the second.
 const LOOKUP_PAUSES: (Duration, Duration) = (Duration::from_millis(10), Duration::from_secs(1));
 
-/// Each refusal costs a new client, so for this long the sends that would be refused too fail without being tried.
-const REFUSAL_MEMORY: Duration = Duration::from_millis(500);
+/// Each refusal costs a new client. So after this many in a row, the sends that would be refused too fail for this
+/// long without being tried.
+const REFUSAL_MEMORY: (u32, Duration) = (3, Duration::from_millis(500));
 
 /// How long batches stay small after one was too large. The topic's limit may have been raised by then.
 const LIMIT_MEMORY: Duration = Duration::from_secs(600);
@@ -55,6 +56,7 @@ struct RecentRefusal {
     /// Smaller records may still be accepted.
     least_size: usize,
     error: SendError,
+    in_a_row: u32,
     until: Instant,
 }
 
@@ -102,6 +104,7 @@ impl<T: SendToken> TopicQueue<T> {
         let batches = &mut self.partitions[partition as usize].batches;
         let has_room = |batch: &Batch<T>| {
             matches!(batch.state, BatchState::Unsent)
+                && batch.search.is_none()
                 && batch.size() + size <= settings.most_bytes
                 && batch.len() < settings.most_records
         };
@@ -143,7 +146,10 @@ impl<T: SendToken> TopicQueue<T> {
     /// The error that a record of this [`size_in_batch`] is sure to get, if any.
     #[inline]
     pub(super) fn recent_refusal(&self, size: usize, token: &T, now: Instant) -> Option<SendError> {
-        let refusal = self.refusal.as_ref().filter(|it| size >= it.least_size && now < it.until)?;
+        let refusal = self
+            .refusal
+            .as_ref()
+            .filter(|it| size >= it.least_size && it.in_a_row >= REFUSAL_MEMORY.0 && now < it.until)?;
         let mut error = refusal.error.clone();
         if let SendError::TooLarge { size, .. } = &mut error {
             *size = token.size();
@@ -152,7 +158,13 @@ impl<T: SendToken> TopicQueue<T> {
     }
 
     pub(super) fn remember_refusal(&mut self, least_size: usize, error: SendError, now: Instant) {
-        self.refusal = Some(RecentRefusal { least_size, error, until: now + REFUSAL_MEMORY });
+        let in_a_row = self.refusal.as_ref().map_or(0, |refusal| refusal.in_a_row).saturating_add(1);
+        self.refusal = Some(RecentRefusal { least_size, error, in_a_row, until: now + REFUSAL_MEMORY.1 });
+    }
+
+    /// Notes that a record of this [`size_in_batch`] has been written.
+    pub(super) fn note_written(&mut self, size: usize) {
+        self.refusal.take_if(|refusal| size >= refusal.least_size);
     }
 
     pub(super) fn batch_limit(&self, now: Instant) -> usize {
@@ -244,7 +256,16 @@ impl<T> PartitionQueue<T> {
     }
 
     pub(super) fn fail_all(&mut self, error: &SendError) {
-        let unfailed = self.batches.iter_mut().filter(|batch| !matches!(batch.state, BatchState::Failed(_)));
-        unfailed.for_each(|batch| batch.state = BatchState::Failed(error.clone()));
+        for batch in &mut self.batches {
+            let mut error = error.clone();
+            if let (BatchState::InDoubt { .. }, SendError::Failed { possibly_written, .. }) =
+                (&batch.state, &mut error)
+            {
+                *possibly_written = true;
+            }
+            if !matches!(batch.state, BatchState::Failed(_)) {
+                batch.state = BatchState::Failed(error);
+            }
+        }
     }
 }

@@ -93,13 +93,13 @@ impl RdBatchClient {
         match produced {
             Err(code) if count == 0 => {
                 // These tell of this client's state or of its metadata, so another client may take the records.
-                let is_the_clients = matches!(
-                    code.kind(),
-                    ErrorKind::Fatal
-                        | ErrorKind::UnknownTopic
-                        | ErrorKind::UnknownPartition
-                        | ErrorKind::TopicAuthorizationFailed
-                );
+                let is_the_clients = self.client.fatal_error().is_some()
+                    || matches!(
+                        code.kind(),
+                        ErrorKind::UnknownTopic
+                            | ErrorKind::UnknownPartition
+                            | ErrorKind::TopicAuthorizationFailed
+                    );
                 let deliveries = if is_the_clients { Vec::new() } else { vec![failure(code, topic, false)] };
                 self.refused.lock().push(BatchReport { id, deliveries });
                 self.waker.wake_by_ref();
@@ -216,6 +216,9 @@ fn failure(code: ErrorCode, topic: &TopicName, possibly_written: bool) -> Delive
         ErrorKind::PurgeInflight => Delivery::Purged { possibly_written: true },
         ErrorKind::InvalidDifferentRecord => Delivery::Unwritten,
         ErrorKind::MessageSizeTooLarge | ErrorKind::MessageBatchTooLarge => Delivery::TooLarge,
+        ErrorKind::InvalidRecord | ErrorKind::InvalidTimestamp if !possibly_written => {
+            Delivery::Invalid(error())
+        }
         ErrorKind::TopicAuthorizationFailed if !possibly_written => Delivery::Forbidden(error()),
         _ => Delivery::Failed(error()),
     }
