@@ -8,7 +8,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::producer::{
     ErrorClass, Outgoing, Producer, ProducerFactory, RecordSender, SendOutcome, SendResult, SendToken,
-    TxnCause, TxnError, TxnOffset,
+    TransactionControl, TxnCause, TxnError, TxnOffset,
 };
 use crate::config::Properties;
 use crate::error::{ConfigError, Error, SendError};
@@ -194,6 +194,12 @@ impl<T: SendToken> Producer<T> for FakeProducer<T> {
         self.with(FakeProducerState::purge);
     }
 
+    fn transactions(self: Arc<Self>) -> Option<Arc<dyn TransactionControl>> {
+        Some(self)
+    }
+}
+
+impl<T: SendToken> TransactionControl for FakeProducer<T> {
     fn init_transactions(&self, _: Duration) -> Result<(), TxnError> {
         self.txn_call("init")
     }

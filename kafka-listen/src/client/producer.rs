@@ -41,32 +41,25 @@ pub(crate) trait Producer<T>: Send + Sync {
     /// Fails the records that are queued or in flight. Their reports follow.
     fn purge(&self);
 
-    fn init_transactions(&self, _timeout: Duration) -> Result<(), TxnError> {
-        unimplemented!()
-    }
+    /// `None` unless it has a `transactional.id`.
+    fn transactions(self: Arc<Self>) -> Option<Arc<dyn TransactionControl>>;
+}
 
-    fn begin_transaction(&self) -> Result<(), TxnError> {
-        unimplemented!()
-    }
+pub(crate) trait TransactionControl: Send + Sync {
+    fn init_transactions(&self, timeout: Duration) -> Result<(), TxnError>;
+
+    fn begin_transaction(&self) -> Result<(), TxnError>;
 
     /// Fails with [`TxnCause::Unanswered`] after `timeout`.
-    fn send_offset(self: Arc<Self>, _offset: TxnOffset, _timeout: Duration) -> Result<(), TxnError> {
-        unimplemented!()
-    }
+    fn send_offset(self: Arc<Self>, offset: TxnOffset, timeout: Duration) -> Result<(), TxnError>;
 
     /// Waits for the reports of the transaction's sends. If one has failed, the error is abortable and quotes it.
-    fn commit_transaction(&self, _timeout: Duration) -> Result<(), TxnError> {
-        unimplemented!()
-    }
+    fn commit_transaction(&self, timeout: Duration) -> Result<(), TxnError>;
 
-    fn abort_transaction(&self, _timeout: Duration) -> Result<(), TxnError> {
-        unimplemented!()
-    }
+    fn abort_transaction(&self, timeout: Duration) -> Result<(), TxnError>;
 
     /// Whether another transaction can follow the one that has just been committed or aborted.
-    fn is_reusable(&self) -> bool {
-        unimplemented!()
-    }
+    fn is_reusable(&self) -> bool;
 }
 
 /// The half of a producer that takes records. Its owner's lock orders the sends, so it needs none of its own.

@@ -19,7 +19,9 @@ use super::future::{PendingSend, Pool, SendCallback, SendFuture};
 use super::hooks::SendWatchers;
 use super::in_flight::{InFlightSends, LinePosition, SendEntry};
 use super::reporter;
-use crate::client::producer::{Outgoing, Producer, ProducerFactory, RecordSender, SendOutcome};
+use crate::client::producer::{
+    Outgoing, Producer, ProducerFactory, RecordSender, SendOutcome, TransactionControl,
+};
 use crate::client::thread::spawn;
 use crate::config::ProducerSettings;
 use crate::error::{Error, SendError, Unsent};
@@ -235,10 +237,10 @@ impl Pipeline {
         position
     }
 
-    pub(super) fn producer_while_open(&self) -> Option<SharedProducer> {
+    pub(super) fn transactions_while_open(&self) -> Option<Arc<dyn TransactionControl>> {
         let state = self.state.lock();
         let (producer, _) = state.producer.as_ref().filter(|_| state.phase == PipelinePhase::Open)?;
-        Some(Arc::clone(producer))
+        Arc::clone(producer).transactions()
     }
 
     /// Says whether the send at `position` has room. If not, `waker` is woken when it has.

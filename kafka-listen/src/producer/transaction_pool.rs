@@ -9,8 +9,8 @@ use parking_lot::{Condvar, Mutex};
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::pipeline::{Factory, Pipeline, PipelineOwner, SharedProducer};
-use crate::client::producer::{ErrorClass, TxnCause, TxnError, TxnOffset};
+use super::pipeline::{Factory, Pipeline, PipelineOwner};
+use crate::client::producer::{ErrorClass, TransactionControl, TxnCause, TxnError, TxnOffset};
 use crate::client::thread::on_thread;
 use crate::client::unique_number;
 use crate::config::ProducerSettings;
@@ -222,7 +222,7 @@ impl ProducerLease {
     fn retry(
         &self,
         timeout: Duration,
-        call: impl Fn(SharedProducer) -> Result<(), TxnError>,
+        call: impl Fn(Arc<dyn TransactionControl>) -> Result<(), TxnError>,
     ) -> Result<(), TxnError> {
         let started = Instant::now();
         loop {
@@ -235,8 +235,8 @@ impl ProducerLease {
         }
     }
 
-    fn producer(&self) -> Result<SharedProducer, TxnError> {
-        self.owner.0.producer_while_open().ok_or_else(|| TxnError::fatal(TxnCause::Other, CLOSED))
+    fn producer(&self) -> Result<Arc<dyn TransactionControl>, TxnError> {
+        self.owner.0.transactions_while_open().ok_or_else(|| TxnError::fatal(TxnCause::Other, CLOSED))
     }
 
     fn give_back(mut self) {

@@ -25,7 +25,9 @@ use parking_lot::{Condvar, Mutex};
 
 use self::accumulator::{Accumulator, ClientWork, FinishedBatch, LeaderLookup, ReadyBatch};
 use self::client::{Delivery, NewBatchClient, OutgoingBatch, SharedClient};
-use super::producer::{Outgoing, Producer, RecordSender, SendOutcome, SendResult, SendToken};
+use super::producer::{
+    Outgoing, Producer, RecordSender, SendOutcome, SendResult, SendToken, TransactionControl,
+};
 use super::thread::spawn;
 use crate::config::BatchSettings;
 use crate::error::{Error, SendError};
@@ -226,6 +228,10 @@ impl<T: SendToken> Producer<T> for BatchingProducer<T> {
 
     fn purge(&self) {
         self.accumulator.lock().purge(Instant::now());
+    }
+
+    fn transactions(self: Arc<Self>) -> Option<Arc<dyn TransactionControl>> {
+        None
     }
 }
 

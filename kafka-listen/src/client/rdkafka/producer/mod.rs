@@ -22,7 +22,7 @@ use self::transaction::check;
 use crate::client::batching::BatchingProducer;
 use crate::client::producer::{
     ErrorClass, Outgoing, Producer, ProducerFactory, RecordSender, SendOutcome, SendResult, SendToken,
-    TxnCause, TxnError, TxnOffset,
+    TransactionControl, TxnCause, TxnError, TxnOffset,
 };
 use crate::client::rdkafka::ffi::{self as c, ErrorCode, ErrorKind};
 use crate::client::rdkafka::native::{About, TopicHandle};
@@ -146,6 +146,12 @@ impl<T: SendToken> Producer<T> for RdProducer<T> {
         purge(&self.client, true);
     }
 
+    fn transactions(self: Arc<Self>) -> Option<Arc<dyn TransactionControl>> {
+        Some(self)
+    }
+}
+
+impl<T: SendToken> TransactionControl for RdProducer<T> {
     fn init_transactions(&self, timeout: Duration) -> Result<(), TxnError> {
         // SAFETY: the client is live.
         unsafe { check(c::rd_kafka_init_transactions(self.client.ptr(), millis(timeout))) }
