@@ -31,8 +31,6 @@ pub(crate) struct BatchSettings {
     /// How long a topic may be missing before its sends fail.
     pub(crate) propagation_time: Duration,
     pub(crate) is_compressed: bool,
-    /// With `acks=0`, a batch is reported before the broker has it, so only one connection keeps the order.
-    pub(crate) is_acknowledged: bool,
 }
 
 impl Properties {
@@ -57,7 +55,6 @@ impl Properties {
             refresh_interval: or_never(Duration::from_millis(refresh_ms.try_into().unwrap_or(0))),
             propagation_time: time("topic.metadata.propagation.max.ms", 30)?,
             is_compressed: self.get("compression.type").is_some_and(|codec| codec != "none"),
-            is_acknowledged: self.get("acks") != Some("0"),
         })
     }
 

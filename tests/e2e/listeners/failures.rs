@@ -56,7 +56,8 @@ async fn a_send_that_fails_fails_the_attempt_though_nobody_awaited_it() {
     };
     let _app = rig.start(rig.listener().attempts(2).handler(handler)).await;
     rig.commits(2).await;
-    assert_eq!(rig.kafka.read(&output).iter().map(Record::text).collect::<Vec<_>>(), ["xxxxx"]);
+    // The second record ran ahead of the first one's failure, and so came again.
+    assert_eq!(rig.kafka.read(&output).iter().map(Record::text).collect::<Vec<_>>(), ["xxxxx"; 2]);
     assert_eq!(rig.dead_values(), ["5000"]);
 }
 

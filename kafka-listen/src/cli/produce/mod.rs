@@ -97,10 +97,12 @@ impl Produce {
         let syntax = Syntax::new(&self.reader_property)?;
         let config = self.with_options(connection.config()?);
         config.validate()?;
+        let admin = connect(&config).await?;
         if let Some(partition) = self.partition {
-            let layouts = connect(&config).await?.layouts(std::slice::from_ref(&self.topic)).await?;
+            let layouts = admin.layouts(std::slice::from_ref(&self.topic)).await?;
             selection::partition(&layouts, &self.topic, partition)?;
         }
+        drop(admin);
         let longest_line = syntax.longest_line(config.producer_settings()?.max_record_bytes);
         let (template, counts) = (KafkaTemplate::new(&config).await?, Arc::new(SendCounts::default()));
 

@@ -22,7 +22,7 @@ const PURGE_INTERVAL: Duration = Duration::from_millis(10);
 /// A client can only be purged whole. So when one of its batches times out, the others get this long to finish.
 const PURGE_GRACE: Duration = Duration::from_secs(1);
 
-/// After an error that every new client would meet, sends fail for this long before another is made.
+/// The least time between two replacements, for an error that every new client meets. Sends fail meanwhile.
 const REPLACEMENT_GAP: Duration = Duration::from_secs(1);
 
 /// A topic's index in the accumulator, and a partition's number.
@@ -34,7 +34,8 @@ pub(super) struct Accumulator<T> {
     index: HashMap<TopicName, usize>,
     /// The topic of the last send, which is most often that of the next.
     last_topic: usize,
-    unreported: u64,
+    /// How many records are queued or in flight.
+    unfinished: usize,
     /// The partitions that have records queued and no batch in flight.
     listed: Vec<QueueId>,
     in_flight: HashMap<u64, SentBatch<T>>,
@@ -62,11 +63,13 @@ struct SentBatch<T> {
     batch: Arc<Batch<T>>,
 }
 
+/// The partition and where each record was written, or the error of all the records.
+type BatchResult = Result<(i32, Vec<Delivery>), SendError>;
+
 pub(super) struct FinishedBatch<T> {
     pub(super) topic: TopicName,
     pub(super) batch: Batch<T>,
-    /// The partition and where each record was written, or the error of all the records.
-    pub(super) result: Result<(i32, Vec<Delivery>), SendError>,
+    pub(super) result: BatchResult,
 }
 
 /// A batch that is to be given to a client. It must be dropped before the batch's report is passed on.
@@ -75,6 +78,7 @@ pub(super) struct ReadyBatch<T> {
     pub(super) id: u64,
     pub(super) topic: TopicName,
     pub(super) partition: i32,
+    pub(super) is_first_in_a_while: bool,
     pub(super) batch: Arc<Batch<T>>,
 }
 
@@ -104,7 +108,7 @@ impl<T: SendToken> Accumulator<T> {
             topics: Vec::new(),
             index: HashMap::new(),
             last_topic: 0,
-            unreported: 0,
+            unfinished: 0,
             listed: Vec::new(),
             in_flight: HashMap::new(),
             next_batch_id: 0,
@@ -136,7 +140,7 @@ impl<T: SendToken> Accumulator<T> {
         let topic = &mut self.topics[self.last_topic];
         let partition = topic.add(record, token, &self.settings, now)?;
         topic.unreported += 1;
-        self.unreported += 1;
+        self.unfinished += 1;
         let Some(partition) = partition else {
             if topic.unplaced.len() == 1 {
                 self.review_now(now);
@@ -158,7 +162,6 @@ impl<T: SendToken> Accumulator<T> {
 
     pub(super) fn note_reported(&mut self, topic: &TopicName, records: u64) {
         self.topics[self.index[topic]].unreported -= records;
-        self.unreported -= records;
     }
 
     pub(super) fn unreported(&self) -> BTreeMap<TopicName, u64> {
@@ -167,7 +170,7 @@ impl<T: SendToken> Accumulator<T> {
     }
 
     pub(super) fn has_records(&self) -> bool {
-        self.unreported > 0
+        self.unfinished > 0
     }
 
     pub(super) fn flush(&mut self, now: Instant) {
@@ -222,7 +225,7 @@ impl<T: SendToken> Accumulator<T> {
     pub(super) fn note_fatal_error(&mut self, id: ClientId, error: FatalError, now: Instant) {
         let client = self.pool.get(id);
         (client.is_retired, client.fatal_error) = (true, Some(error.clone()));
-        if !error.is_for_a_batch && !client.has_confirmed() {
+        if !error.is_for_a_batch && !client.has_written {
             self.note_unusable(format!("the producer failed: {}", error.reason), now);
         }
         self.review_now(now);
@@ -230,7 +233,7 @@ impl<T: SendToken> Accumulator<T> {
 
     pub(super) fn looked_up(&mut self, lookup: &LeaderLookup, leaders: Option<Leaders>, now: Instant) {
         self.is_looking_up = false;
-        if let Some(leaders) = leaders.as_ref().filter(|_| self.settings.is_acknowledged) {
+        if let Some(leaders) = &leaders {
             self.pool.allow_growth(leaders.brokers);
         }
         let mut found: HashMap<_, _> = leaders.into_iter().flat_map(|leaders| leaders.topics).collect();
@@ -261,12 +264,7 @@ impl<T: SendToken> Accumulator<T> {
         let mut again = Vec::new();
         if is_written {
             self.topics[queue.0].note_written(batch.first_size());
-            let (topic, written) = (self.topics[queue.0].name.clone(), batch.take(deliveries.len()));
-            self.finished.push_back(FinishedBatch {
-                topic,
-                batch: written,
-                result: Ok((queue.1 as i32, deliveries)),
-            });
+            self.finish(queue.0, batch.take(deliveries.len()), Ok((queue.1 as i32, deliveries)));
         } else if batch.search != Some(InvalidSearch::Over)
             && deliveries.len() > 1
             && deliveries.iter().all(|it| matches!(it, Delivery::Invalid(_)))
@@ -368,7 +366,7 @@ impl<T: SendToken> Accumulator<T> {
                 break;
             };
             let batch = self.topics[id.0].partitions[id.1].take(count);
-            self.finish_failed(id.0, batch, error);
+            self.finish(id.0, batch, Err(error));
         }
         let ready_at = self.ready_at(id);
         let batch = if ready_at <= now { self.start_batch(id, now) } else { None };
@@ -407,17 +405,22 @@ impl<T: SendToken> Accumulator<T> {
             return None;
         }
         let route = self.pool.route(queue.leader, now)?;
-        // A client opens a connection at once for a single record, but up to a second late for a larger batch.
-        let count = if route.is_warm { queue.batches[0].count_within(limit) } else { 1 };
-        let batch = Arc::new(queue.take(count));
+        let batch = Arc::new(queue.take(queue.batches[0].count_within(limit)));
         queue.sent_at = Some(now);
         self.next_batch_id += 1;
         self.in_flight.insert(
             self.next_batch_id,
             SentBatch { queue: id, route, sent_at: now, batch: Arc::clone(&batch) },
         );
-        let (client, topic) = (self.pool.begin_batch(route), topic.name.clone());
-        Some(ReadyBatch { client, id: self.next_batch_id, topic, partition: id.1 as i32, batch })
+        let (client, topic) = (self.pool.begin_batch(route, now), topic.name.clone());
+        Some(ReadyBatch {
+            client,
+            id: self.next_batch_id,
+            topic,
+            partition: id.1 as i32,
+            is_first_in_a_while: route.was_idle,
+            batch,
+        })
     }
 
     /// Fails the records that have waited too long for metadata, and returns the lookup that is due, if any.
@@ -437,7 +440,7 @@ impl<T: SendToken> Accumulator<T> {
             let expired = self.topics[at].unplaced.count_made(|made_at| self.has_expired(made_at, now));
             if expired > 0 {
                 let batch = self.topics[at].unplaced.take(expired);
-                self.finish_failed(at, batch, self.expiry_error(&self.topics[at].name, false));
+                self.finish(at, batch, Err(self.expiry_error(&self.topics[at].name, false)));
             }
             let topic = &mut self.topics[at];
             let is_wanted = if topic.partition_count > 0 {
@@ -493,7 +496,7 @@ impl<T: SendToken> Accumulator<T> {
                 Err(error) => {
                     let mut batch = Batch::default();
                     batch.push(&record, 0, Arc::clone(token), made_at);
-                    self.finish_failed(at, batch, error);
+                    self.finish(at, batch, Err(error));
                 }
             }
         }
@@ -505,7 +508,8 @@ impl<T: SendToken> Accumulator<T> {
         if self.pool.active().next().is_none() {
             (0..self.topics.len())
                 .for_each(|at| self.fail_topic(at, &failed(&self.topics[at].name, &reason, false)));
-            self.broken = Some((reason, now + REPLACEMENT_GAP));
+            let last_replaced_at = self.broken.as_ref().map(|(_, at)| *at);
+            self.broken = Some((reason, last_replaced_at.map_or(now, |at| now.max(at + REPLACEMENT_GAP))));
         }
     }
 
@@ -514,16 +518,13 @@ impl<T: SendToken> Accumulator<T> {
         self.topics[at].partitions.iter_mut().for_each(|queue| queue.fail_all(error));
         let unplaced = std::mem::take(&mut self.topics[at].unplaced);
         if !unplaced.is_empty() {
-            self.finish_failed(at, unplaced, error.clone());
+            self.finish(at, unplaced, Err(error.clone()));
         }
     }
 
-    fn finish_failed(&mut self, at: usize, batch: Batch<T>, error: SendError) {
-        self.finished.push_back(FinishedBatch {
-            topic: self.topics[at].name.clone(),
-            batch,
-            result: Err(error),
-        });
+    fn finish(&mut self, at: usize, batch: Batch<T>, result: BatchResult) {
+        self.unfinished -= batch.len();
+        self.finished.push_back(FinishedBatch { topic: self.topics[at].name.clone(), batch, result });
     }
 
     fn has_expired(&self, made_at: Instant, now: Instant) -> bool {

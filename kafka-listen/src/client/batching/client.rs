@@ -46,6 +46,8 @@ pub(crate) struct OutgoingBatch<'a> {
     pub(crate) id: u64,
     pub(crate) topic: &'a TopicName,
     pub(crate) partition: i32,
+    /// The connection to the partition's leader may not be open.
+    pub(crate) is_first_in_a_while: bool,
     pub(crate) records: Box<dyn ExactSizeIterator<Item = Outgoing<'a>> + 'a>,
 }
 

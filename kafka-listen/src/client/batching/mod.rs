@@ -167,10 +167,17 @@ impl<T: SendToken> BatchingProducer<T> {
 
 /// All the batches are for one client.
 fn send_batches<T>(batches: &[ReadyBatch<T>]) {
-    let outgoing = batches.iter().map(|ReadyBatch { id, topic, partition, batch, .. }| {
-        let records = Box::new(batch.iter(topic).map(|(record, ..)| record));
-        OutgoingBatch { id: *id, topic, partition: *partition, records }
-    });
+    let outgoing =
+        batches.iter().map(|ReadyBatch { id, topic, partition, is_first_in_a_while, batch, .. }| {
+            let records = Box::new(batch.iter(topic).map(|(record, ..)| record));
+            OutgoingBatch {
+                id: *id,
+                topic,
+                partition: *partition,
+                is_first_in_a_while: *is_first_in_a_while,
+                records,
+            }
+        });
     batches[0].client.send(outgoing.collect());
 }
 

@@ -26,8 +26,8 @@ const CALM_TIME: Duration = Duration::from_secs(1);
 /// A client that has not been needed for this long goes.
 const UNNEEDED_TIME: Duration = Duration::from_secs(30);
 
-/// A connection that has confirmed nothing for this long may have been closed.
-const WARM_TIME: Duration = Duration::from_secs(60);
+/// A connection that has had no batch for this long may have been closed.
+const IDLE_TIME: Duration = Duration::from_secs(5);
 
 /// A batch that has been in flight for this long is probably being retried.
 pub(super) const SLOW_BATCH: Duration = Duration::from_secs(1);
@@ -39,6 +39,7 @@ pub(super) struct PooledClient {
     pub(super) client: SharedClient,
     /// It takes no more batches, and goes when it has reported those that it has.
     pub(super) is_retired: bool,
+    pub(super) has_written: bool,
     pub(super) fatal_error: Option<FatalError>,
     /// Set once one of its batches has timed out.
     pub(super) purge_at: Option<Instant>,
@@ -49,7 +50,7 @@ pub(super) struct PooledClient {
 #[derive(Default, Clone, Copy)]
 struct ConnectionLoad {
     batches: usize,
-    confirmed_at: Option<Instant>,
+    used_at: Option<Instant>,
     /// A batch that waits for a retry is no longer on the connection, so it must not keep others off it.
     has_slow_batch: bool,
 }
@@ -59,8 +60,7 @@ struct ConnectionLoad {
 pub(super) struct Route {
     pub(super) client: ClientId,
     pub(super) leader: i32,
-    /// Whether the connection can be taken to be open.
-    pub(super) is_warm: bool,
+    pub(super) was_idle: bool,
     /// How many clients the batches for this leader called for.
     clients_needed: usize,
 }
@@ -86,10 +86,6 @@ impl PooledClient {
         self.connections.values().map(|connection| connection.batches).sum()
     }
 
-    pub(super) fn has_confirmed(&self) -> bool {
-        self.connections.values().any(|connection| connection.confirmed_at.is_some())
-    }
-
     fn load(&self, leader: i32) -> ConnectionLoad {
         self.connections.get(&leader).copied().unwrap_or_default()
     }
@@ -110,11 +106,12 @@ impl ClientPool {
     }
 
     pub(super) fn add(&mut self, client: SharedClient) {
-        let (is_retired, fatal_error, purge_at, connections) = Default::default();
+        let (is_retired, has_written, fatal_error, purge_at, connections) = Default::default();
         self.clients.push(PooledClient {
             id: self.next_id,
             client,
             is_retired,
+            has_written,
             fatal_error,
             purge_at,
             connections,
@@ -159,7 +156,7 @@ impl ClientPool {
         Some(Route {
             client: id,
             leader,
-            is_warm: load.confirmed_at.is_some_and(|at| now - at < WARM_TIME),
+            was_idle: load.used_at.is_none_or(|at| now - at >= IDLE_TIME),
             clients_needed: batches.div_ceil(BATCHES_PER_CONNECTION),
         })
     }
@@ -173,9 +170,10 @@ impl ClientPool {
         }
     }
 
-    pub(super) fn begin_batch(&mut self, route: Route) -> SharedClient {
+    pub(super) fn begin_batch(&mut self, route: Route, now: Instant) -> SharedClient {
         let client = self.get(route.client);
-        client.connections.entry(route.leader).or_default().batches += 1;
+        let connection = client.connections.entry(route.leader).or_default();
+        (connection.batches, connection.used_at) = (connection.batches + 1, Some(now));
         client.client.clone()
     }
 
@@ -183,12 +181,11 @@ impl ClientPool {
     pub(super) fn end_batch(&mut self, route: Route, is_written: bool, now: Instant) {
         let client = self.get(route.client);
         client.is_retired |= !is_written;
-        let connection = client.connections.entry(route.leader).or_default();
-        connection.batches -= 1;
+        client.has_written |= is_written;
+        client.connections.entry(route.leader).or_default().batches -= 1;
         if !is_written {
             return;
         }
-        connection.confirmed_at = Some(now);
         let needed = route.clients_needed.min(self.limit);
         self.peak.0 = self.peak.0.max(needed);
         if needed > self.wanted {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::accumulator::{Accumulator, FinishedBatch, LeaderLookup};
+use super::accumulator::{Accumulator, FinishedBatch, LeaderLookup, ReadyBatch};
 use super::client::{BatchClient, BatchReport, Delivery, FatalError, Leaders, OutgoingBatch, SharedClient};
 use crate::client::producer::{Outgoing, SendToken};
 use crate::config::KafkaConfig;
@@ -108,6 +108,12 @@ impl Model {
     }
 
     fn send(&mut self, size: usize) {
+        if let Err(error) = self.try_send(size) {
+            assert!(matches!(error, SendError::TooLarge { .. }) && size > TOPIC_LIMIT, "{error}");
+        }
+    }
+
+    fn try_send(&mut self, size: usize) -> Result<(), SendError> {
         let (partition, value, headers) =
             (self.random.usize(..self.logs.len()), vec![0; size], Headers::new());
         let record = Outgoing {
@@ -119,18 +125,13 @@ impl Model {
             headers: &headers,
         };
         self.sent += 1;
-        match self.accumulator.add(&record, Arc::new(Numbered(self.sent, size)), self.now) {
-            Ok(ready) => {
-                self.partition_of.insert(self.sent, partition);
-                ready.into_iter().for_each(|ready| self.accept(&ready));
-            }
-            Err(error) => {
-                assert!(matches!(error, SendError::TooLarge { .. }) && size > TOPIC_LIMIT, "{error}")
-            }
-        }
+        let ready = self.accumulator.add(&record, Arc::new(Numbered(self.sent, size)), self.now)?;
+        self.partition_of.insert(self.sent, partition);
+        ready.into_iter().for_each(|ready| self.accept(&ready));
+        Ok(())
     }
 
-    fn accept(&mut self, ready: &super::accumulator::ReadyBatch<Numbered>) {
+    fn accept(&mut self, ready: &ReadyBatch<Numbered>) {
         let partition = ready.partition as usize;
         assert!(self.in_flight.iter().all(|batch| batch.partition != partition), "two batches are in flight");
         assert!(!self.has_failed(&ready.client), "a client that has failed got a batch");
@@ -327,14 +328,19 @@ fn the_pool_grows_to_its_limit_under_load_and_shrinks_to_one_client() {
 }
 
 #[test]
-fn sends_fail_for_a_second_if_no_client_can_be_made() {
+fn if_no_client_can_be_made_sends_fail_and_it_is_tried_once_a_second() {
     let mut model = Model::new(0, 1, &[]);
-    model.send(10);
-    assert_eq!(model.accumulator.next_work(model.now).new_clients.0, 1);
-    model.accumulator.connected(Some(Err("no file descriptors".to_owned())), model.now);
-    let errors = model.finish();
-    assert!(errors[0].to_string().ends_with("no producer can be made: no file descriptors"), "{errors:?}");
+    for _ in 0..2 {
+        model.send(10);
+        assert_eq!(model.accumulator.next_work(model.now).new_clients.0, 1);
+        model.accumulator.connected(Some(Err("no file descriptors".to_owned())), model.now);
+        model.step();
+    }
+    let at_once = model.try_send(10).unwrap_err();
+    for error in model.finish().iter().chain([&at_once]) {
+        assert!(error.to_string().ends_with("no producer can be made: no file descriptors"), "{error}");
+    }
     model.run(Duration::from_secs(1), |_| ());
     model.send(10);
-    assert_eq!((model.finish().len(), &model.logs[0][..]), (1, &[2][..]));
+    assert_eq!((model.finish().len(), &model.logs[0][..]), (2, &[4][..]));
 }

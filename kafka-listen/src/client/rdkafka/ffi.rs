@@ -204,6 +204,7 @@ unsafe extern "C" {
     // Producers.
     pub(super) fn rd_kafka_flush(client: RawClient, timeout: c_int) -> ErrorCode;
     pub(super) fn rd_kafka_purge(client: RawClient, flags: c_int) -> ErrorCode;
+    pub(super) fn rd_kafka_query_watermark_offsets(client: RawClient, topic: RawText, partition: i32, start: *mut i64, end: *mut i64, timeout: c_int) -> ErrorCode;
 
     // Consumers.
     pub(super) fn rd_kafka_poll_set_consumer(client: RawClient) -> ErrorCode;

@@ -15,13 +15,16 @@ use crate::client::batching::client::{
 };
 use crate::client::rdkafka::consumer::watched_queue::WatchedQueue;
 use crate::client::rdkafka::ffi::{self as c, ErrorCode, ErrorKind};
-use crate::client::rdkafka::list::List;
+use crate::client::rdkafka::list::{List, c_name};
 use crate::client::rdkafka::log::DEBUG_LEVEL;
 use crate::client::rdkafka::native::{About, TopicHandle};
-use crate::client::rdkafka::{Event, Kind, Native, Queue, QueueName, events};
+use crate::client::rdkafka::{Event, Kind, Native, Queue, QueueName, events, millis};
+use crate::client::thread::spawn;
 use crate::config::{MOST_BATCH_RECORDS, Properties};
 use crate::error::{ConfigError, Error, SendError};
 use crate::record::TopicName;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct RdBatchClient {
     // These are dropped in this order.
@@ -80,7 +83,7 @@ impl RdBatchClient {
 
     /// Gives librdkafka up to `most` records of a batch.
     fn produce(&self, batch: OutgoingBatch<'_>, most: usize) {
-        let OutgoingBatch { id, topic, partition, records } = batch;
+        let OutgoingBatch { id, topic, partition, records, .. } = batch;
         // The lock keeps `poll` from reading a report before the batch has been noted.
         let (mut sent, mut count) = (self.sent.lock(), 0);
         let produced = self.topic(topic).and_then(|handle| {
@@ -106,6 +109,24 @@ impl RdBatchClient {
             }
             _ => _ = sent.insert(id, SentRecords { topic: topic.clone(), count, deliveries: Vec::new() }),
         }
+    }
+
+    /// Sends the leader a request whose answer is not needed. Without one, librdkafka takes up to a second to notice that
+    /// a partition which has been resumed needs a connection.
+    fn connect_to_leader(&self, topic: &str, partition: i32) {
+        let (client, topic, mut start, mut end) = (self.client.clone(), c_name(topic), 0, 0);
+        let timeout = millis(CONNECT_TIMEOUT);
+        // SAFETY: the thread owns all that the call is given.
+        drop(spawn("kafka-connect", move || unsafe {
+            c::rd_kafka_query_watermark_offsets(
+                client.ptr(),
+                topic.as_ptr(),
+                partition,
+                &raw mut start,
+                &raw mut end,
+                timeout,
+            );
+        }));
     }
 
     fn read_deliveries(&self, event: &Event, reports: &mut Vec<BatchReport>) {
@@ -159,7 +180,8 @@ impl BatchClient for RdBatchClient {
         if larger.is_empty() {
             return;
         }
-        let mut list = List::new();
+        let idle = larger.iter().filter(|batch| batch.is_first_in_a_while);
+        let (idle, mut list): (Vec<_>, _) = (idle.map(|it| (it.topic, it.partition)).collect(), List::new());
         larger.iter().for_each(|batch| _ = list.add(batch.topic, batch.partition));
         // SAFETY: the client and the list are live, and the list is dropped first.
         unsafe { c::rd_kafka_pause_partitions(self.client.ptr(), list.ptr()) };
@@ -167,11 +189,12 @@ impl BatchClient for RdBatchClient {
             // A partition that this client has not heard of yet cannot be paused.
             self.produce(batch, if entry.code().is_error() { 1 } else { usize::MAX });
         }
-        // SAFETY: as above. Resuming wakes no connection's thread, but a flush does.
+        // SAFETY: as above. Resuming wakes no connection's thread, but a flush wakes those that are connected.
         unsafe {
             c::rd_kafka_resume_partitions(self.client.ptr(), list.ptr());
             c::rd_kafka_flush(self.client.ptr(), 0);
         }
+        idle.into_iter().for_each(|(topic, partition)| self.connect_to_leader(topic, partition));
     }
 
     fn poll(&self, reports: &mut Vec<BatchReport>) {
