@@ -78,3 +78,14 @@ async fn transactions_on_a_slow_link_do_not_wait_for_a_second_producer() {
     assert_eq!(kafka.cluster().transactions().unwrap().len(), 1);
     assert_eq!(["Produce", "EndTxn", "DescribeConfigs"].map(|api| requests(kafka, api)), [5, 5, 0]);
 }
+
+#[tokio::test]
+async fn a_listeners_transaction_ends_once_it_has_sent_two_megabytes() {
+    let rig = Rig::on(start(), 1);
+    let output = rig.kafka.topic("output", 1);
+    rig.write(&["0"; 20]);
+    let listener = rig.listener().transactional(true).send_to(&output);
+    let _app = rig.start(listener.handler(async |_: String| Bytes::from(vec![0; 600_000]))).await;
+    rig.commits(20).await;
+    assert!(requests(&rig.kafka, "EndTxn") >= 5, "{}", requests(&rig.kafka, "EndTxn"));
+}

@@ -22,6 +22,10 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 /// How long a transaction accepts further records. Its output cannot be read until it commits.
 const TIME_SLICE: Duration = Duration::from_millis(100);
 
+/// How much a transaction sends before it accepts no further records. Calls do not wait for their sends, so without
+/// this, small batches on a long link could keep every transaction from ending within its timeout.
+const MOST_BYTES: usize = 2 << 20;
+
 /// The key under which health reports failing transactions.
 const SUBJECT: &str = "transactions";
 
@@ -39,6 +43,10 @@ pub(crate) struct JobTransaction {
 }
 
 impl JobTransaction {
+    pub(crate) fn is_full(&self) -> bool {
+        self.template.bytes_in_transaction() >= MOST_BYTES
+    }
+
     /// The template for the call whose first record is at `offset`.
     pub(crate) fn template_for(&self, offset: i64) -> KafkaTemplate {
         self.last_sender.fetch_max(offset, SeqCst);

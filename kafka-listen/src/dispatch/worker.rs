@@ -115,7 +115,8 @@ impl Worker<'_> {
             live.move_to(task, lane, run, index);
             let may_be_slow = self.waited || self.blocking || count % CALLS_PER_CLOCK_CHECK == 0;
             let time_is_up = count > 0 && may_be_slow && Instant::now() > until;
-            if time_is_up || job.is_narrowed() || self.dispatcher.is_interrupted(task) {
+            let is_full = live.transaction.as_ref().is_some_and(|transaction| transaction.is_full());
+            if time_is_up || is_full || job.is_narrowed() || self.dispatcher.is_interrupted(task) {
                 return JobOutcome { done_below: run.get(index).offset(), fault: None };
             }
             if run.is_settled(index) {

@@ -351,8 +351,10 @@ impl KafkaTemplate {
         }
         // The lock is held across the send, so that the transaction cannot end in between.
         let mut transaction = self.inner.transaction.as_ref().map(|state| state.lock());
-        if transaction.as_ref().is_some_and(|state| state.has_ended) {
-            return Err(SendError::TransactionEnded);
+        match &mut transaction {
+            Some(state) if state.has_ended => return Err(SendError::TransactionEnded),
+            Some(state) => state.bytes = state.bytes.saturating_add(record.size()),
+            None => {}
         }
         match &self.inner.destination {
             Destination::Cluster(owner, _) => owner.0.send(record, watchers),

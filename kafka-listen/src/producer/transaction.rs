@@ -20,6 +20,8 @@ pub(super) struct TxnState {
     pub(super) has_ended: bool,
     /// Set if the transaction can no longer commit.
     abort_reason: Option<String>,
+    /// The size of the records that it has sent.
+    pub(super) bytes: usize,
     /// A fake template's records, which its probe gets at the commit.
     pub(super) staged: Vec<ProducerRecord>,
 }
@@ -81,6 +83,11 @@ impl KafkaTemplate {
                 Err(error)
             }
         }
+    }
+
+    /// The size of the records that this template's transaction has sent so far.
+    pub(crate) fn bytes_in_transaction(&self) -> usize {
+        self.inner.transaction.as_ref().map_or(0, |state| state.lock().bytes)
     }
 
     /// Waits for a free producer, and begins a transaction on it.
