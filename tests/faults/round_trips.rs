@@ -1,5 +1,7 @@
 //! Requests that follow one another each cost a round trip, so these tests count them, or hold back their replies.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use broker_sim::Cluster;
@@ -88,4 +90,24 @@ async fn a_listeners_transaction_ends_once_it_has_sent_two_megabytes() {
     let _app = rig.start(listener.handler(async |_: String| Bytes::from(vec![0; 600_000]))).await;
     rig.commits(20).await;
     assert!(requests(&rig.kafka, "EndTxn") >= 5, "{}", requests(&rig.kafka, "EndTxn"));
+}
+
+#[tokio::test]
+async fn fetches_on_a_long_link_reach_their_size_in_few_steps() {
+    let rig = Rig::on(Kafka::behind_links(Cluster::builder(), 1, Duration::from_millis(20)), 8);
+    let batch = wire::Batch::new(vec!["v".repeat(8_000); 2]);
+    for partition in 0..8 {
+        (0..60).for_each(|_| _ = rig.kafka.write_batch(&rig.topic, partition, &batch));
+    }
+    let calls = Arc::new(AtomicUsize::new(0));
+    let counted = Arc::clone(&calls);
+    // With this wait, a fetch after the backlog is still unanswered when the requests are counted.
+    let listener = rig.listener().property("fetch.wait.max.ms", 5_000).handler(move |_: Bytes| {
+        counted.fetch_add(1, SeqCst);
+        async {}
+    });
+    let _app = rig.start(listener).await;
+    wait::equal_async("the calls", 8 * 60 * 2, || calls.load(SeqCst)).await;
+    // Doubling from 16 KiB takes more than 14 fetches for these 8 MB.
+    assert!(requests(&rig.kafka, "Fetch") <= 10, "{}", requests(&rig.kafka, "Fetch"));
 }

@@ -13,6 +13,9 @@ const LEAST_PARTITION_BYTES: usize = 128 * KIB;
 const DEFAULT_MESSAGE_BYTES: usize = 1_000_000;
 const LEAST_MESSAGE_BYTES: usize = 1000;
 
+/// librdkafka's default `receive.message.max.bytes`.
+const DEFAULT_RESPONSE_BYTES: usize = 100_000_000;
+
 /// By how much librdkafka wants `receive.message.max.bytes` to exceed `fetch.max.bytes`.
 const FRAMING_BYTES: usize = 512;
 
@@ -47,6 +50,9 @@ impl Properties {
         let Ok(fetch) = number("fetch.max.bytes", usual).map(|bytes| bytes.max(LEAST_MESSAGE_BYTES)) else {
             return;
         };
+        if self.get("fetch.max.bytes").is_none() {
+            self.largest_fetch_bytes = response.min(DEFAULT_RESPONSE_BYTES).saturating_sub(FRAMING_BYTES);
+        }
         self.set("fetch.max.bytes", fetch);
         // Unlike Java, librdkafka refuses a fetch size below this. It limits no record that a consumer reads.
         if message > fetch {

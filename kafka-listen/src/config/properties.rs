@@ -21,6 +21,8 @@ pub(crate) struct Properties {
     pub(crate) tokens: Option<Tokens>,
     /// How much a consumer may fetch ahead of its caller. [`share_prefetch`](Self::share_prefetch) sets it.
     pub(crate) prefetch_bytes: usize,
+    /// How far a consumer may raise `fetch.max.bytes` on a long link. It is 0 if the user has set that property.
+    pub(crate) largest_fetch_bytes: usize,
     /// Set by the test kit, to shorten the defaults that only some clients may have.
     pub(super) has_test_defaults: bool,
     #[cfg(feature = "testing")]

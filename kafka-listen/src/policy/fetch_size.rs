@@ -3,14 +3,16 @@
 //! librdkafka unpacks a whole response at once, and gives each record a structure of its own. Small records that are
 //! well compressed then take a hundred times what came over the wire, so the size follows what responses turn into.
 
+use super::fetch_link::LinkEffect;
+
 /// Also the first size, for partitions that nothing is known of. A broker sends one whole batch in any case.
 const LEAST: usize = 16 * 1024;
 
 /// How many reviews can take in a response that was asked for before now.
 const LAG: u8 = 2;
 
-/// The part of the prefetch budget that one response may turn into.
-const SHARE: usize = 2;
+/// The part of the prefetch budget that one response may turn into, on a short link.
+pub(crate) const SHARE: usize = 2;
 
 /// What a consumer has had so far. The counts may wrap.
 #[derive(Debug, Clone, Copy, Default)]
@@ -38,6 +40,8 @@ pub(crate) struct FetchSize {
     size: usize,
     /// The size that would turn into a response's share of the budget, as far as is known.
     fit: usize,
+    /// On a long link, what the last review judged by. The next response was asked for before that review.
+    earlier_size: usize,
     /// Set from an exact measure of a response. It is lifted slowly.
     limit: usize,
     budget: usize,
@@ -51,6 +55,7 @@ impl FetchSize {
         Self {
             size: LEAST,
             fit: usize::MAX,
+            earlier_size: usize::MAX,
             limit: usize::MAX,
             budget,
             at_review: so_far,
@@ -76,7 +81,7 @@ impl FetchSize {
     /// is too late for one that has swollen far beyond the budget.
     pub(crate) fn is_due(&self, now: Traffic) -> bool {
         let Traffic { wire_bytes, memory_bytes } = now.since(self.at_review);
-        wire_bytes > self.get() / 2 || memory_bytes / 2 > self.budget
+        wire_bytes > self.get().min(self.earlier_size) / 2 || memory_bytes / 2 > self.budget
     }
 
     /// Notes that some of what is on its way will be thrown away unseen.
@@ -84,17 +89,21 @@ impl FetchSize {
         self.doubtful_reviews = LAG;
     }
 
-    /// Shrinks at once, and grows by steps.
-    pub(crate) fn review(&mut self, now: Traffic) {
+    /// Shrinks at once, and grows by steps unless the link is long.
+    pub(crate) fn review(&mut self, now: Traffic, link: LinkEffect) {
         let Traffic { wire_bytes: wire, memory_bytes: memory } = now.since(self.at_review);
         self.at_review = now;
         let is_doubtful = self.doubtful_reviews > 0;
         self.doubtful_reviews = self.doubtful_reviews.saturating_sub(1);
         // Responses that are empty say nothing about the records to come.
         if memory > wire / 4 {
-            let fit = LEAST.max(((self.budget / SHARE) as f64 * wire as f64 / memory as f64) as usize);
+            let share = (self.budget / SHARE) as f64 * link.scale;
+            let fit = LEAST.max((share * wire as f64 / memory as f64) as usize);
             self.fit = if is_doubtful { fit.min(self.fit) } else { fit };
-            self.size = self.fit.min(self.get().saturating_mul(2));
+            (self.earlier_size, self.size) = match link.is_long {
+                true => (wire, self.fit),
+                false => (usize::MAX, self.fit.min(self.get().saturating_mul(2))),
+            };
             self.limit = self.limit.saturating_add(self.limit.div_ceil(4));
         }
     }
@@ -116,7 +125,7 @@ mod tests {
             traffic.wire_bytes = traffic.wire_bytes.wrapping_add(size.get());
             traffic.memory_bytes = traffic.memory_bytes.wrapping_add(factor * size.get());
             assert!(size.is_due(traffic));
-            size.review(traffic);
+            size.review(traffic, LinkEffect::NONE);
             size.get() / KIB
         })
     }
@@ -127,6 +136,15 @@ mod tests {
     }
 
     #[test]
+    fn on_a_long_link_the_size_fits_at_once_and_the_next_response_is_judged_too() {
+        let mut size = FetchSize::new(BUDGET, Traffic::default());
+        let after =
+            |responses| Traffic { wire_bytes: responses * LEAST, memory_bytes: 4 * responses * LEAST };
+        size.review(after(1), LinkEffect { scale: 2.0, is_long: true });
+        assert_eq!((size.get(), size.is_due(after(2))), (BUDGET / 4, true));
+    }
+
+    #[test]
     fn a_limit_holds_at_once_and_is_lifted_by_steps() {
         let (mut size, mut traffic) = (FetchSize::new(BUDGET, Traffic::default()), Traffic::default());
         size.limit_to(64);
@@ -134,7 +152,7 @@ mod tests {
             let asked = size.get();
             traffic.wire_bytes += asked;
             traffic.memory_bytes += asked;
-            size.review(traffic);
+            size.review(traffic, LinkEffect::NONE);
             asked
         });
         assert_eq!(sizes, [64, 80, 100, 125]);
@@ -158,7 +176,7 @@ mod tests {
         let mut respond = |size: &mut FetchSize, factor: usize| {
             traffic.wire_bytes += LEAST;
             traffic.memory_bytes += factor * LEAST;
-            size.review(traffic);
+            size.review(traffic, LinkEffect::NONE);
             (size.get() / KIB, size.most_unseen() / KIB)
         };
         assert_eq!(respond(&mut size, 1024), (16, 8));

@@ -5,6 +5,7 @@
 pub(crate) mod commit;
 pub(crate) mod commit_metadata;
 pub(crate) mod done_map;
+pub(crate) mod fetch_link;
 pub(crate) mod fetch_size;
 pub(crate) mod fetch_wait;
 pub(crate) mod flow;

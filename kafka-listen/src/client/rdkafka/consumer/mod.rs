@@ -96,7 +96,7 @@ impl RdkafkaConsumer {
         Ok(Self {
             queues: Queues::new(),
             group: GroupMembership::new(&properties),
-            prefetch: Prefetch::new(&client, properties.prefetch_bytes, fetched, throttle),
+            prefetch: Prefetch::new(&client, &properties, fetched, throttle),
             timing: Timing::new(&client, properties.get("fetch.wait.max.ms").is_some(), lookup_time),
             handle: ConsumerHandle { client, events },
             partial_commits,

@@ -12,7 +12,9 @@ use crate::client::rdkafka::internals::live_setting::LiveSetting;
 use crate::client::rdkafka::internals::record_size::queued_bytes;
 use crate::client::rdkafka::internals::zstd::ZstdLimit;
 use crate::client::rdkafka::native::Native;
-use crate::policy::fetch_size::{FetchSize, Traffic};
+use crate::config::Properties;
+use crate::policy::fetch_link::{Intake, LinkEffect};
+use crate::policy::fetch_size::{self, FetchSize, Traffic};
 use crate::policy::fetch_wait::FetchWait;
 use crate::policy::flow::Load;
 
@@ -36,6 +38,10 @@ pub(super) struct Prefetch {
     pub(super) throttle: Arc<FetchThrottle>,
     pub(super) fetch_size: FetchSize,
     fetch_size_setting: LiveSetting,
+    /// The largest fetch on a long link. On a short one it is the setting's value at the start.
+    largest_fetch: usize,
+    intake: Intake,
+    link: LinkEffect,
     pub(super) fetch_wait: FetchWait,
 }
 
@@ -43,10 +49,11 @@ impl Prefetch {
     /// `fetched` and `throttle` are interceptors of `client`.
     pub(super) fn new(
         client: &Native,
-        budget: usize,
+        properties: &Properties,
         fetched: Arc<FetchedBytes>,
         throttle: Arc<FetchThrottle>,
     ) -> Self {
+        let (budget, now) = (properties.prefetch_bytes, Instant::now());
         let full_queue = Load {
             records: LiveSetting::of(client, c"queued.min.messages").at_start,
             bytes: LiveSetting::of(client, c"queued.max.messages.kbytes").at_start * 1000,
@@ -61,7 +68,10 @@ impl Prefetch {
             throttle,
             fetch_size: FetchSize::new(budget, Traffic::default()),
             fetch_size_setting: LiveSetting::of(client, c"fetch.max.bytes"),
-            fetch_wait: FetchWait::new(full_queue, Instant::now()),
+            largest_fetch: properties.largest_fetch_bytes,
+            intake: Intake::new(now),
+            link: LinkEffect::NONE,
+            fetch_wait: FetchWait::new(full_queue, now),
         }
     }
 
@@ -76,12 +86,14 @@ impl Prefetch {
         self.fetch_size =
             FetchSize::new(self.budget, Traffic { wire_bytes: self.fetched.bytes(), memory_bytes });
         self.fetch_wait.restart(now);
+        self.fetched.forget_link();
         self.zstd().set((self.budget / ZSTD_SHARE).max(LEAST_ZSTD_BYTES));
     }
 
     pub(super) fn note_taken(&mut self, taken: Load) {
         self.record_bytes = taken.bytes.div_ceil(taken.records);
         self.note_gone(taken);
+        self.intake.bytes = self.intake.bytes.saturating_add(queued_bytes(taken));
         self.fetch_wait.note_taken(taken);
     }
 
@@ -99,10 +111,13 @@ impl Prefetch {
         let traffic =
             queued.map(|queued| Traffic { wire_bytes, memory_bytes: self.bytes_gone.wrapping_add(queued) });
         if let Some(traffic) = traffic.filter(|traffic| self.fetch_size.is_due(*traffic)) {
-            self.fetch_size.review(traffic);
+            self.link = self.intake.review(self.fetched.link(), self.budget / fetch_size::SHARE, now);
+            self.fetch_size.review(traffic, self.link);
         }
         self.fetch_size.limit_to(self.zstd().take_fetch_size());
-        let size = self.fetch_size.get().min(self.fetch_size_setting.at_start);
+        let usual = self.fetch_size_setting.at_start;
+        let largest = ((usual as f64 * self.link.scale) as usize).min(self.largest_fetch).max(usual);
+        let size = self.fetch_size.get().min(largest);
         self.fetch_size_setting.set(size);
         self.fetched.note_fetch_size(size);
 

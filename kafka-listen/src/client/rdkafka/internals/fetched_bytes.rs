@@ -1,14 +1,19 @@
-//! Counts the bytes of fetch responses. A consumer compares them with the memory of their records to size its fetches.
+//! Counts and times fetch responses. A consumer compares their bytes with their records' memory to size its fetches.
 //!
 //! It relies on librdkafka having one fetch out on each connection thread, and unpacking the response on that thread
 //! before it sends the next fetch. Test: `consumer/tests.rs`.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
 
 use super::interceptor::Interceptor;
 use super::zstd::ZstdLimit;
+use crate::policy::fetch_link::Link;
 
 thread_local! {
     /// The size of this thread's last response.
@@ -23,6 +28,8 @@ thread_local! {
 pub(crate) struct FetchedBytes {
     fetch_size: AtomicUsize,
     bytes: AtomicUsize,
+    /// The round trip of each broker's quickest fetch.
+    round_trips: Mutex<BTreeMap<i32, Duration>>,
     pub(crate) zstd: Arc<ZstdLimit>,
 }
 
@@ -35,10 +42,28 @@ impl FetchedBytes {
     pub(crate) fn bytes(&self) -> usize {
         self.bytes.load(Relaxed)
     }
+
+    pub(crate) fn link(&self) -> Link {
+        let round_trips = self.round_trips.lock();
+        Link {
+            round_trip: round_trips.values().copied().min().unwrap_or_default(),
+            brokers: round_trips.len(),
+        }
+    }
+
+    /// New partitions may be on other brokers.
+    pub(crate) fn forget_link(&self) {
+        self.round_trips.lock().clear();
+    }
 }
 
 impl Interceptor for FetchedBytes {
-    fn fetch_received(&self, bytes: usize) {
+    fn fetch_received(&self, bytes: usize, broker: i32, round_trip: Duration) {
+        self.round_trips
+            .lock()
+            .entry(broker)
+            .and_modify(|least| *least = round_trip.min(*least))
+            .or_insert(round_trip);
         let asked = ASKED.replace(self.fetch_size.load(Relaxed));
         // A response also has about 40 bytes for each partition. On many partitions those can outweigh well
         // compressed records, which would then seem to swell far less than they do.

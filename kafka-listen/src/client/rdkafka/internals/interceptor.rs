@@ -25,7 +25,7 @@ pub(crate) trait Interceptor: Send + Sync {
     fn fetch_sent(&self) {}
 
     /// Runs on librdkafka's connection thread, before the response is unpacked.
-    fn fetch_received(&self, _bytes: usize) {}
+    fn fetch_received(&self, _bytes: usize, _broker: i32, _round_trip: Duration) {}
 
     /// Runs on librdkafka's connection thread, when a request for a coordinator's address has been answered.
     fn coordinator_received(&self, _round_trip: Duration) {}
@@ -114,7 +114,7 @@ extern "C" fn on_response_received(
     _: RawClient,
     _socket: c_int,
     _broker_name: RawText,
-    _broker: i32,
+    broker: i32,
     api: i16,
     _version: i16,
     _correlation_id: i32,
@@ -123,14 +123,12 @@ extern "C" fn on_response_received(
     _error: ErrorCode,
     all: &Interceptors,
 ) -> ErrorCode {
+    let round_trip = Duration::from_micros(round_trip_micros.try_into().unwrap_or(0));
     match api {
         // A request that has failed without a response comes here too, from any thread and with locks held.
         _ if bytes == 0 => ErrorCode::NONE,
-        FETCH_API => all.each(|interceptor| interceptor.fetch_received(bytes)),
-        FIND_COORDINATOR_API => {
-            let round_trip = Duration::from_micros(round_trip_micros.try_into().unwrap_or(0));
-            all.each(|interceptor| interceptor.coordinator_received(round_trip))
-        }
+        FETCH_API => all.each(|interceptor| interceptor.fetch_received(bytes, broker, round_trip)),
+        FIND_COORDINATOR_API => all.each(|interceptor| interceptor.coordinator_received(round_trip)),
         _ => ErrorCode::NONE,
     }
 }
