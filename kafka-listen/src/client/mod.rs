@@ -41,7 +41,7 @@ pub(crate) fn connect_admin(properties: Properties, hung_after: Duration) -> Res
 }
 
 pub(crate) fn producer_factory<T: producer::SendToken>() -> Arc<dyn producer::ProducerFactory<T>> {
-    Arc::new(rdkafka::producer::RdProducerFactory)
+    Arc::new(rdkafka::producer::RdProducerFactory::default())
 }
 
 /// A number that no other call returns, here or in another process. Unlike `fastrand`, the system seeds it.

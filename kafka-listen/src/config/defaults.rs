@@ -44,6 +44,8 @@ pub(crate) struct ProducerSettings {
     pub(crate) transaction_id_prefix: String,
     pub(crate) transaction_timeout: Duration,
     pub(crate) max_transactions: NonZeroU16,
+    /// The `batch.size` of transactions: the user's, or else Java's default.
+    transaction_batch_bytes: usize,
 }
 
 impl ProducerSettings {
@@ -58,6 +60,8 @@ impl ProducerSettings {
         properties.set("acks", "all");
         properties.remove("retries");
         properties.remove(MAX_IN_FLIGHT);
+        // The client makes larger batches for topics that are known to take them.
+        properties.set("batch.size", self.transaction_batch_bytes);
         // A broker refuses a transaction until the markers of the last one are written, which takes far less than 100 ms.
         properties.set_default("retry.backoff.ms", 20);
         // A request to commit offsets at a coordinator that has left the cluster waits until some connection closes.
@@ -103,8 +107,9 @@ impl KafkaConfig {
         properties.set("queue.buffering.max.messages", 0);
         properties.set("queue.buffering.max.kbytes", i32::MAX);
         // To Java, 0 means no batching.
-        let batch_size = properties.read("batch.size", number)?.unwrap_or(1_000_000_usize);
-        properties.set("batch.size", batch_size.min(max_record_bytes).max(1));
+        let batch_size = properties.read("batch.size", number::<usize>)?;
+        let batch_size_or = |usual| batch_size.unwrap_or(usual).min(max_record_bytes).max(1);
+        properties.set("batch.size", batch_size_or(1_000_000));
         // A process that crashes holds readers of its partitions back for this long.
         let transaction_timeout = Duration::from_millis(
             properties.read("transaction.timeout.ms", number::<u32>)?.unwrap_or(30_000).into(),
@@ -124,6 +129,7 @@ impl KafkaConfig {
             transaction_id_prefix,
             transaction_timeout,
             max_transactions,
+            transaction_batch_bytes: batch_size_or(16 << 10),
         })
     }
 

@@ -4,6 +4,7 @@ mod batches;
 mod durability;
 mod first_need;
 mod rights;
+mod transaction_batches;
 mod transactions;
 
 use std::sync::{Arc, mpsc};

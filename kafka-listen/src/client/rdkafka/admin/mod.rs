@@ -239,6 +239,20 @@ impl AdminAttempt for RdkafkaAttempt<'_> {
     }
 }
 
+/// A topic's `max.message.bytes`, through a producer's own connections.
+pub(super) fn batch_limit(client: &Native, topic: &str, timeout: Duration) -> AdminResult<usize> {
+    // This finds a broker that is up, and may make it create the topic.
+    let probe = client.metadata(About::Topic(&TopicHandle::new(client, topic)?), timeout)?;
+    let request = Request::new(client, probe.answered_by, timeout);
+    let sent = request.send_with(c::rd_kafka_DescribeConfigs, [request::topic_resource(topic)])?;
+    let (_, settings) = sent
+        .read(response::settings)?
+        .pop_first()
+        .ok_or_else(|| AdminError::retriable("the broker does not know of the topic"))?;
+    let limit = settings.get("max.message.bytes").and_then(|(value, _)| value.parse().ok());
+    limit.ok_or_else(|| AdminError::fatal("the broker gave no `max.message.bytes`"))
+}
+
 fn list_of<'a>(offsets: impl Iterator<Item = (&'a TopicPartition, i64)>) -> List {
     let mut list = List::new();
     for (name, offset) in offsets {

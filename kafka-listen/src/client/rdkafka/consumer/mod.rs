@@ -92,6 +92,10 @@ impl RdkafkaConsumer {
         let interceptors: Vec<Arc<dyn Interceptor>> =
             vec![fetched.clone(), throttle.clone(), partial_commits.clone(), lookup_time.clone()];
         let client = Native::with(Kind::Consumer, &properties, wanted, interceptors, |_| ())?;
+        if !uses_group {
+            // This makes librdkafka connect now, while the caller finds out where to start.
+            drop(client.metadata(About::KnownTopics, Duration::ZERO));
+        }
         let events = WatchedQueue::new(Queue::open(&client, QueueName::Group), waker.clone());
         Ok(Self {
             queues: Queues::new(),

@@ -1,22 +1,24 @@
-//! Producers, on librdkafka. A transactional one takes each record at once, and any other is a batching producer.
+//! Producers, on librdkafka. A transactional one leaves the batches to librdkafka, and any other is a batching producer.
 //!
 //! The rdkafka crate's producer does not serve here. It looks the topic up for each record, flushes and commits in
 //! steps of 100 ms, cannot be woken, and reads a broker's unknown error code into an enum that lacks it.
 
 mod batch_client;
+mod batch_limit;
 mod partitioner;
 mod record;
 mod transaction;
 
-use std::collections::{BTreeMap, HashMap};
-use std::marker::PhantomData;
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ptr;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use self::batch_client::{RdBatchClient, client_properties};
+use self::batch_limit::{BatchLimits, Rounds, TopicLimits};
 use self::record::{is_possibly_written, produce, send_error};
 use self::transaction::check;
 use crate::client::batching::BatchingProducer;
@@ -38,7 +40,10 @@ const WARM_UP_TIMEOUT: Duration = Duration::from_millis(250);
 /// How often the queue is purged while a failed transaction has records left.
 const PURGE_INTERVAL: Duration = Duration::from_millis(2);
 
-pub(crate) struct RdProducerFactory;
+#[derive(Default)]
+pub(crate) struct RdProducerFactory {
+    topic_limits: Arc<TopicLimits>,
+}
 
 impl<T: SendToken> ProducerFactory<T> for RdProducerFactory {
     fn check(&self, properties: &Properties) -> Result<(), ConfigError> {
@@ -57,10 +62,13 @@ impl<T: SendToken> ProducerFactory<T> for RdProducerFactory {
             return Ok(BatchingProducer::new(settings, Box::new(new_client)));
         }
         let rule = properties.partitioner()?;
+        let limits = BatchLimits::new(&self.topic_limits, properties.batch_settings()?.full_bytes);
+        let mut properties = properties.clone();
+        properties.set("batch.size", limits.batch_bytes);
         // SAFETY: the configuration is live, and `send` gives each record a token.
         let client = Native::with(
             Kind::Producer,
-            properties,
+            &properties,
             events::DELIVERY | events::ERROR,
             Vec::new(),
             |conf| unsafe {
@@ -71,9 +79,12 @@ impl<T: SendToken> ProducerFactory<T> for RdProducerFactory {
             polled: Mutex::default(),
             main: Queue::open(&client, QueueName::Main),
             client,
-            properties: properties.clone(),
+            properties,
+            limits,
             first_failure: OnceLock::new(),
-            tokens: PhantomData,
+            refused: Mutex::default(),
+            unknown_failure: OnceLock::new(),
+            is_purged: AtomicBool::new(false),
         }))
     }
 }
@@ -85,9 +96,14 @@ struct RdProducer<T> {
     main: Queue,
     client: Native,
     properties: Properties,
+    limits: BatchLimits,
     /// The first send that failed for a reason of its own, and was not just purged from the queue.
     first_failure: OnceLock<SendError>,
-    tokens: PhantomData<T>,
+    /// The reports of records that have waited for a round, and that librdkafka then did not take.
+    refused: Mutex<VecDeque<(TopicName, Vec<(Arc<T>, SendOutcome)>)>>,
+    /// Such a refusal, if it has not failed librdkafka's transaction, which must then be kept from committing.
+    unknown_failure: OnceLock<SendError>,
+    is_purged: AtomicBool,
 }
 
 impl<T: SendToken> Producer<T> for RdProducer<T> {
@@ -101,14 +117,19 @@ impl<T: SendToken> Producer<T> for RdProducer<T> {
     }
 
     fn poll(&self, mut timeout: Duration, reports: &mut Vec<(Arc<T>, SendOutcome)>) -> Option<TopicName> {
+        if let Some((topic, refused)) = self.refused.lock().pop_front() {
+            reports.extend(refused);
+            return Some(topic);
+        }
         // When a send fails a transaction, librdkafka purges its queue only once. A batch that returns to the queue
         // for a retry would stay there until it timed out.
-        if !self.is_reusable() && !self.flush(Duration::ZERO) {
+        if self.first_failure.get().is_some() && !self.flush(Duration::ZERO) {
             purge(&self.client, false);
             timeout = timeout.min(PURGE_INTERVAL);
         }
         let event = self.main.poll(timeout).filter(|event| event.kind() == events::DELIVERY)?;
         let mut name: Option<TopicName> = None;
+        let mut too_large = Vec::new();
         // SAFETY: each message lives as long as the event, and comes out once. Its opaque is the token from `send`.
         unsafe {
             while let Some(message) = c::rd_kafka_event_message_next(event.ptr()).as_ref() {
@@ -125,10 +146,14 @@ impl<T: SendToken> Producer<T> for RdProducer<T> {
                     if message.err.kind() != ErrorKind::PurgeQueue {
                         self.first_failure.get_or_init(|| error.clone());
                     }
+                    too_large.extend(matches!(error, SendError::TooLarge { .. }).then(|| token.size()));
                     Err(error)
                 };
                 reports.push((token, outcome));
             }
+        }
+        if let (Some(topic), [_, _, ..]) = (&name, &too_large[..]) {
+            self.limits.note_too_large(topic, too_large.iter().sum());
         }
         name.inspect(|_| self.polled.lock().push(event))
     }
@@ -143,6 +168,7 @@ impl<T: SendToken> Producer<T> for RdProducer<T> {
     }
 
     fn purge(&self) {
+        self.is_purged.store(true, SeqCst);
         purge(&self.client, true);
     }
 
@@ -179,6 +205,13 @@ impl<T: SendToken> TransactionControl for RdProducer<T> {
     }
 
     fn commit_transaction(&self, timeout: Duration) -> Result<(), TxnError> {
+        let error = |class, reason| Err(TxnError { class, cause: TxnCause::Other, reason });
+        // Once a commit has begun, librdkafka takes none of the records that wait for a round.
+        if !self.flush(timeout) {
+            return error(ErrorClass::Retriable, "no broker has confirmed its sends".to_owned());
+        } else if let Some(failure) = self.unknown_failure.get() {
+            return error(ErrorClass::Abortable, failure.to_string());
+        }
         // SAFETY: the client is live.
         unsafe { check(c::rd_kafka_commit_transaction(self.client.ptr(), millis(timeout))) }
             .map_err(|error| self.name_failed_send(error))
@@ -193,10 +226,50 @@ impl<T: SendToken> TransactionControl for RdProducer<T> {
     /// to that partition, and fails that transaction for it.
     fn is_reusable(&self) -> bool {
         self.first_failure.get().is_none()
+            && self.unknown_failure.get().is_none()
+            && !self.limits.is_outdated()
     }
 }
 
 impl<T: SendToken> RdProducer<T> {
+    /// Gives a record to librdkafka, or returns its token.
+    #[inline]
+    fn produce(
+        &self,
+        topic: &TopicHandle,
+        record: &Outgoing<'_>,
+        token: Arc<T>,
+    ) -> Result<(), (ErrorCode, Arc<T>)> {
+        let token = Arc::into_raw(token);
+        // SAFETY: after an error, librdkafka has not taken the token.
+        produce(&self.client, topic, record, token.cast_mut().cast())
+            .map_err(|code| (code, unsafe { Arc::from_raw(token) }))
+    }
+
+    /// Gives librdkafka the next of a topic's waiting records. If it refuses one, all the rest fail with it.
+    fn start_round(&self, OpenTopic { name, handle, rounds, .. }: &mut OpenTopic<T>) {
+        while let Some((record, token)) = rounds.admit_waiting(|| self.limits.round_bytes(name, &self.client))
+        {
+            let produced = match self.is_purged.load(SeqCst) {
+                true => Err((ErrorKind::PurgeQueue.into(), token)),
+                false => self.produce(handle, &Outgoing::of(&record), token),
+            };
+            let Err((code, token)) = produced else { continue };
+            let error = self.send_error(code, name, token.size(), false);
+            if !matches!(code.kind(), ErrorKind::State | ErrorKind::Fatal) {
+                self.unknown_failure.get_or_init(|| error.clone());
+            }
+            let aborted = self.send_error(ErrorKind::PurgeQueue.into(), name, 0, false);
+            let rest = rounds.take_waiting().map(|token| (token, Err(aborted.clone())));
+            self.refused
+                .lock()
+                .push_back((name.clone(), std::iter::once((token, Err(error))).chain(rest).collect()));
+        }
+        if rounds.waiting() > 0 {
+            self.limits.note_wait(name);
+        }
+    }
+
     /// librdkafka's own message only counts the sends that failed.
     fn name_failed_send(&self, error: TxnError) -> TxnError {
         match (error.class, error.cause, self.first_failure.get()) {
@@ -222,7 +295,10 @@ impl<T: SendToken> RdProducer<T> {
             (ErrorKind::PurgeQueue | ErrorKind::PurgeInflight, None) => {
                 "its transaction was aborted before a broker confirmed it".to_owned()
             }
-            (ErrorKind::State, _) => "its transaction has failed".to_owned(),
+            (ErrorKind::State, _) => match self.first_failure.get() {
+                Some(cause) => format!("its transaction has failed: {cause}"),
+                None => "its transaction has failed".to_owned(),
+            },
             _ => return send_error(code, topic, size, possibly_written),
         };
         SendError::Failed { topic: topic.clone(), reason, possibly_written }
@@ -233,8 +309,11 @@ struct RdSender<T> {
     // The events and topics are dropped before the producer.
     /// Batches that have been reported. The next send frees them, because the polling thread would contend with the
     /// sending thread for the allocator's lock.
+    ///
+    /// The last record that librdkafka took is freed only when all are reported, so its flush, commit and abort also
+    /// wait for the records that it does not have yet.
     reported: Vec<Event>,
-    topics: Vec<OpenTopic>,
+    topics: Vec<OpenTopic<T>>,
     index: HashMap<TopicName, usize>,
     /// The topic of the last send, which is most often that of the next.
     last: usize,
@@ -242,24 +321,30 @@ struct RdSender<T> {
     producer: Arc<RdProducer<T>>,
 }
 
-struct OpenTopic {
+struct OpenTopic<T> {
     name: TopicName,
     handle: TopicHandle,
+    /// The records that have not been reported, including those that wait for a round.
     in_flight: u64,
+    rounds: Rounds<T>,
 }
 
 impl<T: SendToken> RecordSender<T> for RdSender<T> {
     fn send(&mut self, record: &Outgoing<'_>, token: Arc<T>) -> Result<(), SendError> {
-        self.reported.clear();
         if self.topics.get(self.last).is_none_or(|topic| topic.name != record.topic) {
             self.last = self.open(record.topic)?;
         }
-        let topic = &mut self.topics[self.last];
-        let token = Arc::into_raw(token);
-        if let Err(code) = produce(&self.producer.client, &topic.handle, record, token.cast_mut().cast()) {
-            // SAFETY: librdkafka has not taken the token.
-            let size = unsafe { Arc::from_raw(token) }.size();
-            return Err(self.producer.send_error(code, &topic.name, size, false));
+        let (topic, producer) = (&mut self.topics[self.last], &self.producer);
+        if topic.in_flight == 0 {
+            topic.rounds.reset();
+        }
+        if topic.rounds.admit(record, || producer.limits.round_bytes(&topic.name, &producer.client)) {
+            let error =
+                |(code, token): (_, Arc<T>)| producer.send_error(code, &topic.name, token.size(), false);
+            producer.produce(&topic.handle, record, token).map_err(error)?;
+            self.reported.clear();
+        } else {
+            topic.rounds.hold(record, token);
         }
         topic.in_flight += 1;
         self.in_flight += 1;
@@ -267,8 +352,13 @@ impl<T: SendToken> RecordSender<T> for RdSender<T> {
     }
 
     fn note_reported(&mut self, topic: &TopicName, records: u64) {
-        self.topics[self.index[topic]].in_flight -= records;
+        let topic = &mut self.topics[self.index[topic]];
+        topic.in_flight -= records;
         self.in_flight -= records;
+        if topic.in_flight == topic.rounds.waiting() {
+            topic.rounds.reset();
+            self.producer.start_round(topic);
+        }
         self.reported.append(&mut self.producer.polled.lock());
         // There may be no next send, and librdkafka's flush and commit wait until all records have been freed.
         if self.in_flight == 0 {
@@ -292,16 +382,17 @@ impl<T> RdSender<T> {
             .map_err(|code| SendError::invalid(name, code.to_string()))?;
         let name = TopicName::from(name);
         self.index.insert(name.clone(), self.topics.len());
-        self.topics.push(OpenTopic { name, handle, in_flight: 0 });
+        self.topics.push(OpenTopic { name, handle, in_flight: 0, rounds: Rounds::default() });
         Ok(self.topics.len() - 1)
     }
 }
 
 fn connect(client: &Native, main: &Queue, properties: &Properties) -> Result<(), Error> {
-    client.connect(main, properties)?;
     // librdkafka asks for a producer id when metadata comes while a broker is up, and otherwise after 500 ms.
-    // The first response closes the bootstrap connection, so a second one is needed.
-    let _ = client.metadata(About::KnownTopics, WARM_UP_TIMEOUT);
+    // The first response closes the bootstrap connection, so after one from there a second one is needed.
+    if client.connect(main, properties)?.answered_by.is_none() {
+        let _ = client.metadata(About::KnownTopics, WARM_UP_TIMEOUT);
+    }
     Ok(())
 }
 
