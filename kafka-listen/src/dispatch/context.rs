@@ -27,7 +27,7 @@ use crate::telemetry::ListenerTelemetry;
 const CLOCK_SKEW: Duration = Duration::from_secs(3600);
 
 /// The most records in one transaction of a single-record handler. One failure can redeliver all of them.
-const RECORDS_PER_TRANSACTION: usize = 5000;
+const RECORDS_PER_TRANSACTION: usize = 20_000;
 
 /// The default concurrency of a transactional listener. Each open transaction needs a producer to itself.
 const OPEN_TRANSACTIONS: usize = 8;
