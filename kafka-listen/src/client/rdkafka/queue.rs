@@ -64,6 +64,10 @@ impl Queue {
         self.0.object.as_ptr()
     }
 
+    pub(super) fn client(&self) -> &Native {
+        &self.0.client
+    }
+
     /// Waits for the next event. If that is a log line, it has been passed to `tracing`.
     pub(super) fn poll(&self, timeout: Duration) -> Option<Event> {
         self.poll_unlogged(timeout).inspect(|event| event.log_line().iter().for_each(LogLine::emit))

@@ -1,16 +1,24 @@
-//! One fetched record, or an error in the place of one.
+//! Fetched records, and errors in the place of records.
 
 use std::ffi::{CStr, c_int};
-use std::marker::PhantomData;
+use std::ops::Deref;
 use std::ptr::{self, NonNull};
 
+use crate::client::cache::prefetch_bytes;
 use crate::client::rdkafka::ffi::{self as c, ErrorCode, array};
+use crate::client::rdkafka::native::Native;
 use crate::client::rdkafka::queue::Queue;
 use crate::record::TimestampType;
 
-/// It borrows the queue that it came from, so it cannot outlive the client. It keeps its whole fetch response in memory.
+/// Messages from one queue, with a handle that keeps their client alive.
+pub(super) struct Messages {
+    messages: Vec<Message>,
+    _client: Native,
+}
+
+/// It keeps its whole fetch response in memory.
 #[repr(transparent)]
-pub(super) struct Message<'q>(NonNull<c::rd_kafka_message_t>, PhantomData<&'q Queue>);
+pub(super) struct Message(NonNull<c::rd_kafka_message_t>);
 
 /// The contents of a message.
 pub(super) struct MessageFields<'m> {
@@ -26,18 +34,41 @@ pub(super) struct MessageFields<'m> {
     headers: *mut c::rd_kafka_headers_t,
 }
 
-impl<'q> Message<'q> {
+impl Messages {
     /// Takes up to `most` messages from a partition's queue, without waiting.
-    pub(super) fn take(queue: &'q Queue, most: usize) -> Vec<Self> {
-        let mut messages: Vec<Self> = Vec::with_capacity(most);
+    pub(super) fn take(queue: &Queue, most: usize) -> Self {
+        let mut messages: Vec<Message> = Vec::with_capacity(most);
         // SAFETY: a `Message` is a bare pointer, and librdkafka fills in as many as it says, at most `most`.
         unsafe {
             let count = c::rd_kafka_consume_batch_queue(queue.ptr(), 0, messages.as_mut_ptr().cast(), most);
             messages.set_len(count.try_into().unwrap_or(0));
         }
-        messages
+        Self { messages, _client: queue.client().clone() }
     }
+}
 
+impl Deref for Messages {
+    type Target = [Message];
+
+    fn deref(&self) -> &[Message] {
+        &self.messages
+    }
+}
+
+impl Drop for Messages {
+    fn drop(&mut self) {
+        const LOOKAHEAD: usize = 8;
+        let mut messages = self.messages.drain(..);
+        while let Some(_freed) = messages.next() {
+            if let Some(soon) = messages.as_slice().get(LOOKAHEAD) {
+                // This is about the allocation that the message lies in. A wrong guess costs only time.
+                prefetch_bytes(soon.0.as_ptr().wrapping_byte_sub(128), 384);
+            }
+        }
+    }
+}
+
+impl Message {
     #[inline]
     pub(super) fn fields(&self) -> MessageFields<'_> {
         const CREATE_TIME: c_int = c::rd_kafka_timestamp_type_t::RD_KAFKA_TIMESTAMP_CREATE_TIME as c_int;
@@ -69,7 +100,7 @@ impl<'q> Message<'q> {
     }
 }
 
-impl Drop for Message<'_> {
+impl Drop for Message {
     fn drop(&mut self) {
         // SAFETY: this is the only owner.
         unsafe { c::rd_kafka_message_destroy(self.0.as_ptr()) }

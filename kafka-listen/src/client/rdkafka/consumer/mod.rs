@@ -3,6 +3,7 @@
 //! Each partition has a queue of its own. A partition for which the caller has no room is not drained, so librdkafka
 //! stops fetching it. It is paused only when the prefetch budget is spent, since that drops its queue and costs a fetch.
 
+mod deferred_free;
 mod error;
 mod group;
 mod handle;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
+use self::deferred_free::DeferredFree;
 use self::group::{GroupMembership, JoinState};
 use self::handle::{ConsumerHandle, ListCall, SHORT_WAIT};
 use self::log_position::{Continuity, LogPosition};
@@ -56,6 +58,7 @@ const CLOSE_STEP: Duration = Duration::from_millis(2);
 type Queues = BTreeMap<TopicPartition, PartitionQueue>;
 
 pub(crate) struct RdkafkaConsumer {
+    deferred_free: DeferredFree,
     queues: Queues,
     handle: ConsumerHandle,
     group: GroupMembership,
@@ -89,8 +92,14 @@ impl RdkafkaConsumer {
         let throttle = Arc::new(FetchThrottle::new(move || for_throttle.wake_by_ref()));
         let partial_commits = Arc::new(PartialCommits::default());
         let lookup_time = Arc::new(LookupTime::default());
-        let interceptors: Vec<Arc<dyn Interceptor>> =
-            vec![fetched.clone(), throttle.clone(), partial_commits.clone(), lookup_time.clone()];
+        let deferred_free = DeferredFree::new(properties.prefetch_bytes / 2, waker.clone());
+        let interceptors: Vec<Arc<dyn Interceptor>> = vec![
+            fetched.clone(),
+            throttle.clone(),
+            deferred_free.interceptor(),
+            partial_commits.clone(),
+            lookup_time.clone(),
+        ];
         let client = Native::with(Kind::Consumer, &properties, wanted, interceptors, |_| ())?;
         if !uses_group {
             // This makes librdkafka connect now, while the caller finds out where to start.
@@ -98,6 +107,7 @@ impl RdkafkaConsumer {
         }
         let events = WatchedQueue::new(Queue::open(&client, QueueName::Group), waker.clone());
         Ok(Self {
+            deferred_free,
             queues: Queues::new(),
             group: GroupMembership::new(&properties),
             prefetch: Prefetch::new(&client, &properties, fetched, throttle),
@@ -204,7 +214,7 @@ impl RdkafkaConsumer {
             let queue = self.queues.get_mut(name).expect("the names are of partitions that it holds");
             queue.state = state;
             if queue.is_paused() {
-                queue.discard(&mut self.prefetch);
+                queue.discard(&mut self.prefetch, &mut self.deferred_free);
             }
         }
     }
@@ -344,14 +354,14 @@ impl Consumer for RdkafkaConsumer {
         let Some(queue) = self.queues.get_mut(name) else { return checked };
         if queue.is_paused() {
             // A fetch that was in flight at the pause still lands in the queue.
-            queue.discard(&mut self.prefetch);
+            queue.discard(&mut self.prefetch, &mut self.deferred_free);
             if demand.room >= demand.unsettled.max(1) {
                 queue.state = FetchState::MustResume;
             }
         }
         let takes_any = queue.has_records() && most > 0;
         let drained = if takes_any {
-            queue.drain(most, demand.records_per_chunk, &mut self.prefetch)
+            queue.drain(most, demand.records_per_chunk, &mut self.prefetch, &mut self.deferred_free)
         } else {
             Vec::new()
         };
@@ -385,6 +395,7 @@ impl Consumer for RdkafkaConsumer {
             (owed_seeks > self.refused_seeks || !self.events.is_empty()).then_some(now),
             self.group.is_closing().then(|| now + CLOSE_STEP),
             (has_waiting || owed_seeks > 0).then(|| now + RECHECK),
+            self.deferred_free.prepare_to_wait(now),
             self.timing.changes_at(now),
             self.prefetch.fetch_wait.grows_at(now),
         ];

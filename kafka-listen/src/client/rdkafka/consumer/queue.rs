@@ -1,5 +1,6 @@
 //! A partition's own queue, drained in batches and copied into chunks.
 
+use super::deferred_free::DeferredFree;
 use super::log_position::LogPosition;
 use super::message::{Message, MessageFields};
 use super::prefetch::Prefetch;
@@ -94,11 +95,13 @@ impl PartitionQueue {
         most: usize,
         chunk_records: usize,
         prefetch: &mut Prefetch,
+        deferred_free: &mut DeferredFree,
     ) -> Vec<Fetched> {
         let finished_cuts = prefetch.zstd().finished_cuts();
         let messages = self.queue.take(most);
         let fields: Vec<MessageFields> = messages.iter().map(Message::fields).collect();
         let (mut fetched, mut rest) = (Vec::new(), fields.as_slice());
+        let mut taken = Load { records: messages.len(), bytes: 0 };
         while let Some(first) = rest.first() {
             let mut count = 1;
             match first.code.kind() {
@@ -106,6 +109,7 @@ impl PartitionQueue {
                     let chunk = self.copy_chunk(&rest[..rest.len().min(chunk_records)]);
                     count = chunk.len();
                     let bytes = chunk.memory_bytes();
+                    taken.bytes += bytes;
                     prefetch.note_taken(Load { records: count, bytes });
                     self.record_bytes = Some(prefetch.record_bytes);
                     self.backlog = self.backlog.take().and_then(|backlog| {
@@ -128,15 +132,16 @@ impl PartitionQueue {
             self.cuts_seen.catch_up(finished_cuts);
             self.backlog = None;
         }
+        deferred_free.add(messages, taken.records, queued_bytes(taken));
         fetched
     }
 
     /// Frees the records of a paused partition. librdkafka means to, but its purge stops at the marker that the
     /// pause has put at the front of the queue, and so they stay until someone reads past them.
-    pub(super) fn discard(&mut self, prefetch: &mut Prefetch) {
+    pub(super) fn discard(&mut self, prefetch: &mut Prefetch, deferred_free: &mut DeferredFree) {
         prefetch.note_gone(self.load(prefetch));
         while self.queue.may_have_messages() {
-            self.drain(1, 1, prefetch);
+            self.drain(1, 1, prefetch, deferred_free);
         }
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::Waker;
 
-use super::message::Message;
+use super::message::Messages;
 use crate::client::rdkafka::ffi as c;
 use crate::client::rdkafka::queue::Queue;
 
@@ -46,9 +46,9 @@ impl WatchedQueue {
     }
 
     /// Takes up to `most` messages without waiting.
-    pub(super) fn take(&self, most: usize) -> Vec<Message<'_>> {
+    pub(super) fn take(&self, most: usize) -> Messages {
         self.wakeup.is_set.store(false, SeqCst);
-        let messages = Message::take(&self.queue, most);
+        let messages = Messages::take(&self.queue, most);
         // librdkafka calls back only when the queue stops being empty, so the flag must stay set while messages are left.
         self.wakeup.is_set.fetch_or(messages.len() == most, SeqCst);
         messages
