@@ -58,7 +58,7 @@ def listen(load: Load) -> list[Comparison]:
     return [
         against(plain, "spring", 0.7, 2, SPRING),
         against(plain, "franz-go", 0.6, 1, FRANZ_GO),
-        against(json, "spring", 1.6, 3, SPRING),
+        against(json, "spring", 1.6, 3, SPRING, warm_ups=2),
         against(json, "ruststream", 1.1, 2, RUSTSTREAM),
         against(json, "rdkafka", 1.1, 2, RDKAFKA),
         against(manual, "spring", 0.7, 2, SPRING),
@@ -111,24 +111,26 @@ def footprint(load: Load) -> list[Comparison]:
 
 
 def over_link(
-    ours: Trial, round_trip_ms: int, floor: float, goal: float, name: str = "", warm_ups: int = 1, consumers: int = 0
+    ours: Trial, round_trip_ms: int, floor: float, goal: float, name: str = "", consumers: int = 0
 ) -> Comparison:
     """Spring has `consumers`, or else one for each core."""
     workload = (name or ours.mode) + (f"-{round_trip_ms}ms" if round_trip_ms else "")
     load = replace(ours.load, concurrency=consumers)
-    comparison = against(ours, "spring", floor, goal, SPRING, load=load, workload=workload, warm_ups=warm_ups)
+    comparison = against(ours, "spring", floor, goal, SPRING, load=load, workload=workload)
     return comparison.over(round_trip_ms)
 
 
 def relay() -> list[Comparison]:
-    plain, transactional = (
-        Trial(trials.read_and_publish, OURS, mode, Load(500_000), primer=PRIMER) for mode in ("relay", "exactly-once")
-    )
+    def compare(mode: str, records: int, round_trip_ms: int) -> Comparison:
+        ours = Trial(trials.read_and_publish, OURS, mode, Load(records), primer=PRIMER)
+        # Each of Spring's consumers waits for its sends, so it is quickest with one for each partition.
+        return over_link(ours, round_trip_ms, 1, 2, consumers=ours.load.partitions)
+
     return [
-        over_link(plain, 0, 1, 2, warm_ups=2),
-        over_link(plain, 2, 1, 2),
-        over_link(plain, 20, 1, 2),
-        over_link(transactional, 2, 1, 2, warm_ups=2),
+        compare("relay", 800_000, 0),
+        compare("relay", 800_000, 2),
+        compare("relay", 500_000, 20),
+        compare("exactly-once", 800_000, 2),
     ]
 
 
