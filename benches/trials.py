@@ -28,6 +28,7 @@ RATE = Measure("rate", "records/s", more_is_better=True)
 THROUGHPUT = Measure("throughput", "MB/s", more_is_better=True)
 P99 = Measure("p99", "ms")
 DURATION = Measure("each", "ms")
+START = Measure("start", "ms")
 MEMORY = Measure("peak", "MB")
 WRITE_CPU = Measure("writing", "CPU s/GB")
 READ_CPU = Measure("reading", "CPU s/GB")
@@ -190,7 +191,13 @@ def run_alone(session: Session, trial: Trial) -> Figures:
 
 def run_cycles(session: Session, trial: Trial) -> Figures:
     """The program starts its own cluster, once for each record."""
-    return {DURATION: trial.time(session, Topic("cycle", trial.layout, trial.load)) / trial.load.records * 1000}
+    seconds = trial.time(session, Topic("cycle", trial.layout, trial.load))
+    return {START if trial.mode == "broker-start" else DURATION: seconds / trial.load.records * 1000}
+
+
+def run_cycle_with_start(session: Session, trial: Trial) -> Figures:
+    """For a program that can tell afterwards how long the cycle's cluster took to start."""
+    return run_cycles(session, trial) | run_cycles(session, replace(trial, mode="broker-start"))
 
 
 def serve(session: Session, trial: Trial) -> Figures:

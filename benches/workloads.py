@@ -19,7 +19,7 @@ from contenders import (
     Contender,
 )
 from session import Load
-from trials import DURATION, MEMORY, P99, RATE, READ_CPU, THROUGHPUT, WRITE_CPU, Measure, Trial
+from trials import DURATION, MEMORY, P99, RATE, READ_CPU, START, THROUGHPUT, WRITE_CPU, Measure, Trial
 
 NO_LINGER = {"linger.ms": "0"}
 # A trial makes only a few hundred requests, far too few for the brokers' JIT compiler.
@@ -158,10 +158,11 @@ def embedded() -> list[Comparison]:
         for mode in ("test-cycle", "broker-start")
     )
     once = replace(cycle.load, records=1)
+    spring = Trial(trials.run_cycle_with_start, EMBEDDED_KAFKA, "test-cycle", once, NO_CLUSTER, warm_ups=1)
     return [
-        against(cycle, "embedded-kafka", 200, 400, EMBEDDED_KAFKA, measure=DURATION, load=once),
+        Comparison("test-cycle", "embedded-kafka", 200, 400, DURATION, ((cycle, spring),)),
         against(cycle, "mock-cluster", 5, 15, RDKAFKA, measure=DURATION, load=once),
-        against(start, "embedded-kafka", 1000, 2500, EMBEDDED_KAFKA, measure=DURATION, load=once),
+        Comparison("broker-start", "embedded-kafka", 1000, 2500, START, ((start, spring),)),
     ]
 
 
