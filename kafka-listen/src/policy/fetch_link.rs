@@ -12,13 +12,16 @@ const ROUND_TRIPS_PER_RESPONSE: f64 = 16.0;
 /// and the prefetch budget together, so none of it is thrown away.
 const MOST_SCALE: f64 = 4.0;
 
-/// Below this, the usual fetches already outweigh their round trip.
-const LONG_ROUND_TRIP: Duration = Duration::from_millis(5);
+/// From this round trip on, finding the size of fetches in small steps would take too long.
+const LONG_ROUND_TRIP: Duration = Duration::from_micros(1_500);
 
-/// What the fetches of one consumer have shown of the way to its brokers.
+/// Below this round trip, the usual fetches already outweigh it.
+const SCALED_ROUND_TRIP: Duration = Duration::from_millis(5);
+
+/// What the requests of one consumer have shown of the way to its brokers.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Link {
-    /// That of the quickest fetch.
+    /// That of the quickest request.
     pub(crate) round_trip: Duration,
     /// How many brokers it fetches from.
     pub(crate) brokers: usize,
@@ -52,8 +55,8 @@ impl Intake {
     /// Starts the count afresh. `usual_bytes` is the memory that a response may take on a short link.
     pub(crate) fn review(&mut self, link: Link, usual_bytes: usize, now: Instant) -> LinkEffect {
         let Self { bytes, since } = std::mem::replace(self, Self::new(now));
-        if link.round_trip < LONG_ROUND_TRIP {
-            return LinkEffect::NONE;
+        if link.round_trip < SCALED_ROUND_TRIP {
+            return LinkEffect { is_long: link.round_trip >= LONG_ROUND_TRIP, ..LinkEffect::NONE };
         }
         let round_trips = now.duration_since(since).div_duration_f64(link.round_trip).max(1.0);
         let wanted = ROUND_TRIPS_PER_RESPONSE * bytes as f64 / round_trips;
@@ -79,6 +82,7 @@ mod tests {
     fn only_a_quick_consumer_on_a_long_link_gets_larger_responses() {
         assert_eq!(effect(0, 0, 100), (1.0, false));
         assert_eq!(effect(1, 1, 1_000), (1.0, false));
+        assert_eq!(effect(2, 1, 1_000), (1.0, true));
         assert_eq!(effect(20, 1, 1), (1.0, true));
         assert_eq!(effect(25, 1, 5), (2.0, true));
     }

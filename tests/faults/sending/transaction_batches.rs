@@ -105,8 +105,8 @@ async fn only_a_record_that_is_itself_too_large_fails_its_transaction() {
             let work = async |tx: KafkaTemplate| {
                 (0..200).for_each(|number| drop(tx.send("limited", kilobyte(number))));
                 drop(tx.send("limited", " ".repeat(bytes) + "200"));
-                let last = (201..400).map(|number| tx.send("limited", kilobyte(number))).last();
-                Ok::<_, Error>(last.unwrap().await.is_ok())
+                (201..399).for_each(|number| drop(tx.send("limited", kilobyte(number))));
+                Ok::<_, Error>(tx.send("limited", kilobyte(399)).await.is_ok())
             };
             wait::within("the transaction", template.transaction(work)).await
         };

@@ -86,7 +86,7 @@ impl Prefetch {
         self.fetch_size =
             FetchSize::new(self.budget, Traffic { wire_bytes: self.fetched.bytes(), memory_bytes });
         self.fetch_wait.restart(now);
-        self.fetched.forget_link();
+        self.fetched.forget_brokers();
         self.zstd().set((self.budget / ZSTD_SHARE).max(LEAST_ZSTD_BYTES));
     }
 

@@ -111,7 +111,7 @@ impl FetchThrottle {
 }
 
 impl Interceptor for FetchThrottle {
-    fn fetch_received(&self, bytes: usize, _broker: i32, _round_trip: Duration) {
+    fn fetch_received(&self, bytes: usize, _broker: i32) {
         self.admit(bytes, LONGEST_WAIT);
     }
 

@@ -1,10 +1,10 @@
-//! Counts and times fetch responses. A consumer compares their bytes with their records' memory to size its fetches.
+//! Counts the bytes of fetch responses, and times the link. A consumer sizes its fetches by those and its records' memory.
 //!
 //! It relies on librdkafka having one fetch out on each connection thread, and unpacking the response on that thread
 //! before it sends the next fetch. Test: `consumer/tests.rs`.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -28,8 +28,9 @@ thread_local! {
 pub(crate) struct FetchedBytes {
     fetch_size: AtomicUsize,
     bytes: AtomicUsize,
-    /// The round trip of each broker's quickest fetch.
-    round_trips: Mutex<BTreeMap<i32, Duration>>,
+    /// That of the quickest request of any kind, since a broker may work on a fetch for long, or hold it.
+    round_trip: Mutex<Option<Duration>>,
+    brokers: Mutex<BTreeSet<i32>>,
     pub(crate) zstd: Arc<ZstdLimit>,
 }
 
@@ -44,26 +45,23 @@ impl FetchedBytes {
     }
 
     pub(crate) fn link(&self) -> Link {
-        let round_trips = self.round_trips.lock();
-        Link {
-            round_trip: round_trips.values().copied().min().unwrap_or_default(),
-            brokers: round_trips.len(),
-        }
+        Link { round_trip: self.round_trip.lock().unwrap_or_default(), brokers: self.brokers.lock().len() }
     }
 
     /// New partitions may be on other brokers.
-    pub(crate) fn forget_link(&self) {
-        self.round_trips.lock().clear();
+    pub(crate) fn forget_brokers(&self) {
+        self.brokers.lock().clear();
     }
 }
 
 impl Interceptor for FetchedBytes {
-    fn fetch_received(&self, bytes: usize, broker: i32, round_trip: Duration) {
-        self.round_trips
-            .lock()
-            .entry(broker)
-            .and_modify(|least| *least = round_trip.min(*least))
-            .or_insert(round_trip);
+    fn response_received(&self, round_trip: Duration) {
+        let mut quickest = self.round_trip.lock();
+        *quickest = Some(quickest.map_or(round_trip, |so_far| so_far.min(round_trip)));
+    }
+
+    fn fetch_received(&self, bytes: usize, broker: i32) {
+        self.brokers.lock().insert(broker);
         let asked = ASKED.replace(self.fetch_size.load(Relaxed));
         // A response also has about 40 bytes for each partition. On many partitions those can outweigh well
         // compressed records, which would then seem to swell far less than they do.

@@ -24,8 +24,11 @@ pub(crate) trait Interceptor: Send + Sync {
     /// Runs on librdkafka's connection thread, once the whole request has been written.
     fn fetch_sent(&self) {}
 
+    /// Runs on librdkafka's connection thread, for a response of any kind.
+    fn response_received(&self, _round_trip: Duration) {}
+
     /// Runs on librdkafka's connection thread, before the response is unpacked.
-    fn fetch_received(&self, _bytes: usize, _broker: i32, _round_trip: Duration) {}
+    fn fetch_received(&self, _bytes: usize, _broker: i32) {}
 
     /// Runs on librdkafka's connection thread, when a request for a coordinator's address has been answered.
     fn coordinator_received(&self, _round_trip: Duration) {}
@@ -123,11 +126,14 @@ extern "C" fn on_response_received(
     _error: ErrorCode,
     all: &Interceptors,
 ) -> ErrorCode {
+    // A request that has failed without a response comes here too, from any thread and with locks held.
+    if bytes == 0 {
+        return ErrorCode::NONE;
+    }
     let round_trip = Duration::from_micros(round_trip_micros.try_into().unwrap_or(0));
+    all.each(|interceptor| interceptor.response_received(round_trip));
     match api {
-        // A request that has failed without a response comes here too, from any thread and with locks held.
-        _ if bytes == 0 => ErrorCode::NONE,
-        FETCH_API => all.each(|interceptor| interceptor.fetch_received(bytes, broker, round_trip)),
+        FETCH_API => all.each(|interceptor| interceptor.fetch_received(bytes, broker)),
         FIND_COORDINATOR_API => all.each(|interceptor| interceptor.coordinator_received(round_trip)),
         _ => ErrorCode::NONE,
     }

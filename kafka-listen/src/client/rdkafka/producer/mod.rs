@@ -89,6 +89,8 @@ impl<T: SendToken> ProducerFactory<T> for RdProducerFactory {
     }
 }
 
+type Reports<T> = Vec<(Arc<T>, SendOutcome)>;
+
 struct RdProducer<T> {
     // The first three are dropped in this order.
     /// The batches that `poll` has read, until the sender takes them over.
@@ -100,7 +102,7 @@ struct RdProducer<T> {
     /// The first send that failed for a reason of its own, and was not just purged from the queue.
     first_failure: OnceLock<SendError>,
     /// The reports of records that have waited for a round, and that librdkafka then did not take.
-    refused: Mutex<VecDeque<(TopicName, Vec<(Arc<T>, SendOutcome)>)>>,
+    refused: Mutex<VecDeque<(TopicName, Reports<T>)>>,
     /// Such a refusal, if it has not failed librdkafka's transaction, which must then be kept from committing.
     unknown_failure: OnceLock<SendError>,
     is_purged: AtomicBool,
