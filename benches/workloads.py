@@ -24,6 +24,8 @@ from trials import DURATION, MEMORY, P99, RATE, READ_CPU, START, THROUGHPUT, WRI
 NO_LINGER = {"linger.ms": "0"}
 # A trial makes only a few hundred requests, far too few for the brokers' JIT compiler.
 MANY_REQUESTS = Load(300_000, size=1024).with_properties({"batch.num.messages": "10"})
+# Spring's loopback tuning would exhaust its buffer here. This was the quickest of four that were tried.
+SPRING_ON_LONG_LINK = {"batch.size": str(64 << 10), "buffer.memory": str(128 << 20), "max.request.size": str(4 << 20)}
 PRIMER = Trial(trials.write, RDKAFKA, "send-threaded", MANY_REQUESTS)
 
 
@@ -146,8 +148,10 @@ def steady() -> list[Comparison]:
 
 
 def long_link() -> list[Comparison]:
+    ours = Trial(trials.write, OURS, "send", Load(1_000_000, partitions=60), primer=PRIMER)
+    tuned = ours.load.with_properties(SPRING_ON_LONG_LINK)
     return [
-        over_link(Trial(trials.write, OURS, "send", Load(1_000_000, partitions=60), primer=PRIMER), 20, 0.7, 1.5),
+        against(ours, "spring", 0.7, 1.5, SPRING, load=tuned, warm_ups=2, workload="send-20ms").over(20),
         over_link(Trial(trials.read, OURS, "listen-json", Load(2_000_000, partitions=60)), 20, 1, 2, name="listen"),
     ]
 
