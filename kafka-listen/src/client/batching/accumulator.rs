@@ -260,9 +260,12 @@ impl<T: SendToken> Accumulator<T> {
         let mut batch = Arc::into_inner(batch).expect("the batch has been sent");
         let is_written =
             !deliveries.is_empty() && deliveries.iter().all(|it| matches!(it, Delivery::Written { .. }));
-        self.pool.end_batch(route, is_written, now);
+        self.pool.end_batch(route, is_written);
         let mut again = Vec::new();
         if is_written {
+            if !self.topics[queue.0].partitions[queue.1].batches.is_empty() {
+                self.pool.note_load(route, now);
+            }
             self.topics[queue.0].note_written(batch.first_size());
             self.finish(queue.0, batch.take(deliveries.len()), Ok((queue.1 as i32, deliveries)));
         } else if batch.search != Some(InvalidSearch::Over)

@@ -17,8 +17,8 @@ const MOST_CONNECTIONS: usize = 24;
 /// The pool grows until a connection has no more than this many batches in flight.
 const BATCHES_PER_CONNECTION: usize = 3;
 
-/// The pool grows once this many batches have been short of connections, over at least this long. A burst does not count.
-const CROWDED: (u32, Duration) = (64, Duration::from_millis(200));
+/// The pool grows once this many batches have been short of connections, over at least this long.
+const CROWDED: (u32, Duration) = (12, Duration::from_millis(50));
 
 /// Batches that are short of connections are counted afresh after this long without one.
 const CALM_TIME: Duration = Duration::from_secs(1);
@@ -177,15 +177,16 @@ impl ClientPool {
         client.client.clone()
     }
 
-    /// Only a batch that `is_written` can make the pool grow, since more clients are no help in an outage.
-    pub(super) fn end_batch(&mut self, route: Route, is_written: bool, now: Instant) {
+    pub(super) fn end_batch(&mut self, route: Route, is_written: bool) {
         let client = self.get(route.client);
         client.is_retired |= !is_written;
         client.has_written |= is_written;
         client.connections.entry(route.leader).or_default().batches -= 1;
-        if !is_written {
-            return;
-        }
+    }
+
+    /// Notes a batch that was written while more records came for its partition. Only such batches make the pool grow,
+    /// since more clients would be too late for a burst, and are no help in an outage.
+    pub(super) fn note_load(&mut self, route: Route, now: Instant) {
         let needed = route.clients_needed.min(self.limit);
         self.peak.0 = self.peak.0.max(needed);
         if needed > self.wanted {
