@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker, ready};
 
 use parking_lot::Mutex;
@@ -24,8 +24,6 @@ use crate::error::SendError;
 pub struct SendFuture {
     /// `None` once the result has been taken.
     pending: Option<Arc<PendingSend>>,
-    /// `None` if the send never reached a producer.
-    pipeline: Option<Arc<Pipeline>>,
     position: Option<LinePosition>,
 }
 
@@ -50,29 +48,25 @@ impl SendFuture {
         let pending =
             self.pending.take().expect("`add_callback` on a `SendFuture` that has given its result");
         if let Some((callback, outcome)) = pending.set_callback(SendCallback::new(callback)) {
-            match &self.pipeline {
+            match pending.pipeline.upgrade() {
                 Some(pipeline) => self.position = pipeline.call_back_late(callback, outcome),
                 None => callback.run(outcome),
             }
         }
-        self.room()
+        pending.room(self.position)
     }
 
     #[inline]
-    pub(super) fn sent(
-        pending: Arc<PendingSend>,
-        pipeline: Arc<Pipeline>,
-        position: Option<LinePosition>,
-    ) -> Self {
-        Self { pending: Some(pending), pipeline: Some(pipeline), position }
+    pub(super) fn sent(pending: Arc<PendingSend>, position: Option<LinePosition>) -> Self {
+        Self { pending: Some(pending), position }
     }
 
     /// Resolves a send that never reached a producer. Its hooks run on this thread.
     #[cold]
     pub(super) fn resolved(outcome: SendOutcome, watchers: SendWatchers) -> Self {
-        let pending = PendingSend::new(SendEntry::default(), watchers);
+        let pending = PendingSend::new(watchers, Weak::new());
         pending.resolve(outcome).run();
-        Self { pending: Some(Arc::new(pending)), pipeline: None, position: None }
+        Self { pending: Some(Arc::new(pending)), position: None }
     }
 
     #[inline]
@@ -83,7 +77,7 @@ impl SendFuture {
     /// Waits for room in the queue, and leaves the result where it is.
     #[inline]
     pub(crate) fn room(&self) -> Queued {
-        Queued(self.position.and_then(|position| Some((self.pipeline.clone()?, position))))
+        self.pending.as_ref().map_or(Queued(None), |pending| pending.room(self.position))
     }
 }
 
@@ -93,7 +87,7 @@ impl Future for SendFuture {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let pending = self.pending.as_ref().expect("a `SendFuture` was polled after it had given its result");
         let outcome = ready!(pending.poll(context.waker()));
-        (self.pending, self.pipeline) = (None, None);
+        self.pending = None;
         Poll::Ready(outcome)
     }
 }
@@ -186,7 +180,9 @@ impl SendCallback {
 pub(super) struct PendingSend {
     state: Mutex<PendingState>,
     pub(super) entry: SendEntry,
-    watchers: SendWatchers,
+    pub(super) watchers: SendWatchers,
+    /// It stays when the state is reused, so a send does not change a count that all sending threads share.
+    pipeline: Weak<Pipeline>,
 }
 
 enum PendingState {
@@ -218,9 +214,18 @@ impl AfterSend {
 }
 
 impl PendingSend {
+    fn new(watchers: SendWatchers, pipeline: Weak<Pipeline>) -> Self {
+        Self {
+            state: Mutex::new(PendingState::Awaited(None)),
+            entry: SendEntry::default(),
+            watchers,
+            pipeline,
+        }
+    }
+
     #[inline]
-    pub(super) fn new(entry: SendEntry, watchers: SendWatchers) -> Self {
-        Self { state: Mutex::new(PendingState::Awaited(None)), entry, watchers }
+    fn room(&self, position: Option<LinePosition>) -> Queued {
+        Queued(position.and_then(|position| Some((self.pipeline.upgrade()?, position))))
     }
 
     #[inline]
@@ -328,19 +333,25 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    /// Like `Arc::new`, but reuses a state that no future holds.
+    /// The state for a new send of `pipeline`. It reuses one that no future holds.
     #[inline]
-    pub(super) fn wrap(&mut self, pending: PendingSend) -> Arc<PendingSend> {
+    pub(super) fn take(
+        &mut self,
+        entry: SendEntry,
+        watchers: SendWatchers,
+        pipeline: &Arc<Pipeline>,
+    ) -> Arc<PendingSend> {
         loop {
             if let Some(soon) = self.states.get(LOOKAHEAD) {
                 prefetch(soon);
             }
             let Some(mut spare) = self.states.pop_front() else {
-                self.allocate();
+                self.allocate(pipeline);
                 continue;
             };
             if let Some(room) = Arc::get_mut(&mut spare) {
-                *room = pending;
+                (*room.state.get_mut(), room.entry, room.watchers) =
+                    (PendingState::Awaited(None), entry, watchers);
                 return spare;
             }
         }
@@ -349,9 +360,9 @@ impl Pool {
     /// Allocates many states side by side. Between the producer's copies of the records, they would keep freed memory
     /// from merging, and it would be reused in an order that defeats the processor's cache.
     #[cold]
-    fn allocate(&mut self) {
+    fn allocate(&mut self, pipeline: &Arc<Pipeline>) {
         self.last_bunch = (2 * self.last_bunch).clamp(1, LARGEST_BUNCH);
-        let vacant = || Arc::new(PendingSend::new(SendEntry::default(), SendWatchers::default()));
+        let vacant = || Arc::new(PendingSend::new(SendWatchers::default(), Arc::downgrade(pipeline)));
         self.states.extend(std::iter::repeat_with(vacant).take(self.last_bunch));
     }
 

@@ -87,7 +87,7 @@ impl PipelineState {
     }
 }
 
-/// The templates' handle, which keeps a pipeline open. Futures and threads hold the pipeline itself, and do not.
+/// The templates' handle, which keeps a pipeline open. Its threads hold the pipeline itself, and do not.
 pub(super) struct PipelineOwner(pub(super) Arc<Pipeline>);
 
 impl PipelineOwner {
@@ -129,12 +129,12 @@ impl Pipeline {
         self.start(&mut self.state.lock(), producer)
     }
 
-    /// If this succeeds, `watchers` get the send's result later. The caller passes an error on to them.
+    /// If this succeeds, it takes the `watchers`, which get the send's result later. The caller passes an error on to them.
     #[inline]
     pub(super) fn send(
         self: &Arc<Self>,
         record: &Outgoing<'_>,
-        watchers: &SendWatchers,
+        watchers: &mut SendWatchers,
     ) -> Result<SendFuture, SendError> {
         let (size, limit) = (record.size(), self.settings.max_record_bytes);
         if size > limit {
@@ -150,15 +150,15 @@ impl Pipeline {
             return Err(SendError::QueueFull);
         }
         let entry = state.in_flight.next_entry(size as u64);
-        let pending = state.pool.wrap(PendingSend::new(entry, watchers.clone()));
         if state.producer.is_none() {
             self.start_on_demand(&mut state, record.topic)?;
         }
+        let pending = state.pool.take(entry, std::mem::take(watchers), self);
         let (_, sender) = state.producer.as_mut().expect("the pipeline has started");
-        sender.send(record, Arc::clone(&pending))?;
+        sender.send(record, Arc::clone(&pending)).inspect_err(|_| *watchers = pending.watchers.clone())?;
         let position = state.in_flight.admit(entry);
         drop(state);
-        Ok(SendFuture::sent(pending, Arc::clone(self), position))
+        Ok(SendFuture::sent(pending, position))
     }
 
     #[cold]

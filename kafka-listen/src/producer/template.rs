@@ -301,7 +301,7 @@ impl KafkaTemplate {
         value: &dyn Encode,
     ) -> SendFuture {
         let TemplateInner { states, hooks: user_hooks, telemetry, .. } = &*self.inner;
-        let watchers = &SendWatchers::begin(topic, user_hooks.as_ref(), *telemetry, self.scope.clone());
+        let watchers = &mut SendWatchers::begin(topic, user_hooks.as_ref(), *telemetry, self.scope.clone());
         let states = &states.current();
         let mut buffers = BUFFERS.try_with(Cell::take).unwrap_or_default();
         let [key_buffer, value_buffer] = &mut buffers;
@@ -341,7 +341,7 @@ impl KafkaTemplate {
     }
 
     #[inline]
-    fn hand_over(&self, record: &Outgoing<'_>, watchers: &SendWatchers) -> Result<SendFuture, SendError> {
+    fn hand_over(&self, record: &Outgoing<'_>, watchers: &mut SendWatchers) -> Result<SendFuture, SendError> {
         let invalid = |reason: String| Err(SendError::invalid(record.topic, reason));
         if let Some(partition @ ..0) = record.partition {
             return invalid(format!("partitions count from 0, so there is no {partition}"));

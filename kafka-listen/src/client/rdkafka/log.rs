@@ -24,14 +24,17 @@ impl LogLine<'_> {
     pub(super) fn emit(&self) {
         let (facility, line) = (&*self.facility, &*self.text);
         let is_repeat = facility == "FAIL" && self.level < DEBUG_LEVEL && is_repeat(line);
+        // librdkafka calls this property experimental. We set it ourselves, so a user can do nothing about the warning.
+        let is_ours = facility == "CONFWARN" && line.contains("enable.gapless.guarantee");
         // A subscriber that panics must not end the thread that polls the client.
-        let _ = std::panic::catch_unwind(|| match if is_repeat { DEBUG_LEVEL } else { self.level } {
-            // A lost connection is routine, and librdkafka makes a new one.
-            ..=3 if facility != "FAIL" => tracing::error!(target: "librdkafka", facility, "{line}"),
-            ..=4 => tracing::warn!(target: "librdkafka", facility, "{line}"),
-            5..=6 => tracing::info!(target: "librdkafka", facility, "{line}"),
-            _ => tracing::debug!(target: "librdkafka", facility, "{line}"),
-        });
+        let _ =
+            std::panic::catch_unwind(|| match if is_repeat || is_ours { DEBUG_LEVEL } else { self.level } {
+                // A lost connection is routine, and librdkafka makes a new one.
+                ..=3 if facility != "FAIL" => tracing::error!(target: "librdkafka", facility, "{line}"),
+                ..=4 => tracing::warn!(target: "librdkafka", facility, "{line}"),
+                5..=6 => tracing::info!(target: "librdkafka", facility, "{line}"),
+                _ => tracing::debug!(target: "librdkafka", facility, "{line}"),
+            });
     }
 }
 

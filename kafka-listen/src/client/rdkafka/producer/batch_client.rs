@@ -235,7 +235,7 @@ fn is_final(code: ErrorCode) -> bool {
 fn failure(code: ErrorCode, topic: &TopicName, possibly_written: bool) -> Delivery {
     let error = || Box::<SendError>::new(send_error(code, topic, 0, possibly_written));
     match code.kind() {
-        ErrorKind::PurgeQueue => Delivery::Purged { possibly_written },
+        ErrorKind::PurgeQueue | ErrorKind::GaplessGuarantee => Delivery::Purged { possibly_written },
         ErrorKind::PurgeInflight => Delivery::Purged { possibly_written: true },
         ErrorKind::InvalidDifferentRecord => Delivery::Unwritten,
         ErrorKind::MessageSizeTooLarge | ErrorKind::MessageBatchTooLarge => Delivery::TooLarge,
