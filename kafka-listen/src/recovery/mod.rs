@@ -199,11 +199,7 @@ pub(crate) fn copy_config(config: &KafkaConfig) -> KafkaConfig {
         .set("producer.topic.metadata.propagation.max.ms", 2_000)
 }
 
-/// The producer settings for a copy that the broker found too large. The original may have been compressed, or the
-/// copy's batch may have been over the limit.
+/// The producer settings for a copy that the broker found too large. The original may have been compressed.
 pub(crate) fn large_copy_config(config: &KafkaConfig) -> KafkaConfig {
-    copy_config(config)
-        .set("compression.type", "zstd")
-        .set("compression.level", -1)
-        .set("batch.num.messages", 1)
+    copy_config(config).set("compression.type", "zstd").set("compression.level", -1)
 }

@@ -78,7 +78,7 @@ pub enum RequestError {
     Send(#[from] SendError),
 
     /// No reply came in time. The request may have been handled, or may be yet.
-    #[error("no reply from `{topic}` within {timeout:?}{}", cause.as_ref().map(|cause| format!("; the last trouble reading replies: {cause}")).unwrap_or_default())]
+    #[error("no reply from `{topic}` within {timeout:?}{}", cause.as_ref().map(|cause| format!("; the last error in reading replies: {cause}")).unwrap_or_default())]
     TimedOut {
         /// Where the request went.
         topic: TopicName,

@@ -131,17 +131,22 @@ impl RdBatchClient {
 
     fn read_deliveries(&self, event: &Event, reports: &mut Vec<BatchReport>) {
         // SAFETY: each message lives as long as the event, and comes out once.
-        let next = || unsafe { c::rd_kafka_event_message_next(event.ptr()).as_ref() };
+        let next = || unsafe {
+            let message = c::rd_kafka_event_message_next(event.ptr()).as_ref()?;
+            Some((
+                message._private.addr() as u64,
+                message,
+                c::rd_kafka_message_timestamp(message, ptr::null_mut()),
+            ))
+        };
         let (mut sent, mut messages) = (self.sent.lock(), std::iter::from_fn(next).peekable());
-        while let Some(id) = messages.peek().map(|message| message._private.addr() as u64) {
+        while let Some(&(id, ..)) = messages.peek() {
             let batch = sent.get_mut(&id).expect("each record has the id of its batch");
             batch.deliveries.reserve_exact(batch.count - batch.deliveries.len());
-            while let Some(message) = messages.next_if(|message| message._private.addr() as u64 == id) {
+            while let Some((_, message, timestamp)) = messages.next_if(|(of, ..)| *of == id) {
                 batch.deliveries.push(if message.err.is_error() {
                     failure(message.err, &batch.topic, is_possibly_written(message))
                 } else {
-                    // SAFETY: the message is live.
-                    let timestamp = unsafe { c::rd_kafka_message_timestamp(message, ptr::null_mut()) };
                     Delivery::Written { offset: message.offset, timestamp }
                 });
             }

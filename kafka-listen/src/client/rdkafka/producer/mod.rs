@@ -181,8 +181,7 @@ impl<T: SendToken> Producer<T> for RdProducer<T> {
 
 impl<T: SendToken> TransactionControl for RdProducer<T> {
     fn init_transactions(&self, timeout: Duration) -> Result<(), TxnError> {
-        // SAFETY: the client is live.
-        unsafe { check(c::rd_kafka_init_transactions(self.client.ptr(), millis(timeout))) }
+        transaction::call(&self.client, c::rd_kafka_init_transactions, timeout)
     }
 
     fn begin_transaction(&self) -> Result<(), TxnError> {
@@ -214,14 +213,12 @@ impl<T: SendToken> TransactionControl for RdProducer<T> {
         } else if let Some(failure) = self.unknown_failure.get() {
             return error(ErrorClass::Abortable, failure.to_string());
         }
-        // SAFETY: the client is live.
-        unsafe { check(c::rd_kafka_commit_transaction(self.client.ptr(), millis(timeout))) }
+        transaction::call(&self.client, c::rd_kafka_commit_transaction, timeout)
             .map_err(|error| self.name_failed_send(error))
     }
 
     fn abort_transaction(&self, timeout: Duration) -> Result<(), TxnError> {
-        // SAFETY: the client is live.
-        unsafe { check(c::rd_kafka_abort_transaction(self.client.ptr(), millis(timeout))) }
+        transaction::call(&self.client, c::rd_kafka_abort_transaction, timeout)
     }
 
     /// A failed send leaves a gap in its partition's sequence numbers. librdkafka finds the gap only at the next send

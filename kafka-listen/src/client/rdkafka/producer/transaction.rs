@@ -53,6 +53,16 @@ pub(super) fn send_offset(client: &Native, offset: TxnOffset, timeout: Duration)
     }
 }
 
+/// Makes one of the transactional calls that take only the client and a timeout.
+pub(super) fn call(
+    client: &Native,
+    call: unsafe extern "C" fn(c::RawClient, std::ffi::c_int) -> *mut c::rd_kafka_error_t,
+    timeout: Duration,
+) -> Result<(), TxnError> {
+    // SAFETY: the client is live, and the error is ours.
+    unsafe { check(call(client.ptr(), millis(timeout))) }
+}
+
 /// # Safety
 /// `error` is null, or ours to free.
 pub(super) unsafe fn check(error: *mut c::rd_kafka_error_t) -> Result<(), TxnError> {
