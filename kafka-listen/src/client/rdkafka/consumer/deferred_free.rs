@@ -81,7 +81,7 @@ impl<T> DeferredFree<T> {
 }
 
 impl Interceptor for FetchActivity {
-    fn fetch_received(&self, _bytes: usize, _broker: i32, _round_trip: Duration) {
+    fn fetch_received(&self, _bytes: usize, _broker: i32) {
         self.is_unpacking.store(true, SeqCst);
     }
 
@@ -112,7 +112,7 @@ mod tests {
     fn unpacking() -> (DeferredFree<()>, Arc<Woken>) {
         let woken = Arc::new(Woken::default());
         let deferred = DeferredFree::new(100, woken.clone().into());
-        deferred.interceptor().fetch_received(1, 0, Duration::ZERO);
+        deferred.interceptor().fetch_received(1, 0);
         (deferred, woken)
     }
 
