@@ -17,16 +17,29 @@ fn requests(kafka: &Kafka, api: &str) -> u64 {
 
 #[tokio::test]
 async fn a_record_whose_reply_is_lost_is_not_repeated_when_another_is_too_large() {
-    // The long back-off keeps the first record unconfirmed until the second has been refused.
-    let (kafka, topic, template) =
-        start(1, &[("retry.backoff.ms", "2000"), ("retry.backoff.max.ms", "2000")]).await;
-    let limited = kafka.topic_with("limited", 1, &[("max.message.bytes", "1000")]);
-    template.send(&limited, "small").await.unwrap();
-    kafka.cluster().lose_next_replies("Produce", 1).unwrap();
+    let (kafka, topic) =
+        (Kafka::embedded(Cluster::builder().brokers(2).start().unwrap()), support::unique("sent"));
+    let cluster = kafka.cluster();
+    cluster.create_topic(&topic, 1, 1).unwrap();
+    let leader = cluster.partition(&topic, 0).unwrap().leader.unwrap();
+    kafka.create_topic("limited", 2, 1, &[("max.message.bytes", "1000")]);
+    let is_elsewhere = |at: &i32| cluster.partition("limited", *at).unwrap().leader != Some(leader);
+    let limited =
+        |size| ProducerRecord::new("limited", vec![0; size]).partition((0..2).find(is_elsewhere).unwrap());
+    let template = KafkaTemplate::new(&kafka.config()).await.unwrap();
+    template.send(&topic, Text(0)).await.unwrap();
+    template.send_record(limited(10)).await.unwrap();
+
+    // The broker stores the record, and is gone before it replies.
+    cluster.latency(leader, Duration::from_secs(600)).unwrap();
     let unconfirmed = template.send(&topic, Text(1));
-    wait::equal_async("the record", 2, || kafka.end_offset(&topic, 0)).await;
-    let refused = wait::within("the refusal", template.send(&limited, vec![0; 2_000])).await;
+    wait::equal_async("the record", 2, || cluster.partition(&topic, 0).unwrap().high_watermark).await;
+    cluster.kill(leader).unwrap();
+    cluster.heal(leader).unwrap();
+    let refused = wait::within("the refusal", template.send_record(limited(2_000))).await;
     assert!(matches!(refused, Err(SendError::TooLarge { .. })), "{refused:?}");
+    template.send_record(limited(10)).await.unwrap();
+    cluster.restart(leader).unwrap();
 
     let result = wait::within("the result", unconfirmed).await;
     assert!(result.as_ref().err().is_none_or(SendError::possibly_written), "{result:?}");

@@ -24,6 +24,7 @@ pub(super) struct DeferredFree<T = Messages> {
     /// Oldest first.
     waiting: VecDeque<Waiting<T>>,
     bytes: usize,
+    /// The memory that the messages which wait may take.
     most_bytes: usize,
 }
 
@@ -41,17 +42,17 @@ struct FetchActivity {
 }
 
 impl<T> DeferredFree<T> {
-    /// `most_bytes` limits the memory of the messages that wait.
-    pub(super) fn new(most_bytes: usize, waker: Waker) -> Self {
+    pub(super) fn new(waker: Waker) -> Self {
         let activity = FetchActivity { is_unpacking: false.into(), wants_wake_up: false.into(), waker };
-        Self { activity: Arc::new(activity), waiting: VecDeque::new(), bytes: 0, most_bytes }
+        Self { activity: Arc::new(activity), waiting: VecDeque::new(), bytes: 0, most_bytes: 0 }
     }
 
     pub(super) fn interceptor(&self) -> Arc<dyn Interceptor> {
         self.activity.clone()
     }
 
-    pub(super) fn add(&mut self, messages: T, records: usize, bytes: usize) {
+    pub(super) fn add(&mut self, messages: T, records: usize, bytes: usize, most_bytes: usize) {
+        self.most_bytes = most_bytes;
         if records >= LEAST_RECORDS {
             let now = Instant::now();
             self.waiting.push_back(Waiting { _messages: messages, bytes, deadline: now + LONGEST_WAIT });
@@ -108,10 +109,10 @@ mod tests {
         }
     }
 
-    /// One with a limit of 100 bytes, whose client has just got a response.
+    /// One whose client has just got a response.
     fn unpacking() -> (DeferredFree<()>, Arc<Woken>) {
         let woken = Arc::new(Woken::default());
-        let deferred = DeferredFree::new(100, woken.clone().into());
+        let deferred = DeferredFree::new(woken.clone().into());
         deferred.interceptor().fetch_received(1, 0);
         (deferred, woken)
     }
@@ -119,7 +120,7 @@ mod tests {
     #[test]
     fn messages_wait_until_the_next_fetch_is_sent_which_wakes_the_poll_thread() {
         let ((mut deferred, woken), start) = (unpacking(), Instant::now());
-        deferred.add((), LEAST_RECORDS, 10);
+        deferred.add((), LEAST_RECORDS, 10, 100);
         assert!(deferred.prepare_to_wait(start).is_some());
         deferred.interceptor().fetch_sent();
         assert!(woken.0.swap(false, SeqCst));
@@ -132,7 +133,7 @@ mod tests {
     #[test]
     fn without_another_fetch_they_are_freed_at_the_deadline() {
         let ((mut deferred, _), start) = (unpacking(), Instant::now());
-        deferred.add((), LEAST_RECORDS, 10);
+        deferred.add((), LEAST_RECORDS, 10, 100);
         let deadline = deferred.prepare_to_wait(start).unwrap();
         assert_eq!(deferred.prepare_to_wait(deadline), None);
     }
@@ -140,10 +141,10 @@ mod tests {
     #[test]
     fn neither_a_few_records_nor_more_than_the_limit_wait() {
         let (mut deferred, _) = unpacking();
-        deferred.add((), LEAST_RECORDS - 1, 10);
+        deferred.add((), LEAST_RECORDS - 1, 10, 100);
         assert_eq!(deferred.bytes, 0);
-        deferred.add((), LEAST_RECORDS, 60);
-        deferred.add((), LEAST_RECORDS, 50);
+        deferred.add((), LEAST_RECORDS, 60, 100);
+        deferred.add((), LEAST_RECORDS, 50, 100);
         assert_eq!(deferred.bytes, 50);
     }
 }

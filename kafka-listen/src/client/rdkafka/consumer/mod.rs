@@ -92,7 +92,7 @@ impl RdkafkaConsumer {
         let throttle = Arc::new(FetchThrottle::new(move || for_throttle.wake_by_ref()));
         let partial_commits = Arc::new(PartialCommits::default());
         let lookup_time = Arc::new(LookupTime::default());
-        let deferred_free = DeferredFree::new(properties.prefetch_bytes / 2, waker.clone());
+        let deferred_free = DeferredFree::new(waker.clone());
         let interceptors: Vec<Arc<dyn Interceptor>> = vec![
             fetched.clone(),
             throttle.clone(),

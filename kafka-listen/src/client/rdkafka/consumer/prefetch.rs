@@ -34,6 +34,8 @@ pub(super) struct Prefetch {
     bytes_gone: usize,
     /// The bytes on the wire when the queues were last measured.
     measured_at: usize,
+    /// The memory in the queues at that time.
+    measured_bytes: usize,
     fetched: Arc<FetchedBytes>,
     pub(super) throttle: Arc<FetchThrottle>,
     pub(super) fetch_size: FetchSize,
@@ -64,6 +66,7 @@ impl Prefetch {
             record_bytes: 0,
             bytes_gone: 0,
             measured_at: 0,
+            measured_bytes: 0,
             fetched,
             throttle,
             fetch_size: FetchSize::new(budget, Traffic::default()),
@@ -88,6 +91,11 @@ impl Prefetch {
         self.fetch_wait.restart(now);
         self.fetched.forget_brokers();
         self.zstd().set((self.budget / ZSTD_SHARE).max(LEAST_ZSTD_BYTES));
+    }
+
+    /// How much of the budget the queues leave for records that have been taken and not yet freed.
+    pub(super) fn spare_bytes(&self) -> usize {
+        self.budget.saturating_sub(self.measured_bytes).min(self.budget / 2)
     }
 
     pub(super) fn note_taken(&mut self, taken: Load) {
@@ -122,6 +130,7 @@ impl Prefetch {
         self.fetched.note_fetch_size(size);
 
         if let Some(queued) = queued {
+            self.measured_bytes = queued;
             // A listener pauses partitions at the budget itself. The margin lets its other partitions go on.
             let is_full = queued > self.budget.saturating_add(self.budget / 2);
             self.throttle.note_measurement(is_full, self.fetch_size.most_unseen());

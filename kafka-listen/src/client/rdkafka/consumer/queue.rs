@@ -132,7 +132,7 @@ impl PartitionQueue {
             self.cuts_seen.catch_up(finished_cuts);
             self.backlog = None;
         }
-        deferred_free.add(messages, taken.records, queued_bytes(taken));
+        deferred_free.add(messages, taken.records, queued_bytes(taken), prefetch.spare_bytes());
         fetched
     }
 
